@@ -4,11 +4,17 @@ import torch
 from torch import Tensor
 
 
+def stack_xyz(x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+    """Vectors [..., 3] from coordinates that broadcast to [...]."""
+    shape = (x + y + z).shape
+    return torch.stack([x.expand(shape), y.expand(shape), z.expand(shape)], dim=-1)
+
+
 def turn(vectors: Tensor, yaw: Tensor) -> Tensor:
     """Rotate `vectors` [..., 3] about z by `yaw`, which broadcasts against [...]."""
     x, y, z = vectors.unbind(dim=-1)
     cos, sin = yaw.cos(), yaw.sin()
-    return torch.stack(torch.broadcast_tensors(cos * x - sin * y, sin * x + cos * y, z), dim=-1)
+    return stack_xyz(cos * x - sin * y, sin * x + cos * y, z)
 
 
 def to_box_axes(points: Tensor, boxes: Tensor) -> Tensor:

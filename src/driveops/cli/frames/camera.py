@@ -34,7 +34,7 @@ def project(cameras: Sequence[Camera], points: Tensor) -> tuple[Tensor, Tensor]:
     """Project LiDAR-frame `points` [..., 3] into K cameras, in the dtype of `points`.
 
     Returns `uv` [..., K, 2], as fractions of each image's width and height, and the signed `depth` [..., K]
-    in metres. The division floors depth at `MIN_DEPTH`, which throws points behind a camera far off its image.
+    in metres. The division floors depth at `MIN_DEPTH`, so points behind a camera land far off its image.
     """
     matrices = torch.stack([camera.cam2img @ camera.lidar2cam[:3] for camera in cameras]).to(points)
     sizes = points.new_tensor([[camera.width, camera.height] for camera in cameras])

@@ -22,7 +22,7 @@ class Rays:
 
 
 def cast(rays: Rays, boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """The first of `boxes` [n, 7] on each ray, or `NOTHING`, [rows, columns]; and where, [rows, columns, 3]."""
+    """Which of `boxes` [n, 7] each ray hits, or `NOTHING`, [rows, columns]; and where, [..., 3]."""
     origins = to_box_axes(rays.origin, boxes)[:, None]  # [n, 1, 3]
     half_sizes = boxes[:, None, 3:6] / 2
     bearings = turn(rays.bearings, -boxes[:, None, 6])  # [n, columns, 3]
@@ -46,6 +46,6 @@ def cast(rays: Rays, boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _cross_slabs(origins: Tensor, directions: Tensor, half_sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """The ray parameters between which |origin + t direction| < half size on every axis of the last dimension."""
+    """The interval of t in which |origin + t direction| < half size, all along the last dimension."""
     low, high = (-half_sizes - origins) / directions, (half_sizes - origins) / directions
     return torch.minimum(low, high).amax(dim=-1), torch.maximum(low, high).amin(dim=-1)

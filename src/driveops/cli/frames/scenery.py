@@ -10,7 +10,8 @@ Colour = tuple[int, int, int]
 
 _ASPHALT, _PAVING, _GRASS = (84, 88, 96), (176, 172, 164), (104, 148, 84)
 _WHITE, _YELLOW = (240, 240, 236), (236, 196, 72)
-_GLASS, _TYRE, _SKIN = (52, 72, 96), (28, 28, 32), (214, 168, 136)
+_GLASS, _TYRE = (150, 180, 200), (28, 28, 32)
+_TROUSERS, _SKIN = (48, 52, 64), (214, 168, 136)
 _HEADLIGHT, _TAIL_LIGHT = (255, 246, 200), (150, 16, 16)
 _WALLS = ((196, 128, 100), (222, 200, 160), (160, 174, 190), (206, 166, 126), (226, 218, 204))
 _KERB_LEFT, _KERB_RIGHT, _CENTRE_LINE = 9.0, -5.5, 1.75  # y, metres
@@ -42,14 +43,14 @@ _SIZES = {"car": (4.4, 1.9, 1.5), "van": (5.4, 2.1, 2.2), "pedestrian": (0.6, 0.
 ROAD_USERS = (
     RoadUser("car", 16.5, -1.5, -40, (214, 48, 44)),
     RoadUser("car", 4.0, 6.6, 205, (40, 104, 220)),
-    RoadUser("car", 2.0, -4.4, 0, (250, 196, 32)),
+    RoadUser("car", 5.0, -4.4, 0, (250, 196, 32)),
     RoadUser("van", 17.5, 8.0, -70, (240, 124, 36)),
     RoadUser("car", -11.0, 1.0, 22, (44, 170, 96)),
     RoadUser("car", -4.5, 6.6, 130, (150, 80, 200)),
     RoadUser("van", -9.0, -4.2, -8, (32, 184, 196)),
     RoadUser("car", -20.0, 7.6, 180, (232, 232, 236)),
-    RoadUser("pedestrian", 9.6, 1.9, 90, (240, 96, 170)),
-    RoadUser("pedestrian", -2.5, -7.2, 170, (170, 220, 60)),
+    RoadUser("pedestrian", 9.6, 1.9, 90, (90, 190, 250)),
+    RoadUser("pedestrian", -1.0, -7.2, 170, (170, 220, 60)),
     RoadUser("pedestrian", 0.5, 11.0, 0, (220, 60, 60)),
 )
 
@@ -112,8 +113,8 @@ def _parts(user: RoadUser) -> Iterator[Solid]:
 
 
 def _pedestrian(user: RoadUser) -> Iterator[Solid]:
-    yield _block((-0.2, 0.0), (0.03, 0.22), (0, 0.85), _GLASS)
-    yield _block((0.0, 0.2), (-0.22, -0.03), (0, 0.85), _GLASS)
+    yield _block((-0.2, 0.0), (0.03, 0.22), (0, 0.85), _TROUSERS)
+    yield _block((0.0, 0.2), (-0.22, -0.03), (0, 0.85), _TROUSERS)
     yield _block((-0.2, 0.2), (-0.3, 0.3), (0.85, 1.5), user.colour)
     yield _block((-0.11, 0.11), (-0.1, 0.1), (1.5, 1.75), _SKIN)
 
