@@ -1,0 +1,5 @@
+"""`driveops demo`: the five core operators on one driving frame, checked and drawn."""
+
+from .command import add_arguments, run
+
+__all__ = ["add_arguments", "run"]

@@ -1,0 +1,118 @@
+"""Times an operator and compares it with its float64 reference."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops import reference
+
+# float32 places a sample on a map of 512 pixels to about 3e-5 pixels, and a value can go from nothing to
+# its largest within one pixel.
+TOLERANCE = 1e-4
+BORDER_MARGIN = 2e-4  # pixels: several times that rounding
+_TIMED_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Check:
+    """Errors are the largest difference from the reference, over the reference's largest magnitude."""
+
+    forward_seconds: float
+    value_error: float
+    backward_seconds: float | None = None
+    gradient_error: float | None = None  # of the worst input
+    ambiguous_share: float = 0.0  # of the position gradients, which were not compared
+
+    @property
+    def passed(self) -> bool:
+        return self.value_error <= TOLERANCE and (self.gradient_error or 0.0) <= TOLERANCE
+
+
+def near_border(pixels: Tensor) -> Tensor:
+    """Where rounding to float32 may carry the float64 coordinates `pixels` across a whole number.
+
+    The slope of bilinear sampling along an axis jumps there, so either side's gradient is right. A
+    coordinate that is exactly whole is so in both precisions, and has the right-hand derivative.
+    """
+    distance = (pixels - pixels.round()).abs()
+    return (distance > 0) & (distance < BORDER_MARGIN)
+
+
+class Checker:
+    """Calls operators by name, and keeps a `Check` of each."""
+
+    def __init__(self) -> None:
+        self.checks: dict[str, Check] = {}
+
+    def call(
+        self, name: str, arguments: Mapping[str, Any], ambiguous: Mapping[str, Tensor] | None = None
+    ) -> Tensor:
+        """Return the operator's output. Gradients are checked for the arguments that require them.
+
+        `ambiguous` maps an argument's name to a mask of the gradient elements to leave out.
+        """
+        operator = getattr(driveops, name)
+        widened = {key: _widen(value) for key, value in arguments.items()}
+        forward_seconds = _time(lambda: operator(**arguments))
+        actual: Tensor = operator(**arguments)
+        expected: Tensor = getattr(reference, name)(**widened)
+        value_error = float(_error(actual, expected))
+        if not expected.requires_grad:
+            self.checks[name] = Check(forward_seconds, value_error)
+            return actual
+
+        masks = ambiguous or {}
+        upstream = torch.randn(actual.shape, generator=torch.Generator().manual_seed(0))
+        backward_seconds = _time(lambda: _gradients(actual, arguments, upstream))
+        gradients = _gradients(actual, arguments, upstream)
+        errors = [
+            _error(gradients[key], gradient, masks.get(key))
+            for key, gradient in _gradients(expected, widened, upstream.double()).items()
+        ]
+        share = max((int(mask.sum()) / max(mask.numel(), 1) for mask in masks.values()), default=0.0)
+        gradient_error = float(torch.stack(errors).max())
+        self.checks[name] = Check(forward_seconds, value_error, backward_seconds, gradient_error, share)
+        return actual.detach()
+
+
+def _widen(argument: Any) -> Any:
+    if isinstance(argument, Tensor) and argument.is_floating_point():
+        return argument.detach().double().requires_grad_(argument.requires_grad)
+    return argument
+
+
+def _gradients(output: Tensor, arguments: Mapping[str, Any], upstream: Tensor) -> dict[str, Tensor]:
+    inputs = {key: value for key, value in arguments.items() if getattr(value, "requires_grad", False)}
+    gradients = torch.autograd.grad(
+        output, list(inputs.values()), upstream, retain_graph=True, materialize_grads=True
+    )
+    return dict(zip(inputs, gradients, strict=True))
+
+
+def _error(actual: Tensor, expected: Tensor, ignored: Tensor | None = None) -> Tensor:
+    """A scalar; NaN if `actual` holds one."""
+    actual, expected = actual.detach().double(), expected.detach().double()
+    if expected.numel() == 0:
+        return expected.new_zeros(())
+    difference = (actual - expected).abs()
+    if ignored is not None:
+        difference *= ~ignored
+    largest = expected.abs().max()
+    return difference.max() / (largest if largest > 0 else 1.0)
+
+
+def _time(work: Callable[[], object]) -> float:
+    """The median of a few runs, in seconds, after one to warm up."""
+    work()
+    seconds = []
+    for _ in range(_TIMED_RUNS):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)

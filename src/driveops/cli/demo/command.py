@@ -1,0 +1,63 @@
+"""The command's arguments and its course of work."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from ..frames import read_frame, street_scene
+from ..frames.extra import require_demo_extra
+from .check import Checker
+from .pipeline import perceive
+from .table import format_table
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--frame", type=Path, metavar="DIR", help="a folder with a frame.json (default: a generated street)"
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        default=Path("driveops-demo.png"),
+        help=f"the picture to write: {', '.join(_SUFFIXES)} (default: %(default)s)",
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    """Return 0 if every operator agrees with its reference, and 1 if not."""
+    require_demo_extra("matplotlib", "numpy", "PIL")
+    _check_output(options.output)
+    from .picture import save_picture  # needs the demo extra
+
+    frame = street_scene() if options.frame is None else read_frame(options.frame)
+    source = "generated street" if options.frame is None else options.frame.resolve().name
+    title = (
+        f"{source} (cameras: {len(frame.cameras)}, points: {len(frame.points):,}, boxes: {len(frame.boxes)})"
+    )
+    print(f"Frame: {title}\n", flush=True)
+
+    checker = Checker()
+    results = perceive(frame, checker)
+    print(format_table(checker.checks), flush=True)
+    save_picture(options.output, title, frame, results, checker.checks)
+    print(f"\nWrote {options.output}")
+
+    failed = [name for name, check in checker.checks.items() if not check.passed]
+    if failed:
+        print(f"driveops demo: past the tolerance: {', '.join(failed)}", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _check_output(path: Path) -> None:
+    if path.is_dir():
+        raise ValueError(f"--output {path} is a folder; name a file, such as {path / 'demo.png'}")
+    if path.suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"--output {path} must end in one of {', '.join(_SUFFIXES)}")
+    if not path.parent.is_dir():
+        raise ValueError(f"--output {path}: there is no folder {path.parent}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ValueError(f"--output {path} is not writable")
