@@ -1,0 +1,70 @@
+#include "bindings/torch/torch_context.h"
+
+#include <torch/csrc/stable/ops.h>
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <string>
+
+namespace driveops::torch_binding {
+namespace {
+
+// torch's number for each DType but the last, in order.
+const auto& dtype_codes() {
+  static const std::array codes{
+      aoti_torch_dtype_float16(), aoti_torch_dtype_bfloat16(), aoti_torch_dtype_float32(), aoti_torch_dtype_float64(),
+      aoti_torch_dtype_int32(),   aoti_torch_dtype_int64(),    aoti_torch_dtype_uint8(),   aoti_torch_dtype_int8(),
+      aoti_torch_dtype_int16(),   aoti_torch_dtype_bool(),
+  };
+  static_assert(codes.size() == static_cast<size_t>(DType::kOther));
+  return codes;
+}
+
+}  // namespace
+
+TensorView view_of(const Tensor& tensor) {
+  int32_t code = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
+  const auto dtype = static_cast<DType>(std::ranges::find(dtype_codes(), code) - dtype_codes().begin());
+  const auto sizes = tensor.sizes();
+  // The const pointer, since asking for a mutable one would copy a lazily cloned tensor. No operator writes an input.
+  return {const_cast<void*>(tensor.const_data_ptr()), dtype, Dims(std::span(sizes.data(), sizes.size())),
+          Dims(std::span(tensor.strides().data(), sizes.size()))};
+}
+
+int TorchContext::num_threads() const { return static_cast<int>(torch::stable::get_num_threads()); }
+
+void TorchContext::run_concurrently(int count, FunctionRef<void(int)> work) {
+  torch::stable::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t worker = begin; worker < end; ++worker) work(static_cast<int>(worker));
+  });
+}
+
+AtenTensorHandle TorchContext::allocate(DType dtype, const Dims& sizes, const Dims& strides) const {
+  AtenTensorHandle tensor = nullptr;
+  if (aoti_torch_empty_strided(sizes.rank(), sizes.data(), strides.data(), dtype_codes().at(static_cast<size_t>(dtype)),
+                               aoti_torch_device_type_cpu(), 0, &tensor) != AOTI_TORCH_SUCCESS) {
+    throw std::runtime_error(std::string(operator_name_) + ": out of memory, asking for " +
+                             std::to_string(sizes.product() * dtype_bytes(dtype)) + " bytes");
+  }
+  return tensor;
+}
+
+Allocation TorchContext::allocate_scratch(int64_t bytes) {
+  Allocation allocation;
+  auto* tensor = allocate(DType::kUInt8, {bytes}, {1});
+  allocation.handle = tensor;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_data_ptr(tensor, &allocation.data));
+  return allocation;
+}
+
+void TorchContext::release_scratch(const Allocation& allocation) noexcept {
+  aoti_torch_delete_tensor_object(static_cast<AtenTensorHandle>(allocation.handle));
+}
+
+void* TorchContext::allocate_output(DType dtype, const Dims& sizes, const Dims& strides) {
+  return outputs_.emplace_back(allocate(dtype, sizes, strides)).mutable_data_ptr();
+}
+
+}  // namespace driveops::torch_binding

@@ -1,0 +1,28 @@
+# The framework-free core. Files named *_cpu.cpp are compiled once per instruction set, all others once.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS *_cpu.cpp)
+list(REMOVE_ITEM sources ${kernel_sources})
+
+# No contraction, so that geometry rounds alike wherever it is inlined; kernels fuse explicitly.
+# The other two let branch-free loops vectorize, and change no value.
+set(arithmetic -ffp-contract=off -fno-trapping-math -fno-math-errno)
+
+add_library(driveops_core STATIC ${sources})
+target_include_directories(driveops_core PUBLIC "${PROJECT_SOURCE_DIR}/cpp")
+target_compile_options(driveops_core PRIVATE ${arithmetic})
+
+function(add_instruction_set isa)
+  add_library(driveops_${isa} OBJECT ${kernel_sources})
+  target_include_directories(driveops_${isa} PRIVATE "${PROJECT_SOURCE_DIR}/cpp")
+  target_compile_definitions(driveops_${isa} PRIVATE DRIVEOPS_ISA=${isa})
+  target_compile_options(driveops_${isa} PRIVATE ${arithmetic} ${ARGN})
+  target_sources(driveops_core PRIVATE $<TARGET_OBJECTS:driveops_${isa}>)
+endfunction()
+
+# core/isa.cpp tests the processor for the same features.
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx2 ${avx2})
+  add_instruction_set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+endif()

@@ -1,0 +1,90 @@
+#include "driveops/camera/deformable_aggregation/deformable_aggregation.h"
+
+#include <string>
+#include <vector>
+
+#include "driveops/camera/deformable_aggregation/kernels.h"
+#include "driveops/core/checker.h"
+#include "driveops/core/memory.h"
+
+namespace driveops {
+namespace {
+
+AggregationSizes checked_sizes(const Checker& check, const AggregationInputs& inputs) {
+  check.floating("features", inputs.features, {"B", "S", "C"});
+  check.indices("spatial_shapes", inputs.spatial_shapes, {"K", "L", 2});
+  const Axis batch{"B", inputs.features.sizes[0]};
+  const Axis cameras{"K", inputs.spatial_shapes.sizes[0]};
+  const Axis levels{"L", inputs.spatial_shapes.sizes[1]};
+  check.indices("level_start_index", inputs.level_start_index, {cameras, levels});
+  check.floating("sampling_locations", inputs.sampling_locations, {batch, "A", "P", cameras, 2});
+  const Axis anchors{"A", inputs.sampling_locations.sizes[1]};
+  const Axis points{"P", inputs.sampling_locations.sizes[2]};
+  check.floating("weights", inputs.weights, {batch, anchors, points, cameras, levels, "G"});
+
+  const int64_t num_groups = inputs.weights.sizes[5];
+  const int64_t num_channels = inputs.features.sizes[2];
+  if (num_groups == 0 ? num_channels != 0 : num_channels % num_groups != 0) {
+    check.fail("weights", "in a number of groups G that divides C=" + std::to_string(num_channels),
+               "G=" + std::to_string(num_groups));
+  }
+  return {batch.size, anchors.size, points.size, cameras.size, levels.size, num_groups, num_channels};
+}
+
+std::vector<FeatureLevel> checked_levels(const Checker& check, const AggregationInputs& inputs) {
+  const int64_t num_rows = inputs.features.sizes[1];
+  std::vector<FeatureLevel> levels;
+  levels.reserve(inputs.level_start_index.numel());
+  for (int64_t camera = 0; camera < inputs.spatial_shapes.sizes[0]; ++camera) {
+    for (int64_t level = 0; level < inputs.spatial_shapes.sizes[1]; ++level) {
+      const int64_t height = inputs.spatial_shapes.integer_at({camera, level, 0});
+      const int64_t width = inputs.spatial_shapes.integer_at({camera, level, 1});
+      const int64_t start = inputs.level_start_index.integer_at({camera, level});
+      if (height < 0 || width < 0 || start < 0 || start > num_rows ||
+          (width > 0 && height > (num_rows - start) / width)) {
+        check.fail("spatial_shapes and level_start_index",
+                   "maps within the " + std::to_string(num_rows) + " rows of features",
+                   Dims{height, width}.to_string() + " from row " + std::to_string(start) + " for camera " +
+                       std::to_string(camera) + ", level " + std::to_string(level));
+      }
+      // The other side of an empty map can be any number, and is not to reach the kernels' arithmetic.
+      levels.push_back(height == 0 || width == 0 ? FeatureLevel{} : FeatureLevel{height, width, start});
+    }
+  }
+  return levels;
+}
+
+}  // namespace
+
+TensorView deformable_aggregation(Context& context, const AggregationInputs& inputs) {
+  const Checker check("deformable_aggregation");
+  const AggregationSizes sizes = checked_sizes(check, inputs);
+  const std::vector<FeatureLevel> levels = checked_levels(check, inputs);
+
+  const TensorView output =
+      new_output(context, inputs.features.dtype, {sizes.batch_size, sizes.num_anchors, sizes.num_channels});
+  if (output.numel() > 0) {
+    DRIVEOPS_CPU_KERNEL(deformable_aggregation_cpu)(context, {inputs, sizes, levels.data()}, output);
+  }
+  return output;
+}
+
+AggregationGradients deformable_aggregation_backward(Context& context, const TensorView& grad_output,
+                                                     const AggregationInputs& inputs, AggregationNeeds needs) {
+  const Checker check("deformable_aggregation_backward");
+  const AggregationSizes sizes = checked_sizes(check, inputs);
+  check.floating("grad_output", grad_output,
+                 {{"B", sizes.batch_size}, {"A", sizes.num_anchors}, {"C", sizes.num_channels}});
+  const std::vector<FeatureLevel> levels = checked_levels(check, inputs);
+
+  const AggregationGradients gradients{
+      new_gradient(context, inputs.features, needs.features),
+      new_gradient(context, inputs.sampling_locations, needs.sampling_locations),
+      new_gradient(context, inputs.weights, needs.weights),
+  };
+  DRIVEOPS_CPU_KERNEL(deformable_aggregation_backward_cpu)(context, {inputs, sizes, levels.data()}, grad_output,
+                                                           gradients);
+  return gradients;
+}
+
+}  // namespace driveops

@@ -1,0 +1,70 @@
+// What the checks hand to the kernels, and the geometry that those share.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/camera/deformable_aggregation/deformable_aggregation.h"
+#include "driveops/camera/interpolation.h"
+#include "driveops/core/isa.h"
+
+namespace driveops {
+
+struct AggregationSizes {
+  int64_t batch_size;
+  int64_t num_anchors;
+  int64_t num_points;
+  int64_t num_cameras;
+  int64_t num_levels;
+  int64_t num_groups;
+  int64_t num_channels;
+};
+
+// One map, known to lie inside features.
+struct FeatureLevel {
+  int64_t height;
+  int64_t width;
+  int64_t start;
+};
+
+struct AggregationProblem {
+  AggregationInputs inputs;
+  AggregationSizes sizes;
+  const FeatureLevel* levels;  // [K, L]
+};
+
+template <class Real>
+DRIVEOPS_INLINE bool is_in_view(Real x, Real y) {
+  return x > 0 && x < 1 && y > 0 && y < 1;
+}
+
+// The four pixels around a location in one map. Corner i lies on side i % 2 in x and i / 2 in y.
+template <class Real>
+struct LevelSample {
+  DRIVEOPS_INLINE LevelSample(const FeatureLevel& level, Real x, Real y)
+      : column(zero_padded_tap((x * static_cast<Real>(level.width)) - Real{0.5}, level.width)),
+        row(zero_padded_tap((y * static_cast<Real>(level.height)) - Real{0.5}, level.height)),
+        first(level.start + (row.lower * level.width) + column.lower),
+        width(level.width) {}
+
+  [[nodiscard]] DRIVEOPS_INLINE bool inside(int corner) const {
+    return column.inside[corner % 2] && row.inside[corner / 2];
+  }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t feature_row(int corner) const {
+    return first + (corner / 2 * width) + (corner % 2);
+  }
+  [[nodiscard]] DRIVEOPS_INLINE Real weight(int corner) const {
+    return column.weight(corner % 2) * row.weight(corner / 2);
+  }
+
+  ZeroPaddedTap<Real> column;
+  ZeroPaddedTap<Real> row;
+  int64_t first;
+  int64_t width;
+};
+
+DRIVEOPS_DECLARE_CPU_KERNELS(
+    void deformable_aggregation_cpu(Context& context, const AggregationProblem& problem, const TensorView& output);
+    void deformable_aggregation_backward_cpu(Context& context, const AggregationProblem& problem,
+                                             const TensorView& grad_output, const AggregationGradients& gradients);)
+
+}  // namespace driveops

@@ -1,0 +1,200 @@
+#include <algorithm>
+#include <cstring>
+
+#include "driveops/camera/grid_sample_3d/plane_plan.h"
+#include "driveops/core/cpu/copy.h"
+#include "driveops/core/cpu/pairs.h"
+#include "driveops/core/cpu/rows.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+// The offsets from a cell's corner 0 to its corners 0, 2, 4 and 6.
+struct CellRows {
+  explicit CellRows(const TensorView& volume) {
+    const int64_t step_y = volume.sizes[3] > 1 ? volume.strides[3] : 0;
+    const int64_t step_z = volume.sizes[2] > 1 ? volume.strides[2] : 0;
+    for (int row = 0; row < 4; ++row) offsets[row] = ((row & 1) * step_y) + ((row >> 1) * step_z);
+  }
+
+  int64_t offsets[4] = {};
+};
+
+template <class Real>
+DRIVEOPS_INLINE Vec<Real> where_inside(const CellBlock<Real>& block, int corner, Vec<Real> values) {
+  return (block.inside_corners & (1 << corner)) != 0 ? values : Vec<Real>{};
+}
+
+template <class T>
+DRIVEOPS_INLINE void load_corners(const T* plane, const CellRows& rows, const CellBlock<RealOf<T>>& block,
+                                  Vec<T> (&corners)[8]) {
+#pragma GCC unroll 4
+  for (int corner = 0; corner < 8; corner += 2) {
+    load_pairs(plane + rows.offsets[corner / 2], block.offsets, corners[corner], corners[corner + 1]);
+    corners[corner] = where_inside(block, corner, corners[corner]);
+    corners[corner + 1] = where_inside(block, corner + 1, corners[corner + 1]);
+  }
+}
+
+template <class V>
+DRIVEOPS_INLINE V trilinear_blend(const V (&corners)[8], const V (&fractions)[3]) {
+  // Not a + f * (b - a), which turns an infinity into NaN.
+  const auto mix = [&](int axis, V lower, V upper) DRIVEOPS_INLINE_LAMBDA {
+    return multiply_add(upper, fractions[axis], lower * (1 - fractions[axis]));
+  };
+  return mix(2, mix(1, mix(0, corners[0], corners[1]), mix(0, corners[2], corners[3])),
+             mix(1, mix(0, corners[4], corners[5]), mix(0, corners[6], corners[7])));
+}
+
+template <class T>
+const T* plane_of(const TensorView& tensor, int64_t batch, int64_t channel) {
+  return tensor.as<T>() + (batch * tensor.strides[0]) + (channel * tensor.strides[1]);
+}
+
+// A chunk's values for one channel, in the order of its blocks. The padding is 0.
+template <class T, class Chunk>
+void sort_values(const T* row, const Chunk& chunk, RealOf<T>* sorted) {
+  const int64_t count = chunk.points.size();
+  for (int64_t index = 0; index < count; ++index) sorted[chunk.slots[index]] = widen(row[chunk.points.begin + index]);
+  for (int64_t slot = count; slot < round_up(count, kLanes<T>); ++slot) sorted[slot] = 0;
+}
+
+// A task owns a chunk of points in a range of channels.
+template <class T>
+void sample(const GridPass& pass, const TensorView& output) {
+  using Real = RealOf<T>;
+  const PlanePlan<Real> plan(pass);
+  const Partition channel_ranges = pass.workers.split(output.sizes[1], plan.num_chunks());
+  const PerWorker<Real> results(pass.workers, plan.chunk_capacity());
+
+  pass.workers.run(plan.num_chunks() * channel_ranges.count(), [&](int64_t task, int worker) {
+    const auto chunk = plan[task / channel_ranges.count()];
+    const Range channels = channel_ranges[task % channel_ranges.count()];
+    const CellRows rows(pass.volume);
+    Real* sorted = results[worker];
+    std::memset(sorted, 0, plan.chunk_capacity() * sizeof(Real));
+    for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
+      const T* plane = plane_of<T>(pass.volume, chunk.batch, channel);
+      for (int64_t index = 0; index < chunk.num_blocks; ++index) {
+        Vec<T> corners[8];
+        load_corners(plane, rows, chunk.blocks[index], corners);
+        store(sorted + (index * kLanes<T>), trilinear_blend(corners, chunk.blocks[index].fractions));
+      }
+      T* target =
+          output.as<T>() + (chunk.batch * output.strides[0]) + (channel * output.strides[1]) + chunk.points.begin;
+      for_each_vector<T>(chunk.points.size(), [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+        const auto value = [&](int lane) DRIVEOPS_INLINE_LAMBDA { return sorted[chunk.slots[first + lane]]; };
+        store(target + first, from_lanes<Vec<T>>(value), count);
+      });
+    }
+  });
+}
+
+// A task owns a chunk of points, and sums over all channels.
+template <class T>
+void differentiate_points(const GridPass& pass, const TensorView& grad_output, RealOf<T>* grad_points) {
+  using Real = RealOf<T>;
+  const PlanePlan<Real> plan(pass);
+  const Workers workers = pass.workers.limited_to(plan.num_chunks());
+  const int64_t capacity = plan.chunk_capacity();
+  const PerWorker<Real> upstreams(workers, capacity);
+  const PerWorker<Real> slope_sums(workers, 3 * capacity);  // [axis, slot]
+
+  workers.run(plan.num_chunks(), [&](int64_t task, int worker) {
+    const auto chunk = plan[task];
+    const CellRows rows(pass.volume);
+    Real* upstream = upstreams[worker];
+    Real* sums = slope_sums[worker];
+    std::memset(sums, 0, 3 * capacity * sizeof(Real));
+    for (int64_t channel = 0; channel < grad_output.sizes[1]; ++channel) {
+      sort_values(plane_of<T>(grad_output, chunk.batch, channel), chunk, upstream);
+      const T* plane = plane_of<T>(pass.volume, chunk.batch, channel);
+      for (int64_t index = 0; index < chunk.num_blocks; ++index) {
+        const CellBlock<Real>& block = chunk.blocks[index];
+        Vec<T> corners[8];
+        Vec<T> slopes[3];
+        load_corners(plane, rows, block, corners);
+        trilinear_slopes(corners, block.fractions, slopes);
+        const Vec<T> gradient = block.inside_corners != 0 ? load(upstream + (index * kLanes<T>)) : Vec<T>{};
+        for (int axis = 0; axis < 3; ++axis)
+          accumulate(sums + (axis * capacity) + (index * kLanes<T>), gradient, slopes[axis]);
+      }
+    }
+    for (int64_t index = 0; index < chunk.points.size(); ++index) {
+      const int64_t first = ((chunk.batch * grad_output.sizes[2]) + chunk.points.begin + index) * 3;
+      const Cell<Real> cell({pass.points.as<Real>() + first, pass.volume.sizes, pass.options}, pass.volume.sizes);
+      const Real* sum = sums + chunk.slots[index];
+      grad_points[first + 0] = sum[0] * cell.x.slope;
+      grad_points[first + 1] = sum[capacity] * cell.y.slope;
+      grad_points[first + 2] = sum[2 * capacity] * cell.z.slope;
+    }
+  });
+}
+
+template <class Real>
+DRIVEOPS_INLINE void scatter_block(const CellBlock<Real>& block, Vec<Real> gradient, const CellRows& rows,
+                                   Real* plane) {
+  const auto weight = [&](int axis, int side) DRIVEOPS_INLINE_LAMBDA {
+    return side == 0 ? 1 - block.fractions[axis] : block.fractions[axis];
+  };
+  Real pairs[4][2 * kLanes<Real>];
+#pragma GCC unroll 4
+  for (int row = 0; row < 4; ++row) {
+    const Vec<Real> share = gradient * weight(2, row >> 1) * weight(1, row & 1);
+    store_interleaved(pairs[row], where_inside(block, 2 * row, share * weight(0, 0)),
+                      where_inside(block, (2 * row) + 1, share * weight(0, 1)));
+  }
+#pragma GCC unroll 1
+  for (int lane = 0; lane < kLanes<Real>; ++lane) {
+    Real* corner = plane + block.offsets[lane];
+#pragma GCC unroll 4
+    for (int row = 0; row < 4; ++row) add_pair(corner + rows.offsets[row], &pairs[row][2 * lane]);
+  }
+}
+
+// A task owns one channel's volume. Half types are summed beside it and rounded once.
+template <class T>
+void scatter(const GridPass& pass, const TensorView& grad_output) {
+  using Real = RealOf<T>;
+  constexpr bool kSumsInPlace = std::is_same_v<T, Real>;
+  const int64_t num_channels = grad_output.sizes[1];
+  const int64_t num_planes = grad_output.sizes[0] * num_channels;
+  const int64_t num_voxels = pass.volume.numel() / num_planes;
+  const PlanePlan<Real> plan(pass);
+  const Workers workers = pass.workers.limited_to(num_planes);
+  const PerWorker<Real> upstreams(workers, plan.chunk_capacity());
+  const PerWorker<Real> wide_planes(workers, kSumsInPlace ? 0 : num_voxels);
+
+  workers.run(num_planes, [&](int64_t task, int worker) {
+    const int64_t batch = task / num_channels;
+    const CellRows rows(pass.volume);
+    Real* upstream = upstreams[worker];
+    Real* plane = kSumsInPlace ? pass.volume.as<Real>() + (task * num_voxels) : wide_planes[worker];
+    std::memset(plane, 0, num_voxels * sizeof(Real));
+    for (int64_t part = 0; part < plan.chunks_per_batch(); ++part) {
+      const auto chunk = plan[(batch * plan.chunks_per_batch()) + part];
+      sort_values(plane_of<T>(grad_output, batch, task % num_channels), chunk, upstream);
+      for (int64_t index = 0; index < chunk.num_blocks; ++index) {
+        scatter_block(chunk.blocks[index], load(upstream + (index * kLanes<T>)), rows, plane);
+      }
+    }
+    if (!kSumsInPlace) copy_matrix({pass.volume.as<T>() + (task * num_voxels), 0, 1}, {plane, 0, 1}, 1, num_voxels);
+  });
+}
+
+}  // namespace
+
+void sample_by_plane(const GridPass& pass, const TensorView& output) {
+  dispatch_floating(output.dtype, [&]<class T>() { sample<T>(pass, output); });
+}
+
+void differentiate_points_by_plane(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_points) {
+  dispatch_floating(grad_output.dtype,
+                    [&]<class T>() { differentiate_points<T>(pass, grad_output, grad_points.as<RealOf<T>>()); });
+}
+
+void scatter_by_plane(const GridPass& pass, const TensorView& grad_output) {
+  dispatch_floating(grad_output.dtype, [&]<class T>() { scatter<T>(pass, grad_output); });
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

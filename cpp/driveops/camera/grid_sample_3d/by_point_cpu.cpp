@@ -1,0 +1,161 @@
+#include <algorithm>
+
+#include "driveops/camera/grid_sample_3d/passes.h"
+#include "driveops/core/cpu/rows.h"
+#include "driveops/core/cpu/scatter_rows.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+constexpr int64_t kTileBytes = 128 << 10;
+constexpr int64_t kPointsPerBlock = 64;
+
+// The corners of a point that lie inside the volume.
+template <class T>
+struct InsideCorners {
+  const T* rows[8];
+  RealOf<T> weights[8];
+  uint8_t numbers[8];
+  int count;
+};
+
+template <class T, class Real = RealOf<T>>
+GridPoint<Real> point_at(const GridPass& pass, int64_t batch, int64_t point) {
+  return {pass.points.as<Real>() + (((batch * pass.points.sizes[1]) + point) * 3), pass.volume.sizes, pass.options};
+}
+
+// Calls `visit(batch, points, corners, worker)` for blocks of points. It lists a whole block's corners first,
+// so that the visitor can prefetch.
+template <class T, class Visit>
+void for_each_block(const GridPass& pass, const Visit& visit) {
+  const Partition blocks{pass.points.sizes[1], kPointsPerBlock};
+  pass.workers.run(pass.points.sizes[0] * blocks.count(), [&](int64_t task, int worker) {
+    const int64_t batch = task / blocks.count();
+    const Range points = blocks[task % blocks.count()];
+    const T* volume = pass.volume.as<T>() + (batch * pass.volume.strides[0]);
+    InsideCorners<T> block[kPointsPerBlock];
+    for (int64_t index = 0; index < points.size(); ++index) {
+      const auto point = point_at<T>(pass, batch, points.begin + index);
+      InsideCorners<T>& corners = block[index];
+      int count = 0;
+#pragma GCC unroll 8
+      for (int corner = 0; corner < 8; ++corner) {
+        if (!point.inside(corner)) continue;
+        corners.rows[count] = volume + point.offset(corner, pass.volume.strides);
+        corners.weights[count] = point.weight(corner);
+        corners.numbers[count++] = corner;
+      }
+      corners.count = count;
+    }
+    visit(batch, points, block, worker);
+  });
+}
+
+template <class T, class Stride>
+DRIVEOPS_INLINE void prefetch_ahead(const InsideCorners<T>* block, int64_t index, int64_t count, Stride /*stride*/,
+                                    int64_t num_channels) {
+  if constexpr (std::is_same_v<Stride, UnitStride>) {
+    const InsideCorners<T>& corners = block[std::min(index + 2, count - 1)];
+    for (int corner = 0; corner < corners.count; ++corner) prefetch_row(corners.rows[corner], num_channels);
+  }
+}
+
+template <class T, class Stride>
+void sample(const GridPass& pass, Stride stride, const TensorView& output) {
+  const int64_t num_channels = output.sizes[1];
+  const int64_t pitch = round_up(num_channels, kLanes<T>);
+  const PerWorker<RealOf<T>> results(pass.workers, std::min(kPointsPerBlock, output.sizes[2]) * pitch);
+  for_each_block<T>(pass, [&](int64_t batch, Range points, const InsideCorners<T>* block, int worker) {
+    RealOf<T>* rows = results[worker];
+    for (int64_t index = 0; index < points.size(); ++index) {
+      prefetch_ahead(block, index, points.size(), stride, num_channels);
+      const InsideCorners<T>& corners = block[index];
+      for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+        Vec<T> sum{};
+        for (int corner = 0; corner < corners.count; ++corner) {
+          sum = multiply_add(broadcast(corners.weights[corner]),
+                             load_channels(corners.rows[corner], stride, first, count), sum);
+        }
+        store(rows + (index * pitch) + first, sum);
+      });
+    }
+    copy_matrix({output.as<T>() + (batch * output.strides[0]) + points.begin, 1, output.strides[1]}, {rows, pitch, 1},
+                points.size(), num_channels);
+  });
+}
+
+template <class T, class Stride>
+void differentiate_points(const GridPass& pass, Stride stride, const TensorView& grad_output, RealOf<T>* grad_points) {
+  using Real = RealOf<T>;
+  const int64_t num_channels = grad_output.sizes[1];
+  for_each_block<T>(pass, [&](int64_t batch, Range points, const InsideCorners<T>* block, int) {
+    for (int64_t index = 0; index < points.size(); ++index) {
+      prefetch_ahead(block, index, points.size(), stride, num_channels);
+      const InsideCorners<T>& corners = block[index];
+      const int64_t number = (batch * grad_output.sizes[2]) + points.begin + index;
+      const T* upstream = grad_output.as<T>() + (number * num_channels);
+      Real dots[8] = {};
+      for (int corner = 0; corner < corners.count; ++corner) {
+        Vec<T> dot{};
+        for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+          dot = multiply_add(load(upstream + first, count), load_channels(corners.rows[corner], stride, first, count),
+                             dot);
+        });
+        dots[corners.numbers[corner]] = sum_lanes(dot);
+      }
+      const auto point = point_at<T>(pass, batch, points.begin + index);
+      Real slopes[3];
+      trilinear_slopes(dots, {point.x.fraction, point.y.fraction, point.z.fraction}, slopes);
+      grad_points[(number * 3) + 0] = slopes[0] * point.x.slope;
+      grad_points[(number * 3) + 1] = slopes[1] * point.y.slope;
+      grad_points[(number * 3) + 2] = slopes[2] * point.z.slope;
+    }
+  });
+}
+
+template <class T>
+void scatter(const GridPass& pass, const TensorView& grad_output) {
+  using Real = RealOf<T>;
+  const int64_t num_channels = grad_output.sizes[1];
+  const int64_t num_points = grad_output.sizes[2];
+  const Dims voxel_strides = dense_strides(pass.volume.sizes);
+  const auto list_terms = [&](int64_t number, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+    const int64_t batch = number / num_points;
+    const auto point = point_at<T>(pass, batch, number % num_points);
+#pragma GCC unroll 8
+    for (int corner = 0; corner < 8; ++corner) {
+      if (point.inside(corner)) emit(batch, point.offset(corner, voxel_strides), number, point.weight(corner));
+    }
+  };
+  const auto add = [num_channels, rows = grad_output.as<T>()](auto term, auto upcoming,
+                                                              Real* sum) DRIVEOPS_INLINE_LAMBDA {
+    for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+      prefetch(rows + (upcoming.source * num_channels) + first);
+      accumulate(sum + first, broadcast(term.weight), load(rows + (term.source * num_channels) + first, count));
+    });
+  };
+  RowScatter<T, Real>(pass.workers, pass.volume.flattened(2).permuted({0, 2, 1}), kTileBytes)
+      .run(grad_output.sizes[0] * num_points, list_terms, add);
+}
+
+}  // namespace
+
+void sample_by_point(const GridPass& pass, const TensorView& output) {
+  dispatch_floating(output.dtype, [&]<class T>() {
+    dispatch_stride(pass.volume.strides[1], output.sizes[1], [&](auto stride) { sample<T>(pass, stride, output); });
+  });
+}
+
+void differentiate_points_by_point(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_points) {
+  dispatch_floating(grad_output.dtype, [&]<class T>() {
+    dispatch_stride(pass.volume.strides[1], grad_output.sizes[1], [&](auto stride) {
+      differentiate_points<T>(pass, stride, grad_output, grad_points.as<RealOf<T>>());
+    });
+  });
+}
+
+void scatter_by_point(const GridPass& pass, const TensorView& grad_output) {
+  dispatch_floating(grad_output.dtype, [&]<class T>() { scatter<T>(pass, grad_output); });
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

@@ -1,0 +1,158 @@
+// A task owns some RoIs of one image in a block of channels, and sums each RoI's bins channels last.
+#include <algorithm>
+#include <cstring>
+
+#include "driveops/camera/roi_align_rotated/sample_walk.h"
+#include "driveops/core/cpu/copy.h"
+#include "driveops/core/cpu/rows.h"
+#include "driveops/core/workers.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+constexpr int64_t kInPlaceChannels = 256;
+
+// One block of channels of a map or ring.
+template <class Source, class Stride>
+struct Pixels {
+  const Source* data;
+  int64_t slot_stride;
+  int64_t column_stride;
+  Stride channel_stride;
+  int64_t num_channels;
+};
+
+// `sums` is [bins + 1, pitch].
+template <class Source, class Stride, class Real = RealOf<Source>>
+DRIVEOPS_INLINE void sum_bins(const SampleWalk<Real>& walk, const PlacedRoi& roi, const Pixels<Source, Stride> pixels,
+                              Real* sums, int64_t pitch) {
+  walk.for_each(roi.lattice, roi.rows, [&](const SampleBatch<Real>& batch, int size) DRIVEOPS_INLINE_LAMBDA {
+    for (int lane = 0; lane < size; ++lane) {
+      const auto pixel = [&](int corner) DRIVEOPS_INLINE_LAMBDA {
+        return pixels.data + (batch.slots[corner / 2][lane] * pixels.slot_stride) +
+               (batch.columns[corner % 2][lane] * pixels.column_stride);
+      };
+      const Source* const corners[4] = {pixel(0), pixel(1), pixel(2), pixel(3)};
+      const Vec<Real> weights[4] = {broadcast(batch.weights[0][lane]), broadcast(batch.weights[1][lane]),
+                                    broadcast(batch.weights[2][lane]), broadcast(batch.weights[3][lane])};
+      Real* sum = sums + (batch.bins[lane] * pitch);
+      for_each_vector<Real>(pixels.num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+        store(sum + first, load(sum + first) + blend_rows(corners, weights, pixels.channel_stride, first, count));
+      });
+    }
+  });
+}
+
+template <class T>
+class Cropper {
+ public:
+  using Real = RealOf<T>;
+
+  Cropper(const Workers& workers, const RoiProblem& problem, int64_t block_channels, int64_t max_roi_ranges)
+      : problem_(problem),
+        blocks_{problem.map.sizes[1], block_channels},
+        num_bins_(problem.crops.sizes[2] * problem.crops.sizes[3]),
+        roi_ranges_(std::min(workers.split(problem.crops.sizes[0], blocks_.count()).count(), max_roi_ranges)),
+        workers_(workers.limited_to(blocks_.count() * roi_ranges_)),
+        sums_(workers_, (num_bins_ + 1) * block_channels) {}
+
+  [[nodiscard]] const Workers& workers() const { return workers_; }
+
+  // Writes all crops. `start(channels, worker)` begins a task, and returns the function `(roi, sums)` that adds
+  // the samples of each of its RoIs, in sorted order, to cleared bins.
+  template <class Start>
+  void run(const Start& start) const {
+    const TensorView& crops = problem_.crops;
+    const Partition ranges{crops.sizes[0], ceil_div(crops.sizes[0], roi_ranges_)};
+    workers_.map_pages(crops);
+    workers_.run(ranges.count() * blocks_.count(), [&](int64_t task, int worker) {
+      const Range rois = ranges[task / blocks_.count()];
+      const Range channels = blocks_[task % blocks_.count()];
+      Real* sums = sums_[worker];
+      auto sum_roi = start(channels, worker);
+      for (int64_t index = rois.begin; index < rois.end; ++index) {
+        const PlacedRoi& roi = problem_.rois[index];
+        std::memset(sums, 0, (num_bins_ + 1) * blocks_.step * sizeof(Real));
+        sum_roi(roi, sums);
+        const T* target = crops.as<T>() + (roi.index * crops.strides[0]) + (channels.begin * num_bins_);
+        copy_matrix({target, 1, num_bins_}, {sums, blocks_.step, 1}, num_bins_, channels.size());
+      }
+    });
+  }
+
+ private:
+  const RoiProblem& problem_;
+  Partition blocks_;
+  int64_t num_bins_;
+  int64_t roi_ranges_;
+  Workers workers_;
+  PerWorker<Real> sums_;
+};
+
+// Reads the map where it lies: for channels-last maps, and for samples too few to repay a transposition.
+template <class T>
+void crop_in_place(const Workers& workers, const RoiProblem& problem) {
+  const TensorView& map = problem.map;
+  const int64_t block_channels = std::min(round_up(map.sizes[1], kLanes<T>), +kInPlaceChannels);
+  const SampleWalk<RealOf<T>> walk(problem, map.sizes[2]);
+  const Cropper<T> cropper(workers, problem, block_channels, problem.crops.sizes[0]);
+  dispatch_stride(map.strides[1], map.sizes[1], [&]<class Stride>(Stride stride) {
+    cropper.run([&](Range channels, int) {
+      return [&, channels](const PlacedRoi& roi, RealOf<T>* sums) {
+        const T* data = map.as<T>() + (roi.image * map.strides[0]) + (channels.begin * map.strides[1]);
+        sum_bins(walk, roi, Pixels<T, Stride>{data, map.strides[2], map.strides[3], stride, channels.size()}, sums,
+                 block_channels);
+      };
+    });
+  });
+}
+
+// Transposes each row of the map into a ring, just before the first RoI that reads it.
+template <class T>
+void crop_through_ring(const Workers& workers, const RoiProblem& problem) {
+  using Real = RealOf<T>;
+  const TensorView& map = problem.map;
+  const int64_t ring_size = problem.max_rows;
+  const int64_t slot_stride = (map.sizes[3] + 1) * kRingChannels;  // padded, so that rows use different cache sets
+  const SampleWalk<Real> walk(problem, ring_size);
+  // Ranges of RoIs closer together than the ring is tall would transpose mostly the same rows.
+  const Cropper<T> cropper(workers, problem, kRingChannels, map.sizes[0] * ceil_div(map.sizes[2], 4 * ring_size));
+  const PerWorker<Real> rings(cropper.workers(), ring_size * slot_stride);
+  cropper.run([&](Range channels, int worker) {
+    Real* ring = rings[worker];
+    if (channels.size() < kRingChannels) std::memset(ring, 0, ring_size * slot_stride * sizeof(Real));
+    return [&, channels, ring, image = int64_t{-1}, next_row = int64_t{0}](const PlacedRoi& roi, Real* sums) mutable {
+      next_row = roi.image == image ? std::max(next_row, roi.rows.begin) : roi.rows.begin;
+      image = roi.image;
+      for (; next_row < roi.rows.end; ++next_row) {
+        const T* row =
+            map.as<T>() + (image * map.strides[0]) + (channels.begin * map.strides[1]) + (next_row * map.strides[2]);
+        copy_matrix({ring + (next_row % ring_size * slot_stride), kRingChannels, 1},
+                    {row, map.strides[3], map.strides[1]}, map.sizes[3], channels.size());
+      }
+      sum_bins(walk, roi, Pixels<Real, UnitStride>{ring, slot_stride, kRingChannels, {}, kRingChannels}, sums,
+               kRingChannels);
+    };
+  });
+}
+
+}  // namespace
+
+void roi_align_rotated_cpu(Context& context, const RoiProblem& problem) {
+  const TensorView& map = problem.map;
+  if (map.numel() == 0) {
+    clear_tensor(context, problem.crops);
+    return;
+  }
+  const Workers workers(context, (4 * problem.num_samples * static_cast<double>(map.sizes[1] + kRingChannels)) +
+                                     static_cast<double>(problem.crops.numel()));
+  // A strided sample costs about as much as transposing this many pixels.
+  constexpr double kPixelsPerSample = 16;
+  const auto num_pixels = static_cast<double>(map.sizes[0] * map.sizes[2] * map.sizes[3]);
+  const bool through_ring =
+      map.strides[1] != 1 && map.sizes[1] >= 4 && problem.num_samples * kPixelsPerSample > num_pixels;
+  dispatch_floating(map.dtype,
+                    [&]<class T>() { (through_ring ? crop_through_ring<T> : crop_in_place<T>)(workers, problem); });
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/core/function_ref.h"
+#include "driveops/core/tensor_view.h"
+
+namespace driveops {
+
+// Uninitialised memory on a 64-byte boundary, and whatever its owner needs in order to release it.
+struct Allocation {
+  void* data = nullptr;
+  void* handle = nullptr;
+};
+
+// What an operator borrows from the framework that calls it. Only the calling thread uses it.
+class Context {
+ public:
+  Context() = default;
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  virtual ~Context() = default;
+
+  [[nodiscard]] virtual int num_threads() const = 0;
+
+  // The least work, in scalar operations, that repays waking one more thread.
+  [[nodiscard]] virtual int64_t min_operations_per_thread() const { return int64_t{1} << 17; }
+
+  // Calls `work(0)` to `work(count - 1)`, concurrently where it can, and waits. `work` does not throw.
+  virtual void run_concurrently(int count, FunctionRef<void(int)> work) = 0;
+
+  virtual Allocation allocate_scratch(int64_t bytes) = 0;
+  virtual void release_scratch(const Allocation& allocation) noexcept = 0;
+
+  // Uninitialised memory for the operator's next result. The context owns it.
+  virtual void* allocate_output(DType dtype, const Dims& sizes, const Dims& strides) = 0;
+};
+
+}  // namespace driveops

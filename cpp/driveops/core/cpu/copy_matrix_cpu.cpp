@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "driveops/core/cpu/copy.h"
+#include "driveops/core/cpu/simd.h"
+#include "driveops/core/cpu/transpose.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+// Source strides are (1, source_stride) and target strides (target_stride, 1).
+template <class Target, class Source>
+DRIVEOPS_INLINE void transpose_square(Target* target, int64_t target_stride, const Source* source,
+                                      int64_t source_stride) {
+  constexpr int kSide = kLanes<Source>;
+  Vec<Source> square[kSide];
+#pragma GCC unroll 16
+  for (int column = 0; column < kSide; ++column) square[column] = load(source + (column * source_stride));
+  transpose(square);
+#pragma GCC unroll 16
+  for (int row = 0; row < kSide; ++row) store(target + (row * target_stride), square[row]);
+}
+
+// A matrix with both sides at least a vector long. Its last squares overlap their neighbours.
+template <class Target, class Source>
+void transpose_squares(Target* target, int64_t target_stride, const Source* source, int64_t source_stride, int64_t rows,
+                       int64_t columns) {
+  constexpr int64_t kSide = kLanes<Source>;
+  for (int64_t next_row = 0; next_row < rows; next_row += kSide) {
+    const int64_t row = std::min(next_row, rows - kSide);
+    for (int64_t next_column = 0; next_column < columns; next_column += kSide) {
+      const int64_t column = std::min(next_column, columns - kSide);
+      transpose_square(target + (row * target_stride) + column, target_stride, source + (column * source_stride) + row,
+                       source_stride);
+    }
+  }
+}
+
+template <class Target, class Source>
+void copy_typed(const MatrixView& to, const MatrixView& from, int64_t rows, int64_t columns) {
+  auto* target = static_cast<Target*>(to.data);
+  const auto* source = static_cast<const Source*>(from.data);
+  if constexpr (kLanes<Target> == kLanes<Source>) {
+    if (to.column_stride == 1 && from.column_stride <= 1) {
+      for (int64_t row = 0; row < rows; ++row) {
+        Target* target_row = target + (row * to.row_stride);
+        const Source* source_row = source + (row * from.row_stride);
+        const bool repeated = from.column_stride == 0;  // as in the gradient of a sum
+        for_each_vector<Source>(columns, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+          store(target_row + first, repeated ? broadcast(widen(*source_row)) : load(source_row + first, count), count);
+        });
+      }
+      return;
+    }
+    if (to.column_stride == 1 && from.row_stride == 1 && std::min(rows, columns) >= kLanes<Source>) {
+      transpose_squares(target, to.row_stride, source, from.column_stride, rows, columns);
+      return;
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const auto value = widen(source[(row * from.row_stride) + (column * from.column_stride)]);
+      target[(row * to.row_stride) + (column * to.column_stride)] = narrow<Target>(static_cast<RealOf<Target>>(value));
+    }
+  }
+}
+
+}  // namespace
+
+void copy_matrix(MatrixView target, MatrixView source, int64_t rows, int64_t columns) {
+  if (rows == 0 || columns == 0) return;
+  // The columns are to be the target's dense axis.
+  if (columns == 1 || (rows > 1 && target.row_stride < target.column_stride)) {
+    std::swap(rows, columns);
+    std::swap(target.row_stride, target.column_stride);
+    std::swap(source.row_stride, source.column_stride);
+  }
+  dispatch_floating(target.dtype, [&]<class Target>() {
+    dispatch_floating(source.dtype, [&]<class Source>() { copy_typed<Target, Source>(target, source, rows, columns); });
+  });
+}
+
+void clear_matrix(MatrixView target, int64_t rows, int64_t columns) {
+  constexpr float kZero = 0;
+  copy_matrix(target, {&kZero, 0, 0}, rows, columns);
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

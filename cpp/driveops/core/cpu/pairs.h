@@ -1,0 +1,62 @@
+// Reads and updates of two adjacent elements per lane, each lane at an offset of its own.
+// One access per pair beats two hardware gathers.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "driveops/core/cpu/simd.h"
+#include "driveops/core/cpu/transpose.h"
+
+namespace driveops::DRIVEOPS_ISA {
+
+template <int kParity>
+struct EveryOther {
+  static constexpr int source(int lane, int /*lanes*/) { return (2 * lane) + kParity; }
+};
+
+template <class Word>
+DRIVEOPS_INLINE Word load_word(const void* address) {
+  Word word;
+  std::memcpy(&word, address, sizeof(word));
+  return word;
+}
+
+// Lane i of `first` is base[offsets[i]], and that of `second` the element after it.
+template <class T>
+DRIVEOPS_INLINE void load_pairs(const T* base, const int64_t* offsets, Vec<T>& first, Vec<T>& second) {
+  if constexpr (std::is_same_v<T, double>) {
+    first = from_lanes<Vec<T>>([&](int lane) DRIVEOPS_INLINE_LAMBDA { return base[offsets[lane]]; });
+    second = from_lanes<Vec<T>>([&](int lane) DRIVEOPS_INLINE_LAMBDA { return base[offsets[lane] + 1]; });
+  } else if constexpr (std::is_same_v<T, float>) {
+    const auto half = [&](int start) DRIVEOPS_INLINE_LAMBDA {
+      return reinterpret<Vec<T>>(from_lanes<Vec<double>>(
+          [&](int lane) DRIVEOPS_INLINE_LAMBDA { return load_word<double>(base + offsets[start + lane]); }));
+    };
+    const Vec<T> low = half(0);
+    const Vec<T> high = half(kLanes<T> / 2);
+    first = shuffle<EveryOther<0>>(low, high);
+    second = shuffle<EveryOther<1>>(low, high);
+  } else {
+    const auto words = from_lanes<VectorOf<uint32_t, kLanes<T>>>(
+        [&](int lane) DRIVEOPS_INLINE_LAMBDA { return load_word<uint32_t>(base + offsets[lane]); });
+    first = widen_lanes<T>(__builtin_convertvector(words, Stored<T>));
+    second = widen_lanes<T>(__builtin_convertvector(words >> 16, Stored<T>));
+  }
+}
+
+// The vectors' lanes as pairs (first[i], second[i]) in memory.
+template <class Real>
+DRIVEOPS_INLINE void store_interleaved(Real* pairs, Vec<Real> first, Vec<Real> second) {
+  store(pairs, shuffle<Interleave<0, kLanes<Real>>>(first, second));
+  store(pairs + kLanes<Real>, shuffle<Interleave<1, kLanes<Real>>>(first, second));
+}
+
+template <class Real>
+DRIVEOPS_INLINE void add_pair(Real* target, const Real* pair) {
+  using Pair = VectorOf<Real, 2>;
+  const Pair sum = load_word<Pair>(target) + load_word<Pair>(pair);
+  std::memcpy(target, &sum, sizeof(sum));
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

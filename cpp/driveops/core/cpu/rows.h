@@ -1,0 +1,61 @@
+// Arithmetic on rows of channels: the inner loops of every operator that samples or pools.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "driveops/core/cpu/simd.h"
+#include "driveops/core/memory.h"
+
+namespace driveops::DRIVEOPS_ISA {
+
+// In place of the stride between channels: 1, known at compile time.
+struct UnitStride {};
+
+template <class T, class Count>
+DRIVEOPS_INLINE Vec<T> load_channels(const T* row, UnitStride /*stride*/, int64_t first, Count count) {
+  return load(row + first, count);
+}
+
+template <class T, class Count>
+DRIVEOPS_INLINE Vec<T> load_channels(const T* row, int64_t stride, int64_t first, Count count) {
+  return load_strided(row + (first * stride), stride, count);
+}
+
+// Calls `body(stride)`, with UnitStride if the channels are adjacent.
+template <class Body>
+DRIVEOPS_INLINE void dispatch_stride(int64_t stride, int64_t num_channels, const Body& body) {
+  if (stride == 1 || num_channels == 1) {
+    body(UnitStride{});
+  } else {
+    body(stride);
+  }
+}
+
+// The weighted sum of kCount rows, at one vector of channels.
+template <class T, int kCount, class Stride, class Count>
+DRIVEOPS_INLINE Vec<T> blend_rows(const T* const (&rows)[kCount], const Vec<T> (&weights)[kCount], Stride stride,
+                                  int64_t first, Count count) {
+  Vec<T> sum = weights[0] * load_channels(rows[0], stride, first, count);
+#pragma GCC unroll 8
+  for (int index = 1; index < kCount; ++index) {
+    sum = multiply_add(weights[index], load_channels(rows[index], stride, first, count), sum);
+  }
+  return sum;
+}
+
+// sum += weight * values, at one whole vector.
+template <class Real>
+DRIVEOPS_INLINE void accumulate(Real* sum, Vec<Real> weight, Vec<Real> values) {
+  store(sum, multiply_add(weight, values, load(sum)));
+}
+
+// Starts fetching the first lines of a row. The processor follows a longer one by itself.
+template <class T>
+DRIVEOPS_INLINE void prefetch_row(const T* row, int64_t size) {
+  constexpr int64_t kPerLine = kCacheLineBytes / sizeof(T);
+  const int64_t end = size < 16 * kPerLine ? size : 16 * kPerLine;
+  for (int64_t first = 0; first < end; first += kPerLine) prefetch(row + first);
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

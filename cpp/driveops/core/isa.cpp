@@ -1,0 +1,61 @@
+#include "driveops/core/isa.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <string>
+
+#include "driveops/core/checker.h"
+
+namespace driveops {
+namespace {
+
+Isa supported_isa_named(std::string_view name) {
+  std::string choices;
+  for (const Isa isa : supported_isas()) {
+    if (name == isa_name(isa)) return isa;
+    choices.append(choices.empty() ? "" : ", ").append(isa_name(isa));
+  }
+  Checker("driveops").fail("DRIVEOPS_ISA", "one that this processor runs (" + choices + ")", name);
+}
+
+Isa default_isa() {
+  const char* forced = std::getenv("DRIVEOPS_ISA");  // NOLINT(concurrency-mt-unsafe): read once
+  return forced == nullptr || *forced == '\0' ? supported_isas().back() : supported_isa_named(forced);
+}
+
+std::atomic<Isa>& chosen_isa() {
+  static std::atomic<Isa> isa{default_isa()};
+  return isa;
+}
+
+}  // namespace
+
+const char* isa_name(Isa isa) {
+  if (isa == Isa::kAvx512) return "avx512";
+  if (isa == Isa::kAvx2) return "avx2";
+#ifdef __aarch64__
+  return "neon";
+#else
+  return "baseline";
+#endif
+}
+
+std::vector<Isa> supported_isas() {
+  std::vector<Isa> isas{Isa::kBaseline};
+#ifdef __x86_64__
+  // These mirror the compiler flags in CMakeLists.txt. Every processor with AVX2 and FMA has F16C.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
+  isas.push_back(Isa::kAvx2);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    isas.push_back(Isa::kAvx512);
+  }
+#endif
+  return isas;
+}
+
+Isa active_isa() { return chosen_isa().load(std::memory_order_relaxed); }
+
+void set_active_isa(std::string_view name) { chosen_isa() = supported_isa_named(name); }
+
+}  // namespace driveops

@@ -1,0 +1,49 @@
+// Instruction sets. Each *_cpu.cpp is compiled once per set, into the namespace that DRIVEOPS_ISA names,
+// and the set to run is chosen when the first operator is called.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace driveops {
+
+// On aarch64 the baseline is NEON, and there is no other.
+enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512 };
+
+const char* isa_name(Isa isa);
+
+// The sets that this processor runs, slowest first.
+std::vector<Isa> supported_isas();
+
+// The set that the environment variable DRIVEOPS_ISA names, or else the fastest supported one.
+// Throws std::invalid_argument if the variable names none of the supported ones.
+Isa active_isa();
+
+// Overrides that choice for the whole process, with the same error.
+void set_active_isa(std::string_view name);
+
+}  // namespace driveops
+
+// DRIVEOPS_DECLARE_CPU_KERNELS(declarations) repeats declarations for each set.
+// DRIVEOPS_CPU_KERNEL(name) is that function for the active one.
+#ifdef __x86_64__
+#define DRIVEOPS_DECLARE_CPU_KERNELS(...) \
+  namespace baseline {                    \
+  __VA_ARGS__                             \
+  }                                       \
+  namespace avx2 {                        \
+  __VA_ARGS__                             \
+  }                                       \
+  namespace avx512 {                      \
+  __VA_ARGS__                             \
+  }
+#define DRIVEOPS_CPU_KERNEL(name) \
+  (active_isa() == Isa::kAvx512 ? avx512::name : active_isa() == Isa::kAvx2 ? avx2::name : baseline::name)
+#else
+#define DRIVEOPS_DECLARE_CPU_KERNELS(...) \
+  namespace baseline {                    \
+  __VA_ARGS__                             \
+  }
+#define DRIVEOPS_CPU_KERNEL(name) (static_cast<void>(active_isa()), baseline::name)
+#endif

@@ -1,0 +1,49 @@
+#include "driveops/core/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <memory>
+#include <new>
+
+namespace driveops {
+namespace {
+
+// The first write to each fresh page is a fault, and those faults outweigh most kernels. With huge pages
+// there are 512 times fewer. It is only advice: a system that has none ignores it.
+void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  if (bytes < 2 * kHugePageBytes) return;
+  const auto page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  auto space = static_cast<size_t>(bytes);
+  void* first_page = std::align(page_bytes, page_bytes, data, space);
+  madvise(first_page, space - (space % page_bytes), MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+TensorView new_output(Context& context, DType dtype, const Dims& sizes, Layout layout) {
+  const Dims strides = dense_strides(sizes, layout);
+  void* data = context.allocate_output(dtype, sizes, strides);
+  advise_huge_pages(data, sizes.product() * dtype_bytes(dtype));
+  return {data, dtype, sizes, strides};
+}
+
+TensorView new_gradient(Context& context, const TensorView& input, bool needed, Layout layout) {
+  return needed ? new_output(context, input.dtype, input.sizes, layout) : new_output(context, input.dtype, {0});
+}
+
+Buffer::Buffer(Context& context, int64_t count, int64_t element_bytes) : context_(context) {
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(count, element_bytes, &bytes)) throw std::bad_array_new_length();
+  if (bytes == 0) return;
+  allocation_ = context.allocate_scratch(bytes);
+  advise_huge_pages(allocation_.data, bytes);
+}
+
+Buffer::~Buffer() {
+  if (allocation_.data != nullptr) context_.release_scratch(allocation_);
+}
+
+}  // namespace driveops

@@ -1,0 +1,52 @@
+// Results and scratch memory, taken from a Context.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/core/context.h"
+#include "driveops/core/inline.h"
+#include "driveops/core/tensor_view.h"
+
+namespace driveops {
+
+inline constexpr int64_t kCacheLineBytes = 64;
+inline constexpr int64_t kHugePageBytes = int64_t{2} << 20;
+
+// A dense, uninitialised result. An operator asks for its results in the order in which it returns them.
+TensorView new_output(Context& context, DType dtype, const Dims& sizes, Layout layout = Layout::kContiguous);
+
+// The gradient for `input`, or an empty tensor of shape [0] in its place if it is not `needed`.
+TensorView new_gradient(Context& context, const TensorView& input, bool needed, Layout layout = Layout::kContiguous);
+
+// Uninitialised bytes that live as long as this object.
+class Buffer {
+ public:
+  Buffer(Context& context, int64_t count, int64_t element_bytes);
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer();
+
+  [[nodiscard]] DRIVEOPS_INLINE void* data() const { return allocation_.data; }
+
+ private:
+  Context& context_;
+  Allocation allocation_;
+};
+
+// An uninitialised array of a trivial type.
+template <class T>
+class Scratch {
+ public:
+  DRIVEOPS_INLINE Scratch(Context& context, int64_t count) : buffer_(context, count, sizeof(T)) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  DRIVEOPS_INLINE ~Scratch() = default;
+
+  [[nodiscard]] DRIVEOPS_INLINE T* data() const { return static_cast<T*>(buffer_.data()); }
+  DRIVEOPS_INLINE T& operator[](int64_t index) const { return data()[index]; }
+
+ private:
+  Buffer buffer_;
+};
+
+}  // namespace driveops

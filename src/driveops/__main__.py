@@ -1,0 +1,5 @@
+import sys
+
+from driveops.cli.main import main
+
+sys.exit(main())

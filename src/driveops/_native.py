@@ -1,0 +1,42 @@
+"""Loads the compiled kernels, and says which instruction set they run on."""
+
+import ctypes
+import itertools
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+
+def _library_path() -> str:
+    # An editable installation keeps the library in a second folder of the package.
+    for folder in sys.modules["driveops"].__path__:
+        path = Path(folder, "lib", "libdriveops_torch.so")
+        if path.is_file():
+            return str(path)
+    raise ImportError("driveops: the kernels are not built. Install the package with `pip install .`")
+
+
+torch.ops.load_library(_library_path())
+_library = ctypes.CDLL(_library_path())
+_library.driveops_supported_isa.argtypes = [ctypes.c_size_t]
+_library.driveops_supported_isa.restype = ctypes.c_char_p
+_library.driveops_select_isa.restype = ctypes.c_char_p
+
+
+def supported_isas() -> list[str]:
+    """The instruction sets that this processor runs, slowest first."""
+    names = map(_library.driveops_supported_isa, itertools.count())
+    return [name.decode() for name in itertools.takewhile(bool, names)]
+
+
+def select_isa(name: str | None = None) -> str:
+    """Switches the whole process to an instruction set, if one is named. Returns the active one."""
+    active: bytes | None = _library.driveops_select_isa(name and name.encode())
+    if active is None:
+        raise ValueError(
+            f"driveops: DRIVEOPS_ISA must be one that this processor runs ({', '.join(supported_isas())}), "
+            f"got {name or os.environ['DRIVEOPS_ISA']}"
+        )
+    return active.decode()

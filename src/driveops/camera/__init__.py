@@ -1,0 +1,1 @@
+"""Operators that sample or pool camera features. Import them from `driveops`."""

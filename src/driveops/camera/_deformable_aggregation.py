@@ -1,0 +1,82 @@
+from typing import Any
+
+from torch import Tensor
+
+from driveops._operator import define_operator, fake_gradient, only_needed
+
+
+def deformable_aggregation(
+    features: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_locations: Tensor,
+    weights: Tensor,
+) -> Tensor:
+    """Gathers image features at each anchor's key points, over all cameras and levels, as Sparse4D does.
+
+    `out[b, a, c]` sums, over points p, cameras k and levels l, `weights[b, a, p, k, l, group of c]` times the
+    bilinear sample of that map at pixel `(x * W - 0.5, y * H - 0.5)`, with zeros around the map.
+    A location counts only if `0 < x < 1` and `0 < y < 1`. Any other, NaN included, adds nothing and gets
+    zero gradients. Results do not depend on the number of threads.
+
+    Args:
+        features: `[B, S, C]`, floating point: all maps, each row-major. See `pack_feature_maps`.
+        spatial_shapes: `[K, L, 2]`, int32 or int64: height and width of each map.
+        level_start_index: `[K, L]`, int32 or int64: the first row of each map on axis S.
+        sampling_locations: `[B, A, P, K, 2]`, floating point: x and y as fractions of the image.
+        weights: `[B, A, P, K, L, G]`, floating point, used as given. G divides C into contiguous groups.
+
+    Returns:
+        `[B, A, C]`, with the dtype of `features`. Differentiable once, in the three floating-point inputs.
+
+    Raises:
+        ValueError: if a map does not lie within `features`.
+
+    Example:
+        >>> import torch, driveops
+        >>> image = torch.tensor([[1.0, 2, 3], [4, 5, 6]]).view(1, 1, 1, 2, 3)
+        >>> locations = torch.tensor([[0.5, 0.25], [0.25, 0.5], [0.0, 0.25]]).view(1, 3, 1, 1, 2)
+        >>> packed = driveops.pack_feature_maps([image])
+        >>> deformable_aggregation(*packed, locations, torch.ones(1, 3, 1, 1, 1, 1)).flatten().tolist()
+        [2.0, 2.75, 0.0]
+    """
+    gathered: Tensor = _forward(features, spatial_shapes, level_start_index, sampling_locations, weights)
+    return gathered
+
+
+def _fake(features: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+    return features.new_empty(features.shape[0], locations.shape[1], features.shape[2])
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+    needs = (ctx.needs_input_grad[0], *ctx.needs_input_grad[3:])
+    features, locations, weights = only_needed(_backward(grad_output, *ctx.saved_tensors, *needs), needs)
+    return features, None, None, locations, weights
+
+
+def _fake_backward(
+    grad_output: Tensor,
+    features: Tensor,
+    shapes: Tensor,
+    starts: Tensor,
+    locations: Tensor,
+    weights: Tensor,
+    *needs: bool,
+) -> tuple[Tensor, ...]:
+    return tuple(map(fake_gradient, (features, locations, weights), needs))
+
+
+_INPUTS = (
+    "Tensor features, Tensor spatial_shapes, Tensor level_start_index, Tensor sampling_locations, "
+    "Tensor weights"
+)
+_forward = define_operator(f"deformable_aggregation({_INPUTS}) -> Tensor", _fake, _save, _differentiate)
+_backward = define_operator(
+    f"_deformable_aggregation_backward(Tensor grad_output, {_INPUTS}, "
+    "bool needs_features, bool needs_sampling_locations, bool needs_weights) -> (Tensor, Tensor, Tensor)",
+    _fake_backward,
+)

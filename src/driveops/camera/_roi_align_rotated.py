@@ -1,0 +1,101 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops._arguments import pair
+from driveops._operator import define_operator, is_channels_last
+
+
+def roi_align_rotated(
+    input: Tensor,
+    rois: Tensor,
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Tensor:
+    """Crops rotated rectangles from feature maps to a fixed size, with mmcv's conventions.
+
+    Each bin is the mean of evenly spaced bilinear samples. A sample up to one pixel past the outermost pixel
+    centres takes the edge's value; one further out counts as 0. A RoI costs no more than the map it covers.
+    Results do not depend on the number of threads.
+
+    Args:
+        input: `[B, C, H, W]`, floating point.
+        rois: `[R, 6]`, floating point: image index, centre x, centre y, width, height, angle in radians.
+        output_size: `(h, w)` in bins, or one number for both; at most 32768 each.
+        spatial_scale: pixels of `input` per unit of `rois`; positive.
+        sampling_ratio: samples per side of a bin, at most 1024. 0 or less takes one per pixel, rounded up.
+        aligned: if true, pixel i spans i to i + 1. If false, its centre is at i, and a side shorter than
+            one pixel is raised to one.
+        clockwise: if true, the width axis points to `(cos, sin)` of the angle, which is clockwise on screen.
+            If false, it points to `(cos, -sin)`.
+
+    Returns:
+        `[R, C, h, w]`, contiguous, with the dtype of `input`. Differentiable in `input`, to any order.
+        `rois` are treated as constants.
+
+    Raises:
+        ValueError: if a RoI is not finite or names an image outside the batch.
+
+    Example:
+        >>> image = torch.arange(1.0, 10.0).view(1, 1, 3, 3)
+        >>> upright = torch.tensor([[0, 1.5, 1.5, 3, 1, torch.pi / 2]])
+        >>> roi_align_rotated(image, upright, (1, 3)).round().flatten().tolist()
+        [8.0, 5.0, 2.0]
+    """
+    crops: Tensor = _forward(input, rois, pair(output_size), spatial_scale, sampling_ratio, aligned, clockwise)
+    return crops
+
+
+def _fake(input: Tensor, rois: Tensor, output_size: list[int], *options: Any) -> Tensor:
+    return input.new_empty(rois.shape[0], input.shape[1], *output_size)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    input, rois, _, *ctx.options = inputs
+    ctx.save_for_backward(rois)
+    ctx.input_size = input.shape
+    ctx.channels_last = is_channels_last(input)
+
+
+def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+    if not ctx.needs_input_grad[0]:
+        return (None,) * 7
+    grad_input = _backward(grad_output, *ctx.saved_tensors, ctx.input_size, *ctx.options, ctx.channels_last)
+    return grad_input, *(None,) * 6
+
+
+def _fake_backward(grad_output: Tensor, rois: Tensor, input_size: list[int], *options: Any) -> Tensor:
+    layout = torch.channels_last if options[-1] else torch.contiguous_format
+    return torch.empty(input_size, dtype=grad_output.dtype, device=grad_output.device, memory_format=layout)
+
+
+def _save_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    grad_output, rois, _, *ctx.options, _ = inputs
+    ctx.save_for_backward(rois)
+    ctx.output_size = grad_output.shape[2:]
+
+
+def _differentiate_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    # The operator is linear, so each pass is the other's derivative.
+    return _forward(gradient, *ctx.saved_tensors, ctx.output_size, *ctx.options), *(None,) * 7
+
+
+_OPTIONS = "float spatial_scale, int sampling_ratio, bool aligned, bool clockwise"
+_forward = define_operator(
+    f"roi_align_rotated(Tensor input, Tensor rois, SymInt[] output_size, {_OPTIONS}) -> Tensor",
+    _fake,
+    _save,
+    _differentiate,
+)
+_backward = define_operator(
+    f"_roi_align_rotated_backward(Tensor grad_output, Tensor rois, SymInt[] input_size, {_OPTIONS}, "
+    "bool channels_last) -> Tensor",
+    _fake_backward,
+    _save_backward,
+    _differentiate_backward,
+)
