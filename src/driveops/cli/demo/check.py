@@ -16,6 +16,9 @@ from driveops import reference
 # its largest within one pixel.
 TOLERANCE = 1e-4
 BORDER_MARGIN = 2e-4  # pixels: several times that rounding
+# On a flat image the position gradients are rounding noise around 0. Their error is measured against at
+# least this slope, which is about a twentieth of the colour range a pixel.
+_LEAST_POSITION_GRADIENT = 25.0
 _TIMED_RUNS = 3
 
 
@@ -55,7 +58,7 @@ class Checker:
     ) -> Tensor:
         """Return the operator's output. Gradients are checked for the arguments that require them.
 
-        `ambiguous` maps an argument's name to a mask of the gradient elements to leave out.
+        `ambiguous` maps the name of a positions argument to a mask of the gradients to leave out.
         """
         operator = getattr(driveops, name)
         widened = {key: _widen(value) for key, value in arguments.items()}
@@ -96,14 +99,15 @@ def _gradients(output: Tensor, arguments: Mapping[str, Any], upstream: Tensor) -
 
 
 def _error(actual: Tensor, expected: Tensor, ignored: Tensor | None = None) -> Tensor:
-    """A scalar; NaN if `actual` holds one."""
+    """A scalar; NaN if `actual` holds one. Only position gradients come with `ignored`."""
     actual, expected = actual.detach().double(), expected.detach().double()
     if expected.numel() == 0:
         return expected.new_zeros(())
     difference = (actual - expected).abs()
+    largest = expected.abs().max()
     if ignored is not None:
         difference *= ~ignored
-    largest = expected.abs().max()
+        largest = largest.clamp(min=_LEAST_POSITION_GRADIENT)
     return difference.max() / (largest if largest > 0 else 1.0)
 
 
