@@ -1,0 +1,30 @@
+"""Turns the looser arguments that other libraries accept into those of the native operators."""
+
+from typing import cast
+
+import torch
+from torch import Tensor
+
+# Models often keep sizes in buffers, and pass them as 0-dim tensors of any dtype.
+Number = int | float | Tensor
+
+
+def integer(value: Number) -> int:
+    """Truncates as `int` does, but leaves a size symbolic while it is traced."""
+    if isinstance(value, Tensor):
+        return cast(int, value.long().item())
+    return value if isinstance(value, (int, torch.SymInt)) else int(value)
+
+
+def integers(*values: Number) -> list[int]:
+    return [integer(value) for value in values]
+
+
+def indices(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype in (torch.int32, torch.int64) else tensor.long()
+
+
+def require_shape(operator: str, argument: str, tensor: Tensor, *shape: int) -> None:
+    """For a tensor or a size that no native operator sees, and that would otherwise broadcast unnoticed."""
+    if tensor.shape != shape:
+        raise ValueError(f"{operator}: {argument} must be {list(shape)}, got {list(tensor.shape)}")
