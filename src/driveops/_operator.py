@@ -1,5 +1,6 @@
 """Makes a compiled kernel a full citizen of torch: schema, shapes, autograd and function transforms."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,9 @@ import driveops._native  # noqa: F401  (registers the kernels)
 
 _LIBRARY = torch.library.Library("driveops", "DEF")
 
+# The core's std::invalid_argument, which newer torch turns into RuntimeError, and a schema's own type error.
+_BAD_ARGUMENT = re.compile(r"\w+: [\w ]+ must be |driveops::\w+\(\) Expected a value of type")
+
 Save = Callable[[Any, tuple[Any, ...], Any], None]
 Backward = Callable[..., tuple[Tensor | None, ...]]
 
@@ -20,27 +24,42 @@ def define_operator(
 ) -> Callable[..., Any]:
     """Registers an operator and returns the function that calls it, with positional arguments.
 
-    `fake` gives empty results of the right shapes. `save` and `backward` are autograd's two callbacks.
-    Without them, differentiating a floating-point result raises.
+    `fake` gives empty results of the right shapes. `save` and `backward` are autograd's two callbacks;
+    an operator whose results are all integers has neither.
     """
     name = schema.partition("(")[0]
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     overload = getattr(torch.ops.driveops, name).default
-    save = save or _save_nothing
-    backward = backward or _refusal(name)
     torch.library.register_fake(overload, fake, lib=_LIBRARY)
     torch.library.register_vmap(overload, _looping_vmap_rule(overload), lib=_LIBRARY)
-    torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
-    function = _as_autograd_function(name, overload, save, backward)
+    if backward is None:
+        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        transformable = overload
+    else:
+        torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
+        transformable = _as_autograd_function(name, overload, save or _save_nothing, backward).apply
 
     def call(*arguments: Any) -> Any:
-        # Under these, torch's registered autograd raises for `grad` and gives silent zeros for `jvp`.
-        # An autograd.Function does the first and refuses the second, but costs more per call.
-        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-            return function.apply(*arguments)
-        return overload(*arguments)
+        try:
+            # Under these, torch's registered autograd raises for `grad` and gives silent zeros for `jvp`.
+            # An autograd.Function does the first and refuses the second, but costs more per call.
+            if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+                return transformable(*arguments)
+            return overload(*arguments)
+        except (RuntimeError, ValueError) as error:
+            for declared, argument in zip(overload._schema.arguments, arguments, strict=True):
+                if argument is None:
+                    raise ValueError(f"{name}: {declared.name} must be a {declared.type}, got None") from None
+            if _BAD_ARGUMENT.match(str(error)):
+                raise ValueError(str(error)) from None
+            raise
 
     return call
+
+
+def refuse_second_order(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    """The `backward` of a backward operator that has no formula."""
+    raise NotImplementedError("driveops: this operator is differentiable only once")
 
 
 def only_needed(gradients: tuple[Tensor, ...], needs: tuple[bool, ...]) -> list[Tensor | None]:
@@ -59,13 +78,6 @@ def is_channels_last(tensor: Tensor) -> bool:
 
 def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     pass
-
-
-def _refusal(name: str) -> Backward:
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        raise NotImplementedError(f"{name.lstrip('_')} has no derivative: gradients are first order only")
-
-    return backward
 
 
 def _as_autograd_function(name: str, overload: Callable[..., Any], save: Save, backward: Backward) -> Any:

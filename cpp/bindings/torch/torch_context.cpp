@@ -24,6 +24,7 @@ const auto& dtype_codes() {
 }  // namespace
 
 TensorView view_of(const Tensor& tensor) {
+  if (!tensor.defined()) return {};  // None, which every check refuses
   int32_t code = 0;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
   const auto dtype = static_cast<DType>(std::ranges::find(dtype_codes(), code) - dtype_codes().begin());

@@ -1,53 +1,55 @@
 // Linear interpolation along one axis, for every operator, pass and device. Pixel i has its centre at i.
+// Pixels are named by whole numbers in floating point, so that NaN and huge positions never reach an integer.
 #pragma once
 
 #include <cstdint>
 
 #include "driveops/core/arithmetic.h"
 #include "driveops/core/inline.h"
+#include "driveops/core/lanewise.h"
 
 namespace driveops {
 
+// The longest side on which float32 names every pixel. Operators refuse longer ones.
+inline constexpr int64_t kMaxExactSide = int64_t{1} << 24;
+
 // The pixels `lower` and `lower + 1`, with the weights 1 - fraction and fraction.
 // One that is not inside counts as 0 and is never read: a zero weight would not hide an infinity.
-template <class Real>
+template <class Value>
 struct ZeroPaddedTap {
-  int64_t lower = 0;
-  Real fraction = 0;
-  bool inside[2] = {false, false};
+  Value lower;  // from -1 to size - 1
+  Value fraction;
+  ConditionOf<Value> inside[2];
 
-  [[nodiscard]] DRIVEOPS_INLINE Real weight(int side) const { return side == 0 ? 1 - fraction : fraction; }
+  [[nodiscard]] DRIVEOPS_INLINE Value weight(int side) const { return side == 0 ? 1 - fraction : fraction; }
 };
 
-template <class Real>
-DRIVEOPS_INLINE ZeroPaddedTap<Real> zero_padded_tap(Real position, int64_t size) {
-  // Tested in floating point, and so that NaN fails, before anything becomes an integer.
-  const bool near = position >= Real{-1} && position < static_cast<Real>(size);
-  if (!near) return {};
-  const int64_t lower = position < 0 ? -1 : static_cast<int64_t>(position);
-  return {lower, position - static_cast<Real>(lower), {in_range(lower, size), in_range(lower + 1, size)}};
+template <class Value>
+DRIVEOPS_INLINE ZeroPaddedTap<Value> zero_padded_tap(Value position, int64_t size) {
+  const auto end = static_cast<LaneOf<Value>>(size);
+  const auto near = both(position >= -1, position < end);
+  const Value kept = near ? position : Value{};
+  const Value lower = round_down(kept);
+  return {lower, kept - lower, {both(near, lower >= 0), both(near, lower + 1 < end)}};
 }
 
 // Two pixels of the map with the weights 1 - fraction and fraction. A position up to one pixel past the
 // outermost centres takes the edge's value; one further out is not `inside`, but still names valid pixels.
-template <class Real>
+template <class Value>
 struct EdgeClampedTap {
-  int32_t lower;
-  int32_t upper;
-  Real fraction;
-  bool inside;
+  Value lower;
+  Value upper;
+  Value fraction;
+  ConditionOf<Value> inside;
 };
 
-// The longest side for which edge_clamped_tap is exact in float32.
-inline constexpr int64_t kMaxEdgeClampedSide = int64_t{1} << 24;
-
-// For a size from 1 to kMaxEdgeClampedSide. It has no branch, so that a loop over samples vectorizes.
-template <class Real>
-DRIVEOPS_INLINE EdgeClampedTap<Real> edge_clamped_tap(Real position, int32_t size) {
-  const Real clamped = clamp_value(position, Real{0}, static_cast<Real>(size - 1));
-  const auto lower = static_cast<int32_t>(clamped);
-  const bool inside = clamp_value(position, Real{-1}, static_cast<Real>(size)) == position;
-  return {lower, lower + 1 < size ? lower + 1 : lower, clamped - static_cast<Real>(lower), inside};
+// For a size of at least 1.
+template <class Value>
+DRIVEOPS_INLINE EdgeClampedTap<Value> edge_clamped_tap(Value position, int64_t size) {
+  const auto last = static_cast<LaneOf<Value>>(size - 1);
+  const Value clamped = clamp_value(position, 0, last);
+  const Value lower = whole_part(clamped);
+  return {lower, lower < last ? lower + 1 : lower, clamped - lower, both(position >= -1, position <= last + 1)};
 }
 
 }  // namespace driveops

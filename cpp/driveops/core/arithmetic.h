@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "driveops/core/inline.h"
+#include "driveops/core/lanewise.h"
 
 namespace driveops {
 
@@ -17,13 +18,6 @@ DRIVEOPS_INLINE constexpr int64_t round_up(int64_t count, int64_t multiple) {
 // 0 <= index < size, for a size that is not negative.
 DRIVEOPS_INLINE constexpr bool in_range(int64_t index, int64_t size) {
   return static_cast<uint64_t>(index) < static_cast<uint64_t>(size);
-}
-
-// Clamps by value, which vectorizes where std::clamp's references do not. NaN gives `low`.
-template <class T>
-DRIVEOPS_INLINE constexpr T clamp_value(T value, T low, T high) {
-  const T raised = value > low ? value : low;
-  return raised < high ? raised : high;
 }
 
 // The indices begin, begin + 1, ..., end - 1.

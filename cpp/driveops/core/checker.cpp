@@ -13,7 +13,7 @@ std::string shape_text(std::initializer_list<Axis> shape) {
   for (const Axis& axis : shape) {
     text += text.empty() ? "" : ", ";
     text += axis.name == nullptr ? "" : axis.name;
-    if (axis.size != Axis::kAnySize) text += (axis.name == nullptr ? "" : "=") + std::to_string(axis.size);
+    if (axis.size != Axis::kAnySize) text.append(axis.name == nullptr ? "" : "=").append(std::to_string(axis.size));
   }
   return "[" + text + "]";
 }

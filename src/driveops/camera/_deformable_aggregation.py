@@ -2,7 +2,7 @@ from typing import Any
 
 from torch import Tensor
 
-from driveops._operator import define_operator, fake_gradient, only_needed
+from driveops._operator import define_operator, fake_gradient, only_needed, refuse_second_order
 
 
 def deformable_aggregation(
@@ -79,4 +79,5 @@ _backward = define_operator(
     f"_deformable_aggregation_backward(Tensor grad_output, {_INPUTS}, "
     "bool needs_features, bool needs_sampling_locations, bool needs_weights) -> (Tensor, Tensor, Tensor)",
     _fake_backward,
+    backward=refuse_second_order,
 )

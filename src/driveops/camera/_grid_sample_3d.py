@@ -4,11 +4,21 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import choice
-from driveops._operator import define_operator, fake_gradient, is_channels_last, only_needed
+from driveops._operator import (
+    define_operator,
+    fake_gradient,
+    is_channels_last,
+    only_needed,
+    refuse_second_order,
+)
 
 
 def grid_sample_3d(
-    input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = False
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
 ) -> Tensor:
     """Samples volumes at the points of a grid, as `torch.nn.functional.grid_sample` does for 5-D input.
 
@@ -72,4 +82,5 @@ _backward = define_operator(
     f"_grid_sample_3d_backward(Tensor grad_output, {_INPUTS}, "
     "bool needs_input, bool needs_grid, bool channels_last) -> (Tensor, Tensor)",
     _fake_backward,
+    backward=refuse_second_order,
 )

@@ -26,7 +26,7 @@ def roi_align_rotated(
     Args:
         input: `[B, C, H, W]`, floating point.
         rois: `[R, 6]`, floating point: image index, centre x, centre y, width, height, angle in radians.
-        output_size: `(h, w)` in bins, or one number for both; at most 32768 each.
+        output_size: `(h, w)` in bins, or one number for both; at most 4096 each.
         spatial_scale: pixels of `input` per unit of `rois`; positive.
         sampling_ratio: samples per side of a bin, at most 1024. 0 or less takes one per pixel, rounded up.
         aligned: if true, pixel i spans i to i + 1. If false, its centre is at i, and a side shorter than
@@ -47,7 +47,9 @@ def roi_align_rotated(
         >>> roi_align_rotated(image, upright, (1, 3)).round().flatten().tolist()
         [8.0, 5.0, 2.0]
     """
-    crops: Tensor = _forward(input, rois, pair(output_size), spatial_scale, sampling_ratio, aligned, clockwise)
+    crops: Tensor = _forward(
+        input, rois, pair(output_size), spatial_scale, sampling_ratio, aligned, clockwise
+    )
     return crops
 
 

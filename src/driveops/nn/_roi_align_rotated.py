@@ -31,7 +31,13 @@ class RoIAlignRotated(nn.Module):
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         return roi_align_rotated(
-            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned, self.clockwise
+            input,
+            rois,
+            self.output_size,
+            self.spatial_scale,
+            self.sampling_ratio,
+            self.aligned,
+            self.clockwise,
         )
 
     def extra_repr(self) -> str:

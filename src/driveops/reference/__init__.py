@@ -9,4 +9,10 @@ from driveops.reference._deformable_aggregation import deformable_aggregation
 from driveops.reference._grid_sample_3d import grid_sample_3d
 from driveops.reference._roi_align_rotated import roi_align_rotated
 
-__all__ = ["anchor_response_flags", "bev_pool", "deformable_aggregation", "grid_sample_3d", "roi_align_rotated"]
+__all__ = [
+    "anchor_response_flags",
+    "bev_pool",
+    "deformable_aggregation",
+    "grid_sample_3d",
+    "roi_align_rotated",
+]

@@ -5,13 +5,19 @@ from driveops.reference._interpolation import interpolate
 
 
 def grid_sample_3d(
-    input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = False
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
 ) -> Tensor:
     sizes = input.shape[2:]
     output = input.new_zeros(*input.shape[:2], *grid.shape[1:4])
     for batch, (volume, points) in enumerate(zip(input, grid, strict=True)):
         x, y, z = points.flatten(0, 2).unbind(dim=1)
-        positions = [_position(*axis, padding_mode, align_corners) for axis in zip((z, y, x), sizes, strict=True)]
+        positions = [
+            _position(*axis, padding_mode, align_corners) for axis in zip((z, y, x), sizes, strict=True)
+        ]
         if mode == "nearest":
             positions = [position.round() for position in positions]
         output[batch] = interpolate(volume.flatten(1).T, sizes, positions).T.reshape(output.shape[1:])
@@ -21,7 +27,7 @@ def grid_sample_3d(
 def _position(coordinate: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
     """From the grid's -1 to 1, to voxels. NaN stays NaN."""
     if padding_mode == "reflection":
-        folded = (coordinate + 1).remainder(4)
+        folded = (coordinate.fmod(4) + 1).remainder(4)
         coordinate = torch.where(folded > 2, 4 - folded, folded) - 1
     coordinate = coordinate.clamp(-1e30, 1e30)
     position = (coordinate + 1) / 2 * (size - 1) if align_corners else ((coordinate + 1) * size - 1) / 2

@@ -25,13 +25,17 @@ def roi_align_rotated(
     for index, (image, *box, angle) in enumerate(rois.tolist()):
         centre_x, centre_y, roi_width, roi_height = (value * spatial_scale for value in box)
         across = _offsets(roi_width if aligned else max(roi_width, 1), bins_x, sampling_ratio).to(input)
-        down = _offsets(roi_height if aligned else max(roi_height, 1), bins_y, sampling_ratio).to(input)[:, None]
+        down = _offsets(roi_height if aligned else max(roi_height, 1), bins_y, sampling_ratio).to(input)[
+            :, None
+        ]
         cos, sin = math.cos(angle), math.sin(-angle if clockwise else angle)
         x = (centre_x - shift + across * cos + down * sin).flatten()
         y = (centre_y - shift - across * sin + down * cos).flatten()
 
         inside = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
-        samples = interpolate(images[int(image)], (height, width), (y.clamp(0, height - 1), x.clamp(0, width - 1)))
+        samples = interpolate(
+            images[int(image)], (height, width), (y.clamp(0, height - 1), x.clamp(0, width - 1))
+        )
         per_bin_y, per_bin_x = len(down) // bins_y, len(across) // bins_x
         by_bin = samples.where(inside[:, None], 0).view(bins_y, per_bin_y, bins_x, per_bin_x, num_channels)
         output[index] = by_bin.sum(dim=(1, 3)).permute(2, 0, 1) / max(per_bin_y * per_bin_x, 1)

@@ -10,7 +10,7 @@ namespace driveops::DRIVEOPS_ISA {
 namespace {
 
 // Neighbouring rows land in neighbouring cells, so larger tiles read longer runs of feats.
-constexpr int64_t kTileBytes = 512 << 10;
+constexpr int64_t kTileBytes = 1 << 20;
 
 template <class T, class Index>
 void pool(Context& context, const TensorView& feats, const BevCells<Index> cells, const TensorView& output) {

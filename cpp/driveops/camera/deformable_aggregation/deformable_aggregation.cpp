@@ -1,5 +1,6 @@
 #include "driveops/camera/deformable_aggregation/deformable_aggregation.h"
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -47,8 +48,11 @@ std::vector<FeatureLevel> checked_levels(const Checker& check, const Aggregation
                    Dims{height, width}.to_string() + " from row " + std::to_string(start) + " for camera " +
                        std::to_string(camera) + ", level " + std::to_string(level));
       }
-      // The other side of an empty map can be any number, and is not to reach the kernels' arithmetic.
-      levels.push_back(height == 0 || width == 0 ? FeatureLevel{} : FeatureLevel{height, width, start});
+      if (std::max(height, width) > kMaxExactSide) {
+        check.fail("spatial_shapes", "at most " + std::to_string(kMaxExactSide) + " pixels a side",
+                   Dims{height, width}.to_string());
+      }
+      levels.push_back({height, width, start});
     }
   }
   return levels;

@@ -43,7 +43,7 @@ struct LevelSample {
   DRIVEOPS_INLINE LevelSample(const FeatureLevel& level, Real x, Real y)
       : column(zero_padded_tap((x * static_cast<Real>(level.width)) - Real{0.5}, level.width)),
         row(zero_padded_tap((y * static_cast<Real>(level.height)) - Real{0.5}, level.height)),
-        first(level.start + (row.lower * level.width) + column.lower),
+        first(level.start + (static_cast<int64_t>(row.lower) * level.width) + static_cast<int64_t>(column.lower)),
         width(level.width) {}
 
   [[nodiscard]] DRIVEOPS_INLINE bool inside(int corner) const {

@@ -11,13 +11,14 @@ namespace {
 
 // The offsets from a cell's corner 0 to its corners 0, 2, 4 and 6.
 struct CellRows {
-  explicit CellRows(const TensorView& volume) {
+  explicit CellRows(const TensorView& volume) : next_plane(volume.strides[1]) {
     const int64_t step_y = volume.sizes[3] > 1 ? volume.strides[3] : 0;
     const int64_t step_z = volume.sizes[2] > 1 ? volume.strides[2] : 0;
     for (int row = 0; row < 4; ++row) offsets[row] = ((row & 1) * step_y) + ((row >> 1) * step_z);
   }
 
   int64_t offsets[4] = {};
+  int64_t next_plane;
 };
 
 template <class Real>
@@ -30,6 +31,9 @@ DRIVEOPS_INLINE void load_corners(const T* plane, const CellRows& rows, const Ce
                                   Vec<T> (&corners)[8]) {
 #pragma GCC unroll 4
   for (int corner = 0; corner < 8; corner += 2) {
+    // The same rows of the next channel. Sorted points lie close together, so a few of them name most lines.
+    for (int lane = 0; lane < kLanes<T>; lane += 4)
+      prefetch(plane + rows.offsets[corner / 2] + rows.next_plane + block.offsets[lane + (corner / 2) % kLanes<T>]);
     load_pairs(plane + rows.offsets[corner / 2], block.offsets, corners[corner], corners[corner + 1]);
     corners[corner] = where_inside(block, corner, corners[corner]);
     corners[corner + 1] = where_inside(block, corner + 1, corners[corner + 1]);
@@ -112,21 +116,23 @@ void differentiate_points(const GridPass& pass, const TensorView& grad_output, R
       for (int64_t index = 0; index < chunk.num_blocks; ++index) {
         const CellBlock<Real>& block = chunk.blocks[index];
         Vec<T> corners[8];
-        Vec<T> slopes[3];
         load_corners(plane, rows, block, corners);
-        trilinear_slopes(corners, block.fractions, slopes);
         const Vec<T> gradient = block.inside_corners != 0 ? load(upstream + (index * kLanes<T>)) : Vec<T>{};
-        for (int axis = 0; axis < 3; ++axis)
-          accumulate(sums + (axis * capacity) + (index * kLanes<T>), gradient, slopes[axis]);
+        Real* sum = sums + (index * kLanes<T>);
+        Vec<T> slopes[3] = {load(sum), load(sum + capacity), load(sum + (2 * capacity))};
+        add_trilinear_slopes(corners, block.fractions, gradient, slopes);
+        for (int axis = 0; axis < 3; ++axis) store(sum + (axis * capacity), slopes[axis]);
       }
     }
-    for (int64_t index = 0; index < chunk.points.size(); ++index) {
-      const int64_t first = ((chunk.batch * grad_output.sizes[2]) + chunk.points.begin + index) * 3;
-      const Cell<Real> cell({pass.points.as<Real>() + first, pass.volume.sizes, pass.options}, pass.volume.sizes);
-      const Real* sum = sums + chunk.slots[index];
-      grad_points[first + 0] = sum[0] * cell.x.slope;
-      grad_points[first + 1] = sum[capacity] * cell.y.slope;
-      grad_points[first + 2] = sum[2 * capacity] * cell.z.slope;
+    for (int64_t first = chunk.points.begin; first < chunk.points.end; first += kLanes<T>) {
+      const Cells<Real> cells(load_points<Real>(pass, chunk.batch, first, chunk.points.end), pass.volume.sizes);
+      for (int lane = 0; lane < std::min<int64_t>(kLanes<T>, chunk.points.end - first); ++lane) {
+        const Real* sum = sums + chunk.slots[first - chunk.points.begin + lane];
+        Real* target = grad_points + (((chunk.batch * grad_output.sizes[2]) + first + lane) * 3);
+        target[0] = sum[0] * cells.x.slope[lane];
+        target[1] = sum[capacity] * cells.y.slope[lane];
+        target[2] = sum[2 * capacity] * cells.z.slope[lane];
+      }
     }
   });
 }

@@ -21,7 +21,8 @@ struct InsideCorners {
 
 template <class T, class Real = RealOf<T>>
 GridPoint<Real> point_at(const GridPass& pass, int64_t batch, int64_t point) {
-  return {pass.points.as<Real>() + (((batch * pass.points.sizes[1]) + point) * 3), pass.volume.sizes, pass.options};
+  return {pass.points.as<Real>() + (((batch * pass.points.sizes[1]) + point) * 3), pass.volume.sizes, pass.options,
+          pass.use};
 }
 
 // Calls `visit(batch, points, corners, worker)` for blocks of points. It lists a whole block's corners first,
@@ -104,8 +105,8 @@ void differentiate_points(const GridPass& pass, Stride stride, const TensorView&
         dots[corners.numbers[corner]] = sum_lanes(dot);
       }
       const auto point = point_at<T>(pass, batch, points.begin + index);
-      Real slopes[3];
-      trilinear_slopes(dots, {point.x.fraction, point.y.fraction, point.z.fraction}, slopes);
+      Real slopes[3] = {};
+      add_trilinear_slopes(dots, {point.x.fraction, point.y.fraction, point.z.fraction}, Real{1}, slopes);
       grad_points[(number * 3) + 0] = slopes[0] * point.x.slope;
       grad_points[(number * 3) + 1] = slopes[1] * point.y.slope;
       grad_points[(number * 3) + 2] = slopes[2] * point.z.slope;

@@ -1,5 +1,8 @@
 #include "driveops/camera/grid_sample_3d/grid_sample_3d.h"
 
+#include <algorithm>
+#include <string>
+
 #include "driveops/camera/grid_sample_3d/kernels.h"
 #include "driveops/core/checker.h"
 #include "driveops/core/memory.h"
@@ -10,6 +13,9 @@ namespace {
 void check_problem(const Checker& check, const GridSampleProblem& problem) {
   check.floating("input", problem.input, {"N", "C", "D", "H", "W"});
   check.floating("grid", problem.grid, {{"N", problem.input.sizes[0]}, "Do", "Ho", "Wo", 3});
+  if (std::max({problem.input.sizes[2], problem.input.sizes[3], problem.input.sizes[4]}) > kMaxExactSide) {
+    check.fail("input", "at most " + std::to_string(kMaxExactSide) + " voxels a side", problem.input.sizes.to_string());
+  }
   check.integer("mode", static_cast<int64_t>(problem.options.mode), 0, 1);
   check.integer("padding_mode", static_cast<int64_t>(problem.options.padding_mode), 0, 2);
 }

@@ -22,7 +22,8 @@ Layout gradient_layout_for(const TensorView& volume) {
   return has_planes(volume) ? Layout::kContiguous : Layout::kChannelsLast;
 }
 
-void differentiate_grid(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_grid) {
+void differentiate_grid(GridPass pass, const TensorView& grad_output, const TensorView& grad_grid) {
+  pass.use = TapUse::kSlopes;
   const auto differentiate = has_planes(pass.volume) ? differentiate_points_by_plane : differentiate_points_by_point;
   TensorView exact = grad_grid;
   exact.dtype = pass.points.dtype;
@@ -44,8 +45,11 @@ void grid_sample_3d_cpu(Context& context, const GridSampleProblem& problem, cons
     return;
   }
   const DenseTensor grid(context, problem.grid, real_dtype(output.dtype));
-  const auto sample = has_planes(problem.input) ? sample_by_plane : sample_by_point;
-  sample(pass_over(context, problem.input, grid, problem.options, 0), output.flattened(2));
+  const GridPass pass = pass_over(context, problem.input, grid, problem.options, 0);
+  const auto sample = suits_sampling_by_line(pass) ? sample_by_line
+                      : has_planes(problem.input)  ? sample_by_plane
+                                                   : sample_by_point;
+  sample(pass, output.flattened(2));
 }
 
 void grid_sample_3d_backward_cpu(Context& context, const GridSampleProblem& problem, const TensorView& grad_output,

@@ -1,7 +1,6 @@
 // What the checks hand to the kernels, and the geometry that those share.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
 #include "driveops/camera/grid_sample_3d/grid_sample_3d.h"
@@ -16,79 +15,87 @@ struct GridSampleProblem {
   GridSampleOptions options;
 };
 
-template <class Real>
-struct GridTap : ZeroPaddedTap<Real> {
-  Real slope = 0;  // voxels per unit of the grid's coordinate
+// A point on a plane of voxels, as SparseBEV's are on the camera axis, takes no value from the next plane,
+// but its slope does. Nearest puts every point on a voxel, and has no slopes.
+enum class TapUse : uint8_t { kValues, kSlopes };
+
+template <class Value>
+struct GridTap : ZeroPaddedTap<Value> {
+  Value slope;  // voxels per unit of the grid's coordinate
 };
 
 // Where one coordinate of the grid falls on an axis of `size` voxels.
-template <class Real>
-DRIVEOPS_INLINE GridTap<Real> grid_tap(Real coordinate, int64_t size, const GridSampleOptions& options) {
-  const auto last = static_cast<Real>(size - 1);
-  const Real span = options.align_corners ? last : static_cast<Real>(size);
-  Real slope = span / 2;
-  Real along = coordinate + 1;  // the volume lies from 0 to 2
+template <class Value>
+DRIVEOPS_INLINE GridTap<Value> grid_tap(Value coordinate, int64_t size, const GridSampleOptions& options, TapUse use) {
+  const auto last = static_cast<LaneOf<Value>>(size - 1);
+  const auto span = static_cast<LaneOf<Value>>(options.align_corners ? size - 1 : size);
+  auto slope = splat<Value>(span / 2);
+  Value along = coordinate + 1;  // the volume lies from 0 to 2
   if (options.padding_mode == Padding::kReflection) {
-    // Exact, and done before scaling so that no finite coordinate overflows.
-    if (along < 0) slope = -slope;
-    along = std::abs(along);
-    along -= 4 * std::floor(along / 4);
-    if (along > 2) {
-      along = 4 - along;
-      slope = -slope;
-    }
-  } else if (options.padding_mode == Padding::kBorder && std::abs(along) > 4) {
-    along = along < 0 ? -4 : 4;  // an infinity times the zero span of a single voxel would be NaN
+    // Whole periods go first: that is exact, and leaves nothing that could overflow or absorb the 1.
+    along = (coordinate - (4 * round_to_even(coordinate / 4))) + 1;
+    slope = along < 0 ? -slope : along > 2 ? -slope : slope;
+    along = along < 0 ? -along : along > 2 ? 4 - along : along;
+  } else if (options.padding_mode == Padding::kBorder) {
+    // Not clamp_value, because NaN is to stay. An infinity times the zero span of a single voxel would be NaN too.
+    along = along < 0 ? Value{} : along;
+    along = along > 2 ? splat<Value>(2) : along;
   }
-  Real position = options.align_corners ? along / 2 * span : ((along * span) - 1) / 2;
-  if (options.padding_mode != Padding::kZeros && (position <= 0 || position >= last)) {
-    position = clamp_value(position, Real{0}, last);
-    slope = 0;
+  Value position = options.align_corners ? along / 2 * span : ((along * span) - 1) / 2;
+  if (options.padding_mode != Padding::kZeros) {
+    slope = both(position > 0, position < last) ? slope : Value{};
+    position = position < 0 ? Value{} : position;
+    position = position > last ? splat<Value>(last) : position;
   }
-  if (options.mode == Interpolation::kBilinear) return {zero_padded_tap(position, size), slope};
-  GridTap<Real> nearest{zero_padded_tap(std::rint(position), size)};
-  nearest.inside[1] = false;
-  return nearest;
+  if (options.mode == Interpolation::kNearest) position = round_to_even(position);
+  GridTap<Value> tap{zero_padded_tap(position, size), slope};
+  if (use == TapUse::kValues) tap.inside[1] = both(tap.inside[1], tap.fraction != 0);
+  return tap;
 }
 
 // The eight voxels around a point. Bits 0, 1 and 2 of a corner's number are its sides in x, y and z.
-template <class Real>
+template <class Value>
 struct GridPoint {
   // `point` is x, y, z, and `input_sizes` is [N, C, D, H, W].
-  DRIVEOPS_INLINE GridPoint(const Real* point, const Dims& input_sizes, const GridSampleOptions& options)
-      : x(grid_tap(point[0], input_sizes[4], options)),
-        y(grid_tap(point[1], input_sizes[3], options)),
-        z(grid_tap(point[2], input_sizes[2], options)) {}
+  DRIVEOPS_INLINE GridPoint(const Value* point, const Dims& input_sizes, const GridSampleOptions& options, TapUse use)
+      : x(grid_tap(point[0], input_sizes[4], options, use)),
+        y(grid_tap(point[1], input_sizes[3], options, use)),
+        z(grid_tap(point[2], input_sizes[2], options, use)) {}
 
-  [[nodiscard]] DRIVEOPS_INLINE bool inside(int corner) const {
-    return x.inside[corner & 1] && y.inside[(corner >> 1) & 1] && z.inside[corner >> 2];
+  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> inside(int corner) const {
+    return both(x.inside[corner & 1], both(y.inside[(corner >> 1) & 1], z.inside[corner >> 2]));
   }
-  [[nodiscard]] DRIVEOPS_INLINE Real weight(int corner) const {
+  [[nodiscard]] DRIVEOPS_INLINE Value weight(int corner) const {
     return x.weight(corner & 1) * y.weight((corner >> 1) & 1) * z.weight(corner >> 2);
   }
-  // `strides` are those of [N, C, D, H, W].
+  // Of a single point. `strides` are those of [N, C, D, H, W].
   [[nodiscard]] DRIVEOPS_INLINE int64_t offset(int corner, const Dims& strides) const {
-    return ((z.lower + (corner >> 2)) * strides[2]) + ((y.lower + ((corner >> 1) & 1)) * strides[3]) +
-           ((x.lower + (corner & 1)) * strides[4]);
+    return ((static_cast<int64_t>(z.lower) + (corner >> 2)) * strides[2]) +
+           ((static_cast<int64_t>(y.lower) + ((corner >> 1) & 1)) * strides[3]) +
+           ((static_cast<int64_t>(x.lower) + (corner & 1)) * strides[4]);
   }
 
-  GridTap<Real> x;
-  GridTap<Real> y;
-  GridTap<Real> z;
+  GridTap<Value> x;
+  GridTap<Value> y;
+  GridTap<Value> z;
 };
 
-// The derivatives along x, y and z of the trilinear blend of `corners`. It works on numbers and on vectors.
+// Adds `gradient` times the derivatives along x, y and z of the trilinear blend of `corners`, on numbers or vectors.
+// It goes term by term, unfused, which is how torch's operator rounds: mx_driving's tests compare the two more
+// tightly than float32 holds the exact sum.
 template <class Value>
-DRIVEOPS_INLINE void trilinear_slopes(const Value (&corners)[8], const Value (&fractions)[3], Value (&slopes)[3]) {
-  for (int axis = 0; axis < 3; ++axis) {
-    const int second = (axis + 1) % 3;
-    const int third = (axis + 2) % 3;
-    const auto rise = [&](int corner)
-                          DRIVEOPS_INLINE_LAMBDA { return corners[corner | (1 << axis)] - corners[corner]; };
-    const auto across = [&](int corner) DRIVEOPS_INLINE_LAMBDA {
-      return (rise(corner) * (1 - fractions[second])) + (rise(corner | (1 << second)) * fractions[second]);
-    };
-    slopes[axis] = (across(0) * (1 - fractions[third])) + (across(1 << third) * fractions[third]);
+DRIVEOPS_INLINE void add_trilinear_slopes(const Value (&corners)[8], const Value (&fractions)[3], Value gradient,
+                                          Value (&sums)[3]) {
+#pragma GCC unroll 8
+  for (int corner = 0; corner < 8; ++corner) {
+    const auto is_upper = [&](int axis) DRIVEOPS_INLINE_LAMBDA { return ((corner >> axis) & 1) != 0; };
+    const auto weight = [&](int axis)
+                            DRIVEOPS_INLINE_LAMBDA { return is_upper(axis) ? fractions[axis] : 1 - fractions[axis]; };
+#pragma GCC unroll 3
+    for (int axis = 0; axis < 3; ++axis) {
+      const Value term = corners[corner] * weight(axis == 0 ? 1 : 0) * weight(axis == 2 ? 1 : 2) * gradient;
+      sums[axis] = is_upper(axis) ? sums[axis] + term : sums[axis] - term;
+    }
   }
 }
 

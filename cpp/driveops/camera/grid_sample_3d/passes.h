@@ -1,7 +1,11 @@
-// The three passes of grid_sample_3d on a CPU, each for two ways of walking the volume. No tensor is empty.
+// The three passes of grid_sample_3d on a CPU, for each way of walking the volume. No tensor is empty.
 #pragma once
 
+#include <cstdint>
+#include <limits>
+
 #include "driveops/camera/grid_sample_3d/kernels.h"
+#include "driveops/core/cpu/simd.h"
 #include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -11,7 +15,27 @@ struct GridPass {
   TensorView volume;  // [N, C, D, H, W]: the input, or its gradient in the pass that writes that
   TensorView points;  // [N, points, 3], contiguous, float32 or float64 as the volume is computed on
   GridSampleOptions options;
+  TapUse use = TapUse::kValues;
 };
+
+// A vector of the points from `first` on. Lanes from `end` on hold NaN, and so touch no voxel.
+template <class Real>
+DRIVEOPS_INLINE GridPoint<Vec<Real>> load_points(const GridPass& pass, int64_t batch, int64_t first, int64_t end) {
+  const Real* point = pass.points.as<Real>() + (((batch * pass.points.sizes[1]) + first) * 3);
+  Vec<Real> coordinates[3];
+  for (int axis = 0; axis < 3; ++axis) {
+    coordinates[axis] = end - first >= kLanes<Real> ? load_strided(point + axis, 3, AllLanes{})
+                        : lane_numbers<Real>() < static_cast<int>(end - first)
+                            ? load_strided(point + axis, 3, static_cast<int>(end - first))
+                            : broadcast(std::numeric_limits<Real>::quiet_NaN());
+  }
+  return {coordinates, pass.volume.sizes, pass.options, pass.use};
+}
+
+// Whether many points share the cache lines of a small channels-first volume. Then it pays to transpose
+// just those lines, a vector of channels at a time. `output` is [N, C, points] and contiguous.
+bool suits_sampling_by_line(const GridPass& pass);
+void sample_by_line(const GridPass& pass, const TensorView& output);
 
 // One channel's volume at a time, with a vector of points. The volume has a stride of 1 along W, and W >= 2.
 // `output` and `grad_output` are [N, C, points], and `grad_points` is like `points`; all are contiguous.

@@ -14,34 +14,36 @@
 
 namespace driveops::DRIVEOPS_ISA {
 
-// A cell along one axis.
+// A vector of cells along one axis.
 template <class Real>
 struct CellSide {
-  int64_t lower;
-  Real fraction;
-  unsigned inside;  // bit 0 for `lower`, bit 1 for the voxel above
-  Real slope;
+  // A tap that hangs over an end of the axis is mirrored about its one inside voxel. An axis of a single voxel
+  // has it as `lower`, and a step of 0 to the other.
+  DRIVEOPS_INLINE CellSide(const GridTap<Vec<Real>>& tap, int64_t size) {
+    const Vec<Real> moved = clamp_value(tap.lower, 0, static_cast<Real>(size > 1 ? size - 2 : 0));
+    const Mask<Real> mirrored = moved != tap.lower;
+    lower = to_ints(moved);
+    fraction = mirrored ? 1 - tap.fraction : tap.fraction;
+    slope = mirrored ? -tap.slope : tap.slope;
+    inside[0] = mirrored ? tap.inside[1] : tap.inside[0];
+    inside[1] = mirrored ? tap.inside[0] : tap.inside[1];
+  }
+
+  Ints<Real> lower;
+  Vec<Real> fraction;
+  Vec<Real> slope;
+  Mask<Real> inside[2];
 };
 
-// A tap that hangs over an end of the axis is mirrored about its one inside voxel. An axis of a single voxel
-// has it as `lower`, and a step of 0 to the other.
 template <class Real>
-DRIVEOPS_INLINE CellSide<Real> cell_side(const GridTap<Real>& tap, int64_t size) {
-  if (tap.lower < 0) return {0, 1 - tap.fraction, tap.inside[1] ? 1U : 0U, -tap.slope};
-  if (tap.lower == size - 1 && size > 1) return {size - 2, 1 - tap.fraction, tap.inside[0] ? 2U : 0U, -tap.slope};
-  return {tap.lower, tap.fraction, (tap.inside[0] ? 1U : 0U) | (tap.inside[1] ? 2U : 0U), tap.slope};
-}
-
-template <class Real>
-struct Cell {
-  DRIVEOPS_INLINE Cell(const GridPoint<Real>& point, const Dims& sizes)
-      : x(cell_side(point.x, sizes[4])), y(cell_side(point.y, sizes[3])), z(cell_side(point.z, sizes[2])) {}
+struct Cells {
+  DRIVEOPS_INLINE Cells(const GridPoint<Vec<Real>>& points, const Dims& sizes)
+      : x(points.x, sizes[4]), y(points.y, sizes[3]), z(points.z, sizes[2]) {}
 
   // One bit per corner, numbered as in GridPoint.
-  [[nodiscard]] DRIVEOPS_INLINE unsigned inside_corners() const {
-    const auto spread = [](unsigned sides, int distance)
-                            DRIVEOPS_INLINE_LAMBDA { return (sides & 1U) | ((sides >> 1) << distance); };
-    return x.inside * spread(y.inside, 2) * spread(z.inside, 4);
+  [[nodiscard]] DRIVEOPS_INLINE Mask<Real> inside_corners() const {
+    return ((x.inside[0] & 0x55) | (x.inside[1] & 0xaa)) & ((y.inside[0] & 0x33) | (y.inside[1] & 0xcc)) &
+           ((z.inside[0] & 0x0f) | (z.inside[1] & 0xf0));
   }
 
   CellSide<Real> x;
@@ -79,7 +81,7 @@ class PlanePlan {
         slots_(pass.workers.context(), pass.points.sizes[0] * padded_points_),
         block_counts_(pass.workers.context(), num_chunks_) {
     const Workers workers = pass.workers.limited_to(num_chunks_);
-    const PerWorker<Unsorted> unsorted(workers, chunk_capacity());
+    const PerWorker<Unsorted> unsorted(workers, chunk_capacity() / kLanes<Real>);
     workers.run(num_chunks_, [&](int64_t chunk, int worker) { arrange(pass, chunk, unsorted[worker]); });
   }
 
@@ -97,10 +99,8 @@ class PlanePlan {
   static constexpr int64_t kMaxKeys = 2048;
 
   struct Unsorted {
-    int64_t offset;
-    Real fractions[3];
-    uint16_t inside_corners;
-    uint16_t key;
+    CellBlock<Real> cells;
+    uint16_t keys[kLanes<Real>];
   };
 
   [[nodiscard]] int64_t first_slot(int64_t chunk) const {
@@ -111,24 +111,28 @@ class PlanePlan {
   void arrange(const GridPass& pass, int64_t chunk, Unsorted* unsorted) const {
     const Range points = chunks_[chunk % chunks_.count()];
     const Dims sizes = pass.volume.sizes;
-    const GridSampleOptions options = pass.options;
-    const Real* coordinates = pass.points.as<Real>() + (((chunk / chunks_.count() * chunks_.total) + points.begin) * 3);
+    const int64_t num_blocks = ceil_div(points.size(), kLanes<Real>);
     const int64_t last_row = (sizes[2] * sizes[3]) - 1;
     const int shift = std::bit_width(static_cast<uint64_t>(last_row / std::min(points.size(), +kMaxKeys)));
     const int64_t outside_key = (last_row >> shift) + 1;
 
     uint16_t cursors[kMaxKeys + 1];
     std::memset(cursors, 0, (outside_key + 1) * sizeof(uint16_t));
-    for (int64_t index = 0; index < points.size(); ++index) {
-      const Cell<Real> cell(GridPoint<Real>(coordinates + (index * 3), sizes, options), sizes);
-      const unsigned inside = cell.inside_corners();
-      const int64_t key = inside == 0 ? outside_key : ((cell.z.lower * sizes[3]) + cell.y.lower) >> shift;
-      unsorted[index] = {
-          (cell.z.lower * pass.volume.strides[2]) + (cell.y.lower * pass.volume.strides[3]) + cell.x.lower,
-          {cell.x.fraction, cell.y.fraction, cell.z.fraction},
-          static_cast<uint16_t>(inside),
-          static_cast<uint16_t>(key)};
-      ++cursors[key];
+    for (int64_t index = 0; index < num_blocks; ++index) {
+      const Cells<Real> cells(
+          load_points<Real>(pass, chunk / chunks_.count(), points.begin + (index * kLanes<Real>), points.end), sizes);
+      Unsorted& block = unsorted[index];
+      block.cells.fractions[0] = cells.x.fraction;
+      block.cells.fractions[1] = cells.y.fraction;
+      block.cells.fractions[2] = cells.z.fraction;
+      block.cells.inside_corners = cells.inside_corners();
+      for (int lane = 0; lane < kLanes<Real>; ++lane) {
+        const int64_t y = cells.y.lower[lane];
+        const int64_t z = cells.z.lower[lane];
+        block.cells.offsets[lane] = (z * pass.volume.strides[2]) + (y * pass.volume.strides[3]) + cells.x.lower[lane];
+        block.keys[lane] = block.cells.inside_corners[lane] == 0 ? outside_key : ((z * sizes[3]) + y) >> shift;
+      }
+      for (const uint16_t key : block.keys) ++cursors[key];
     }
     uint16_t start = 0;
     for (int64_t key = 0; key <= outside_key; ++key) {
@@ -140,15 +144,17 @@ class PlanePlan {
 
     CellBlock<Real>* blocks = &blocks_[first_slot(chunk) / kLanes<Real>];
     uint16_t* slots = &slots_[first_slot(chunk)];
-    for (int64_t index = 0; index < round_up(points.size(), kLanes<Real>); ++index) {
-      const bool is_padding = index >= points.size();
-      const Unsorted cell = is_padding ? Unsorted{} : unsorted[index];
-      const unsigned slot = slots[index] = is_padding ? index : cursors[cell.key]++;
-      CellBlock<Real>& block = blocks[slot / kLanes<Real>];
-      const unsigned lane = slot % kLanes<Real>;
-      block.offsets[lane] = cell.offset;
-      for (int axis = 0; axis < 3; ++axis) block.fractions[axis][lane] = cell.fractions[axis];
-      block.inside_corners[lane] = cell.inside_corners;
+    // The sort is stable, so the padding of the last vector stays last.
+    for (int64_t index = 0; index < num_blocks; ++index) {
+      const CellBlock<Real>& source = unsorted[index].cells;
+      for (int lane = 0; lane < kLanes<Real>; ++lane) {
+        const unsigned slot = *slots++ = cursors[unsorted[index].keys[lane]]++;
+        CellBlock<Real>& target = blocks[slot / kLanes<Real>];
+        const unsigned place = slot % kLanes<Real>;
+        target.offsets[place] = source.offsets[lane];
+        for (int axis = 0; axis < 3; ++axis) target.fractions[axis][place] = source.fractions[axis][lane];
+        target.inside_corners[place] = source.inside_corners[lane];
+      }
     }
   }
 

@@ -59,8 +59,9 @@ struct RoiLattice {
       const double length = options.aligned || scaled > 1 ? scaled : 1;
       const double per_bin = options.sampling_ratio > 0 ? static_cast<double>(options.sampling_ratio)
                                                         : std::ceil(length / static_cast<double>(bins));
-      if (per_bin < 1) return LatticeAxis{1, 0, 0, 0};
       const double count = per_bin * static_cast<double>(bins);
+      // More samples than this cannot be numbered exactly, and the share of them on any map is negligible.
+      if (per_bin < 1 || count > 0x1p50) return LatticeAxis{1, 0, 0, 0};
       return LatticeAxis{per_bin, count, length / count * unit_x, length / count * unit_y};
     };
     const double shift = options.aligned ? 0.5 : 0;

@@ -16,13 +16,13 @@
 namespace driveops {
 namespace {
 
-constexpr int64_t kMaxOutputSide = 32768;  // bins are numbered in 32 bits
+constexpr int64_t kMaxOutputSide = 4096;  // offsets of bins have 32 bits
 constexpr int64_t kMaxSamplingRatio = 1024;
 
 void check_settings(const Checker& check, const Dims& input_size, const Dims& output_size,
                     const RoiAlignOptions& options) {
-  if (std::max(input_size[2], input_size[3]) > kMaxEdgeClampedSide) {
-    check.fail("input", "at most " + std::to_string(kMaxEdgeClampedSide) + " pixels a side", input_size.to_string());
+  if (std::max(input_size[2], input_size[3]) > kMaxExactSide) {
+    check.fail("input", "at most " + std::to_string(kMaxExactSide) + " pixels a side", input_size.to_string());
   }
   check.integers("output_size", output_size, 2, 1, kMaxOutputSide);
   if (!std::isfinite(options.spatial_scale) || options.spatial_scale <= 0) {

@@ -14,12 +14,10 @@ namespace {
 constexpr int64_t kMaxRingBytes = 4 << 20;
 
 // The sums for some consecutive rows of a band.
-template <class T>
+template <class T, int kChannels>
 class GradientRing {
  public:
   using Real = RealOf<T>;
-
-  static int64_t slot_stride(const TensorView& map) { return (map.sizes[3] + 1) * kRingChannels; }
 
   GradientRing(Real* slots, int64_t size, const TensorView& map, int64_t image, Range channels, Range band)
       : slots_(slots),
@@ -34,20 +32,20 @@ class GradientRing {
   void advance(Range rows) {
     for (; live_.begin < rows.begin; ++live_.begin) write(live_.begin);
     for (live_.end = std::max(live_.end, live_.begin); live_.end < rows.end; ++live_.end) {
-      std::memset(slot(live_.end), 0, slot_stride(map_) * sizeof(Real));
+      std::memset(slot(live_.end), 0, ring_slot_stride(map_, kChannels) * sizeof(Real));
     }
   }
 
   void finish() { advance({band_.end, band_.end}); }
 
  private:
-  [[nodiscard]] Real* slot(int64_t row) const { return slots_ + (row % size_ * slot_stride(map_)); }
+  [[nodiscard]] Real* slot(int64_t row) const { return slots_ + (row % size_ * ring_slot_stride(map_, kChannels)); }
 
   void write(int64_t row) const {
     if (row < band_.begin || row >= band_.end) return;
     const MatrixView target(target_ + (row * map_.strides[2]), map_.strides[3], map_.strides[1]);
     if (row < live_.end) {
-      copy_matrix(target, {slot(row), kRingChannels, 1}, map_.sizes[3], num_channels_);
+      copy_matrix(target, {slot(row), kChannels, 1}, map_.sizes[3], num_channels_);
     } else {
       clear_matrix(target, map_.sizes[3], num_channels_);
     }
@@ -62,20 +60,18 @@ class GradientRing {
   Range live_;
 };
 
-// `gradients` is [bins + 1, kRingChannels], with zeros in the spare bin.
-template <class Real>
+// `gradients` is [bins + 1, kChannels], with zeros in the spare bin.
+template <int kChannels, class Real>
 void spread_bins(const SampleWalk<Real>& walk, const RoiLattice& lattice, Range rows, const Real* gradients, Real* ring,
-                 int64_t slot_stride) {
-  walk.for_each(lattice, rows, [&](const SampleBatch<Real>& batch, int size) DRIVEOPS_INLINE_LAMBDA {
+                 int32_t slot_stride) {
+  walk.for_each(lattice, rows, [=](const SampleBatch<Real>& batch, int size) DRIVEOPS_INLINE_LAMBDA {
+    const RingOffsets<Real, kChannels> offsets(batch, slot_stride);
     for (int lane = 0; lane < size; ++lane) {
-      const Real* gradient = gradients + (batch.bins[lane] * kRingChannels);
+      for (int first = 0; first < kChannels; first += kLanes<Real>) {
+        const Vec<Real> gradient = load(gradients + offsets.bins[lane] + first);
 #pragma GCC unroll 4
-      for (int corner = 0; corner < 4; ++corner) {
-        Real* sum =
-            ring + (batch.slots[corner / 2][lane] * slot_stride) + (batch.columns[corner % 2][lane] * kRingChannels);
-        const Vec<Real> weight = broadcast(batch.weights[corner][lane]);
-        for (int64_t first = 0; first < kRingChannels; first += kLanes<Real>) {
-          accumulate(sum + first, weight, load(gradient + first));
+        for (int corner = 0; corner < 4; ++corner) {
+          accumulate(ring + offsets.corners[corner][lane] + first, broadcast(batch.weights[corner][lane]), gradient);
         }
       }
     }
@@ -86,17 +82,17 @@ void spread_bins(const SampleWalk<Real>& walk, const RoiLattice& lattice, Range 
 Partition cut_into_bands(const Workers& workers, const RoiProblem& problem, int64_t num_blocks, int64_t slot_bytes) {
   const int64_t height = problem.map.sizes[2];
   const int64_t balanced = std::max<int64_t>(workers.split(height, problem.map.sizes[0] * num_blocks).step, 16);
-  const int64_t affordable = std::max<int64_t>(kMaxRingBytes / slot_bytes, 2);
+  const int64_t affordable = std::max<int64_t>(kMaxRingBytes / slot_bytes, 1);
   return {height, problem.max_rows <= affordable ? balanced : std::min(balanced, affordable)};
 }
 
-template <class T>
+template <class T, int kChannels>
 void spread(const Workers& all_workers, const RoiProblem& problem, const TensorView& grad_crops /* contiguous */) {
   using Real = RealOf<T>;
   const TensorView& map = problem.map;
   const int64_t num_bins = grad_crops.strides[1];
-  const int64_t slot_stride = GradientRing<T>::slot_stride(map);
-  const Partition blocks{map.sizes[1], kRingChannels};
+  const int32_t slot_stride = ring_slot_stride(map, kChannels);
+  const Partition blocks{map.sizes[1], kChannels};
   const Partition bands = cut_into_bands(all_workers, problem, blocks.count(), slot_stride * sizeof(Real));
   const int64_t num_tasks = map.sizes[0] * blocks.count() * bands.count();
   // A row above and one below the band take the taps that belong to other bands.
@@ -104,24 +100,27 @@ void spread(const Workers& all_workers, const RoiProblem& problem, const TensorV
   const Workers workers = all_workers.limited_to(num_tasks);
   const SampleWalk<Real> walk(problem, ring_size);
   const PerWorker<Real> rings(workers, ring_size * slot_stride);
-  const PerWorker<Real> bins(workers, (num_bins + 1) * kRingChannels);
+  const PerWorker<Real> bins(workers, (num_bins + 1) * kChannels);
 
   workers.run(num_tasks, [&](int64_t task, int worker) {
     const Range band = bands[task % bands.count()];
     const Range channels = blocks[task / bands.count() % blocks.count()];
     const int64_t image = task / bands.count() / blocks.count();
-    GradientRing<T> ring(rings[worker], ring_size, map, image, channels, band);
+    GradientRing<T, kChannels> ring(rings[worker], ring_size, map, image, channels, band);
     Real* gradients = bins[worker];
-    std::memset(gradients, 0, (num_bins + 1) * kRingChannels * sizeof(Real));
+    std::memset(gradients, 0, (num_bins + 1) * kChannels * sizeof(Real));
     for (int64_t index = problem.image_starts[image]; index < problem.image_starts[image + 1]; ++index) {
       const PlacedRoi& roi = problem.rois[index];
       if (roi.rows.begin >= band.end) break;
       if (roi.rows.end <= band.begin) continue;
       const Range rows{std::max(roi.rows.begin, band.begin - 1), std::min(roi.rows.end, band.end + 1)};
       const T* source = grad_crops.as<T>() + (roi.index * grad_crops.strides[0]) + (channels.begin * num_bins);
-      copy_matrix({gradients, kRingChannels, 1}, {source, 1, num_bins}, num_bins, channels.size());
+      copy_matrix({gradients, kChannels, 1}, {source, 1, num_bins}, num_bins, channels.size());
+      // The next RoI's gradient lies anywhere.
+      const PlacedRoi& next = problem.rois[std::min(index + 1, problem.image_starts[image + 1] - 1)];
+      prefetch_row(source + ((next.index - roi.index) * grad_crops.strides[0]), num_bins * channels.size());
       ring.advance(rows);
-      spread_bins(walk, roi.lattice, rows, gradients, rings[worker], slot_stride);
+      spread_bins<kChannels>(walk, roi.lattice, rows, gradients, rings[worker], slot_stride);
     }
     ring.finish();
   });
@@ -131,9 +130,11 @@ void spread(const Workers& all_workers, const RoiProblem& problem, const TensorV
 
 void roi_align_rotated_backward_cpu(Context& context, const RoiProblem& problem) {
   const DenseTensor grad_crops(context, problem.crops, problem.crops.dtype);
-  const Workers workers(context, (4 * problem.num_samples * static_cast<double>(problem.map.sizes[1] + kRingChannels)) +
-                                     static_cast<double>(problem.map.numel()));
-  dispatch_floating(problem.map.dtype, [&]<class T>() { spread<T>(workers, problem, grad_crops.view()); });
+  const Workers workers(context, sampling_operations(problem, problem.map));
+  dispatch_floating(problem.map.dtype, [&]<class T>() {
+    dispatch_ring_channels(problem.map,
+                           [&]<int kChannels>() { spread<T, kChannels>(workers, problem, grad_crops.view()); });
+  });
 }
 
 }  // namespace driveops::DRIVEOPS_ISA

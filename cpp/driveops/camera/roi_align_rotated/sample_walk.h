@@ -13,16 +13,53 @@
 
 namespace driveops::DRIVEOPS_ISA {
 
+// Channels in one pixel of a ring: enough to repay working out the taps, and so few that the rows under
+// the RoIs at hand stay near the core.
+inline constexpr int kMostRingChannels = 32;
+
+// Calls `body.template operator()<kChannels>()` with the channels per pixel of a ring for this map.
+template <class Body>
+DRIVEOPS_INLINE void dispatch_ring_channels(const TensorView& map, const Body& body) {
+  if (map.sizes[1] > kMostRingChannels / 2) {
+    body.template operator()<kMostRingChannels>();
+  } else {
+    body.template operator()<kLanes<float>>();
+  }
+}
+
+// Elements from one slot of a ring to the next. The padding puts them in different sets of the cache.
+DRIVEOPS_INLINE int32_t ring_slot_stride(const TensorView& map, int num_channels) {
+  return static_cast<int32_t>(map.sizes[3] + 1) * num_channels;
+}
+
+// About what either pass costs.
+DRIVEOPS_INLINE double sampling_operations(const RoiProblem& problem, const TensorView& written) {
+  return (4 * problem.num_samples * static_cast<double>(problem.map.sizes[1] + 16)) +
+         static_cast<double>(written.numel());
+}
+
 // Consecutive samples of one row of a lattice. Corner i lies on side i % 2 in x and i / 2 in y.
 // A sample off the map names valid pixels and the spare bin, which follows the last one.
 template <class Real>
 struct SampleBatch {
-  static constexpr int kSize = 16;
+  Ints<Real> columns[2];
+  Ints<Real> slots[2];  // rows of the ring
+  Ints<Real> bins;
+  Vec<Real> weights[4];
+};
 
-  alignas(kVectorBytes) int32_t columns[2][kSize];
-  int32_t slots[2][kSize];  // rows of the ring
-  int32_t bins[kSize];
-  Real weights[4][kSize];
+// Where a batch's corners and bins start, in a ring and in an array of bins that both have kChannels channels.
+template <class Real, int kChannels>
+struct RingOffsets {
+  DRIVEOPS_INLINE RingOffsets(const SampleBatch<Real>& batch, int32_t slot_stride) : bins(batch.bins * kChannels) {
+#pragma GCC unroll 4
+    for (int corner = 0; corner < 4; ++corner) {
+      corners[corner] = (batch.slots[corner / 2] * slot_stride) + (batch.columns[corner % 2] * kChannels);
+    }
+  }
+
+  Ints<Real> bins;
+  Ints<Real> corners[4];
 };
 
 // A ring holds map row y in slot y % size. With as many slots as the map has rows, it is the map.
@@ -40,17 +77,19 @@ class SampleWalk {
   // There are at most as many rows as slots. A tap on any other row is moved to the first or last of them.
   template <class Visit>
   DRIVEOPS_INLINE void for_each(const RoiLattice& lattice, Range rows, const Visit& visit) const {
-    constexpr int kSize = SampleBatch<Real>::kSize;
+    constexpr int kSize = kLanes<Real>;
     const Window window{-2, static_cast<double>(rows.begin - 2), width_ + 1.0, static_cast<double>(rows.end + 1)};
     const LatticeRun lattice_rows = lattice.rows_in(window);
-    const bool clips_columns = lattice.along_row.num_samples > 2 * kSize;
+    const bool clips_columns = lattice.along_row.num_samples > 32;  // a shorter row costs less than clipping it
     Row row(lattice, rows, ring_size_);
+    const Bins row_bins(lattice.along_column);
     SampleBatch<Real> batch;
     for (int64_t index = 0; index < static_cast<int64_t>(lattice_rows.count); ++index) {
       const double steps = lattice_rows.first + static_cast<double>(index);
       row.x = lattice.centre_x + (steps * lattice.along_column.step_x);
       row.y = lattice.centre_y + (steps * lattice.along_column.step_y);
-      row.first_bin = Bins(lattice.along_column).at(steps, bins_y_) * bins_x_;
+      row.first_bin =
+          clamp_value(static_cast<int32_t>((steps + row_bins.half) * row_bins.per_step), 0, bins_y_ - 1) * bins_x_;
       const LatticeRun columns = clips_columns ? lattice.columns_in(window, row.x, row.y) : lattice.along_row.all();
       const auto count = static_cast<int64_t>(columns.count);
       for (int64_t done = 0; done < count; done += kSize) {
@@ -64,10 +103,6 @@ class SampleWalk {
   // From steps to bins along one axis. Samples lie half a step from any border, so rounding cannot move them.
   struct Bins {
     explicit Bins(const LatticeAxis& axis) : half(axis.num_samples / 2), per_step(1 / axis.samples_per_bin) {}
-
-    [[nodiscard]] DRIVEOPS_INLINE int32_t at(double steps, int32_t num_bins) const {
-      return static_cast<int32_t>(clamp_value((steps + half) * per_step, 0.0, num_bins - 1.0));
-    }
 
     double half;
     double per_step;
@@ -96,32 +131,24 @@ class SampleWalk {
   };
 
   // Positions are double until they are rounded once, so a RoI's size does not blur them.
-  DRIVEOPS_INLINE void fill(SampleBatch<Real>& __restrict batch, const Row row, double first_steps) const {
-    const SampleWalk walk = *this;
-    const auto slot_of = [&](int32_t y) DRIVEOPS_INLINE_LAMBDA {
-      const int32_t slot = clamp_value(y, row.top, row.bottom) - row.ring_start;
-      return slot < walk.ring_size_ ? slot : slot - walk.ring_size_;
+  DRIVEOPS_INLINE void fill(SampleBatch<Real>& batch, const Row& row, double first_steps) const {
+    using Doubles = VectorOf<double, kLanes<Real>>;
+    const Doubles steps = first_steps + __builtin_convertvector(lane_numbers<Real>(), Doubles);
+    const auto x = edge_clamped_tap(__builtin_convertvector(row.x + (steps * row.step_x), Vec<Real>), width_);
+    const auto y = edge_clamped_tap(__builtin_convertvector(row.y + (steps * row.step_y), Vec<Real>), height_);
+    const auto bins = __builtin_convertvector((steps + row.bins.half) * row.bins.per_step, Ints<Real>);
+    const auto slot_of = [&](Vec<Real> map_row) DRIVEOPS_INLINE_LAMBDA {
+      const Ints<Real> slot = clamp_value(to_ints(map_row), row.top, row.bottom) - row.ring_start;
+      return slot < ring_size_ ? slot : slot - ring_size_;
     };
-#pragma GCC unroll 1
-    for (int lane = 0; lane < SampleBatch<Real>::kSize; ++lane) {
-      const double steps = first_steps + lane;
-      const auto x = edge_clamped_tap(static_cast<Real>(row.x + (steps * row.step_x)), walk.width_);
-      const auto y = edge_clamped_tap(static_cast<Real>(row.y + (steps * row.step_y)), walk.height_);
-      const int32_t bin = row.first_bin + row.bins.at(steps, walk.bins_x_);
-      const int32_t spare_bin = walk.bins_y_ * walk.bins_x_;
-      const int32_t bin_if_in_x = x.inside ? bin : spare_bin;
-      batch.bins[lane] = y.inside ? bin_if_in_x : spare_bin;
-      batch.columns[0][lane] = x.lower;
-      batch.columns[1][lane] = x.upper;
-      batch.slots[0][lane] = slot_of(y.lower);
-      batch.slots[1][lane] = slot_of(y.upper);
-      const Real upper_row = (1 - y.fraction) * row.weight;
-      const Real lower_row = y.fraction * row.weight;
-      batch.weights[0][lane] = upper_row * (1 - x.fraction);
-      batch.weights[1][lane] = upper_row * x.fraction;
-      batch.weights[2][lane] = lower_row * (1 - x.fraction);
-      batch.weights[3][lane] = lower_row * x.fraction;
-    }
+    const Vec<Real> upper_row = (1 - y.fraction) * row.weight;
+    const Vec<Real> lower_row = y.fraction * row.weight;
+    batch = {
+        {to_ints(x.lower), to_ints(x.upper)},
+        {slot_of(y.lower), slot_of(y.upper)},
+        to_ints(x.inside & y.inside) != 0 ? row.first_bin + clamp_value(bins, 0, bins_x_ - 1)
+                                          : splat<Ints<Real>>(bins_y_ * bins_x_),
+        {upper_row * (1 - x.fraction), upper_row * x.fraction, lower_row * (1 - x.fraction), lower_row * x.fraction}};
   }
 
   int32_t height_;
@@ -130,11 +157,5 @@ class SampleWalk {
   int32_t bins_x_;
   int32_t ring_size_;
 };
-
-// Channels in one pixel of a ring: so few that the rows under the RoIs at hand stay in the second cache.
-#ifndef RC
-#define RC 16
-#endif
-inline constexpr int64_t kRingChannels = RC;
 
 }  // namespace driveops::DRIVEOPS_ISA

@@ -9,6 +9,9 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
+// In elements. A square reads more streams at once than the processor follows by itself.
+constexpr int64_t kPrefetchDistance = 128;
+
 // Source strides are (1, source_stride) and target strides (target_stride, 1).
 template <class Target, class Source>
 DRIVEOPS_INLINE void transpose_square(Target* target, int64_t target_stride, const Source* source,
@@ -16,7 +19,10 @@ DRIVEOPS_INLINE void transpose_square(Target* target, int64_t target_stride, con
   constexpr int kSide = kLanes<Source>;
   Vec<Source> square[kSide];
 #pragma GCC unroll 16
-  for (int column = 0; column < kSide; ++column) square[column] = load(source + (column * source_stride));
+  for (int column = 0; column < kSide; ++column) {
+    prefetch(source + (column * source_stride) + kPrefetchDistance);
+    square[column] = load(source + (column * source_stride));
+  }
   transpose(square);
 #pragma GCC unroll 16
   for (int row = 0; row < kSide; ++row) store(target + (row * target_stride), square[row]);

@@ -54,7 +54,7 @@ DRIVEOPS_INLINE void accumulate(Real* sum, Vec<Real> weight, Vec<Real> values) {
 template <class T>
 DRIVEOPS_INLINE void prefetch_row(const T* row, int64_t size) {
   constexpr int64_t kPerLine = kCacheLineBytes / sizeof(T);
-  const int64_t end = size < 16 * kPerLine ? size : 16 * kPerLine;
+  const int64_t end = size < 64 * kPerLine ? size : 64 * kPerLine;
   for (int64_t first = 0; first < end; first += kPerLine) prefetch(row + first);
 }
 

@@ -84,7 +84,7 @@ class RowScatter {
  private:
   static constexpr int64_t kMaxTileRows = int64_t{1} << 16;
   static constexpr int64_t kFewerChunks = 2;  // each chunk has a counter for every tile
-  static constexpr int64_t kLookahead = 12;
+  static constexpr int64_t kLookahead = 24;
 
   template <class ListTerms, class Visit>
   DRIVEOPS_INLINE void visit_terms(Range items, const ListTerms list_terms, const Visit visit) const {

@@ -9,9 +9,15 @@
 
 #include "driveops/core/dtype.h"
 #include "driveops/core/inline.h"
+#include "driveops/core/lanewise.h"
 
 #if defined(__AVX2__)
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"  // GCC 12 warns of its own AVX-512 header
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
@@ -52,7 +58,17 @@ DRIVEOPS_INLINE To reinterpret(From from) {
 
 template <class Real>
 DRIVEOPS_INLINE Vec<Real> broadcast(Real value) {
-  return value - Vec<Real>{};  // subtracting +0 changes no value, not even -0, and compiles to nothing
+  return splat<Vec<Real>>(value);
+}
+
+// As many 32-bit integers as Vec<T> has lanes.
+template <class T>
+using Ints = VectorOf<int32_t, kLanes<T>>;
+
+// Truncates numbers that fit, and turns a mask into 0 and -1.
+template <class V>
+DRIVEOPS_INLINE auto to_ints(V vector) {
+  return __builtin_convertvector(vector, VectorOf<int32_t, sizeof(V) / sizeof(vector[0])>);
 }
 
 // a * b + c, fused where the processor can. The build turns contraction off, so nothing else is fused.
@@ -92,6 +108,11 @@ DRIVEOPS_INLINE V from_lanes(const Element& element) {
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) DRIVEOPS_INLINE_LAMBDA {
     return V{element(kLane)...};
   }(std::make_integer_sequence<int, sizeof(V) / sizeof(V{}[0])>{});
+}
+
+template <class T>
+DRIVEOPS_INLINE Mask<T> lane_numbers() {
+  return from_lanes<Mask<T>>([](int lane) DRIVEOPS_INLINE_LAMBDA { return lane; });
 }
 
 template <int kDistance>
@@ -175,16 +196,22 @@ DRIVEOPS_INLINE void store(T* target, Vec<T> vector, AllLanes /*count*/ = {}) {
 }
 
 // Reads `count` elements that lie `stride` apart, and touches no others. The remaining lanes are 0.
+// Lane-by-lane code is kept out of line, where it would otherwise be most of what there is to compile.
 template <class T>
-DRIVEOPS_INLINE Vec<T> load_strided(const T* source, int64_t stride, int count) {
-  Vec<T> vector{};
-  for (int lane = 0; lane < count; ++lane) vector[lane] = widen(source[lane * stride]);
-  return vector;
+[[gnu::noinline]] Vec<T> load_strided(const T* source, int64_t stride, int count) {
+  return from_lanes<Vec<T>>([&](int lane) { return lane < count ? widen(source[lane * stride]) : 0; });
 }
 
 template <class T>
-DRIVEOPS_INLINE Vec<T> load_strided(const T* source, int64_t stride, AllLanes /*count*/) {
-  return from_lanes<Vec<T>>([&](int lane) DRIVEOPS_INLINE_LAMBDA { return widen(source[lane * stride]); });
+[[gnu::noinline]] Vec<T> load_strided(const T* source, int64_t stride, AllLanes /*count*/) {
+  return from_lanes<Vec<T>>([&](int lane) { return widen(source[lane * stride]); });
+}
+
+template <class T>
+[[gnu::noinline]] void store_lanes(T* target, Stored<T> stored, int count) {
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    if (lane < count) target[lane] = T{stored[lane]};
+  }
 }
 
 // Reads `count` elements, at most a vector's, and touches no others. The remaining lanes are 0.
@@ -219,9 +246,7 @@ DRIVEOPS_INLINE void store(T* target, Vec<T> vector, int count) {
     _mm512_mask_storeu_epi16(target, wanted, reinterpret<__m512i>(stored));
   }
 #else
-  for (int lane = 0; lane < kLanes<T>; ++lane) {
-    if (lane < count) target[lane] = T{stored[lane]};
-  }
+  store_lanes(target, stored, count);
 #endif
 }
 
