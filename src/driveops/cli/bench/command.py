@@ -1,0 +1,73 @@
+"""The options of `driveops bench`, and its loop over the workloads."""
+
+import argparse
+import itertools
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+from driveops.cli.bench.floor import measure_ceilings
+from driveops.cli.bench.measure import measure
+from driveops.cli.bench.report import Result, as_json, as_table
+from driveops.cli.bench.workload import VARIANTS, Function, Workload
+from driveops.cli.bench.workloads import BUILDERS
+from driveops.cli.frames import read_rig, street_rig
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("operators", nargs="*", metavar="OPERATOR", help=f"default: {', '.join(BUILDERS)}")
+    parser.add_argument("--variant", action="append", choices=VARIANTS, help="may be repeated; default: all")
+    parser.add_argument("--frame", type=Path, metavar="DIR", help="use this frame's cameras, not the demo's")
+    parser.add_argument("--rounds", type=int, default=5, metavar="N", help="turns for each contender (5)")
+    parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out of the peers")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+
+
+def run(options: argparse.Namespace) -> int:
+    _check(options)
+    rig = street_rig() if options.frame is None else read_rig(options.frame)
+    _progress("measuring the memory's bandwidth and the processor's peak")
+    ceilings = measure_ceilings()
+    results = []
+    for operator, variant in itertools.product(options.operators or BUILDERS, options.variant or VARIANTS):
+        torch.manual_seed(0)
+        workload = BUILDERS[operator](variant, rig)
+        if workload is None:
+            continue
+        _progress(f"{operator}, {variant}: {workload.description}")
+        rows = measure(workload, _peers(workload, compiled=not options.no_compile), ceilings, options.rounds)
+        results += [Result(operator, variant, workload.description, row) for row in rows]
+        del workload  # frees its tensors before the next are made
+    print(as_table(results, ceilings))
+    if options.json:
+        options.json.write_text(json.dumps(as_json(results, ceilings), indent=2) + "\n")
+    return 0
+
+
+def _check(options: argparse.Namespace) -> None:
+    """Refuses at once what would otherwise fail after minutes of work."""
+    if unknown := [name for name in options.operators if name not in BUILDERS]:
+        raise ValueError(f"OPERATOR must be one of {', '.join(BUILDERS)}, got {unknown[0]}")
+    if options.rounds < 1:
+        raise ValueError(f"--rounds must be at least 1, got {options.rounds}")
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
+        raise ValueError(f"--json must be a file in a folder that exists, got {options.json}")
+
+
+def _peers(workload: Workload, compiled: bool) -> dict[str, Function]:
+    peers = {"torch": workload.composition}
+    if compiled:
+        torch.compiler.reset()  # or a second variant would be compiled for dynamic shapes
+        peers["torch.compile"] = torch.compile(workload.composition)
+    for name, function in workload.libraries.items():
+        if function is None:
+            _progress(f"  {name} is not installed, so it is left out")
+        else:
+            peers[name] = function
+    return peers
+
+
+def _progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

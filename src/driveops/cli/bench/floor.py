@@ -1,0 +1,50 @@
+"""The least time that the hardware allows for a job."""
+
+import timeit
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from driveops.cli.bench.workload import Workload
+
+_LINE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    bytes_per_second: float
+    operations_per_second: float
+
+    def floor_seconds(self, num_bytes: int, operations: int) -> float:
+        return max(num_bytes / self.bytes_per_second, operations / self.operations_per_second)
+
+
+def measure_ceilings() -> Ceilings:
+    """The best of reading and copying 512 MB, and of a float32 matrix product, on torch's threads."""
+    source, target = torch.rand(2, 2**27)
+    matrix = torch.rand(2048, 2048)
+    read = source.nbytes / _fastest(source.sum)
+    copied = 2 * source.nbytes / _fastest(lambda: target.copy_(source))
+    return Ceilings(max(read, copied), 2 * len(matrix) ** 3 / _fastest(lambda: matrix @ matrix))
+
+
+def _fastest(call: Callable[[], object]) -> float:
+    return min(timeit.repeat(call, number=1, repeat=10))
+
+
+def least_bytes(workload: Workload, output: Tensor, gradients: Sequence[Tensor]) -> tuple[int, int]:
+    """What the forward pass must move, and both passes together."""
+    constants = sum(tensor.nbytes for tensor in workload.inputs if not tensor.requires_grad)
+    read = sum(map(_bytes_that_matter, gradients))
+    forward = constants + read + output.nbytes
+    written = sum(gradient.nbytes for gradient in gradients)
+    return forward, forward + constants + output.nbytes + written + read * workload.backward_reads_inputs
+
+
+def _bytes_that_matter(gradient: Tensor) -> int:
+    """A cache line of an input must be read if the result depends on it, which its dense gradient shows."""
+    per_line = _LINE_BYTES // gradient.element_size()
+    lines = gradient.as_strided((gradient.numel() // per_line, per_line), (per_line, 1))
+    return int(lines.any(dim=1).sum()) * _LINE_BYTES

@@ -1,0 +1,70 @@
+"""The benchmark's results as JSON and as a table."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from driveops.cli.bench.floor import Ceilings
+from driveops.cli.bench.measure import Measurement
+from driveops.cli.info import describe_installation
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    operator: str
+    variant: str
+    description: str
+    measurement: Measurement
+
+
+def as_json(results: Sequence[Result], ceilings: Ceilings) -> dict[str, Any]:
+    rows = [asdict(result) for result in results]
+    for row in rows:
+        row.update(row.pop("measurement"))
+    return {
+        "format_version": FORMAT_VERSION,
+        "installation": describe_installation(),
+        "ceilings": asdict(ceilings),
+        "results": rows,
+    }
+
+
+def as_table(results: Sequence[Result], ceilings: Ceilings) -> str:
+    peers = list(dict.fromkeys(name for result in results for name in result.measurement.peer_seconds))
+    header = ["operator", "variant", "passes", "driveops", *peers, "floor", "scratch"]
+    rows = [header, *(_cells(result, peers) for result in results)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join(
+            cell.ljust(width) if index < 3 else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    ]
+    legend = (
+        "Median milliseconds; in brackets, the peer's time over ours. Scratch is a share of inputs plus outputs.\n"
+        f"The floor is for {ceilings.bytes_per_second / 1e9:.0f} GB/s and "
+        f"{ceilings.operations_per_second / 1e9:.0f} GFLOP/s, as measured in this run."
+    )
+    return "\n".join([*lines, "", legend])
+
+
+def _cells(result: Result, peers: Sequence[str]) -> list[str]:
+    row = result.measurement
+    beside = {name: f"{_ms(time)} ({time / row.seconds:.1f}x)" for name, time in row.peer_seconds.items()}
+    return [
+        result.operator,
+        result.variant,
+        row.passes,
+        _ms(row.seconds),
+        *(beside.get(name, "-") for name in peers),
+        _ms(row.floor_seconds),
+        f"{row.scratch_bytes / row.data_bytes:.0%}",
+    ]
+
+
+def _ms(seconds: float) -> str:
+    milliseconds = seconds * 1e3
+    return f"{milliseconds:.{0 if milliseconds >= 100 else 1 if milliseconds >= 1 else 3}f}"

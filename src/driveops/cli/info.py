@@ -1,0 +1,33 @@
+"""`driveops info`: what a bug report or a benchmark needs to know about this installation."""
+
+import argparse
+import platform
+
+import torch
+
+import driveops
+from driveops._native import select_isa, supported_isas
+
+
+def describe_installation() -> dict[str, str]:
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    return {
+        "driveops": driveops.__version__,
+        "torch": str(torch.__version__),
+        "python": platform.python_version(),
+        "machine": platform.machine(),
+        "instruction set": f"{select_isa()} (supported: {', '.join(supported_isas())})",
+        "threads": str(torch.get_num_threads()),
+        "cuda": f"no kernels in this build (torch's CUDA: {torch.version.cuda or 'none'}; "
+        f"GPUs: {', '.join(gpus) or 'none'})",
+    }
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command has no options."""
+
+
+def run(options: argparse.Namespace) -> int:
+    for name, value in describe_installation().items():
+        print(f"{name:<16} {value}")
+    return 0

@@ -1,0 +1,80 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+import driveops
+from driveops._native import select_isa
+from driveops.cli.bench.floor import Ceilings, least_bytes
+from driveops.cli.bench.measure import measure
+from driveops.cli.bench.workload import Workload
+from driveops.cli.main import main
+
+CEILINGS = Ceilings(bytes_per_second=1e9, operations_per_second=1e10)
+
+
+def first_half():
+    """Reads 2048 of its 4096 bytes."""
+    return Workload(
+        "", (torch.rand(1024, requires_grad=True),), lambda x: x[:512] * 2, lambda x: x[:512] * 2, 512
+    )
+
+
+def test_small_workloads_agree_with_their_peers_and_are_reported(tmp_path, capsys):
+    path = tmp_path / "results.json"
+    assert main(["bench", "--variant", "small", "--no-compile", "--rounds", "1", "--json", str(path)]) == 0
+    report, table = json.loads(path.read_text()), capsys.readouterr().out
+    assert report["format_version"] == 1
+    assert report["installation"]["torch"] == torch.__version__
+    operators = ["deformable_aggregation", "roi_align_rotated", "bev_pool", "grid_sample_3d"]
+    rows = report["results"]
+    assert [(row["operator"], row["passes"]) for row in rows] == [
+        (o, p) for o in operators for p in ("forward", "both")
+    ]
+    for row, line in zip(rows, table.splitlines()[1:], strict=False):
+        assert line.startswith(row["operator"])
+        assert f"({row['peer_seconds']['torch'] / row['seconds']:.1f}x)" in line
+
+
+def test_the_floor_counts_only_lines_that_matter():
+    workload = first_half()
+    output = workload.ours(*workload.inputs)
+    gradients = torch.autograd.grad(output.sum(), workload.inputs)
+    assert least_bytes(workload, output, gradients) == (4096, 4096 + 2048 + 4096)
+    assert least_bytes(replace(workload, backward_reads_inputs=True), output, gradients)[1] == 4096 + 8192
+    assert CEILINGS.floor_seconds(4000, 1000) == pytest.approx(4e-6)
+    assert CEILINGS.floor_seconds(4000, 100000) == pytest.approx(1e-5)
+
+
+@pytest.mark.parametrize(
+    "peer", [lambda x: x[:512] * 3, lambda x: x[:512] + x[:512].detach()], ids=["value", "gradient"]
+)
+def test_a_peer_that_does_another_job_is_refused(peer):
+    with pytest.raises(ValueError, match="wrong and driveops disagree"):
+        measure(first_half(), {"wrong": peer}, CEILINGS, rounds=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["conv"], "OPERATOR must be one of deformable_aggregation"),
+        (["--rounds", "0"], "--rounds must be at least 1"),
+        (["--json", "missing/results.json"], "--json must be a file in a folder that exists"),
+        (["--frame", "missing"], "missing"),
+    ],
+)
+def test_bad_options_get_one_line(arguments, message, capsys):
+    assert main(["bench", *arguments]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_info(capsys):
+    assert main(["info"]) == 0
+    facts = {line[:16].strip(): line[17:] for line in capsys.readouterr().out.splitlines()}
+    assert facts["driveops"] == driveops.__version__
+    assert facts["torch"] == torch.__version__
+    assert facts["instruction set"].startswith(select_isa())
+    assert facts["threads"] == str(torch.get_num_threads())
+    assert "cuda" in facts
