@@ -1,0 +1,86 @@
+import pytest
+import torch
+from harness import LAYOUTS, assert_identical, assert_matches_reference, evaluate, map_tensors
+from specs.grid_sample_3d import SPEC
+from torch.nn import functional as F
+
+from driveops import grid_sample_3d
+
+both_layouts = pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+each_option = pytest.mark.parametrize("options", SPEC.options, ids=lambda o: "-".join(map(str, o.values())))
+
+
+@pytest.mark.parametrize(
+    ("point", "align_corners", "value", "gradient"),
+    [
+        ((0, 0, 0), True, 4.5, (0.5, 1, 2)),
+        ((1, -1, -1), True, 2, (-1, 1, 2)),
+        ((-1, -1, 1), True, 5, (0.5, 1, -2.5)),
+        ((2, -1, -1), True, 1, (-1, 0.5, 1)),
+        ((1, 1, 1), False, 1, (-2, -2, -2)),
+    ],
+)
+def test_hand_worked_values(point, align_corners, value, gradient):
+    grid = torch.tensor(point, dtype=torch.float32).view(1, 1, 1, 1, 3).requires_grad_()
+    output = grid_sample_3d(torch.arange(1.0, 9.0).view(1, 1, 2, 2, 2), grid, align_corners=align_corners)
+    output.backward()
+    assert (output.item(), *grid.grad.flatten().tolist()) == (value, *gradient)
+
+
+@each_option
+@both_layouts
+@pytest.mark.parametrize("depth", [1, 2, 5])
+def test_equals_torch_also_on_centres_borders_and_ties(options, layout, depth):
+    arguments = SPEC.arguments(torch.float64, depth=depth, height=4, width=9, out_width=200) | options
+    arguments["grid"][:, 0] = (arguments["grid"][:, 0] * 8).round() / 8
+    actual = evaluate(grid_sample_3d, map_tensors(arguments, LAYOUTS[layout]), SPEC.variables)
+    torch.testing.assert_close(actual, evaluate(F.grid_sample, arguments, SPEC.variables))
+
+
+@each_option
+@both_layouts
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_nan_point_gives_zero_and_zero_gradients(options, layout, size):
+    input = LAYOUTS[layout](torch.full((1, 2, size, size, size), torch.inf))
+    grid = torch.zeros(3, 3).fill_diagonal_(torch.nan).view(1, 1, 1, 3, 3)
+    results = evaluate(grid_sample_3d, {"input": input, "grid": grid} | options, SPEC.variables)
+    assert not any(result.any() for result in results.values())
+
+
+@both_layouts
+@pytest.mark.usefixtures("isa")
+def test_nearest_reads_one_voxel(layout):
+    input = torch.full((1, 2, 3, 3, 3), torch.nan)
+    input[0, :, 1, 2, 0] = torch.tensor([5, torch.inf])
+    grid = torch.tensor([-0.9, 0.7, 0.1]).view(1, 1, 1, 1, 3)
+    assert grid_sample_3d(LAYOUTS[layout](input), grid, "nearest").flatten().tolist() == [5, torch.inf]
+
+
+@both_layouts
+@pytest.mark.usefixtures("isa")
+def test_point_counts_around_each_width(layout):
+    for points in 15, 16, 17, 63, 64, 65, 6143, 6144, 6145:
+        arguments = SPEC.arguments(torch.float64, channels=2, out_depth=1, out_height=1, out_width=points)
+        assert_matches_reference(SPEC, map_tensors(arguments, LAYOUTS[layout]))
+
+
+def test_a_batch_equals_its_samples():
+    arguments = SPEC.arguments()
+    whole = evaluate(SPEC, arguments, SPEC.variables, torch.detach)
+    for sample in slice(0, 1), slice(1, 2):
+        part = evaluate(SPEC, map_tensors(arguments, lambda t, s=sample: t[s]), SPEC.variables, torch.detach)
+        assert_identical(part, {name: value[sample] for name, value in whole.items()})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"grid": torch.zeros(1, 2, 2, 2, 3)}, r"grid must be \[N=2, Do, Ho, Wo, 3\], got \[1, 2, 2, 2, 3\]"),
+        ({"grid": torch.zeros(2, 2, 2, 2, 2)}, r"grid must be \[N=2, Do, Ho, Wo, 3\], got \[2, 2, 2, 2, 2\]"),
+        ({"mode": "bicubic"}, r"mode must be one of \('bilinear', 'nearest'\), got 'bicubic'"),
+        ({"padding_mode": "wrap"}, "padding_mode must be one of .*'reflection'.*, got 'wrap'"),
+    ],
+)
+def test_bad_arguments(change, message):
+    with pytest.raises(ValueError, match=f"^grid_sample_3d: {message}"):
+        grid_sample_3d(**SPEC.arguments() | change)

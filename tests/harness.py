@@ -1,0 +1,122 @@
+"""What the operator suite knows about an operator, and how it compares one with its reference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+import driveops
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    build: Callable  # (**sizes) -> keyword arguments, with float64 tensors; the first is the main input
+    sizes: dict  # small, and unequal on all axes
+    large: dict  # sizes that many threads share
+    variables: tuple = ()  # the arguments that have a gradient
+    options: tuple = ({},)  # between them, each scalar at a value that is not its default
+    coordinates: tuple = ()  # floating-point arguments that hold positions
+    needs: tuple = ()  # sizes that cannot be 0
+    linear: bool = False  # then it is differentiable to any order
+
+    def __call__(self, **arguments):
+        return getattr(driveops, self.name)(**arguments)
+
+    def reference(self, **arguments):
+        return getattr(driveops.reference, self.name)(**arguments)
+
+    def arguments(self, dtype=torch.float32, **sizes):
+        return cast(self.build(**self.sizes | sizes), dtype)
+
+
+def tensor_names(arguments):
+    return [name for name, value in arguments.items() if torch.is_tensor(value)]
+
+
+def map_tensors(arguments, function):
+    return arguments | {name: function(arguments[name]) for name in tensor_names(arguments)}
+
+
+def cast(arguments, dtype):
+    return map_tensors(arguments, lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+
+def with_gradients(arguments, variables):
+    return arguments | {name: arguments[name].detach().requires_grad_() for name in variables}
+
+
+def upstream_like(output):
+    """The same for any dtype: every value is exact in bfloat16."""
+    values = torch.randint(-64, 65, output.shape, generator=torch.Generator().manual_seed(1)) / 32
+    return values.to(output.dtype)
+
+
+def evaluate(function, arguments, variables, upstream=upstream_like):
+    """The result and its gradients, by name."""
+    arguments = with_gradients(arguments, variables)
+    output = function(**arguments)
+    leaves = [arguments[name] for name in variables]
+    if output.requires_grad:
+        gradients = torch.autograd.grad(output, leaves, upstream(output), materialize_grads=True)
+    else:
+        gradients = map(torch.zeros_like, leaves)
+    return {"output": output.detach(), **dict(zip(variables, gradients, strict=True))}
+
+
+def assert_rounded_once(actual, exact, what, arithmetic=torch.float32):
+    """Within the error of float32 (or float64) arithmetic, plus one rounding to the dtype of `actual`."""
+    if not actual.is_floating_point():
+        torch.testing.assert_close(actual, exact, rtol=0, atol=0)
+        return
+    finite = exact[exact.isfinite()]
+    scale = max(float(finite.abs().max()), 1) if finite.numel() else 1
+    torch.testing.assert_close(
+        actual.double(),
+        exact,
+        rtol=torch.finfo(actual.dtype).eps * 0.51,
+        atol=scale * (1e-12 if arithmetic == actual.dtype == torch.float64 else 2e-5),
+        equal_nan=True,
+        msg=lambda message: f"{what}: {message}",
+    )
+
+
+def assert_matches_reference(spec, arguments, function=None, upstream=upstream_like):
+    actual = evaluate(function or spec, arguments, spec.variables, upstream)
+    exact = evaluate(spec.reference, cast(arguments, torch.float64), spec.variables, upstream)
+    main_input = next(iter(arguments.values()))
+    for name, value in actual.items():
+        if value.is_floating_point():
+            assert value.dtype == arguments.get(name, main_input).dtype, name
+        assert_rounded_once(value, exact[name], name, main_input.dtype)
+    assert actual["output"].is_contiguous()
+
+
+def assert_identical(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def stored_in_order(tensor, axes):
+    """The same values, with `axes` from outermost to innermost in memory."""
+    return tensor.permute(axes).contiguous().permute([axes.index(axis) for axis in range(tensor.ndim)])
+
+
+def channels_last(tensor):
+    return stored_in_order(tensor, [0, *range(2, tensor.ndim), 1]) if tensor.ndim > 1 else tensor
+
+
+def _within_poison(tensor, step):
+    poison = torch.nan if tensor.is_floating_point() else 77
+    around = tensor.new_full([size * step + 2 for size in tensor.shape], poison)
+    return around[(slice(1, -1, step),) * tensor.ndim].copy_(tensor)
+
+
+LAYOUTS = {
+    "contiguous": lambda tensor: tensor.contiguous(),
+    "channels_last": channels_last,
+    "transposed": lambda tensor: stored_in_order(tensor, list(reversed(range(tensor.ndim)))),
+    "cropped": lambda tensor: _within_poison(tensor, 1),
+    "gapped": lambda tensor: _within_poison(tensor, 2),
+}

@@ -1,0 +1,63 @@
+"""A bad tensor raises ValueError that names operator, argument, expectation and fact. No input is changed."""
+
+import re
+
+import pytest
+import torch
+from harness import assert_identical, evaluate, map_tensors, tensor_names
+from specs import every_operator
+
+
+@every_operator
+def test_wrong_rank(spec):
+    arguments = spec.arguments()
+    for name in tensor_names(arguments):
+        tensor = arguments[name]
+        for wrong in tensor[0], tensor[None], tensor.sum():
+            fact = re.escape(str(list(wrong.shape)))
+            with pytest.raises(ValueError, match=rf"^{spec.name}: {name} must be \[.+\], got {fact}$"):
+                spec(**arguments | {name: wrong})
+        with pytest.raises(ValueError, match=rf"{name} must be \[.+\], got \[1, 1, .+, \.\.\.\]$"):
+            spec(**arguments | {name: tensor[(None,) * 9]})
+
+
+@every_operator
+def test_wrong_dtype(spec):
+    arguments = spec.arguments()
+    for name in tensor_names(arguments):
+        other = "int64" if arguments[name].is_floating_point() else "float32"
+        for dtype, fact in (other, other), ("bool", "bool"), ("complex64", "another dtype"):
+            with pytest.raises(ValueError, match=rf"^{spec.name}: {name} must be .+ or .+, got {fact}$"):
+                spec(**arguments | {name: arguments[name].to(getattr(torch, dtype))})
+
+
+@every_operator
+def test_wrong_python_type(spec):
+    arguments = spec.arguments() | spec.options[-1]
+    for name in arguments:
+        with pytest.raises(ValueError, match=rf"{spec.name}.*\b{name}\b"):
+            spec(**arguments | {name: "seven"})
+
+
+@every_operator
+def test_missing_tensor(spec):
+    arguments = spec.arguments()
+    for name in tensor_names(arguments):
+        with pytest.raises(ValueError, match=rf"{spec.name}.*\b{name}\b"):
+            spec(**arguments | {name: None})
+
+
+@every_operator
+def test_inputs_are_left_alone(spec):
+    arguments = spec.arguments()
+    before = map_tensors(arguments, torch.clone)
+    evaluate(spec, arguments, spec.variables)
+    assert_identical(arguments, before)
+
+
+@every_operator
+def test_empty_result_keeps_the_autograd_link(spec):
+    for axis in spec.sizes.keys() - spec.needs:
+        arguments = spec.arguments(**{axis: 0})
+        next(iter(arguments.values())).requires_grad_()
+        assert spec(**arguments).requires_grad == bool(spec.variables)

@@ -1,0 +1,73 @@
+"""Results and gradients of more than 2^31 elements, checked at their last element. Each needs about 9 GB."""
+
+import pytest
+import torch
+
+import driveops
+
+pytestmark = pytest.mark.large
+
+HALF = torch.float16
+
+
+def assert_only_last(tensor, value):
+    assert tensor.numel() > 2**31
+    assert tensor[(-1,) * tensor.ndim] == value
+    assert tensor.count_nonzero() == 1
+
+
+def last_channel(count):
+    return torch.eye(count, dtype=HALF)[-1]
+
+
+def test_bev_pool_grid():
+    feats = (3 * last_channel(33))[None].requires_grad_()
+    pooled = driveops.bev_pool(feats, torch.tensor([[8191, 8191, 0, 0]]), (1, 1, 8192, 8192))
+    assert_only_last(pooled, 3)
+    assert torch.equal(torch.autograd.grad(pooled, feats, pooled)[0], feats)
+
+
+def test_bev_pool_rows():
+    feats = torch.zeros(2**22 + 1, 512, dtype=HALF)
+    feats[-1, -1] = 3
+    coords = torch.zeros(len(feats), 4, dtype=torch.int32)
+    coords[-1, 1] = 1
+    pooled = driveops.bev_pool(feats.requires_grad_(), coords, (1, 1, 1, 2))
+    assert pooled.flatten().tolist() == [0] * 1023 + [3]
+    assert_only_last(torch.autograd.grad(pooled, feats, pooled)[0], 3)
+
+
+def test_deformable_aggregation():
+    features = torch.zeros(1, 2**23 + 1, 256, dtype=HALF)
+    features[0, -1, -1] = 3
+    tables = torch.tensor([[[1, 1]]]), torch.tensor([[2**23]])
+    sampling = torch.full((1, 1, 1, 1, 2), 0.5), torch.ones(1, 1, 1, 1, 1, 8)
+    gathered = driveops.deformable_aggregation(features.requires_grad_(), *tables, *sampling)
+    assert torch.equal(gathered[0, 0], 3 * last_channel(256))
+    assert_only_last(torch.autograd.grad(gathered, features, gathered)[0], 3)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d], ids=str)
+def test_grid_sample_3d(layout):
+    input = torch.empty(1, 129, 256, 256, 256, dtype=HALF, memory_format=layout).zero_()
+    input[0, -1, -1, -1, -1] = 3
+    sampled = driveops.grid_sample_3d(input.requires_grad_(), torch.ones(1, 1, 1, 1, 3), align_corners=True)
+    assert torch.equal(sampled.flatten(), 3 * last_channel(129))
+    assert_only_last(torch.autograd.grad(sampled, input, sampled)[0], 3)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_roi_align_rotated(layout):
+    input = torch.empty(1, 129, 4096, 4096, dtype=HALF, memory_format=layout).zero_()
+    input[0, -1, -1, -1] = 3
+    crops = driveops.roi_align_rotated(
+        input.requires_grad_(), torch.tensor([[0, 4095.5, 4095.5, 1, 1, 0]]), 1
+    )
+    assert torch.equal(crops.flatten(), 3 * last_channel(129))
+    assert_only_last(torch.autograd.grad(crops, input, crops)[0], 3)
+
+
+def test_anchor_response_flags():
+    assert_only_last(
+        driveops.anchor_response_flags(torch.tensor([[65536.0, 32767] * 2]), (32768, 65537), 1, 1), 1
+    )

@@ -1,0 +1,49 @@
+"""Scratch memory follows the data, and a dense channels-last input is not copied."""
+
+import pytest
+import torch
+from harness import channels_last, evaluate, tensor_names, upstream_like
+from specs import SPECS, differentiable_operators
+
+from driveops.cli.bench.memory import scratch_bytes
+
+
+@pytest.fixture(autouse=True)
+def _two_threads():
+    """Each thread has scratch of its own."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_the_measure_sees_a_temporary():
+    assert scratch_bytes(lambda: [torch.ones(1000)[:10].clone()]) == 4000
+
+
+@differentiable_operators
+def test_scratch_is_under_inputs_plus_outputs(spec):
+    arguments = spec.arguments(**spec.large)
+    upstream = upstream_like(spec(**arguments))
+
+    def both_passes():
+        return list(evaluate(spec, arguments, spec.variables, lambda _: upstream).values())
+
+    data = [*(arguments[name] for name in tensor_names(arguments)), *both_passes()]
+    assert scratch_bytes(both_passes) < sum(tensor.nbytes for tensor in data)
+
+
+@differentiable_operators
+def test_channels_last_input_is_not_copied(spec):
+    arguments = spec.arguments(**spec.large | {"channels": 64})
+    main = spec.variables[0]
+    if arguments[main].ndim > 3:  # rows of features are channels last as they are
+        arguments[main] = channels_last(arguments[main])
+    assert scratch_bytes(lambda: [spec(**arguments)]) < arguments[main].nbytes / 2
+    assert evaluate(spec, arguments, [main])[main].stride() == arguments[main].stride()
+
+
+def test_a_failed_allocation_says_how_much():
+    (spec,) = [spec for spec in SPECS if spec.name == "bev_pool"]
+    with pytest.raises(RuntimeError, match=f"bev_pool: out of memory, asking for {2**45 * 6 * 4} bytes"):
+        spec(**spec.arguments() | {"grid_size": (2**15, 1, 2**15, 2**15)})

@@ -1,0 +1,37 @@
+"""Results are bitwise the same for any number of threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from harness import LAYOUTS, assert_identical, evaluate, map_tensors
+from specs import every_operator
+
+
+@pytest.fixture
+def _restore_threads():
+    before = torch.get_num_threads()
+    yield
+    torch.set_num_threads(before)
+
+
+@every_operator
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.usefixtures("isa", "_restore_threads")
+def test_any_thread_count(spec, layout):
+    arguments = map_tensors(spec.arguments(**spec.large), LAYOUTS[layout])
+    results = []
+    for threads in 1, 2, 3, 16, 16:
+        torch.set_num_threads(threads)
+        results.append(evaluate(spec, arguments, spec.variables))
+    for result in results[1:]:
+        assert_identical(result, results[0])
+
+
+@every_operator
+def test_calls_from_several_python_threads(spec):
+    arguments = spec.arguments(**spec.large)
+    expected = evaluate(spec, arguments, spec.variables)
+    with ThreadPoolExecutor(3) as pool:
+        for result in pool.map(lambda _: evaluate(spec, arguments, spec.variables), range(6)):
+            assert_identical(result, expected)

@@ -1,0 +1,249 @@
+"""Registration, compile, export, tracing, vmap and torch.func. What is not supported raises."""
+
+import io
+
+import pytest
+import torch
+from harness import (
+    assert_identical,
+    assert_matches_reference,
+    channels_last,
+    evaluate,
+    map_tensors,
+    tensor_names,
+    with_gradients,
+)
+from specs import differentiable_operators, every_operator
+from torch.autograd import forward_ad
+from torch.fx.experimental import _config as shape_config
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        if func.namespace == "driveops":
+            self.calls.append((func, args, result))
+        return result
+
+
+class Model(torch.nn.Module):
+    """Takes an operator's tensors by position, and holds its other arguments."""
+
+    def __init__(self, spec, arguments):
+        super().__init__()
+        self.spec, self.names = spec, tensor_names(arguments)
+        self.settings = {name: value for name, value in arguments.items() if name not in self.names}
+
+    def forward(self, *tensors):
+        return self.spec(**dict(zip(self.names, tensors, strict=True)), **self.settings)
+
+    def tensors(self, arguments):
+        return tuple(arguments[name] for name in self.names)
+
+
+def resized(spec, extra):
+    """Arguments with each tensor size changed, and the other arguments as they were."""
+    usual = spec.arguments()
+    sizes = {}
+    for axis, size in spec.sizes.items():
+        changed = spec.arguments(**{axis: size + extra})
+        if all(changed[name] == usual[name] for name in usual.keys() - tensor_names(usual)):
+            sizes[axis] = size + extra
+    return spec.arguments(**sizes) | spec.options[-1]
+
+
+def loss_of(spec, arguments):
+    def loss(*variables):
+        return spec(**arguments | dict(zip(spec.variables, variables, strict=True))).square().sum()
+
+    return loss
+
+
+def reference_gradients(spec, arguments):
+    results = evaluate(spec.reference, arguments, spec.variables, lambda output: 2 * output.detach())
+    return tuple(results[name] for name in spec.variables)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+    # Sizes that happen to be equal in one call are not to be assumed equal in the next.
+    with shape_config.patch(use_duck_shape=False):
+        yield
+
+
+@every_operator
+@pytest.mark.parametrize("relay", [torch.clone, channels_last], ids=["contiguous", "channels_last"])
+def test_opcheck_of_both_passes(spec, relay):
+    with Recorder() as recorder:
+        evaluate(spec, map_tensors(spec.arguments(), relay) | spec.options[-1], spec.variables)
+    assert len(recorder.calls) == (2 if spec.variables else 1)
+    for index, (operator, arguments, _) in enumerate(recorder.calls):
+        differentiable = index == 0 or spec.linear
+        inputs = [value.detach() if torch.is_tensor(value) else value for value in arguments]
+        inputs[0].requires_grad_(differentiable)
+        torch.library.opcheck(operator, inputs)
+
+
+@differentiable_operators
+def test_only_needed_gradients_are_computed(spec):
+    arguments = spec.arguments()
+    everything = evaluate(spec, arguments, spec.variables)
+    for name in spec.variables:
+        with Recorder() as recorder:
+            alone = evaluate(spec, arguments, [name])
+        assert_identical(alone[name], everything[name])
+        computed = recorder.calls[-1][2]
+        computed = [computed] if torch.is_tensor(computed) else computed
+        assert sum(gradient.numel() for gradient in computed) == arguments[name].numel()
+
+
+@every_operator
+def test_one_compilation_serves_all_sizes(spec):
+    model = Model(spec, resized(spec, 1))
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
+
+    def run(**arguments):
+        return compiled(*model.tensors(arguments))
+
+    assert_matches_reference(spec, resized(spec, 1), run)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_matches_reference(spec, resized(spec, 2), run)
+
+
+@every_operator
+def test_sizes_given_as_integers_stay_symbolic(spec):
+    compiled = torch.compile(
+        lambda **arguments: spec(**arguments), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
+    assert_matches_reference(
+        spec, spec.arguments(**{a: size + 1 for a, size in spec.sizes.items()}), compiled
+    )
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_matches_reference(
+            spec, spec.arguments(**{a: size + 2 for a, size in spec.sizes.items()}), compiled
+        )
+
+
+@every_operator
+@pytest.mark.parametrize("strict", [False, True])
+def test_exported_program_runs_on_other_values_and_sizes(spec, strict):
+    example = resized(spec, 1)
+    model = Model(spec, example)
+    free = tuple((torch.export.Dim.AUTO,) * tensor.ndim for tensor in model.tensors(example))
+    saved = io.BytesIO()
+    torch.export.save(
+        torch.export.export(model, model.tensors(example), dynamic_shapes=(free,), strict=strict), saved
+    )
+    loaded = torch.export.load(io.BytesIO(saved.getvalue())).module()
+    assert_matches_reference(spec, resized(spec, 2), lambda **arguments: loaded(*model.tensors(arguments)))
+
+
+@every_operator
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has dropped it; see make test-wheel")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_trace_does_not_bake_in_the_example(spec):
+    example = resized(spec, 0)
+    model = Model(spec, example)
+    traced = torch.jit.trace(model, model.tensors(example))
+    assert_matches_reference(spec, resized(spec, 2), lambda **arguments: traced(*model.tensors(arguments)))
+
+
+@every_operator
+def test_meta_tensors_give_the_shape(spec):
+    arguments = spec.arguments(torch.float16)
+    shaped, real = spec(**map_tensors(arguments, lambda tensor: tensor.to("meta"))), spec(**arguments)
+    assert (shaped.shape, shaped.stride(), shaped.dtype) == (real.shape, real.stride(), real.dtype)
+
+
+@every_operator
+@pytest.mark.parametrize("count", [0, 3])
+def test_vmap_over_each_tensor(spec, count):
+    arguments = spec.arguments(torch.float64)
+    for name in tensor_names(arguments):
+        values = [spec.arguments(torch.float64)[name] for _ in range(3)]
+        expected = torch.stack([spec.reference(**arguments | {name: value}) for value in values])
+        mapped = torch.vmap(lambda value, name=name: spec(**arguments | {name: value}), in_dims=1)
+        torch.testing.assert_close(mapped(torch.stack(values, dim=1)[:, :count]), expected[:count])
+
+
+@differentiable_operators
+def test_func_grad(spec):
+    """Also pins the private call by which the operators notice a transform."""
+    arguments = spec.arguments(torch.float64)
+    gradient = torch.func.grad(loss_of(spec, arguments), argnums=tuple(range(len(spec.variables))))
+    actual = gradient(*(arguments[name] for name in spec.variables))
+    torch.testing.assert_close(actual, reference_gradients(spec, arguments))
+
+
+@differentiable_operators
+def test_per_sample_gradients(spec):
+    arguments = spec.arguments(torch.float64)
+    main, *others = spec.variables
+    samples = torch.randn(3, *arguments[main].shape, dtype=torch.float64)
+    gradient = torch.func.grad(loss_of(spec, arguments), argnums=tuple(range(len(spec.variables))))
+    actual = torch.vmap(lambda sample: gradient(sample, *(arguments[name] for name in others)))(samples)
+    expected = zip(
+        *(reference_gradients(spec, arguments | {main: sample}) for sample in samples), strict=True
+    )
+    torch.testing.assert_close(actual, tuple(map(torch.stack, expected)))
+
+
+@differentiable_operators
+def test_backward_through_vmap(spec):
+    arguments = spec.arguments(torch.float64)
+    main = spec.variables[0]
+
+    def mapped(**inputs):
+        return torch.vmap(lambda value: spec(**inputs | {main: value}))(inputs[main][None])[0]
+
+    assert_matches_reference(spec, arguments, mapped)
+
+
+@differentiable_operators
+def test_transforms_inside_compile(spec):
+    arguments = spec.arguments(torch.float64)
+    variables = [arguments[name] for name in spec.variables]
+    loss = loss_of(spec, arguments)
+    compiled = torch.compile(torch.func.grad(loss), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(*variables), reference_gradients(spec, arguments)[0])
+    compiled = torch.compile(torch.vmap(loss), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(*(variable[None] for variable in variables)), loss(*variables)[None])
+
+
+@differentiable_operators
+def test_forward_mode_raises(spec):
+    arguments = spec.arguments()
+    variables = tuple(arguments[name] for name in spec.variables)
+    with pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jvp(loss_of(spec, arguments), variables, variables)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        loss_of(spec, arguments)(*(forward_ad.make_dual(variable, variable) for variable in variables))
+
+
+@differentiable_operators
+def test_second_order_is_right_or_raises(spec):
+    arguments = with_gradients(spec.arguments(torch.float64) | spec.options[-1], spec.variables)
+    main = spec.variables[0]
+
+    def by_autograd(function):
+        (gradient,) = torch.autograd.grad(
+            function(**arguments).pow(3).sum(), arguments[main], create_graph=True
+        )
+        return torch.autograd.grad(gradient.square().sum(), arguments[main])[0]
+
+    def by_func(function):
+        gradient = torch.func.grad(lambda value: function(**arguments | {main: value}).pow(3).sum())
+        return torch.func.grad(lambda value: gradient(value).square().sum())(arguments[main])
+
+    for second_order in by_autograd, by_func:
+        if spec.linear:
+            torch.testing.assert_close(second_order(spec), by_autograd(spec.reference))
+        else:
+            with pytest.raises(NotImplementedError, match="only once"):
+                second_order(spec)

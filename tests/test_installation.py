@@ -1,0 +1,46 @@
+"""The loaded library: instruction sets, symbols and imports."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import driveops
+from driveops._native import select_isa, supported_isas
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
+
+
+def test_supported_sets_follow_the_processor():
+    if platform.machine() == "aarch64":
+        assert supported_isas() == ["neon"]
+    else:
+        flags = Path("/proc/cpuinfo").read_text().split()
+        assert supported_isas() == [
+            "baseline",
+            *["avx2"] * ("avx2" in flags),
+            *["avx512"] * ("avx512vl" in flags),
+        ]
+
+
+def test_the_environment_forces_a_set_and_import_loads_no_extras():
+    code = "import sys, driveops; print(driveops._native.select_isa(), {'driveops.compat', 'driveops.cli'} & {*sys.modules})"
+    assert python(code, DRIVEOPS_ISA=supported_isas()[0]).stdout == f"{supported_isas()[0]} set()\n"
+
+
+def test_an_unknown_set_is_an_error_that_lists_the_choices():
+    message = f"DRIVEOPS_ISA must be one that this processor runs ({', '.join(supported_isas())}), got mmx"
+    code = "import torch, driveops; driveops.anchor_response_flags(torch.zeros(1, 4), 1, 1, 1)"
+    assert f"ValueError: driveops: {message}" in python(code, DRIVEOPS_ISA="mmx").stderr
+    with pytest.raises(ValueError, match="got mmx"):
+        select_isa("mmx")
+
+
+def test_the_package_is_marked_as_typed():
+    assert Path(driveops.__file__).with_name("py.typed").is_file()
