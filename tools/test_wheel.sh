@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Usage: test_wheel.sh VENV TORCH_REQUIREMENT
+# Runs the tests on the wheel in dist/, as it is, beside the given torch.
+set -euo pipefail
+venv=$1
+wheel=$(echo dist/*.whl)
+
+.venv/bin/python -m venv "$venv"
+"$venv/bin/python" -m pip install --quiet --upgrade "$2" "${wheel}[test]"
+"$venv/bin/python" -m pip install --quiet --no-deps --force-reinstall "$wheel"
+"$venv/bin/driveops" info
+"$venv/bin/python" -m pytest tests
