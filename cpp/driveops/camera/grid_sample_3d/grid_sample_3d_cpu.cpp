@@ -67,8 +67,11 @@ void grid_sample_3d_backward_cpu(Context& context, const GridSampleProblem& prob
   const DenseTensor upstream(context, grad_output, input.dtype,
                              gradient_layout_for(needs_input ? gradients.input : input));
   if (needs_input) {
-    const auto scatter = has_planes(gradients.input) ? scatter_by_plane : scatter_by_point;
-    scatter(pass_over(context, gradients.input, grid, problem.options, input.numel()), upstream.view().flattened(2));
+    const GridPass pass = pass_over(context, gradients.input, grid, problem.options, input.numel());
+    const auto scatter = !has_planes(pass.volume)         ? scatter_by_point
+                         : suits_scattering_by_line(pass) ? scatter_by_line
+                                                          : scatter_by_plane;
+    scatter(pass, upstream.view().flattened(2));
   }
   if (grid_has_slopes && gradients.grid.numel() > 0) {
     // A second copy only if the input and its gradient are walked in different ways.

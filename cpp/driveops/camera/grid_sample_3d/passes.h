@@ -33,9 +33,12 @@ DRIVEOPS_INLINE GridPoint<Vec<Real>> load_points(const GridPass& pass, int64_t b
 }
 
 // Whether many points share the cache lines of a small channels-first volume. Then it pays to transpose
-// just those lines, a vector of channels at a time. `output` is [N, C, points] and contiguous.
+// just those lines, a vector of channels at a time. `output` and `grad_output` are [N, C, points] and contiguous.
+// Scattering writes each line once, so it takes only as many points as one chunk holds.
 bool suits_sampling_by_line(const GridPass& pass);
+bool suits_scattering_by_line(const GridPass& pass);
 void sample_by_line(const GridPass& pass, const TensorView& output);
+void scatter_by_line(const GridPass& pass, const TensorView& grad_output);
 
 // One channel's volume at a time, with a vector of points. The volume has a stride of 1 along W, and W >= 2.
 // `output` and `grad_output` are [N, C, points], and `grad_points` is like `points`; all are contiguous.

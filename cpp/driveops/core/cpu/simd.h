@@ -129,6 +129,12 @@ DRIVEOPS_INLINE auto sum_lanes(V vector) {
   }
 }
 
+// One bit for each lane in which a condition holds, lane 0 lowest.
+template <class Condition>
+DRIVEOPS_INLINE unsigned set_lanes(Condition condition) {
+  return sum_lanes(condition & from_lanes<Condition>([](int lane) DRIVEOPS_INLINE_LAMBDA { return 1 << lane; }));
+}
+
 // The lanes of Vec<T> as they lie in memory.
 template <class T>
 using Stored = VectorOf<std::conditional_t<std::is_floating_point_v<T>, T, uint16_t>, kLanes<T>>;
