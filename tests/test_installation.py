@@ -30,7 +30,8 @@ def test_supported_sets_follow_the_processor():
 
 
 def test_the_environment_forces_a_set_and_import_loads_no_extras():
-    code = "import sys, driveops; print(driveops._native.select_isa(), {'driveops.compat', 'driveops.cli'} & {*sys.modules})"
+    extras = "{'driveops.compat', 'driveops.cli'} & {*sys.modules}"
+    code = f"import sys, driveops; print(driveops._native.select_isa(), {extras})"
     assert python(code, DRIVEOPS_ISA=supported_isas()[0]).stdout == f"{supported_isas()[0]} set()\n"
 
 

@@ -1,14 +1,16 @@
-"""Turns Python's spellings of arguments into the schemas' types. Ranges and shapes are checked in the core."""
+"""Turns Python's spellings of arguments into the schemas' types. The core checks ranges and shapes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-_INTEGERS = (int, torch.SymInt)
 
-
-def pair(value: int | Sequence[int]) -> Sequence[int]:
-    return (value, value) if isinstance(value, _INTEGERS) else value
+def pair(value: Any) -> Sequence[int]:
+    """A size as it is given, or twice if it is a single number."""
+    # NumPy's integers and 0-dim tensors have an `ndim` of 0.
+    is_single = isinstance(value, int | torch.SymInt) or getattr(value, "ndim", None) == 0
+    return (value, value) if is_single else value
 
 
 def choice(operator: str, argument: str, value: str, names: tuple[str, ...]) -> int:

@@ -110,6 +110,15 @@ def test_sizes_that_must_agree(name, axes, expected):
             deformable_aggregation(**arguments | {name: arguments[name].narrow(axis, 0, 1)})
 
 
+def test_a_side_that_float32_cannot_number_is_an_error():
+    tables = torch.tensor([[[1, 2**24 + 1]]]), torch.tensor([[0]])
+    sampling = torch.zeros(1, 1, 1, 1, 2), torch.zeros(1, 1, 1, 1, 1, 1)
+    with pytest.raises(
+        ValueError, match=r"spatial_shapes must be at most 16777216 pixels a side, got \[1, 16777217\]"
+    ):
+        deformable_aggregation(torch.zeros(()).expand(1, 2**25, 1), *tables, *sampling)
+
+
 @pytest.mark.parametrize("groups", [0, 5])
 def test_groups_must_divide_the_channels(groups):
     with pytest.raises(ValueError, match=f"weights must be .* divides C=12, got G={groups}"):

@@ -58,10 +58,52 @@ def test_nearest_reads_one_voxel(layout):
 
 @both_layouts
 @pytest.mark.usefixtures("isa")
-def test_point_counts_around_each_width(layout):
-    for points in 15, 16, 17, 63, 64, 65, 6143, 6144, 6145:
-        arguments = SPEC.arguments(torch.float64, channels=2, out_depth=1, out_height=1, out_width=points)
+@pytest.mark.parametrize("channels", [2, 17])
+def test_point_counts_around_each_width(layout, channels):
+    for points in 15, 16, 17, 63, 64, 65, 6143, 6144, 6145, 8191, 8192, 8193:
+        sizes = {"batch": 1, "channels": channels, "out_depth": 1, "out_height": 1, "out_width": points}
+        arguments = SPEC.arguments(torch.float64, **sizes)
         assert_matches_reference(SPEC, map_tensors(arguments, LAYOUTS[layout]))
+
+
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("width", [15, 16, 17, 31, 32, 33, 95, 96, 223, 16384, 16385])
+def test_rows_around_each_size_of_the_ring(width):
+    sizes = {"batch": 1, "channels": 17, "depth": 2, "height": 7 if width < 1000 else 2, "width": width}
+    assert_matches_reference(SPEC, SPEC.arguments(torch.float64, **sizes, out_width=900))
+
+
+@both_layouts
+@pytest.mark.parametrize("channels", [2, 17])
+@pytest.mark.usefixtures("isa")
+def test_a_point_on_a_plane_takes_nothing_from_the_next(layout, channels):
+    input = torch.tensor([torch.nan, 4, torch.inf]).view(3, 1, 1).expand(1, channels, 3, 2, 2)
+    grid = torch.tensor([0.5, -0.5, 0]).view(1, 1, 1, 1, 3)
+    assert (
+        grid_sample_3d(LAYOUTS[layout](input), grid, align_corners=True).flatten().tolist() == [4] * channels
+    )
+
+
+@pytest.mark.usefixtures("isa")
+def test_the_grid_gradient_rounds_as_torch_does():
+    """mx_driving's own test asks for this tolerance, which is below float32's error in these sums."""
+    arguments = {
+        "input": torch.rand(1, 64, 6, 16, 176),
+        "grid": torch.rand(1, 20000, 1, 1, 3) * 2 - 1,
+        "align_corners": True,
+    }
+    ours, theirs = (
+        evaluate(function, arguments, ["grid"], torch.ones_like)
+        for function in (grid_sample_3d, F.grid_sample)
+    )
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+@each_option
+def test_an_infinite_coordinate_on_an_axis_of_one_voxel(options):
+    arguments = SPEC.arguments(depth=1) | options
+    arguments["grid"][:, 0, ..., 2] = torch.inf
+    assert_matches_reference(SPEC, arguments)
 
 
 def test_a_batch_equals_its_samples():
@@ -77,6 +119,10 @@ def test_a_batch_equals_its_samples():
     [
         ({"grid": torch.zeros(1, 2, 2, 2, 3)}, r"grid must be \[N=2, Do, Ho, Wo, 3\], got \[1, 2, 2, 2, 3\]"),
         ({"grid": torch.zeros(2, 2, 2, 2, 2)}, r"grid must be \[N=2, Do, Ho, Wo, 3\], got \[2, 2, 2, 2, 2\]"),
+        (
+            {"input": torch.zeros(()).expand(2, 1, 1, 2**24 + 1, 1)},
+            "input must be at most 16777216 voxels a side",
+        ),
         ({"mode": "bicubic"}, r"mode must be one of \('bilinear', 'nearest'\), got 'bicubic'"),
         ({"padding_mode": "wrap"}, "padding_mode must be one of .*'reflection'.*, got 'wrap'"),
     ],

@@ -158,6 +158,7 @@ def test_equals_mmcv(options):
     from mmcv.ops import RoIAlignRotated
 
     settings = {"spatial_scale": 1.0} | SPEC.arguments(torch.float64, **SPEC.large) | options
+    settings["spatial_scale"] = torch.tensor(settings["spatial_scale"]).item()  # mmcv holds it in float32
     tensors = {name: settings.pop(name) for name in ("input", "rois")}
     ours, theirs = driveops.nn.RoIAlignRotated(**settings), RoIAlignRotated(**settings)
     torch.testing.assert_close(evaluate(ours, tensors, ["input"]), evaluate(theirs, tensors, ["input"]))

@@ -41,7 +41,7 @@ TEST(every_half_value_widens_and_narrows_exactly) {
     for (int bits = 0; bits < 65536; ++bits) values.values[bits] = format.value(bits);
     const Tensor narrowed(values);
     for (int bits = 0; bits < 65536; ++bits) {
-      EXPECT(std::isnan(values.values[bits]) || narrowed.as<uint16_t>()[bits] == bits);
+      EXPECT(std::isnan(values.values[bits]) || narrowed.as<uint16_t>()[bits] == static_cast<uint16_t>(bits));
       narrowed.as<uint16_t>()[bits] = bits;
     }
     expect_equal("widened", Array(narrowed), values);

@@ -2,10 +2,11 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 from harness import assert_identical, evaluate, map_tensors, tensor_names
-from specs import every_operator
+from specs import differentiable_operators, every_operator
 
 
 @every_operator
@@ -45,6 +46,35 @@ def test_missing_tensor(spec):
     for name in tensor_names(arguments):
         with pytest.raises(ValueError, match=rf"{spec.name}.*\b{name}\b"):
             spec(**arguments | {name: None})
+
+
+@differentiable_operators
+def test_tensors_on_different_devices(spec):
+    arguments = spec.arguments()
+    for name in tensor_names(arguments):
+        with pytest.raises(
+            ValueError, match=rf"^{spec.name}: tensors must be on one device, got .*cpu.*meta"
+        ):
+            spec(**arguments | {name: arguments[name].to("meta")})
+
+
+@every_operator
+@pytest.mark.parametrize("convert", [np.int64, torch.tensor])
+def test_integers_may_come_from_numpy_or_tensors(spec, convert):
+    def converted(value):
+        return (
+            tuple(map(convert, value))
+            if isinstance(value, tuple)
+            else convert(value)
+            if type(value) is int
+            else value
+        )
+
+    for options in spec.options:
+        arguments = spec.arguments() | options
+        assert_identical(
+            spec(**{name: converted(value) for name, value in arguments.items()}), spec(**arguments)
+        )
 
 
 @every_operator

@@ -3,8 +3,9 @@
 import pytest
 import torch
 from harness import channels_last, evaluate, tensor_names, upstream_like
-from specs import SPECS, differentiable_operators
+from specs import differentiable_operators
 
+import driveops
 from driveops.cli.bench.memory import scratch_bytes
 
 
@@ -23,7 +24,7 @@ def test_the_measure_sees_a_temporary():
 
 @differentiable_operators
 def test_scratch_is_under_inputs_plus_outputs(spec):
-    arguments = spec.arguments(**spec.large)
+    arguments = spec.arguments(**spec.large | {"channels": 64})
     upstream = upstream_like(spec(**arguments))
 
     def both_passes():
@@ -43,7 +44,12 @@ def test_channels_last_input_is_not_copied(spec):
     assert evaluate(spec, arguments, [main])[main].stride() == arguments[main].stride()
 
 
+def test_many_threads_do_not_each_count_many_empty_samples():
+    torch.set_num_threads(16)
+    arguments = torch.ones(64, 1), torch.zeros(64, 4).long(), (10**6, 1, 1, 1)
+    assert scratch_bytes(lambda: [driveops.bev_pool(*arguments)]) < 20 * 10**6
+
+
 def test_a_failed_allocation_says_how_much():
-    (spec,) = [spec for spec in SPECS if spec.name == "bev_pool"]
     with pytest.raises(RuntimeError, match=f"bev_pool: out of memory, asking for {2**45 * 6 * 4} bytes"):
-        spec(**spec.arguments() | {"grid_size": (2**15, 1, 2**15, 2**15)})
+        driveops.bev_pool(torch.ones(1, 6), torch.zeros(1, 4).long(), (2**15, 1, 2**15, 2**15))

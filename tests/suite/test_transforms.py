@@ -206,14 +206,23 @@ def test_backward_through_vmap(spec):
 
 
 @differentiable_operators
-def test_transforms_inside_compile(spec):
+def test_vmap_inside_compile(spec):
     arguments = spec.arguments(torch.float64)
-    variables = [arguments[name] for name in spec.variables]
-    loss = loss_of(spec, arguments)
-    compiled = torch.compile(torch.func.grad(loss), fullgraph=True, backend="aot_eager")
-    torch.testing.assert_close(compiled(*variables), reference_gradients(spec, arguments)[0])
+    variables, loss = [arguments[name] for name in spec.variables], loss_of(spec, arguments)
     compiled = torch.compile(torch.vmap(loss), fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(*(variable[None] for variable in variables)), loss(*variables)[None])
+
+
+@differentiable_operators
+def test_func_grad_inside_compile(spec):
+    arguments = spec.arguments(torch.float64)
+    variables = [arguments[name] for name in spec.variables]
+    compiled = torch.compile(torch.func.grad(loss_of(spec, arguments)), fullgraph=True, backend="aot_eager")
+    if torch.__version__ < "2.11":
+        with pytest.raises(RuntimeError, match="functorch transforms"):
+            compiled(*variables)
+    else:
+        torch.testing.assert_close(compiled(*variables), reference_gradients(spec, arguments)[0])
 
 
 @differentiable_operators
@@ -224,6 +233,21 @@ def test_forward_mode_raises(spec):
         torch.func.jvp(loss_of(spec, arguments), variables, variables)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         loss_of(spec, arguments)(*(forward_ad.make_dual(variable, variable) for variable in variables))
+
+
+@differentiable_operators
+def test_forward_mode_raises_in_graphs_too(spec):
+    arguments = spec.arguments()
+    model = Model(spec, arguments)
+    main, *others = model.tensors(arguments)
+
+    def tangent_of(function):
+        return torch.func.jvp(lambda value: function(value, *others), (main,), (main,))[1]
+
+    with pytest.raises(NotImplementedError, match="jvp"):
+        tangent_of(torch.export.export(model, (main, *others)).module())
+    with pytest.raises(Exception, match="no forward-mode derivative"):
+        torch.compile(lambda: tangent_of(model), fullgraph=True, backend="aot_eager")()
 
 
 @differentiable_operators

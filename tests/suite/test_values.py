@@ -23,6 +23,12 @@ import driveops
 pytestmark = pytest.mark.usefixtures("isa")
 
 
+@pytest.fixture(params=["narrow", "wide"])
+def spec_sizes(request, spec):
+    """Kernels take other paths from a vector of channels on."""
+    return {"channels": 19} if request.param == "wide" and "channels" in spec.sizes else {}
+
+
 def test_every_operator_has_a_spec():
     assert {spec.name for spec in SPECS} == set(driveops.reference.__all__)
     assert set(driveops.__all__) - set(driveops.reference.__all__) == {"nn", "reference", "pack_feature_maps"}
@@ -31,9 +37,11 @@ def test_every_operator_has_a_spec():
 @every_operator
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-def test_each_option(spec, dtype, layout):
+def test_each_option(spec, spec_sizes, dtype, layout):
     for options in spec.options:
-        assert_matches_reference(spec, map_tensors(spec.arguments(dtype), LAYOUTS[layout]) | options)
+        assert_matches_reference(
+            spec, map_tensors(spec.arguments(dtype, **spec_sizes), LAYOUTS[layout]) | options
+        )
 
 
 @differentiable_operators
@@ -66,8 +74,8 @@ def test_autocast_narrows_nothing(spec, dtype, autocast):
 @every_operator
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_strides(spec, dtype, layout):
-    arguments = spec.arguments(dtype, **({"channels": 19} if "channels" in spec.sizes else {}))
+def test_any_strides(spec, spec_sizes, dtype, layout):
+    arguments = spec.arguments(dtype, **spec_sizes)
     relay = LAYOUTS[layout]
     assert_matches_reference(spec, map_tensors(arguments, relay))
     assert_matches_reference(spec, arguments, upstream=lambda output: relay(upstream_like(output)))
@@ -84,9 +92,9 @@ def test_expanded_inputs_and_gradient(spec):
 
 
 @every_operator
-def test_offsets_past_32_bits(spec):
+def test_offsets_past_32_bits(spec, spec_sizes):
     """Each axis in turn spans 2^31 elements, of an allocation that is hardly touched."""
-    arguments = spec.arguments(torch.float16)
+    arguments = spec.arguments(torch.float16, **spec_sizes)
     for name in [name for name in tensor_names(arguments) if arguments[name].is_floating_point()]:
         for tensor in arguments[name], channels_last(arguments[name]):
             for axis, size in enumerate(tensor.shape):
@@ -107,10 +115,10 @@ def test_channel_counts_around_each_width(spec, dtype):
 
 @every_operator
 @pytest.mark.parametrize("size", [0, 1])
-def test_each_size_at_zero_and_one(spec, size):
+def test_each_size_at_zero_and_one(spec, spec_sizes, size):
     for axis in spec.sizes:
         if size or axis not in spec.needs:
-            arguments = spec.arguments(**{axis: size})
+            arguments = spec.arguments(**spec_sizes | {axis: size})
             assert_matches_reference(spec, arguments)
             assert_matches_reference(spec, map_tensors(arguments, channels_last) | spec.options[-1])
 
@@ -151,13 +159,11 @@ def test_extreme_value_in_each_coordinate_column(spec, value, layout):
 @differentiable_operators
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-def test_a_bad_value_reaches_only_what_depends_on_it(spec, poison, layout):
+def test_a_bad_value_reaches_only_what_depends_on_it(spec, spec_sizes, poison, layout):
     """Fails where a masked element is multiplied by zero instead of being skipped."""
     main = spec.variables[0]
     for options in [option for option in spec.options if option.get("padding_mode", "zeros") == "zeros"]:
-        if options.get("mode") == "nearest":
-            continue  # the reference reads zero-weight neighbours there
-        arguments = map_tensors(spec.arguments(), LAYOUTS[layout]) | options
+        arguments = map_tensors(spec.arguments(**spec_sizes), LAYOUTS[layout]) | options
         spots = torch.rand(arguments[main].shape) < 0.05
         spots.view(-1)[0] = True
         spoiled = arguments | {main: LAYOUTS[layout](arguments[main].masked_fill(spots, poison))}

@@ -11,7 +11,7 @@
 
 namespace driveops::torch_binding {
 
-using Tensor = torch::stable::Tensor;
+using torch::stable::Tensor;
 using Integers = std::vector<int64_t>;
 
 // Valid while the tensor lives.

@@ -55,7 +55,7 @@ DRIVEOPS_INLINE float widen(BFloat16 value) { return std::bit_cast<float>(uint32
 DRIVEOPS_INLINE float widen(Float16 value) {
   const uint32_t sign = (value.bits & 0x8000U) << 16;
   const uint32_t magnitude = value.bits & 0x7fffU;
-  const uint32_t subnormal = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+  const auto subnormal = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
   const uint32_t rebias = magnitude >= 0x7c00U ? 255U - 31U : 127U - 15U;  // inf and NaN keep all ones
   const uint32_t normal = (magnitude << 13) + (rebias << 23);
   return std::bit_cast<float>(sign | (magnitude < 0x400U ? subnormal : normal));

@@ -1,7 +1,6 @@
 #include "driveops/core/tensor_view.h"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
 
 namespace driveops {
@@ -21,7 +20,9 @@ Dims::Dims(std::span<const int64_t> values) : rank_(static_cast<int>(values.size
 
 int64_t Dims::product() const {
   // Unsigned, because the other sizes of an empty tensor may overflow before the zero is reached.
-  return static_cast<int64_t>(std::accumulate(data(), data() + rank_, uint64_t{1}, std::multiplies<uint64_t>()));
+  uint64_t product = 1;
+  for (int axis = 0; axis < rank_; ++axis) product *= static_cast<uint64_t>(values_[axis]);
+  return static_cast<int64_t>(product);
 }
 
 std::string Dims::to_string() const {

@@ -19,7 +19,7 @@ struct alignas(kCacheLineBytes) Queue {
 
 }  // namespace
 
-Workers::Workers(Context& context, double operations) : context_(&context), count_(1) {
+Workers::Workers(Context& context, double operations) : context_(&context) {
   const double affordable = operations / static_cast<double>(context.min_operations_per_thread());
   if (affordable >= 2) count_ = static_cast<int>(std::min<double>(affordable, context.num_threads()));
 }

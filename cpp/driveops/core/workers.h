@@ -39,7 +39,7 @@ class Workers {
 
  private:
   Context* context_;
-  int count_;
+  int count_ = 1;
 };
 
 // An uninitialised array of `count` elements for each worker, on cache lines of its own.
@@ -54,7 +54,7 @@ class PerWorker {
   DRIVEOPS_INLINE ~PerWorker() = default;
 
   DRIVEOPS_INLINE T* operator[](int worker) const {
-    return static_cast<T*>(static_cast<void*>(static_cast<char*>(buffer_.data()) + (worker * bytes_each_)));
+    return reinterpret_cast<T*>(static_cast<char*>(buffer_.data()) + (worker * bytes_each_));
   }
 
  private:

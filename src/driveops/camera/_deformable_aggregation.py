@@ -2,7 +2,8 @@ from typing import Any
 
 from torch import Tensor
 
-from driveops._operator import define_operator, fake_gradient, only_needed, refuse_second_order
+from driveops._gradients import fake_gradient, only_needed, refuse_second_order
+from driveops._operator import define_operator
 
 
 def deformable_aggregation(

@@ -4,13 +4,8 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import choice
-from driveops._operator import (
-    define_operator,
-    fake_gradient,
-    is_channels_last,
-    only_needed,
-    refuse_second_order,
-)
+from driveops._gradients import fake_gradient, is_channels_last, only_needed, refuse_second_order
+from driveops._operator import define_operator
 
 
 def grid_sample_3d(

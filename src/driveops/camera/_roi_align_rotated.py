@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import pair
-from driveops._operator import define_operator, is_channels_last
+from driveops._gradients import is_channels_last
+from driveops._operator import define_operator
 
 
 def roi_align_rotated(

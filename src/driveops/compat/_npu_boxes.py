@@ -1,6 +1,7 @@
 """torch_npu's operators on boxes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -20,7 +21,6 @@ def npu_anchor_response_flags(
     )
 
 
-def _sizes(value: Number | Sequence[Number]) -> int | list[int]:
-    if isinstance(value, Tensor):
-        return integers(*value) if value.dim() else integer(value)
-    return integers(*value) if isinstance(value, Sequence) else integer(value)
+def _sizes(value: Any) -> int | list[int]:
+    is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+    return integers(*value) if is_several else integer(value)

@@ -29,7 +29,8 @@ def _position(coordinate: Tensor, size: int, padding_mode: str, align_corners: b
     if padding_mode == "reflection":
         folded = (coordinate.fmod(4) + 1).remainder(4)
         coordinate = torch.where(folded > 2, 4 - folded, folded) - 1
-    coordinate = coordinate.clamp(-1e30, 1e30)
+    if padding_mode == "border":
+        coordinate = coordinate.clamp(-2, 2)  # an infinity times the zero span of a single voxel would be NaN
     position = (coordinate + 1) / 2 * (size - 1) if align_corners else ((coordinate + 1) * size - 1) / 2
     if padding_mode == "zeros":
         return position

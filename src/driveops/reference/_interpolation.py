@@ -24,5 +24,7 @@ def interpolate(rows: Tensor, sizes: Sequence[int], positions: Sequence[Tensor])
             index = index * size + pixel
             inside = inside & (pixel >= 0) & (pixel < size)
             weight = weight * (position - lower if side else 1 - (position - lower))
-        samples = samples + weight[:, None] * padded[index.where(inside, math.prod(sizes))]
+        values = padded[index.where(inside, math.prod(sizes))]
+        # A weightless corner matters only to the slope, and adds not even an infinity to the value.
+        samples = samples + weight[:, None] * values.where(values.isfinite() | (weight[:, None] != 0), 0)
     return samples

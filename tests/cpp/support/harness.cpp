@@ -31,7 +31,7 @@ bool passes(const Test& test) {
 
 }  // namespace
 
-Registration::Registration(const char* name, void (*body)()) { all_tests().push_back({name, body}); }
+Registration::Registration(const char* name, void (*body)()) noexcept { all_tests().push_back({name, body}); }
 
 void fail(const std::string& message) { throw std::runtime_error(message); }
 

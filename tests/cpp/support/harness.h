@@ -9,7 +9,7 @@
 namespace driveops::testing {
 
 struct Registration {
-  Registration(const char* name, void (*body)());
+  Registration(const char* name, void (*body)()) noexcept;
 };
 
 [[noreturn]] void fail(const std::string& message);

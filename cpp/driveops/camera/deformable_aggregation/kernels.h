@@ -34,7 +34,7 @@ struct AggregationProblem {
 
 template <class Real>
 DRIVEOPS_INLINE bool is_in_view(Real x, Real y) {
-  return x > 0 && x < 1 && y > 0 && y < 1;
+  return x > Real{0} && x < Real{1} && y > Real{0} && y < Real{1};
 }
 
 // The four pixels around a location in one map. Corner i lies on side i % 2 in x and i / 2 in y.

@@ -108,13 +108,15 @@ void spread(const Workers& all_workers, const RoiProblem& problem, const TensorV
     const int64_t image = task / bands.count() / blocks.count();
     GradientRing<T, kChannels> ring(rings[worker], ring_size, map, image, channels, band);
     Real* gradients = bins[worker];
-    std::memset(gradients, 0, (num_bins + 1) * kChannels * sizeof(Real));
     for (int64_t index = problem.image_starts[image]; index < problem.image_starts[image + 1]; ++index) {
       const PlacedRoi& roi = problem.rois[index];
       if (roi.rows.begin >= band.end) break;
       if (roi.rows.end <= band.begin) continue;
       const Range rows{std::max(roi.rows.begin, band.begin - 1), std::min(roi.rows.end, band.end + 1)};
       const T* source = grad_crops.as<T>() + (roi.index * grad_crops.strides[0]) + (channels.begin * num_bins);
+      const int64_t first_unset_bin = channels.size() == kChannels ? num_bins : 0;
+      std::memset(gradients + (first_unset_bin * kChannels), 0,
+                  (num_bins + 1 - first_unset_bin) * kChannels * sizeof(Real));
       copy_matrix({gradients, kChannels, 1}, {source, 1, num_bins}, num_bins, channels.size());
       // The next RoI's gradient lies anywhere.
       const PlacedRoi& next = problem.rois[std::min(index + 1, problem.image_starts[image + 1] - 1)];
@@ -129,6 +131,10 @@ void spread(const Workers& all_workers, const RoiProblem& problem, const TensorV
 }  // namespace
 
 void roi_align_rotated_backward_cpu(Context& context, const RoiProblem& problem) {
+  if (problem.crops.numel() == 0) {
+    clear_tensor(context, problem.map);
+    return;
+  }
   const DenseTensor grad_crops(context, problem.crops, problem.crops.dtype);
   const Workers workers(context, sampling_operations(problem, problem.map));
   dispatch_floating(problem.map.dtype, [&]<class T>() {

@@ -81,7 +81,7 @@ class Cropper {
       const Range rois = ranges[task / blocks_.count()];
       const Range channels = blocks_[task % blocks_.count()];
       Real* sums = sums_[worker];
-      auto sum_roi = start(channels, worker);
+      auto sum_roi = start(channels, worker);  // NOLINT(misc-const-correctness): some keep state
       for (int64_t index = rois.begin; index < rois.end; ++index) {
         const PlacedRoi& roi = problem_.rois[index];
         std::memset(sums, 0, (num_bins_ + 1) * blocks_.step * sizeof(Real));

@@ -35,7 +35,7 @@ class RowScatter {
       : workers_(workers), result_(result), row_pitch_(round_up(result.sizes[2], kLanes<T>)) {
     const int64_t fitting = tile_bytes / (row_pitch_ * static_cast<int64_t>(sizeof(Real)));
     const int64_t balanced = workers.split(result.sizes[1], result.sizes[0]).step;
-    const int64_t rows = clamp_value<int64_t>(std::min(fitting, balanced), 1, kMaxTileRows);
+    const auto rows = clamp_value<int64_t>(std::min(fitting, balanced), 1, kMaxTileRows);
     tile_shift_ = std::countr_zero(std::bit_floor(static_cast<uint64_t>(rows)));
     tiles_ = {result.sizes[1], int64_t{1} << tile_shift_};
   }
@@ -48,7 +48,8 @@ class RowScatter {
   template <class ListTerms, class Add>
   void run(int64_t num_items, const ListTerms& list_terms, const Add& add) const {
     const int64_t num_tiles = result_.sizes[0] * tiles_.count();
-    const Partition chunks = workers_.split(num_items, kFewerChunks);
+    // Each chunk has a counter for every tile, so it is to have at least as many items.
+    const Partition chunks{num_items, std::max(workers_.split(num_items, 2).step, num_tiles)};
     const int64_t pitch = round_up(num_tiles, kCacheLineBytes / sizeof(int64_t));
     const Scratch<int64_t> cursors(workers_.context(), chunks.count() * pitch);  // [chunk, tile]
     workers_.run(chunks.count(), [&](int64_t chunk, int) {
@@ -83,7 +84,6 @@ class RowScatter {
 
  private:
   static constexpr int64_t kMaxTileRows = int64_t{1} << 16;
-  static constexpr int64_t kFewerChunks = 2;  // each chunk has a counter for every tile
   static constexpr int64_t kLookahead = 24;
 
   template <class ListTerms, class Visit>

@@ -44,7 +44,8 @@ def as_table(results: Sequence[Result], ceilings: Ceilings) -> str:
         for row in rows
     ]
     legend = (
-        "Median milliseconds; in brackets, the peer's time over ours. Scratch is a share of inputs plus outputs.\n"
+        "Median milliseconds; in brackets, the peer's time over ours.\n"
+        "Scratch is a share of inputs plus outputs.\n"
         f"The floor is for {ceilings.bytes_per_second / 1e9:.0f} GB/s and "
         f"{ceilings.operations_per_second / 1e9:.0f} GFLOP/s, as measured in this run."
     )

@@ -47,7 +47,11 @@ def _composition(input: Tensor, rois: Tensor) -> Tensor:
     grid = torch.stack([x / (width - 1), y / (height - 1)], dim=-1).view(batch_size, -1, count, 2) * 2 - 1
     samples = F.grid_sample(input, grid, padding_mode="border", align_corners=True)
     bins = F.avg_pool2d(samples * inside.view(batch_size, 1, -1, count), _SAMPLES)
-    return bins.unflatten(2, (-1, _BINS)).transpose(1, 2).reshape(-1, num_channels, _BINS, _BINS)
+    return (
+        bins.view(batch_size, num_channels, -1, _BINS, _BINS)
+        .transpose(1, 2)
+        .reshape(-1, num_channels, _BINS, _BINS)
+    )
 
 
 def _mmcv() -> Function | None:

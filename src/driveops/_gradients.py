@@ -1,0 +1,24 @@
+"""What the operators' autograd callbacks and fake backward kernels share."""
+
+from typing import Any
+
+from torch import Tensor
+
+
+def only_needed(gradients: tuple[Tensor, ...], needs: tuple[bool, ...]) -> list[Tensor | None]:
+    """A backward kernel returns an empty tensor for a gradient that is not needed; autograd wants None."""
+    return [gradient if needed else None for gradient, needed in zip(gradients, needs, strict=True)]
+
+
+def fake_gradient(like: Tensor, needed: bool) -> Tensor:
+    return like.new_empty(like.shape if needed else (0,))
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether a gradient should have axis 1 innermost, which spares autograd a copy of it."""
+    return bool(tensor.stride(1) == 1 and tensor.stride(-1) != 1)
+
+
+def refuse_second_order(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    """The `backward` of a backward operator that has no formula."""
+    raise NotImplementedError("driveops: this operator is differentiable only once")
