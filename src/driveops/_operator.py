@@ -39,7 +39,7 @@ def define_operator(
 
     def call(*arguments: Any) -> Any:
         try:
-            # Under torch.func, registered autograd raises. An autograd.Function works, but costs more per call.
+            # Under torch.func, registered autograd raises. An autograd.Function works, but costs more.
             if torch._C._are_functorch_transforms_active():
                 return transformable(*arguments)
             return overload(*arguments)

@@ -106,7 +106,9 @@ class Cropper {
 template <class T>
 void crop_in_place(const Workers& workers, const RoiProblem& problem) {
   const TensorView& map = problem.map;
-  const int64_t block_channels = std::min(round_up(map.sizes[1], kLanes<T>), +kInPlaceChannels);
+  // Strided channels each have cache lines of their own, which must last from one sample to the next.
+  const int64_t block_channels =
+      std::min(round_up(map.sizes[1], kLanes<T>), map.strides[1] == 1 ? kInPlaceChannels : kLanes<T>);
   const SampleWalk<RealOf<T>> walk(problem, map.sizes[2]);
   const Cropper<T> cropper(workers, problem, block_channels, problem.crops.sizes[0]);
   dispatch_stride(map.strides[1], map.sizes[1], [&](auto stride) {

@@ -12,7 +12,7 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload | None:
     """SparseBEV: the depth axis holds the cameras, and each point is sampled in the first that sees it."""
     small = variant == "small"
     batch_size, num_channels, level, num_queries = (
-        (1, 16, (8, 22), 64) if small else (64, 64, (64, 176), 1460)
+        (1, 16, (8, 22), 128) if small else (64, 64, (64, 176), 1460)
     )
     uv, _ = project(rig, key_points(batch_size, num_queries, num_points=4))
     camera = ((uv > 0) & (uv < 1)).all(dim=-1).byte().argmax(dim=-1, keepdim=True)

@@ -15,7 +15,7 @@ _BINS, _SCALE, _SAMPLES = 7, 0.25, 2
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload | None:
     batch_size, num_channels, side, rois_per_image = (
-        (1, 16, 32, 6) if variant == "small" else (2, 256, 256, 512)
+        (1, 16, 32, 8) if variant == "small" else (2, 256, 256, 512)
     )
     num_rois = batch_size * rois_per_image
     low = torch.tensor([0, 0, 16, 8, -torch.pi / 2])
