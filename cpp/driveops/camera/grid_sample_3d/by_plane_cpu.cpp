@@ -32,9 +32,9 @@ DRIVEOPS_INLINE void load_corners(const T* plane, const CellRows& rows, const Ce
 #pragma GCC unroll 4
   for (int corner = 0; corner < 8; corner += 2) {
     // The same rows of the next channel. Sorted points lie close together, so a few of them name most lines.
-    for (int lane = 0; lane < kLanes<T>; lane += 4)
-      prefetch(plane + rows.offsets[corner / 2] + rows.next_plane + block.offsets[lane + (corner / 2) % kLanes<T>]);
-    load_pairs(plane + rows.offsets[corner / 2], block.offsets, corners[corner], corners[corner + 1]);
+    const T* row = plane + rows.offsets[corner / 2];
+    for (int lane = corner / 2; lane < kLanes<T>; lane += 4) prefetch(row + rows.next_plane + block.offsets[lane]);
+    load_pairs(row, block.offsets, corners[corner], corners[corner + 1]);
     corners[corner] = where_inside(block, corner, corners[corner]);
     corners[corner + 1] = where_inside(block, corner + 1, corners[corner + 1]);
   }

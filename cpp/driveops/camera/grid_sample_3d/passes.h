@@ -22,12 +22,13 @@ struct GridPass {
 template <class Real>
 DRIVEOPS_INLINE GridPoint<Vec<Real>> load_points(const GridPass& pass, int64_t batch, int64_t first, int64_t end) {
   const Real* point = pass.points.as<Real>() + (((batch * pass.points.sizes[1]) + first) * 3);
+  const auto count = static_cast<int>(end - first < kLanes<Real> ? end - first : kLanes<Real>);
+  const Vec<Real> nowhere = broadcast(std::numeric_limits<Real>::quiet_NaN());
   Vec<Real> coordinates[3];
   for (int axis = 0; axis < 3; ++axis) {
-    coordinates[axis] = end - first >= kLanes<Real> ? load_strided(point + axis, 3, AllLanes{})
-                        : lane_numbers<Real>() < static_cast<int>(end - first)
-                            ? load_strided(point + axis, 3, static_cast<int>(end - first))
-                            : broadcast(std::numeric_limits<Real>::quiet_NaN());
+    const Vec<Real> loaded =
+        count == kLanes<Real> ? load_strided(point + axis, 3, AllLanes{}) : load_strided(point + axis, 3, count);
+    coordinates[axis] = lane_numbers<Real>() < count ? loaded : nowhere;
   }
   return {coordinates, pass.volume.sizes, pass.options, pass.use};
 }
