@@ -146,11 +146,11 @@ double aggregate_map(double height, double width, double start) {
 
 TEST(deformable_aggregation_takes_only_maps_within_the_features) {
   EXPECT(aggregate_map(2, 3, 0) == 1);
-  EXPECT(aggregate_map(0, 0x1p63, 6) == 0);
-  EXPECT(aggregate_map(0x1p63, 0, 0) == 0);
-  const double outside[][3] = {{2, 3, 1},       {2, 3, -1},          {-2, -3, 0},
-                               {7, 1, 0},       {0x1p32, 0x1p32, 0}, {0x1p63, 0x1p63, 0},
-                               {-0x1p63, 2, 0}, {1, 1, 0x1p63},      {1, 1, -0x1p63}};
+  EXPECT(aggregate_map(0, 0x1p24, 6) == 0);
+  EXPECT(aggregate_map(0x1p24, 0, 0) == 0);
+  const double outside[][3] = {{2, 3, 1},           {2, 3, -1},          {-2, -3, 0},     {7, 1, 0},
+                               {0x1p32, 0x1p32, 0}, {0x1p63, 0x1p63, 0}, {-0x1p63, 2, 0}, {1, 1, 0x1p63},
+                               {1, 1, -0x1p63},     {0, 0x1p63, 6},      {0x1p63, 0, 0}};
   for (const auto& map : outside) expect_refusal("spatial_shapes", [&] { aggregate_map(map[0], map[1], map[2]); });
 }
 

@@ -136,6 +136,13 @@ TEST(grid_sample_3d_handles_many_points_and_rows) {
   });
 }
 
+TEST(grid_sample_3d_handles_points_that_share_cache_lines) {
+  for_each_seed(16, [](Random& random) {
+    const Dims input_sizes{1, random.pick({16, 17, 35}), random.integer(1, 3), 9, random.integer(13, 50)};
+    check_both_passes(random, input_sizes, {1, 1, random.integer(60, 200)});
+  });
+}
+
 TEST(grid_sample_3d_reflects_huge_coordinates_to_finite_results) {
   for_each_seed(20, [](Random& random) {
     const DType dtype = random.floating_type();
