@@ -38,7 +38,7 @@ DRIVEOPS_INLINE ZeroPaddedTap<Value> zero_padded_tap(Value position, int64_t siz
 template <class Value>
 struct EdgeClampedTap {
   Value lower;
-  Value upper;
+  Value upper;  // `lower` again if the fraction is 0, so that no weightless neighbour is read
   Value fraction;
   ConditionOf<Value> inside;
 };
@@ -49,7 +49,7 @@ DRIVEOPS_INLINE EdgeClampedTap<Value> edge_clamped_tap(Value position, int64_t s
   const auto last = static_cast<LaneOf<Value>>(size - 1);
   const Value clamped = clamp_value(position, 0, last);
   const Value lower = whole_part(clamped);
-  return {lower, lower < last ? lower + 1 : lower, clamped - lower, both(position >= -1, position <= last + 1)};
+  return {lower, lower < clamped ? lower + 1 : lower, clamped - lower, both(position >= -1, position <= last + 1)};
 }
 
 }  // namespace driveops
