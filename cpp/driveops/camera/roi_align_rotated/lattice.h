@@ -23,7 +23,7 @@ struct LatticeRun {
   double count;
 };
 
-// One direction of a RoI. Counts are whole numbers held as double, since a huge RoI's overflow any integer.
+// One direction of a RoI. Counts are whole numbers up to 2^50, held as double like the positions they enter.
 struct LatticeAxis {
   double samples_per_bin;
   double num_samples;
