@@ -7,9 +7,15 @@ list(REMOVE_ITEM sources ${kernel_sources})
 # The other two let branch-free loops vectorize, and change no value.
 set(arithmetic -ffp-contract=off -fno-trapping-math -fno-math-errno)
 
-add_library(driveops_core STATIC ${sources})
+# All but the CPU kernels. The CUDA library takes the few files of it that it calls.
+add_library(driveops_base STATIC ${sources})
+target_include_directories(driveops_base PUBLIC "${PROJECT_SOURCE_DIR}/cpp")
+target_compile_options(driveops_base PRIVATE ${arithmetic})
+target_link_libraries(driveops_base PUBLIC ${CMAKE_DL_LIBS})
+
+add_library(driveops_core STATIC $<TARGET_OBJECTS:driveops_base>)
 target_include_directories(driveops_core PUBLIC "${PROJECT_SOURCE_DIR}/cpp")
-target_compile_options(driveops_core PRIVATE ${arithmetic})
+target_link_libraries(driveops_core PUBLIC ${CMAKE_DL_LIBS})
 
 function(add_instruction_set isa)
   add_library(driveops_${isa} OBJECT ${kernel_sources})

@@ -1,4 +1,4 @@
-"""Loads the compiled kernels, and says which instruction set they run on."""
+"""Loads the compiled kernels, and says which instruction set and GPUs they run on."""
 
 import ctypes
 import itertools
@@ -23,6 +23,8 @@ _library = ctypes.CDLL(_library_path())
 _library.driveops_supported_isa.argtypes = [ctypes.c_size_t]
 _library.driveops_supported_isa.restype = ctypes.c_char_p
 _library.driveops_select_isa.restype = ctypes.c_char_p
+_library.driveops_cuda_architectures.restype = ctypes.c_char_p
+_library.driveops_cuda_problem.restype = ctypes.c_char_p
 
 
 def supported_isas() -> list[str]:
@@ -40,3 +42,15 @@ def select_isa(name: str | None = None) -> str:
             f"got {name or os.environ['DRIVEOPS_ISA']}"
         )
     return active.decode()
+
+
+def cuda_architectures() -> list[str]:
+    """What the CUDA kernels were built for, such as "sm_90", or nothing if there are none."""
+    names: bytes = _library.driveops_cuda_architectures()
+    return names.decode().split()
+
+
+def cuda_problem() -> str:
+    """The error that a CUDA tensor would meet before any kernel runs, or "" if there is none."""
+    message: bytes = _library.driveops_cuda_problem()
+    return os.fsdecode(message)

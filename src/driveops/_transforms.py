@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -56,9 +57,8 @@ def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 
 def refuse_forward_mode(library: torch.library.Library, name: str, overload: Any) -> None:
     """Registered autograd drops tangents silently. The guard is in the dispatcher, so graphs meet it too."""
-    registered = torch.library.get_kernel(overload, "AutogradCPU")
 
-    def guarded(keys: Any, *arguments: Any) -> Any:
+    def guarded(registered: Any, keys: Any, *arguments: Any) -> Any:
         if forward_ad._current_level >= 0 and any(
             isinstance(argument, Tensor) and forward_ad.unpack_dual(argument).tangent is not None
             for argument in arguments
@@ -66,4 +66,5 @@ def refuse_forward_mode(library: torch.library.Library, name: str, overload: Any
             raise NotImplementedError(f"{name} has no forward-mode derivative (jvp)")
         return registered.call_boxed(keys, *arguments)
 
-    library.impl(name, guarded, "AutogradCPU", with_keyset=True)
+    for key in "AutogradCPU", "AutogradCUDA":
+        library.impl(name, partial(guarded, torch.library.get_kernel(overload, key)), key, with_keyset=True)

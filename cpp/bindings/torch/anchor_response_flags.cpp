@@ -6,13 +6,13 @@ namespace driveops::torch_binding {
 namespace {
 
 Tensor forward(const Tensor& boxes, const Integers& featmap_size, const Integers& stride, int64_t num_base_anchors) {
-  TorchContext context("anchor_response_flags");
-  anchor_response_flags(context, view_of(boxes), Dims(featmap_size), Dims(stride), num_base_anchors);
+  TorchContext context("anchor_response_flags", boxes);
+  anchor_response_flags(context, context.view(boxes), Dims(featmap_size), Dims(stride), num_base_anchors);
   return context.output();
 }
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_IMPL(driveops, CPU, library) { library.impl("anchor_response_flags", TORCH_BOX(&forward)); }
+DRIVEOPS_REGISTER_KERNELS(library) { library.impl("anchor_response_flags", TORCH_BOX(&forward)); }
 
 }  // namespace driveops::torch_binding

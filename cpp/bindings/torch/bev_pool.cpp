@@ -5,21 +5,21 @@
 namespace driveops::torch_binding {
 namespace {
 
-Tensor forward(const Tensor& feats, const Tensor& coords, const Integers& grid_size) {
-  TorchContext context("bev_pool");
-  bev_pool(context, view_of(feats), view_of(coords), Dims(grid_size));
+Tensor forward(const Tensor& feats, const Tensor& coords, const Integers& grid_size, bool deterministic) {
+  TorchContext context("bev_pool", feats, deterministic);
+  bev_pool(context, context.view(feats), context.view(coords), Dims(grid_size));
   return context.output();
 }
 
 Tensor backward(const Tensor& grad_output, const Tensor& coords) {
-  TorchContext context("bev_pool_backward");
-  bev_pool_backward(context, view_of(grad_output), view_of(coords));
+  TorchContext context("bev_pool_backward", grad_output);
+  bev_pool_backward(context, context.view(grad_output), context.view(coords));
   return context.output();
 }
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_IMPL(driveops, CPU, library) {
+DRIVEOPS_REGISTER_KERNELS(library) {
   library.impl("bev_pool", TORCH_BOX(&forward));
   library.impl("_bev_pool_backward", TORCH_BOX(&backward));
 }

@@ -10,16 +10,16 @@ GridSampleOptions options_of(int64_t mode, int64_t padding_mode, bool align_corn
 }
 
 Tensor forward(const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding_mode, bool align_corners) {
-  TorchContext context("grid_sample_3d");
-  grid_sample_3d(context, view_of(input), view_of(grid), options_of(mode, padding_mode, align_corners));
+  TorchContext context("grid_sample_3d", input);
+  grid_sample_3d(context, context.view(input), context.view(grid), options_of(mode, padding_mode, align_corners));
   return context.output();
 }
 
 std::tuple<Tensor, Tensor> backward(const Tensor& grad_output, const Tensor& input, const Tensor& grid, int64_t mode,
                                     int64_t padding_mode, bool align_corners, bool needs_input, bool needs_grid,
-                                    bool channels_last) {
-  TorchContext context("grid_sample_3d_backward");
-  grid_sample_3d_backward(context, view_of(grad_output), view_of(input), view_of(grid),
+                                    bool channels_last, bool deterministic) {
+  TorchContext context("grid_sample_3d_backward", grad_output, deterministic);
+  grid_sample_3d_backward(context, context.view(grad_output), context.view(input), context.view(grid),
                           options_of(mode, padding_mode, align_corners),
                           {needs_input, needs_grid, channels_last ? Layout::kChannelsLast : Layout::kContiguous});
   return {context.output(0), context.output(1)};
@@ -27,7 +27,7 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad_output, const Tensor& inp
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_IMPL(driveops, CPU, library) {
+DRIVEOPS_REGISTER_KERNELS(library) {
   library.impl("grid_sample_3d", TORCH_BOX(&forward));
   library.impl("_grid_sample_3d_backward", TORCH_BOX(&backward));
 }

@@ -7,16 +7,16 @@ namespace {
 
 Tensor forward(const Tensor& input, const Tensor& rois, const Integers& output_size, double spatial_scale,
                int64_t sampling_ratio, bool aligned, bool clockwise) {
-  TorchContext context("roi_align_rotated");
-  roi_align_rotated(context, view_of(input), view_of(rois), Dims(output_size),
+  TorchContext context("roi_align_rotated", input);
+  roi_align_rotated(context, context.view(input), context.view(rois), Dims(output_size),
                     {spatial_scale, sampling_ratio, aligned, clockwise});
   return context.output();
 }
 
 Tensor backward(const Tensor& grad_output, const Tensor& rois, const Integers& input_size, double spatial_scale,
-                int64_t sampling_ratio, bool aligned, bool clockwise, bool channels_last) {
-  TorchContext context("roi_align_rotated_backward");
-  roi_align_rotated_backward(context, view_of(grad_output), view_of(rois), Dims(input_size),
+                int64_t sampling_ratio, bool aligned, bool clockwise, bool channels_last, bool deterministic) {
+  TorchContext context("roi_align_rotated_backward", grad_output, deterministic);
+  roi_align_rotated_backward(context, context.view(grad_output), context.view(rois), Dims(input_size),
                              {spatial_scale, sampling_ratio, aligned, clockwise},
                              channels_last ? Layout::kChannelsLast : Layout::kContiguous);
   return context.output();
@@ -24,7 +24,7 @@ Tensor backward(const Tensor& grad_output, const Tensor& rois, const Integers& i
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_IMPL(driveops, CPU, library) {
+DRIVEOPS_REGISTER_KERNELS(library) {
   library.impl("roi_align_rotated", TORCH_BOX(&forward));
   library.impl("_roi_align_rotated_backward", TORCH_BOX(&backward));
 }

@@ -7,6 +7,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "bindings/torch/cuda.h"
+#include "driveops/core/checker.h"
+
 namespace driveops::torch_binding {
 namespace {
 
@@ -23,8 +26,30 @@ const auto& dtype_codes() {
 
 }  // namespace
 
-TensorView view_of(const Tensor& tensor) {
+TorchContext::Device::Device(const Tensor& tensor) {
+  if (!tensor.defined()) return;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(tensor.get(), &type));
+  if (type != aoti_torch_device_type_cpu()) TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_index(tensor.get(), &index));
+}
+
+std::string TorchContext::Device::name() const {
+  if (type == aoti_torch_device_type_cuda()) return "cuda:" + std::to_string(index);
+  return type == aoti_torch_device_type_cpu() ? "cpu" : "another device";
+}
+
+TorchContext::TorchContext(const char* operator_name, const Tensor& first, bool deterministic)
+    : operator_name_(operator_name), device_(first), cuda_{emulated_cuda_library(), nullptr, deterministic} {
+  if (device_.type != aoti_torch_device_type_cuda()) return;
+  cuda_.library = &cuda_library();
+  guard_.emplace(device_.index);
+  cuda_.stream = current_cuda_stream(device_.index);
+}
+
+TensorView TorchContext::view(const Tensor& tensor) const {
   if (!tensor.defined()) return {};  // None, which every check refuses
+  if (const Device device(tensor); device != device_) {
+    Checker(operator_name_).fail("tensors", "on one device", device_.name() + " and " + device.name());
+  }
   int32_t code = 0;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
   const auto dtype = static_cast<DType>(std::ranges::find(dtype_codes(), code) - dtype_codes().begin());
@@ -45,9 +70,9 @@ void TorchContext::run_concurrently(int count, FunctionRef<void(int)> work) {
 AtenTensorHandle TorchContext::allocate(DType dtype, const Dims& sizes, const Dims& strides) const {
   AtenTensorHandle tensor = nullptr;
   if (aoti_torch_empty_strided(sizes.rank(), sizes.data(), strides.data(), dtype_codes().at(static_cast<size_t>(dtype)),
-                               aoti_torch_device_type_cpu(), 0, &tensor) != AOTI_TORCH_SUCCESS) {
+                               device_.type, device_.index, &tensor) != AOTI_TORCH_SUCCESS) {
     throw std::runtime_error(std::string(operator_name_) + ": out of memory, asking for " +
-                             std::to_string(sizes.product() * dtype_bytes(dtype)) + " bytes");
+                             std::to_string(sizes.product() * dtype_bytes(dtype)) + " bytes on " + device_.name());
   }
   return tensor;
 }

@@ -1,10 +1,13 @@
 // The adapter between torch's stable ABI and the core: tensors in, a Context, tensors out.
 #pragma once
 
+#include <torch/csrc/stable/accelerator.h>
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/tensor.h>
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "driveops/core/context.h"
@@ -14,14 +17,16 @@ namespace driveops::torch_binding {
 using torch::stable::Tensor;
 using Integers = std::vector<int64_t>;
 
-// Valid while the tensor lives.
-TensorView view_of(const Tensor& tensor);
-
-// Serves one call of an operator with torch's threads and allocator.
+// Serves one call of an operator with torch's threads and allocator, and on a GPU with its current stream.
 class TorchContext final : public Context {
  public:
-  explicit TorchContext(const char* operator_name) : operator_name_(operator_name) {}
+  // The call runs on the device of `first`. C++ cannot read torch's deterministic flag, so Python passes it.
+  TorchContext(const char* operator_name, const Tensor& first, bool deterministic = false);
 
+  // Valid while the tensor lives. Refuses one on another device.
+  [[nodiscard]] TensorView view(const Tensor& tensor) const;
+
+  [[nodiscard]] const CudaCall* cuda() const override { return cuda_.library == nullptr ? nullptr : &cuda_; }
   [[nodiscard]] int num_threads() const override;
   void run_concurrently(int count, FunctionRef<void(int)> work) override;
   Allocation allocate_scratch(int64_t bytes) override;
@@ -32,10 +37,29 @@ class TorchContext final : public Context {
   [[nodiscard]] const Tensor& output(size_t index = 0) const { return outputs_.at(index); }
 
  private:
+  struct Device {
+    explicit Device(const Tensor& tensor);
+    bool operator==(const Device&) const = default;
+    [[nodiscard]] std::string name() const;
+
+    int32_t type = aoti_torch_device_type_cpu();
+    int32_t index = 0;
+  };
+
   [[nodiscard]] AtenTensorHandle allocate(DType dtype, const Dims& sizes, const Dims& strides) const;
 
   const char* operator_name_;
+  Device device_;
+  CudaCall cuda_;
+  std::optional<torch::stable::accelerator::DeviceGuard> guard_;
   std::vector<Tensor> outputs_;
 };
 
 }  // namespace driveops::torch_binding
+
+// Starts a function body that registers kernels. The same ones serve both devices: the core tells them apart.
+#define DRIVEOPS_REGISTER_KERNELS(library)                                          \
+  static void register_kernels(torch::stable::detail::StableLibrary&);              \
+  STABLE_TORCH_LIBRARY_IMPL(driveops, CPU, on_cpu) { register_kernels(on_cpu); }    \
+  STABLE_TORCH_LIBRARY_IMPL(driveops, CUDA, on_cuda) { register_kernels(on_cuda); } \
+  static void register_kernels(torch::stable::detail::StableLibrary&(library))

@@ -13,6 +13,15 @@ struct Allocation {
   void* handle = nullptr;
 };
 
+class CudaLibrary;
+
+// What a call needs whose tensors are on a GPU. That GPU is the thread's current one.
+struct CudaCall {
+  const CudaLibrary* library = nullptr;
+  void* stream = nullptr;      // a cudaStream_t. Memory is released in its order, not when the host gets there
+  bool deterministic = false;  // whether sums must have a fixed order
+};
+
 // What an operator borrows from the framework that calls it. Only the calling thread uses it.
 class Context {
  public:
@@ -20,6 +29,9 @@ class Context {
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   virtual ~Context() = default;
+
+  // Null if the tensors, scratch memory and results are the host's.
+  [[nodiscard]] virtual const CudaCall* cuda() const { return nullptr; }
 
   [[nodiscard]] virtual int num_threads() const = 0;
 

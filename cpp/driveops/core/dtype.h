@@ -7,6 +7,10 @@
 
 #include "driveops/core/inline.h"
 
+#ifdef __CUDACC__
+#include <cuda_fp16.h>
+#endif
+
 namespace driveops {
 
 // Types that no operator takes are listed so that an error can name them.
@@ -53,12 +57,16 @@ DRIVEOPS_INLINE double widen(double value) { return value; }
 DRIVEOPS_INLINE float widen(BFloat16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
 
 DRIVEOPS_INLINE float widen(Float16 value) {
+#ifdef __CUDA_ARCH__
+  return __half2float(__ushort_as_half(value.bits));
+#else
   const uint32_t sign = (value.bits & 0x8000U) << 16;
   const uint32_t magnitude = value.bits & 0x7fffU;
   const auto subnormal = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
   const uint32_t rebias = magnitude >= 0x7c00U ? 255U - 31U : 127U - 15U;  // inf and NaN keep all ones
   const uint32_t normal = (magnitude << 13) + (rebias << 23);
   return std::bit_cast<float>(sign | (magnitude < 0x400U ? subnormal : normal));
+#endif
 }
 
 // Rounds to nearest, ties to even.
@@ -66,6 +74,10 @@ template <class T>
 DRIVEOPS_INLINE T narrow(RealOf<T> value) {
   if constexpr (std::is_floating_point_v<T>) {
     return value;
+#ifdef __CUDA_ARCH__
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return {__half_as_ushort(__float2half_rn(value))};
+#endif
   } else {
     const auto bits = std::bit_cast<uint32_t>(value);
     const uint32_t magnitude = bits & 0x7fffffffU;
@@ -85,7 +97,7 @@ DRIVEOPS_INLINE T narrow(RealOf<T> value) {
 
 // Calls `body.template operator()<T>()` with the type that a floating-point `dtype` names.
 template <class Body>
-DRIVEOPS_INLINE decltype(auto) dispatch_floating(DType dtype, const Body& body) {
+DRIVEOPS_HOST_INLINE decltype(auto) dispatch_floating(DType dtype, const Body& body) {
   switch (dtype) {
     case DType::kFloat16:
       return body.template operator()<Float16>();
@@ -100,7 +112,7 @@ DRIVEOPS_INLINE decltype(auto) dispatch_floating(DType dtype, const Body& body) 
 
 // The same for int32 and int64.
 template <class Body>
-DRIVEOPS_INLINE decltype(auto) dispatch_index(DType dtype, const Body& body) {
+DRIVEOPS_HOST_INLINE decltype(auto) dispatch_index(DType dtype, const Body& body) {
   return dtype == DType::kInt32 ? body.template operator()<int32_t>() : body.template operator()<int64_t>();
 }
 

@@ -12,12 +12,12 @@ template <class... Arguments>
 class FunctionRef<void(Arguments...)> {
  public:
   template <class Callable>
-  DRIVEOPS_INLINE FunctionRef(const Callable& callable)  // NOLINT(google-explicit-constructor)
+  DRIVEOPS_HOST_INLINE FunctionRef(const Callable& callable)  // NOLINT(google-explicit-constructor)
       : callable_(&callable), invoke_([](const void* target, Arguments... arguments) {
           (*static_cast<const Callable*>(target))(arguments...);
         }) {}
 
-  DRIVEOPS_INLINE void operator()(Arguments... arguments) const { invoke_(callable_, arguments...); }
+  DRIVEOPS_HOST_INLINE void operator()(Arguments... arguments) const { invoke_(callable_, arguments...); }
 
  private:
   const void* callable_;

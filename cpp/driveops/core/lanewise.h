@@ -71,8 +71,10 @@ DRIVEOPS_INLINE Value whole_part(Value value) {
   if constexpr (std::is_arithmetic_v<Value>) {
     return std::trunc(value);
   } else {
+#ifndef __CUDACC__  // which refuses the vector type even here, where it is never used
     using Whole [[gnu::vector_size(sizeof(Value) / sizeof(LaneOf<Value>) * sizeof(int32_t))]] = int32_t;
     return __builtin_convertvector(__builtin_convertvector(value, Whole), Value);
+#endif
   }
 }
 

@@ -26,7 +26,7 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 TensorView new_output(Context& context, DType dtype, const Dims& sizes, Layout layout) {
   const Dims strides = dense_strides(sizes, layout);
   void* data = context.allocate_output(dtype, sizes, strides);
-  advise_huge_pages(data, sizes.product() * dtype_bytes(dtype));
+  if (context.cuda() == nullptr) advise_huge_pages(data, sizes.product() * dtype_bytes(dtype));
   return {data, dtype, sizes, strides};
 }
 
@@ -39,7 +39,7 @@ Buffer::Buffer(Context& context, int64_t count, int64_t element_bytes) : context
   if (__builtin_mul_overflow(count, element_bytes, &bytes)) throw std::bad_array_new_length();
   if (bytes == 0) return;
   allocation_ = context.allocate_scratch(bytes);
-  advise_huge_pages(allocation_.data, bytes);
+  if (context.cuda() == nullptr) advise_huge_pages(allocation_.data, bytes);
 }
 
 Buffer::~Buffer() {

@@ -26,7 +26,7 @@ class Buffer {
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer();
 
-  [[nodiscard]] DRIVEOPS_INLINE void* data() const { return allocation_.data; }
+  [[nodiscard]] DRIVEOPS_HOST_INLINE void* data() const { return allocation_.data; }
 
  private:
   Context& context_;
@@ -37,13 +37,13 @@ class Buffer {
 template <class T>
 class Scratch {
  public:
-  DRIVEOPS_INLINE Scratch(Context& context, int64_t count) : buffer_(context, count, sizeof(T)) {}
+  DRIVEOPS_HOST_INLINE Scratch(Context& context, int64_t count) : buffer_(context, count, sizeof(T)) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
-  DRIVEOPS_INLINE ~Scratch() = default;
+  DRIVEOPS_HOST_INLINE ~Scratch() = default;
 
-  [[nodiscard]] DRIVEOPS_INLINE T* data() const { return static_cast<T*>(buffer_.data()); }
-  DRIVEOPS_INLINE T& operator[](int64_t index) const { return data()[index]; }
+  [[nodiscard]] DRIVEOPS_HOST_INLINE T* data() const { return static_cast<T*>(buffer_.data()); }
+  DRIVEOPS_HOST_INLINE T& operator[](int64_t index) const { return data()[index]; }
 
  private:
   Buffer buffer_;

@@ -17,8 +17,8 @@ class Workers {
   // As many workers as a job of about this many scalar operations keeps busy, and at least one.
   Workers(Context& context, double operations);
 
-  [[nodiscard]] DRIVEOPS_INLINE Context& context() const { return *context_; }
-  [[nodiscard]] DRIVEOPS_INLINE int count() const { return count_; }
+  [[nodiscard]] DRIVEOPS_HOST_INLINE Context& context() const { return *context_; }
+  [[nodiscard]] DRIVEOPS_HOST_INLINE int count() const { return count_; }
 
   // Without the workers that would find no task, so that they get no scratch memory either.
   [[nodiscard]] Workers limited_to(int64_t num_tasks) const;
@@ -46,14 +46,14 @@ class Workers {
 template <class T>
 class PerWorker {
  public:
-  DRIVEOPS_INLINE PerWorker(const Workers& workers, int64_t count)
+  DRIVEOPS_HOST_INLINE PerWorker(const Workers& workers, int64_t count)
       : bytes_each_(round_up(count * static_cast<int64_t>(sizeof(T)), kCacheLineBytes)),
         buffer_(workers.context(), workers.count(), bytes_each_) {}
   PerWorker(const PerWorker&) = delete;
   PerWorker& operator=(const PerWorker&) = delete;
-  DRIVEOPS_INLINE ~PerWorker() = default;
+  DRIVEOPS_HOST_INLINE ~PerWorker() = default;
 
-  DRIVEOPS_INLINE T* operator[](int worker) const {
+  DRIVEOPS_HOST_INLINE T* operator[](int worker) const {
     return reinterpret_cast<T*>(static_cast<char*>(buffer_.data()) + (worker * bytes_each_));
   }
 

@@ -1,5 +1,6 @@
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from driveops._gradients import fake_gradient, only_needed, refuse_second_order
@@ -18,7 +19,8 @@ def deformable_aggregation(
     `out[b, a, c]` sums, over points p, cameras k and levels l, `weights[b, a, p, k, l, group of c]` times the
     bilinear sample of that map at pixel `(x * W - 0.5, y * H - 0.5)`, with zeros around the map.
     A location counts only if `0 < x < 1` and `0 < y < 1`. Any other, NaN included, adds nothing and gets
-    zero gradients. Results do not depend on the number of threads.
+    zero gradients. Results do not depend on the number of threads. On CUDA the features' gradient is
+    repeatable under `torch.use_deterministic_algorithms(True)`, and all else always.
 
     Args:
         features: `[B, S, C]`, floating point: all maps, each row-major. See `pack_feature_maps`.
@@ -31,10 +33,10 @@ def deformable_aggregation(
         `[B, A, C]`, with the dtype of `features`. Differentiable once, in the three floating-point inputs.
 
     Raises:
-        ValueError: if a map does not lie within `features`.
+        ValueError: if a map does not lie within `features`. On CUDA, what samples it is NaN instead.
 
     Example:
-        >>> import torch, driveops
+        >>> import driveops
         >>> image = torch.tensor([[1.0, 2, 3], [4, 5, 6]]).view(1, 1, 1, 2, 3)
         >>> locations = torch.tensor([[0.5, 0.25], [0.25, 0.5], [0.0, 0.25]]).view(1, 3, 1, 1, 2)
         >>> packed = driveops.pack_feature_maps([image])
@@ -55,7 +57,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     needs = (ctx.needs_input_grad[0], *ctx.needs_input_grad[3:])
-    features, locations, weights = only_needed(_backward(grad_output, *ctx.saved_tensors, *needs), needs)
+    gradients = _backward(
+        grad_output, *ctx.saved_tensors, *needs, torch.are_deterministic_algorithms_enabled()
+    )
+    features, locations, weights = only_needed(gradients, needs)
     return features, None, None, locations, weights
 
 
@@ -66,9 +71,9 @@ def _fake_backward(
     starts: Tensor,
     locations: Tensor,
     weights: Tensor,
-    *needs: bool,
+    *options: bool,
 ) -> tuple[Tensor, ...]:
-    return tuple(map(fake_gradient, (features, locations, weights), needs))
+    return tuple(map(fake_gradient, (features, locations, weights), options[:3]))
 
 
 _INPUTS = (
@@ -78,7 +83,8 @@ _INPUTS = (
 _forward = define_operator(f"deformable_aggregation({_INPUTS}) -> Tensor", _fake, _save, _differentiate)
 _backward = define_operator(
     f"_deformable_aggregation_backward(Tensor grad_output, {_INPUTS}, "
-    "bool needs_features, bool needs_sampling_locations, bool needs_weights) -> (Tensor, Tensor, Tensor)",
+    "bool needs_features, bool needs_sampling_locations, bool needs_weights, bool deterministic)"
+    " -> (Tensor, Tensor, Tensor)",
     _fake_backward,
     backward=refuse_second_order,
 )

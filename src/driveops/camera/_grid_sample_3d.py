@@ -19,7 +19,8 @@ def grid_sample_3d(
 
     Unlike there, positions and sums use float32 or more for half types, and the grid may have a dtype of
     its own. A point with a NaN coordinate gives 0 and zero gradients, as does an infinite one unless the
-    padding is `"border"`. Results do not depend on the number of threads.
+    padding is `"border"`. Results do not depend on the number of threads. On CUDA the input's gradient is
+    repeatable under `torch.use_deterministic_algorithms(True)`, and all else always.
 
     Args:
         input: `[N, C, D, H, W]`, floating point. It is never copied, whatever its strides.
@@ -59,12 +60,15 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     input, grid = ctx.saved_tensors
     needs = ctx.needs_input_grad[:2]
-    gradients = _backward(grad_output, input, grid, *ctx.options, *needs, is_channels_last(input))
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    gradients = _backward(
+        grad_output, input, grid, *ctx.options, *needs, is_channels_last(input), deterministic
+    )
     return *only_needed(gradients, needs), None, None, None
 
 
 def _fake_backward(grad_output: Tensor, input: Tensor, grid: Tensor, *options: bool) -> tuple[Tensor, ...]:
-    needs_input, needs_grid, channels_last = options[-3:]
+    needs_input, needs_grid, channels_last, _ = options[-4:]
     grad_input = fake_gradient(input, needs_input)
     if needs_input and channels_last:
         grad_input = torch.empty_like(grad_input, memory_format=torch.channels_last_3d)
@@ -75,7 +79,7 @@ _INPUTS = "Tensor input, Tensor grid, int mode, int padding_mode, bool align_cor
 _forward = define_operator(f"grid_sample_3d({_INPUTS}) -> Tensor", _fake, _save, _differentiate)
 _backward = define_operator(
     f"_grid_sample_3d_backward(Tensor grad_output, {_INPUTS}, "
-    "bool needs_input, bool needs_grid, bool channels_last) -> (Tensor, Tensor)",
+    "bool needs_input, bool needs_grid, bool channels_last, bool deterministic) -> (Tensor, Tensor)",
     _fake_backward,
     backward=refuse_second_order,
 )

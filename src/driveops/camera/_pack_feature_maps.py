@@ -30,8 +30,15 @@ def pack_feature_maps(feature_maps: Sequence[Tensor]) -> tuple[Tensor, Tensor, T
             f"with the same B, K and C, got {shapes}"
         )
     features = torch.cat([level.flatten(3).transpose(2, 3) for level in feature_maps], dim=2).flatten(1, 2)
-    num_cameras, device = shapes[0][1], features.device
+    num_cameras = shapes[0][1]
     *starts, rows_per_camera = itertools.accumulate([0, *(shape[3] * shape[4] for shape in shapes)])
-    spatial_shapes = torch.tensor([shape[3:] for shape in shapes], device=device).repeat(num_cameras, 1, 1)
-    camera_starts = torch.arange(num_cameras, device=device) * rows_per_camera
-    return features, spatial_shapes, camera_starts[:, None] + torch.tensor(starts, device=device)
+
+    def table(numbers: Sequence[int]) -> Tensor:
+        # Filled on the device: a copy from the host would wait for a GPU, and cannot be captured in a graph.
+        return torch.stack([features.new_full((), number, dtype=torch.int64) for number in numbers])
+
+    spatial_shapes = (
+        table([side for shape in shapes for side in shape[3:]]).view(-1, 2).repeat(num_cameras, 1, 1)
+    )
+    camera_starts = torch.arange(num_cameras, device=features.device) * rows_per_camera
+    return features, spatial_shapes, camera_starts[:, None] + table(starts)

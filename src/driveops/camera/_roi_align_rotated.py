@@ -22,7 +22,8 @@ def roi_align_rotated(
 
     Each bin is the mean of evenly spaced bilinear samples. A sample up to one pixel past the outermost pixel
     centres takes the edge's value; one further out counts as 0. A RoI costs no more than the map it covers.
-    Results do not depend on the number of threads.
+    Results do not depend on the number of threads. On CUDA the gradient is repeatable under
+    `torch.use_deterministic_algorithms(True)`, and the result always.
 
     Args:
         input: `[B, C, H, W]`, floating point.
@@ -40,7 +41,8 @@ def roi_align_rotated(
         `rois` are treated as constants.
 
     Raises:
-        ValueError: if a RoI is not finite or names an image outside the batch.
+        ValueError: if a RoI is not finite or names an image outside the batch. On CUDA, its crop is NaN
+            instead, and adds nothing to the gradient.
 
     Example:
         >>> image = torch.arange(1.0, 10.0).view(1, 1, 3, 3)
@@ -68,24 +70,25 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     if not ctx.needs_input_grad[0]:
         return (None,) * 7
-    grad_input = _backward(grad_output, *ctx.saved_tensors, ctx.input_size, *ctx.options, ctx.channels_last)
+    options = (*ctx.options, ctx.channels_last, torch.are_deterministic_algorithms_enabled())
+    grad_input = _backward(grad_output, *ctx.saved_tensors, ctx.input_size, *options)
     return grad_input, *(None,) * 6
 
 
 def _fake_backward(grad_output: Tensor, rois: Tensor, input_size: list[int], *options: Any) -> Tensor:
-    layout = torch.channels_last if options[-1] else torch.contiguous_format
+    layout = torch.channels_last if options[-2] else torch.contiguous_format
     return torch.empty(input_size, dtype=grad_output.dtype, device=grad_output.device, memory_format=layout)
 
 
 def _save_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    grad_output, rois, _, *ctx.options, _ = inputs
+    grad_output, rois, _, *ctx.options, _, _ = inputs
     ctx.save_for_backward(rois)
     ctx.output_size = grad_output.shape[2:]
 
 
 def _differentiate_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     # The operator is linear, so each pass is the other's derivative.
-    return _forward(gradient, *ctx.saved_tensors, ctx.output_size, *ctx.options), *(None,) * 7
+    return _forward(gradient, *ctx.saved_tensors, ctx.output_size, *ctx.options), *(None,) * 8
 
 
 _OPTIONS = "float spatial_scale, int sampling_ratio, bool aligned, bool clockwise"
@@ -97,7 +100,7 @@ _forward = define_operator(
 )
 _backward = define_operator(
     f"_roi_align_rotated_backward(Tensor grad_output, Tensor rois, SymInt[] input_size, {_OPTIONS}, "
-    "bool channels_last) -> Tensor",
+    "bool channels_last, bool deterministic) -> Tensor",
     _fake_backward,
     _save_backward,
     _differentiate_backward,

@@ -48,7 +48,12 @@ def npu_deformable_aggregation_backward(
     require_shape(name, "grad_weights", grad_weights, *weights.shape)
     inputs = mc_ms_feat, indices(spatial_shape), indices(scale_start_index), sampling_location, weights
     to_features, to_locations, to_weights = deformable_aggregation_backward(
-        grad_output, *inputs, True, True, True
+        grad_output.to(mc_ms_feat.dtype),
+        *inputs,
+        True,
+        True,
+        True,
+        torch.are_deterministic_algorithms_enabled(),
     )
     inside = ((sampling_location > 0) & (sampling_location < 1)).all(dim=-1, keepdim=True)  # [B, A, P, K, 1]
     grad_mc_ms_feat.add_(to_features)
@@ -102,7 +107,12 @@ def npu_roi_align_rotated_grad_v2(
     options = float(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
     channels_last = True  # so the result needs no copy
     grad_input: Tensor = roi_align_rotated_backward(
-        grad_output.to(input.dtype).movedim(-1, 1), rois.t(), input.shape, *options, channels_last
+        grad_output.to(input.dtype).movedim(-1, 1),
+        rois.t(),
+        input.shape,
+        *options,
+        channels_last,
+        torch.are_deterministic_algorithms_enabled(),
     )
     return grad_input.movedim(1, -1)
 

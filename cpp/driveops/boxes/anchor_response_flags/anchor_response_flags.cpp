@@ -17,7 +17,7 @@ TensorView anchor_response_flags(Context& context, const TensorView& boxes, cons
   check.addressable("featmap_size", {grid.height, grid.width, num_base_anchors});
 
   const TensorView flags = new_output(context, DType::kUInt8, {grid.height * grid.width * num_base_anchors});
-  if (flags.numel() > 0) DRIVEOPS_CPU_KERNEL(anchor_response_flags_cpu)(context, boxes, grid, flags);
+  if (flags.numel() > 0) DRIVEOPS_KERNEL(context, anchor_response_flags)(context, boxes, grid, flags);
   return flags;
 }
 

@@ -5,6 +5,7 @@
 
 #include "driveops/core/arithmetic.h"
 #include "driveops/core/context.h"
+#include "driveops/core/cuda_library.h"
 #include "driveops/core/isa.h"
 #include "driveops/core/tensor_view.h"
 
@@ -29,7 +30,21 @@ DRIVEOPS_INLINE int64_t centre_cell(Real first_edge, Real second_edge, int64_t s
   return on_the_map ? static_cast<int64_t>(position) : kOffTheMap;
 }
 
+// The first flag of the cell that holds the centre of a box, or kOffTheMap.
+template <class T>
+DRIVEOPS_INLINE int64_t first_anchor(const TensorView& boxes, int64_t box, const AnchorGrid& grid) {
+  const T* edges = boxes.as<T>() + (box * boxes.strides[0]);
+  const int64_t step = boxes.strides[1];
+  const int64_t x = centre_cell(widen(edges[0]), widen(edges[2 * step]), grid.stride_x, grid.width);
+  const int64_t y = centre_cell(widen(edges[step]), widen(edges[3 * step]), grid.stride_y, grid.height);
+  return in_range(x, grid.width) && in_range(y, grid.height) ? ((y * grid.width) + x) * grid.num_base_anchors
+                                                             : kOffTheMap;
+}
+
 DRIVEOPS_DECLARE_CPU_KERNELS(void anchor_response_flags_cpu(Context& context, const TensorView& boxes,
                                                             const AnchorGrid& grid, const TensorView& flags);)
+
+DRIVEOPS_CUDA_LAUNCHER void anchor_response_flags_cuda(Context& context, const TensorView& boxes,
+                                                       const AnchorGrid& grid, const TensorView& flags);
 
 }  // namespace driveops

@@ -15,7 +15,7 @@ TensorView bev_pool(Context& context, const TensorView& feats, const TensorView&
   check.addressable("grid_size", sizes);
 
   const TensorView output = new_output(context, feats.dtype, sizes);
-  if (output.numel() > 0) DRIVEOPS_CPU_KERNEL(bev_pool_cpu)(context, feats, coords, output);
+  if (output.numel() > 0) DRIVEOPS_KERNEL(context, bev_pool)(context, feats, coords, output);
   return output;
 }
 
@@ -25,7 +25,7 @@ TensorView bev_pool_backward(Context& context, const TensorView& grad_output, co
   check.indices("coords", coords, {"N", 4});
 
   const TensorView grad_feats = new_output(context, grad_output.dtype, {coords.sizes[0], grad_output.sizes[1]});
-  if (grad_feats.numel() > 0) DRIVEOPS_CPU_KERNEL(bev_pool_backward_cpu)(context, grad_output, coords, grad_feats);
+  if (grad_feats.numel() > 0) DRIVEOPS_KERNEL(context, bev_pool_backward)(context, grad_output, coords, grad_feats);
   return grad_feats;
 }
 

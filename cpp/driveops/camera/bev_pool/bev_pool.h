@@ -12,7 +12,7 @@ namespace driveops {
 //   grid_size  (B, D, H, W)
 //   result     [B, C, D, H, W]  contiguous, with the type of feats
 //
-// A row outside the grid on any axis is dropped. A cell sums its rows in their order, in float32 or more.
+// A row outside the grid on any axis is dropped. A cell sums its rows in float32 or more; on the CPU, in their order.
 TensorView bev_pool(Context& context, const TensorView& feats, const TensorView& coords, const Dims& grid_size);
 
 // The gradient for feats, [N, C], from that for the result. A dropped row gets 0.

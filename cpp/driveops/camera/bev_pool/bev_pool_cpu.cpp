@@ -71,10 +71,7 @@ void bev_pool_cpu(Context& context, const TensorView& feats, const TensorView& c
 
 void bev_pool_backward_cpu(Context& context, const TensorView& grad_output, const TensorView& coords,
                            const TensorView& grad_feats) {
-  // Turning the grid channels-last pays once the rows read a fair part of it.
-  const bool few_rows = grad_feats.numel() * 8 < grad_output.numel() && !grad_output.is_dense(Layout::kChannelsLast);
-  const DenseTensor grid(context, grad_output, grad_output.dtype,
-                         few_rows ? Layout::kContiguous : Layout::kChannelsLast);
+  const DenseTensor grid(context, grad_output, grad_output.dtype, layout_to_gather_from(grad_output, grad_feats));
   const Workers workers(context, static_cast<double>(grad_feats.numel()));
   dispatch_floating(grad_output.dtype, [&]<class T>() {
     dispatch_index(coords.dtype, [&]<class Index>() {

@@ -5,6 +5,7 @@
 
 #include "driveops/core/arithmetic.h"
 #include "driveops/core/context.h"
+#include "driveops/core/cuda_library.h"
 #include "driveops/core/isa.h"
 #include "driveops/core/tensor_view.h"
 
@@ -21,7 +22,7 @@ template <class Index>
 class BevCells {
  public:
   // `grid_sizes` is [B, C, D, H, W].
-  DRIVEOPS_INLINE BevCells(const TensorView& coords, const Dims& grid_sizes)
+  DRIVEOPS_HOST_INLINE BevCells(const TensorView& coords, const Dims& grid_sizes)
       : coords_(coords.as<Index>()),
         row_stride_(coords.strides[0]),
         column_stride_(coords.strides[1]),
@@ -53,9 +54,20 @@ class BevCells {
   int64_t width_;
 };
 
+// Turning the grid channels last pays once the rows read a fair part of it.
+DRIVEOPS_HOST_INLINE Layout layout_to_gather_from(const TensorView& grad_output, const TensorView& grad_feats) {
+  const bool few_rows = grad_feats.numel() * 8 < grad_output.numel() && !grad_output.is_dense(Layout::kChannelsLast);
+  return few_rows ? Layout::kContiguous : Layout::kChannelsLast;
+}
+
 DRIVEOPS_DECLARE_CPU_KERNELS(void bev_pool_cpu(Context& context, const TensorView& feats, const TensorView& coords,
                                                const TensorView& output);
                              void bev_pool_backward_cpu(Context& context, const TensorView& grad_output,
                                                         const TensorView& coords, const TensorView& grad_feats);)
+
+DRIVEOPS_CUDA_LAUNCHER void bev_pool_cuda(Context& context, const TensorView& feats, const TensorView& coords,
+                                          const TensorView& output);
+DRIVEOPS_CUDA_LAUNCHER void bev_pool_backward_cuda(Context& context, const TensorView& grad_output,
+                                                   const TensorView& coords, const TensorView& grad_feats);
 
 }  // namespace driveops

@@ -1,6 +1,5 @@
 #include "driveops/camera/deformable_aggregation/deformable_aggregation.h"
 
-#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -32,7 +31,9 @@ AggregationSizes checked_sizes(const Checker& check, const AggregationInputs& in
   return {batch.size, anchors.size, points.size, cameras.size, levels.size, num_groups, num_channels};
 }
 
-std::vector<FeatureLevel> checked_levels(const Checker& check, const AggregationInputs& inputs) {
+std::vector<FeatureLevel> checked_levels(const Context& context, const Checker& check,
+                                         const AggregationInputs& inputs) {
+  if (context.cuda() != nullptr) return {};  // reading the tables would wait for the GPU
   const int64_t num_rows = inputs.features.sizes[1];
   std::vector<FeatureLevel> levels;
   levels.reserve(inputs.level_start_index.numel());
@@ -41,18 +42,17 @@ std::vector<FeatureLevel> checked_levels(const Checker& check, const Aggregation
       const int64_t height = inputs.spatial_shapes.integer_at({camera, level, 0});
       const int64_t width = inputs.spatial_shapes.integer_at({camera, level, 1});
       const int64_t start = inputs.level_start_index.integer_at({camera, level});
-      if (height < 0 || width < 0 || start < 0 || start > num_rows ||
-          (width > 0 && height > (num_rows - start) / width)) {
+      const FeatureLevel& map = levels.emplace_back(FeatureLevel{height, width, start});
+      if (!map.lies_within(num_rows)) {
         check.fail("spatial_shapes and level_start_index",
                    "maps within the " + std::to_string(num_rows) + " rows of features",
                    Dims{height, width}.to_string() + " from row " + std::to_string(start) + " for camera " +
                        std::to_string(camera) + ", level " + std::to_string(level));
       }
-      if (std::max(height, width) > kMaxExactSide) {
+      if (!map.has_exact_sides()) {
         check.fail("spatial_shapes", "at most " + std::to_string(kMaxExactSide) + " pixels a side",
                    Dims{height, width}.to_string());
       }
-      levels.push_back({height, width, start});
     }
   }
   return levels;
@@ -63,12 +63,12 @@ std::vector<FeatureLevel> checked_levels(const Checker& check, const Aggregation
 TensorView deformable_aggregation(Context& context, const AggregationInputs& inputs) {
   const Checker check("deformable_aggregation");
   const AggregationSizes sizes = checked_sizes(check, inputs);
-  const std::vector<FeatureLevel> levels = checked_levels(check, inputs);
+  const std::vector<FeatureLevel> levels = checked_levels(context, check, inputs);
 
   const TensorView output =
       new_output(context, inputs.features.dtype, {sizes.batch_size, sizes.num_anchors, sizes.num_channels});
   if (output.numel() > 0) {
-    DRIVEOPS_CPU_KERNEL(deformable_aggregation_cpu)(context, {inputs, sizes, levels.data()}, output);
+    DRIVEOPS_KERNEL(context, deformable_aggregation)(context, {inputs, sizes, levels.data()}, output);
   }
   return output;
 }
@@ -79,15 +79,16 @@ AggregationGradients deformable_aggregation_backward(Context& context, const Ten
   const AggregationSizes sizes = checked_sizes(check, inputs);
   check.floating("grad_output", grad_output,
                  {{"B", sizes.batch_size}, {"A", sizes.num_anchors}, {"C", sizes.num_channels}});
-  const std::vector<FeatureLevel> levels = checked_levels(check, inputs);
+  check.same_dtype("grad_output", grad_output, "features", inputs.features.dtype);
+  const std::vector<FeatureLevel> levels = checked_levels(context, check, inputs);
 
   const AggregationGradients gradients{
       new_gradient(context, inputs.features, needs.features),
       new_gradient(context, inputs.sampling_locations, needs.sampling_locations),
       new_gradient(context, inputs.weights, needs.weights),
   };
-  DRIVEOPS_CPU_KERNEL(deformable_aggregation_backward_cpu)(context, {inputs, sizes, levels.data()}, grad_output,
-                                                           gradients);
+  DRIVEOPS_KERNEL(context, deformable_aggregation_backward)(context, {inputs, sizes, levels.data()}, grad_output,
+                                                            gradients);
   return gradients;
 }
 

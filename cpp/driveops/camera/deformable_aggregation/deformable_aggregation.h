@@ -17,7 +17,8 @@ struct AggregationInputs {
 // The weighted sum of zero-padded bilinear samples at (x * width - 0.5, y * height - 0.5), over points,
 // cameras and levels: [B, A, C], with the type of features.
 //
-// A location counts only if 0 < x < 1 and 0 < y < 1; NaN does not. A map outside features is an error.
+// A location counts only if 0 < x < 1 and 0 < y < 1; NaN does not. A map outside features is an error;
+// on CUDA it gives NaN for the anchors that sample it, and in the gradients of those samples.
 TensorView deformable_aggregation(Context& context, const AggregationInputs& inputs);
 
 struct AggregationNeeds {

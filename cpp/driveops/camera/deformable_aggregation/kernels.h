@@ -5,6 +5,7 @@
 
 #include "driveops/camera/deformable_aggregation/deformable_aggregation.h"
 #include "driveops/camera/interpolation.h"
+#include "driveops/core/cuda_library.h"
 #include "driveops/core/isa.h"
 
 namespace driveops {
@@ -19,17 +20,25 @@ struct AggregationSizes {
   int64_t num_channels;
 };
 
-// One map, known to lie inside features.
+// One map, from row `start` of features on.
 struct FeatureLevel {
   int64_t height;
   int64_t width;
   int64_t start;
+
+  [[nodiscard]] DRIVEOPS_INLINE bool lies_within(int64_t num_rows) const {
+    return height >= 0 && width >= 0 && start >= 0 && start <= num_rows &&
+           (width == 0 || height <= (num_rows - start) / width);
+  }
+  [[nodiscard]] DRIVEOPS_INLINE bool has_exact_sides() const {
+    return height <= kMaxExactSide && width <= kMaxExactSide;
+  }
 };
 
 struct AggregationProblem {
   AggregationInputs inputs;
   AggregationSizes sizes;
-  const FeatureLevel* levels;  // [K, L]
+  const FeatureLevel* levels;  // [K, L], each checked. Not on CUDA, where the kernels read and check the tables
 };
 
 template <class Real>
@@ -66,5 +75,11 @@ DRIVEOPS_DECLARE_CPU_KERNELS(
     void deformable_aggregation_cpu(Context& context, const AggregationProblem& problem, const TensorView& output);
     void deformable_aggregation_backward_cpu(Context& context, const AggregationProblem& problem,
                                              const TensorView& grad_output, const AggregationGradients& gradients);)
+
+DRIVEOPS_CUDA_LAUNCHER void deformable_aggregation_cuda(Context& context, const AggregationProblem& problem,
+                                                        const TensorView& output);
+DRIVEOPS_CUDA_LAUNCHER void deformable_aggregation_backward_cuda(Context& context, const AggregationProblem& problem,
+                                                                 const TensorView& grad_output,
+                                                                 const AggregationGradients& gradients);
 
 }  // namespace driveops

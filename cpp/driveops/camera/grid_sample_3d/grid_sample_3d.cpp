@@ -31,7 +31,7 @@ TensorView grid_sample_3d(Context& context, const TensorView& input, const Tenso
   check.addressable("grid", sizes);
 
   const TensorView output = new_output(context, input.dtype, sizes);
-  if (output.numel() > 0) DRIVEOPS_CPU_KERNEL(grid_sample_3d_cpu)(context, problem, output);
+  if (output.numel() > 0) DRIVEOPS_KERNEL(context, grid_sample_3d)(context, problem, output);
   return output;
 }
 
@@ -53,7 +53,7 @@ GridSampleGradients grid_sample_3d_backward(Context& context, const TensorView& 
       new_gradient(context, input, needs.input, needs.input_layout),
       new_gradient(context, grid, needs.grid),
   };
-  DRIVEOPS_CPU_KERNEL(grid_sample_3d_backward_cpu)(context, problem, grad_output, gradients);
+  DRIVEOPS_KERNEL(context, grid_sample_3d_backward)(context, problem, grad_output, gradients);
   return gradients;
 }
 

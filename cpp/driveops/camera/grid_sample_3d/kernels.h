@@ -5,6 +5,7 @@
 
 #include "driveops/camera/grid_sample_3d/grid_sample_3d.h"
 #include "driveops/camera/interpolation.h"
+#include "driveops/core/cuda_library.h"
 #include "driveops/core/isa.h"
 
 namespace driveops {
@@ -86,12 +87,12 @@ struct GridPoint {
 template <class Value>
 DRIVEOPS_INLINE void add_trilinear_slopes(const Value (&corners)[8], const Value (&fractions)[3], Value gradient,
                                           Value (&sums)[3]) {
-#pragma GCC unroll 8
+  DRIVEOPS_UNROLL(8)
   for (int corner = 0; corner < 8; ++corner) {
     const auto is_upper = [&](int axis) DRIVEOPS_INLINE_LAMBDA { return ((corner >> axis) & 1) != 0; };
     const auto weight = [&](int axis)
                             DRIVEOPS_INLINE_LAMBDA { return is_upper(axis) ? fractions[axis] : 1 - fractions[axis]; };
-#pragma GCC unroll 3
+    DRIVEOPS_UNROLL(3)
     for (int axis = 0; axis < 3; ++axis) {
       const Value term = corners[corner] * weight(axis == 0 ? 1 : 0) * weight(axis == 2 ? 1 : 2) * gradient;
       sums[axis] = is_upper(axis) ? sums[axis] + term : sums[axis] - term;
@@ -104,5 +105,11 @@ DRIVEOPS_DECLARE_CPU_KERNELS(void grid_sample_3d_cpu(Context& context, const Gri
                              void grid_sample_3d_backward_cpu(Context& context, const GridSampleProblem& problem,
                                                               const TensorView& grad_output,
                                                               const GridSampleGradients& gradients);)
+
+DRIVEOPS_CUDA_LAUNCHER void grid_sample_3d_cuda(Context& context, const GridSampleProblem& problem,
+                                                const TensorView& output);
+DRIVEOPS_CUDA_LAUNCHER void grid_sample_3d_backward_cuda(Context& context, const GridSampleProblem& problem,
+                                                         const TensorView& grad_output,
+                                                         const GridSampleGradients& gradients);
 
 }  // namespace driveops

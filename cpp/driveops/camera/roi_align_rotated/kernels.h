@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "driveops/camera/roi_align_rotated/lattice.h"
+#include "driveops/core/cuda_library.h"
 #include "driveops/core/isa.h"
 
 namespace driveops {
@@ -27,5 +28,16 @@ struct RoiProblem {
 
 DRIVEOPS_DECLARE_CPU_KERNELS(void roi_align_rotated_cpu(Context& context, const RoiProblem& problem);
                              void roi_align_rotated_backward_cpu(Context& context, const RoiProblem& problem);)
+
+// On CUDA the RoIs stay unread until a kernel reads them.
+struct UncheckedRois {
+  TensorView map;
+  TensorView crops;
+  TensorView rois;  // [R, 6]
+  RoiAlignOptions options;
+};
+
+DRIVEOPS_CUDA_LAUNCHER void roi_align_rotated_cuda(Context& context, const UncheckedRois& problem);
+DRIVEOPS_CUDA_LAUNCHER void roi_align_rotated_backward_cuda(Context& context, const UncheckedRois& problem);
 
 }  // namespace driveops

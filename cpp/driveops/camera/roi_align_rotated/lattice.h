@@ -9,13 +9,27 @@
 
 namespace driveops {
 
+// A column of a row of `rois` in the map's units. All six must be finite.
+DRIVEOPS_INLINE double scaled_column(double value, int column, double spatial_scale) {
+  return column == 0 || column == 5 ? value : value * spatial_scale;
+}
+
 // A rectangle of the map, in pixels.
 struct Window {
   double left;
   double top;
   double right;
   double bottom;
+
+  // Holds every sample that reads one of these pixels, with a pixel to spare for rounding.
+  DRIVEOPS_INLINE static Window around(Range columns, Range rows) {
+    return {static_cast<double>(columns.begin - 2), static_cast<double>(rows.begin - 2),
+            static_cast<double>(columns.end + 1), static_cast<double>(rows.end + 1)};
+  }
 };
+
+// A row of up to this many samples costs less than clipping it.
+inline constexpr double kMostUnclippedSamples = 32;
 
 // `count` samples, from the one that lies `first` steps from the RoI's centre.
 struct LatticeRun {
@@ -31,6 +45,9 @@ struct LatticeAxis {
   double step_y;
 
   [[nodiscard]] DRIVEOPS_INLINE LatticeRun all() const { return {(1 - num_samples) / 2, num_samples}; }
+  [[nodiscard]] DRIVEOPS_INLINE LatticeRun in_bin(int bin) const {
+    return {all().first + (bin * samples_per_bin), samples_per_bin};
+  }
 };
 
 // The part of a run for which `start + step * steps` may lie from `low` to `high`. Its length is bounded
@@ -75,31 +92,43 @@ struct RoiLattice {
     return 1 / along_row.samples_per_bin / along_column.samples_per_bin;
   }
 
-  // How far above and below the centre the samples reach.
-  [[nodiscard]] DRIVEOPS_INLINE double reach_y() const {
-    return std::abs(along_row.all().first * along_row.step_y) +
-           std::abs(along_column.all().first * along_column.step_y);
+  // The rows and columns of the map that the samples read, and at least one if it has any.
+  [[nodiscard]] DRIVEOPS_INLINE Range rows_read(int64_t height) const {
+    return pixels_read(centre_y, along_row.step_y, along_column.step_y, height);
+  }
+  [[nodiscard]] DRIVEOPS_INLINE Range columns_read(int64_t width) const {
+    return pixels_read(centre_x, along_row.step_x, along_column.step_x, width);
   }
 
-  // The rows of samples that may cross a window.
-  [[nodiscard]] DRIVEOPS_INLINE LatticeRun rows_in(const Window& window) const {
-    const double step = std::abs(along_column.step_x) + std::abs(along_column.step_y);
-    if (step == 0) return along_column.all();
-    // Projects on the columns' direction, which is normal to the rows. It need not have unit length.
-    const double unit_x = along_column.step_x / step;
-    const double unit_y = along_column.step_y / step;
+  // Of a run along one of the two axes, the part whose lines of samples, normal to that axis, may cross a window.
+  [[nodiscard]] DRIVEOPS_INLINE LatticeRun lines_in(const Window& window, const LatticeAxis& axis,
+                                                    LatticeRun run) const {
+    const double step = std::abs(axis.step_x) + std::abs(axis.step_y);
+    if (step == 0) return run;
+    // Projects on the axis. Its direction need not have unit length.
+    const double unit_x = axis.step_x / step;
+    const double unit_y = axis.step_y / step;
     const double reach =
         (std::abs(unit_x) * (window.right - window.left) / 2) + (std::abs(unit_y) * (window.bottom - window.top) / 2);
     const double start = (unit_x * (centre_x - ((window.left + window.right) / 2))) +
                          (unit_y * (centre_y - ((window.top + window.bottom) / 2)));
-    return clip_run(along_column.all(), start, (unit_x * along_column.step_x) + (unit_y * along_column.step_y), -reach,
-                    reach);
+    return clip_run(run, start, (unit_x * axis.step_x) + (unit_y * axis.step_y), -reach, reach);
   }
 
-  // The samples that may lie in a window, of the row whose middle is at (x, y).
-  [[nodiscard]] DRIVEOPS_INLINE LatticeRun columns_in(const Window& window, double x, double y) const {
-    const LatticeRun across = clip_run(along_row.all(), x, along_row.step_x, window.left, window.right);
+  // Of a run in the row whose middle is at (x, y), the samples that may lie in a window.
+  [[nodiscard]] DRIVEOPS_INLINE LatticeRun samples_in(const Window& window, double x, double y, LatticeRun run) const {
+    const LatticeRun across = clip_run(run, x, along_row.step_x, window.left, window.right);
     return clip_run(across, y, along_row.step_y, window.top, window.bottom);
+  }
+
+ private:
+  // With a pixel to spare on each side, for rounding.
+  [[nodiscard]] DRIVEOPS_INLINE Range pixels_read(double centre, double row_step, double column_step,
+                                                  int64_t size) const {
+    const double reach = std::abs(along_row.all().first * row_step) + std::abs(along_column.all().first * column_step);
+    const double last = size > 0 ? static_cast<double>(size - 1) : 0;
+    const double first = clamp_value(centre - reach - 1, 0, last);
+    return {static_cast<int64_t>(first), static_cast<int64_t>(clamp_value(centre + reach + 2, first, last)) + 1};
   }
 };
 

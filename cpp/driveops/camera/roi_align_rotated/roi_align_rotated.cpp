@@ -39,7 +39,7 @@ std::array<double, 6> checked_roi(const Checker& check, const TensorView& rois, 
   std::array<double, 6> roi{};
   for (int column = 0; column < 6; ++column) {
     roi[column] = rois.real_at({index, column});
-    const double scaled = roi[column] * (column == 0 || column == 5 ? 1 : spatial_scale);
+    const double scaled = scaled_column(roi[column], column, spatial_scale);
     if (!std::isfinite(scaled)) {
       check.fail("rois", "finite", number_text(scaled) + " at " + Dims{index, column}.to_string());
     }
@@ -49,15 +49,6 @@ std::array<double, 6> checked_roi(const Checker& check, const TensorView& rois, 
                "image " + number_text(roi[0]) + " in row " + std::to_string(index));
   }
   return roi;
-}
-
-// With a row to spare on each side, for rounding.
-Range rows_read(const RoiLattice& lattice, int64_t height) {
-  const auto row_at = [&](double y) {
-    return static_cast<int64_t>(clamp_value(y, 0.0, static_cast<double>(std::max<int64_t>(height - 1, 0))));
-  };
-  const int64_t first = row_at(lattice.centre_y - lattice.reach_y() - 1);
-  return {first, std::max(first, row_at(lattice.centre_y + lattice.reach_y() + 2)) + 1};
 }
 
 // Checks the RoIs and owns what a RoiProblem points to.
@@ -73,8 +64,8 @@ class RoiPlan {
     for (int64_t index = 0; index < rois.sizes[0]; ++index) {
       const auto roi = checked_roi(check, rois, index, input_size[0], options.spatial_scale);
       const auto lattice = RoiLattice::of(&roi[1], output_size[1], output_size[0], options);
-      const PlacedRoi& placed = rois_.emplace_back(
-          PlacedRoi{index, static_cast<int64_t>(roi[0]), rows_read(lattice, input_size[2]), lattice});
+      const PlacedRoi& placed =
+          rois_.emplace_back(PlacedRoi{index, static_cast<int64_t>(roi[0]), lattice.rows_read(input_size[2]), lattice});
       ++image_starts_[placed.image + 1];
       max_rows_ = std::max(max_rows_, placed.rows.size());
       num_samples_ += std::min(lattice.along_row.num_samples * lattice.along_column.num_samples, most_adaptive);
@@ -104,10 +95,14 @@ TensorView roi_align_rotated(Context& context, const TensorView& input, const Te
   check_settings(check, input.sizes, output_size, options);
   const Dims sizes{rois.sizes[0], input.sizes[1], output_size[0], output_size[1]};
   check.addressable("output_size", sizes);
-  const RoiPlan plan(check, rois, input.sizes, output_size, options);
 
   const TensorView output = new_output(context, input.dtype, sizes);
-  if (output.numel() > 0) DRIVEOPS_CPU_KERNEL(roi_align_rotated_cpu)(context, plan.between(input, output));
+  if (context.cuda() == nullptr) {
+    const RoiPlan plan(check, rois, input.sizes, output_size, options);
+    if (output.numel() > 0) DRIVEOPS_CPU_KERNEL(roi_align_rotated_cpu)(context, plan.between(input, output));
+  } else if (output.numel() > 0) {
+    DRIVEOPS_CUDA_KERNEL(context, roi_align_rotated_cuda)(context, {input, output, rois, options});
+  }
   return output;
 }
 
@@ -120,11 +115,15 @@ TensorView roi_align_rotated_backward(Context& context, const TensorView& grad_o
   check.floating("grad_output", grad_output, {{"R", rois.sizes[0]}, {"C", input_size[1]}, "h", "w"});
   const Dims output_size{grad_output.sizes[2], grad_output.sizes[3]};
   check_settings(check, input_size, output_size, options);
-  const RoiPlan plan(check, rois, input_size, output_size, options);
 
   const TensorView grad_input = new_output(context, grad_output.dtype, input_size, layout);
-  if (grad_input.numel() > 0) {
-    DRIVEOPS_CPU_KERNEL(roi_align_rotated_backward_cpu)(context, plan.between(grad_input, grad_output));
+  if (context.cuda() == nullptr) {
+    const RoiPlan plan(check, rois, input_size, output_size, options);
+    if (grad_input.numel() > 0) {
+      DRIVEOPS_CPU_KERNEL(roi_align_rotated_backward_cpu)(context, plan.between(grad_input, grad_output));
+    }
+  } else if (grad_input.numel() > 0) {
+    DRIVEOPS_CUDA_KERNEL(context, roi_align_rotated_backward_cuda)(context, {grad_input, grad_output, rois, options});
   }
   return grad_input;
 }

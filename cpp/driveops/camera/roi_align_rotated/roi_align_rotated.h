@@ -22,7 +22,8 @@ struct RoiAlignOptions {
 //   output_size  (h, w)
 //   result       [R, C, h, w]  contiguous, with the type of input
 //
-// A RoI that is not finite or names no image of the batch is an error. One costs no more than the map it covers.
+// A RoI that is not finite or names no image of the batch is an error; on CUDA its crop is NaN, and it adds
+// nothing to the gradient. A RoI costs no more than the map it covers.
 TensorView roi_align_rotated(Context& context, const TensorView& input, const TensorView& rois, const Dims& output_size,
                              const RoiAlignOptions& options);
 

@@ -78,9 +78,9 @@ class SampleWalk {
   template <class Visit>
   DRIVEOPS_INLINE void for_each(const RoiLattice& lattice, Range rows, const Visit& visit) const {
     constexpr int kSize = kLanes<Real>;
-    const Window window{-2, static_cast<double>(rows.begin - 2), width_ + 1.0, static_cast<double>(rows.end + 1)};
-    const LatticeRun lattice_rows = lattice.rows_in(window);
-    const bool clips_columns = lattice.along_row.num_samples > 32;  // a shorter row costs less than clipping it
+    const Window window = Window::around({0, width_}, rows);
+    const LatticeRun lattice_rows = lattice.lines_in(window, lattice.along_column, lattice.along_column.all());
+    const bool clips_columns = lattice.along_row.num_samples > kMostUnclippedSamples;
     Row row(lattice, rows, ring_size_);
     const Bins row_bins(lattice.along_column);
     SampleBatch<Real> batch;
@@ -90,7 +90,8 @@ class SampleWalk {
       row.y = lattice.centre_y + (steps * lattice.along_column.step_y);
       row.first_bin =
           clamp_value(static_cast<int32_t>((steps + row_bins.half) * row_bins.per_step), 0, bins_y_ - 1) * bins_x_;
-      const LatticeRun columns = clips_columns ? lattice.columns_in(window, row.x, row.y) : lattice.along_row.all();
+      LatticeRun columns = lattice.along_row.all();
+      if (clips_columns) columns = lattice.samples_in(window, row.x, row.y, columns);
       const auto count = static_cast<int64_t>(columns.count);
       for (int64_t done = 0; done < count; done += kSize) {
         fill(batch, row, columns.first + static_cast<double>(done));

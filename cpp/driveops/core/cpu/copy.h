@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "driveops/core/dense.h"
 #include "driveops/core/dtype.h"
 #include "driveops/core/inline.h"
 #include "driveops/core/memory.h"
@@ -36,27 +37,20 @@ void copy_tensor(Context& context, const TensorView& target, const TensorView& s
 void clear_tensor(Context& context, const TensorView& target);
 
 // A tensor's elements in the given type and a dense layout: the tensor itself if it has them, otherwise a copy.
-class DenseTensor {
+class DenseTensor : public DenseStandIn {
  public:
-  DenseTensor(Context& context, const TensorView& tensor, DType dtype, Layout layout = Layout::kContiguous);
-
-  [[nodiscard]] const TensorView& view() const { return view_; }
-
- private:
-  Buffer copy_;
-  TensorView view_;
+  DenseTensor(Context& context, const TensorView& tensor, DType dtype, Layout layout = Layout::kContiguous)
+      : DenseStandIn(context, tensor, dtype, layout) {
+    if (is_scratch()) copy_tensor(context, view(), tensor);
+  }
 };
 
 // A tensor whose last axis has a stride of 1: the tensor itself if it does, otherwise a contiguous copy.
-class DenseRows {
+class DenseRows : public DenseStandIn {
  public:
-  DenseRows(Context& context, const TensorView& tensor);
-
-  [[nodiscard]] const TensorView& view() const { return view_; }
-
- private:
-  Buffer copy_;
-  TensorView view_;
+  DenseRows(Context& context, const TensorView& tensor) : DenseStandIn(context, tensor) {
+    if (is_scratch()) copy_tensor(context, view(), tensor);
+  }
 };
 
 }  // namespace driveops::DRIVEOPS_ISA

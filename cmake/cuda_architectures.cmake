@@ -1,0 +1,30 @@
+# Reads a list in the spelling of TORCH_CUDA_ARCH_LIST, such as "8.0;8.6 9.0+PTX" or "Ampere", into CMake's.
+# What is not among `known`, the numbers that nvcc builds for, is left out with a warning: container images set
+# that variable to every GPU that their torch serves.
+function(driveops_cuda_architectures result list known)
+  set(names "Volta=7.0+PTX" "Turing=7.5+PTX" "Ampere\\+Tegra=8.7" "Ampere=8.0 8.6+PTX" "Ada=8.9+PTX" "Hopper=9.0+PTX"
+            "Blackwell\\+Tegra=11.0" "Blackwell=10.0 10.3 12.0 12.1+PTX")
+  foreach(name IN LISTS names)
+    string(REPLACE "=" ";" name "${name}")
+    string(REGEX REPLACE ${name} list "${list}")
+  endforeach()
+  string(REGEX MATCHALL "[^ ,;\r\n]+" entries "${list}")
+  set(architectures "")
+  foreach(entry IN LISTS entries)
+    # The kernels use nothing that a suffix such as the "a" of 9.0a would add.
+    set(number 0)
+    if(entry MATCHES "^([0-9]+)\\.([0-9])[af]?(\\+PTX)?$")
+      set(number "${CMAKE_MATCH_1}${CMAKE_MATCH_2}")
+    endif()
+    if(number LESS 70 OR NOT number IN_LIST known)
+      message(WARNING "driveops builds no CUDA kernels for \"${entry}\" with this nvcc")
+      continue()
+    endif()
+    list(APPEND architectures "${number}-real")
+    if(entry MATCHES "PTX")
+      list(APPEND architectures "${number}-virtual")
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES architectures)
+  set(${result} "${architectures}" PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,90 @@
+// What the threads of a warp or a block work out together. Every one of them makes the call.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "driveops/core/cuda/launch.cuh"
+#include "driveops/core/cuda/shared_memory.cuh"
+
+namespace driveops::gpu {
+
+inline constexpr unsigned kWholeWarp = 0xffffffffU;
+
+// The key of an item that is to be left out.
+inline constexpr uint32_t kNoKey = 0xffffffffU;
+
+__device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
+
+// The lanes that share `num_items` and then call sum_lanes.
+inline int team_size_for(int64_t num_items, int most_lanes) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(smaller<int64_t>(num_items, most_lanes))));
+}
+
+// The sum over each aligned run of `num_lanes` lanes, a power of two, in all of them.
+template <class Real>
+__device__ __forceinline__ Real sum_lanes(Real value, int num_lanes) {
+  for (int distance = num_lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kWholeWarp, value, distance);
+  return value;
+}
+
+// A list in shared memory, to which each thread may give one entry at a time.
+template <class Entry, int kThreads>
+struct BlockList {
+  // Replaces the entries by `make()` of the threads that `keep`, in the threads' order, and returns their count.
+  template <class Make>
+  __device__ __forceinline__ int refill(bool keep, const Make& make) {
+    const int warp = thread_index() / kWarpSize;
+    const int lane = thread_index() % kWarpSize;
+    const unsigned kept = __ballot_sync(kWholeWarp, keep);
+    if (lane == 0) counts[warp] = __popc(kept);
+    __syncthreads();  // which also ends all reading of the old entries
+    int place = __popc(kept & ((1U << lane) - 1));
+    int total = 0;
+#pragma unroll
+    for (int other = 0; other < kThreads / kWarpSize; ++other) {
+      place += other < warp ? counts[other] : 0;
+      total += counts[other];
+    }
+    if (keep) entries[place] = make();
+    __syncthreads();
+    return total;
+  }
+
+  Entry entries[kThreads];
+  int counts[kThreads / kWarpSize];
+};
+
+// Numbers a block's items from 0 so that equal keys are neighbours, and returns how many have a key. It is a
+// counting sort on a hash: keys that collide are mixed, and the order changes from run to run. Once per kernel.
+template <int kThreads, int kEach>
+__device__ __forceinline__ int place_by_key(const uint32_t (&keys)[kEach], int (&places)[kEach]) {
+  constexpr int kHashBits = std::countr_zero(unsigned{kThreads * kEach});
+  struct Buckets {
+    int sizes[1 << kHashBits];  // and then starts
+    int total;
+  };
+  auto& buckets = shared<Buckets>();
+  const auto bucket_of = [&](int item) -> int& {
+    return buckets.sizes[(keys[item] * 2654435761U) >> (32 - kHashBits)];
+  };
+
+  for (int bucket = thread_index(); bucket < (1 << kHashBits); bucket += kThreads) buckets.sizes[bucket] = 0;
+  if (thread_index() == 0) buckets.total = 0;
+  __syncthreads();
+#pragma unroll
+  for (int item = 0; item < kEach; ++item) places[item] = keys[item] == kNoKey ? -1 : atomicAdd(&bucket_of(item), 1);
+  __syncthreads();
+#pragma unroll
+  for (int item = 0; item < kEach; ++item) {
+    if (places[item] == 0) bucket_of(item) = atomicAdd(&buckets.total, bucket_of(item));
+  }
+  __syncthreads();
+#pragma unroll
+  for (int item = 0; item < kEach; ++item) {
+    if (keys[item] != kNoKey) places[item] += bucket_of(item);
+  }
+  return buckets.total;
+}
+
+}  // namespace driveops::gpu

@@ -1,0 +1,134 @@
+// Reading and writing elements: neighbouring channels in one access, or one element of a type known only at run time.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "driveops/core/tensor_view.h"
+
+namespace driveops::gpu {
+
+// 16 bytes of float32, and as many registers for the sums of any type.
+inline constexpr int kPackWidth = 4;
+
+template <class T, int kWidth>
+struct alignas(sizeof(T) * kWidth) Pack {
+  T values[kWidth];
+};
+
+// What memory sees of a pack. Only these types of CUDA's are sure to move in one instruction.
+template <class Packed>
+using AccessOf =
+    std::conditional_t<sizeof(Packed) == 16, uint4, std::conditional_t<sizeof(Packed) == 8, uint2, Packed>>;
+
+// Zeros unless `wanted`, and then `base + offset` may lie anywhere. Several of these are in flight at once,
+// where a branch around each load and its use would wait for them one by one.
+template <int kWidth, class T>
+__device__ __forceinline__ Pack<T, kWidth> load_pack_if(bool wanted, const T* base, int64_t offset) {
+  AccessOf<Pack<T, kWidth>> bits{};
+  if (wanted) bits = *reinterpret_cast<const decltype(bits)*>(base + offset);
+  return std::bit_cast<Pack<T, kWidth>>(bits);
+}
+
+template <int kWidth, class T>
+__device__ __forceinline__ Pack<T, kWidth> load_pack(const T* at) {
+  return load_pack_if<kWidth>(true, at, 0);
+}
+
+template <class T, int kWidth>
+__device__ __forceinline__ void store_pack(T* at, const Pack<T, kWidth>& pack) {
+  using Access = AccessOf<Pack<T, kWidth>>;
+  *reinterpret_cast<Access*>(at) = std::bit_cast<Access>(pack);
+}
+
+template <class T, int kWidth>
+__device__ __forceinline__ Pack<T, kWidth> narrow_pack(const Pack<RealOf<T>, kWidth>& pack) {
+  Pack<T, kWidth> narrowed;
+#pragma unroll
+  for (int index = 0; index < kWidth; ++index) narrowed.values[index] = narrow<T>(pack.values[index]);
+  return narrowed;
+}
+
+// sum += weight * pack
+template <class Real, class T, int kWidth>
+__device__ __forceinline__ void accumulate(Pack<Real, kWidth>& sum, Real weight, const Pack<T, kWidth>& pack) {
+#pragma unroll
+  for (int index = 0; index < kWidth; ++index) {
+    sum.values[index] = std::fma(weight, Real{widen(pack.values[index])}, sum.values[index]);
+  }
+}
+
+// sum + first . second
+template <class T, int kWidth>
+__device__ __forceinline__ RealOf<T> add_dot(RealOf<T> sum, const Pack<T, kWidth>& first,
+                                             const Pack<T, kWidth>& second) {
+#pragma unroll
+  for (int index = 0; index < kWidth; ++index) {
+    sum = std::fma(widen(first.values[index]), widen(second.values[index]), sum);
+  }
+  return sum;
+}
+
+// Whether the channels on `axis` come in whole, aligned packs.
+inline bool is_packable(const TensorView& tensor, int axis) {
+  for (int other = 0; other < tensor.sizes.rank(); ++other) {
+    if (other != axis && tensor.sizes[other] > 1 && tensor.strides[other] % kPackWidth != 0) return false;
+  }
+  return tensor.strides[axis] == 1 && tensor.sizes[axis] % kPackWidth == 0 &&
+         reinterpret_cast<uintptr_t>(tensor.data) % (kPackWidth * dtype_bytes(tensor.dtype)) == 0;
+}
+
+// Calls `body.template operator()<T, kWidth>()`. Float64 is for checking, and not worth a second kernel.
+template <class Body>
+void dispatch_packs(DType dtype, bool packable, const Body& body) {
+  dispatch_floating(dtype, [&]<class T>() {
+    if constexpr (!std::is_same_v<T, double>) {
+      if (packable) return body.template operator()<T, kPackWidth>();
+    }
+    return body.template operator()<T, 1>();
+  });
+}
+
+// An array of any floating-point or index type, for what a thread touches once or twice. It spares a kernel for
+// each combination of its arguments' types.
+struct AnyArray {
+  explicit AnyArray(const TensorView& tensor) : data(tensor.numel() > 0 ? tensor.data : nullptr), dtype(tensor.dtype) {}
+
+  [[nodiscard]] __device__ __forceinline__ int64_t integer_at(int64_t offset) const {
+    return dtype == DType::kInt32 ? at<int32_t>(offset) : at<int64_t>(offset);
+  }
+
+  template <class Real>
+  [[nodiscard]] __device__ __forceinline__ Real real_at(int64_t offset) const {
+    if (dtype == DType::kFloat32) return at<float>(offset);
+    if (dtype == DType::kFloat64) return static_cast<Real>(at<double>(offset));
+    return dtype == DType::kFloat16 ? widen(at<Float16>(offset)) : widen(at<BFloat16>(offset));
+  }
+
+  template <class Real>
+  __device__ __forceinline__ void set(int64_t offset, Real value) const {
+    if (dtype == DType::kFloat32) {
+      at<float>(offset) = static_cast<float>(value);
+    } else if (dtype == DType::kFloat64) {
+      at<double>(offset) = value;
+    } else if (dtype == DType::kFloat16) {
+      at<Float16>(offset) = narrow<Float16>(static_cast<float>(value));
+    } else {
+      at<BFloat16>(offset) = narrow<BFloat16>(static_cast<float>(value));
+    }
+  }
+
+  template <class T>
+  [[nodiscard]] __device__ __forceinline__ T& at(int64_t offset) const {
+    return static_cast<T*>(data)[offset];
+  }
+
+  void* data;  // null if it has no elements
+  DType dtype;
+};
+
+}  // namespace driveops::gpu

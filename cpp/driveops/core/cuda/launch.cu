@@ -1,0 +1,70 @@
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+#include "driveops/core/cuda/launch.cuh"
+#include "driveops/core/cuda_library.h"
+
+namespace driveops {
+
+const char* architectures_cuda() { return DRIVEOPS_CUDA_ARCHITECTURES; }
+
+void check_driver_cuda() {
+  int num_gpus = 0;
+  gpu::check(cudaGetDeviceCount(&num_gpus));
+}
+
+namespace gpu {
+namespace {
+
+std::string advice_for(cudaError_t status) {
+  const std::string toolkit = std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10);
+  switch (status) {
+    case cudaErrorInsufficientDriver:
+    case cudaErrorUnsupportedPtxVersion:
+      return ". The kernels were built with CUDA " + toolkit +
+             ": install an NVIDIA driver for it, or reinstall driveops from source with the nvcc of your driver";
+    case cudaErrorNoKernelImageForDevice:
+      return std::string(". The kernels were built for the architectures ") + architectures_cuda() +
+             ": reinstall driveops from source on this machine, or with this GPU in TORCH_CUDA_ARCH_LIST";
+    default:
+      return "";
+  }
+}
+
+}  // namespace
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or CUB would report it again, in a later call
+  throw std::runtime_error(std::string("driveops: CUDA error: ") + cudaGetErrorString(status) + advice_for(status));
+}
+
+cudaStream_t stream_of(const Context& context) { return static_cast<cudaStream_t>(context.cuda()->stream); }
+
+uint32_t checked_count(int64_t count) {
+  if (count > std::numeric_limits<int32_t>::max()) {
+    throw std::invalid_argument(
+        "driveops: a call on CUDA must be small enough for under 2^31 blocks and channels, got " +
+        std::to_string(count));
+  }
+  return static_cast<uint32_t>(count);
+}
+
+cudaLaunchConfig_t launch_config(const Context& context, const Grid& grid) {
+  cudaLaunchConfig_t config{};
+  config.gridDim.x = checked_count(grid.num_blocks);
+  config.gridDim.y = config.gridDim.z = 1;
+  config.blockDim.x = grid.block_size;
+  config.blockDim.y = config.blockDim.z = 1;
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = stream_of(context);
+  return config;
+}
+
+void clear_bytes(const Context& context, void* data, int64_t count) {
+  if (count > 0) check(cudaMemsetAsync(data, 0, count, stream_of(context)));
+}
+
+}  // namespace gpu
+}  // namespace driveops

@@ -1,0 +1,54 @@
+// The one way to put work on a GPU: on the context's stream, checked, and without waiting for it.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "driveops/core/arithmetic.h"
+#include "driveops/core/context.h"
+
+namespace driveops::gpu {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr int kBlockSize = 256;
+
+// The second launch bound of a kernel with many loads in flight: 64 registers a thread, or 128 for float64.
+// Without it nvcc saves registers, by waiting for each load before the next.
+template <class T>
+inline constexpr int kResidentBlocks = sizeof(T) == 8 ? 2 : 4;
+
+// About as many blocks as the largest GPUs run at once. A job with fewer is cut finer, where it can be.
+inline constexpr int64_t kBlocksToFill = 1024;
+
+struct Grid {
+  int64_t num_blocks;
+  int block_size = kBlockSize;
+  int64_t shared_bytes = 0;  // for dynamic_shared
+};
+
+inline Grid thread_per_item(int64_t num_items) { return {ceil_div(num_items, kBlockSize)}; }
+
+// A thread's item in such a grid. The last block has threads past the last item.
+__device__ __forceinline__ int64_t thread_item() { return (int64_t{blockIdx.x} * kBlockSize) + threadIdx.x; }
+
+// Throws std::runtime_error for anything but success, with what to do if the installation is the cause.
+void check(cudaError_t status);
+
+// A count of blocks, or of what one block covers. Throws std::invalid_argument from 2^31 on.
+uint32_t checked_count(int64_t count);
+
+cudaStream_t stream_of(const Context& context);
+
+cudaLaunchConfig_t launch_config(const Context& context, const Grid& grid);
+
+template <class... Parameters, class... Arguments>
+void launch(const Context& context, void (*kernel)(Parameters...), const Grid& grid, const Arguments&... arguments) {
+  if (grid.num_blocks == 0) return;
+  const cudaLaunchConfig_t config = launch_config(context, grid);
+  check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+void clear_bytes(const Context& context, void* data, int64_t count);
+
+}  // namespace driveops::gpu

@@ -1,0 +1,67 @@
+#include <algorithm>
+#include <limits>
+#include <string>
+
+#include "driveops/core/checker.h"
+#include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/terms.cuh"
+
+namespace driveops::gpu {
+namespace {
+
+int64_t num_rows_of(const TensorView& target) { return target.sizes[0] * target.sizes[2]; }
+
+int64_t checked_num_terms(const char* operator_name, const TensorView& target, int64_t num_terms) {
+  if (std::max(num_terms, num_rows_of(target)) > std::numeric_limits<int32_t>::max()) {
+    Checker(operator_name)
+        .fail("a sum on CUDA", "of under 2^31 rows of channels into under 2^31",
+              std::to_string(num_terms) + " into " + std::to_string(num_rows_of(target)));
+  }
+  return num_terms;
+}
+
+// Atomics cost a pass over the target to clear it, and two more to turn it over or to round it. Sorting writes the
+// target once, but passes over the terms, and takes some ten launches.
+bool atomics_are_faster(const TensorView& target, int64_t num_terms) {
+  constexpr int64_t kMostElementsOfASmallTarget = 1 << 22;
+  const bool in_place = target.dtype == real_dtype(target.dtype) && target.is_dense(Layout::kChannelsLast);
+  return target.numel() <= kMostElementsOfASmallTarget || num_terms >= num_rows_of(target) * (in_place ? 1 : 8);
+}
+
+}  // namespace
+
+RowScatter::RowScatter(Context& context, const char* operator_name, const TensorView& target, int64_t num_terms,
+                       Weights weights)
+    : context_(context),
+      target_(target),
+      num_terms_(checked_num_terms(operator_name, target, num_terms)),
+      rows_(context, num_terms),
+      weights_(context, weights == Weights::kListed ? num_terms : 0, dtype_bytes(real_dtype(target.dtype))) {}
+
+void RowScatter::run(const TensorView& sources, const GroupWeights& groups) const {
+  const int64_t num_channels = checked_count(target_.sizes[1]);
+  const Terms terms{.rows = rows_.data(),
+                    .weights = weights_.data(),
+                    .sources = sources.data,
+                    .group_weights = groups.data,
+                    .source_stride = sources.strides[0],
+                    .num_channels = num_channels,
+                    .num_groups = static_cast<uint32_t>(groups.num_groups),
+                    .group_size = Divisor(num_channels / groups.num_groups),
+                    .count = static_cast<uint32_t>(num_terms_),
+                    .terms_per_source = Divisor(num_terms_ == 0 ? 1 : num_terms_ / sources.sizes[0]),
+                    .terms_per_group_row = Divisor(groups.terms_per_row)};
+  if (!context_.cuda()->deterministic && atomics_are_faster(target_, num_terms_)) {
+    sum_with_atomics(context_, terms, target_);
+  } else {
+    sum_in_order(context_, terms, is_packable(sources, 1) && num_channels / groups.num_groups % kPackWidth == 0,
+                 target_);
+  }
+}
+
+TensorView rows_of_channels_last(const TensorView& tensor) {
+  const int64_t num_channels = tensor.sizes[1];
+  return {tensor.data, tensor.dtype, {tensor.numel() / num_channels, num_channels}, {num_channels, 1}};
+}
+
+}  // namespace driveops::gpu

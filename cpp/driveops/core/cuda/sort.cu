@@ -1,0 +1,54 @@
+#include <bit>
+#include <cub/device/device_radix_sort.cuh>
+
+#include "driveops/core/cuda/block.cuh"
+#include "driveops/core/cuda/sort.cuh"
+
+namespace driveops::gpu {
+namespace {
+
+__global__ void __launch_bounds__(kBlockSize) number_items(uint32_t* items, int64_t count) {
+  const int64_t item = thread_item();
+  if (item < count) items[item] = static_cast<uint32_t>(item);
+}
+
+// The spans start empty.
+__global__ void __launch_bounds__(kBlockSize) mark_spans(const uint32_t* keys, int64_t count, KeySpan* spans) {
+  const int64_t place = thread_item();
+  const uint32_t key = place < count ? keys[place] : kNoKey;
+  if (key == kNoKey) return;
+  if (place == 0 || keys[place - 1] != key) spans[key].begin = static_cast<uint32_t>(place);
+  if (place + 1 == count || keys[place + 1] != key) spans[key].end = static_cast<uint32_t>(place + 1);
+}
+
+// Each list starts on a cache line.
+int64_t list_length(int64_t count) { return round_up(count, kWarpSize); }
+
+}  // namespace
+
+KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys)
+    : lists_(context, 3 * list_length(count)), spans_(context, num_keys) {
+  clear_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)));
+  sorted_.spans = spans_.data();
+  if (count == 0) return;
+
+  cub::DoubleBuffer<uint32_t> key_lists(keys, lists_.data());
+  cub::DoubleBuffer<uint32_t> item_lists(&lists_[list_length(count)], &lists_[2 * list_length(count)]);
+  launch(context, number_items, thread_per_item(count), item_lists.Current(), count);
+  // Each 8 bits cost a pass. In these, kNoKey is still above every key.
+  const int num_bits = std::bit_width(static_cast<uint32_t>(num_keys) | 1U);
+  size_t bytes = 0;
+  const auto sort = [&](void* workspace) {
+    check(cub::DeviceRadixSort::SortPairs(workspace, bytes, key_lists, item_lists, static_cast<int>(count), 0, num_bits,
+                                          stream_of(context)));
+  };
+  sort(nullptr);  // only sets `bytes`
+  const Scratch<char> workspace(context, static_cast<int64_t>(bytes) + 1);
+  sort(workspace.data());
+
+  sorted_.keys = key_lists.Current();
+  sorted_.items = item_lists.Current();
+  launch(context, mark_spans, thread_per_item(count), sorted_.keys, count, spans_.data());
+}
+
+}  // namespace driveops::gpu

@@ -1,0 +1,99 @@
+// A stable sort brings each row's terms together, and the thread that owns a pack of the row sums and writes it.
+// So that a crowded row holds no block up, its terms are first summed in pieces, by threads of their own.
+// Pieces count from the row's first term: a row's sum does not depend on what other rows hold.
+#include "driveops/core/cuda/row_tiles.cuh"
+#include "driveops/core/cuda/sort.cuh"
+#include "driveops/core/cuda/terms.cuh"
+
+namespace driveops::gpu {
+namespace {
+
+// The piece from place p of the sorted list has the number p / kPieceTerms, which no other piece shares.
+constexpr uint32_t kPieceTerms = 64;
+constexpr int kMostTileChannels = 128;
+
+template <class T, bool kGrouped, int kWidth, class Real>
+__device__ __forceinline__ void add_places(const Terms& terms, const uint32_t* sorted_terms, KeySpan places,
+                                           int64_t channel, Pack<Real, kWidth>& sum) {
+  if (places.begin == places.end) return;
+  const uint32_t group = kGrouped ? static_cast<uint32_t>(channel) / terms.group_size : 0;
+#pragma unroll 1
+  for (uint32_t at = places.begin; at < places.end; at += kTermsAtOnce) {
+    uint32_t numbers[kTermsAtOnce];
+#pragma unroll
+    for (int ahead = 0; ahead < kTermsAtOnce; ++ahead)
+      numbers[ahead] = sorted_terms[smaller(at + ahead, places.end - 1)];
+    Pack<T, kWidth> packs[kTermsAtOnce];
+    Real weights[kTermsAtOnce];
+#pragma unroll
+    for (int ahead = 0; ahead < kTermsAtOnce; ++ahead) {
+      packs[ahead] = load_pack_if<kWidth>(at + ahead < places.end,
+                                          terms.source<T>(numbers[ahead] / terms.terms_per_source), channel);
+      weights[ahead] = terms.weight<Real>(numbers[ahead]);
+      if (kGrouped) weights[ahead] *= terms.group_weight<Real>(numbers[ahead] / terms.terms_per_group_row, group);
+    }
+#pragma unroll
+    for (int ahead = 0; ahead < kTermsAtOnce; ++ahead)
+      accumulate(sum, at + ahead < places.end ? weights[ahead] : 0, packs[ahead]);
+  }
+}
+
+// A thread per piece and pack. Piece n, if there is one, holds the last of the places with that number.
+template <class T, int kWidth, bool kGrouped>
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
+    sum_pieces(Terms terms, SortedItems sorted, RealOf<T>* pieces /* [count / kPieceTerms, channels] */) {
+  const int64_t num_packs = terms.num_channels / kWidth;
+  const int64_t piece = thread_item() / num_packs;
+  if (piece >= terms.count / kPieceTerms) return;
+  const uint32_t place = (piece * kPieceTerms) + kPieceTerms - 1;
+  const uint32_t row = sorted.keys[place];
+  if (row == kNoKey) return;
+  const KeySpan span = sorted.spans[row];
+  const uint32_t begin = place - ((place - span.begin) % kPieceTerms);
+  if (begin + kPieceTerms > span.end) return;
+  Pack<RealOf<T>, kWidth> sum{};
+  add_places<T, kGrouped>(terms, sorted.items, {begin, begin + kPieceTerms}, thread_item() % num_packs * kWidth, sum);
+  store_pack(pieces + (thread_item() * kWidth), sum);
+}
+
+template <class T, int kWidth, bool kGrouped>
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
+    sum_rows(Terms terms, SortedItems sorted, const RealOf<T>* pieces, RowTiles<T, kWidth> tiles,
+             int64_t rows_per_sample) {
+  const RowTile tile = tiles.tile();
+  auto* spans = reinterpret_cast<KeySpan*>(tiles.own_shared());
+  if (thread_index() < tile.num_rows) {
+    spans[thread_index()] = sorted.spans[(tile.batch * rows_per_sample) + tile.first_row + thread_index()];
+  }
+  __syncthreads();
+  tiles.write(tile, [&](int row, int64_t channel) {
+    KeySpan span = spans[row];
+    Pack<RealOf<T>, kWidth> sum{};
+#pragma unroll 4
+    for (; span.end - span.begin >= kPieceTerms; span.begin += kPieceTerms) {
+      accumulate(sum, RealOf<T>{1},
+                 load_pack<kWidth>(pieces + (span.begin / kPieceTerms * terms.num_channels) + channel));
+    }
+    add_places<T, kGrouped>(terms, sorted.items, span, channel, sum);
+    return sum;
+  });
+}
+
+}  // namespace
+
+void sum_in_order(Context& context, const Terms& terms, bool packable, const TensorView& target) {
+  const KeySort sort(context, terms.rows, terms.count, target.sizes[0] * target.sizes[2]);
+  const bool grouped = terms.group_weights != nullptr;
+  dispatch_packs(target.dtype, packable, [&]<class T, int kWidth>() {
+    const int64_t num_pieces = terms.count / kPieceTerms;
+    const Scratch<RealOf<T>> pieces(context, num_pieces * terms.num_channels);
+    launch(context, grouped ? sum_pieces<T, kWidth, true> : sum_pieces<T, kWidth, false>,
+           thread_per_item(num_pieces * terms.num_channels / kWidth), terms, sort.sorted(), pieces.data());
+    const RowTiles<T, kWidth> tiles(target, kMostTileChannels);
+    launch(context, grouped ? sum_rows<T, kWidth, true> : sum_rows<T, kWidth, false>,
+           tiles.grid(tiles.tile_rows() * sizeof(KeySpan)), terms, sort.sorted(), pieces.data(), tiles,
+           target.sizes[2]);
+  });
+}
+
+}  // namespace driveops::gpu

@@ -1,0 +1,128 @@
+// Terms that are listed close together mostly share their rows: a camera column falls in one BEV cell, and a RoI's
+// samples share pixels. So a block brings equal rows together, and sums each run in registers before one atomic.
+#include <algorithm>
+
+#include "driveops/core/cuda/copy.cuh"
+#include "driveops/core/cuda/terms.cuh"
+
+namespace driveops::gpu {
+namespace {
+
+constexpr int kTermsPerThread = 4;
+constexpr int kMostTermsPerBlock = kBlockSize * kTermsPerThread;
+constexpr int kLeastTermsPerBlock = 128;
+
+// A thread's channels lie a team's width apart, not side by side. Each atomic of a warp then fills whole sectors.
+constexpr int kChannelsPerThread = 4;
+
+template <class Real>
+struct alignas(16) BlockTerm {
+  uint32_t row;
+  uint32_t source;
+  uint32_t group_row;
+  Real weight;
+};
+
+// Returns how many of the block's terms have a row.
+template <class Real>
+__device__ __forceinline__ int list_by_row(const Terms& terms, int terms_per_block, BlockTerm<Real>* list) {
+  const uint32_t first = blockIdx.x * terms_per_block;
+  uint32_t rows[kTermsPerThread];
+  int places[kTermsPerThread];
+#pragma unroll
+  for (int item = 0; item < kTermsPerThread; ++item) {
+    const int index = (item * kBlockSize) + thread_index();
+    rows[item] = index < terms_per_block && first + index < terms.count ? terms.rows[first + index] : kNoKey;
+  }
+  const int count = place_by_key<kBlockSize>(rows, places);
+#pragma unroll
+  for (int item = 0; item < kTermsPerThread; ++item) {
+    if (rows[item] == kNoKey) continue;
+    const uint32_t term = first + (item * kBlockSize) + thread_index();
+    list[places[item]] = {rows[item], term / terms.terms_per_source, term / terms.terms_per_group_row,
+                          terms.weight<Real>(term)};
+  }
+  __syncthreads();
+  return count;
+}
+
+// Adds `list[begin]` up to `list[end]`, at least one term, in the channels `first + k * team_size`.
+template <class T, bool kGrouped, class Real = RealOf<T>>
+__device__ __forceinline__ void add_runs(const Terms& terms, const BlockTerm<Real>* list, int begin, int end,
+                                         uint32_t first, int team_size, Real* sums) {
+  int steps[kChannelsPerThread];  // past the last channel it is 0 again, so that no load needs a condition
+  uint32_t groups[kChannelsPerThread];
+#pragma unroll
+  for (int index = 0; index < kChannelsPerThread; ++index) {
+    steps[index] = first + (index * team_size) < terms.num_channels ? index * team_size : 0;
+    groups[index] = kGrouped ? (first + steps[index]) / terms.group_size : 0;
+  }
+  Real run[kChannelsPerThread] = {};
+  uint32_t row = list[begin].row;
+  const auto finish_run = [&]() {
+#pragma unroll
+    for (int index = 0; index < kChannelsPerThread; ++index) {
+      if (index == 0 || steps[index] != 0)
+        atomicAdd(sums + (row * terms.num_channels) + first + steps[index], run[index]);
+      run[index] = 0;
+    }
+  };
+  for (int at = begin; at < end; at += kTermsAtOnce) {
+    Real values[kTermsAtOnce][kChannelsPerThread];
+#pragma unroll
+    for (int ahead = 0; ahead < kTermsAtOnce; ++ahead) {
+      const BlockTerm<Real> term = list[smaller(at + ahead, end - 1)];
+#pragma unroll
+      for (int index = 0; index < kChannelsPerThread; ++index) {
+        const Real weight =
+            kGrouped ? term.weight * terms.group_weight<Real>(term.group_row, groups[index]) : term.weight;
+        values[ahead][index] = weight * widen(terms.source<T>(term.source)[first + steps[index]]);
+      }
+    }
+#pragma unroll
+    for (int ahead = 0; ahead < kTermsAtOnce; ++ahead) {
+      const uint32_t next_row = list[smaller(at + ahead, end - 1)].row;
+      if (next_row != row) finish_run();
+      row = next_row;
+#pragma unroll
+      for (int index = 0; index < kChannelsPerThread; ++index)
+        run[index] += at + ahead < end ? values[ahead][index] : 0;
+    }
+  }
+  finish_run();
+}
+
+// A team of threads covers a row of channels, and the block's teams share its list evenly.
+// The weights of groups take more registers.
+template <class T, bool kGrouped>
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> - kGrouped)
+    add_terms(Terms terms, int terms_per_block, int team_size, RealOf<T>* sums /* [rows, channels] */) {
+  auto* list = reinterpret_cast<BlockTerm<RealOf<T>>*>(dynamic_shared());
+  const int count = list_by_row(terms, terms_per_block, list);
+  const int num_teams = kBlockSize / team_size;
+  const int share = (count + num_teams - 1) / num_teams;
+  const int begin = thread_index() / team_size * share;
+  if (begin >= count) return;
+  for (uint32_t first = thread_index() % team_size; first < terms.num_channels;
+       first += kChannelsPerThread * team_size) {
+    add_runs<T, kGrouped>(terms, list, begin, smaller(begin + share, count), first, team_size, sums);
+  }
+}
+
+}  // namespace
+
+void sum_with_atomics(Context& context, const Terms& terms, const TensorView& target) {
+  const Accumulator sums(context, target, Layout::kChannelsLast);
+  const int64_t terms_per_block =
+      std::clamp<int64_t>(round_up(terms.count / kBlocksToFill, kWarpSize), kLeastTermsPerBlock, kMostTermsPerBlock);
+  const int64_t team_size = std::min<int64_t>(ceil_div(terms.num_channels, kChannelsPerThread), kBlockSize);
+  dispatch_floating(target.dtype, [&]<class T>() {
+    const Grid grid{ceil_div(terms.count, terms_per_block), kBlockSize,
+                    terms_per_block * static_cast<int64_t>(sizeof(BlockTerm<RealOf<T>>))};
+    launch(context, terms.group_weights == nullptr ? add_terms<T, false> : add_terms<T, true>, grid, terms,
+           terms_per_block, team_size, sums.view().as<RealOf<T>>());
+  });
+  sums.finish();
+}
+
+}  // namespace driveops::gpu

@@ -1,0 +1,49 @@
+// The listed terms of a RowScatter, and its two ways to sum them.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/core/cuda/divisor.cuh"
+#include "driveops/core/cuda/elements.cuh"
+#include "driveops/core/cuda/scatter_rows.cuh"
+
+namespace driveops::gpu {
+
+// Terms a thread loads before it uses the first, to hide the memory's latency.
+inline constexpr int kTermsAtOnce = 4;
+
+struct Terms {
+  uint32_t* rows;
+  const void* weights;  // of Real, or null for ones
+  const void* sources;
+  const void* group_weights;  // of Real, or null for ones
+  int64_t source_stride;
+  int64_t num_channels;
+  uint32_t num_groups;
+  Divisor group_size;
+  uint32_t count;
+  Divisor terms_per_source;
+  Divisor terms_per_group_row;
+
+  template <class Real>
+  [[nodiscard]] __device__ __forceinline__ Real weight(uint32_t term) const {
+    return weights == nullptr ? Real{1} : static_cast<const Real*>(weights)[term];
+  }
+
+  template <class Real>
+  [[nodiscard]] __device__ __forceinline__ Real group_weight(uint32_t group_row, uint32_t group) const {
+    return static_cast<const Real*>(group_weights)[(uint64_t{group_row} * num_groups) + group];
+  }
+
+  template <class T>
+  [[nodiscard]] __device__ __forceinline__ const T* source(uint32_t index) const {
+    return static_cast<const T*>(sources) + (index * source_stride);
+  }
+};
+
+void sum_with_atomics(Context& context, const Terms& terms, const TensorView& target);
+
+// `packable` says that the sources' channels, and their groups, come in whole packs.
+void sum_in_order(Context& context, const Terms& terms, bool packable, const TensorView& target);
+
+}  // namespace driveops::gpu

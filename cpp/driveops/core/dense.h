@@ -1,0 +1,47 @@
+// What the copies of every device share: when a tensor needs one, and along which axes it runs.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/core/memory.h"
+#include "driveops/core/tensor_view.h"
+
+namespace driveops {
+
+// A tensor itself if it is stored as a kernel wants it, and otherwise uninitialised scratch of its sizes that is.
+class DenseStandIn {
+ public:
+  // Dense, in this type and layout.
+  DenseStandIn(Context& context, const TensorView& tensor, DType dtype, Layout layout);
+
+  // With a stride of 1 on the last axis.
+  DenseStandIn(Context& context, const TensorView& tensor);
+
+  DenseStandIn(const DenseStandIn&) = delete;
+  DenseStandIn& operator=(const DenseStandIn&) = delete;
+  DRIVEOPS_HOST_INLINE ~DenseStandIn() = default;
+
+  [[nodiscard]] DRIVEOPS_HOST_INLINE const TensorView& view() const { return view_; }
+  [[nodiscard]] DRIVEOPS_HOST_INLINE bool is_scratch() const { return scratch_.data() != nullptr; }
+
+ private:
+  Buffer scratch_;
+  TensorView view_;
+};
+
+struct CopyAxis {
+  int64_t size = 1;
+  int64_t target_stride = 0;
+  int64_t source_stride = 0;
+};
+
+// A copy as a stack of matrices. Axis 0 is the target's densest and axis 1 the source's densest of the others.
+struct CopyAxes {
+  CopyAxis axes[Dims::kMaxRank];
+  int rank = 0;
+};
+
+// For tensors of equal sizes. Axes that run together on both sides become one.
+CopyAxes arrange_axes(const TensorView& target, const TensorView& source);
+
+}  // namespace driveops
