@@ -1,14 +1,19 @@
 import json
 from dataclasses import replace
 
+import cuda_stand_ins
 import pytest
 import torch
 
 import driveops
-from driveops._native import select_isa
+from driveops._native import cuda_architectures, select_isa
+from driveops.cli.bench import command
 from driveops.cli.bench.floor import Ceilings, least_bytes
 from driveops.cli.bench.measure import measure
+from driveops.cli.bench.meters import CpuMeter, GpuMeter
 from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workloads import BUILDERS
+from driveops.cli.frames import street_rig
 from driveops.cli.main import main
 
 CEILINGS = Ceilings(bytes_per_second=1e9, operations_per_second=1e10)
@@ -37,6 +42,47 @@ def test_small_workloads_agree_with_their_peers_and_are_reported(tmp_path, capsy
         assert f"({row['peer_seconds']['torch'] / row['seconds']:.1f}x)" in line
 
 
+def test_the_gpu_path_also_times_the_deterministic_mode(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(command, "require", lambda device_type: None)
+    monkeypatch.setattr(GpuMeter, "device", torch.device("cpu"))
+    monkeypatch.setattr(GpuMeter, "_BALLAST_BYTES", 64)
+    modes, bev_pool = set(), driveops.bev_pool
+
+    def watched(*arguments):
+        modes.add(torch.are_deterministic_algorithms_enabled())
+        return bev_pool(*arguments)
+
+    monkeypatch.setattr(driveops, "bev_pool", watched)
+    path = tmp_path / "results.json"
+    with cuda_stand_ins.in_place():
+        arguments = [
+            "bev_pool",
+            "--device",
+            "cuda",
+            "--variant",
+            "small",
+            "--no-compile",
+            "--json",
+            str(path),
+        ]
+        assert main(["bench", *arguments]) == 0
+    report, table = json.loads(path.read_text()), capsys.readouterr().out
+    assert modes == {False, True}
+    assert not torch.are_deterministic_algorithms_enabled()
+    assert report["device"] == "cuda"
+    for row in report["results"]:
+        assert list(row["peer_seconds"]) == ["torch"]
+        assert f"({row['deterministic_seconds'] / row['seconds']:.1f}x)" in table
+
+
+@pytest.mark.parametrize("operator", BUILDERS)
+def test_a_workload_keeps_to_the_device_of_its_inputs(operator):
+    workload = BUILDERS[operator]("small", street_rig()) or BUILDERS[operator]("model", street_rig())
+    workload = workload.to(torch.device("meta"))
+    ours, theirs = workload.ours(*workload.inputs), workload.composition(*workload.inputs)
+    assert (ours.device, ours.shape) == (theirs.device, theirs.shape)
+
+
 def test_the_floor_counts_only_lines_that_matter():
     workload = first_half()
     output = workload.ours(*workload.inputs)
@@ -52,7 +98,7 @@ def test_the_floor_counts_only_lines_that_matter():
 )
 def test_a_peer_that_does_another_job_is_refused(peer):
     with pytest.raises(ValueError, match="wrong and driveops disagree"):
-        measure(first_half(), {"wrong": peer}, CEILINGS, rounds=1)
+        measure(first_half(), {"wrong": peer}, CpuMeter(), CEILINGS, rounds=1)
 
 
 @pytest.mark.parametrize(
@@ -77,4 +123,4 @@ def test_info(capsys):
     assert facts["torch"] == torch.__version__
     assert facts["instruction set"].startswith(select_isa())
     assert facts["threads"] == str(torch.get_num_threads())
-    assert "cuda" in facts
+    assert facts["CUDA kernels"] == (" ".join(cuda_architectures()) or "none")

@@ -6,7 +6,7 @@ import platform
 import torch
 
 import driveops
-from driveops._native import select_isa, supported_isas
+from driveops._native import cuda_architectures, cuda_problem, select_isa, supported_isas
 
 
 def describe_installation() -> dict[str, str]:
@@ -18,8 +18,9 @@ def describe_installation() -> dict[str, str]:
         "machine": platform.machine(),
         "instruction set": f"{select_isa()} (supported: {', '.join(supported_isas())})",
         "threads": str(torch.get_num_threads()),
-        "cuda": f"no kernels in this build (torch's CUDA: {torch.version.cuda or 'none'}; "
-        f"GPUs: {', '.join(gpus) or 'none'})",
+        "GPUs": ", ".join(gpus) or "none",
+        "CUDA of torch": torch.version.cuda or "none",
+        "CUDA kernels": " ".join(cuda_architectures()) or "none",
     }
 
 
@@ -30,4 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     for name, value in describe_installation().items():
         print(f"{name:<16} {value}")
+    if torch.cuda.is_available() and (problem := cuda_problem()):
+        print(f"\n{problem}")
     return 0

@@ -10,14 +10,17 @@ import torch
 
 from driveops.cli.bench.floor import measure_ceilings
 from driveops.cli.bench.measure import measure
+from driveops.cli.bench.meters import CpuMeter, GpuMeter
 from driveops.cli.bench.report import Result, as_json, as_table
 from driveops.cli.bench.workload import VARIANTS, Function, Workload
 from driveops.cli.bench.workloads import BUILDERS
+from driveops.cli.devices import DEVICE_TYPES, require
 from driveops.cli.frames import read_rig, street_rig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("operators", nargs="*", metavar="OPERATOR", help=f"default: {', '.join(BUILDERS)}")
+    parser.add_argument("--device", choices=DEVICE_TYPES, default="cpu", help="default: cpu")
     parser.add_argument("--variant", action="append", choices=VARIANTS, help="may be repeated; default: all")
     parser.add_argument("--frame", type=Path, metavar="DIR", help="use this frame's cameras, not the demo's")
     parser.add_argument("--rounds", type=int, default=5, metavar="N", help="turns for each contender (5)")
@@ -29,25 +32,30 @@ def run(options: argparse.Namespace) -> int:
     _check(options)
     rig = street_rig() if options.frame is None else read_rig(options.frame)
     _progress("measuring the memory's bandwidth and the processor's peak")
-    ceilings = measure_ceilings()
+    meter = GpuMeter() if options.device == "cuda" else CpuMeter()
+    ceilings = measure_ceilings(meter)
     results = []
     for operator, variant in itertools.product(options.operators or BUILDERS, options.variant or VARIANTS):
         torch.manual_seed(0)
         workload = BUILDERS[operator](variant, rig)
         if workload is None:
             continue
+        workload = workload.to(meter.device)
         _progress(f"{operator}, {variant}: {workload.description}")
-        rows = measure(workload, _peers(workload, compiled=not options.no_compile), ceilings, options.rounds)
+        rows = measure(
+            workload, _peers(workload, compiled=not options.no_compile), meter, ceilings, options.rounds
+        )
         results += [Result(operator, variant, workload.description, row) for row in rows]
         del workload  # frees its tensors before the next are made
     print(as_table(results, ceilings))
     if options.json:
-        options.json.write_text(json.dumps(as_json(results, ceilings), indent=2) + "\n")
+        options.json.write_text(json.dumps(as_json(results, options.device, ceilings), indent=2) + "\n")
     return 0
 
 
 def _check(options: argparse.Namespace) -> None:
     """Refuses at once what would otherwise fail after minutes of work."""
+    require(options.device)
     if unknown := [name for name in options.operators if name not in BUILDERS]:
         raise ValueError(f"OPERATOR must be one of {', '.join(BUILDERS)}, got {unknown[0]}")
     if options.rounds < 1:

@@ -1,12 +1,12 @@
 """The least time that the hardware allows for a job."""
 
-import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from driveops.cli.bench.meters import Meter
 from driveops.cli.bench.workload import Workload
 
 _LINE_BYTES = 64
@@ -21,17 +21,13 @@ class Ceilings:
         return max(num_bytes / self.bytes_per_second, operations / self.operations_per_second)
 
 
-def measure_ceilings() -> Ceilings:
-    """The best of reading and copying 512 MB, and of a float32 matrix product, on torch's threads."""
-    source, target = torch.rand(2, 2**27)
-    matrix = torch.rand(2048, 2048)
-    read = source.nbytes / _fastest(source.sum)
-    copied = 2 * source.nbytes / _fastest(lambda: target.copy_(source))
-    return Ceilings(max(read, copied), 2 * len(matrix) ** 3 / _fastest(lambda: matrix @ matrix))
-
-
-def _fastest(call: Callable[[], object]) -> float:
-    return min(timeit.repeat(call, number=1, repeat=10))
+def measure_ceilings(meter: Meter) -> Ceilings:
+    """The best of reading and copying 512 MB, and of a float32 matrix product, by torch."""
+    source, target = torch.rand(2, 2**27, device=meter.device)
+    matrix = torch.rand(2048, 2048, device=meter.device)
+    read = source.nbytes / min(meter.turn(source.sum))
+    copied = 2 * source.nbytes / min(meter.turn(lambda: target.copy_(source)))
+    return Ceilings(max(read, copied), 2 * len(matrix) ** 3 / min(meter.turn(lambda: matrix @ matrix)))
 
 
 def least_bytes(workload: Workload, output: Tensor, gradients: Sequence[Tensor]) -> tuple[int, int]:

@@ -8,19 +8,21 @@ import torch
 from torch import Tensor
 
 from driveops.cli.bench.floor import Ceilings, least_bytes
-from driveops.cli.bench.memory import scratch_bytes
+from driveops.cli.bench.meters import Meter
 from driveops.cli.bench.timing import median_seconds
 from driveops.cli.bench.workload import Function, Workload
+from driveops.cli.devices import deterministic_mode
 
 # Of the difference from our result, relative to its norm. A peer that differs by more does another job.
 _TOLERANCE = 1e-3
-_OURS = "driveops"
+_OURS, _OURS_IN_ORDER = "driveops", "driveops in deterministic mode"
 
 
 @dataclass(frozen=True)
 class Measurement:
     passes: str  # "forward", or "both" for forward plus backward
     seconds: float
+    deterministic_seconds: float | None  # on a GPU
     peer_seconds: dict[str, float]
     floor_seconds: float
     scratch_bytes: int
@@ -28,11 +30,11 @@ class Measurement:
 
 
 def measure(
-    workload: Workload, peers: Mapping[str, Function], ceilings: Ceilings, rounds: int
+    workload: Workload, peers: Mapping[str, Function], meter: Meter, ceilings: Ceilings, rounds: int
 ) -> list[Measurement]:
     constants = [tensor.detach() for tensor in workload.inputs]
     variables = [tensor for tensor in workload.inputs if tensor.requires_grad]
-    upstream = torch.randn(workload.ours(*constants).shape)
+    upstream = torch.randn(workload.ours(*constants).shape, device=meter.device)
 
     def forward(function: Function) -> Sequence[Tensor]:
         return (function(*constants),)
@@ -45,11 +47,16 @@ def measure(
         passes: str, run: Callable[[Function], Sequence[Tensor]], num_bytes: int, operations: int
     ) -> Measurement:
         calls = {name: partial(run, function) for name, function in {_OURS: workload.ours, **peers}.items()}
+        if meter.has_deterministic_mode:
+            calls[_OURS_IN_ORDER] = partial(
+                deterministic_mode(True, fill_new_tensors=False)(run), workload.ours
+            )
         data_bytes = _warm_up_and_compare(calls) + sum(tensor.nbytes for tensor in constants)
-        seconds = median_seconds(calls, rounds)
+        seconds = median_seconds(calls, meter, rounds)
         floor = ceilings.floor_seconds(num_bytes, operations)
+        ours, in_order = seconds.pop(_OURS), seconds.pop(_OURS_IN_ORDER, None)
         return Measurement(
-            passes, seconds.pop(_OURS), seconds, floor, scratch_bytes(calls[_OURS]), data_bytes
+            passes, ours, in_order, seconds, floor, meter.scratch_bytes(calls[_OURS]), data_bytes
         )
 
     output, *gradients = (both if variables else forward)(workload.ours)

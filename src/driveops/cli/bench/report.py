@@ -19,20 +19,21 @@ class Result:
     measurement: Measurement
 
 
-def as_json(results: Sequence[Result], ceilings: Ceilings) -> dict[str, Any]:
+def as_json(results: Sequence[Result], device_type: str, ceilings: Ceilings) -> dict[str, Any]:
     rows = [asdict(result) for result in results]
     for row in rows:
         row.update(row.pop("measurement"))
     return {
         "format_version": FORMAT_VERSION,
         "installation": describe_installation(),
+        "device": device_type,
         "ceilings": asdict(ceilings),
         "results": rows,
     }
 
 
 def as_table(results: Sequence[Result], ceilings: Ceilings) -> str:
-    peers = list(dict.fromkeys(name for result in results for name in result.measurement.peer_seconds))
+    peers = list(dict.fromkeys(name for result in results for name in _other_seconds(result.measurement)))
     header = ["operator", "variant", "passes", "driveops", *peers, "floor", "scratch"]
     rows = [header, *(_cells(result, peers) for result in results)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -44,7 +45,7 @@ def as_table(results: Sequence[Result], ceilings: Ceilings) -> str:
         for row in rows
     ]
     legend = (
-        "Median milliseconds; in brackets, the peer's time over ours.\n"
+        "Median milliseconds; in brackets, that time over ours.\n"
         "Scratch is a share of inputs plus outputs.\n"
         f"The floor is for {ceilings.bytes_per_second / 1e9:.0f} GB/s and "
         f"{ceilings.operations_per_second / 1e9:.0f} GFLOP/s, as measured in this run."
@@ -52,9 +53,15 @@ def as_table(results: Sequence[Result], ceilings: Ceilings) -> str:
     return "\n".join([*lines, "", legend])
 
 
+def _other_seconds(row: Measurement) -> dict[str, float]:
+    return (
+        {"deterministic": row.deterministic_seconds} if row.deterministic_seconds else {}
+    ) | row.peer_seconds
+
+
 def _cells(result: Result, peers: Sequence[str]) -> list[str]:
     row = result.measurement
-    beside = {name: f"{_ms(time)} ({time / row.seconds:.1f}x)" for name, time in row.peer_seconds.items()}
+    beside = {name: f"{_ms(time)} ({time / row.seconds:.1f}x)" for name, time in _other_seconds(row).items()}
     return [
         result.operator,
         result.variant,

@@ -1,7 +1,7 @@
 """What the benchmark needs to know about one job."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -21,6 +21,11 @@ class Workload:
     operations: int  # multiplications and additions of the forward pass
     backward_reads_inputs: bool = False  # for the gradients of positions
     libraries: Mapping[str, Function | None] = field(default_factory=dict)  # None where not installed
+
+    def to(self, device: torch.device) -> "Workload":
+        """Inputs are drawn on the CPU, so that every device gets the same."""
+        inputs = (tensor.detach().to(device).requires_grad_(tensor.requires_grad) for tensor in self.inputs)
+        return replace(self, inputs=tuple(inputs))
 
 
 def random_features(*sizes: int, channels_last: bool = False) -> Tensor:

@@ -26,6 +26,6 @@ def _composition(boxes: Tensor) -> Tensor:
     """For centres that lie on the map."""
     column = ((boxes[:, 0] + boxes[:, 2]) * 0.5 / _STRIDE).floor().long()
     row = ((boxes[:, 1] + boxes[:, 3]) * 0.5 / _STRIDE).floor().long()
-    cells = torch.zeros(_SIDE * _SIDE, dtype=torch.uint8)
-    cells[row * _SIDE + column] = 1
+    cells = boxes.new_zeros(_SIDE * _SIDE, dtype=torch.uint8)
+    cells.index_fill_(0, row * _SIDE + column, 1)
     return cells[:, None].expand(-1, _NUM_ANCHORS).reshape(-1)

@@ -18,17 +18,14 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload | None:
         levels = [(64, 176), (32, 88), (16, 44), (8, 22)]
         num_channels, num_anchors, num_points, num_groups = 256, 900, 13, 8
     maps = [torch.randn(1, len(rig), num_channels, *level) for level in levels]
-    features, spatial_shapes, level_start_index = driveops.pack_feature_maps(maps)
+    packed = driveops.pack_feature_maps(maps)
     locations, _ = project(rig, key_points(1, num_anchors, num_points=num_points))
     weights = torch.rand(1, num_anchors, num_points, len(rig), len(levels), num_groups)
     in_view = ((locations > 0) & (locations < 1)).all(dim=-1)
 
-    def ours(features: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
-        return driveops.deformable_aggregation(
-            features, spatial_shapes, level_start_index, locations, weights
-        )
-
-    def composition(features: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+    def composition(
+        features: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+    ) -> Tensor:
         # Every tensor is [camera, group, channel of the group, anchor, point], or broadcasts to that.
         gate = ((locations > 0) & (locations < 1)).all(dim=-1)
         gated = (weights * gate[..., None, None])[0].permute(3, 2, 4, 0, 1)[:, :, :, None]
@@ -43,8 +40,11 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload | None:
     return Workload(
         f"{len(rig)} cameras, {len(levels)} levels, C {num_channels}, {num_anchors} anchors of {num_points} "
         f"points, {in_view.float().mean():.0%} in view",
-        tuple(tensor.contiguous().requires_grad_() for tensor in (features, locations, weights)),
-        ours,
+        tuple(
+            tensor.contiguous().requires_grad_(tensor.is_floating_point())
+            for tensor in (*packed, locations, weights)
+        ),
+        driveops.deformable_aggregation,
         composition,
         operations=int(in_view.sum()) * len(levels) * num_channels * 8,
         backward_reads_inputs=True,

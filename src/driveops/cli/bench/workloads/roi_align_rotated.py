@@ -39,7 +39,7 @@ def _composition(input: Tensor, rois: Tensor) -> Tensor:
     count = _BINS * _SAMPLES
     centre_x, centre_y, roi_width, roi_height = (rois[:, 1:5, None, None] * _SCALE).unbind(dim=1)
     cos, sin = rois[:, 5, None, None].cos(), rois[:, 5, None, None].sin()
-    offsets = (torch.arange(count) + 0.5) / count - 0.5
+    offsets = (torch.arange(count, device=rois.device) + 0.5) / count - 0.5
     across, down = roi_width * offsets, roi_height * offsets[:, None]
     x = centre_x - 0.5 + across * cos - down * sin
     y = centre_y - 0.5 + across * sin + down * cos

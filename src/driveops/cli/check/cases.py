@@ -1,0 +1,81 @@
+"""Small inputs that between them reach every kernel. The first argument of each is the one with the features."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.cli.bench.workload import random_features
+
+Arguments = dict[str, Any]
+
+# Kernels differ for few channels, for whole vectors of them, and for channels that are innermost.
+_CHANNELS = ((3, False), (20, False), (20, True), (9, True))
+
+
+def _uniform(low: Any, high: Any, *sizes: int) -> Tensor:
+    return torch.lerp(torch.tensor(low).float(), torch.tensor(high).float(), torch.rand(sizes))
+
+
+def _deformable_aggregation() -> Iterator[Arguments]:
+    for num_channels in 6, 40:
+        maps = [torch.randn(2, 3, num_channels, *level) for level in ((6, 9), (3, 4))]
+        features, spatial_shapes, level_start_index = driveops.pack_feature_maps(maps)
+        yield {
+            "features": features.requires_grad_(),
+            "spatial_shapes": spatial_shapes,
+            "level_start_index": level_start_index,
+            "sampling_locations": _uniform(-0.2, 1.2, 2, 5, 47, 3, 2).requires_grad_(),
+            "weights": torch.randn(2, 5, 47, 3, 2, 2).requires_grad_(),
+        }
+
+
+def _roi_align_rotated() -> Iterator[Arguments]:
+    for sampling_ratio, (num_channels, channels_last) in zip((2, 0, 3, 12), _CHANNELS, strict=True):
+        rois = _uniform([0, -2, -2, 1, 1, -3], [2, 24, 40, 30, 20, 3], 5, 6)
+        rois[:, 0].floor_()
+        yield {
+            "input": random_features(2, num_channels, 19, 11, channels_last=channels_last),
+            "rois": rois,
+            "output_size": (3, 4),
+            "spatial_scale": 0.5,
+            "sampling_ratio": sampling_ratio,
+            "aligned": channels_last,
+            "clockwise": sampling_ratio == 0,
+        }
+
+
+def _bev_pool() -> Iterator[Arguments]:
+    for num_rows, num_channels in (1500, 3), (90, 20):
+        yield {
+            "feats": random_features(num_rows, num_channels),
+            "coords": _uniform(-0.1, [3.1, 4.1, 1.1, 2.1], num_rows, 4).floor().long(),
+            "grid_size": (2, 1, 3, 4),
+        }
+
+
+def _grid_sample_3d() -> Iterator[Arguments]:
+    options = ("bilinear", "border"), ("bilinear", "zeros"), ("bilinear", "reflection"), ("nearest", "zeros")
+    for (mode, padding_mode), (num_channels, channels_last) in zip(options, _CHANNELS, strict=True):
+        yield {
+            "input": random_features(2, num_channels, 3, 5, 7, channels_last=channels_last),
+            "grid": _uniform(-1.3, 1.3, 2, 2, 4, 9, 3).requires_grad_(),
+            "mode": mode,
+            "padding_mode": padding_mode,
+            "align_corners": channels_last,
+        }
+
+
+def _anchor_response_flags() -> Iterator[Arguments]:
+    yield {"boxes": _uniform(-8, 60, 19, 4), "featmap_size": (5, 7), "stride": (8, 4), "num_base_anchors": 3}
+
+
+CASES: dict[str, Callable[[], Iterator[Arguments]]] = {
+    "deformable_aggregation": _deformable_aggregation,
+    "roi_align_rotated": _roi_align_rotated,
+    "bev_pool": _bev_pool,
+    "grid_sample_3d": _grid_sample_3d,
+    "anchor_response_flags": _anchor_response_flags,
+}

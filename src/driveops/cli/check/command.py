@@ -1,0 +1,47 @@
+"""The options of `driveops check`, and its table."""
+
+import argparse
+
+import torch
+
+from driveops._native import select_isa
+from driveops.cli.check.cases import CASES
+from driveops.cli.check.compare import errors
+from driveops.cli.devices import DEVICE_TYPES, require
+
+_ROW = "{:<24}{:<8}{:>6} {:>8}  {}"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=DEVICE_TYPES, help="only devices of this type; default: all")
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.device:
+        require(options.device)
+    names = {torch.device("cpu"): select_isa()} | {
+        torch.device("cuda", index): torch.cuda.get_device_name(index)
+        for index in range(torch.cuda.device_count())
+    }
+    devices = [device for device in names if options.device in (None, device.type)]
+    print(_ROW.format("operator", "device", "cases", "error", "result"))
+    passed = [_report(operator, device) for device in devices for operator in CASES]
+    print(
+        "\nThe error is the largest difference from the float64 reference, as a share of what rounding allows."
+    )
+    print("; ".join(f"{device}: {names[device]}" for device in devices))
+    return 0 if all(passed) else 1
+
+
+def _report(operator: str, device: torch.device) -> bool:
+    try:
+        shares = list(errors(operator, device))
+    except RuntimeError as error:
+        print(_ROW.format(operator, str(device), "-", "-", f"FAILED: {error}"), flush=True)
+        return False
+    passed = max(shares) <= 1
+    print(
+        _ROW.format(operator, str(device), len(shares), f"{max(shares):.2g}", "ok" if passed else "FAILED"),
+        flush=True,
+    )
+    return passed

@@ -1,0 +1,59 @@
+"""Compares one operator on one device with its reference on the CPU."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.cli.check.cases import CASES, Arguments
+from driveops.cli.devices import deterministic_mode
+
+_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+# Of the largest value, for float32 arithmetic and for float64. One rounding to a result's dtype comes on top.
+_ARITHMETIC_ERROR = 2e-5, 1e-12
+
+
+def errors(operator: str, device: torch.device) -> Iterator[float]:
+    """For each case, dtype and mode, the largest error of result and gradients as a share of what is allowed."""
+    torch.manual_seed(0)
+    for case in CASES[operator]():
+        for dtype in _DTYPES:
+            # Positions stay float32 beside half features, as under autocast.
+            arguments = _moved(case, "cpu", torch.promote_types(dtype, torch.float32))
+            features = next(iter(case))
+            arguments |= _moved({features: case[features]}, "cpu", dtype)
+            expected = _evaluate(
+                getattr(driveops.reference, operator), _moved(arguments, "cpu", torch.float64)
+            )
+            for deterministic in False, True:
+                with deterministic_mode(deterministic):
+                    actual = _evaluate(getattr(driveops, operator), _moved(arguments, device))
+                shares = [_error(*pair, dtype) for pair in zip(actual, expected, strict=True)]
+                yield max(shares)
+
+
+def _moved(arguments: Arguments, device: torch.device | str, dtype: torch.dtype | None = None) -> Arguments:
+    def move(tensor: Tensor) -> Tensor:
+        moved = tensor.detach().to(device, dtype if tensor.is_floating_point() else None)
+        return moved.requires_grad_(tensor.requires_grad)
+
+    return {name: move(value) if isinstance(value, Tensor) else value for name, value in arguments.items()}
+
+
+def _evaluate(function: Callable[..., Tensor], arguments: Arguments) -> list[Tensor]:
+    output = function(**arguments)
+    variables = [value for value in arguments.values() if getattr(value, "requires_grad", False)]
+    if not variables:
+        return [output.cpu()]
+    upstream = (torch.arange(output.numel()) * 7 % 31 - 15).view(output.shape) / 8  # exact in every dtype
+    gradients = torch.autograd.grad(output, variables, upstream.to(output), materialize_grads=True)
+    return [result.detach().cpu() for result in (output, *gradients)]
+
+
+def _error(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> float:
+    if actual.shape != expected.shape or not actual.is_floating_point():
+        return 0.0 if torch.equal(actual, expected) else torch.inf
+    allowed = expected.abs() * torch.finfo(actual.dtype).eps
+    allowed += _ARITHMETIC_ERROR[dtype == torch.float64] * max(float(expected.abs().max()), 1)
+    return float(((actual - expected).abs() / allowed).nan_to_num(torch.inf, torch.inf).max())
