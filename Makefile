@@ -2,19 +2,22 @@
 PYTHON ?= python3
 FRAME ?=
 OLDEST_TORCH := 2.10.*
+# Code for a GPU also runs on later ones of its major number, and PTX on all later ones.
+RELEASE_GPUS := 7.5 8.0 9.0 10.0 12.0+PTX
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 SHELL := bash
 .SHELLFLAGS := -eo pipefail -c
 
-CORE := $(shell find cpp -type f) CMakeLists.txt
-CPP_FILES := $(shell find cpp tests -name '*.h' -o -name '*.cpp')
+CORE := $(shell find cpp cmake -type f) CMakeLists.txt
+CPP_FILES := $(shell find cpp tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 PIP := .venv/bin/python -m pip install --quiet
 DRIVEOPS := .venv/bin/python -m driveops
 FRAME_OPTION = $(if $(FRAME),--frame "$$FRAME")
 export FRAME
 
-.PHONY: demo test build bench lint format dist test-cpp test-neon test-large test-wheel test-install test-mmcv clean
+.PHONY: demo test build bench lint format dist test-cpp test-neon test-large test-wheel test-install test-mmcv \
+	test-cuda-emulated gpu-check gpu-rehearsal clean
 
 demo: build
 	$(DRIVEOPS) demo $(FRAME_OPTION)
@@ -30,7 +33,7 @@ bench: build
 .venv/created:
 	$(PYTHON) -m venv .venv
 	$(PIP) --upgrade pip
-	$(PIP) "torch>=2.10" "scikit-build-core>=0.11" "cmake>=3.24" ninja
+	$(PIP) "torch>=2.10" "scikit-build-core>=0.11" "cmake>=3.26" ninja
 	touch $@
 
 .venv/built: .venv/created pyproject.toml $(CORE)
@@ -57,7 +60,7 @@ format: .venv/tools
 
 # $(1) names the build folder, and $(2) holds CMake's options.
 define cpp_tests
-	cmake -S . -B build/$(1) -G Ninja -DDRIVEOPS_TORCH=OFF -DDRIVEOPS_TESTS=ON $(2)
+	cmake -S . -B build/$(1) -G Ninja -DDRIVEOPS_TORCH=OFF -DDRIVEOPS_CUDA=OFF -DDRIVEOPS_TESTS=ON $(2)
 	cmake --build build/$(1)
 	ctest --test-dir build/$(1) --verbose
 endef
@@ -68,6 +71,31 @@ test-cpp: .venv/created
 test-neon: .venv/created
 	$(call cpp_tests,aarch64,-DCMAKE_BUILD_TYPE=Release --toolchain "$(CURDIR)/tests/cpp/aarch64.cmake")
 
+.PHONY: emulator emulated-rising emulated-falling
+emulator: .venv/created
+	cmake -S . -B build/emulator -G Ninja -DDRIVEOPS_TORCH=OFF -DDRIVEOPS_CUDA=OFF -DDRIVEOPS_EMULATOR=ON \
+		-DDRIVEOPS_SANITIZE=ON -DCMAKE_CXX_FLAGS="-O1 -g1"
+	cmake --build build/emulator --target driveops_cuda_emulated hollow_runtime planted_faults
+
+test-cuda-emulated: build emulator
+	$(MAKE) --jobs=2 --output-sync=target emulated-rising emulated-falling
+	tools/with_sanitizers.sh --hollow-gpus $(EMULATED_PYTEST) --kernels rehearsal tests/cuda/test_{devices,gpu}.py
+
+# With pytest's usual capture, a sanitizer's report would be lost.
+EMULATED_PYTEST := env OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --capture=sys -p no:cacheprovider
+
+# Transforms do not depend on the kernels.
+emulated-rising emulated-falling: emulated-%:
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order $* \
+		tests/{suite,camera,boxes,cuda} --ignore tests/suite/test_transforms.py
+
+# It makes no environment, so that it works offline.
+gpu-check:
+	$(PYTHON) tools/gpu_check.py $(GPU_CHECK_OPTIONS)
+
+gpu-rehearsal: build emulator
+	.venv/bin/python tools/gpu_check.py --rehearse
+
 test-large: build
 	.venv/bin/python -m pytest -m large
 
@@ -75,7 +103,8 @@ test-large: build
 dist: build/dist-built
 build/dist-built: .venv/tools pyproject.toml $(CORE) $(shell find src -name '*.py')
 	rm -rf dist
-	.venv/bin/python -m build --no-isolation
+	DRIVEOPS_CUDA=ON TORCH_CUDA_ARCH_LIST="$(RELEASE_GPUS)" \
+		.venv/bin/python -m build --no-isolation --config-setting cmake.define.DRIVEOPS_STRICT=ON
 	mkdir -p build && touch $@
 
 test-wheel: dist

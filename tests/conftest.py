@@ -1,18 +1,70 @@
+import contextlib
+
+import backends
+import harness
 import pytest
 import torch
 
 from driveops._native import select_isa, supported_isas
 
+# For each choice of --kernels, the markers of the tests that it runs besides the unmarked.
+_MARKERS = {
+    "cpu": {"cpu", "host_memory"},
+    "emulated": {"cuda", "emulator", "host_memory"},
+    "cuda": {"cuda", "gpu"},
+    "rehearsal": {"cuda", "gpu", "hollow"},
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kernels", choices=_MARKERS, default="cpu", help="see tests/backends.py")
+    parser.addoption("--thread-order", choices=("rising", "falling", "shuffled"), default="shuffled")
+
+
+def pytest_collection_modifyitems(config, items):
+    others = set.union(*_MARKERS.values()) - _MARKERS[config.getoption("kernels")]
+    unfit = {item for item in items if any(marker.name in others for marker in item.iter_markers())}
+    config.hook.pytest_deselected(items=list(unfit))
+    items[:] = [item for item in items if item not in unfit]
+
+
+def pytest_generate_tests(metafunc):
+    if "variant" in metafunc.fixturenames:
+        on_cpu = metafunc.config.getoption("kernels") == "cpu"
+        metafunc.parametrize("variant", supported_isas() if on_cpu else ["fast", "ordered"], indirect=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def device(pytestconfig):
+    with contextlib.ExitStack() as stack:
+        yield backends.set_up(
+            pytestconfig.getoption("kernels"), pytestconfig.getoption("thread_order"), stack
+        )
+
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _arguments(request, device, monkeypatch):
     torch.manual_seed(0)
+    if request.node.get_closest_marker("on_device"):
+        monkeypatch.setattr(harness, "DEVICE", device)
 
 
-@pytest.fixture(params=supported_isas())
-def isa(request):
-    """Runs a test once on each instruction set that this processor has."""
+@pytest.fixture
+def deterministic(monkeypatch):
+    """For a test that compares two calls bit for bit. The CPU kernels have no other mode."""
+    monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", False)
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def variant(request):
+    """Runs a test on each instruction set of this processor, or on CUDA with atomics and without."""
     before = select_isa()
-    assert select_isa(request.param) == request.param
-    yield request.param
+    if request.param == "ordered":
+        request.getfixturevalue("deterministic")
+    elif request.param != "fast":
+        assert select_isa(request.param) == request.param
+    yield
     select_isa(before)

@@ -8,6 +8,7 @@ import torch
 import driveops
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+DEVICE = "cpu"  # of the arguments. conftest.py changes it for the tests marked `on_device`
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Spec:
         return getattr(driveops.reference, self.name)(**arguments)
 
     def arguments(self, dtype=torch.float32, **sizes):
-        return cast(self.build(**self.sizes | sizes), dtype)
+        return map_tensors(cast(self.build(**self.sizes | sizes), dtype), lambda tensor: tensor.to(DEVICE))
 
 
 def tensor_names(arguments):
@@ -51,7 +52,7 @@ def with_gradients(arguments, variables):
 def upstream_like(output):
     """The same for any dtype: every value is exact in bfloat16."""
     values = torch.randint(-64, 65, output.shape, generator=torch.Generator().manual_seed(1)) / 32
-    return values.to(output.dtype)
+    return values.to(output)
 
 
 def evaluate(function, arguments, variables, upstream=upstream_like):
@@ -113,10 +114,17 @@ def _within_poison(tensor, step):
     return around[(slice(1, -1, step),) * tensor.ndim].copy_(tensor)
 
 
+def _misaligned(tensor):
+    """Dense, from the second element of its memory."""
+    return tensor.new_empty(tensor.numel() + 1).as_strided(tensor.shape, tensor.stride(), 1).copy_(tensor)
+
+
 LAYOUTS = {
     "contiguous": lambda tensor: tensor.contiguous(),
     "channels_last": channels_last,
     "transposed": lambda tensor: stored_in_order(tensor, list(reversed(range(tensor.ndim)))),
     "cropped": lambda tensor: _within_poison(tensor, 1),
     "gapped": lambda tensor: _within_poison(tensor, 2),
+    "misaligned": lambda tensor: _misaligned(tensor.contiguous()),
+    "misaligned_channels_last": lambda tensor: _misaligned(channels_last(tensor)),
 }

@@ -9,4 +9,5 @@ wheel=$(echo dist/*.whl)
 "$venv/bin/python" -m pip install --quiet --upgrade "$2" "${wheel}[test]"
 "$venv/bin/python" -m pip install --quiet --no-deps --force-reinstall "$wheel"
 "$venv/bin/driveops" info
-"$venv/bin/python" -m pytest tests
+"$venv/bin/driveops" check
+"$venv/bin/python" -m pytest -m "not large and not mmcv" tests

@@ -25,17 +25,18 @@ def test_rows_outside_on_any_axis_are_dropped_unread(dtype):
     assert_identical(results, {"output": torch.zeros(2, 3, 3, 5, 7), "feats": torch.zeros(20, 3)})
 
 
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("variant")
 def test_a_crowded_bfloat16_cell_does_not_stall():
     pooled = bev_pool(torch.full((2048, 17), 0.5).bfloat16(), torch.zeros(2048, 4).int(), (1, 1, 1, 1))
     assert pooled.flatten().tolist() == [1024] * 17
 
 
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("variant")
 def test_few_rows_in_a_large_grid():
     assert_matches_reference(SPEC, SPEC.arguments(rows=30, channels=19, height=200, width=300))
 
 
+@pytest.mark.usefixtures("deterministic")
 def test_a_batch_equals_its_samples():
     arguments = SPEC.arguments()
     whole = bev_pool(**arguments)

@@ -44,6 +44,7 @@ def test_packed_maps_equal_grid_sample_of_each():
     torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), maps) for out in (actual, expected)))
 
 
+@pytest.mark.cpu
 def test_packing_compiles_for_any_size():
     compiled = torch.compile(pack_feature_maps, fullgraph=True, dynamic=True, backend="aot_eager")
     for height in 7, 9:
@@ -57,6 +58,7 @@ def test_packing_refuses_unlike_maps(shapes):
         pack_feature_maps([torch.zeros(shape) for shape in shapes])
 
 
+@pytest.mark.usefixtures("deterministic")
 def test_weights_of_locations_out_of_view_are_not_read():
     arguments = SPEC.arguments()
     locations = arguments["sampling_locations"]
@@ -65,12 +67,13 @@ def test_weights_of_locations_out_of_view_are_not_read():
     assert_identical(evaluate(SPEC, spoiled, SPEC.variables), evaluate(SPEC, arguments, SPEC.variables))
 
 
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("variant")
 def test_maps_may_share_rows():
     arguments = SPEC.arguments(torch.float64, **SPEC.large)
     assert_matches_reference(SPEC, arguments | {"level_start_index": arguments["level_start_index"] // 7})
 
 
+@pytest.mark.usefixtures("deterministic")
 def test_a_batch_equals_its_samples():
     arguments = SPEC.arguments()
     whole = evaluate(SPEC, arguments, SPEC.variables, torch.detach)
@@ -84,6 +87,7 @@ def test_a_batch_equals_its_samples():
     ("shape", "start"),
     [((2, 3), 5), ((2, 3), -1), ((-2, -3), 0), ((0, 0), 11), ((2**32, 2**32), 0), ((1, 1), 2**63 - 1)],
 )
+@pytest.mark.cpu
 def test_a_map_outside_features_is_an_error(shape, start):
     tables = torch.tensor([[[1, 1], shape]]), torch.tensor([[0, start]])
     inputs = torch.zeros(1, 10, 2), *tables, torch.zeros(1, 1, 1, 1, 2), torch.zeros(1, 1, 1, 1, 2, 1)
@@ -91,7 +95,7 @@ def test_a_map_outside_features_is_an_error(shape, start):
     with pytest.raises(ValueError, match=f"^deformable_aggregation: spatial_shapes and .* {message}"):
         deformable_aggregation(*inputs)
     with pytest.raises(Exception, match=message):
-        torch.ops.driveops._deformable_aggregation_backward(torch.zeros(1, 1, 2), *inputs, True, True, True)
+        torch.ops.driveops._deformable_aggregation_backward(torch.zeros(1, 1, 2), *inputs, *[True] * 4)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +114,7 @@ def test_sizes_that_must_agree(name, axes, expected):
             deformable_aggregation(**arguments | {name: arguments[name].narrow(axis, 0, 1)})
 
 
+@pytest.mark.cpu
 def test_a_side_that_float32_cannot_number_is_an_error():
     tables = torch.tensor([[[1, 2**24 + 1]]]), torch.tensor([[0]])
     sampling = torch.zeros(1, 1, 1, 1, 2), torch.zeros(1, 1, 1, 1, 1, 1)

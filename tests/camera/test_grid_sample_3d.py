@@ -48,7 +48,7 @@ def test_a_nan_point_gives_zero_and_zero_gradients(options, layout, size):
 
 
 @both_layouts
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("variant")
 def test_nearest_reads_one_voxel(layout):
     input = torch.full((1, 2, 3, 3, 3), torch.nan)
     input[0, :, 1, 2, 0] = torch.tensor([5, torch.inf])
@@ -57,7 +57,7 @@ def test_nearest_reads_one_voxel(layout):
 
 
 @both_layouts
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("variant")
 @pytest.mark.parametrize("channels", [2, 17])
 def test_point_counts_around_each_width(layout, channels):
     for points in 15, 16, 17, 63, 64, 65, 6143, 6144, 6145, 8191, 8192, 8193:
@@ -66,7 +66,7 @@ def test_point_counts_around_each_width(layout, channels):
         assert_matches_reference(SPEC, map_tensors(arguments, LAYOUTS[layout]))
 
 
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("variant")
 @pytest.mark.parametrize("width", [15, 16, 17, 31, 32, 33, 95, 96, 223, 16384, 16385])
 def test_rows_around_each_size_of_the_ring(width):
     sizes = {"batch": 1, "channels": 17, "depth": 2, "height": 7 if width < 1000 else 2, "width": width}
@@ -75,7 +75,7 @@ def test_rows_around_each_size_of_the_ring(width):
 
 @both_layouts
 @pytest.mark.parametrize("channels", [2, 17])
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("variant")
 def test_a_point_on_a_plane_takes_nothing_from_the_next(layout, channels):
     input = torch.tensor([torch.nan, 4, torch.inf]).view(3, 1, 1).expand(1, channels, 3, 2, 2)
     grid = torch.tensor([0.5, -0.5, 0]).view(1, 1, 1, 1, 3)
@@ -84,7 +84,7 @@ def test_a_point_on_a_plane_takes_nothing_from_the_next(layout, channels):
     )
 
 
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("variant")
 def test_the_grid_gradient_rounds_as_torch_does():
     """mx_driving's own test asks for this tolerance, which is below float32's error in these sums."""
     arguments = {
@@ -106,6 +106,7 @@ def test_an_infinite_coordinate_on_an_axis_of_one_voxel(options):
     assert_matches_reference(SPEC, arguments)
 
 
+@pytest.mark.usefixtures("deterministic")
 def test_a_batch_equals_its_samples():
     arguments = SPEC.arguments()
     whole = evaluate(SPEC, arguments, SPEC.variables, torch.detach)

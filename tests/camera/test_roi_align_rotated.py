@@ -38,7 +38,7 @@ def test_hand_worked_values(roi, settings, expected):
 
 @both_layouts
 @pytest.mark.parametrize("sampling_ratio", [0, 3, 40])
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("variant")
 def test_rois_larger_than_the_map(layout, sampling_ratio):
     arguments = SPEC.arguments(torch.float64, height=45, width=23) | {"sampling_ratio": sampling_ratio}
     arguments["rois"][:, 3:5] *= 12
@@ -47,7 +47,7 @@ def test_rois_larger_than_the_map(layout, sampling_ratio):
 
 
 @both_layouts
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("variant")
 def test_few_rois_on_a_wide_map(layout):
     """One is too tall for the backward pass to hold its rows at once."""
     arguments = SPEC.arguments(torch.float64, batch=1, height=40, width=4000, rois=3) | {"sampling_ratio": 2}
@@ -100,6 +100,7 @@ def test_rois_are_constants():
 
 @pytest.mark.parametrize("column", range(6))
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+@pytest.mark.cpu
 def test_a_roi_that_is_not_finite_is_an_error(column, value):
     arguments = SPEC.arguments()
     arguments["rois"][4, column] = value
@@ -110,6 +111,7 @@ def test_a_roi_that_is_not_finite_is_an_error(column, value):
 
 
 @pytest.mark.parametrize("image", ["-1", "-0.5", "2", "1e+30"])
+@pytest.mark.cpu
 def test_an_image_outside_the_batch_is_an_error(image):
     arguments = SPEC.arguments()
     arguments["rois"][4, 0] = float(image)
@@ -118,7 +120,7 @@ def test_an_image_outside_the_batch_is_an_error(image):
         roi_align_rotated(**arguments)
     with pytest.raises(Exception, match=message):
         torch.ops.driveops._roi_align_rotated_backward(
-            torch.zeros(9, 5, 3, 4), arguments["rois"], (2, 5, 19, 11), 1.0, 0, True, False, False
+            torch.zeros(9, 5, 3, 4), arguments["rois"], (2, 5, 19, 11), 1.0, 0, True, False, False, False
         )
 
 

@@ -41,6 +41,7 @@ def test_wrong_python_type(spec):
 
 
 @every_operator
+@pytest.mark.on_device
 def test_missing_tensor(spec):
     arguments = spec.arguments()
     for name in tensor_names(arguments):
@@ -60,6 +61,7 @@ def test_tensors_on_different_devices(spec):
 
 @every_operator
 @pytest.mark.parametrize("convert", [np.int64, torch.tensor])
+@pytest.mark.usefixtures("deterministic")
 def test_integers_may_come_from_numpy_or_tensors(spec, convert):
     def converted(value):
         return (

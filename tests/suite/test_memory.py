@@ -8,6 +8,8 @@ from specs import differentiable_operators
 import driveops
 from driveops.cli.bench.memory import scratch_bytes
 
+pytestmark = pytest.mark.host_memory
+
 
 @pytest.fixture(autouse=True)
 def _two_threads():
@@ -23,6 +25,7 @@ def test_the_measure_sees_a_temporary():
 
 
 @differentiable_operators
+@pytest.mark.usefixtures("variant")
 def test_scratch_is_under_inputs_plus_outputs(spec):
     arguments = spec.arguments(**spec.large | {"channels": 64})
     upstream = upstream_like(spec(**arguments))
@@ -35,6 +38,7 @@ def test_scratch_is_under_inputs_plus_outputs(spec):
 
 
 @differentiable_operators
+@pytest.mark.usefixtures("variant")
 def test_channels_last_input_is_not_copied(spec):
     arguments = spec.arguments(**spec.large | {"channels": 64})
     main = spec.variables[0]
@@ -44,12 +48,14 @@ def test_channels_last_input_is_not_copied(spec):
     assert evaluate(spec, arguments, [main])[main].stride() == arguments[main].stride()
 
 
+@pytest.mark.cpu
 def test_many_threads_do_not_each_count_many_empty_samples():
     torch.set_num_threads(16)
     arguments = torch.ones(64, 1), torch.zeros(64, 4).long(), (10**6, 1, 1, 1)
     assert scratch_bytes(lambda: [driveops.bev_pool(*arguments)]) < 20 * 10**6
 
 
+@pytest.mark.cpu
 def test_a_failed_allocation_says_how_much():
     with pytest.raises(RuntimeError, match=f"bev_pool: out of memory, asking for {2**45 * 6 * 4} bytes"):
         driveops.bev_pool(torch.ones(1, 6), torch.zeros(1, 4).long(), (2**15, 1, 2**15, 2**15))

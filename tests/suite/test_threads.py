@@ -17,7 +17,8 @@ def _restore_threads():
 
 @every_operator
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-@pytest.mark.usefixtures("isa", "_restore_threads")
+@pytest.mark.usefixtures("variant", "_restore_threads")
+@pytest.mark.cpu
 def test_any_thread_count(spec, layout):
     arguments = map_tensors(spec.arguments(**spec.large), LAYOUTS[layout])
     results = []
@@ -29,6 +30,7 @@ def test_any_thread_count(spec, layout):
 
 
 @every_operator
+@pytest.mark.usefixtures("deterministic")
 def test_calls_from_several_python_threads(spec):
     arguments = spec.arguments(**spec.large)
     expected = evaluate(spec, arguments, spec.variables)

@@ -14,9 +14,14 @@ from harness import (
     with_gradients,
 )
 from specs import differentiable_operators, every_operator
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as functorch_config
+from torch._functorch.aot_autograd import make_boxed_func
 from torch.autograd import forward_ad
 from torch.fx.experimental import _config as shape_config
 from torch.utils._python_dispatch import TorchDispatchMode
+
+pytestmark = pytest.mark.on_device
 
 
 class Recorder(TorchDispatchMode):
@@ -73,7 +78,8 @@ def reference_gradients(spec, arguments):
 def _fresh_compiler():
     torch.compiler.reset()
     # Sizes that happen to be equal in one call are not to be assumed equal in the next.
-    with shape_config.patch(use_duck_shape=False):
+    # The cache on disk would hold the backward graphs of another version of the code.
+    with shape_config.patch(use_duck_shape=False), functorch_config.patch(enable_autograd_cache=False):
         yield
 
 
@@ -91,6 +97,7 @@ def test_opcheck_of_both_passes(spec, relay):
 
 
 @differentiable_operators
+@pytest.mark.usefixtures("deterministic")
 def test_only_needed_gradients_are_computed(spec):
     arguments = spec.arguments()
     everything = evaluate(spec, arguments, spec.variables)
@@ -101,6 +108,29 @@ def test_only_needed_gradients_are_computed(spec):
         computed = recorder.calls[-1][2]
         computed = [computed] if torch.is_tensor(computed) else computed
         assert sum(gradient.numel() for gradient in computed) == arguments[name].numel()
+
+
+@differentiable_operators
+@pytest.mark.usefixtures("deterministic")
+def test_a_compiled_function_follows_the_deterministic_flag(spec):
+    flags = []
+
+    def compiler(graph, inputs):
+        for node in graph.graph.nodes:
+            if (
+                getattr(node.target, "namespace", "") == "driveops"
+                and node.target._schema.arguments[-1].name == "deterministic"
+            ):
+                flags.append(node.args[-1])
+        return make_boxed_func(graph)
+
+    compiled = torch.compile(
+        lambda **arguments: spec(**arguments), backend=aot_autograd(fw_compiler=compiler)
+    )
+    for enabled in False, True:
+        torch.use_deterministic_algorithms(enabled)
+        evaluate(compiled, spec.arguments(), spec.variables)
+    assert flags == [False, True]
 
 
 @every_operator
@@ -185,7 +215,7 @@ def test_func_grad(spec):
 def test_per_sample_gradients(spec):
     arguments = spec.arguments(torch.float64)
     main, *others = spec.variables
-    samples = torch.randn(3, *arguments[main].shape, dtype=torch.float64)
+    samples = torch.randn(3, *arguments[main].shape).to(arguments[main])
     gradient = torch.func.grad(loss_of(spec, arguments), argnums=tuple(range(len(spec.variables))))
     actual = torch.vmap(lambda sample: gradient(sample, *(arguments[name] for name in others)))(samples)
     expected = zip(

@@ -1,5 +1,6 @@
-"""Values and gradients equal the float64 reference: every dtype, option, stride, size and instruction set."""
+"""Values and gradients equal the float64 reference: every dtype, option, stride, size and variant of the kernels."""
 
+import mmap
 import random
 
 import pytest
@@ -20,13 +21,13 @@ from specs import SPECS, differentiable_operators, every_operator, operators_wit
 
 import driveops
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("variant")
 
 
-@pytest.fixture(params=["narrow", "wide"])
+@pytest.fixture(params=[None, 19, pytest.param(12, marks=pytest.mark.cuda)], ids=["narrow", "wide", "packed"])
 def spec_sizes(request, spec):
-    """Kernels take other paths from a vector of channels on."""
-    return {"channels": 19} if request.param == "wide" and "channels" in spec.sizes else {}
+    """Kernels take other paths from a vector of channels on, and on CUDA for whole packs of four."""
+    return {"channels": request.param} if request.param and "channels" in spec.sizes else {}
 
 
 def test_every_operator_has_a_spec():
@@ -62,6 +63,7 @@ def test_indices_may_be_int32(spec):
 @every_operator
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("autocast", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.usefixtures("deterministic")
 def test_autocast_narrows_nothing(spec, dtype, autocast):
     arguments = spec.arguments()
     main = next(iter(arguments))
@@ -95,12 +97,15 @@ def test_expanded_inputs_and_gradient(spec):
 def test_offsets_past_32_bits(spec, spec_sizes):
     """Each axis in turn spans 2^31 elements, of an allocation that is hardly touched."""
     arguments = spec.arguments(torch.float16, **spec_sizes)
+    untouched = torch.frombuffer(
+        mmap.mmap(-1, 2**32 + 2**20), dtype=torch.float16
+    )  # which ASan does not shadow
     for name in [name for name in tensor_names(arguments) if arguments[name].is_floating_point()]:
         for tensor in arguments[name], channels_last(arguments[name]):
             for axis, size in enumerate(tensor.shape):
                 strides = list(tensor.stride())
-                strides[axis] = 2**31 // (size - 1) + 1
-                spread = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype).copy_(tensor)
+                strides[axis] = 2**29 // (size - 1) * 4 + 4
+                spread = untouched.as_strided(tensor.shape, strides).copy_(tensor)
                 assert_matches_reference(spec, arguments | {name: spread})
 
 

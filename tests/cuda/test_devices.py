@@ -1,0 +1,70 @@
+"""The binding with CUDA tensors. Nothing here needs a kernel of torch's, so it also runs on the hollow GPUs."""
+
+import pytest
+import torch
+from backends import observed_launches
+from harness import assert_matches_reference, evaluate, map_tensors, tensor_names
+from specs import differentiable_operators, every_operator
+from torch.autograd import forward_ad
+
+import driveops
+from driveops.cli.main import main
+
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings(r"ignore:(?s).*Hollow GPU")]
+
+
+def moved(arguments, device):
+    return map_tensors(arguments, lambda tensor: tensor.to(device))
+
+
+@every_operator
+def test_each_gpu_whichever_is_current(spec):
+    for index in range(torch.cuda.device_count()):
+
+        def there(index=index, **arguments):
+            output = spec(**moved(arguments, index))
+            assert output.device == torch.device("cuda", index)
+            return output.cpu()
+
+        assert_matches_reference(spec, spec.arguments(), there)
+        assert torch.cuda.current_device() == 0
+
+
+@differentiable_operators
+def test_tensors_on_two_devices_are_an_error(spec):
+    arguments = spec.arguments()
+    for other in "cpu", *range(1, torch.cuda.device_count()):
+        for name in tensor_names(arguments):
+            with pytest.raises(
+                ValueError, match=rf"^{spec.name}: tensors must be on one device, got .*cuda:0"
+            ):
+                spec(**moved(arguments, 0) | {name: arguments[name].to(other)})
+
+
+@differentiable_operators
+def test_forward_mode_raises(spec):
+    arguments, main_input = moved(spec.arguments(), 0), spec.variables[0]
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        spec(**arguments | {main_input: forward_ad.make_dual(arguments[main_input], arguments[main_input])})
+
+
+def test_check_covers_each_gpu(capsys):
+    assert main(["check", "--device", "cuda"]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.endswith(" ok")]
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    assert sorted(row[:2] for row in rows) == [
+        [name, gpu] for name in driveops.reference.__all__ for gpu in gpus
+    ]
+
+
+@every_operator
+@pytest.mark.hollow
+@pytest.mark.usefixtures("variant")
+def test_every_launch_has_the_tensors_gpu_and_its_current_stream(spec):
+    arguments, side = moved(spec.arguments(), 1), torch.cuda.Stream(1)
+    # Entering a stream also makes its GPU the current one.
+    with torch.cuda.stream(side), torch.cuda.device(0):
+        with observed_launches(lambda stream: (torch.cuda.current_device(), stream)) as launches:
+            evaluate(spec, arguments, spec.variables)
+        assert torch.cuda.current_device() == 0
+    assert set(launches) == {(1, side.cuda_stream)}

@@ -1,0 +1,78 @@
+"""The emulator takes the suite's calls, and fails a kernel that is wrong."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from backends import EMULATOR_BUILD, observed_launches
+from harness import with_gradients
+from specs import every_operator
+
+pytestmark = pytest.mark.emulator
+
+
+def run_planted(fault, order):
+    command = [EMULATOR_BUILD / "planted_faults", fault, order]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@every_operator
+def test_each_pass_launches_kernels(spec):
+    with observed_launches() as forward:
+        output = spec(**with_gradients(spec.arguments(), spec.variables))
+    with observed_launches() as backward:
+        if spec.variables:
+            output.sum().backward()
+    assert forward
+    assert bool(backward) == bool(spec.variables)
+
+
+@pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
+def test_the_kernel_without_a_fault_passes(order):
+    assert run_planted("none", order).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "report"),
+    [
+        ("missing_barrier", "wrong result"),
+        ("uninitialised_shared", "wrong result"),
+        ("return_before_barrier", "not all threads of a block reach a barrier"),
+        ("barriers_in_two_branches", "not all threads of a block reach a barrier"),
+        ("shuffle_in_a_branch", "not all lanes of a warp reach a shuffle"),
+        ("read_past_end", "heap-buffer-overflow"),
+        ("write_past_shared", "heap-buffer-overflow"),
+        ("misaligned_pack", "misaligned address"),
+        ("nan_as_index", "outside the range of representable values"),
+        ("too_much_shared", "more than 48 KB of shared memory"),
+        ("too_many_threads", "CUDA error: invalid configuration"),
+    ],
+)
+def test_a_planted_fault_is_reported(fault, report):
+    run = run_planted(fault, "rising")
+    assert run.returncode != 0
+    assert report in run.stderr
+
+
+def test_one_order_alone_would_miss_a_barrier():
+    assert run_planted("missing_barrier", "falling").returncode == 0
+
+
+def test_the_sanitizer_guards_the_tensors_of_torch():
+    """A kernel is handed a tensor whose memory is one row short."""
+    code = (
+        "import backends, driveops, torch; backends.emulate('rising'); feats = torch.ones(5, 3);"
+        "feats.untyped_storage().resize_(48); driveops.bev_pool(feats, torch.zeros(5, 4).int(), (1, 1, 1, 1))"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    run = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=False
+    )
+    assert "heap-buffer-overflow" in run.stderr
+
+
+def test_fresh_tensors_are_poisoned():
+    """So an element that no kernel writes cannot pass for a zero."""
+    assert torch.empty(10**6).isnan().all()

@@ -1,0 +1,96 @@
+"""What only a GPU shows: streams and graphs. Here the tensors themselves are on it."""
+
+import contextlib
+
+import cuda_stand_ins
+import pytest
+import torch
+from harness import (
+    assert_identical,
+    assert_matches_reference,
+    evaluate,
+    tensor_names,
+    upstream_like,
+)
+from specs import every_operator
+
+import driveops
+
+pytestmark = [pytest.mark.gpu, pytest.mark.on_device]
+
+
+@pytest.fixture(autouse=True)
+def _stand_ins(device):
+    with cuda_stand_ins.in_place() if device.type == "cpu" else contextlib.nullcontext():
+        yield
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-3)  # atomics add in any order
+
+
+def cases(spec):
+    """Two sets of values for each of a few options, at sizes that take many blocks, and what each gives."""
+    for options in spec.options[0], spec.options[-1]:
+        first, second = (spec.arguments(**spec.large) | options for _ in range(2))
+        upstream = upstream_like(spec(**first))
+        yield first, second, upstream, evaluate(spec, second, spec.variables, lambda _, given=upstream: given)
+
+
+def overwrite(arguments, values):
+    for name in tensor_names(arguments):
+        arguments[name].copy_(values[name])
+
+
+@every_operator
+@pytest.mark.usefixtures("variant")
+def test_values(spec):
+    assert_matches_reference(spec, spec.arguments(torch.float64) | spec.options[-1])
+
+
+@every_operator
+@pytest.mark.usefixtures("variant")
+def test_a_side_stream_whose_input_comes_late(spec):
+    for arguments, late, upstream, expected in cases(spec):
+        late_upstream = torch.zeros_like(upstream)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(200_000_000)  # clock cycles: far longer than it takes to queue the rest
+            overwrite(arguments, late)
+            late_upstream.copy_(upstream)
+            actual = evaluate(spec, arguments, spec.variables, lambda _, given=late_upstream: given)
+        torch.cuda.synchronize()
+        assert_same(actual, expected)
+
+
+@every_operator
+@pytest.mark.usefixtures("variant")
+def test_a_graph_replays_on_new_values(spec):
+    """Capture also fails if a call waits for the GPU, or uses another stream."""
+    for arguments, new, upstream, expected in cases(spec):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            actual = evaluate(spec, arguments, spec.variables, lambda _, given=upstream: given)
+        graph.replay()
+        overwrite(arguments, new)
+        graph.replay()
+        assert_same(actual, expected)
+
+
+@every_operator
+@pytest.mark.usefixtures("deterministic")
+def test_autocast_narrows_nothing(spec, device):
+    arguments = spec.arguments()
+    with torch.autocast(device.type, torch.float16):
+        actual = evaluate(spec, arguments, spec.variables)
+    assert_identical(actual, evaluate(spec, arguments, spec.variables))
+
+
+def test_packing_is_captured_too(device):
+    maps = [torch.randn(1, 2, 3, *size).to(device) for size in ((4, 5), (2, 3))]
+    expected = driveops.pack_feature_maps(maps)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        actual = driveops.pack_feature_maps(maps)
+    graph.replay()
+    assert_identical(actual, expected)
