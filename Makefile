@@ -79,15 +79,18 @@ emulator: .venv/created
 
 test-cuda-emulated: build emulator
 	$(MAKE) --jobs=2 --output-sync=target emulated-rising emulated-falling
-	tools/with_sanitizers.sh --hollow-gpus $(EMULATED_PYTEST) --kernels rehearsal tests/cuda/test_{devices,gpu}.py
 
-# With pytest's usual capture, a sanitizer's report would be lost.
+# With pytest's usual capture, a sanitizer's report would be lost. Transforms do not depend on the kernels.
 EMULATED_PYTEST := env OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --capture=sys -p no:cacheprovider
+EMULATED_SUITE := tests/{suite,camera,boxes,cuda/test_kernels.py} --ignore tests/suite/test_transforms.py
 
-# Transforms do not depend on the kernels.
-emulated-rising emulated-falling: emulated-%:
-	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order $* \
-		tests/{suite,camera,boxes,cuda} --ignore tests/suite/test_transforms.py
+emulated-rising:
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(EMULATED_SUITE)
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --capture=fd tests/cuda/test_emulator.py
+
+emulated-falling:
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order falling $(EMULATED_SUITE)
+	tools/with_sanitizers.sh --hollow-gpus $(EMULATED_PYTEST) --kernels rehearsal tests/cuda/test_{devices,gpu}.py
 
 # It makes no environment, so that it works offline.
 gpu-check:

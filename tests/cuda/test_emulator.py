@@ -1,14 +1,20 @@
 """The emulator takes the suite's calls, and fails a kernel that is wrong."""
 
+import faulthandler
+import multiprocessing
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
-from backends import EMULATOR_BUILD, observed_launches
+from backends import EMULATOR_BUILD, emulate, emulator, observed_launches
 from harness import with_gradients
 from specs import every_operator
+
+from driveops.cli.check.cases import CASES
+from driveops.cli.check.compare import errors
 
 pytestmark = pytest.mark.emulator
 
@@ -58,6 +64,45 @@ def test_a_planted_fault_is_reported(fault, report):
 
 def test_one_order_alone_would_miss_a_barrier():
     assert run_planted("missing_barrier", "falling").returncode == 0
+
+
+def barriers():
+    sources = Path(__file__).parents[2] / "cpp/driveops"
+    return [
+        (str(path.relative_to(sources)), number)
+        for path in sorted(sources.rglob("*.cu*"))
+        for number, line in enumerate(path.read_text().splitlines(), start=1)
+        if "__syncthreads()" in line
+    ]
+
+
+def check_fails_without(file, line):
+    """In a child, which a sanitizer may stop."""
+
+    def check():
+        faulthandler.disable()
+        emulator().emulator_drop_barrier(file.encode(), line)
+        for operator in [name for name in CASES if name in file] or CASES:
+            for order in "rising", "falling":
+                emulate(order)
+                if max(errors(operator, torch.device("cpu"))) > 1:
+                    os._exit(1)
+        os._exit(0)
+
+    child = multiprocessing.get_context("fork").Process(target=check)
+    child.start()
+    child.join()
+    return child.exitcode != 0
+
+
+def test_check_passes_with_every_barrier_in_place():
+    assert not check_fails_without("", 0)
+
+
+@pytest.mark.parametrize(("file", "line"), barriers())
+def test_check_fails_without_any_one_barrier_of_the_real_kernels(file, line):
+    """So its cases also lead compute-sanitizer to every barrier."""
+    assert check_fails_without(file, line)
 
 
 def test_the_sanitizer_guards_the_tensors_of_torch():

@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "fiber.h"
@@ -29,6 +31,8 @@ std::array<Thread, 1024> threads;
 std::array<uint64_t, kWarpSize> exchanged;
 std::vector<std::unique_ptr<Fiber>> idle_fibers;
 const std::function<void()>* running_kernel = nullptr;
+std::string dropped_file;
+unsigned dropped_line = 0;
 
 void wait(State state, const Site& site) {
   Thread& thread = threads[threadIdx.x];
@@ -84,7 +88,16 @@ void fail(const char* problem) {
   std::abort();
 }
 
-void wait_for_block(const Site& site) { wait(State::kAtBarrier, site); }
+void wait_for_block(const Site& site) {
+  if (site.line() != dropped_line || !std::string_view(site.file_name()).ends_with(dropped_file))
+    wait(State::kAtBarrier, site);
+}
+
+// Plants a fault: from now on, the barrier on this line of a file with this ending does nothing.
+extern "C" [[gnu::visibility("default")]] void emulator_drop_barrier(const char* file, unsigned line) {
+  dropped_file = file;
+  dropped_line = line;
+}
 
 const uint64_t* exchange_in_warp(unsigned mask, uint64_t value, const Site& site) {
   if (mask != 0xffffffffU) fail("only shuffles of a whole warp are emulated");

@@ -44,7 +44,7 @@ __global__ void shift_and_sum(const float* input, float* output) {
   if (fault != "shuffle_in_a_branch" || thread % 2 == 0) sum = sum_lanes(sum, kWarpSize);
   sums[thread + (fault == "write_past_shared" ? 1 : 0)] = sum;
   if (fault == "return_before_barrier" && thread == 3) return;
-  if (fault == "barriers_in_two_branches" && thread < kWarpSize) {
+  if (fault == "barriers_in_two_branches" && thread < kWarpSize) {  // NOLINT(bugprone-branch-clone)
     __syncthreads();
   } else if (fault != "missing_barrier") {
     __syncthreads();

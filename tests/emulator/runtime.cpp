@@ -27,11 +27,12 @@ struct SharedObject {
 
 std::mutex one_launch;
 Order order = Order::kRising;
-std::minstd_rand chance;  // NOLINT(bugprone-random-generator-seed): a failure should come again
+
 std::vector<SharedObject> shared_objects;
 void (*launch_observer)(cudaStream_t stream) = nullptr;
 
 std::vector<unsigned> in_order(unsigned count) {
+  static std::minstd_rand chance;  // NOLINT(bugprone-random-generator-seed): a failure should come again
   std::vector<unsigned> indices(count);
   std::iota(indices.begin(), indices.end(), 0);
   if (order == Order::kFalling) std::ranges::reverse(indices);

@@ -56,8 +56,9 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
   store_pack(pieces + (thread_item() * kWidth), sum);
 }
 
+// A thread per row and pack. The weights of groups take more registers.
 template <class T, int kWidth, bool kGrouped>
-__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> - kGrouped)
     sum_rows(Terms terms, SortedItems sorted, const RealOf<T>* pieces, RowTiles<T, kWidth> tiles,
              int64_t rows_per_sample) {
   const RowTile tile = tiles.tile();

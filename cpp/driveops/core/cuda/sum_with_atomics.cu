@@ -50,37 +50,39 @@ __device__ __forceinline__ int list_by_row(const Terms& terms, int terms_per_blo
 template <class T, bool kGrouped, class Real = RealOf<T>>
 __device__ __forceinline__ void add_runs(const Terms& terms, const BlockTerm<Real>* list, int begin, int end,
                                          uint32_t first, int team_size, Real* sums) {
-  int steps[kChannelsPerThread];  // past the last channel it is 0 again, so that no load needs a condition
+  constexpr int kAtOnce = kGrouped ? kTermsAtOnce / 2 : kTermsAtOnce;  // a weight per channel doubles the loads
+  uint32_t channels[kChannelsPerThread];  // past the last it is the first again, so that no load needs a condition
   uint32_t groups[kChannelsPerThread];
 #pragma unroll
   for (int index = 0; index < kChannelsPerThread; ++index) {
-    steps[index] = first + (index * team_size) < terms.num_channels ? index * team_size : 0;
-    groups[index] = kGrouped ? (first + steps[index]) / terms.group_size : 0;
+    channels[index] = first + (index * team_size) < terms.num_channels ? first + (index * team_size) : first;
+    groups[index] = kGrouped ? channels[index] / terms.group_size : 0;
   }
   Real run[kChannelsPerThread] = {};
   uint32_t row = list[begin].row;
   const auto finish_run = [&]() {
 #pragma unroll
     for (int index = 0; index < kChannelsPerThread; ++index) {
-      if (index == 0 || steps[index] != 0)
-        atomicAdd(sums + (row * terms.num_channels) + first + steps[index], run[index]);
+      if (index == 0 || channels[index] != first)
+        atomicAdd(sums + (row * terms.num_channels) + channels[index], run[index]);
       run[index] = 0;
     }
   };
-  for (int at = begin; at < end; at += kTermsAtOnce) {
-    Real values[kTermsAtOnce][kChannelsPerThread];
+#pragma unroll 1
+  for (int at = begin; at < end; at += kAtOnce) {
+    Real values[kAtOnce][kChannelsPerThread];
 #pragma unroll
-    for (int ahead = 0; ahead < kTermsAtOnce; ++ahead) {
+    for (int ahead = 0; ahead < kAtOnce; ++ahead) {
       const BlockTerm<Real> term = list[smaller(at + ahead, end - 1)];
 #pragma unroll
       for (int index = 0; index < kChannelsPerThread; ++index) {
         const Real weight =
             kGrouped ? term.weight * terms.group_weight<Real>(term.group_row, groups[index]) : term.weight;
-        values[ahead][index] = weight * widen(terms.source<T>(term.source)[first + steps[index]]);
+        values[ahead][index] = weight * widen(terms.source<T>(term.source)[channels[index]]);
       }
     }
 #pragma unroll
-    for (int ahead = 0; ahead < kTermsAtOnce; ++ahead) {
+    for (int ahead = 0; ahead < kAtOnce; ++ahead) {
       const uint32_t next_row = list[smaller(at + ahead, end - 1)].row;
       if (next_row != row) finish_run();
       row = next_row;
@@ -93,9 +95,8 @@ __device__ __forceinline__ void add_runs(const Terms& terms, const BlockTerm<Rea
 }
 
 // A team of threads covers a row of channels, and the block's teams share its list evenly.
-// The weights of groups take more registers.
 template <class T, bool kGrouped>
-__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> - kGrouped)
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> * 3 / 4)
     add_terms(Terms terms, int terms_per_block, int team_size, RealOf<T>* sums /* [rows, channels] */) {
   auto* list = reinterpret_cast<BlockTerm<RealOf<T>>*>(dynamic_shared());
   const int count = list_by_row(terms, terms_per_block, list);

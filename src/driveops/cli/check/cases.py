@@ -66,6 +66,8 @@ def _grid_sample_3d() -> Iterator[Arguments]:
             "padding_mode": padding_mode,
             "align_corners": channels_last,
         }
+    # So many channels that a block on a GPU takes them in several steps.
+    yield {"input": random_features(1, 2052, 1, 2, 2), "grid": _uniform(-1, 1, 1, 1, 1, 40, 3)}
 
 
 def _anchor_response_flags() -> Iterator[Arguments]:

@@ -4,7 +4,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 // NOLINTBEGIN(readability-identifier-naming): CUB's names
@@ -29,17 +29,20 @@ struct DeviceRadixSort {
       return cudaSuccess;
     }
     std::memset(workspace, 0xff, kWorkspaceBytes);
-    std::vector<std::pair<Key, Value>> pairs(count);
-    for (int index = 0; index < count; ++index) pairs[index] = {keys.Current()[index], values.Current()[index]};
-    const auto digits = [&](const auto& pair) { return (pair.first & ((uint64_t{1} << end_bit) - 1)) >> begin_bit; };
-    std::ranges::stable_sort(pairs, {}, digits);
+    std::vector<std::tuple<uint64_t, int, Key, Value>> pairs;  // led by their digits and their old place
+    for (int index = 0; index < count; ++index) {
+      const Key key = keys.Current()[index];
+      pairs.emplace_back((key & ((uint64_t{1} << end_bit) - 1)) >> begin_bit, index, key, values.Current()[index]);
+    }
+    std::ranges::sort(pairs);
 
     for (int buffer = 0; buffer < 2; ++buffer) {
       std::memset(keys.d_buffers[buffer], 0xee, count * sizeof(Key));
       std::memset(values.d_buffers[buffer], 0xee, count * sizeof(Value));
     }
     keys.selector = values.selector = count % 2;  // so that tests meet both
-    for (int index = 0; index < count; ++index) std::tie(keys.Current()[index], values.Current()[index]) = pairs[index];
+    for (int index = 0; index < count; ++index)
+      std::tie(std::ignore, std::ignore, keys.Current()[index], values.Current()[index]) = pairs[index];
     return cudaSuccess;
   }
 };
