@@ -94,10 +94,10 @@ emulated-falling:
 
 # It makes no environment, so that it works offline.
 gpu-check:
-	$(PYTHON) tools/gpu_check.py $(GPU_CHECK_OPTIONS)
+	$(PYTHON) tools/gpu_check $(GPU_CHECK_OPTIONS)
 
 gpu-rehearsal: build emulator
-	.venv/bin/python tools/gpu_check.py --rehearse
+	.venv/bin/python tools/gpu_check --rehearse
 
 test-large: build
 	.venv/bin/python -m pytest -m large

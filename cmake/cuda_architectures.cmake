@@ -1,6 +1,6 @@
 # Reads a list in the spelling of TORCH_CUDA_ARCH_LIST, such as "8.0;8.6 9.0+PTX" or "Ampere", into CMake's.
-# What is not among `known`, the numbers that nvcc builds for, is left out with a warning: container images set
-# that variable to every GPU that their torch serves.
+# `known` are the numbers that nvcc builds for. A later GPU gets the PTX of the latest. Any other is left out with
+# a warning: container images set that variable to every GPU that their torch serves.
 function(driveops_cuda_architectures result list known)
   set(names "Volta=7.0+PTX" "Turing=7.5+PTX" "Ampere\\+Tegra=8.7" "Ampere=8.0 8.6+PTX" "Ada=8.9+PTX" "Hopper=9.0+PTX"
             "Blackwell\\+Tegra=11.0" "Blackwell=10.0 10.3 12.0 12.1+PTX")
@@ -9,6 +9,8 @@ function(driveops_cuda_architectures result list known)
     string(REGEX REPLACE ${name} list "${list}")
   endforeach()
   string(REGEX MATCHALL "[^ ,;\r\n]+" entries "${list}")
+  list(SORT known COMPARE NATURAL)
+  list(GET known -1 latest)
   set(architectures "")
   foreach(entry IN LISTS entries)
     # The kernels use nothing that a suffix such as the "a" of 9.0a would add.
@@ -16,7 +18,10 @@ function(driveops_cuda_architectures result list known)
     if(entry MATCHES "^([0-9]+)\\.([0-9])[af]?(\\+PTX)?$")
       set(number "${CMAKE_MATCH_1}${CMAKE_MATCH_2}")
     endif()
-    if(number LESS 70 OR NOT number IN_LIST known)
+    if(number GREATER latest)
+      list(APPEND architectures "${latest}-virtual")
+      continue()
+    elseif(number LESS 70 OR NOT number IN_LIST known)
       message(WARNING "driveops builds no CUDA kernels for \"${entry}\" with this nvcc")
       continue()
     endif()

@@ -76,7 +76,7 @@ def _forward_cpu_calls(stack):
 
 
 def _twin(tensor, device):
-    """With the same strides and alignment. It copies plain runs of memory, which takes no kernel of torch's."""
+    """With the same strides and alignment. Plain runs of memory are copied without torch's kernels."""
     memory = tensor.new_empty(0).set_(tensor.untyped_storage())
     twin = torch.empty_like(memory, device=device)
     runs = [slice(None)]

@@ -1,4 +1,4 @@
-"""The parts of `torch.cuda` that the GPU tests and the benchmark call, with their real signatures and no GPU."""
+"""What the GPU tests and the benchmark call of `torch.cuda`, with the real signatures and no GPU."""
 
 import contextlib
 import time

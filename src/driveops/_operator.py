@@ -14,6 +14,7 @@ _LIBRARY = torch.library.Library("driveops", "DEF")
 
 # The core's std::invalid_argument, which newer torch turns into RuntimeError, and a schema's own type error.
 _BAD_ARGUMENT = re.compile(r"\w+: [\w ]+ must be |driveops::\w+\(\) Expected a value of type")
+_OUT_OF_MEMORY = re.compile(r"\w+: out of memory")
 
 
 def define_operator(
@@ -46,6 +47,8 @@ def define_operator(
         except (RuntimeError, ValueError) as error:
             if message := _bad_argument_message(name, overload, arguments, error):
                 raise ValueError(message) from None
+            if _OUT_OF_MEMORY.match(str(error)):
+                raise torch.OutOfMemoryError(str(error)) from None
             raise
 
     return call

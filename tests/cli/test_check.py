@@ -45,11 +45,9 @@ def refused(output):
     [wrong_value, wrong_gradient, wrong_in_half_only, wrong_when_deterministic, not_a_number, refused],
 )
 def test_a_fault_fails_its_row_and_the_command(fault, monkeypatch, capsys):
-    for name in set(CASES) - {"bev_pool", "anchor_response_flags"}:
-        monkeypatch.delitem(CASES, name)
     bev_pool = driveops.bev_pool
     monkeypatch.setattr(driveops, "bev_pool", lambda **arguments: fault(bev_pool(**arguments)))
-    assert main(["check", "--device", "cpu"]) == 1
+    assert main(["check", "bev_pool", "anchor_response_flags", "--device", "cpu"]) == 1
     failure = "FAILED: no kernel image" if fault is refused else "FAILED"
     assert results(capsys) == {"bev_pool": failure, "anchor_response_flags": "ok"}
 
@@ -57,10 +55,17 @@ def test_a_fault_fails_its_row_and_the_command(fault, monkeypatch, capsys):
 def test_a_gpu_that_does_not_work_fails_by_default(monkeypatch, capsys):
     missing = torch.cuda.device_count()
     monkeypatch.setattr(torch.cuda, "device_count", lambda: missing + 1)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "Some GPU")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert main(["check"]) == 1
     rows = [line for line in capsys.readouterr().out.splitlines() if f" cuda:{missing}  " in line]
     assert [row.split()[0] for row in rows if "FAILED: " in row] == list(CASES)
+    assert main(["info"]) == 0
+    assert "a GPU whose driver this torch cannot use" in capsys.readouterr().out
+
+
+def test_an_unknown_operator(capsys):
+    assert main(["check", "conv"]) == 2
+    assert "OPERATOR must be one of deformable_aggregation" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("command", ["check", "bench"])

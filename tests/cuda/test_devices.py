@@ -1,4 +1,4 @@
-"""The binding with CUDA tensors. Nothing here needs a kernel of torch's, so it also runs on the hollow GPUs."""
+"""The binding with CUDA tensors. It needs no kernel of torch's, so it also runs on the hollow GPUs."""
 
 import pytest
 import torch

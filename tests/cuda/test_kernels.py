@@ -1,4 +1,4 @@
-"""What is particular to the CUDA kernels: NaN for bad content, a fixed order on request, and their own widths."""
+"""What is particular to the CUDA kernels: NaN for bad content, a fixed order on request, their widths."""
 
 import math
 

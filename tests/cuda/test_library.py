@@ -1,4 +1,4 @@
-"""A CUDA tensor on an installation that cannot serve it, and the choice of GPUs to build for. No GPU is needed."""
+"""A CUDA tensor on an installation that cannot serve it, and the choice of GPUs to build for."""
 
 import ctypes
 import os
@@ -96,7 +96,8 @@ def configure(tmp_path, gpus=None, **environment):
         (r"9.0\n8.6\n9.0\n", "", "CUDA kernels for 90-real;86-real"),
         (r"9.0\n", "7.5;8.0 8.6+PTX", "CUDA kernels for 75-real;80-real;86-real;86-virtual"),
         (None, "Ampere,9.0a", "CUDA kernels for 80-real;86-real;86-virtual;90-real"),
-        (None, "6.0 8.0 12.0+PTX", "CUDA kernels for 80-real"),
+        (None, "6.0 8.0 8.7", "CUDA kernels for 80-real"),
+        (r"12.0\n", "", "CUDA kernels for 90-virtual"),
         (None, "", "no CUDA kernels, because there is no GPU, and TORCH_CUDA_ARCH_LIST names none"),
         (None, "sm_80", "builds for none of the GPUs asked for"),
     ],

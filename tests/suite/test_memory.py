@@ -57,5 +57,7 @@ def test_many_threads_do_not_each_count_many_empty_samples():
 
 @pytest.mark.cpu
 def test_a_failed_allocation_says_how_much():
-    with pytest.raises(RuntimeError, match=f"bev_pool: out of memory, asking for {2**45 * 6 * 4} bytes"):
+    with pytest.raises(
+        torch.OutOfMemoryError, match=f"bev_pool: out of memory, asking for {2**45 * 6 * 4} bytes"
+    ):
         driveops.bev_pool(torch.ones(1, 6), torch.zeros(1, 4).long(), (2**15, 1, 2**15, 2**15))

@@ -1,4 +1,4 @@
-"""Values and gradients equal the float64 reference: every dtype, option, stride, size and variant of the kernels."""
+"""Values and gradients equal the float64 reference: every dtype, option, stride, size and kernel variant."""
 
 import mmap
 import random

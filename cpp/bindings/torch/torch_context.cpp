@@ -71,8 +71,12 @@ AtenTensorHandle TorchContext::allocate(DType dtype, const Dims& sizes, const Di
   AtenTensorHandle tensor = nullptr;
   if (aoti_torch_empty_strided(sizes.rank(), sizes.data(), strides.data(), dtype_codes().at(static_cast<size_t>(dtype)),
                                device_.type, device_.index, &tensor) != AOTI_TORCH_SUCCESS) {
-    throw std::runtime_error(std::string(operator_name_) + ": out of memory, asking for " +
-                             std::to_string(sizes.product() * dtype_bytes(dtype)) + " bytes on " + device_.name());
+    // The ABI does not give the reason.
+    const bool on_cpu = device_.type == aoti_torch_device_type_cpu();
+    throw std::runtime_error(
+        std::string(operator_name_) + ": out of memory, asking for " +
+        std::to_string(sizes.product() * dtype_bytes(dtype)) + " bytes" +
+        (on_cpu ? "" : " on " + device_.name() + ", unless an earlier CUDA error has made that GPU unusable"));
   }
   return tensor;
 }

@@ -10,8 +10,9 @@ namespace {
 
 [[noreturn]] void fail(const std::string& problem) {
   throw std::runtime_error("driveops: " + problem +
-                           ". Reinstall driveops from source with nvcc 12 or 13 on PATH, either on the machine with "
-                           "the GPU or with TORCH_CUDA_ARCH_LIST naming it");
+                           ". Reinstall driveops from source with nvcc 12 or 13, on the machine with the GPU or with "
+                           "TORCH_CUDA_ARCH_LIST naming it. This says why if it cannot build them: "
+                           "DRIVEOPS_CUDA=ON pip install --no-cache-dir --force-reinstall --no-deps SOURCE");
 }
 
 const char* loader_error() { return dlerror(); }  // NOLINT(concurrency-mt-unsafe): its state is per thread

@@ -7,10 +7,10 @@ import torch
 
 import driveops
 from driveops._native import cuda_architectures, cuda_problem, select_isa, supported_isas
+from driveops.cli.devices import gpu_names
 
 
 def describe_installation() -> dict[str, str]:
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     return {
         "driveops": driveops.__version__,
         "torch": str(torch.__version__),
@@ -18,7 +18,7 @@ def describe_installation() -> dict[str, str]:
         "machine": platform.machine(),
         "instruction set": f"{select_isa()} (supported: {', '.join(supported_isas())})",
         "threads": str(torch.get_num_threads()),
-        "GPUs": ", ".join(gpus) or "none",
+        "GPUs": ", ".join(gpu_names()) or "none",
         "CUDA of torch": torch.version.cuda or "none",
         "CUDA kernels": " ".join(cuda_architectures()) or "none",
     }

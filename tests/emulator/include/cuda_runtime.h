@@ -43,6 +43,8 @@ enum cudaError_t : uint8_t {
   cudaErrorNoKernelImageForDevice,
 };
 
+enum cudaDeviceAttr : uint8_t { cudaDevAttrMultiProcessorCount };
+
 using cudaStream_t = struct CUstream_st*;
 
 struct cudaLaunchConfig_t {
@@ -71,6 +73,17 @@ inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 inline cudaError_t cudaGetDeviceCount(int* count) {
   *count = 1;
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+
+// So few multiprocessors that small tests meet what only large jobs do on a GPU.
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute*/, int /*device*/) {
+  *value = 3;
   return cudaSuccess;
 }
 

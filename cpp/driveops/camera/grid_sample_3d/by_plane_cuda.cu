@@ -18,9 +18,6 @@ constexpr int64_t kLeastChannelsToRegroup = 8;
 template <class Real>
 constexpr int kPointsPerThread = sizeof(Real) == 4 ? 4 : 2;
 
-// A block needs most of a multiprocessor's registers, so fewer fill a GPU.
-constexpr int64_t kLargeBlocksToFill = kBlocksToFill / 4;
-
 // A block's consecutive points. Item k of a thread is place k * kThreads + thread, in two orders: the points' own,
 // for results and gradients, and that by cache line, for the volume.
 template <class T, class Real = RealOf<T>>
@@ -126,9 +123,10 @@ class PointBlock {
 // Neighbouring blocks have neighbouring points and the same channels, so they share lines in the second cache.
 template <class T>
 __global__ void __launch_bounds__(kThreads, 1)
-    blend_planes(GridPass pass, int points_per_block, unsigned point_blocks, int64_t channels_per_block, T* output) {
-  const PointBlock<T> block(pass, blockIdx.x % point_blocks, points_per_block, TapUse::kValues);
-  const int64_t begin = blockIdx.x / point_blocks * channels_per_block;
+    blend_planes(GridPass pass, int points_per_block, unsigned num_point_blocks, int64_t channels_per_block,
+                 T* output) {
+  const PointBlock<T> block(pass, blockIdx.x % num_point_blocks, points_per_block, TapUse::kValues);
+  const int64_t begin = blockIdx.x / num_point_blocks * channels_per_block;
   const int64_t end = smaller(begin + channels_per_block, pass.volume.sizes[1]);
   for (int64_t channel = begin; channel < end; channel += kChannelsAtOnce) {
     const int num_steps = smaller<int64_t>(kChannelsAtOnce, end - channel);
@@ -175,30 +173,33 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
+// A block takes most of a multiprocessor's registers, so blocks run in waves of one to each. The waves are to be full.
 template <class T>
-int64_t points_per_block(const GridPass& pass) {
-  return kThreads *
-         std::clamp<int64_t>(ceil_div(pass.num_points(), kLargeBlocksToFill * kThreads), 1, PointBlock<T>::kEach);
+Partition point_blocks(const GridPass& pass) {
+  const int64_t wave = num_multiprocessors();
+  const int64_t num_blocks = round_up(ceil_div(pass.num_points(), kThreads * PointBlock<T>::kEach), wave);
+  return {pass.num_points(), std::max<int64_t>(round_up(ceil_div(pass.num_points(), num_blocks), kWarpSize), kThreads)};
 }
 
 }  // namespace
 
 void sample_planes(Context& context, const GridPass& pass, const TensorView& output) {
   dispatch_floating(output.dtype, [&]<class T>() {
+    const Partition points = point_blocks<T>(pass);
     const int64_t num_channels = pass.volume.sizes[1];
-    const int64_t point_blocks = ceil_div(pass.num_points(), points_per_block<T>(pass));
-    const int64_t channels_per_block =
-        round_up(ceil_div(num_channels, ceil_div(2 * kLargeBlocksToFill, point_blocks)), kChannelsAtOnce);
-    launch(context, blend_planes<T>, {point_blocks * ceil_div(num_channels, channels_per_block), kThreads}, pass,
-           points_per_block<T>(pass), point_blocks, channels_per_block, output.as<T>());
+    const int64_t ways = std::max<int64_t>(num_multiprocessors() / points.count(), 1);
+    const Partition channels{num_channels, round_up(ceil_div(num_channels, ways), kChannelsAtOnce)};
+    launch(context, blend_planes<T>, {points.count() * channels.count(), kThreads}, pass, points.step, points.count(),
+           channels.step, output.as<T>());
   });
 }
 
 void differentiate_by_planes(Context& context, const GridPass& pass, const TensorView& grad_output,
                              const TensorView& grad_grid) {
   dispatch_floating(grad_output.dtype, [&]<class T>() {
-    launch(context, differentiate_planes<T>, {ceil_div(pass.num_points(), points_per_block<T>(pass)), kThreads}, pass,
-           points_per_block<T>(pass), grad_output.as<T>(), AnyArray(grad_grid));
+    const Partition points = point_blocks<T>(pass);
+    launch(context, differentiate_planes<T>, {points.count(), kThreads}, pass, points.step, grad_output.as<T>(),
+           AnyArray(grad_grid));
   });
 }
 

@@ -40,6 +40,14 @@ void check(cudaError_t status) {
   throw std::runtime_error(std::string("driveops: CUDA error: ") + cudaGetErrorString(status) + advice_for(status));
 }
 
+int64_t num_multiprocessors() {
+  int device = 0;
+  int count = 0;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
+  return count;
+}
+
 cudaStream_t stream_of(const Context& context) { return static_cast<cudaStream_t>(context.cuda()->stream); }
 
 uint32_t checked_count(int64_t count) {

@@ -18,9 +18,6 @@ inline constexpr int kBlockSize = 256;
 template <class T>
 inline constexpr int kResidentBlocks = sizeof(T) == 8 ? 2 : 4;
 
-// About as many blocks as the largest GPUs run at once. A job with fewer is cut finer, where it can be.
-inline constexpr int64_t kBlocksToFill = 1024;
-
 struct Grid {
   int64_t num_blocks;
   int block_size = kBlockSize;
@@ -37,6 +34,9 @@ void check(cudaError_t status);
 
 // A count of blocks, or of what one block covers. Throws std::invalid_argument from 2^31 on.
 uint32_t checked_count(int64_t count);
+
+// Of the current GPU. How a job is cut may follow from it, but the order of no repeatable sum.
+int64_t num_multiprocessors();
 
 cudaStream_t stream_of(const Context& context);
 

@@ -114,8 +114,9 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> * 3 / 4)
 
 void sum_with_atomics(Context& context, const Terms& terms, const TensorView& target) {
   const Accumulator sums(context, target, Layout::kChannelsLast);
+  const int64_t blocks_to_fill = 8 * num_multiprocessors();
   const int64_t terms_per_block =
-      std::clamp<int64_t>(round_up(terms.count / kBlocksToFill, kWarpSize), kLeastTermsPerBlock, kMostTermsPerBlock);
+      std::clamp<int64_t>(round_up(terms.count / blocks_to_fill, kWarpSize), kLeastTermsPerBlock, kMostTermsPerBlock);
   const int64_t team_size = std::min<int64_t>(ceil_div(terms.num_channels, kChannelsPerThread), kBlockSize);
   dispatch_floating(target.dtype, [&]<class T>() {
     const Grid grid{ceil_div(terms.count, terms_per_block), kBlockSize,

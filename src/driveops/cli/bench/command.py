@@ -47,9 +47,9 @@ def run(options: argparse.Namespace) -> int:
         )
         results += [Result(operator, variant, workload.description, row) for row in rows]
         del workload  # frees its tensors before the next are made
+        if options.json:  # each time, so that a run that is stopped leaves what it had
+            options.json.write_text(json.dumps(as_json(results, options.device, ceilings), indent=2) + "\n")
     print(as_table(results, ceilings))
-    if options.json:
-        options.json.write_text(json.dumps(as_json(results, options.device, ceilings), indent=2) + "\n")
     return 0
 
 

@@ -10,8 +10,8 @@ from driveops.cli.bench.memory import scratch_bytes
 
 
 class CpuMeter:
-    # A turn ends at whichever comes first. Several calls a turn let the median pass over the first, which finds
-    # the caches and the allocator as another contender left them.
+    # A turn ends at whichever comes first. Several calls a turn let the median pass over the first, which
+    # finds the caches and the allocator as another contender left them.
     _SECONDS_PER_TURN = 1.0
     _CALLS_PER_TURN = 200
 

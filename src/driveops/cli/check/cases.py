@@ -1,4 +1,4 @@
-"""Small inputs that between them reach every kernel. The first argument of each is the one with the features."""
+"""Small inputs that between them reach every kernel. The first argument of each has the features."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -48,7 +48,7 @@ def _roi_align_rotated() -> Iterator[Arguments]:
 
 
 def _bev_pool() -> Iterator[Arguments]:
-    for num_rows, num_channels in (1500, 3), (90, 20):
+    for num_rows, num_channels in (4000, 3), (3000, 20):
         yield {
             "feats": random_features(num_rows, num_channels),
             "coords": _uniform(-0.1, [3.1, 4.1, 1.1, 2.1], num_rows, 4).floor().long(),
@@ -67,7 +67,7 @@ def _grid_sample_3d() -> Iterator[Arguments]:
             "align_corners": channels_last,
         }
     # So many channels that a block on a GPU takes them in several steps.
-    yield {"input": random_features(1, 2052, 1, 2, 2), "grid": _uniform(-1, 1, 1, 1, 1, 40, 3)}
+    yield {"input": random_features(1, 604, 1, 2, 2), "grid": _uniform(-1, 1, 1, 1, 1, 40, 3)}
 
 
 def _anchor_response_flags() -> Iterator[Arguments]:

@@ -7,28 +7,27 @@ import torch
 from driveops._native import select_isa
 from driveops.cli.check.cases import CASES
 from driveops.cli.check.compare import errors
-from driveops.cli.devices import DEVICE_TYPES, require
+from driveops.cli.devices import DEVICE_TYPES, gpu_names, require
 
 _ROW = "{:<24}{:<8}{:>6} {:>8}  {}"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("operators", nargs="*", metavar="OPERATOR", help="default: all")
     parser.add_argument("--device", choices=DEVICE_TYPES, help="only devices of this type; default: all")
 
 
 def run(options: argparse.Namespace) -> int:
     if options.device:
         require(options.device)
-    names = {torch.device("cpu"): select_isa()} | {
-        torch.device("cuda", index): torch.cuda.get_device_name(index)
-        for index in range(torch.cuda.device_count())
-    }
+    if unknown := [name for name in options.operators if name not in CASES]:
+        raise ValueError(f"OPERATOR must be one of {', '.join(CASES)}, got {unknown[0]}")
+    gpus = {torch.device("cuda", index): name for index, name in enumerate(gpu_names())}
+    names = {torch.device("cpu"): select_isa()} | gpus
     devices = [device for device in names if options.device in (None, device.type)]
     print(_ROW.format("operator", "device", "cases", "error", "result"))
-    passed = [_report(operator, device) for device in devices for operator in CASES]
-    print(
-        "\nThe error is the largest difference from the float64 reference, as a share of what rounding allows."
-    )
+    passed = [_report(operator, device) for device in devices for operator in options.operators or CASES]
+    print("\nThe error is the largest difference from the float64 reference, as a share of what is allowed.")
     print("; ".join(f"{device}: {names[device]}" for device in devices))
     return 0 if all(passed) else 1
 
@@ -36,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
 def _report(operator: str, device: torch.device) -> bool:
     try:
         shares = list(errors(operator, device))
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:  # the second from a torch without CUDA
         print(_ROW.format(operator, str(device), "-", "-", f"FAILED: {error}"), flush=True)
         return False
     passed = max(shares) <= 1

@@ -15,7 +15,7 @@ _ARITHMETIC_ERROR = 2e-5, 1e-12
 
 
 def errors(operator: str, device: torch.device) -> Iterator[float]:
-    """For each case, dtype and mode, the largest error of result and gradients as a share of what is allowed."""
+    """Per case, dtype and mode, the worst error of result and gradients, as a share of what is allowed."""
     torch.manual_seed(0)
     for case in CASES[operator]():
         for dtype in _DTYPES:
