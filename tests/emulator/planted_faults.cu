@@ -50,7 +50,7 @@ __global__ void shift_and_sum(const float* input, float* output) {
     __syncthreads();
   }
   const float start = fault == "uninitialised_shared" ? staging.total * 0 : 0;
-  output[first + thread] = start + staging.values[smaller(thread + 1, kThreads - 1)] + sums[thread];
+  output[first + thread] = start + staging.values[minimum(thread + 1, kThreads - 1)] + sums[thread];
 }
 
 class HostContext final : public Context {

@@ -15,12 +15,6 @@ DRIVEOPS_INLINE constexpr int64_t round_up(int64_t count, int64_t multiple) {
   return ceil_div(count, multiple) * multiple;
 }
 
-// By value: std::min takes references, and code on a GPU can have none to a constant of the host.
-template <class T>
-DRIVEOPS_INLINE constexpr T smaller(T first, T second) {
-  return second < first ? second : first;
-}
-
 // 0 <= index < size, for a size that is not negative.
 DRIVEOPS_INLINE constexpr bool in_range(int64_t index, int64_t size) {
   return static_cast<uint64_t>(index) < static_cast<uint64_t>(size);

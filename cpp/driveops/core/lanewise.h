@@ -36,6 +36,27 @@ DRIVEOPS_INLINE Value splat(LaneOf<Value> number) {
   return number - Value{};
 }
 
+// These two give `first` if `second` is NaN. Unlike std::min, they take no reference to a constant of the host,
+// which code on a GPU cannot have.
+template <class Value>
+DRIVEOPS_INLINE Value minimum(Value first, Value second) {
+  return second < first ? second : first;
+}
+
+template <class Value>
+DRIVEOPS_INLINE Value maximum(Value first, Value second) {
+  return second > first ? second : first;
+}
+
+template <class Value>
+DRIVEOPS_INLINE Value magnitude(Value value) {
+  if constexpr (std::is_arithmetic_v<Value>) {
+    return std::abs(value);
+  } else {
+    return maximum(value, -value);
+  }
+}
+
 // NaN gives `low`.
 template <class Value>
 DRIVEOPS_INLINE Value clamp_value(Value value, LaneOf<Value> low, LaneOf<Value> high) {

@@ -114,12 +114,16 @@ inline unsigned __ballot_sync(unsigned mask, bool vote, const emulator::Site& si
 }
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int distance, const emulator::Site& site = emulator::Site::current()) {
+T __shfl_sync(unsigned mask, T value, unsigned lane, const emulator::Site& site = emulator::Site::current()) {
   uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof(T));
-  const uint64_t* values = emulator::exchange_in_warp(mask, bits, site);
-  std::memcpy(&value, &values[(threadIdx.x ^ distance) % 32], sizeof(T));
+  std::memcpy(&value, &emulator::exchange_in_warp(mask, bits, site)[lane % 32], sizeof(T));
   return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance, const emulator::Site& site = emulator::Site::current()) {
+  return __shfl_sync(mask, value, threadIdx.x ^ distance, site);
 }
 
 // Threads take turns only at barriers and shuffles, so a plain addition is atomic.
@@ -129,4 +133,6 @@ T atomicAdd(T* address, std::type_identity_t<T> value) {
   *address = before + value;
   return before;
 }
+
+inline void atomicOr(unsigned* address, unsigned bits) { *address |= bits; }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, modernize-macro-to-enum)

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
                  T* grad_feats) {
   auto* offsets = reinterpret_cast<int64_t*>(dynamic_shared());
   const int64_t first_row = int64_t{blockIdx.x} * block_rows;
-  const int own_rows = smaller<int64_t>(block_rows, num_rows - first_row);
+  const int own_rows = minimum<int64_t>(block_rows, num_rows - first_row);
   if (thread_index() < own_rows) {
     const BevCell cell = cells[first_row + thread_index()];
     offsets[thread_index()] = cell.inside ? (cell.batch * grid.strides[0]) + (cell.index * grid.strides[2]) : kDropped;
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
     Pack<T, kWidth> packs[kPacksPerThread];
 #pragma unroll
     for (int step = 0; step < kPacksPerThread; ++step) {
-      const unsigned pack = smaller(first + (step * kBlockSize), num_packs - 1);
+      const unsigned pack = minimum(first + (step * kBlockSize), num_packs - 1);
       const int64_t offset = offsets[pack / row_packs];
       const int64_t channel_step = kWidth > 1 ? kWidth : grid.strides[1];
       packs[step] = load_pack_if<kWidth>(offset != kDropped, grid.as<T>(), offset + (pack % row_packs * channel_step));

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
   const int64_t anchor = blockIdx.x / blocks_per_anchor;
   const int64_t channel =
       ((int64_t{blockIdx.x % blocks_per_anchor} * team_size) + (thread_index() % team_size)) * kWidth;
-  const int num_teams = smaller(kBlockSize / team_size, kMostTeams);
+  const int num_teams = minimum(kBlockSize / team_size, kMostTeams);
   const int team = thread_index() / team_size;
   const bool has_pack = team < num_teams && channel < sizes.num_channels;
 

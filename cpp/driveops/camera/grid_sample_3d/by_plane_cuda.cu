@@ -31,7 +31,7 @@ class PointBlock {
   };
 
   __device__ __forceinline__ PointBlock(const GridPass& pass, int64_t block, int points_per_block, TapUse use)
-      : first_(block * points_per_block), count_(smaller<int64_t>(points_per_block, pass.num_points() - first_)) {
+      : first_(block * points_per_block), count_(minimum<int64_t>(points_per_block, pass.num_points() - first_)) {
     const bool regroups = pass.volume.sizes[1] >= kLeastChannelsToRegroup;
     if (regroups) order_by_line(pass);
 #pragma unroll
@@ -60,7 +60,7 @@ class PointBlock {
       Pack<T, 1> first[8];
       Pack<T, 1> second[8];
       voxels_[item].load(pass.volume, channel + step, first);
-      voxels_[item].load(pass.volume, channel + smaller(step + 1, num_steps - 1), second);
+      voxels_[item].load(pass.volume, channel + minimum(step + 1, num_steps - 1), second);
       body(first, shared<Shared>().values[step][points_[item]]);
       body(second, shared<Shared>().values[step + 1][points_[item]]);
     }
@@ -101,7 +101,7 @@ class PointBlock {
     int places[kEach];
 #pragma unroll
     for (int item = 0; item < kEach; ++item) {
-      const auto point = pass.point<Real>(first_ + smaller(place(item), count_ - 1), TapUse::kSlopes);
+      const auto point = pass.point<Real>(first_ + minimum(place(item), count_ - 1), TapUse::kSlopes);
       const auto line = static_cast<uint32_t>(point.offset(0, pass.volume.strides)) / (kLineBytes / sizeof(T));
       lines[item] = has(item) ? line : kNoKey;
     }
@@ -127,9 +127,9 @@ __global__ void __launch_bounds__(kThreads, 1)
                  T* output) {
   const PointBlock<T> block(pass, blockIdx.x % num_point_blocks, points_per_block, TapUse::kValues);
   const int64_t begin = blockIdx.x / num_point_blocks * channels_per_block;
-  const int64_t end = smaller(begin + channels_per_block, pass.volume.sizes[1]);
+  const int64_t end = minimum(begin + channels_per_block, pass.volume.sizes[1]);
   for (int64_t channel = begin; channel < end; channel += kChannelsAtOnce) {
-    const int num_steps = smaller<int64_t>(kChannelsAtOnce, end - channel);
+    const int num_steps = minimum<int64_t>(kChannelsAtOnce, end - channel);
 #pragma unroll
     for (int item = 0; item < PointBlock<T>::kEach; ++item) {
       if (!block.has(item)) continue;
@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const PointBlock<T> block(pass, blockIdx.x, points_per_block, TapUse::kSlopes);
   Real slopes[kEach][3] = {};
   for (int64_t channel = 0; channel < pass.volume.sizes[1]; channel += kChannelsAtOnce) {
-    const int num_steps = smaller<int64_t>(kChannelsAtOnce, pass.volume.sizes[1] - channel);
+    const int num_steps = minimum<int64_t>(kChannelsAtOnce, pass.volume.sizes[1] - channel);
     block.read(pass, grad_output, channel, num_steps);
     __syncthreads();
 #pragma unroll

@@ -30,7 +30,7 @@ template <class T, int kWidth, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> / 2)
     differentiate_rows(GridPass pass, const T* grad_output, int team_size, AnyArray grad_grid) {
   const int64_t team = thread_item() / team_size;
-  const int64_t number = smaller(team, pass.num_points() - 1);
+  const int64_t number = minimum(team, pass.num_points() - 1);
   const int lane = thread_index() % team_size;
   const int64_t num_channels = pass.volume.sizes[1];
   const Voxels<Real> voxels = pass.voxels<Real>(number, TapUse::kSlopes);

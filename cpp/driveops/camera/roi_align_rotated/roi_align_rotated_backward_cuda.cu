@@ -160,7 +160,7 @@ __global__ void __launch_bounds__(kTileThreads, 1)
 
   const KeySpan span = by_image.spans[tile.image];
   for (uint32_t first = span.begin; first < span.end; first += kTileThreads) {
-    const int64_t index = by_image.items[smaller(first + threadIdx.x, span.end - 1)];
+    const int64_t index = by_image.items[minimum(first + threadIdx.x, span.end - 1)];
     const PixelBox box = rois[index].pixels;
     const bool overlaps = box.left < tile.left + kTileSide && box.right > tile.left && box.top < tile.top + kTileSide &&
                           box.bottom > tile.top;

@@ -132,6 +132,18 @@ DRIVEOPS_INLINE auto sum_lanes(V vector) {
 // One bit for each lane in which a condition holds, lane 0 lowest.
 template <class Condition>
 DRIVEOPS_INLINE unsigned set_lanes(Condition condition) {
+#ifdef __AVX2__
+  if constexpr (sizeof(condition) == kVectorBytes) {
+    constexpr bool kIsWide = sizeof(condition[0]) == 8;
+#ifdef __AVX512F__
+    const auto bits = reinterpret<__m512i>(condition);
+    return kIsWide ? _mm512_movepi64_mask(bits) : _mm512_movepi32_mask(bits);
+#else
+    return kIsWide ? _mm256_movemask_pd(reinterpret<__m256d>(condition))
+                   : _mm256_movemask_ps(reinterpret<__m256>(condition));
+#endif
+  }
+#endif
   return sum_lanes(condition & from_lanes<Condition>([](int lane) DRIVEOPS_INLINE_LAMBDA { return 1 << lane; }));
 }
 

@@ -21,6 +21,6 @@ install(TARGETS driveops_cuda LIBRARY DESTINATION driveops/lib)
 if(DRIVEOPS_STRICT)
   target_compile_options(driveops_cuda PRIVATE -Werror=all-warnings)
   # The sort's kernels are CUB's, and the sine of a double keeps a table on the stack.
-  list(FILTER sources EXCLUDE REGEX "/(sort|placed_rois)\\.cu$")
+  list(FILTER sources EXCLUDE REGEX "/(sort|placed_rois|prepared)\\.cu$")
   set_property(SOURCE ${sources} PROPERTY COMPILE_OPTIONS -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,-Werror)
 endif()

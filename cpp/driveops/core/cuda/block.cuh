@@ -18,7 +18,7 @@ __device__ __forceinline__ int thread_index() { return static_cast<int>(threadId
 
 // The lanes that share `num_items` and then call sum_lanes.
 inline int team_size_for(int64_t num_items, int most_lanes) {
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(smaller<int64_t>(num_items, most_lanes))));
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(minimum<int64_t>(num_items, most_lanes))));
 }
 
 // The sum over each aligned run of `num_lanes` lanes, a power of two, in all of them.

@@ -52,8 +52,8 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<Target>)
   auto& tile = shared<Tile>().values;
   const int64_t first_0 = int64_t{blockIdx.x % tiles_0} * kTileSide;
   const int64_t first_1 = int64_t{blockIdx.x / tiles_0 % tiles_1} * kTileSide;
-  const int size_0 = smaller<int64_t>(kTileSide, copy.axes[0].size - first_0);
-  const int size_1 = smaller<int64_t>(kTileSide, copy.axes[1].size - first_1);
+  const int size_0 = minimum<int64_t>(kTileSide, copy.axes[0].size - first_0);
+  const int size_1 = minimum<int64_t>(kTileSide, copy.axes[1].size - first_1);
   const Offsets matrix = offsets_of<2>(copy, blockIdx.x / tiles_0 / tiles_1);
   const int along = thread_index() % kTileSide;
   const int first_line = thread_index() / kTileSide;
@@ -116,7 +116,7 @@ void copy_tensor(const Context& context, const TensorView& target, const TensorV
 }
 
 void clear_tensor(const Context& context, const TensorView& target) {
-  clear_bytes(context, target.data, target.numel() * dtype_bytes(target.dtype));
+  fill_bytes(context, target.data, target.numel() * dtype_bytes(target.dtype), 0);
 }
 
 }  // namespace driveops::gpu

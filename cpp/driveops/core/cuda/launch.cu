@@ -70,8 +70,8 @@ cudaLaunchConfig_t launch_config(const Context& context, const Grid& grid) {
   return config;
 }
 
-void clear_bytes(const Context& context, void* data, int64_t count) {
-  if (count > 0) check(cudaMemsetAsync(data, 0, count, stream_of(context)));
+void fill_bytes(const Context& context, void* data, int64_t count, uint8_t value) {
+  if (count > 0) check(cudaMemsetAsync(data, value, count, stream_of(context)));
 }
 
 }  // namespace gpu

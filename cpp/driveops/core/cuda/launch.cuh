@@ -49,6 +49,6 @@ void launch(const Context& context, void (*kernel)(Parameters...), const Grid& g
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
-void clear_bytes(const Context& context, void* data, int64_t count);
+void fill_bytes(const Context& context, void* data, int64_t count, uint8_t value);
 
 }  // namespace driveops::gpu

@@ -56,8 +56,8 @@ class RowTiles {
     const int64_t first_channel = int64_t{blockIdx.x % channel_tiles_} * tile_channels_;
     const int64_t first_row = int64_t{blockIdx.x / channel_tiles_ % row_tiles_} * tile_rows_;
     return {blockIdx.x / channel_tiles_ / row_tiles_, first_row, first_channel,
-            static_cast<int>(smaller<int64_t>(tile_rows_, num_rows_ - first_row)),
-            static_cast<int>(smaller<int64_t>(tile_channels_, num_channels_ - first_channel))};
+            static_cast<int>(minimum<int64_t>(tile_rows_, num_rows_ - first_row)),
+            static_cast<int>(minimum<int64_t>(tile_channels_, num_channels_ - first_channel))};
   }
 
   // `compute(row, channel)` gives the Pack of Real from that channel of the tensor, in that row of the tile.

@@ -7,9 +7,9 @@
 namespace driveops::gpu {
 namespace {
 
-__global__ void __launch_bounds__(kBlockSize) number_items(uint32_t* items, int64_t count) {
+__global__ void __launch_bounds__(kBlockSize) list_items(const uint32_t* given, int64_t count, uint32_t* items) {
   const int64_t item = thread_item();
-  if (item < count) items[item] = static_cast<uint32_t>(item);
+  if (item < count) items[item] = given == nullptr ? static_cast<uint32_t>(item) : given[item];
 }
 
 // The spans start empty.
@@ -26,17 +26,12 @@ int64_t list_length(int64_t count) { return round_up(count, kWarpSize); }
 
 }  // namespace
 
-KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys)
-    : lists_(context, 3 * list_length(count)), spans_(context, num_keys) {
-  clear_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)));
-  sorted_.spans = spans_.data();
+ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits, const uint32_t* items)
+    : lists_(context, 3 * list_length(count)) {
   if (count == 0) return;
-
   cub::DoubleBuffer<uint32_t> key_lists(keys, lists_.data());
   cub::DoubleBuffer<uint32_t> item_lists(&lists_[list_length(count)], &lists_[2 * list_length(count)]);
-  launch(context, number_items, thread_per_item(count), item_lists.Current(), count);
-  // Each 8 bits cost a pass. In these, kNoKey is still above every key.
-  const int num_bits = std::bit_width(static_cast<uint32_t>(num_keys) | 1U);
+  launch(context, list_items, thread_per_item(count), items, count, item_lists.Current());
   size_t bytes = 0;
   const auto sort = [&](void* workspace) {
     check(cub::DeviceRadixSort::SortPairs(workspace, bytes, key_lists, item_lists, static_cast<int>(count), 0, num_bits,
@@ -45,10 +40,15 @@ KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_ke
   sort(nullptr);  // only sets `bytes`
   const Scratch<char> workspace(context, static_cast<int64_t>(bytes) + 1);
   sort(workspace.data());
+  keys_ = key_lists.Current();
+  items_ = item_lists.Current();
+}
 
-  sorted_.keys = key_lists.Current();
-  sorted_.items = item_lists.Current();
-  launch(context, mark_spans, thread_per_item(count), sorted_.keys, count, spans_.data());
+// Each 8 bits cost a pass. In as many as `num_keys` has, kNoKey is still above every key.
+KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys)
+    : sort_(context, keys, count, std::bit_width(static_cast<uint32_t>(num_keys) | 1U)), spans_(context, num_keys) {
+  fill_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)), 0);
+  launch(context, mark_spans, thread_per_item(count), sort_.keys(), count, spans_.data());
 }
 
 }  // namespace driveops::gpu

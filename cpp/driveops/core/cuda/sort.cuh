@@ -18,18 +18,31 @@ struct SortedItems {
   const KeySpan* spans;   // [num_keys]
 };
 
-// Sorts the items 0 to count - 1 by their keys, each of which is below `num_keys` or kNoKey.
-class KeySort {
+// A stable sort of under 2^31 items by the low `num_bits` of their keys.
+class ItemSort {
  public:
-  // Overwrites `keys`, which must outlive this. Both counts are under 2^31.
-  KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys);
+  // Overwrites `keys`, which must outlive this. Without `items` they are 0 to count - 1.
+  ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits, const uint32_t* items = nullptr);
 
-  [[nodiscard]] const SortedItems& sorted() const { return sorted_; }
+  [[nodiscard]] const uint32_t* keys() const { return keys_; }
+  [[nodiscard]] const uint32_t* items() const { return items_; }
 
  private:
   Scratch<uint32_t> lists_;  // the other buffer of keys, and both of items
+  const uint32_t* keys_ = nullptr;
+  const uint32_t* items_ = nullptr;
+};
+
+// The same for keys that are below `num_keys`, which is under 2^31, or kNoKey. It also finds where each key went.
+class KeySort {
+ public:
+  KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys);
+
+  [[nodiscard]] SortedItems sorted() const { return {sort_.keys(), sort_.items(), spans_.data()}; }
+
+ private:
+  ItemSort sort_;
   Scratch<KeySpan> spans_;
-  SortedItems sorted_{};
 };
 
 }  // namespace driveops::gpu

@@ -22,7 +22,7 @@ __device__ __forceinline__ void add_places(const Terms& terms, const uint32_t* s
     uint32_t numbers[kTermsAtOnce];
 #pragma unroll
     for (int ahead = 0; ahead < kTermsAtOnce; ++ahead)
-      numbers[ahead] = sorted_terms[smaller(at + ahead, places.end - 1)];
+      numbers[ahead] = sorted_terms[minimum(at + ahead, places.end - 1)];
     Pack<T, kWidth> packs[kTermsAtOnce];
     Real weights[kTermsAtOnce];
 #pragma unroll

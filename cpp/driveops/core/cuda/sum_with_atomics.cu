@@ -73,7 +73,7 @@ __device__ __forceinline__ void add_runs(const Terms& terms, const BlockTerm<Rea
     Real values[kAtOnce][kChannelsPerThread];
 #pragma unroll
     for (int ahead = 0; ahead < kAtOnce; ++ahead) {
-      const BlockTerm<Real> term = list[smaller(at + ahead, end - 1)];
+      const BlockTerm<Real> term = list[minimum(at + ahead, end - 1)];
 #pragma unroll
       for (int index = 0; index < kChannelsPerThread; ++index) {
         const Real weight =
@@ -83,7 +83,7 @@ __device__ __forceinline__ void add_runs(const Terms& terms, const BlockTerm<Rea
     }
 #pragma unroll
     for (int ahead = 0; ahead < kAtOnce; ++ahead) {
-      const uint32_t next_row = list[smaller(at + ahead, end - 1)].row;
+      const uint32_t next_row = list[minimum(at + ahead, end - 1)].row;
       if (next_row != row) finish_run();
       row = next_row;
 #pragma unroll
@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> * 3 / 4)
   if (begin >= count) return;
   for (uint32_t first = thread_index() % team_size; first < terms.num_channels;
        first += kChannelsPerThread * team_size) {
-    add_runs<T, kGrouped>(terms, list, begin, smaller(begin + share, count), first, team_size, sums);
+    add_runs<T, kGrouped>(terms, list, begin, minimum(begin + share, count), first, team_size, sums);
   }
 }
 

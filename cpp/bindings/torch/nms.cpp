@@ -1,0 +1,25 @@
+#include "driveops/boxes/nms/nms.h"
+
+#include "bindings/torch/torch_context.h"
+
+namespace driveops::torch_binding {
+namespace {
+
+template <NmsShape kShape>
+Tensor forward(const Tensor& boxes, const Tensor& scores, double iou_threshold, const std::optional<Tensor>& labels,
+               int64_t max_count, bool padded) {
+  TorchContext context(name_of(kShape), boxes);
+  nms(context, context.view(boxes), context.view(scores), labels ? std::optional(context.view(*labels)) : std::nullopt,
+      {kShape, iou_threshold, max_count, padded});
+  return context.output();
+}
+
+}  // namespace
+
+DRIVEOPS_REGISTER_KERNELS(library) {
+  library.impl("nms_axis_aligned", TORCH_BOX(&forward<NmsShape::kAxisAligned>));
+  library.impl("nms_rotated", TORCH_BOX(&forward<NmsShape::kRotated>));
+  library.impl("nms_bev", TORCH_BOX(&forward<NmsShape::kFromAbove>));
+}
+
+}  // namespace driveops::torch_binding

@@ -1,0 +1,34 @@
+#include "driveops/boxes/points_in_boxes/points_in_boxes.h"
+
+#include "bindings/torch/torch_context.h"
+
+namespace driveops::torch_binding {
+namespace {
+
+Tensor first_boxes(const Tensor& points, const Tensor& boxes) {
+  TorchContext context("points_in_boxes", points);
+  points_in_boxes(context, context.view(points), context.view(boxes));
+  return context.output();
+}
+
+Tensor mask(const Tensor& points, const Tensor& boxes) {
+  TorchContext context("points_in_boxes_mask", points);
+  points_in_boxes_mask(context, context.view(points), context.view(boxes));
+  return context.output();
+}
+
+Tensor samples(const Tensor& points, const Tensor& boxes, int64_t num_samples) {
+  TorchContext context("sample_points_in_boxes", points);
+  sample_points_in_boxes(context, context.view(points), context.view(boxes), num_samples);
+  return context.output();
+}
+
+}  // namespace
+
+DRIVEOPS_REGISTER_KERNELS(library) {
+  library.impl("points_in_boxes", TORCH_BOX(&first_boxes));
+  library.impl("points_in_boxes_mask", TORCH_BOX(&mask));
+  library.impl("sample_points_in_boxes", TORCH_BOX(&samples));
+}
+
+}  // namespace driveops::torch_binding

@@ -1,0 +1,149 @@
+// A vector holds pairs. Of all pairs, one box meets a group of the others, which is passed over unless one is near.
+#include <cstring>
+
+#include "driveops/boxes/box_iou/kernels.h"
+#include "driveops/boxes/shape_table.h"
+#include "driveops/core/cpu/copy.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+constexpr int64_t kTileColumns = 4096;     // whose bounds stay in the second cache
+constexpr double kOperationsPerPair = 16;  // between a miss and a hit
+
+// Out of line: it is large, and most groups never come to it.
+template <class Shape>
+[[gnu::noinline]] Doubles iou_of_lanes(const Shape& first, const Shape& second, IouMode mode) {
+  return iou_of(first, second, mode);
+}
+
+template <class Shape>
+[[gnu::noinline]] void add_gradient_of_lanes(const IouSide& side, const Shape& own, const Shape& other,
+                                             Doubles upstream, Doubles (&sums)[Shape::kColumns]) {
+  side.add_gradient(own, other, upstream, sums);
+}
+
+// Writes a group's values to a row of `size`.
+template <class Real>
+DRIVEOPS_INLINE void store_group(Real* row, int64_t size, int64_t group, Doubles values) {
+  const auto rounded = __builtin_convertvector(values, VectorOf<Real, kShapeLanes>);
+  const int64_t first = group * kShapeLanes;
+  if (first + kShapeLanes <= size) {
+    std::memcpy(row + first, &rounded, sizeof(rounded));
+  } else {
+    for (int lane = 0; first + lane < size; ++lane) row[first + lane] = rounded[lane];
+  }
+}
+
+template <template <class> class Shape, class Real>
+void compare(Context& context, const IouProblem& problem, Real* output) {
+  const ShapeTable<Shape> firsts(context, problem.boxes1);
+  const ShapeTable<Shape> seconds(context, problem.boxes2);
+  const int64_t num_rows = problem.boxes1.sizes[0];
+  const int64_t num_columns = problem.boxes2.sizes[0];
+  const IouMode mode = problem.options.mode;
+  if (problem.options.aligned) {
+    Workers(context, 100.0 * static_cast<double>(num_rows)).run_ranges(firsts.num_groups(), [&](Range groups, int) {
+      for (int64_t group = groups.begin; group < groups.end; ++group) {
+        store_group(output, num_rows, group, iou_of_lanes(firsts.group(group), seconds.group(group), mode));
+      }
+    });
+    return;
+  }
+  const Workers workers(context, kOperationsPerPair * static_cast<double>(num_rows * num_columns));
+  const Partition groups{seconds.num_groups(), kTileColumns / kShapeLanes};
+  const Partition rows = workers.split(num_rows, groups.count());
+  workers.run(rows.count() * groups.count(), [&](int64_t task, int) {
+    const Range tile = groups[task % groups.count()];
+    for (int64_t row = rows[task / groups.count()].begin; row < rows[task / groups.count()].end; ++row) {
+      const Shape<Doubles> first = firsts.repeated(row);
+      const Bounds<Doubles> bounds = first.bounds;
+      for (int64_t group = tile.begin; group < tile.end; ++group) {
+        const bool near = set_lanes(bounds.is_near(seconds.bounds(group))) != 0;
+        store_group(output + (row * num_columns), num_columns, group,
+                    near ? iou_of_lanes(first, seconds.group(group), mode) : Doubles{});
+      }
+    }
+  });
+}
+
+// The elements of grad_output that lie `stride` apart from `offset` on, or 0 past `count`.
+Doubles upstream_lanes(const TensorView& grad_output, int64_t offset, int64_t stride, int64_t count) {
+  return dispatch_floating(grad_output.dtype, [&]<class T>() {
+    return from_lanes<Doubles>(
+        [&](int lane) -> double { return lane < count ? widen(grad_output.as<T>()[offset + (lane * stride)]) : 0; });
+  });
+}
+
+// `gradient` is [own boxes, columns], contiguous.
+template <template <class> class Shape>
+void differentiate_aligned(Context& context, const IouSide& side, const ShapeTable<Shape>& owns,
+                           const ShapeTable<Shape>& others, const TensorView& grad_output, double* gradient) {
+  constexpr int kColumns = Shape<double>::kColumns;
+  const int64_t count = grad_output.sizes[0];
+  Workers(context, 300.0 * static_cast<double>(count)).run_ranges(owns.num_groups(), [&](Range groups, int) {
+    for (int64_t group = groups.begin; group < groups.end; ++group) {
+      const int64_t first = group * kShapeLanes;
+      Doubles sums[kColumns] = {};
+      add_gradient_of_lanes(side, owns.group(group), others.group(group),
+                            upstream_lanes(grad_output, first * side.own_stride, side.own_stride, count - first), sums);
+      for (int lane = 0; lane < kShapeLanes && first + lane < count; ++lane) {
+        for (int column = 0; column < kColumns; ++column)
+          gradient[((first + lane) * kColumns) + column] = sums[column][lane];
+      }
+    }
+  });
+}
+
+template <template <class> class Shape>
+void differentiate_all(Context& context, const IouSide& side, const ShapeTable<Shape>& owns,
+                       const ShapeTable<Shape>& others, const TensorView& grad_output, double* gradient) {
+  constexpr int kColumns = Shape<double>::kColumns;
+  const int64_t num_others = grad_output.sizes[side.is_first ? 1 : 0];
+  const Workers workers(context, kOperationsPerPair * static_cast<double>(grad_output.numel()));
+  workers.run_ranges(grad_output.sizes[side.is_first ? 0 : 1], [&](Range boxes, int) {
+    for (int64_t box = boxes.begin; box < boxes.end; ++box) {
+      const Shape<Doubles> own = owns.repeated(box);
+      const Bounds<Doubles> bounds = own.bounds;
+      Doubles sums[kColumns] = {};
+      for (int64_t group = 0; group < others.num_groups(); ++group) {
+        if (set_lanes(bounds.is_near(others.bounds(group))) == 0) continue;
+        const int64_t first = group * kShapeLanes;
+        const Doubles upstream = upstream_lanes(grad_output, (box * side.own_stride) + (first * side.other_stride),
+                                                side.other_stride, num_others - first);
+        if (set_lanes(upstream != 0) != 0) add_gradient_of_lanes(side, own, others.group(group), upstream, sums);
+      }
+      for (int column = 0; column < kColumns; ++column) gradient[(box * kColumns) + column] = sum_lanes(sums[column]);
+    }
+  });
+}
+
+}  // namespace
+
+void box_iou_cpu(Context& context, const IouProblem& problem, const TensorView& output) {
+  const DenseStandIn values(context, output, real_dtype(output.dtype), Layout::kContiguous);
+  dispatch_shape(problem.options.shape, [&]<template <class> class Shape>() {
+    if (output.dtype == DType::kFloat64) return compare<Shape>(context, problem, values.view().as<double>());
+    return compare<Shape>(context, problem, values.view().as<float>());
+  });
+  if (values.is_scratch()) copy_tensor(context, output, values.view());
+}
+
+void box_iou_backward_cpu(Context& context, const IouProblem& problem, const TensorView& grad_output,
+                          const IouGradients& gradients) {
+  dispatch_shape(problem.options.shape, [&]<template <class> class Shape>() {
+    const ShapeTable<Shape> firsts(context, problem.boxes1);
+    const ShapeTable<Shape> seconds(context, problem.boxes2);
+    const auto differentiate = problem.options.aligned ? differentiate_aligned<Shape> : differentiate_all<Shape>;
+    for (const bool is_first : {true, false}) {
+      const TensorView& gradient = is_first ? gradients.boxes1 : gradients.boxes2;
+      if (gradient.numel() == 0) continue;
+      const DenseStandIn exact(context, gradient, DType::kFloat64, Layout::kContiguous);
+      differentiate(context, {problem.options, grad_output, is_first}, is_first ? firsts : seconds,
+                    is_first ? seconds : firsts, grad_output, exact.view().as<double>());
+      if (exact.is_scratch()) copy_tensor(context, gradient, exact.view());
+    }
+  });
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

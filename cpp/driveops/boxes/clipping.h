@@ -1,0 +1,141 @@
+// The overlap of two convex polygons, for every operator, pass and device. A Value is a double or a vector of them.
+//
+// The area is a sum of edges clipped to strips. It takes no decision about which edges cross or in what order, so
+// rounding moves it only by as much, however the edges coincide.
+#pragma once
+
+#include "driveops/core/inline.h"
+#include "driveops/core/lanewise.h"
+
+namespace driveops {
+
+// Anticlockwise, with +x turning towards +y.
+template <class Value>
+struct Polygon {
+  static constexpr int kCorners = 4;
+
+  Value x[kCorners];
+  Value y[kCorners];
+};
+
+// Of a length or an area, the share that is no more than the rounding of its terms.
+inline constexpr double kRoundingShare = 0x1p-47;
+
+// The edge from a corner to the next.
+template <class Value>
+struct Edge {
+  DRIVEOPS_INLINE Edge(const Polygon<Value>& polygon, int corner)
+      : from_x(polygon.x[corner]), from_y(polygon.y[corner]), to_x(polygon.x[(corner + 1) % 4]) {
+    const Value run = to_x - from_x;
+    const Value rise = polygon.y[(corner + 1) % 4] - from_y;
+    // An edge that is any steeper has no width to speak of, and its slope could overflow.
+    slope = magnitude(run) > magnitude(rise) * 0x1p-100 ? rise / run : Value{};
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE Value left() const { return minimum(from_x, to_x); }
+  [[nodiscard]] DRIVEOPS_INLINE Value right() const { return maximum(from_x, to_x); }
+  [[nodiscard]] DRIVEOPS_INLINE Value y_at(Value x) const { return from_y + ((x - from_x) * slope); }
+
+  Value from_x;
+  Value from_y;
+  Value to_x;
+  Value slope;
+};
+
+// The bottom or top of a box in its own frame.
+template <class Value>
+struct LevelEdge {
+  [[nodiscard]] DRIVEOPS_INLINE Value left() const { return -half_width; }
+  [[nodiscard]] DRIVEOPS_INLINE Value right() const { return half_width; }
+  [[nodiscard]] DRIVEOPS_INLINE Value y_at(Value /*x*/) const { return y; }
+
+  Value half_width;
+  Value y;
+};
+
+// The area between `floor` and the part of `edge` that is above it, positive if `edge` runs leftwards.
+// Summed over a polygon's edges, it is the area of the polygon above `floor`.
+template <class Value, class Floor>
+DRIVEOPS_INLINE Value area_above(const Floor& floor, const Edge<Value>& edge) {
+  const Value from = minimum(maximum(edge.from_x, floor.left()), floor.right());
+  const Value to = minimum(maximum(edge.to_x, floor.left()), floor.right());
+  const Value from_height = edge.y_at(from) - floor.y_at(from);
+  const Value to_height = edge.y_at(to) - floor.y_at(to);
+  const Value above = maximum(from_height, Value{}) + maximum(to_height, Value{});
+  const Value span = magnitude(from_height) + magnitude(to_height);
+  // A trapezium, or a triangle on the share of the width where the edge is above.
+  return (from - to) * 0.5 * (both(above > 0, above < span) ? above / span * above : above);
+}
+
+// A box is what lies above its bottom and not above its top.
+template <class Value>
+DRIVEOPS_INLINE Value area_within_box(const Polygon<Value>& polygon, Value half_width, Value half_height) {
+  Value area{};
+  DRIVEOPS_UNROLL(4)
+  for (int corner = 0; corner < 4; ++corner) {
+    const Edge<Value> edge(polygon, corner);
+    area += area_above(LevelEdge<Value>{half_width, -half_height}, edge) -
+            area_above(LevelEdge<Value>{half_width, half_height}, edge);
+  }
+  return area;
+}
+
+// Likewise, a polygon is what lies above its edges that run rightwards and not above the others.
+template <class Value>
+DRIVEOPS_INLINE Value area_within(const Polygon<Value>& polygon, const Polygon<Value>& window) {
+  const Edge<Value> edges[4] = {{polygon, 0}, {polygon, 1}, {polygon, 2}, {polygon, 3}};
+  Value area{};
+  DRIVEOPS_UNROLL(4)
+  for (int corner = 0; corner < 4; ++corner) {
+    const Edge<Value> floor(window, corner);
+    const Value above = (area_above(floor, edges[0]) + area_above(floor, edges[1])) +
+                        (area_above(floor, edges[2]) + area_above(floor, edges[3]));
+    area += floor.to_x > floor.from_x ? above : -above;
+  }
+  return area;
+}
+
+// The gradient for the corners of `own`, of `overlap_weight` times its overlap with `other` plus `area_weight` times
+// its area. An area grows by as much as its border moves outwards, so the overlap follows the parts of own's edges
+// that lie in `other`. An edge on one of other's counts half, the mean of the derivatives on its two sides.
+// `extent` is about the largest coordinate.
+template <class Value>
+DRIVEOPS_INLINE Polygon<Value> corner_gradients(const Polygon<Value>& own, const Polygon<Value>& other, Value extent,
+                                                Value overlap_weight, Value area_weight) {
+  const auto one = splat<Value>(1);
+  Polygon<Value> gradients{};
+  DRIVEOPS_UNROLL(4)
+  for (int from = 0; from < 4; ++from) {
+    const int to = (from + 1) % 4;
+    Value enters{};  // as shares of the edge
+    Value leaves = one;
+    Value weight = overlap_weight;
+    DRIVEOPS_UNROLL(4)
+    for (int side = 0; side < 4; ++side) {
+      const Value run = other.x[(side + 1) % 4] - other.x[side];
+      const Value rise = other.y[(side + 1) % 4] - other.y[side];
+      const Value from_depth = (run * (own.y[from] - other.y[side])) - (rise * (own.x[from] - other.x[side]));
+      const Value to_depth = (run * (own.y[to] - other.y[side])) - (rise * (own.x[to] - other.x[side]));
+      const Value rounding = (magnitude(run) + magnitude(rise)) * extent * kRoundingShare;
+      const Value distance = maximum(magnitude(from_depth), magnitude(to_depth));
+      const auto from_outside = both(distance > rounding, from_depth < 0);
+      const auto to_outside = both(distance > rounding, to_depth < 0);
+      const Value crossing = from_depth / (from_depth - to_depth);
+      enters = from_outside ? maximum(enters, to_outside ? one : crossing) : enters;
+      leaves = to_outside ? minimum(leaves, from_outside ? Value{} : crossing) : leaves;
+      weight = distance < rounding ? overlap_weight * 0.5 : weight;
+    }
+    const Value inside = maximum(leaves - enters, Value{}) * weight;
+    const Value to_share = (inside * (enters + leaves) * 0.5) + (area_weight * 0.5);
+    const Value from_share = inside + area_weight - to_share;
+    const Value outward_x = own.y[to] - own.y[from];  // as long as the edge
+    const Value outward_y = own.x[from] - own.x[to];
+    gradients.x[from] += from_share * outward_x;
+    gradients.y[from] += from_share * outward_y;
+    gradients.x[to] += to_share * outward_x;
+    gradients.y[to] += to_share * outward_y;
+  }
+  return gradients;
+}
+
+}  // namespace driveops

@@ -1,0 +1,84 @@
+// A 3-D box as what points lie in, for every operator, pass and device.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "driveops/boxes/shapes.h"
+#include "driveops/core/tensor_view.h"
+
+namespace driveops {
+
+// A position in a box's frame, from its centre.
+struct LocalPoint {
+  double along;
+  double across;
+  double up;
+};
+
+// A point is first tested against the bounds in float32, which rules out nearly all, and only then exactly.
+struct alignas(16) Container {
+  static constexpr int kColumns = 7;
+
+  float low[3];
+  float high[3];
+  double centre[3];
+  double half_sizes[3];
+  double cosine;
+  double sine;
+
+  // One that is empty or not finite holds nothing.
+  DRIVEOPS_INLINE static Container of(const double (&box)[kColumns]) {
+    const Cuboid<double> cuboid = Cuboid<double>::of(box);
+    const Bounds<double>& bounds = cuboid.bounds;
+    Container container{{1, 1, 1},
+                        {0, 0, 0},
+                        {box[0], box[1], box[2]},
+                        {box[3] / 2, box[4] / 2, box[5] / 2},
+                        cuboid.footprint.cosine,
+                        cuboid.footprint.sine};
+    if (bounds.size > 0) {
+      container.bound(0, bounds.left, bounds.right);
+      container.bound(1, bounds.bottom, bounds.top);
+      container.bound(2, box[2] - cuboid.half_height, box[2] + cuboid.half_height);
+    }
+    return container;
+  }
+
+  // On floats or vectors of them. NaN is never within.
+  template <class Value>
+  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> may_hold(Value x, Value y, Value z) const {
+    return both(both(both(x >= low[0], x <= high[0]), both(y >= low[1], y <= high[1])),
+                both(z >= low[2], z <= high[2]));
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE LocalPoint local(double x, double y, double z) const {
+    return {((x - centre[0]) * cosine) + ((y - centre[1]) * sine),
+            ((y - centre[1]) * cosine) - ((x - centre[0]) * sine), z - centre[2]};
+  }
+
+  // For a point that it may hold. All six faces are inside.
+  [[nodiscard]] DRIVEOPS_INLINE bool holds(const LocalPoint& point) const {
+    return std::abs(point.along) <= half_sizes[0] && std::abs(point.across) <= half_sizes[1] &&
+           std::abs(point.up) <= half_sizes[2];
+  }
+
+  // Rounding to float32 keeps the order of numbers, so only the rounding of the bounds themselves needs room.
+  DRIVEOPS_INLINE void bound(int axis, double least, double most) {
+    const double room = (std::abs(least) + std::abs(most)) * kRoundingShare;
+    low[axis] = static_cast<float>(least - room);
+    high[axis] = static_cast<float>(most + room);
+  }
+};
+
+// Points [B, N, 3] and the boxes [B, M, 7] of the same samples.
+struct PointsAndBoxes {
+  TensorView points;
+  TensorView boxes;
+
+  [[nodiscard]] DRIVEOPS_INLINE int64_t batch_size() const { return points.sizes[0]; }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t num_points() const { return points.sizes[1]; }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t num_boxes() const { return boxes.sizes[1]; }
+};
+
+}  // namespace driveops

@@ -1,0 +1,109 @@
+#include "driveops/boxes/nms/box_tree.h"
+
+#include <algorithm>
+#include <limits>
+#include <span>
+
+namespace driveops {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Rounding to float32 keeps the order of numbers but may make them equal, so touching counts.
+bool meet(const float (&first)[4], const float (&second)[4]) {
+  return static_cast<bool>((first[0] <= second[1]) & (second[0] <= first[1]) & (first[2] <= second[3]) &
+                           (second[2] <= first[3]));
+}
+
+bool has_area(const BoxTree::Entry& entry) { return entry.sides[0] <= entry.sides[1]; }
+
+}  // namespace
+
+BoxTree::Entry BoxTree::entry_of(const Bounds<double>& bounds, int64_t label, int64_t index) {
+  Entry entry{{kInfinity, -kInfinity, kInfinity, -kInfinity}, label, static_cast<int32_t>(index)};
+  if (bounds.size > 0) {
+    const double sides[4] = {bounds.left, bounds.right, bounds.bottom, bounds.top};
+    constexpr double kMost = std::numeric_limits<float>::max();
+    for (int side = 0; side < 4; ++side) entry.sides[side] = static_cast<float>(std::clamp(sides[side], -kMost, kMost));
+  }
+  return entry;
+}
+
+BoxTree::BoxTree(Context& context, Entry* entries, int64_t count)
+    : entries_(entries),
+      count_(count),
+      num_leaves_(ceil_div(count, kLeafSize)),
+      nodes_(context, (2 * num_leaves_) - 1),
+      in_play_(context, num_leaves_) {
+  build(0, {0, num_leaves_});
+}
+
+void BoxTree::build(int64_t node, Range leaves) {
+  const std::span entries(entries_ + (leaves.begin * kLeafSize), entries_ + std::min(leaves.end * kLeafSize, count_));
+  float least[4] = {kInfinity, kInfinity, kInfinity, kInfinity};
+  float most[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity};
+  Node& whole = nodes_[node];
+  whole.least_label = whole.most_label = entries[0].label;
+  for (const Entry& entry : entries) {
+    whole.least_label = std::min(whole.least_label, entry.label);
+    whole.most_label = std::max(whole.most_label, entry.label);
+    if (!has_area(entry)) continue;
+    for (int side = 0; side < 4; ++side) {
+      least[side] = minimum(least[side], entry.sides[side]);
+      most[side] = maximum(most[side], entry.sides[side]);
+    }
+  }
+  for (int side = 0; side < 4; ++side) whole.sides[side] = side % 2 == 0 ? least[side] : most[side];
+  if (leaves.size() == 1) {
+    in_play_[leaves.begin] = (1U << entries.size()) - 1;
+    return;
+  }
+
+  const int64_t half = leaves.size() / 2;
+  const auto middle = entries.begin() + (half * kLeafSize);
+  if (whole.least_label != whole.most_label) {
+    std::ranges::nth_element(entries, middle, {}, &Entry::label);
+  } else {
+    int widest = 0;
+    for (int side = 1; side < 4; ++side) {
+      if (most[side] - least[side] > most[widest] - least[widest]) widest = side;
+    }
+    std::ranges::nth_element(entries, middle, {}, [widest](const Entry& entry) { return entry.sides[widest]; });
+  }
+  build(node + 1, {leaves.begin, leaves.begin + half});
+  build(node + (2 * half), {leaves.begin + half, leaves.end});
+}
+
+void BoxTree::remove_around(int64_t place, FunctionRef<void(int64_t, uint32_t&)> remove) {
+  in_play_[place / kLeafSize] &= ~(1U << (place % kLeafSize));
+  if (has_area(entries_[place])) visit(0, {0, num_leaves_}, entries_[place], remove);
+}
+
+// Returns whether the node may still have boxes in play. One that has none is given sides that meet nothing.
+bool BoxTree::visit(int64_t node, Range leaves, const Entry& box, FunctionRef<void(int64_t, uint32_t&)> remove) {
+  Node& whole = nodes_[node];
+  if (!meet(whole.sides, box.sides) || box.label < whole.least_label || box.label > whole.most_label) {
+    return whole.sides[0] != kInfinity;
+  }
+  bool has_boxes = false;
+  if (leaves.size() == 1) {
+    uint32_t& in_play = in_play_[leaves.begin];
+    uint32_t candidates = in_play;
+    if (whole.least_label != whole.most_label) {
+      for (int lane = 0; (in_play >> lane) != 0; ++lane) {
+        if (entries_[(leaves.begin * kLeafSize) + lane].label != box.label) candidates &= ~(1U << lane);
+      }
+    }
+    remove(leaves.begin, candidates);
+    in_play &= ~candidates;
+    has_boxes = in_play != 0;
+  } else {
+    const int64_t half = leaves.size() / 2;
+    has_boxes = visit(node + 1, {leaves.begin, leaves.begin + half}, box, remove);
+    has_boxes |= visit(node + (2 * half), {leaves.begin + half, leaves.end}, box, remove);
+  }
+  if (!has_boxes) whole.sides[0] = kInfinity;
+  return has_boxes;
+}
+
+}  // namespace driveops

@@ -1,0 +1,56 @@
+// The boxes that are still in play, in a tree that finds those near a given one.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/boxes/shapes.h"
+#include "driveops/core/arithmetic.h"
+#include "driveops/core/memory.h"
+
+namespace driveops {
+
+// Nodes halve their boxes by label, and then by whichever of the four sides varies most. So it needs no cell size,
+// and neither far-off nor huge boxes slow the search for the others.
+class BoxTree {
+ public:
+  static constexpr int kLeafSize = 16;
+
+  struct Entry {
+    float sides[4];  // left, right, bottom, top
+    int64_t label;
+    int32_t index;
+  };
+
+  // A box that is empty or not finite gets sides that meet nothing.
+  static Entry entry_of(const Bounds<double>& bounds, int64_t label, int64_t index);
+
+  // Reorders `entries`, which must outlive it. Leaf i then has the places from i * kLeafSize on.
+  BoxTree(Context& context, Entry* entries, int64_t count);
+
+  [[nodiscard]] DRIVEOPS_HOST_INLINE bool is_in_play(int64_t place) const {
+    return ((in_play_[place / kLeafSize] >> (place % kLeafSize)) & 1) != 0;
+  }
+
+  // Takes the box at `place` out of play. Then calls `remove(leaf, candidates)` for the leaves with boxes of its label
+  // that may be near it. `candidates` has a bit per place, and those that the call leaves set go out of play too.
+  void remove_around(int64_t place, FunctionRef<void(int64_t leaf, uint32_t& candidates)> remove);
+
+ private:
+  struct Node {
+    float sides[4];
+    int64_t least_label;
+    int64_t most_label;
+  };
+
+  // A node's first child follows it, and its second follows the first's subtree.
+  void build(int64_t node, Range leaves);
+  bool visit(int64_t node, Range leaves, const Entry& box, FunctionRef<void(int64_t, uint32_t&)> remove);
+
+  Entry* entries_;
+  int64_t count_;
+  int64_t num_leaves_;
+  Scratch<Node> nodes_;
+  Scratch<uint32_t> in_play_;
+};
+
+}  // namespace driveops

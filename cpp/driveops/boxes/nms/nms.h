@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "driveops/core/context.h"
+#include "driveops/core/tensor_view.h"
+
+namespace driveops {
+
+enum class NmsShape : uint8_t {
+  kAxisAligned,  // x, y of the centre, width, height
+  kRotated,      // those, and the angle in radians from +x towards +y
+  kFromAbove,    // x, y, z, length, width, height, angle, of which z and the height play no part
+};
+
+// Of the operator for that shape.
+const char* name_of(NmsShape shape);
+
+struct NmsOptions {
+  static constexpr int64_t kNoLimit = -1;
+
+  NmsShape shape = NmsShape::kRotated;
+  double iou_threshold = 0.5;  // at least 0
+  int64_t max_count = kNoLimit;
+  bool pads_to_max_count = false;  // whether the result is that long even with fewer boxes
+};
+
+// Visits boxes by falling score, and keeps each unless a kept one with its label has an IoU with it above the
+// threshold.
+//
+//   boxes   [N, columns]  floating point
+//   scores  [N]  floating point. Of equal ones the lower index comes first, and NaN comes last
+//   labels  [N]  int32 or int64, or none for one class
+//   result  [min(N, max_count)]  int64: the indices of the kept boxes in that order, and then -1
+//
+// A box that is empty or not finite overlaps nothing, and so is kept.
+TensorView nms(Context& context, const TensorView& boxes, const TensorView& scores,
+               const std::optional<TensorView>& labels, const NmsOptions& options);
+
+}  // namespace driveops

@@ -1,0 +1,132 @@
+// Finds the points in a box, for the CPU kernels.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/boxes/container.h"
+#include "driveops/boxes/shape_table.h"
+
+namespace driveops::DRIVEOPS_ISA {
+
+// Points are held in blocks of float32, by axis. A sweep lists neighbours together, so a box misses most blocks whole.
+class PointScan {
+ public:
+  static constexpr int kBlockPoints = 128;
+
+  PointScan(Context& context, const PointsAndBoxes& scene)
+      : points_(scene.points),
+        num_boxes_(scene.num_boxes()),
+        num_blocks_(ceil_div(scene.num_points(), kBlockPoints)),
+        blocks_(context, scene.batch_size() * num_blocks_),
+        bounds_(context, scene.batch_size() * num_blocks_),
+        containers_(context, scene.batch_size() * num_boxes_) {
+    const Workers workers(context, static_cast<double>(scene.points.numel() * 4 + scene.boxes.numel() * 30));
+    workers.run_ranges(scene.batch_size() * num_blocks_, [&](Range blocks, int) {
+      dispatch_floating(points_.dtype, [&]<class T>() {
+        for (int64_t block = blocks.begin; block < blocks.end; ++block) fill<T>(block);
+      });
+    });
+    workers.run_ranges(scene.batch_size() * num_boxes_, [&](Range boxes, int) {
+      const Dims& strides = scene.boxes.strides;
+      TensorView sample{nullptr, scene.boxes.dtype, {num_boxes_, 7}, {strides[1], strides[2]}};
+      for (int64_t box = boxes.begin; box < boxes.end; ++box) {
+        sample.data = scene.boxes.as<char>() + (box / num_boxes_ * strides[0] * dtype_bytes(sample.dtype));
+        containers_[box] = shape_at<Container>(sample, box % num_boxes_);
+      }
+    });
+  }
+
+  // Of one sample.
+  [[nodiscard]] int64_t num_blocks() const { return num_blocks_; }
+
+  // About what testing every point against every box costs.
+  [[nodiscard]] double operations() const {
+    return static_cast<double>(points_.sizes[0] * num_boxes_) * static_cast<double>(points_.sizes[1] + 64);
+  }
+
+  [[nodiscard]] const Container& container(int64_t batch, int64_t box) const {
+    return containers_[(batch * num_boxes_) + box];
+  }
+
+  // Calls `visit(point, local)` for the points of these blocks that the box holds, in order, while it returns true.
+  template <class Visit>
+  DRIVEOPS_INLINE void for_each_inside(int64_t batch, int64_t box, Range blocks, const Visit& visit) const {
+    const Container held = container(batch, box);
+    for (int64_t number = blocks.begin; number < blocks.end; ++number) {
+      if (!bounds_[(batch * num_blocks_) + number].meets(held)) continue;
+      const Block& block = blocks_[(batch * num_blocks_) + number];
+      for (int first = 0; first < kBlockPoints; first += kLanes<float>) {
+        unsigned lanes = set_lanes(
+            held.may_hold(load(block.axes[0] + first), load(block.axes[1] + first), load(block.axes[2] + first)));
+        for (; lanes != 0; lanes &= lanes - 1) {
+          const int64_t point = (number * kBlockPoints) + first + __builtin_ctz(lanes);
+          const LocalPoint local = exactly(held, batch, point, block);
+          if (held.holds(local) && !visit(point, local)) return;
+        }
+      }
+    }
+  }
+
+ private:
+  struct Block {
+    float axes[3][kBlockPoints];  // NaN past the last point
+  };
+
+  struct BlockBounds {
+    float low[3];
+    float high[3];
+
+    [[nodiscard]] bool meets(const Container& box) const {
+      bool all = true;
+      for (int axis = 0; axis < 3; ++axis) all &= low[axis] <= box.high[axis] && box.low[axis] <= high[axis];
+      return all;
+    }
+  };
+
+  template <class T>
+  void fill(int64_t number) const {
+    const Dims& strides = points_.strides;
+    const int64_t first = number % num_blocks_ * kBlockPoints;
+    const int64_t count = minimum<int64_t>(kBlockPoints, points_.sizes[1] - first);
+    for (int axis = 0; axis < 3; ++axis) {
+      const T* source =
+          points_.as<T>() + (number / num_blocks_ * strides[0]) + (first * strides[1]) + (axis * strides[2]);
+      float* values = blocks_[number].axes[axis];
+      for (int64_t index = 0; index < count; ++index)
+        values[index] = static_cast<float>(widen(source[index * strides[1]]));
+      for (int64_t index = count; index < kBlockPoints; ++index) values[index] = __builtin_nanf("");
+      Vec<float> low = broadcast(__builtin_inff());
+      Vec<float> high = -low;
+      for (int index = 0; index < kBlockPoints; index += kLanes<float>) {
+        low = minimum(low, load(values + index));
+        high = maximum(high, load(values + index));
+      }
+      BlockBounds& bounds = bounds_[number];
+      bounds.low[axis] = low[0];
+      bounds.high[axis] = high[0];
+      for (int lane = 1; lane < kLanes<float>; ++lane) {
+        bounds.low[axis] = minimum(bounds.low[axis], low[lane]);
+        bounds.high[axis] = maximum(bounds.high[axis], high[lane]);
+      }
+    }
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE LocalPoint exactly(const Container& box, int64_t batch, int64_t point,
+                                                   const Block& block) const {
+    if (points_.dtype != DType::kFloat64) {
+      const int64_t index = point % kBlockPoints;
+      return box.local(block.axes[0][index], block.axes[1][index], block.axes[2][index]);
+    }
+    const double* at = points_.as<double>() + (batch * points_.strides[0]) + (point * points_.strides[1]);
+    return box.local(at[0], at[points_.strides[2]], at[2 * points_.strides[2]]);
+  }
+
+  TensorView points_;
+  int64_t num_boxes_;
+  int64_t num_blocks_;
+  Scratch<Block> blocks_;
+  Scratch<BlockBounds> bounds_;
+  Scratch<Container> containers_;
+};
+
+}  // namespace driveops::DRIVEOPS_ISA

@@ -1,0 +1,87 @@
+// Boxes for the CUDA kernels, prepared by a kernel of their own, and the points that are tested against them.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/boxes/container.h"
+#include "driveops/core/cuda/block.cuh"
+#include "driveops/core/cuda/elements.cuh"
+#include "driveops/core/memory.h"
+
+namespace driveops::gpu {
+
+// `Shape` is a shape of doubles, or Container.
+template <class Shape>
+class Prepared {
+ public:
+  // `boxes` is [N, columns] or [B, N, columns]. Shape i is of row `order[i]`, if there is an order.
+  Prepared(Context& context, const TensorView& boxes, const uint32_t* order = nullptr);
+
+  [[nodiscard]] const Shape* data() const { return shapes_.data(); }
+
+ private:
+  Scratch<Shape> shapes_;
+};
+
+// Points [B, N, 3], read where they are.
+class Points {
+ public:
+  explicit Points(const TensorView& points)
+      : values_(points), strides_{points.strides[0], points.strides[1], points.strides[2]} {}
+
+  template <class Real>
+  struct Point {
+    Real x;
+    Real y;
+    Real z;
+  };
+
+  template <class Real>
+  [[nodiscard]] __device__ __forceinline__ Point<Real> at(int64_t batch, int64_t index) const {
+    const int64_t offset = (batch * strides_[0]) + (index * strides_[1]);
+    return {values_.real_at<Real>(offset), values_.real_at<Real>(offset + strides_[2]),
+            values_.real_at<Real>(offset + (2 * strides_[2]))};
+  }
+
+  // `rounded` is the point in float32. Sets `local` if it is in the box.
+  __device__ __forceinline__ bool is_in(const Container& box, int64_t batch, int64_t index, const Point<float>& rounded,
+                                        LocalPoint& local) const {
+    if (!box.may_hold(rounded.x, rounded.y, rounded.z)) return false;
+    const Point<double> exact = at<double>(batch, index);
+    local = box.local(exact.x, exact.y, exact.z);
+    return box.holds(local);
+  }
+
+ private:
+  AnyArray values_;
+  int64_t strides_[3];
+};
+
+// A block's share of all pairs of two lists: as many columns as a word has bits.
+inline constexpr int kPairRows = 64;
+inline constexpr int kPairColumns = kWarpSize;
+
+// Calls `compare(row, column)` for the pairs of a block's tile that are `wanted`. Few are, and a warp would wait
+// for each of them, so the block queues them first. All threads call it, once per kernel.
+template <class Wanted, class Compare>
+__device__ __forceinline__ void for_each_wanted_pair(int num_rows, int num_columns, const Wanted& wanted,
+                                                     const Compare& compare) {
+  struct Queue {
+    uint16_t pairs[kPairRows * kPairColumns];
+    int length;
+  };
+  auto& queue = shared<Queue>();
+  if (thread_index() == 0) queue.length = 0;
+  __syncthreads();
+  const int column = thread_index() % kPairColumns;
+  for (int row = thread_index() / kPairColumns; row < num_rows && column < num_columns;
+       row += kBlockSize / kPairColumns) {
+    if (wanted(row, column)) queue.pairs[atomicAdd(&queue.length, 1)] = (row * kPairColumns) + column;
+  }
+  __syncthreads();
+  for (int index = thread_index(); index < queue.length; index += kBlockSize) {
+    compare(queue.pairs[index] / kPairColumns, queue.pairs[index] % kPairColumns);
+  }
+}
+
+}  // namespace driveops::gpu

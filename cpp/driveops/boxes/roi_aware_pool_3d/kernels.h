@@ -1,0 +1,60 @@
+// What the checks hand to the kernels, and the rules that those share.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/boxes/container.h"
+#include "driveops/boxes/roi_aware_pool_3d/roi_aware_pool_3d.h"
+#include "driveops/core/cuda_library.h"
+
+namespace driveops {
+
+struct BoxCells {
+  int32_t sizes[3];
+
+  [[nodiscard]] DRIVEOPS_INLINE int64_t count() const { return int64_t{sizes[0]} * sizes[1] * sizes[2]; }
+
+  // Of a point that the box holds.
+  [[nodiscard]] DRIVEOPS_INLINE int32_t cell_of(const Container& box, const LocalPoint& point) const {
+    const auto along = [&](int axis, double position) {
+      const double cells = (position + box.half_sizes[axis]) * sizes[axis] / (2 * box.half_sizes[axis]);
+      return static_cast<int32_t>(clamp_value(cells, 0, sizes[axis] - 1));
+    };
+    return (((along(0, point.along) * sizes[1]) + along(1, point.across)) * sizes[2]) + along(2, point.up);
+  }
+
+  // In a tensor [B, M, X, Y, Z, C] of these strides.
+  [[nodiscard]] DRIVEOPS_INLINE int64_t offset_of(const Dims& strides, int64_t batch, int64_t box, int32_t cell) const {
+    return (batch * strides[0]) + (box * strides[1]) + (cell / sizes[2] / sizes[1] * strides[2]) +
+           (cell / sizes[2] % sizes[1] * strides[3]) + (cell % sizes[2] * strides[4]);
+  }
+};
+
+struct RoiAwareProblem {
+  TensorView features;
+  PointsAndBoxes scene;
+  BoxCells cells;
+  Reduction mode;
+  int32_t max_points_per_cell;
+};
+
+// Whether a later point takes the maximum from an earlier one. On numbers or vectors.
+template <class Value>
+DRIVEOPS_INLINE ConditionOf<Value> exceeds(Value later, Value earlier) {
+  return both(earlier == earlier,
+              !(later <= earlier));  // NOLINT(misc-redundant-expression, readability-simplify-*): NaN
+}
+
+DRIVEOPS_DECLARE_CPU_KERNELS(void roi_aware_pool_3d_cpu(Context& context, const RoiAwareProblem& problem,
+                                                        const TensorView& output);
+                             void roi_aware_pool_3d_backward_cpu(Context& context, const RoiAwareProblem& problem,
+                                                                 const TensorView& grad_output,
+                                                                 const TensorView& grad_features);)
+
+DRIVEOPS_CUDA_LAUNCHER void roi_aware_pool_3d_cuda(Context& context, const RoiAwareProblem& problem,
+                                                   const TensorView& output);
+DRIVEOPS_CUDA_LAUNCHER void roi_aware_pool_3d_backward_cuda(Context& context, const RoiAwareProblem& problem,
+                                                            const TensorView& grad_output,
+                                                            const TensorView& grad_features);
+
+}  // namespace driveops

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/core/context.h"
+#include "driveops/core/tensor_view.h"
+
+namespace driveops {
+
+// The numbers stand in exported graphs.
+enum class Reduction : int64_t { kMax = 0, kMean = 1 };  // NOLINT(performance-enum-size)
+
+struct RoiAwareInputs {
+  static constexpr int64_t kNoLimit = -1;
+
+  TensorView features;  // [B, N, C]  floating point
+  TensorView points;    // [B, N, 3]  floating point
+  TensorView boxes;     // [B, M, 7]  floating point: x, y, z of the centre, length, width, height, angle
+  Dims output_size;     // (X, Y, Z) cells along a box's length, width and height
+  Reduction mode = Reduction::kMax;
+  int64_t max_points_per_cell = kNoLimit;  // a cell takes the first so many of its points
+};
+
+// Reduces the features of the points in each cell of each box: [B, M, X, Y, Z, C], with the type of features.
+// A cell without points is 0. A point on a face of the box is inside, and one between two cells is in the higher.
+TensorView roi_aware_pool_3d(Context& context, const RoiAwareInputs& inputs);
+
+// The gradient for features. That of a maximum goes to the first point that has it, and NaN is above all numbers.
+TensorView roi_aware_pool_3d_backward(Context& context, const TensorView& grad_output, const RoiAwareInputs& inputs);
+
+}  // namespace driveops

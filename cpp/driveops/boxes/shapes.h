@@ -1,0 +1,284 @@
+// The kinds of box, prepared for comparing with many others. Each is a plain row of Values, so that a table of them
+// can be stored by column. Geometry is double for every dtype: float32 could not place a lane-like box's long sides.
+//
+// A shape has `of(columns)`, `overlap(other)` and, if it is differentiable, `differentiate`. That gives the gradient
+// for its columns, of `overlap_weight` times the overlap plus `size_weight` times its own size.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "driveops/boxes/clipping.h"
+
+namespace driveops {
+
+// What every shape starts with. An empty shape has a size of 0 and is near nothing that is finite.
+// One that is not finite has a size of NaN and is near everything.
+template <class Value>
+struct Bounds {
+  Value left;
+  Value right;
+  Value bottom;
+  Value top;
+  Value size;  // area, or volume
+
+  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> is_near(const Bounds& other) const {
+    return both(both(left < other.right, other.left < right), both(bottom < other.top, other.bottom < top));
+  }
+
+  // No overlap is larger.
+  [[nodiscard]] DRIVEOPS_INLINE Value common_area(const Bounds& other) const {
+    return maximum(minimum(right, other.right) - maximum(left, other.left), Value{}) *
+           maximum(minimum(top, other.top) - maximum(bottom, other.bottom), Value{});
+  }
+};
+
+// Takes the rounding out of a sum whose terms were up to `scale`, so that shapes apart give exactly 0.
+template <class Value>
+DRIVEOPS_INLINE Value settled(Value overlap, Value scale) {
+  return overlap > scale * kRoundingShare ? overlap : Value{};
+}
+
+// Never less than the overlap, however it rounds.
+template <class Value>
+DRIVEOPS_INLINE Value union_of(const Bounds<Value>& first, const Bounds<Value>& second, Value overlap) {
+  return first.size + (second.size - overlap);
+}
+
+DRIVEOPS_INLINE Bounds<double> empty_bounds() {
+  constexpr double kMost = std::numeric_limits<double>::max();
+  return {kMost, -kMost, kMost, -kMost, 0};
+}
+
+// `bounds` for a shape of these columns, unless it is empty or not finite.
+template <int kCount>
+DRIVEOPS_INLINE Bounds<double> checked_bounds(const Bounds<double>& bounds, const double (&columns)[kCount],
+                                              bool has_sides) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  bool finite = std::isfinite(bounds.size);
+  for (const double column : columns) finite = finite && std::isfinite(column);
+  if (!finite) return {-kInfinity, kInfinity, -kInfinity, kInfinity, std::numeric_limits<double>::quiet_NaN()};
+  return has_sides && bounds.size > 0 ? bounds : empty_bounds();
+}
+
+// Rounded outwards, so that they hold a box however far out it lies.
+DRIVEOPS_INLINE Bounds<double> bounds_around(double x, double y, double reach_x, double reach_y, double size) {
+  reach_x += (std::abs(x) + reach_x) * kRoundingShare;
+  reach_y += (std::abs(y) + reach_y) * kRoundingShare;
+  return {x - reach_x, x + reach_x, y - reach_y, y + reach_y, size};
+}
+
+// What two intervals share, whose centres are `offset` apart.
+template <class Value>
+DRIVEOPS_INLINE Value common_length(Value half, Value other_half, Value offset) {
+  return maximum(minimum(half, offset + other_half) - maximum(-half, offset - other_half), Value{});
+}
+
+// x, y, width, height.
+template <class Value>
+struct AxisAlignedBox {
+  static constexpr int kColumns = 4;
+
+  Bounds<Value> bounds;
+  Value x;
+  Value y;
+  Value half_width;
+  Value half_height;
+
+  DRIVEOPS_INLINE static AxisAlignedBox of(const double (&box)[kColumns]) {
+    const Bounds<double> bounds = bounds_around(box[0], box[1], box[2] / 2, box[3] / 2, box[2] * box[3]);
+    return {checked_bounds(bounds, box, box[2] > 0), box[0], box[1], box[2] / 2, box[3] / 2};
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE Value overlap(const AxisAlignedBox& other) const {
+    return common_length(half_width, other.half_width, other.x - x) *
+           common_length(half_height, other.half_height, other.y - y);
+  }
+};
+
+// x, y, width, height, angle.
+template <class Value>
+struct RotatedBox {
+  static constexpr int kColumns = 5;
+
+  Bounds<Value> bounds;
+  Value x;
+  Value y;
+  Value half_width;
+  Value half_height;
+  Value cosine;
+  Value sine;
+
+  DRIVEOPS_INLINE static RotatedBox of(const double (&box)[kColumns]) {
+    const double cosine = std::cos(box[4]);
+    const double sine = std::sin(box[4]);
+    const double reach_x = ((std::abs(cosine) * box[2]) + (std::abs(sine) * box[3])) / 2;
+    const double reach_y = ((std::abs(sine) * box[2]) + (std::abs(cosine) * box[3])) / 2;
+    const Bounds<double> bounds = bounds_around(box[0], box[1], reach_x, reach_y, box[2] * box[3]);
+    return {checked_bounds(bounds, box, box[2] > 0), box[0], box[1], box[2] / 2, box[3] / 2, cosine, sine};
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE Value overlap(const RotatedBox& other) const {
+    return settled(area_within_box(corners_of(other), half_width, half_height), half_width * extent_with(other));
+  }
+
+  DRIVEOPS_INLINE void differentiate(const RotatedBox& other, Value overlap_weight, Value size_weight,
+                                     Value (&gradient)[kColumns]) const {
+    const Polygon<Value> own{{-half_width, half_width, half_width, -half_width},
+                             {-half_height, -half_height, half_height, half_height}};
+    const auto [dx, dy] = corner_gradients(own, corners_of(other), extent_with(other), overlap_weight, size_weight);
+    const Value along = (dx[0] + dx[3]) + (dx[1] + dx[2]);
+    const Value across = (dy[0] + dy[1]) + (dy[2] + dy[3]);
+    gradient[0] = (along * cosine) - (across * sine);
+    gradient[1] = (along * sine) + (across * cosine);
+    gradient[2] = ((dx[1] + dx[2]) - (dx[0] + dx[3])) * 0.5;
+    gradient[3] = ((dy[2] + dy[3]) - (dy[0] + dy[1])) * 0.5;
+    gradient[4] =
+        (half_width * ((dy[1] - dy[0]) + (dy[2] - dy[3]))) - (half_height * ((dx[3] - dx[0]) + (dx[2] - dx[1])));
+  }
+
+  // In this box's frame. Centres are subtracted first, so the distance from the origin costs no precision.
+  [[nodiscard]] DRIVEOPS_INLINE Polygon<Value> corners_of(const RotatedBox& other) const {
+    const Value centre_x = ((other.x - x) * cosine) + ((other.y - y) * sine);
+    const Value centre_y = ((other.y - y) * cosine) - ((other.x - x) * sine);
+    const Value turn_cosine = (other.cosine * cosine) + (other.sine * sine);
+    const Value turn_sine = (other.sine * cosine) - (other.cosine * sine);
+    // From its centre to its corners 1 and 2.
+    const Value x1 = (other.half_width * turn_cosine) + (other.half_height * turn_sine);
+    const Value y1 = (other.half_width * turn_sine) - (other.half_height * turn_cosine);
+    const Value x2 = (other.half_width * turn_cosine) - (other.half_height * turn_sine);
+    const Value y2 = (other.half_width * turn_sine) + (other.half_height * turn_cosine);
+    return {{centre_x - x2, centre_x + x1, centre_x + x2, centre_x - x1},
+            {centre_y - y2, centre_y + y1, centre_y + y2, centre_y - y1}};
+  }
+
+  // About the largest coordinate in that frame, if the two are near.
+  [[nodiscard]] DRIVEOPS_INLINE Value extent_with(const RotatedBox& other) const {
+    return 2 * ((half_width + half_height) + (other.half_width + other.half_height));
+  }
+};
+
+// The footprint of x, y, z, length, width, height, angle.
+template <class Value>
+struct BoxFromAbove : RotatedBox<Value> {
+  static constexpr int kColumns = 7;
+
+  DRIVEOPS_INLINE static BoxFromAbove of(const double (&box)[kColumns]) {
+    return {RotatedBox<double>::of({box[0], box[1], box[3], box[4], box[6]})};
+  }
+};
+
+// x, y, z, length, width, height, angle.
+template <class Value>
+struct Cuboid {
+  static constexpr int kColumns = 7;
+
+  Bounds<Value> bounds;
+  RotatedBox<Value> footprint;
+  Value z;
+  Value half_height;
+
+  DRIVEOPS_INLINE static Cuboid of(const double (&box)[kColumns]) {
+    const RotatedBox<double> footprint = BoxFromAbove<double>::of(box);
+    Bounds<double> bounds = footprint.bounds;
+    bounds.size *= box[5];
+    return {checked_bounds(bounds, box, true), footprint, box[2], box[5] / 2};
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE Value overlap(const Cuboid& other) const {
+    return footprint.overlap(other.footprint) * common_height(other);
+  }
+
+  DRIVEOPS_INLINE void differentiate(const Cuboid& other, Value overlap_weight, Value size_weight,
+                                     Value (&gradient)[kColumns]) const {
+    Value flat[5];
+    footprint.differentiate(other.footprint, overlap_weight * common_height(other), size_weight * 2 * half_height,
+                            flat);
+    // A face bounds the overlap if it is within the other box, and half does if it is level with the other's.
+    const auto share = [](Value depth) DRIVEOPS_INLINE_LAMBDA {
+      return depth > 0 ? splat<Value>(1) : depth < 0 ? Value{} : splat<Value>(0.5);
+    };
+    const Value top = share((other.z - z) + (other.half_height - half_height));
+    const Value bottom = share((z - other.z) + (other.half_height - half_height));
+    const Value per_height = overlap_weight * footprint.overlap(other.footprint);
+    gradient[0] = flat[0];
+    gradient[1] = flat[1];
+    gradient[2] = per_height * (top - bottom);
+    gradient[3] = flat[2];
+    gradient[4] = flat[3];
+    gradient[5] = (per_height * (top + bottom) * 0.5) + (size_weight * footprint.bounds.size);
+    gradient[6] = flat[4];
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE Value common_height(const Cuboid& other) const {
+    return common_length(half_height, other.half_height, other.z - z);
+  }
+};
+
+// x and y of four corners, going round either way.
+template <class Value>
+struct Quadrilateral {
+  static constexpr int kColumns = 8;
+
+  Bounds<Value> bounds;
+  Polygon<Value> corners;
+  Value turn;  // -1 if corners 1 and 3 were swapped to make it anticlockwise
+
+  DRIVEOPS_INLINE static Quadrilateral of(const double (&quad)[kColumns]) {
+    const double area = (((quad[4] - quad[0]) * (quad[7] - quad[3])) - ((quad[5] - quad[1]) * (quad[6] - quad[2]))) / 2;
+    const auto pick = [&](int column) { return area < 0 ? quad[column ^ 4] : quad[column]; };
+    const auto least = [&](int axis) {
+      return minimum(minimum(quad[axis], quad[axis + 2]), minimum(quad[axis + 4], quad[axis + 6]));
+    };
+    const auto most = [&](int axis) {
+      return maximum(maximum(quad[axis], quad[axis + 2]), maximum(quad[axis + 4], quad[axis + 6]));
+    };
+    return {checked_bounds({least(0), most(0), least(1), most(1), std::abs(area)}, quad, true),
+            {{quad[0], pick(2), quad[4], pick(6)}, {quad[1], pick(3), quad[5], pick(7)}},
+            area < 0 ? -1.0 : 1.0};
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE Value overlap(const Quadrilateral& other) const {
+    return settled(area_within(corners_of(other), corners_of(*this)),
+                   (bounds.right - bounds.left) * extent_with(other));
+  }
+
+  DRIVEOPS_INLINE void differentiate(const Quadrilateral& other, Value overlap_weight, Value size_weight,
+                                     Value (&gradient)[kColumns]) const {
+    const auto [dx, dy] =
+        corner_gradients(corners_of(*this), corners_of(other), extent_with(other), overlap_weight, size_weight);
+    DRIVEOPS_UNROLL(4)
+    for (int corner = 0; corner < 4; ++corner) {
+      gradient[2 * corner] = turn < 0 ? dx[(4 - corner) % 4] : dx[corner];
+      gradient[(2 * corner) + 1] = turn < 0 ? dy[(4 - corner) % 4] : dy[corner];
+    }
+  }
+
+  // From this one's first corner.
+  [[nodiscard]] DRIVEOPS_INLINE Polygon<Value> corners_of(const Quadrilateral& other) const {
+    Polygon<Value> moved;
+    DRIVEOPS_UNROLL(4)
+    for (int corner = 0; corner < 4; ++corner) {
+      moved.x[corner] = other.corners.x[corner] - corners.x[0];
+      moved.y[corner] = other.corners.y[corner] - corners.y[0];
+    }
+    return moved;
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE Value extent_with(const Quadrilateral& other) const {
+    const auto extent = [](const Bounds<Value>& of)
+                            DRIVEOPS_INLINE_LAMBDA { return (of.right - of.left) + (of.top - of.bottom); };
+    return extent(bounds) + extent(other.bounds);
+  }
+};
+
+// The overlap of two shapes, from 0 to the smaller's size. It is 0 if either is not finite.
+template <class Shape>
+DRIVEOPS_INLINE auto bounded_overlap(const Shape& first, const Shape& second) {
+  using Value = decltype(first.bounds.size);
+  const auto counts = both(first.bounds.is_near(second.bounds), first.bounds.size + second.bounds.size > 0);
+  return counts ? minimum(first.overlap(second), minimum(first.bounds.size, second.bounds.size)) : Value{};
+}
+
+}  // namespace driveops
