@@ -4,6 +4,11 @@ from importlib.metadata import version as _version
 
 from driveops import nn, reference
 from driveops.boxes._anchor_response_flags import anchor_response_flags
+from driveops.boxes._box_iou import box_iou_3d, box_iou_quadrilateral, box_iou_rotated
+from driveops.boxes._nms import nms_axis_aligned, nms_bev, nms_rotated
+from driveops.boxes._points_in_boxes import points_in_boxes, points_in_boxes_mask, sample_points_in_boxes
+from driveops.boxes._roi_aware_pool_3d import roi_aware_pool_3d
+from driveops.boxes._roi_point_pool_3d import roi_point_pool_3d
 from driveops.camera._bev_pool import bev_pool
 from driveops.camera._deformable_aggregation import deformable_aggregation
 from driveops.camera._grid_sample_3d import grid_sample_3d
@@ -15,10 +20,21 @@ __version__ = _version("driveops")
 __all__ = [
     "anchor_response_flags",
     "bev_pool",
+    "box_iou_3d",
+    "box_iou_quadrilateral",
+    "box_iou_rotated",
     "deformable_aggregation",
     "grid_sample_3d",
+    "nms_axis_aligned",
+    "nms_bev",
+    "nms_rotated",
     "nn",
     "pack_feature_maps",
+    "points_in_boxes",
+    "points_in_boxes_mask",
     "reference",
     "roi_align_rotated",
+    "roi_aware_pool_3d",
+    "roi_point_pool_3d",
+    "sample_points_in_boxes",
 ]

@@ -6,11 +6,16 @@ from typing import Any
 import torch
 
 
-def pair(value: Any) -> Sequence[int]:
-    """A size as it is given, or twice if it is a single number."""
+def repeated(value: Any, count: int) -> Sequence[int]:
+    """A size as it is given, or `count` times if it is a single number."""
     # NumPy's integers and 0-dim tensors have an `ndim` of 0.
     is_single = isinstance(value, int | torch.SymInt) or getattr(value, "ndim", None) == 0
-    return (value, value) if is_single else value
+    return (value,) * count if is_single else value
+
+
+def limit(value: int | None) -> int:
+    """Schemas take -1 for no limit."""
+    return -1 if value is None else value
 
 
 def choice(operator: str, argument: str, value: str, names: tuple[str, ...]) -> int:

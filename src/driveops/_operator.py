@@ -59,7 +59,7 @@ def _bad_argument_message(
 ) -> str | None:
     # torch lets None pass for a tensor, and then fails in ways that do not name it.
     for declared, argument in zip(overload._schema.arguments, arguments, strict=True):
-        if argument is None:
+        if argument is None and not isinstance(declared.type, torch.OptionalType):
             return f"{name}: {declared.name} must be a {declared.type}, got None"
     return str(error) if _BAD_ARGUMENT.match(str(error)) else None
 

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from driveops._arguments import pair
+from driveops._arguments import repeated
 from driveops._operator import define_operator
 
 
@@ -29,7 +29,7 @@ def anchor_response_flags(
         >>> anchor_response_flags(torch.tensor([[8.0, 0, 16, 12]]), (2, 3), (8, 4), 2).tolist()
         [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0]
     """
-    flags: Tensor = _forward(boxes, pair(featmap_size), pair(stride), num_base_anchors)
+    flags: Tensor = _forward(boxes, repeated(featmap_size, 2), repeated(stride, 2), num_base_anchors)
     return flags
 
 

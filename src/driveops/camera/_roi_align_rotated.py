@@ -4,7 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._arguments import pair
+from driveops._arguments import repeated
 from driveops._gradients import is_channels_last
 from driveops._operator import define_operator
 
@@ -51,7 +51,7 @@ def roi_align_rotated(
         [8.0, 5.0, 2.0]
     """
     crops: Tensor = _forward(
-        input, rois, pair(output_size), spatial_scale, sampling_ratio, aligned, clockwise
+        input, rois, repeated(output_size, 2), spatial_scale, sampling_ratio, aligned, clockwise
     )
     return crops
 

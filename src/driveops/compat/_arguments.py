@@ -1,6 +1,7 @@
 """Turns the looser arguments that other libraries accept into those of the native operators."""
 
-from typing import cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -20,6 +21,12 @@ def integers(*values: Number) -> list[int]:
     return [integer(value) for value in values]
 
 
+def sizes(value: Any) -> int | list[int]:
+    """One size for all axes, or one for each."""
+    is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+    return integers(*value) if is_several else integer(value)
+
+
 def indices(tensor: Tensor) -> Tensor:
     return tensor if tensor.dtype in (torch.int32, torch.int64) else tensor.long()
 
@@ -28,3 +35,9 @@ def require_shape(operator: str, argument: str, tensor: Tensor, *shape: int) -> 
     """For a tensor or a size that no native operator sees, and that would otherwise broadcast unnoticed."""
     if tensor.shape != shape:
         raise ValueError(f"{operator}: {argument} must be {list(shape)}, got {list(tensor.shape)}")
+
+
+def require_columns(operator: str, argument: str, tensor: Tensor, count: int) -> None:
+    """For boxes whose columns are picked apart before a native operator sees them."""
+    if tensor.shape[-1:] != (count,):
+        raise ValueError(f"{operator}: {argument} must be [..., {count}], got {list(tensor.shape)}")

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from driveops._arguments import pair
+from driveops._arguments import repeated
 from driveops.camera._roi_align_rotated import roi_align_rotated
 
 
@@ -23,7 +23,7 @@ class RoIAlignRotated(nn.Module):
         clockwise: bool = False,
     ) -> None:
         super().__init__()
-        self.output_size = tuple(pair(output_size))
+        self.output_size = tuple(repeated(output_size, 2))
         self.spatial_scale = spatial_scale
         self.sampling_ratio = sampling_ratio
         self.aligned = aligned

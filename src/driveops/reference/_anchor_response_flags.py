@@ -3,14 +3,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from driveops._arguments import pair
+from driveops._arguments import repeated
 
 
 def anchor_response_flags(
     boxes: Tensor, featmap_size: int | Sequence[int], stride: int | Sequence[int], num_base_anchors: int
 ) -> Tensor:
-    height, width = pair(featmap_size)
-    stride_x, stride_y = pair(stride)
+    height, width = repeated(featmap_size, 2)
+    stride_x, stride_y = repeated(stride, 2)
     column = ((boxes[:, 0] + boxes[:, 2]) / 2 / stride_x).floor()
     row = ((boxes[:, 1] + boxes[:, 3]) / 2 / stride_y).floor()
     on_the_map = (column >= 0) & (column < width) & (row >= 0) & (row < height)

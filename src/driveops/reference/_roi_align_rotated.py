@@ -4,7 +4,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from driveops._arguments import pair
+from driveops._arguments import repeated
 from driveops.reference._interpolation import interpolate
 
 
@@ -18,7 +18,7 @@ def roi_align_rotated(
     clockwise: bool = False,
 ) -> Tensor:
     _, num_channels, height, width = input.shape
-    bins_y, bins_x = pair(output_size)
+    bins_y, bins_x = repeated(output_size, 2)
     shift = 0.5 if aligned else 0
     images = input.flatten(2).transpose(1, 2).unbind()
     output = input.new_zeros(len(rois), num_channels, bins_y, bins_x)

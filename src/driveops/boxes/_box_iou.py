@@ -1,0 +1,117 @@
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from driveops._arguments import choice
+from driveops._gradients import fake_gradient, only_needed, refuse_second_order
+from driveops._operator import define_operator
+
+_BACKWARDS: dict[str, Callable[..., Any]] = {}  # where torch.compile can find them, as it cannot in a closure
+_MODES = ("iou", "iof", "intersection")
+
+
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+    """How much rotated rectangles overlap.
+
+    The geometry is float64 for every dtype, and as exact where edges coincide as anywhere else. Boxes that only
+    touch give 0, as does one with a side of 0 or less. One that is not finite gives NaN. Results are repeatable.
+
+    Args:
+        boxes1: `[M, 5]`, floating point: x and y of the centre, width, height, and the angle in radians by which
+            the width axis is turned from +x towards +y.
+        boxes2: `[N, 5]`, likewise.
+        mode: `"iou"` for intersection over union, `"iof"` for intersection over the area of the box of `boxes1`,
+            or `"intersection"` for that area itself.
+        aligned: if true, N is M, and each row meets only the same row.
+
+    Returns:
+        `[M, N]`, or `[M]` if aligned, with the dtype of `boxes1`. Differentiable once, in both tensors.
+        Where two edges coincide, the gradient is the mean of those on either side.
+
+    Example:
+        >>> import torch
+        >>> boxes = torch.tensor([[10.0, 5, 4, 2, 0.3], [10, 5, 2, 2, 0.3], [20, 5, 4, 2, 0]])
+        >>> box_iou_rotated(boxes[:1], boxes).tolist()
+        [[1.0, 0.5, 0.0]]
+    """
+    overlaps: Tensor = _rotated(boxes1, boxes2, choice("box_iou_rotated", "mode", mode, _MODES), aligned)
+    return overlaps
+
+
+def box_iou_3d(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+    """`box_iou_rotated` by volume, for 3-D boxes that are turned about z.
+
+    Args:
+        boxes1: `[M, 7]`, floating point: x, y and z of the centre, length, width, height, and the angle in radians
+            by which the length axis is turned from +x towards +y.
+        boxes2: `[N, 7]`, likewise.
+        mode: `"iou"`, `"iof"` or `"intersection"`.
+        aligned: if true, N is M, and each row meets only the same row.
+
+    Example:
+        >>> import torch
+        >>> boxes = torch.tensor([[0.0, 0, 0, 4, 2, 2, 1], [0, 0, 1.5, 4, 2, 2, 1]])
+        >>> box_iou_3d(boxes[:1], boxes, "intersection").tolist()
+        [[16.0, 4.0]]
+    """
+    overlaps: Tensor = _cuboid(boxes1, boxes2, choice("box_iou_3d", "mode", mode, _MODES), aligned)
+    return overlaps
+
+
+def box_iou_quadrilateral(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+    """`box_iou_rotated` for convex quadrilaterals.
+
+    A triangle repeats a corner. For one that is concave the value is still right but the gradient is not, and for
+    one whose sides cross, neither is.
+
+    Args:
+        boxes1: `[M, 8]`, floating point: x and y of four corners, going round either way.
+        boxes2: `[N, 8]`, likewise.
+        mode: `"iou"`, `"iof"` or `"intersection"`.
+        aligned: if true, N is M, and each row meets only the same row.
+
+    Example:
+        >>> import torch
+        >>> trapezium, square = torch.tensor([[[0.0, 0, 4, 0, 3, 2, 1, 2]], [[0, 0, 0, 2, 2, 2, 2, 0]]])
+        >>> box_iou_quadrilateral(square, trapezium, "iof").tolist()
+        [[0.75]]
+    """
+    number = choice("box_iou_quadrilateral", "mode", mode, _MODES)
+    overlaps: Tensor = _quadrilateral(boxes1, boxes2, number, aligned)
+    return overlaps
+
+
+def _fake(boxes1: Tensor, boxes2: Tensor, mode: int, aligned: bool) -> Tensor:
+    return boxes1.new_empty(boxes1.shape[:1] if aligned else (boxes1.shape[0], boxes2.shape[0]))
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.options = inputs[2:]
+
+
+def _fake_backward(grad_output: Tensor, boxes1: Tensor, boxes2: Tensor, *options: bool) -> tuple[Tensor, ...]:
+    return tuple(map(fake_gradient, (boxes1, boxes2), options[-2:]))
+
+
+def _define(name: str) -> Callable[..., Any]:
+    inputs = "Tensor boxes1, Tensor boxes2, int mode, bool aligned"
+    _BACKWARDS[name] = define_operator(
+        f"_{name}_backward(Tensor grad_output, {inputs}, bool needs_boxes1, bool needs_boxes2) -> (Tensor, Tensor)",
+        _fake_backward,
+        backward=refuse_second_order,
+    )
+
+    def differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        needs = ctx.needs_input_grad[:2]
+        return (
+            *only_needed(_BACKWARDS[name](grad_output, *ctx.saved_tensors, *ctx.options, *needs), needs),
+            None,
+            None,
+        )
+
+    return define_operator(f"{name}({inputs}) -> Tensor", _fake, _save, differentiate)
+
+
+_rotated, _cuboid, _quadrilateral = map(_define, ("box_iou_rotated", "box_iou_3d", "box_iou_quadrilateral"))

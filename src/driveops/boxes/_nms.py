@@ -1,0 +1,108 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops._arguments import limit
+from driveops._operator import define_operator
+
+
+def nms_rotated(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    labels: Tensor | None = None,
+    max_count: int | None = None,
+    padded: bool = False,
+) -> Tensor:
+    """Non-maximum suppression of rotated rectangles.
+
+    Boxes are visited by falling score, ties by rising index, and NaN scores last. Each is kept unless its
+    `box_iou_rotated` with a box already kept is above the threshold; equal is not above. A box that is empty or not
+    finite overlaps nothing, and so is kept.
+
+    Args:
+        boxes: `[N, 5]`, floating point: x and y of the centre, width, height, angle in radians from +x towards +y.
+        scores: `[N]`, floating point.
+        iou_threshold: at least 0.
+        labels: `[N]`, int32 or int64. Boxes with different labels do not suppress each other.
+        max_count: stops when so many are kept.
+        padded: if true, the result is filled up with -1 to `max_count`, or else to N. Its size is then known
+            beforehand, so the call does not wait for a GPU, and works in a CUDA graph and under `vmap`.
+
+    Returns:
+        The int64 indices of the kept boxes, in the order of the visit.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 2, 0.3], [0.2, 0, 4, 2, 0.3], [9, 0, 4, 2, 0]])
+        >>> nms_rotated(boxes, torch.tensor([0.5, 0.9, 0.1]), 0.5).tolist()
+        [1, 2]
+    """
+    return _select(_rotated, boxes, scores, iou_threshold, labels, max_count, padded)
+
+
+def nms_axis_aligned(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    labels: Tensor | None = None,
+    max_count: int | None = None,
+    padded: bool = False,
+) -> Tensor:
+    """`nms_rotated` for `boxes` `[N, 4]` without an angle: x and y of the **centre**, width and height.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 2], [1, 0, 4, 2], [1, 0, 4, 2]])
+        >>> nms_axis_aligned(boxes, torch.ones(3), 0.5, labels=torch.tensor([7, 7, 2]), padded=True).tolist()
+        [0, 2, -1]
+    """
+    return _select(_axis_aligned, boxes, scores, iou_threshold, labels, max_count, padded)
+
+
+def nms_bev(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    labels: Tensor | None = None,
+    max_count: int | None = None,
+    padded: bool = False,
+) -> Tensor:
+    """`nms_rotated` for 3-D `boxes` `[N, 7]` seen from above: x, y, z, length, width, height, angle.
+
+    z and the height play no part.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 0, 4, 2, 1, 0.3], [0, 0, 9, 4, 2, 1, 0.3]])
+        >>> nms_bev(boxes, torch.tensor([0.5, 0.9]), 0.5).tolist()
+        [1]
+    """
+    return _select(_from_above, boxes, scores, iou_threshold, labels, max_count, padded)
+
+
+def _select(
+    operator: Callable[..., Tensor],
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    labels: Tensor | None,
+    max_count: int | None,
+    padded: bool,
+) -> Tensor:
+    kept = operator(boxes, scores, iou_threshold, labels, limit(max_count), padded)
+    return kept if padded else kept.masked_select(kept >= 0)
+
+
+def _fake(boxes: Tensor, scores: Tensor, threshold: float, labels: Any, max_count: int, pads: bool) -> Tensor:
+    size = (
+        boxes.shape[0] if max_count < 0 else max_count if pads else torch.sym_min(boxes.shape[0], max_count)
+    )
+    return boxes.new_empty(size, dtype=torch.int64)
+
+
+# Each result ends in -1s. `padded` only says whether it may be longer than there are boxes.
+_INPUTS = "Tensor boxes, Tensor scores, float iou_threshold, Tensor? labels, SymInt max_count, bool padded"
+_rotated, _axis_aligned, _from_above = (
+    define_operator(f"{name}({_INPUTS}) -> Tensor", _fake)
+    for name in ("nms_rotated", "nms_axis_aligned", "nms_bev")
+)

@@ -1,0 +1,74 @@
+import torch
+from torch import Tensor
+
+from driveops._operator import define_operator
+
+
+def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
+    """The first box that holds each point.
+
+    A point on a face is inside. A box with a side of 0 or less, such as a row of padding, holds nothing, nor does
+    one that is not finite. The test is exact to float64 for every dtype.
+
+    Args:
+        points: `[B, N, 3]`, floating point: x, y, z.
+        boxes: `[B, M, 7]`, floating point: x, y and z of the centre, length, width, height, and the angle in radians
+            by which the length axis is turned from +x towards +y.
+
+    Returns:
+        `[B, N]` int64: the lowest index of a box of the same sample, or -1.
+
+    Example:
+        >>> points = torch.tensor([[[0.0, 1.9, 0], [1.9, 0, 0], [5, 5, 5]]])
+        >>> boxes = torch.tensor([[[0.0, 0, 0, 4, 1, 1, 0], [0, 0, 0, 4, 4, 1, 0]]])
+        >>> points_in_boxes(points, boxes).tolist()
+        [[1, 0, -1]]
+    """
+    first_boxes: Tensor = _first_boxes(points, boxes)
+    return first_boxes
+
+
+def points_in_boxes_mask(points: Tensor, boxes: Tensor) -> Tensor:
+    """`[B, N, M]` bool: whether each box holds each point. Arguments and rules are those of `points_in_boxes`.
+
+    Example:
+        >>> points = torch.tensor([[[0.0, 1.9, 0], [1.9, 0, 0], [5, 5, 5]]])
+        >>> boxes = torch.tensor([[[0.0, 0, 0, 4, 1, 1, 0], [0, 0, 0, 4, 4, 1, 0]]])
+        >>> points_in_boxes_mask(points, boxes).sum(dim=1).tolist()
+        [[1, 2]]
+    """
+    mask: Tensor = _mask(points, boxes)
+    return mask
+
+
+def sample_points_in_boxes(points: Tensor, boxes: Tensor, num_samples: int) -> Tensor:
+    """`[B, M, num_samples]` int64: the first points of each box, by the rules of `points_in_boxes`.
+
+    A box with fewer points repeats them in order. One with none has only -1.
+
+    Example:
+        >>> points = torch.tensor([[[0.0, 0, 0], [5, 5, 5], [1, 0, 0]]])
+        >>> boxes = torch.tensor([[[0.0, 0, 0, 4, 1, 1, 0], [9, 0, 0, 4, 4, 1, 0]]])
+        >>> sample_points_in_boxes(points, boxes, 3).tolist()
+        [[[0, 2, 0], [-1, -1, -1]]]
+    """
+    samples: Tensor = _samples(points, boxes, num_samples)
+    return samples
+
+
+def _fake_first_boxes(points: Tensor, boxes: Tensor) -> Tensor:
+    return points.new_empty(points.shape[:2], dtype=torch.int64)
+
+
+def _fake_mask(points: Tensor, boxes: Tensor) -> Tensor:
+    return points.new_empty(*points.shape[:2], boxes.shape[1], dtype=torch.bool)
+
+
+def _fake_samples(points: Tensor, boxes: Tensor, num_samples: int) -> Tensor:
+    return points.new_empty(*boxes.shape[:2], num_samples, dtype=torch.int64)
+
+
+_INPUTS = "Tensor points, Tensor boxes"
+_first_boxes = define_operator(f"points_in_boxes({_INPUTS}) -> Tensor", _fake_first_boxes)
+_mask = define_operator(f"points_in_boxes_mask({_INPUTS}) -> Tensor", _fake_mask)
+_samples = define_operator(f"sample_points_in_boxes({_INPUTS}, SymInt num_samples) -> Tensor", _fake_samples)

@@ -1,0 +1,42 @@
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from driveops.boxes._points_in_boxes import sample_points_in_boxes
+
+
+def roi_point_pool_3d(
+    features: Tensor, points: Tensor, boxes: Tensor, num_samples: int
+) -> tuple[Tensor, Tensor]:
+    """The features of the points that `sample_points_in_boxes` takes from each box, as in PointRCNN.
+
+    To get the points' positions too, make them the first three channels of `features`.
+
+    Args:
+        features: `[B, N, C]`.
+        points: `[B, N, 3]`, floating point.
+        boxes: `[B, M, 7]`, floating point: x, y and z of the centre, length, width, height, angle.
+        num_samples: S, the points for each box; at least 1.
+
+    Returns:
+        `[B, M, S, C]`, differentiable in `features`, and `[B, M]` bool, true for a box without points, which
+        gets zeros.
+
+    Example:
+        >>> points = torch.tensor([[[0.0, 0, 0], [5, 5, 5], [1, 0, 0]]])
+        >>> boxes = torch.tensor([[[0.0, 0, 0, 4, 1, 1, 0], [9, 0, 0, 4, 4, 1, 0]]])
+        >>> pooled, is_empty = roi_point_pool_3d(torch.tensor([[[7.0], [8], [9]]]), points, boxes, 3)
+        >>> pooled[..., 0].tolist(), is_empty.tolist()
+        ([[[7.0, 9.0, 7.0], [0.0, 0.0, 0.0]]], [[False, True]])
+    """
+    samples = sample_points_in_boxes(points, boxes, num_samples)
+    batch_size, num_points = points.shape[:2]
+    if features.ndim != 3 or features.shape[:2] != points.shape[:2]:
+        raise ValueError(
+            f"roi_point_pool_3d: features must be [B={batch_size}, N={num_points}, C], got {list(features.shape)}"
+        )
+    # A row of zeros goes before each sample, which is where -1 then points.
+    rows = F.pad(features, (0, 0, 1, 0)).flatten(0, 1)
+    first_rows = torch.arange(batch_size, device=samples.device)[:, None, None] * (num_points + 1) + 1
+    pooled = rows.index_select(0, (samples + first_rows).flatten())
+    return pooled.view(*samples.shape, features.shape[2]), samples[..., 0] < 0

@@ -1,0 +1,67 @@
+"""mx_driving's three kinds of non-maximum suppression, all for 3-D boxes seen from above."""
+
+import math
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.compat._arguments import Number, require_columns, require_shape
+
+
+def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor:
+    """`driveops.nms_bev`."""
+    return driveops.nms_bev(boxes, scores, float(iou_threshold))
+
+
+def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor:
+    """Ignores the angles, and also suppresses at an IoU equal to the threshold."""
+    require_columns("nms3d_normal", "boxes", boxes, 7)
+    threshold, upright = float(iou_threshold), boxes[..., [0, 1, 3, 4]]
+    if threshold <= 0:  # which every pair reaches, however far apart
+        return driveops.nms_axis_aligned(upright, scores, 0, max_count=1)
+    return driveops.nms_axis_aligned(upright, scores, math.nextafter(threshold, 0))
+
+
+@torch.no_grad()
+def nms3d_on_sight(boxes: Tensor, scores: Tensor, threshold: Number) -> Tensor:
+    """Suppresses boxes of like heading that lie within `threshold` of one ray from the origin.
+
+    Time and memory are quadratic: it is meant for a few thousand boxes.
+    """
+    require_shape("nms3d_on_sight", "boxes", boxes, scores.numel(), 7)
+    require_shape("nms3d_on_sight", "scores", scores, len(boxes))
+    order = scores.neg().argsort(stable=True)
+    x, y, angle = boxes[order][:, [0, 1, 6]].to(torch.promote_types(boxes.dtype, torch.float32)).unbind(dim=1)
+    in_front = x > 1.73205 / 3 * y.abs()  # a cone of 120 degrees
+    eligible = (
+        (x[:, None] * x + y[:, None] * y > 0)
+        & ~(in_front[:, None] | in_front)
+        & ((x[:, None] - x).square() + (y[:, None] - y).square() < 25)
+        & ((angle[:, None] - angle).abs() < 0.523598)
+    )
+    squared_range = x.square() + y.square()
+    off_ray = (x[:, None] * y - y[:, None] * x).square() / (
+        torch.maximum(squared_range[:, None], squared_range) + 1e-4
+    )
+    suppresses = (off_ray.where(eligible, 100) < float(threshold) ** 2).triu(diagonal=1)
+    # Each pass settles at least one more link of every chain of suppressions.
+    kept = torch.ones_like(in_front)
+    while not torch.equal(kept, settled := ~suppresses[kept].any(dim=0)):
+        kept = settled
+    return order[kept]
+
+
+npu_nms3d, npu_nms3d_normal, npu_nms3d_on_sight = nms3d, nms3d_normal, nms3d_on_sight
+
+
+class Nms3dFunction:
+    apply = staticmethod(nms3d)
+
+
+class AdsNms3dNormalFunction:
+    apply = staticmethod(nms3d_normal)
+
+
+class Nms3dOnSightFunction:
+    apply = staticmethod(nms3d_on_sight)

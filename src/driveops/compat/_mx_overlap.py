@@ -1,0 +1,158 @@
+"""mx_driving's overlaps of boxes, with its layouts, units and directions."""
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.compat._arguments import require_columns
+
+_MODES = {"overlap": "intersection", "iou": "iou", "iof": "iof"}
+# For each format, the columns of x, y, the two sizes or the second corner, and the angle.
+_FORMATS = {
+    "xyxyr": (0, 1, 2, 3, 4),
+    "xywhr": (0, 1, 2, 3, 4),
+    "xyzxyzr": (0, 1, 3, 4, 6),
+    "xyzwhdr": (0, 1, 3, 4, 6),
+}
+
+
+def _as_native(
+    operator: str, boxes: Tensor, layout: str, degrees: bool = False, clockwise: bool = True
+) -> Tensor:
+    """In float64, so that corners become a centre and sizes without rounding."""
+    require_columns(operator, "boxes", boxes, _FORMATS[layout][-1] + 1)
+    x, y, width, height, angle = (boxes[..., column].double() for column in _FORMATS[layout])
+    if "w" not in layout:
+        x, y, width, height = (x + width) / 2, (y + height) / 2, width - x, height - y
+    angle = angle.deg2rad() if degrees else angle
+    return torch.stack([x, y, width, height, angle if clockwise else -angle], dim=-1)
+
+
+def _overlap(
+    operator: str,
+    first: Tensor,
+    second: Tensor,
+    layout: str,
+    mode: str,
+    aligned: bool = False,
+    degrees: bool = False,
+    clockwise: bool = True,
+) -> Tensor:
+    boxes1, boxes2 = (_as_native(operator, boxes, layout, degrees, clockwise) for boxes in (first, second))
+    return driveops.box_iou_rotated(boxes1, boxes2, mode, bool(aligned)).to(first.dtype)
+
+
+@torch.no_grad()
+def box_iou_rotated(
+    boxes_a: Tensor, boxes_b: Tensor, mode: str = "iou", aligned: bool = False, clockwise: bool = True
+) -> Tensor:
+    """`driveops.box_iou_rotated`. Without `clockwise` the angles are negated, and an unknown mode means IoU."""
+    if not clockwise:
+        boxes_a, boxes_b = (
+            torch.cat([boxes[..., :-1], -boxes[..., -1:]], dim=-1) for boxes in (boxes_a, boxes_b)
+        )
+    return driveops.box_iou_rotated(boxes_a, boxes_b, "iof" if mode == "iof" else "iou", bool(aligned))
+
+
+@torch.no_grad()
+def box_iou_quadri(boxes_a: Tensor, boxes_b: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+    """`driveops.box_iou_quadrilateral`. An unknown mode means IoU."""
+    return driveops.box_iou_quadrilateral(boxes_a, boxes_b, "iof" if mode == "iof" else "iou", bool(aligned))
+
+
+@torch.no_grad()
+def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """Areas `[M, N]`. Five columns are x1, y1, x2, y2 and an angle from +y towards +x; seven are a 3-D box."""
+    if boxes_a.shape[-1:] == (5,):
+        return _overlap("boxes_overlap_bev", boxes_a, boxes_b, "xyxyr", "intersection", clockwise=False)
+    return _overlap("boxes_overlap_bev", boxes_a, boxes_b, "xyzwhdr", "intersection")
+
+
+npu_boxes_overlap_bev = boxes_overlap_bev
+
+
+@torch.no_grad()
+def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """The IoU `[M, N]` of 3-D boxes seen from above."""
+    return _overlap("boxes_iou_bev", boxes_a, boxes_b, "xyzwhdr", "iou")
+
+
+def _batched(operator: str, first: Tensor, second: Tensor, trans: bool, mode: str, aligned: bool) -> Tensor:
+    if first.ndim != 3 or second.ndim != 3 or len(first) != len(second):
+        raise ValueError(
+            f"{operator}: the boxes must be [B, N, 5] and [B, K, 5], got {list(first.shape)} and {list(second.shape)}"
+        )
+    layout = "xyxyr" if trans else "xywhr"
+    samples = [
+        _overlap(operator, *pair, layout, mode, aligned, degrees=True)
+        for pair in zip(first, second, strict=True)
+    ]
+    return (
+        torch.stack(samples)
+        if samples
+        else first.new_empty(0, first.shape[1], *second.shape[1 : 2 - aligned])
+    )
+
+
+@torch.no_grad()
+def npu_rotated_iou(
+    boxes: Tensor,
+    query_boxes: Tensor,
+    trans: bool = False,
+    mode: int = 0,
+    is_cross: bool = True,
+    v_threshold: float = 0.0,
+    e_threshold: float = 0.0,
+) -> Tensor:
+    """`[B, N, K]`, or `[B, N]` without `is_cross`, for angles in degrees. Exact geometry needs no thresholds."""
+    return _batched("npu_rotated_iou", boxes, query_boxes, trans, "iof" if mode else "iou", not is_cross)
+
+
+@torch.no_grad()
+def npu_rotated_overlaps(self: Tensor, query_boxes: Tensor, trans: bool = False) -> Tensor:
+    """Areas `[B, N, K]`, for angles in degrees."""
+    return _batched("npu_rotated_overlaps", self, query_boxes, trans, "intersection", aligned=False)
+
+
+class DiffIouRotated(torch.nn.Module):
+    def forward(self, box1: Tensor, box2: Tensor) -> Tensor:
+        """The differentiable IoU `[B, N]` of pairs `[B, N, 5]`."""
+        if box1.ndim != 3 or box1.shape != box2.shape:
+            raise ValueError(
+                f"diff_iou_rotated_2d: the boxes must be [B, N, 5] twice, got {list(box1.shape)} and {list(box2.shape)}"
+            )
+        return driveops.box_iou_rotated(box1.flatten(0, 1), box2.flatten(0, 1), aligned=True).view(
+            box1.shape[:2]
+        )
+
+
+diff_iou_rotated_2d = DiffIouRotated()
+
+
+class BoxIouRotated:
+    apply = staticmethod(box_iou_rotated)
+
+
+class BoxIouQuadri:
+    apply = staticmethod(box_iou_quadri)
+
+
+class BoxesOverlapBev:
+    @staticmethod
+    @torch.no_grad()
+    def apply(
+        boxes_a: Tensor,
+        boxes_b: Tensor,
+        inp_format: str = "xyxyr",
+        r_unit: str = "radian",
+        clockwise: bool = True,
+        mode: str = "overlap",
+        aligned: bool = False,
+        margin: float = 1e-5,
+    ) -> Tensor:
+        """An unknown string means the first choice. Exact geometry needs no margin."""
+        layout = inp_format if inp_format in _FORMATS else "xyxyr"
+        measure = _MODES.get(mode, "intersection")
+        return _overlap(
+            "BoxesOverlapBev", boxes_a, boxes_b, layout, measure, aligned, r_unit == "degree", clockwise
+        )

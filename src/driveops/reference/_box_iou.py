@@ -1,0 +1,91 @@
+import torch
+from torch import Tensor
+
+_PAIRS_AT_ONCE = 2**14
+
+
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+    def as_cuboids(boxes: Tensor) -> Tensor:
+        x, y, width, height, angle = boxes.unbind(dim=1)
+        return torch.stack([x, y, torch.zeros_like(x), width, height, torch.ones_like(x), angle], dim=1)
+
+    return box_iou_3d(as_cuboids(boxes1), as_cuboids(boxes2), mode, aligned)
+
+
+def box_iou_3d(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+    first, second = (boxes1, boxes2) if aligned else (boxes1[:, None], boxes2[None])
+    rise = second[..., 2] - first[..., 2]
+    top = torch.minimum(first[..., 5] / 2, rise + second[..., 5] / 2)
+    bottom = torch.maximum(-first[..., 5] / 2, rise - second[..., 5] / 2)
+    area = _common_area(first[..., :2], _corners(first), second[..., :2], _corners(second))
+    volumes = (box[..., 3:6].relu().prod(dim=-1) for box in (first, second))
+    return _measure(area * (top - bottom).relu(), *volumes, mode=mode)
+
+
+def box_iou_quadrilateral(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+    def from_first_corner(boxes: Tensor) -> Tensor:
+        corners: Tensor = boxes.unflatten(-1, (4, 2)) - boxes[..., None, :2]
+        return corners.where(_area(corners)[..., None, None] >= 0, corners.flip(-2))
+
+    first, second = (boxes1, boxes2) if aligned else (boxes1[:, None], boxes2[None])
+    corners1, corners2 = from_first_corner(first), from_first_corner(second)
+    area = _common_area(first[..., :2], corners1, second[..., :2], corners2)
+    return _measure(area, _area(corners1), _area(corners2), mode=mode)
+
+
+def _measure(common: Tensor, *sizes: Tensor, mode: str) -> Tensor:
+    counts = (common > 0) & (sizes[0] > 0) & (sizes[1] > 0)
+    divisor = {"iou": sizes[0] + sizes[1] - common, "iof": sizes[0], "intersection": torch.ones_like(common)}[
+        mode
+    ]
+    return (common / divisor.where(counts, 1)).where(counts, 0)
+
+
+def _corners(boxes: Tensor) -> Tensor:
+    """`[..., 4, 2]`, anticlockwise, from the centre."""
+    along = boxes[..., 3:4] / 2 * boxes.new_tensor([-1, 1, 1, -1])
+    across = boxes[..., 4:5] / 2 * boxes.new_tensor([-1, -1, 1, 1])
+    cos, sin = boxes[..., 6:].cos(), boxes[..., 6:].sin()
+    return torch.stack([along * cos - across * sin, along * sin + across * cos], dim=-1)
+
+
+def _cross(first: Tensor, second: Tensor) -> Tensor:
+    return first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0]
+
+
+def _area(corners: Tensor) -> Tensor:
+    return _cross(corners, corners.roll(-1, dims=-2)).sum(dim=-1) / 2
+
+
+def _common_area(origin1: Tensor, corners1: Tensor, origin2: Tensor, corners2: Tensor) -> Tensor:
+    """Of polygons `[..., 4, 2]` around their origins `[..., 2]`. Pairs too far apart to meet are not clipped."""
+    offsets = origin2 - origin1
+    reach = corners1.norm(dim=-1).amax(dim=-1) + corners2.norm(dim=-1).amax(dim=-1)
+    near = offsets.norm(dim=-1) <= reach
+    windows = corners1.expand(*near.shape, 4, 2)[near]
+    polygons = corners2.expand(*near.shape, 4, 2)[near] + offsets[near][:, None]
+    parts = map(_clipped_area, polygons.split(_PAIRS_AT_ONCE), windows.split(_PAIRS_AT_ONCE))
+    return torch.zeros_like(reach).masked_scatter(near, torch.cat(list(parts)))
+
+
+def _clipped_area(polygon: Tensor, window: Tensor) -> Tensor:
+    """Sutherland and Hodgman's clipping, with fixed shapes: each side of the window doubles the corners.
+
+    A corner outside a side moves onto it, where a detour adds no area. It is followed by the point at which its edge
+    crosses the side, or else by itself.
+    """
+    apart = torch.zeros(len(polygon), dtype=torch.bool, device=polygon.device)
+    for start, end in zip(window.unbind(dim=1), window.roll(-1, dims=1).unbind(dim=1), strict=True):
+        side = (end - start)[:, None]
+        depth = _cross(side, polygon - start[:, None])
+        next_depth, next_corner = depth.roll(-1, dims=1), polygon.roll(-1, dims=1)
+        crosses = (depth < 0) != (next_depth < 0)
+        share = depth / (depth - next_depth).where(crosses, 1)
+        inside = polygon.where(depth[..., None] >= 0, start[:, None])
+        crossing = torch.lerp(polygon, next_corner, share[..., None]).where(crosses[..., None], inside)
+        apart = apart | (depth < 0).all(dim=1)
+        polygon = torch.stack([inside, crossing], dim=2).flatten(1, 2)
+    area = _area(polygon)
+    # What is left of polygons that are apart lies along the window's sides, and has an area only by rounding.
+    rounding = 64 * torch.finfo(area.dtype).eps * window.square().sum(dim=-1).amax(dim=-1)
+    return area.where(~apart & (area > rounding), 0)

@@ -1,0 +1,43 @@
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from driveops._arguments import repeated
+from driveops.reference._points_in_boxes import local_positions, points_in_boxes_mask
+
+
+def roi_aware_pool_3d(
+    features: Tensor,
+    points: Tensor,
+    boxes: Tensor,
+    output_size: int | Sequence[int],
+    mode: str = "max",
+    max_points_per_cell: int | None = None,
+) -> Tensor:
+    sizes = repeated(output_size, 3)
+    shape = (*boxes.shape[:2], *sizes)
+    batch, point, box = points_in_boxes_mask(points, boxes).nonzero(as_tuple=True)
+    extent, counts = boxes[batch, box, 3:6], boxes.new_tensor(sizes)
+    position = (local_positions(points, boxes)[batch, point, box] + extent / 2) * counts / extent
+    x, y, z = torch.minimum(position.floor(), counts - 1).long().unbind(dim=1)
+    cell = (((batch * shape[1] + box) * shape[2] + x) * shape[3] + y) * shape[4] + z
+
+    # A table [cells with points, places, C], with each cell's points in their order.
+    cell, order = cell.sort(stable=True)
+    filled, row, members = cell.unique_consecutive(return_inverse=True, return_counts=True)
+    place = torch.arange(len(cell), device=cell.device) - (members.cumsum(0) - members)[row]
+    num_places = int(members.max()) if len(members) else 1
+    table = features.new_full(
+        (len(filled), num_places, features.shape[2]), 0 if mode == "mean" else -torch.inf
+    )
+    table = table.index_put((row, place), features[batch[order], point[order]])[:, :max_points_per_cell]
+
+    output = features.new_zeros(math.prod(shape), features.shape[2])
+    if table.numel():
+        taken = members.clamp(max=table.shape[1])[:, None]
+        output = output.index_put(
+            (filled,), table.sum(dim=1) / taken if mode == "mean" else table.max(dim=1).values
+        )
+    return output.view(*shape, features.shape[2])
