@@ -21,9 +21,17 @@ def pytest_addoption(parser):
     parser.addoption("--thread-order", choices=("rising", "falling", "shuffled"), default="shuffled")
 
 
+def _repeats_the_fast_variant(item):
+    parameters = getattr(item, "callspec", None) and item.callspec.params
+    if not parameters or parameters.get("variant") != "ordered":
+        return False
+    return not parameters["spec"].atomics if "spec" in parameters else item.path.parent.name == "boxes"
+
+
 def pytest_collection_modifyitems(config, items):
     others = set.union(*_MARKERS.values()) - _MARKERS[config.getoption("kernels")]
     unfit = {item for item in items if any(marker.name in others for marker in item.iter_markers())}
+    unfit |= set(filter(_repeats_the_fast_variant, items))
     config.hook.pytest_deselected(items=list(unfit))
     items[:] = [item for item in items if item not in unfit]
 

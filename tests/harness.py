@@ -22,6 +22,13 @@ class Spec:
     coordinates: tuple = ()  # floating-point arguments that hold positions
     needs: tuple = ()  # sizes that cannot be 0
     linear: bool = False  # then it is differentiable to any order
+    atomics: bool = False  # whether a CUDA kernel uses them unless asked not to
+    optional: tuple = ()  # tensors that may be None
+    label: str = ""  # of a second spec for one operator
+
+    @property
+    def id(self):
+        return f"{self.name}-{self.label}" if self.label else self.name
 
     def __call__(self, **arguments):
         return getattr(driveops, self.name)(**arguments)

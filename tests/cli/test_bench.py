@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import cuda_stand_ins
 import pytest
@@ -7,12 +8,12 @@ import torch
 
 import driveops
 from driveops._native import cuda_architectures, select_isa
-from driveops.cli.bench import command
+from driveops.cli.bench import command, timing
 from driveops.cli.bench.floor import Ceilings, least_bytes
 from driveops.cli.bench.measure import measure
 from driveops.cli.bench.meters import CpuMeter, GpuMeter
 from driveops.cli.bench.workload import Workload
-from driveops.cli.bench.workloads import BUILDERS
+from driveops.cli.bench.workloads import WORKLOADS
 from driveops.cli.frames import street_rig
 from driveops.cli.main import main
 
@@ -32,11 +33,11 @@ def test_small_workloads_agree_with_their_peers_and_are_reported(tmp_path, capsy
     report, table = json.loads(path.read_text()), capsys.readouterr().out
     assert report["format_version"] == 1
     assert report["installation"]["torch"] == torch.__version__
-    operators = ["deformable_aggregation", "roi_align_rotated", "bev_pool", "grid_sample_3d"]
+    operators = [name for name, module in WORKLOADS.items() if "small" in module.VARIANTS]
     rows = report["results"]
-    assert [(row["operator"], row["passes"]) for row in rows] == [
-        (o, p) for o in operators for p in ("forward", "both")
-    ]
+    assert [row["operator"] for row in rows if row["passes"] == "forward"] == operators
+    assert [row["passes"] for row in rows if row["operator"] == "bev_pool"] == ["forward", "both"]
+    assert set(WORKLOADS) == set(driveops.reference.__all__)
     for row, line in zip(rows, table.splitlines()[1:], strict=False):
         assert line.startswith(row["operator"])
         assert f"({row['peer_seconds']['torch'] / row['seconds']:.1f}x)" in line
@@ -75,12 +76,30 @@ def test_the_gpu_path_also_times_the_deterministic_mode(tmp_path, capsys, monkey
         assert f"({row['deterministic_seconds'] / row['seconds']:.1f}x)" in table
 
 
-@pytest.mark.parametrize("operator", BUILDERS)
-def test_a_workload_keeps_to_the_device_of_its_inputs(operator):
-    workload = BUILDERS[operator]("small", street_rig()) or BUILDERS[operator]("model", street_rig())
+@pytest.mark.parametrize("operator", WORKLOADS)
+def test_a_workload_matches_its_peer(operator):
+    workload = WORKLOADS[operator].build(WORKLOADS[operator].VARIANTS[-1], street_rig())
+    if not workload.compiles:  # then it has no shapes without data
+        ours, theirs = workload.ours(*workload.inputs), workload.composition(*workload.inputs)
+        assert torch.dist(ours, theirs) <= workload.tolerance * ours.norm()
+        return
     workload = workload.to(torch.device("meta"))
     ours, theirs = workload.ours(*workload.inputs), workload.composition(*workload.inputs)
     assert (ours.device, ours.shape) == (theirs.device, theirs.shape)
+
+
+def test_a_slow_contender_is_timed_by_its_second_call_alone(monkeypatch):
+    now, durations = [0], {"slow": [9, 5], "compiling": [9, 1], "endless": [99], "torch.compile": [99, 1]}
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
+
+    def contender(name):
+        now[0] += durations[name].pop(0)
+
+    assert timing.warm_up({name: partial(contender, name) for name in durations})[1] == {
+        "slow": 5,
+        "endless": 99,
+    }
+    assert not any(durations.values())
 
 
 def test_the_floor_counts_only_lines_that_matter():
@@ -104,7 +123,7 @@ def test_a_peer_that_does_another_job_is_refused(peer):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["conv"], "OPERATOR must be one of deformable_aggregation"),
+        (["conv"], "OPERATOR must be one of anchor_response_flags"),
         (["--rounds", "0"], "--rounds must be at least 1"),
         (["--json", "missing/results.json"], "--json must be a file in a folder that exists"),
         (["--frame", "missing"], "missing"),

@@ -14,8 +14,29 @@ import driveops.compat
 
 PATHS = {
     "mx_driving": "bev_pool deformable_aggregation grid_sampler3d_v1 npu_deformable_aggregation "
-    "roi_align_rotated",
-    "mx_driving.detection": "roi_align_rotated",
+    "roi_align_rotated RoIPointPool3d box_iou_quadri box_iou_rotated boxes_overlap_bev npu_boxes_overlap_bev "
+    "boxes_iou_bev nms3d_normal nms3d npu_points_in_box points_in_box npu_points_in_box_all "
+    "points_in_boxes_all roiaware_pool3d roipoint_pool3d npu_rotated_iou npu_rotated_overlaps "
+    "diff_iou_rotated_2d nms3d_on_sight npu_nms3d npu_nms3d_normal npu_nms3d_on_sight",
+    "mx_driving.detection": "roi_align_rotated boxes_overlap_bev npu_boxes_overlap_bev nms3d_normal "
+    "npu_nms3d_normal nms3d npu_nms3d npu_rotated_iou npu_rotated_overlaps box_iou_quadri roiaware_pool3d",
+    "mx_driving.preprocess": "npu_points_in_box npu_points_in_box_all points_in_boxes_all roipoint_pool3d "
+    "RoIPointPool3d",
+    "mx_driving.modules.roi_point_pool_3d": "RoIPointPool3d",
+    "mx_driving.ops.box_iou": "BoxIouQuadri BoxIouRotated box_iou_quadri box_iou_rotated",
+    "mx_driving.ops.boxes_overlap_bev": "BoxesOverlapBev boxes_overlap_bev npu_boxes_overlap_bev "
+    "boxes_iou_bev",
+    "mx_driving.ops.diff_iou_rotated": "DiffIouRotated diff_iou_rotated_2d",
+    "mx_driving.ops.nms3d": "Nms3dFunction nms3d npu_nms3d",
+    "mx_driving.ops.nms3d_normal": "AdsNms3dNormalFunction nms3d_normal npu_nms3d_normal",
+    "mx_driving.ops.nms3d_on_sight": "Nms3dOnSightFunction nms3d_on_sight npu_nms3d_on_sight",
+    "mx_driving.ops.npu_points_in_box": "PointsInBoxFunction points_in_box npu_points_in_box",
+    "mx_driving.ops.npu_points_in_box_all": "PointsInBoxAllFunction points_in_boxes_all "
+    "npu_points_in_box_all",
+    "mx_driving.ops.roiaware_pool3d": "is_tuple_of RoIAwarePool3dFunction roiaware_pool3d",
+    "mx_driving.ops.roipoint_pool3d": "RoipointPool3dFunction roipoint_pool3d",
+    "mx_driving.ops.rotated_iou": "npu_rotated_iou",
+    "mx_driving.ops.rotated_overlaps": "npu_rotated_overlaps",
     "mx_driving.fused": "npu_deformable_aggregation",
     "mx_driving.point": "bev_pool",
     "mx_driving.ops.bev_pool": "BEVPool bev_pool",
@@ -59,10 +80,11 @@ def test_names_import_and_pickle(path):
     driveops.compat.install()
     module = importlib.import_module(path)
     assert importlib.util.find_spec(path).loader is not None
-    assert module.__all__ == PATHS[path].split()
+    assert module.__all__ == sorted(PATHS[path].split())
     for name in module.__all__:
         member = getattr(module, name)
-        assert pickle.loads(pickle.dumps(member)) is member
+        copy = pickle.loads(pickle.dumps(member))
+        assert type(copy) is type(member) if isinstance(member, torch.nn.Module) else copy is member
 
 
 def test_submodules_are_attributes(mx):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from backends import observed_launches
 from harness import assert_matches_reference, evaluate, map_tensors, tensor_names
-from specs import differentiable_operators, every_operator
+from specs import differentiable_operators, every_operator, operators_with_several_tensors
 from torch.autograd import forward_ad
 
 import driveops
@@ -30,7 +30,7 @@ def test_each_gpu_whichever_is_current(spec):
         assert torch.cuda.current_device() == 0
 
 
-@differentiable_operators
+@operators_with_several_tensors
 def test_tensors_on_two_devices_are_an_error(spec):
     arguments = spec.arguments()
     for other in "cpu", *range(1, torch.cuda.device_count()):

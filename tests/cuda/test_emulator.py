@@ -82,7 +82,7 @@ def check_fails_without(file, line):
     def check():
         faulthandler.disable()
         emulator().emulator_drop_barrier(file.encode(), line)
-        for operator in [name for name in CASES if name in file] or CASES:
+        for operator in sorted(CASES, key=lambda name: Path(file).parent.name not in name):
             for order in "rising", "falling":
                 emulate(order)
                 if max(errors(operator, torch.device("cpu"))) > 1:

@@ -15,8 +15,9 @@ from harness import (
 from specs import (
     bev_pool,
     deformable_aggregation,
-    differentiable_operators,
     grid_sample_3d,
+    operators_where,
+    operators_with_atomics,
     roi_align_rotated,
 )
 
@@ -97,7 +98,7 @@ def repeats_exactly(spec, arguments):
     return all(torch.equal(first[name], other[name]) for other in others for name in first)
 
 
-@differentiable_operators
+@operators_with_atomics
 @pytest.mark.usefixtures("shuffled_threads", "deterministic")
 @pytest.mark.parametrize("channels", [3, 8])
 def test_deterministic_mode_repeats_bit_for_bit(spec, channels):
@@ -105,12 +106,18 @@ def test_deterministic_mode_repeats_bit_for_bit(spec, channels):
         assert repeats_exactly(spec, crowded(spec, channels=channels) | options)
 
 
-@differentiable_operators
+@operators_with_atomics
 @pytest.mark.emulator
 @pytest.mark.usefixtures("shuffled_threads")
 def test_the_default_mode_does_not(spec):
     """So the test above can fail, and the flag does reach the kernels. A GPU promises no such difference."""
     assert not repeats_exactly(spec, crowded(spec) | spec.options[-1])
+
+
+@operators_where(lambda spec: not spec.atomics)
+@pytest.mark.usefixtures("shuffled_threads")
+def test_the_other_operators_always_repeat(spec):
+    assert repeats_exactly(spec, spec.arguments(**spec.large) | spec.options[-1])
 
 
 @pytest.mark.usefixtures("variant")

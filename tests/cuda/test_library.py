@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from backends import operators
 
 from driveops import _native
 
@@ -64,8 +64,10 @@ def test_the_release_wheel_has_every_launcher_for_every_gpu():
     assert _native.cuda_architectures() == ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_120"]
     assert torch.version.cuda is not None  # or the test above would not reach the stream function
     library = ctypes.CDLL(str(Path(_native._library_path()).with_name("libdriveops_cuda.so")))
-    for operator in operators():
-        assert hasattr(library, f"{operator._opname.lstrip('_')}_cuda")
+    headers = "".join(path.read_text() for path in (ROOT / "cpp/driveops").rglob("kernels.h"))
+    launchers = re.findall(r"DRIVEOPS_CUDA_LAUNCHER void (\w+)", headers)
+    assert launchers
+    assert [name for name in launchers if not hasattr(library, name)] == []
 
 
 def configure(tmp_path, gpus=None, **environment):

@@ -19,4 +19,5 @@ SPEC = Spec(
     large={"rows": 60000, "channels": 40, "batch": 1, "depth": 2, "height": 50, "width": 70},
     variables=("feats",),
     linear=True,
+    atomics=True,
 )

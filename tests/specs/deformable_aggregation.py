@@ -35,4 +35,5 @@ SPEC = Spec(
     large={"batch": 1, "anchors": 700, "channels": 16, "height": 30, "width": 44},
     variables=("features", "sampling_locations", "weights"),
     coordinates=("sampling_locations",),
+    atomics=True,
 )

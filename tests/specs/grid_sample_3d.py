@@ -32,4 +32,5 @@ SPEC = Spec(
         )
     ),
     coordinates=("grid",),
+    atomics=True,
 )

@@ -29,4 +29,5 @@ SPEC = Spec(
     ),
     needs=("bins_y", "bins_x"),
     linear=True,
+    atomics=True,
 )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from harness import assert_identical, evaluate, map_tensors, tensor_names
-from specs import differentiable_operators, every_operator
+from specs import every_operator, operators_with_several_tensors
 
 
 @every_operator
@@ -44,12 +44,12 @@ def test_wrong_python_type(spec):
 @pytest.mark.on_device
 def test_missing_tensor(spec):
     arguments = spec.arguments()
-    for name in tensor_names(arguments):
+    for name in set(tensor_names(arguments)) - set(spec.optional):
         with pytest.raises(ValueError, match=rf"{spec.name}.*\b{name}\b"):
             spec(**arguments | {name: None})
 
 
-@differentiable_operators
+@operators_with_several_tensors
 def test_tensors_on_different_devices(spec):
     arguments = spec.arguments()
     for name in tensor_names(arguments):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from harness import channels_last, evaluate, tensor_names, upstream_like
-from specs import differentiable_operators
+from specs import operators_with_channels
 
 import driveops
 from driveops.cli.bench.memory import scratch_bytes
@@ -24,7 +24,7 @@ def test_the_measure_sees_a_temporary():
     assert scratch_bytes(lambda: [torch.ones(1000)[:10].clone()]) == 4000
 
 
-@differentiable_operators
+@operators_with_channels
 @pytest.mark.usefixtures("variant")
 def test_scratch_is_under_inputs_plus_outputs(spec):
     arguments = spec.arguments(**spec.large | {"channels": 64})
@@ -37,7 +37,7 @@ def test_scratch_is_under_inputs_plus_outputs(spec):
     assert scratch_bytes(both_passes) < sum(tensor.nbytes for tensor in data)
 
 
-@differentiable_operators
+@operators_with_channels
 @pytest.mark.usefixtures("variant")
 def test_channels_last_input_is_not_copied(spec):
     arguments = spec.arguments(**spec.large | {"channels": 64})

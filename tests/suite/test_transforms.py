@@ -14,7 +14,7 @@ from harness import (
     tensor_names,
     with_gradients,
 )
-from specs import differentiable_operators, every_operator
+from specs import differentiable_operators, every_operator, operators_with_atomics
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as functorch_config
 from torch._functorch.aot_autograd import make_boxed_func
@@ -111,7 +111,7 @@ def test_only_needed_gradients_are_computed(spec):
         assert sum(gradient.numel() for gradient in computed) == arguments[name].numel()
 
 
-@differentiable_operators
+@operators_with_atomics
 @pytest.mark.usefixtures("deterministic")
 def test_a_compiled_function_follows_the_deterministic_flag(spec):
     flags = []
@@ -216,7 +216,7 @@ def test_func_grad(spec):
 def test_per_sample_gradients(spec):
     arguments = spec.arguments(torch.float64)
     main, *others = spec.variables
-    samples = torch.randn(3, *arguments[main].shape).to(arguments[main])
+    samples = torch.stack([spec.arguments(torch.float64)[main] for _ in range(3)])
     gradient = torch.func.grad(loss_of(spec, arguments), argnums=tuple(range(len(spec.variables))))
     actual = torch.vmap(lambda sample: gradient(sample, *(arguments[name] for name in others)))(samples)
     expected = zip(

@@ -17,25 +17,42 @@ from harness import (
     tensor_names,
     upstream_like,
 )
-from specs import SPECS, differentiable_operators, every_operator, operators_with_coordinates
+from specs import (
+    SPECS,
+    differentiable_operators,
+    every_operator,
+    operators_with_channels,
+    operators_with_coordinates,
+)
 
 import driveops
 
 pytestmark = pytest.mark.usefixtures("variant")
 
 
-@pytest.fixture(params=[None, 19, pytest.param(12, marks=pytest.mark.cuda)], ids=["narrow", "wide", "packed"])
-def spec_sizes(request, spec):
+def _widths(spec):
     """Kernels take other paths from a vector of channels on, and on CUDA for whole packs of four."""
-    return {"channels": request.param} if request.param and "channels" in spec.sizes else {}
+    yield pytest.param(spec, {}, id=spec.id)
+    if "channels" in spec.sizes:
+        yield pytest.param(spec, {"channels": 19}, id=f"{spec.id}-wide")
+        yield pytest.param(spec, {"channels": 12}, id=f"{spec.id}-packed", marks=pytest.mark.cuda)
+
+
+def at_each_width(specs):
+    return pytest.mark.parametrize(("spec", "spec_sizes"), [case for spec in specs for case in _widths(spec)])
 
 
 def test_every_operator_has_a_spec():
     assert {spec.name for spec in SPECS} == set(driveops.reference.__all__)
-    assert set(driveops.__all__) - set(driveops.reference.__all__) == {"nn", "reference", "pack_feature_maps"}
+    assert set(driveops.__all__) - set(driveops.reference.__all__) == {
+        "nn",
+        "reference",
+        "pack_feature_maps",
+        "roi_point_pool_3d",
+    }
 
 
-@every_operator
+@at_each_width(SPECS)
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_each_option(spec, spec_sizes, dtype, layout):
@@ -73,7 +90,7 @@ def test_autocast_narrows_nothing(spec, dtype, autocast):
     assert_identical(actual, evaluate(spec, arguments, spec.variables))
 
 
-@every_operator
+@at_each_width(SPECS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_strides(spec, spec_sizes, dtype, layout):
@@ -93,7 +110,7 @@ def test_expanded_inputs_and_gradient(spec):
             assert_matches_reference(spec, arguments | {name: tensor.narrow(axis, 1, 1).expand_as(tensor)})
 
 
-@every_operator
+@at_each_width(SPECS)
 def test_offsets_past_32_bits(spec, spec_sizes):
     """Each axis in turn spans 2^31 elements, of an allocation that is hardly touched."""
     arguments = spec.arguments(torch.float16, **spec_sizes)
@@ -109,7 +126,7 @@ def test_offsets_past_32_bits(spec, spec_sizes):
                 assert_matches_reference(spec, arguments | {name: spread})
 
 
-@differentiable_operators
+@operators_with_channels
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16], ids=str)
 def test_channel_counts_around_each_width(spec, dtype):
     for channels in (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 257):
@@ -118,7 +135,7 @@ def test_channel_counts_around_each_width(spec, dtype):
         assert_matches_reference(spec, map_tensors(arguments, channels_last))
 
 
-@every_operator
+@at_each_width(SPECS)
 @pytest.mark.parametrize("size", [0, 1])
 def test_each_size_at_zero_and_one(spec, spec_sizes, size):
     for axis in spec.sizes:
@@ -161,7 +178,7 @@ def test_extreme_value_in_each_coordinate_column(spec, value, layout):
             assert_matches_reference(spec, arguments)
 
 
-@differentiable_operators
+@at_each_width(spec for spec in SPECS if "channels" in spec.sizes)
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_a_bad_value_reaches_only_what_depends_on_it(spec, spec_sizes, poison, layout):

@@ -13,13 +13,13 @@ from driveops.cli.bench.measure import measure
 from driveops.cli.bench.meters import CpuMeter, GpuMeter
 from driveops.cli.bench.report import Result, as_json, as_table
 from driveops.cli.bench.workload import VARIANTS, Function, Workload
-from driveops.cli.bench.workloads import BUILDERS
+from driveops.cli.bench.workloads import WORKLOADS
 from driveops.cli.devices import DEVICE_TYPES, require
 from driveops.cli.frames import read_rig, street_rig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("operators", nargs="*", metavar="OPERATOR", help=f"default: {', '.join(BUILDERS)}")
+    parser.add_argument("operators", nargs="*", metavar="OPERATOR", help=f"default: {', '.join(WORKLOADS)}")
     parser.add_argument("--device", choices=DEVICE_TYPES, default="cpu", help="default: cpu")
     parser.add_argument("--variant", action="append", choices=VARIANTS, help="may be repeated; default: all")
     parser.add_argument("--frame", type=Path, metavar="DIR", help="use this frame's cameras, not the demo's")
@@ -35,12 +35,11 @@ def run(options: argparse.Namespace) -> int:
     meter = GpuMeter() if options.device == "cuda" else CpuMeter()
     ceilings = measure_ceilings(meter)
     results = []
-    for operator, variant in itertools.product(options.operators or BUILDERS, options.variant or VARIANTS):
-        torch.manual_seed(0)
-        workload = BUILDERS[operator](variant, rig)
-        if workload is None:
+    for operator, variant in itertools.product(options.operators or WORKLOADS, options.variant or VARIANTS):
+        if variant not in WORKLOADS[operator].VARIANTS:
             continue
-        workload = workload.to(meter.device)
+        torch.manual_seed(0)
+        workload = WORKLOADS[operator].build(variant, rig).to(meter.device)
         _progress(f"{operator}, {variant}: {workload.description}")
         rows = measure(
             workload, _peers(workload, compiled=not options.no_compile), meter, ceilings, options.rounds
@@ -56,8 +55,8 @@ def run(options: argparse.Namespace) -> int:
 def _check(options: argparse.Namespace) -> None:
     """Refuses at once what would otherwise fail after minutes of work."""
     require(options.device)
-    if unknown := [name for name in options.operators if name not in BUILDERS]:
-        raise ValueError(f"OPERATOR must be one of {', '.join(BUILDERS)}, got {unknown[0]}")
+    if unknown := [name for name in options.operators if name not in WORKLOADS]:
+        raise ValueError(f"OPERATOR must be one of {', '.join(WORKLOADS)}, got {unknown[0]}")
     if options.rounds < 1:
         raise ValueError(f"--rounds must be at least 1, got {options.rounds}")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
@@ -66,10 +65,11 @@ def _check(options: argparse.Namespace) -> None:
 
 def _peers(workload: Workload, compiled: bool) -> dict[str, Function]:
     peers = {"torch": workload.composition}
-    if compiled:
+    if compiled and workload.compiles:
         torch.compiler.reset()  # or a second variant would be compiled for dynamic shapes
         peers["torch.compile"] = torch.compile(workload.composition)
-    for name, function in workload.libraries.items():
+    # Builds of these for the CPU alone are the ones that install with today's torch.
+    for name, function in workload.libraries.items() if workload.inputs[0].is_cpu else ():
         if function is None:
             _progress(f"  {name} is not installed, so it is left out")
         else:

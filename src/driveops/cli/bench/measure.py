@@ -9,12 +9,10 @@ from torch import Tensor
 
 from driveops.cli.bench.floor import Ceilings, least_bytes
 from driveops.cli.bench.meters import Meter
-from driveops.cli.bench.timing import median_seconds
+from driveops.cli.bench.timing import median_seconds, warm_up
 from driveops.cli.bench.workload import Function, Workload
 from driveops.cli.devices import deterministic_mode
 
-# Of the difference from our result, relative to its norm. A peer that differs by more does another job.
-_TOLERANCE = 1e-3
 _OURS, _OURS_IN_ORDER = "driveops", "driveops in deterministic mode"
 
 
@@ -51,8 +49,14 @@ def measure(
             calls[_OURS_IN_ORDER] = partial(
                 deterministic_mode(True, fill_new_tensors=False)(run), workload.ours
             )
-        data_bytes = _warm_up_and_compare(calls) + sum(tensor.nbytes for tensor in constants)
-        seconds = median_seconds(calls, meter, rounds)
+        results, seconds = warm_up(calls)
+        _compare(results, workload.tolerance)
+        data_bytes = sum(tensor.nbytes for tensor in (*results[_OURS], *constants))
+        del results
+        seconds |= median_seconds(
+            {name: call for name, call in calls.items() if name not in seconds}, meter, rounds
+        )
+        seconds = {name: seconds[name] for name in calls}
         floor = ceilings.floor_seconds(num_bytes, operations)
         ours, in_order = seconds.pop(_OURS), seconds.pop(_OURS_IN_ORDER, None)
         return Measurement(
@@ -68,13 +72,11 @@ def measure(
     return rows
 
 
-def _warm_up_and_compare(calls: Mapping[str, Callable[[], Sequence[Tensor]]]) -> int:
-    """Returns the bytes of our results. Of the gradients it compares only the first, that of the features:
-    those of positions jump at pixel borders, where two right answers may differ."""
-    ours = calls[_OURS]()
-    for name, call in calls.items():
-        for expected, actual in zip(ours[:2], call()[:2], strict=True):
+def _compare(results: Mapping[str, Sequence[Tensor]], tolerance: float) -> None:
+    """Of the gradients it compares only the first, that of the features: those of positions jump at pixel
+    borders, where two right answers may differ."""
+    for name, theirs in results.items():
+        for expected, actual in zip(results[_OURS][:2], theirs[:2], strict=True):
             difference = float(torch.dist(actual.detach().float(), expected.detach().float()))
-            if not difference <= _TOLERANCE * float(expected.detach().float().norm()):
+            if not difference <= tolerance * float(expected.detach().float().norm()):
                 raise ValueError(f"{name} and driveops disagree, by a norm of {difference:.3g}")
-    return sum(result.nbytes for result in ours)

@@ -1,15 +1,18 @@
 """What the benchmark needs to know about one job."""
 
+import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 Function = Callable[..., Tensor]
 
-# A real model's sizes; the same with the main input's channels innermost; about 100 us of the peer's time.
-VARIANTS = ("model", "channels-last", "small")
+# A real model's sizes; the same with the main input's channels innermost; with boxes that overlap many others;
+# about 100 us of the peer's time.
+VARIANTS = ("model", "channels-last", "crowded", "small")
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,21 @@ class Workload:
     operations: int  # multiplications and additions of the forward pass
     backward_reads_inputs: bool = False  # for the gradients of positions
     libraries: Mapping[str, Function | None] = field(default_factory=dict)  # None where not installed
+    compiles: bool = True  # false if the composition's shapes follow its data
+    # Of a peer's difference from our result, relative to its norm. Indices need room for a borderline case.
+    tolerance: float = 1e-3
 
     def to(self, device: torch.device) -> "Workload":
         """Inputs are drawn on the CPU, so that every device gets the same."""
         inputs = (tensor.detach().to(device).requires_grad_(tensor.requires_grad) for tensor in self.inputs)
         return replace(self, inputs=tuple(inputs))
+
+
+def from_mmcv(name: str, adapt: Callable[[Any], Function] = lambda function: function) -> Function | None:
+    try:
+        return adapt(getattr(importlib.import_module("mmcv.ops"), name))
+    except ImportError:
+        return None
 
 
 def random_features(*sizes: int, channels_last: bool = False) -> Tensor:

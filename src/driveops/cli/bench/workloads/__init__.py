@@ -1,14 +1,10 @@
-"""One module per operator. Its `build(variant, rig)` gives None for a variant that does not apply."""
+"""One module per operator, named after it. It lists its `VARIANTS`, and `build(variant, rig)` makes one."""
 
-from driveops.cli.bench.workloads import (
-    anchor_response_flags,
-    bev_pool,
-    deformable_aggregation,
-    grid_sample_3d,
-    roi_align_rotated,
-)
+import importlib
+import pkgutil
 
-BUILDERS = {
-    module.__name__.rpartition(".")[2]: module.build
-    for module in (deformable_aggregation, roi_align_rotated, bev_pool, grid_sample_3d, anchor_response_flags)
+WORKLOADS = {
+    module.name: importlib.import_module(f"{__name__}.{module.name}")
+    for module in pkgutil.iter_modules(__path__)
+    if not module.name.startswith("_")
 }

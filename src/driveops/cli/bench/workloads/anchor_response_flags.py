@@ -7,12 +7,12 @@ import driveops
 from driveops.cli.bench.workload import Workload
 from driveops.cli.frames import Camera
 
+VARIANTS = ("model",)  # it has no channels, and is small already
+
 _NUM_BOXES, _SIDE, _STRIDE, _NUM_ANCHORS = 100, 60, 2, 9
 
 
-def build(variant: str, rig: Sequence[Camera]) -> Workload | None:
-    if variant != "model":
-        return None  # it has no channels, and is small already
+def build(variant: str, rig: Sequence[Camera]) -> Workload:
     return Workload(
         f"{_NUM_BOXES} boxes, {_SIDE}x{_SIDE} cells, {_NUM_ANCHORS} anchors",
         (torch.rand(_NUM_BOXES, 4) * 100,),

@@ -7,13 +7,13 @@ import driveops
 from driveops.cli.bench.workload import Workload
 from driveops.cli.frames import Camera
 
+VARIANTS = ("model", "small")  # rows of features are always channels last
+
 # BEVFusion's volume around the vehicle, in metres.
 _LOW, _EXTENT = (-54.0, -54.0, -10.0), (108.0, 108.0, 20.0)
 
 
-def build(variant: str, rig: Sequence[Camera]) -> Workload | None:
-    if variant == "channels-last":
-        return None  # rows of features always are
+def build(variant: str, rig: Sequence[Camera]) -> Workload:
     frustum, num_channels, side = ((8, 3, 8), 16, 32) if variant == "small" else ((118, 32, 88), 80, 360)
     points = torch.cat([_frustum_points(camera, *frustum) for camera in rig])
     sizes = torch.tensor([side, side, 1])

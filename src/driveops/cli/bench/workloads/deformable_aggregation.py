@@ -8,10 +8,10 @@ import driveops
 from driveops.cli.bench.workload import Workload, key_points
 from driveops.cli.frames import Camera, project
 
+VARIANTS = ("model", "small")  # packed features are always channels last
 
-def build(variant: str, rig: Sequence[Camera]) -> Workload | None:
-    if variant == "channels-last":
-        return None  # packed features always are
+
+def build(variant: str, rig: Sequence[Camera]) -> Workload:
     if variant == "small":
         levels, num_channels, num_anchors, num_points, num_groups = [(8, 22)], 16, 4, 4, 2
     else:

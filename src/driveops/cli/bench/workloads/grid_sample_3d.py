@@ -7,8 +7,10 @@ import driveops
 from driveops.cli.bench.workload import Workload, key_points, random_features
 from driveops.cli.frames import Camera, project
 
+VARIANTS = ("model", "channels-last", "small")
 
-def build(variant: str, rig: Sequence[Camera]) -> Workload | None:
+
+def build(variant: str, rig: Sequence[Camera]) -> Workload:
     """SparseBEV: the depth axis holds the cameras, and each point is sampled in the first that sees it."""
     small = variant == "small"
     batch_size, num_channels, level, num_queries = (

@@ -1,4 +1,3 @@
-import importlib
 from collections.abc import Sequence
 
 import torch
@@ -6,14 +5,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
-from driveops.cli.bench.workload import Function, Workload, random_features
+from driveops.cli.bench.workload import Function, Workload, from_mmcv, random_features
 from driveops.cli.frames import Camera
+
+VARIANTS = ("model", "channels-last", "small")
 
 # Oriented R-CNN's finest level.
 _BINS, _SCALE, _SAMPLES = 7, 0.25, 2
 
 
-def build(variant: str, rig: Sequence[Camera]) -> Workload | None:
+def build(variant: str, rig: Sequence[Camera]) -> Workload:
     batch_size, num_channels, side, rois_per_image = (
         (1, 16, 32, 8) if variant == "small" else (2, 256, 256, 512)
     )
@@ -29,7 +30,7 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload | None:
         lambda input, rois: driveops.roi_align_rotated(input, rois, _BINS, _SCALE, _SAMPLES, clockwise=True),
         _composition,
         operations=num_rois * (_BINS * _SAMPLES) ** 2 * num_channels * 8,
-        libraries={"mmcv": _mmcv()},
+        libraries={"mmcv": from_mmcv("roi_align_rotated", _as_ours)},
     )
 
 
@@ -54,10 +55,6 @@ def _composition(input: Tensor, rois: Tensor) -> Tensor:
     )
 
 
-def _mmcv() -> Function | None:
-    try:
-        align = importlib.import_module("mmcv.ops").roi_align_rotated
-    except ImportError:
-        return None
+def _as_ours(align: Function) -> Function:
     # mmcv ignores strides, so its users must make the input contiguous.
     return lambda input, rois: align(input.contiguous(), rois, _BINS, _SCALE, _SAMPLES, True, True)

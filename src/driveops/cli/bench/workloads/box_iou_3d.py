@@ -1,0 +1,26 @@
+from collections.abc import Sequence
+
+from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workloads._boxes import (
+    OPERATIONS_PER_OVERLAP,
+    against_reference,
+    cars,
+    proposals,
+)
+from driveops.cli.frames import Camera
+
+VARIANTS = ("model",)
+
+
+def build(variant: str, rig: Sequence[Camera]) -> Workload:
+    """An IoU loss."""
+    targets = cars(4096, 100)
+    return against_reference(
+        "box_iou_3d",
+        f"{len(targets)} aligned pairs",
+        (proposals(targets, len(targets)).requires_grad_(), targets),
+        {"aligned": True},
+        operations=len(targets) * OPERATIONS_PER_OVERLAP,
+        backward_reads_inputs=True,
+        compiles=False,
+    )

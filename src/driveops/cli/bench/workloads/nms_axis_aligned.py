@@ -1,0 +1,24 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from driveops.cli.bench.workload import Workload, from_mmcv
+from driveops.cli.bench.workloads._boxes import (
+    ROTATED,
+    cars,
+    proposals,
+    suppression,
+)
+from driveops.cli.frames import Camera
+
+VARIANTS = ("model",)
+
+
+def build(variant: str, rig: Sequence[Camera]) -> Workload:
+    def corners(boxes: Tensor) -> Tensor:
+        return torch.cat([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2], dim=1)
+
+    mmcv = from_mmcv("nms", lambda select: lambda boxes, *others: select(corners(boxes), *others)[1])
+    boxes = proposals(cars(30, 100), 9000)[:, ROTATED[:4]]
+    return suppression("nms_axis_aligned", boxes, 0.8, "proposals of 30 cars", mmcv)

@@ -1,0 +1,195 @@
+import math
+
+import pytest
+import torch
+from degenerate_pairs import FAMILIES, corners, exact_iou, pairs
+from harness import assert_identical, assert_matches_reference, evaluate
+from specs import box_iou_3d as cuboid_spec
+from specs import box_iou_quadrilateral as quadrilateral_spec
+from specs.box_iou_rotated import SPEC
+
+from driveops import box_iou_3d, box_iou_quadrilateral, box_iou_rotated, reference
+
+each_family = pytest.mark.parametrize("family", FAMILIES)
+each_shape = pytest.mark.parametrize(
+    "spec", [SPEC, cuboid_spec.SPEC, quadrilateral_spec.SPEC], ids=lambda spec: spec.name
+)
+
+
+def as_quadrilaterals(boxes):
+    return torch.tensor(
+        [[float(value) for corner in corners(box) for value in corner] for box in boxes.tolist()],
+        dtype=torch.float64,
+    )
+
+
+def test_hand_worked_values():
+    first, second = torch.tensor(
+        [[[0, 0, 4, 2, 0.5], [0, 0, 4, 2, -0.5]], [[1, 1, 4, 2, 0], [0, 0, 1, 1, 0]]]
+    )
+    assert box_iou_rotated(first, second, "intersection")[:, 0].tolist() == pytest.approx(
+        [3.677948, 2.601040]
+    )
+    assert box_iou_rotated(first, second)[0].tolist() == pytest.approx([0.298485, 1 / 8], abs=1e-6)
+    assert box_iou_rotated(second, first, "iof")[:, 0].tolist() == pytest.approx([3.677948 / 8, 1])
+
+
+def test_a_shorter_box_on_the_same_lines():
+    """mmcv gives 0.308."""
+    boxes = torch.tensor([[10, 5, 4.5, 1.8, 0.03], [10, 5, 4.0, 1.8, 0.03]])
+    assert box_iou_rotated(boxes, boxes).flatten().tolist() == pytest.approx([1, 8 / 9, 8 / 9, 1])
+
+
+def assert_family_is_exact(family, count, exact_count):
+    first, second = pairs(family, count)
+    results = evaluate(box_iou_rotated, {"boxes1": first, "boxes2": second, "aligned": True}, SPEC.variables)
+    assert all(result.isfinite().all() for result in results.values())
+    ious = results["output"]
+    assert 0 <= ious.min() <= ious.max() <= 1
+    expected = reference.box_iou_rotated(first.double(), second.double(), aligned=True)
+    torch.testing.assert_close(ious.double(), expected, rtol=0, atol=1e-7)
+    listed = zip(first[:exact_count].tolist(), second[:exact_count].tolist(), strict=True)
+    exact = [exact_iou(corners(one), corners(other)) for one, other in listed]
+    assert ious[:exact_count].tolist() == pytest.approx(exact, abs=1e-7)
+
+
+@each_family
+@pytest.mark.usefixtures("variant")
+def test_degenerate_pairs(family):
+    assert_family_is_exact(family, 1500, 20)
+
+
+@each_family
+@pytest.mark.large
+def test_a_million_degenerate_pairs(family):
+    """All against fractions. It takes about ten minutes."""
+    assert_family_is_exact(family, 77_000, 77_000)
+
+
+@each_family
+def test_quadrilaterals_of_the_same_pairs(family):
+    first, second = pairs(family, 100)
+    arguments = {"boxes1": as_quadrilaterals(first), "boxes2": as_quadrilaterals(second), "aligned": True}
+    results = evaluate(box_iou_quadrilateral, arguments, SPEC.variables)
+    assert all(result.isfinite().all() for result in results.values())
+    torch.testing.assert_close(
+        results["output"].float(), box_iou_rotated(first, second, aligned=True), rtol=0, atol=1e-6
+    )
+
+
+@each_family
+def test_order_and_unit_do_not_matter(family):
+    first, second = pairs(family, 500)
+    ious = box_iou_rotated(first, second, aligned=True)
+    torch.testing.assert_close(box_iou_rotated(second, first, aligned=True), ious, rtol=0, atol=1e-7)
+    unit = torch.tensor([2.0**-30] * 4 + [1])
+    assert_identical(box_iou_rotated(first * unit, second * unit, aligned=True), ious)
+
+
+@pytest.mark.usefixtures("variant")
+def test_boxes_that_are_apart_give_exactly_zero():
+    arguments = SPEC.arguments(torch.float64, rows=100, columns=100)
+    apart = SPEC.reference(**arguments) == 0
+    assert apart.sum() > 3000
+    assert_identical(SPEC(**arguments) == 0, apart)
+
+
+@each_shape
+def test_a_perfect_match_has_no_gradient(spec):
+    boxes = spec.arguments(torch.float64)["boxes1"]
+    results = evaluate(spec, {"boxes1": boxes, "boxes2": boxes, "aligned": True}, spec.variables)
+    torch.testing.assert_close(results.pop("output"), torch.ones(len(boxes)).double(), rtol=0, atol=1e-14)
+    assert all(gradient.abs().max() < 1e-12 for gradient in results.values())
+
+
+@pytest.mark.parametrize("angle", [0, 0.03, math.pi / 2])
+def test_the_gradient_on_a_shared_line_is_the_mean_of_both_sides(angle):
+    boxes = torch.tensor([[[10, 5, 4.5, 1.75, angle]], [[10, 5, 4, 1.75, angle]]], dtype=torch.float64)
+    assert torch.autograd.gradcheck(lambda both: box_iou_rotated(*both), boxes.requires_grad_(), atol=1e-5)
+
+
+@each_shape
+@pytest.mark.usefixtures("variant")
+def test_aligned_is_the_diagonal(spec):
+    for options in spec.options:
+        arguments = spec.arguments(rows=37, columns=37) | options
+        assert_matches_reference(spec, arguments | {"aligned": True})
+        assert_identical(spec(**arguments, aligned=True), spec(**arguments).diagonal())
+
+
+@each_shape
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+def test_a_box_that_is_not_finite_gives_nan_and_spoils_no_other_pair(spec, value):
+    clean = spec.arguments()
+    clean["boxes2"][0] = 0  # an empty box is no exception
+    for column in range(clean["boxes1"].shape[1]):
+        spoiled = clean | {"boxes1": clean["boxes1"].clone()}
+        spoiled["boxes1"][3, column] = value
+
+        def without_that_row(output):
+            return torch.ones_like(output).index_fill(0, torch.tensor(3), 0)
+
+        expected = evaluate(spec, clean, spec.variables, without_that_row)
+        expected["output"][3] = math.nan
+        assert_identical(evaluate(spec, spoiled, spec.variables, without_that_row), expected)
+        assert evaluate(spec, spoiled, spec.variables, torch.ones_like)["boxes1"][3].isnan().all()
+
+
+@each_shape
+def test_extreme_finite_boxes_stay_within_range(spec):
+    values = torch.tensor([-3e38, -1e20, -1, 0, 1e-44, 1e-30, 1, 5, 1e20, 3e38])
+    boxes = values[torch.randint(len(values), (2, 200, spec.arguments()["boxes1"].shape[1]))]
+    for mode in "iou", "iof":
+        ious = spec(boxes1=boxes[0], boxes2=boxes[1], mode=mode)
+        assert 0 <= ious.min() <= ious.max() <= 1
+
+
+@pytest.mark.parametrize("sides", [(0, 2, 2), (-2, 2, 2), (-2, -2, 2), (2, -2, -2), (2, 2, 0), (2, 2, -2)])
+def test_a_box_without_a_side_is_empty(sides):
+    boxes = torch.tensor([[0.0, 0, 0, *sides, 0.3], [0, 0, 0, 3, 3, 3, 0]])
+    assert box_iou_3d(boxes, boxes).tolist() == [[0, 0], [0, 1]]
+
+
+def test_quadrilaterals_that_are_no_rectangles():
+    """mmcv finds the second inside the first."""
+    trapezium, beside, triangle, dart = (
+        [0, 0, 4, 0, 3, 2, 1, 2],
+        [0.1, 1.5, 0.4, 1.5, 0.4, 1.9, 0.1, 1.9],
+        [0, 0, 4, 0, 4, 0, 2, 1],
+        [0, 0, 2, 1, 4, 0, 2, 2],
+    )
+    quads = torch.tensor([trapezium, beside, triangle, dart])
+    expected = torch.tensor([[6, 0, 2, 2], [0, 0.12, 0, 0], [2, 0, 2, 0], [2, 0, 0, 2]])
+    torch.testing.assert_close(box_iou_quadrilateral(quads, quads, "intersection"), expected)
+
+
+@pytest.mark.usefixtures("variant")
+def test_counts_around_each_width():
+    for rows, columns in (63, 31), (64, 32), (65, 33), (2, 4095), (2, 4097):
+        assert_matches_reference(SPEC, SPEC.arguments(rows=rows, columns=columns))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"boxes1": torch.zeros(3, 4)}, r"boxes1 must be \[M, 5\], got \[3, 4\]"),
+        ({"boxes2": torch.zeros(3, 7)}, r"boxes2 must be \[N, 5\], got \[3, 7\]"),
+        ({"aligned": True}, r"boxes2 must be \[M=9, 5\], got \[11, 5\]"),
+        ({"mode": "giou"}, "mode must be one of .*'intersection'.*, got 'giou'"),
+    ],
+)
+def test_bad_arguments(change, message):
+    with pytest.raises(ValueError, match=f"^box_iou_rotated: {message}"):
+        box_iou_rotated(**SPEC.arguments() | change)
+
+
+@pytest.mark.mmcv
+@pytest.mark.parametrize("mode", ["iou", "iof"])
+def test_equals_mmcv_on_boxes_in_general_position(mode):
+    from mmcv import ops
+
+    boxes = SPEC.arguments(**SPEC.large).values()
+    torch.testing.assert_close(
+        box_iou_rotated(*boxes, mode), ops.box_iou_rotated(*boxes, mode), rtol=0, atol=1e-5
+    )

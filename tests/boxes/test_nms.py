@@ -1,0 +1,167 @@
+import math
+
+import pytest
+import torch
+from degenerate_pairs import FAMILIES, pairs
+from harness import assert_identical, assert_matches_reference
+from specs._boxes import ROTATED, cuboids
+from specs.nms_rotated import SPEC
+
+from driveops import box_iou_rotated, nms_axis_aligned, nms_bev, nms_rotated
+
+pytestmark = pytest.mark.usefixtures("variant")
+
+CAR = [3.0, 7, 4, 2, 0.4]
+
+
+def greedy(boxes, scores, threshold, labels=None):
+    """From the matrix of all IoUs, which has tests of its own."""
+    order = scores.neg().argsort(stable=True)
+    suppresses = box_iou_rotated(boxes[order].double(), boxes[order]) > threshold
+    if labels is not None:
+        suppresses &= labels[order, None] == labels[order]
+    kept, rows = torch.ones(len(boxes), dtype=torch.bool).numpy(), suppresses.triu(1).numpy()
+    for rank in range(len(boxes)):
+        if kept[rank]:
+            kept &= ~rows[rank]
+    return order[kept]
+
+
+def test_only_a_kept_box_suppresses():
+    chain = torch.tensor([[x, 0.0, 4, 2, 0] for x in range(5)])
+    assert nms_rotated(chain, torch.tensor([5.0, 4, 3, 2, 1]), 0.5).tolist() == [0, 2, 4]
+    assert nms_rotated(chain, torch.tensor([1.0, 5, 3, 2, 1]), 0.5).tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(("width", "threshold"), [(5, 0.5), (7, 0.7), (10, 1.0)])
+def test_an_iou_equal_to_the_threshold_does_not_suppress(width, threshold):
+    boxes, scores = torch.tensor([[9.0, 6, 10, 2, 0], [9, 6, width, 2, 0]]), torch.tensor([2.0, 1])
+    for function, columns in (nms_rotated, 5), (nms_axis_aligned, 4):
+        assert function(boxes[:, :columns], scores, threshold).tolist() == [0, 1]
+        assert function(boxes[:, :columns], scores, math.nextafter(threshold, 0)).tolist() == [0]
+
+
+def test_at_zero_only_a_true_overlap_suppresses():
+    side_by_side = torch.tensor([[1.01 * row, -1.01 * row, 9, 1.4, math.pi / 4] for row in range(40)])
+    assert len(nms_rotated(side_by_side, torch.rand(40), 0)) == 40
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
+def test_the_order_of_scores(dtype):
+    one_up = 1 + torch.finfo(dtype).eps
+    scores = torch.tensor(
+        [math.nan, -0.0, 0, -math.inf, 1, -2, math.inf, one_up, 1, -math.nan, -1], dtype=dtype
+    )
+    assert nms_rotated(torch.tensor([CAR] * 11), scores, 1).tolist() == [6, 7, 4, 8, 1, 2, 10, 5, 3, 0, 9]
+
+
+def test_labels_of_any_value_keep_apart():
+    labels = torch.tensor([2**63 - 1, -(2**63), 0, 2**32, 2**63 - 1, 0])
+    assert nms_rotated(torch.tensor([CAR] * 6), torch.ones(6), 0.5, labels).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("max_count", "padded", "expected"),
+    [
+        (0, False, []),
+        (1, False, [2]),
+        (10**15, False, [2, 0]),
+        (None, True, [2, 0, -1]),
+        (5, True, [2, 0, -1, -1, -1]),
+    ],
+)
+def test_the_count_and_the_padding(max_count, padded, expected):
+    boxes, scores = torch.tensor([CAR, CAR, [50, 0, 1, 1, 0]]), torch.tensor([2.0, 1, 3])
+    assert nms_rotated(boxes, scores, 0.5, max_count=max_count, padded=padded).tolist() == expected
+
+
+def test_empty_and_broken_boxes_are_kept_and_suppress_nothing():
+    boxes = torch.tensor([CAR] * 8)
+    boxes[0, 0], boxes[1, 2], boxes[2, 4], boxes[3, 3], boxes[6, 1] = (
+        math.nan,
+        math.inf,
+        math.inf,
+        0,
+        math.nan,
+    )
+    assert nms_rotated(boxes, -torch.arange(8.0), 0).tolist() == [0, 1, 2, 3, 4, 6]
+
+
+def test_from_above_ignores_z_and_the_height_even_if_broken():
+    boxes = torch.tensor(
+        [[3, 7, z, 4, 2, height, 0.4] for z, height in ((0, 1), (50, 0), (math.nan, math.nan))]
+    )
+    assert nms_bev(boxes, torch.ones(3), 0.5).tolist() == [0]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_degenerate_pairs(family):
+    boxes = torch.cat(pairs(family, 100))
+    scores = torch.randint(20, (200,)).float()
+    for threshold in 0, 0.3, 0.95:
+        assert_identical(nms_rotated(boxes, scores, threshold), greedy(boxes, scores, threshold))
+
+
+@pytest.mark.parametrize("count", [15, 16, 17, 31, 32, 33, 63, 64, 65, 500])
+def test_counts_around_each_width_with_far_and_huge_boxes(count):
+    boxes = cuboids(count, spread=math.sqrt(count))[:, ROTATED].float()
+    boxes[::13, :2] *= 1e30
+    boxes[::11, 2:4] *= 10
+    scores, labels = torch.rand(count), torch.randint(count // 8, (count,))
+    assert_identical(nms_rotated(boxes, scores, 0.02), greedy(boxes, scores, 0.02))
+    assert_identical(nms_rotated(boxes, scores, 0.02, labels), greedy(boxes, scores, 0.02, labels))
+
+
+def test_more_boxes_than_a_gpu_decides_at_once():
+    """Each box comes three times, 2900 ranks apart. The second copy suppresses nothing, since the first suppresses it."""
+    rows = torch.randperm(2900) * 10.0
+    boxes = torch.cat([torch.tensor([x, 0.0, 4, 2, 0]) + rows[:, None] * torch.eye(5)[1] for x in range(3)])
+    expected, scores = [*range(2900), *range(5800, 8700)], -torch.arange(8700.0)
+    assert nms_rotated(boxes, scores, 0.5).tolist() == expected
+    assert nms_rotated(boxes, scores, 0.5, max_count=2000).tolist() == expected[:2000]
+
+
+@pytest.mark.cpu
+def test_a_result_of_unknown_size_compiles_and_exports():
+    class Model(torch.nn.Module):
+        def forward(self, boxes, scores):
+            return boxes[nms_rotated(boxes, scores, 0.1, max_count=9)]
+
+    example, other = (tuple(SPEC.arguments(boxes=count).values())[:2] for count in (13, 50))
+    free = ({0: torch.export.Dim.AUTO},) * 2
+    exported = torch.export.export(Model(), example, dynamic_shapes=free).module()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(Model(), fullgraph=True, dynamic=True, backend="aot_eager")
+        for function in exported, compiled:
+            assert_identical(function(*other), other[0][greedy(*other, 0.1)[:9]])
+
+
+def test_without_labels_or_padding():
+    assert_matches_reference(SPEC, SPEC.arguments(boxes=80) | {"labels": None, "padded": False})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"boxes": torch.zeros(13, 4)}, r"boxes must be \[N, 5\], got \[13, 4\]"),
+        ({"scores": torch.zeros(12)}, r"scores must be \[N=13\], got \[12\]"),
+        ({"labels": torch.zeros(14).int()}, r"labels must be \[N=13\], got \[14\]"),
+        ({"iou_threshold": -0.1}, "iou_threshold must be at least 0, got -0.1"),
+        ({"iou_threshold": math.nan}, "iou_threshold must be at least 0, got nan"),
+        ({"max_count": -2}, "max_count must be at least 0, got -2"),
+        ({"max_count": 2**60}, "max_count must be small enough"),
+    ],
+)
+def test_bad_arguments(change, message):
+    with pytest.raises(ValueError, match=f"^nms_rotated: {message}"):
+        nms_rotated(**SPEC.arguments() | change)
+
+
+@pytest.mark.mmcv
+def test_equals_mmcv_on_boxes_in_general_position():
+    from mmcv import ops
+
+    boxes, scores = cuboids(400, spread=12)[:, ROTATED].float(), torch.rand(400)
+    assert_identical(nms_rotated(boxes, scores, 0.2), ops.nms_rotated(boxes, scores, 0.2)[1])
+    corners = torch.cat([boxes[:, :2] - boxes[:, 2:4] / 2, boxes[:, :2] + boxes[:, 2:4] / 2], dim=1)
+    assert_identical(nms_axis_aligned(boxes[:, :4], scores, 0.2), ops.nms(corners, scores, 0.2)[1])
