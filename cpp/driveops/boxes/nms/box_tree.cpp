@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <span>
+#include <utility>
 
 namespace driveops {
 namespace {
@@ -61,14 +62,15 @@ void BoxTree::build(int64_t node, Range leaves) {
 
   const int64_t half = leaves.size() / 2;
   const auto middle = entries.begin() + (half * kLeafSize);
-  if (whole.least_label != whole.most_label) {
-    std::ranges::nth_element(entries, middle, {}, &Entry::label);
-  } else {
-    int widest = 0;
-    for (int side = 1; side < 4; ++side) {
-      if (most[side] - least[side] > most[widest] - least[widest]) widest = side;
-    }
+  int widest = 0;
+  for (int side = 1; side < 4; ++side) {
+    if (most[side] - least[side] > most[widest] - least[widest]) widest = side;
+  }
+  if (whole.least_label == whole.most_label) {
     std::ranges::nth_element(entries, middle, {}, [widest](const Entry& entry) { return entry.sides[widest]; });
+  } else {
+    std::ranges::nth_element(entries, middle, {},
+                             [widest](const Entry& entry) { return std::pair(entry.label, entry.sides[widest]); });
   }
   build(node + 1, {leaves.begin, leaves.begin + half});
   build(node + (2 * half), {leaves.begin + half, leaves.end});
