@@ -1,7 +1,6 @@
-"""Pairs of float32 boxes from the families on which other libraries fail, and their overlap in exact arithmetic."""
+"""Pairs of float32 boxes from the families on which other libraries fail, and their exact overlap."""
 
 import math
-from fractions import Fraction
 
 import torch
 
@@ -90,12 +89,18 @@ FAMILIES = (
 )
 
 
+# Exact geometry, in Python's integers. A point is (x, y, w), which stands for (x / w, y / w).
+
+
 def corners(box):
-    """As fractions. Only the sine and cosine are rounded, to float64."""
-    x, y, width, height = map(Fraction, box[:4])
-    cos, sin = Fraction(math.cos(box[4])), Fraction(math.sin(box[4]))
-    offsets = [(u * width / 2, v * height / 2) for u, v in ((-1, -1), (1, -1), (1, 1), (-1, 1))]
-    return [(x + u * cos - v * sin, y + u * sin + v * cos) for u, v in offsets]
+    """Only the sine and cosine are rounded, to float64."""
+    ratios = [value.as_integer_ratio() for value in (*box[:4], math.cos(box[4]), math.sin(box[4]))]
+    one = max(denominator for _, denominator in ratios)
+    x, y, width, height, cos, sin = (numerator * (one // denominator) for numerator, denominator in ratios)
+    offsets = [(u * width, v * height) for u, v in ((-1, -1), (1, -1), (1, 1), (-1, 1))]
+    return [
+        (2 * one * x + u * cos - v * sin, 2 * one * y + u * sin + v * cos, 2 * one * one) for u, v in offsets
+    ]
 
 
 def _edges(polygon):
@@ -103,21 +108,23 @@ def _edges(polygon):
 
 
 def _area(polygon):
-    return sum(p[0] * q[1] - p[1] * q[0] for p, q in _edges(polygon)) / 2
+    """In units of 2^-401, far below the least area of a float32 box."""
+    return sum(((p[0] * q[1] - p[1] * q[0]) << 400) // (p[2] * q[2]) for p, q in _edges(polygon))
 
 
 def exact_iou(polygon, window):
     sizes = _area(polygon), _area(window)
     if min(sizes) <= 0:
         return 0.0
-    for (x0, y0), (x1, y1) in _edges(window):
+    for (x0, y0, w), (x1, y1, _) in _edges(window):
+        line = (y0 - y1) * w, (x1 - x0) * w, x0 * y1 - y0 * x1
+        depths = [line[0] * x + line[1] * y + line[2] * w for x, y, w in polygon]
         clipped = []
-        for p, q in _edges(polygon):
-            from_depth, to_depth = ((x1 - x0) * (y - y0) - (y1 - y0) * (x - x0) for x, y in (p, q))
+        for (p, from_depth), (q, to_depth) in _edges(list(zip(polygon, depths, strict=True))):
             if from_depth >= 0:
                 clipped.append(p)
-            if from_depth * to_depth < 0:
-                share = from_depth / (from_depth - to_depth)
-                clipped.append((p[0] + share * (q[0] - p[0]), p[1] + share * (q[1] - p[1])))
+            if from_depth < 0 < to_depth or to_depth < 0 < from_depth:
+                clipped.append([a * abs(to_depth) + b * abs(from_depth) for a, b in zip(p, q, strict=True)])
         polygon = clipped
-    return float(_area(polygon) / (sum(sizes) - _area(polygon)))
+    common = _area(polygon)
+    return common / (sum(sizes) - common)

@@ -8,7 +8,7 @@ from specs import box_iou_3d as cuboid_spec
 from specs import box_iou_quadrilateral as quadrilateral_spec
 from specs.box_iou_rotated import SPEC
 
-from driveops import box_iou_3d, box_iou_quadrilateral, box_iou_rotated, reference
+from driveops import box_iou_3d, box_iou_quadrilateral, box_iou_rotated
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 each_shape = pytest.mark.parametrize(
@@ -18,7 +18,7 @@ each_shape = pytest.mark.parametrize(
 
 def as_quadrilaterals(boxes):
     return torch.tensor(
-        [[float(value) for corner in corners(box) for value in corner] for box in boxes.tolist()],
+        [[value / w for x, y, w in corners(box) for value in (x, y)] for box in boxes.tolist()],
         dtype=torch.float64,
     )
 
@@ -40,30 +40,29 @@ def test_a_shorter_box_on_the_same_lines():
     assert box_iou_rotated(boxes, boxes).flatten().tolist() == pytest.approx([1, 8 / 9, 8 / 9, 1])
 
 
-def assert_family_is_exact(family, count, exact_count):
+def assert_family_is_exact(family, count):
     first, second = pairs(family, count)
     results = evaluate(box_iou_rotated, {"boxes1": first, "boxes2": second, "aligned": True}, SPEC.variables)
     assert all(result.isfinite().all() for result in results.values())
     ious = results["output"]
     assert 0 <= ious.min() <= ious.max() <= 1
-    expected = reference.box_iou_rotated(first.double(), second.double(), aligned=True)
-    torch.testing.assert_close(ious.double(), expected, rtol=0, atol=1e-7)
-    listed = zip(first[:exact_count].tolist(), second[:exact_count].tolist(), strict=True)
-    exact = [exact_iou(corners(one), corners(other)) for one, other in listed]
-    assert ious[:exact_count].tolist() == pytest.approx(exact, abs=1e-7)
+    listed = zip(first.tolist(), second.tolist(), strict=True)
+    exact = torch.tensor(
+        [exact_iou(corners(one), corners(other)) for one, other in listed], dtype=torch.float64
+    )
+    torch.testing.assert_close(ious.double(), exact, rtol=0, atol=1e-7)
 
 
 @each_family
 @pytest.mark.usefixtures("variant")
 def test_degenerate_pairs(family):
-    assert_family_is_exact(family, 1500, 20)
+    assert_family_is_exact(family, 500)
 
 
 @each_family
 @pytest.mark.large
 def test_a_million_degenerate_pairs(family):
-    """All against fractions. It takes about ten minutes."""
-    assert_family_is_exact(family, 77_000, 77_000)
+    assert_family_is_exact(family, 77_000)
 
 
 @each_family

@@ -113,7 +113,7 @@ def test_counts_around_each_width_with_far_and_huge_boxes(count):
 
 
 def test_more_boxes_than_a_gpu_decides_at_once():
-    """Each box comes three times, 2900 ranks apart. The second copy suppresses nothing, since the first suppresses it."""
+    """Each box comes three times, 2900 ranks apart. The first suppresses the second, which spares the third."""
     rows = torch.randperm(2900) * 10.0
     boxes = torch.cat([torch.tensor([x, 0.0, 4, 2, 0]) + rows[:, None] * torch.eye(5)[1] for x in range(3)])
     expected, scores = [*range(2900), *range(5800, 8700)], -torch.arange(8700.0)

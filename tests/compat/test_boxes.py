@@ -1,4 +1,4 @@
-"""mx_driving's box operators keep its layouts, directions and borders. The numbers are from its golden functions."""
+"""mx_driving's box operators keep its layouts, directions and borders."""
 
 import math
 

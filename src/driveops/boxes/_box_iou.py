@@ -14,15 +14,16 @@ _MODES = ("iou", "iof", "intersection")
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
     """How much rotated rectangles overlap.
 
-    The geometry is float64 for every dtype, and as exact where edges coincide as anywhere else. Boxes that only
-    touch give 0, as does one with a side of 0 or less. One that is not finite gives NaN. Results are repeatable.
+    The geometry is float64 for every dtype, and as exact where edges coincide as anywhere else. Boxes that
+    only touch give 0, as does one with a side of 0 or less. One that is not finite gives NaN. Results are
+    repeatable.
 
     Args:
-        boxes1: `[M, 5]`, floating point: x and y of the centre, width, height, and the angle in radians by which
-            the width axis is turned from +x towards +y.
+        boxes1: `[M, 5]`, floating point: x and y of the centre, width, height, and the angle in radians by
+            which the width axis is turned from +x towards +y.
         boxes2: `[N, 5]`, likewise.
-        mode: `"iou"` for intersection over union, `"iof"` for intersection over the area of the box of `boxes1`,
-            or `"intersection"` for that area itself.
+        mode: `"iou"` for intersection over union, `"iof"` for intersection over the area of the box of
+            `boxes1`, or `"intersection"` for that area itself.
         aligned: if true, N is M, and each row meets only the same row.
 
     Returns:
@@ -43,8 +44,8 @@ def box_iou_3d(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool 
     """`box_iou_rotated` by volume, for 3-D boxes that are turned about z.
 
     Args:
-        boxes1: `[M, 7]`, floating point: x, y and z of the centre, length, width, height, and the angle in radians
-            by which the length axis is turned from +x towards +y.
+        boxes1: `[M, 7]`, floating point: x, y and z of the centre, length, width, height, and the angle in
+            radians by which the length axis is turned from +x towards +y.
         boxes2: `[N, 7]`, likewise.
         mode: `"iou"`, `"iof"` or `"intersection"`.
         aligned: if true, N is M, and each row meets only the same row.
@@ -62,8 +63,8 @@ def box_iou_3d(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool 
 def box_iou_quadrilateral(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
     """`box_iou_rotated` for convex quadrilaterals.
 
-    A triangle repeats a corner. For one that is concave the value is still right but the gradient is not, and for
-    one whose sides cross, neither is.
+    A triangle repeats a corner. For one that is concave the value is still right but the gradient is not, and
+    for one whose sides cross, neither is.
 
     Args:
         boxes1: `[M, 8]`, floating point: x and y of four corners, going round either way.
@@ -98,7 +99,8 @@ def _fake_backward(grad_output: Tensor, boxes1: Tensor, boxes2: Tensor, *options
 def _define(name: str) -> Callable[..., Any]:
     inputs = "Tensor boxes1, Tensor boxes2, int mode, bool aligned"
     _BACKWARDS[name] = define_operator(
-        f"_{name}_backward(Tensor grad_output, {inputs}, bool needs_boxes1, bool needs_boxes2) -> (Tensor, Tensor)",
+        f"_{name}_backward(Tensor grad_output, {inputs}, bool needs_boxes1, bool needs_boxes2) "
+        "-> (Tensor, Tensor)",
         _fake_backward,
         backward=refuse_second_order,
     )

@@ -19,11 +19,12 @@ def nms_rotated(
     """Non-maximum suppression of rotated rectangles.
 
     Boxes are visited by falling score, ties by rising index, and NaN scores last. Each is kept unless its
-    `box_iou_rotated` with a box already kept is above the threshold; equal is not above. A box that is empty or not
-    finite overlaps nothing, and so is kept.
+    `box_iou_rotated` with a box already kept is above the threshold; equal is not above. A box that is empty
+    or not finite overlaps nothing, and so is kept.
 
     Args:
-        boxes: `[N, 5]`, floating point: x and y of the centre, width, height, angle in radians from +x towards +y.
+        boxes: `[N, 5]`, floating point: x and y of the centre, width, height, angle in radians from +x
+            towards +y.
         scores: `[N]`, floating point.
         iou_threshold: at least 0.
         labels: `[N]`, int32 or int64. Boxes with different labels do not suppress each other.

@@ -7,13 +7,13 @@ from driveops._operator import define_operator
 def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
     """The first box that holds each point.
 
-    A point on a face is inside. A box with a side of 0 or less, such as a row of padding, holds nothing, nor does
-    one that is not finite. The test is exact to float64 for every dtype.
+    A point on a face is inside. A box with a side of 0 or less, such as a row of padding, holds nothing, nor
+    does one that is not finite. The test is exact to float64 for every dtype.
 
     Args:
         points: `[B, N, 3]`, floating point: x, y, z.
-        boxes: `[B, M, 7]`, floating point: x, y and z of the centre, length, width, height, and the angle in radians
-            by which the length axis is turned from +x towards +y.
+        boxes: `[B, M, 7]`, floating point: x, y and z of the centre, length, width, height, and the angle in
+            radians by which the length axis is turned from +x towards +y.
 
     Returns:
         `[B, N]` int64: the lowest index of a box of the same sample, or -1.
@@ -29,7 +29,7 @@ def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
 
 
 def points_in_boxes_mask(points: Tensor, boxes: Tensor) -> Tensor:
-    """`[B, N, M]` bool: whether each box holds each point. Arguments and rules are those of `points_in_boxes`.
+    """`[B, N, M]` bool: whether each box holds each point. The rules are those of `points_in_boxes`.
 
     Example:
         >>> points = torch.tensor([[[0.0, 1.9, 0], [1.9, 0, 0], [5, 5, 5]]])

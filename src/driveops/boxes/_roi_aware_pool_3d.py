@@ -18,15 +18,16 @@ def roi_aware_pool_3d(
 ) -> Tensor:
     """Cuts each box into cells, and reduces the features of the points in each cell, as Part-A2 does.
 
-    A box holds the points of `points_in_boxes_mask`, and a point between two cells is in the higher. A cell without
-    points gives 0. A maximum is NaN if one of its values is, and its gradient goes to the first point that has it.
-    Results are repeatable.
+    A box holds the points of `points_in_boxes_mask`, and a point between two cells is in the higher. A cell
+    without points gives 0. A maximum is NaN if one of its values is, and its gradient goes to the first point
+    that has it. Results are repeatable.
 
     Args:
         features: `[B, N, C]`, floating point.
         points: `[B, N, 3]`, floating point.
         boxes: `[B, M, 7]`, floating point: x, y and z of the centre, length, width, height, angle.
-        output_size: `(X, Y, Z)` cells along length, width and height, or one number for all; at most 1024 each.
+        output_size: `(X, Y, Z)` cells along length, width and height, or one number for all; at most 1024
+            each.
         mode: `"max"` or `"mean"`.
         max_points_per_cell: a cell takes only its first so many points.
 

@@ -33,7 +33,8 @@ def roi_point_pool_3d(
     batch_size, num_points = points.shape[:2]
     if features.ndim != 3 or features.shape[:2] != points.shape[:2]:
         raise ValueError(
-            f"roi_point_pool_3d: features must be [B={batch_size}, N={num_points}, C], got {list(features.shape)}"
+            f"roi_point_pool_3d: features must be [B={batch_size}, N={num_points}, C], "
+            f"got {list(features.shape)}"
         )
     # A row of zeros goes before each sample, which is where -1 then points.
     rows = F.pad(features, (0, 0, 1, 0)).flatten(0, 1)

@@ -8,7 +8,7 @@ import driveops
 from driveops.cli import bench, check, demo, info
 
 _COMMANDS = {
-    "demo": (demo, "run every operator on a driving frame and draw the results"),
+    "demo": (demo, "run the five core operators on a driving frame and draw the results"),
     "check": (check, "compare every operator with its reference, on each device"),
     "bench": (bench, "time the operators beside their peers and the hardware's floor"),
     "info": (info, "show the versions, instruction set, threads and CUDA"),

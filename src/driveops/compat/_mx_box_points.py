@@ -63,7 +63,8 @@ def roipoint_pool3d(
     """Rows `[B, M, S, 3 + C]` of positions and features, and int32 `[B, M]`, 1 for a box without points."""
     if point_features.ndim != 3 or point_features.shape[:2] != points.shape[:-1]:
         raise ValueError(
-            f"roipoint_pool3d: points and point_features must be [B, N, 3] and [B, N, C], got {list(points.shape)} and {list(point_features.shape)}"
+            f"roipoint_pool3d: points and point_features must be [B, N, 3] and [B, N, C], "
+            f"got {list(points.shape)} and {list(point_features.shape)}"
         )
     rows, boxes = torch.cat([points, point_features], dim=-1), _from_bottom("roipoint_pool3d", boxes3d)
     pooled, is_empty = driveops.roi_point_pool_3d(rows, points, boxes, integer(num_sampled_points))

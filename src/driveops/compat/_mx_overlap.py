@@ -46,7 +46,7 @@ def _overlap(
 def box_iou_rotated(
     boxes_a: Tensor, boxes_b: Tensor, mode: str = "iou", aligned: bool = False, clockwise: bool = True
 ) -> Tensor:
-    """`driveops.box_iou_rotated`. Without `clockwise` the angles are negated, and an unknown mode means IoU."""
+    """`driveops.box_iou_rotated`. Without `clockwise` angles are negated. An unknown mode means IoU."""
     if not clockwise:
         boxes_a, boxes_b = (
             torch.cat([boxes[..., :-1], -boxes[..., -1:]], dim=-1) for boxes in (boxes_a, boxes_b)
@@ -62,7 +62,7 @@ def box_iou_quadri(boxes_a: Tensor, boxes_b: Tensor, mode: str = "iou", aligned:
 
 @torch.no_grad()
 def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
-    """Areas `[M, N]`. Five columns are x1, y1, x2, y2 and an angle from +y towards +x; seven are a 3-D box."""
+    """Areas `[M, N]`. Five columns are x1, y1, x2, y2 and an angle away from +y; seven are a 3-D box."""
     if boxes_a.shape[-1:] == (5,):
         return _overlap("boxes_overlap_bev", boxes_a, boxes_b, "xyxyr", "intersection", clockwise=False)
     return _overlap("boxes_overlap_bev", boxes_a, boxes_b, "xyzwhdr", "intersection")
@@ -80,7 +80,8 @@ def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
 def _batched(operator: str, first: Tensor, second: Tensor, trans: bool, mode: str, aligned: bool) -> Tensor:
     if first.ndim != 3 or second.ndim != 3 or len(first) != len(second):
         raise ValueError(
-            f"{operator}: the boxes must be [B, N, 5] and [B, K, 5], got {list(first.shape)} and {list(second.shape)}"
+            f"{operator}: the boxes must be [B, N, 5] and [B, K, 5], "
+            f"got {list(first.shape)} and {list(second.shape)}"
         )
     layout = "xyxyr" if trans else "xywhr"
     samples = [
@@ -104,7 +105,7 @@ def npu_rotated_iou(
     v_threshold: float = 0.0,
     e_threshold: float = 0.0,
 ) -> Tensor:
-    """`[B, N, K]`, or `[B, N]` without `is_cross`, for angles in degrees. Exact geometry needs no thresholds."""
+    """`[B, N, K]`, or `[B, N]` without `is_cross`, for angles in degrees. The thresholds are not used."""
     return _batched("npu_rotated_iou", boxes, query_boxes, trans, "iof" if mode else "iou", not is_cross)
 
 
@@ -119,7 +120,8 @@ class DiffIouRotated(torch.nn.Module):
         """The differentiable IoU `[B, N]` of pairs `[B, N, 5]`."""
         if box1.ndim != 3 or box1.shape != box2.shape:
             raise ValueError(
-                f"diff_iou_rotated_2d: the boxes must be [B, N, 5] twice, got {list(box1.shape)} and {list(box2.shape)}"
+                f"diff_iou_rotated_2d: the boxes must be [B, N, 5] twice, "
+                f"got {list(box1.shape)} and {list(box2.shape)}"
             )
         return driveops.box_iou_rotated(box1.flatten(0, 1), box2.flatten(0, 1), aligned=True).view(
             box1.shape[:2]

@@ -58,7 +58,7 @@ def _area(corners: Tensor) -> Tensor:
 
 
 def _common_area(origin1: Tensor, corners1: Tensor, origin2: Tensor, corners2: Tensor) -> Tensor:
-    """Of polygons `[..., 4, 2]` around their origins `[..., 2]`. Pairs too far apart to meet are not clipped."""
+    """Of polygons `[..., 4, 2]` around their origins `[..., 2]`. Pairs far apart are not clipped."""
     offsets = origin2 - origin1
     reach = corners1.norm(dim=-1).amax(dim=-1) + corners2.norm(dim=-1).amax(dim=-1)
     near = offsets.norm(dim=-1) <= reach
@@ -71,8 +71,8 @@ def _common_area(origin1: Tensor, corners1: Tensor, origin2: Tensor, corners2: T
 def _clipped_area(polygon: Tensor, window: Tensor) -> Tensor:
     """Sutherland and Hodgman's clipping, with fixed shapes: each side of the window doubles the corners.
 
-    A corner outside a side moves onto it, where a detour adds no area. It is followed by the point at which its edge
-    crosses the side, or else by itself.
+    A corner outside a side moves onto it, where a detour adds no area. It is followed by the point at which
+    its edge crosses the side, or else by itself.
     """
     apart = torch.zeros(len(polygon), dtype=torch.bool, device=polygon.device)
     for start, end in zip(window.unbind(dim=1), window.roll(-1, dims=1).unbind(dim=1), strict=True):

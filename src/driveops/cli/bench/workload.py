@@ -10,8 +10,8 @@ from torch import Tensor
 
 Function = Callable[..., Tensor]
 
-# A real model's sizes; the same with the main input's channels innermost; with boxes that overlap many others;
-# about 100 us of the peer's time.
+# A real model's sizes; the same with the main input's channels innermost; with boxes that overlap many
+# others; about 100 us of the peer's time.
 VARIANTS = ("model", "channels-last", "crowded", "small")
 
 
