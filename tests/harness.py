@@ -1,5 +1,6 @@
 """What the operator suite knows about an operator, and how it compares one with its reference."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ class Spec:
     needs: tuple = ()  # sizes that cannot be 0
     linear: bool = False  # then it is differentiable to any order
     atomics: bool = False  # whether a CUDA kernel uses them unless asked not to
+    promotes: bool = False  # whether the result has the widest dtype of the inputs, not the first
     optional: tuple = ()  # tensors that may be None
     label: str = ""  # of a second spec for one operator
 
@@ -95,9 +97,11 @@ def assert_matches_reference(spec, arguments, function=None, upstream=upstream_l
     actual = evaluate(function or spec, arguments, spec.variables, upstream)
     exact = evaluate(spec.reference, cast(arguments, torch.float64), spec.variables, upstream)
     main_input = next(iter(arguments.values()))
+    dtypes = [arguments[name].dtype for name in spec.variables if spec.promotes]
+    result_dtype = functools.reduce(torch.promote_types, dtypes, main_input.dtype)
     for name, value in actual.items():
         if value.is_floating_point():
-            assert value.dtype == arguments.get(name, main_input).dtype, name
+            assert value.dtype == (arguments[name].dtype if name in arguments else result_dtype), name
         assert_rounded_once(value, exact[name], name, main_input.dtype)
     assert actual["output"].is_contiguous()
 

@@ -5,7 +5,7 @@ from importlib.metadata import version as _version
 from driveops import nn, reference
 from driveops.boxes._anchor_response_flags import anchor_response_flags
 from driveops.boxes._box_iou import box_iou_3d, box_iou_quadrilateral, box_iou_rotated
-from driveops.boxes._nms import nms_axis_aligned, nms_bev, nms_rotated
+from driveops.boxes._nms import nms_bev, nms_cxcywh, nms_rotated
 from driveops.boxes._points_in_boxes import points_in_boxes, points_in_boxes_mask, sample_points_in_boxes
 from driveops.boxes._roi_aware_pool_3d import roi_aware_pool_3d
 from driveops.boxes._roi_point_pool_3d import roi_point_pool_3d
@@ -25,8 +25,8 @@ __all__ = [
     "box_iou_rotated",
     "deformable_aggregation",
     "grid_sample_3d",
-    "nms_axis_aligned",
     "nms_bev",
+    "nms_cxcywh",
     "nms_rotated",
     "nn",
     "pack_feature_maps",

@@ -40,6 +40,13 @@ def test_a_shorter_box_on_the_same_lines():
     assert box_iou_rotated(boxes, boxes).flatten().tolist() == pytest.approx([1, 8 / 9, 8 / 9, 1])
 
 
+def test_a_huge_box_holds_a_small_one_in_either_order():
+    boxes = torch.tensor([[0, 0, 1e9, 1e9, 0], [3, 4, 1, 1, 0.3]])
+    assert box_iou_rotated(boxes, boxes.flip(0), "intersection", aligned=True).tolist() == pytest.approx(
+        [1, 1]
+    )
+
+
 def assert_family_is_exact(family, count):
     first, second = pairs(family, count)
     results = evaluate(box_iou_rotated, {"boxes1": first, "boxes2": second, "aligned": True}, SPEC.variables)

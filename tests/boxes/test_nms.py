@@ -7,7 +7,7 @@ from harness import assert_identical, assert_matches_reference
 from specs._boxes import ROTATED, cuboids
 from specs.nms_rotated import SPEC
 
-from driveops import box_iou_rotated, nms_axis_aligned, nms_bev, nms_rotated
+from driveops import box_iou_rotated, nms_bev, nms_cxcywh, nms_rotated
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -36,9 +36,16 @@ def test_only_a_kept_box_suppresses():
 @pytest.mark.parametrize(("width", "threshold"), [(5, 0.5), (7, 0.7), (10, 1.0)])
 def test_an_iou_equal_to_the_threshold_does_not_suppress(width, threshold):
     boxes, scores = torch.tensor([[9.0, 6, 10, 2, 0], [9, 6, width, 2, 0]]), torch.tensor([2.0, 1])
-    for function, columns in (nms_rotated, 5), (nms_axis_aligned, 4):
+    for function, columns in (nms_rotated, 5), (nms_cxcywh, 4):
         assert function(boxes[:, :columns], scores, threshold).tolist() == [0, 1]
         assert function(boxes[:, :columns], scores, math.nextafter(threshold, 0)).tolist() == [0]
+
+
+def test_nor_does_it_at_any_common_angle():
+    boxes = torch.tensor(
+        [[10.0 * row, 5, *sides, row / 100] for row in range(300) for sides in ((3, 2), (2, 3))]
+    )
+    assert len(nms_rotated(boxes, torch.rand(600), 0.5)) == 600
 
 
 def test_at_zero_only_a_true_overlap_suppresses():
@@ -113,7 +120,7 @@ def test_counts_around_each_width_with_far_and_huge_boxes(count):
 
 
 def test_more_boxes_than_a_gpu_decides_at_once():
-    """Each box comes three times, 2900 ranks apart. The first suppresses the second, which spares the third."""
+    """Each box comes three times, 2900 ranks apart. The first suppresses only the second."""
     rows = torch.randperm(2900) * 10.0
     boxes = torch.cat([torch.tensor([x, 0.0, 4, 2, 0]) + rows[:, None] * torch.eye(5)[1] for x in range(3)])
     expected, scores = [*range(2900), *range(5800, 8700)], -torch.arange(8700.0)
@@ -164,4 +171,4 @@ def test_equals_mmcv_on_boxes_in_general_position():
     boxes, scores = cuboids(400, spread=12)[:, ROTATED].float(), torch.rand(400)
     assert_identical(nms_rotated(boxes, scores, 0.2), ops.nms_rotated(boxes, scores, 0.2)[1])
     corners = torch.cat([boxes[:, :2] - boxes[:, 2:4] / 2, boxes[:, :2] + boxes[:, 2:4] / 2], dim=1)
-    assert_identical(nms_axis_aligned(boxes[:, :4], scores, 0.2), ops.nms(corners, scores, 0.2)[1])
+    assert_identical(nms_cxcywh(boxes[:, :4], scores, 0.2), ops.nms(corners, scores, 0.2)[1])

@@ -124,6 +124,14 @@ def test_a_cell_holds_one_point_less_than_its_slots(mx, slots, mode, expected):
     assert_identical(pooled, torch.tensor(expected).float().view(1, 1, 1, 2, 1))
 
 
+def test_cell_borders_go_up_and_the_sides_stay_out(mx):
+    points = torch.tensor([[x, 0, 0.5] for x in (-2, -1, 0, 1, 2)])
+    features = torch.tensor([[9.0], [1], [2], [3], [9]], requires_grad=True)
+    pooled = mx.roiaware_pool3d(torch.tensor([[0.0, 0, 0, 4, 2, 1, 0]]), points, features, (4, 1, 1), 9, 0)
+    assert pooled.flatten().tolist() == [0, 1, 2, 3]
+    assert torch.autograd.grad(pooled.sum(), features)[0].flatten().tolist() == [0, 1, 1, 1, 0]
+
+
 def test_pooled_points_lead_with_their_positions(mx):
     boxes, features = torch.cat([CUBE, CUBE + 9], dim=1), torch.arange(5.0).view(1, 5, 1)
     pooled, is_empty = mx.RoIPointPool3d(4)(PROBES, features, boxes)
@@ -137,6 +145,7 @@ def test_pooled_points_lead_with_their_positions(mx):
     [
         (lambda mx: mx.boxes_iou_bev(A, B), r"boxes_iou_bev: boxes must be \[\.\.\., 7\], got \[1, 5\]"),
         (lambda mx: mx.boxes_overlap_bev(A, CUBOID_B), r"boxes must be \[\.\.\., 5\], got \[1, 7\]"),
+        (lambda mx: mx.boxes_iou_bev(CUBOID_A.int(), CUBOID_B), "must be floating point, got torch.int32"),
         (lambda mx: mx.npu_rotated_iou(A, B), r"must be \[B, N, 5\] and \[B, K, 5\]"),
         (lambda mx: mx.diff_iou_rotated_2d(A, B), r"must be \[B, N, 5\] twice"),
         (lambda mx: mx.nms3d_normal(A, A[:, 0], 0.5), r"boxes must be \[\.\.\., 7\]"),

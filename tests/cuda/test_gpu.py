@@ -86,6 +86,13 @@ def test_autocast_narrows_nothing(spec, device):
     assert_identical(actual, evaluate(spec, arguments, spec.variables))
 
 
+def test_a_point_that_is_pooled_many_times_gets_all_its_gradient(device):
+    features = torch.ones(1, 1, 1, dtype=torch.bfloat16, device=device, requires_grad=True)
+    scene = torch.ones(1, 1, 3, device=device), torch.ones(1, 1, 7, device=device)
+    driveops.roi_point_pool_3d(features, *scene, 512)[0].sum().backward()
+    assert features.grad.item() == 512
+
+
 def test_packing_is_captured_too(device):
     maps = [torch.randn(1, 2, 3, *size).to(device) for size in ((4, 5), (2, 3))]
     expected = driveops.pack_feature_maps(maps)

@@ -29,6 +29,7 @@ def iou_spec(name, boxes):
         sizes={"rows": 9, "columns": 11},
         large={"rows": 130, "columns": 170},
         variables=("boxes1", "boxes2"),
+        promotes=True,
         options=({}, {"mode": "intersection"}, {"mode": "iof"}),
     )
 

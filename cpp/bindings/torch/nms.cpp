@@ -17,7 +17,7 @@ Tensor forward(const Tensor& boxes, const Tensor& scores, double iou_threshold, 
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("nms_axis_aligned", TORCH_BOX(&forward<NmsShape::kAxisAligned>));
+  library.impl("nms_cxcywh", TORCH_BOX(&forward<NmsShape::kAxisAligned>));
   library.impl("nms_rotated", TORCH_BOX(&forward<NmsShape::kRotated>));
   library.impl("nms_bev", TORCH_BOX(&forward<NmsShape::kFromAbove>));
 }

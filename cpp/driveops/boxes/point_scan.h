@@ -87,7 +87,7 @@ class PointScan {
   void fill(int64_t number) const {
     const Dims& strides = points_.strides;
     const int64_t first = number % num_blocks_ * kBlockPoints;
-    const int64_t count = minimum<int64_t>(kBlockPoints, points_.sizes[1] - first);
+    const auto count = minimum<int64_t>(kBlockPoints, points_.sizes[1] - first);
     for (int axis = 0; axis < 3; ++axis) {
       const T* source =
           points_.as<T>() + (number / num_blocks_ * strides[0]) + (first * strides[1]) + (axis * strides[2]);

@@ -120,7 +120,8 @@ struct RotatedBox {
   }
 
   [[nodiscard]] DRIVEOPS_INLINE Value overlap(const RotatedBox& other) const {
-    return settled(area_within_box(corners_of(other), half_width, half_height), half_width * extent_with(other));
+    return settled(area_within_box(corners_of(other), half_width, half_height),
+                   minimum(half_width, other.half_width + other.half_height) * extent_with(other));
   }
 
   DRIVEOPS_INLINE void differentiate(const RotatedBox& other, Value overlap_weight, Value size_weight,
@@ -142,8 +143,11 @@ struct RotatedBox {
   [[nodiscard]] DRIVEOPS_INLINE Polygon<Value> corners_of(const RotatedBox& other) const {
     const Value centre_x = ((other.x - x) * cosine) + ((other.y - y) * sine);
     const Value centre_y = ((other.y - y) * cosine) - ((other.x - x) * sine);
-    const Value turn_cosine = (other.cosine * cosine) + (other.sine * sine);
     const Value turn_sine = (other.sine * cosine) - (other.cosine * sine);
+    // Exactly 1 for equal angles, so that an IoU which equals a threshold is not rounded above it.
+    const Value turn_cosine = both(other.cosine == cosine, other.sine == sine)
+                                  ? splat<Value>(1)
+                                  : (other.cosine * cosine) + (other.sine * sine);
     // From its centre to its corners 1 and 2.
     const Value x1 = (other.half_width * turn_cosine) + (other.half_height * turn_sine);
     const Value y1 = (other.half_width * turn_sine) - (other.half_height * turn_cosine);
@@ -241,7 +245,7 @@ struct Quadrilateral {
 
   [[nodiscard]] DRIVEOPS_INLINE Value overlap(const Quadrilateral& other) const {
     return settled(area_within(corners_of(other), corners_of(*this)),
-                   (bounds.right - bounds.left) * extent_with(other));
+                   minimum(bounds.right - bounds.left, other.bounds.right - other.bounds.left) * extent_with(other));
   }
 
   DRIVEOPS_INLINE void differentiate(const Quadrilateral& other, Value overlap_weight, Value size_weight,

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from driveops._arguments import choice
@@ -27,11 +28,10 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: 
         aligned: if true, N is M, and each row meets only the same row.
 
     Returns:
-        `[M, N]`, or `[M]` if aligned, with the dtype of `boxes1`. Differentiable once, in both tensors.
-        Where two edges coincide, the gradient is the mean of those on either side.
+        `[M, N]`, or `[M]` if aligned, in the wider of the two dtypes. Differentiable once, in both tensors.
+        Where edges of overlapping boxes coincide, the gradient is the mean of those on either side.
 
     Example:
-        >>> import torch
         >>> boxes = torch.tensor([[10.0, 5, 4, 2, 0.3], [10, 5, 2, 2, 0.3], [20, 5, 4, 2, 0]])
         >>> box_iou_rotated(boxes[:1], boxes).tolist()
         [[1.0, 0.5, 0.0]]
@@ -51,7 +51,6 @@ def box_iou_3d(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool 
         aligned: if true, N is M, and each row meets only the same row.
 
     Example:
-        >>> import torch
         >>> boxes = torch.tensor([[0.0, 0, 0, 4, 2, 2, 1], [0, 0, 1.5, 4, 2, 2, 1]])
         >>> box_iou_3d(boxes[:1], boxes, "intersection").tolist()
         [[16.0, 4.0]]
@@ -63,8 +62,8 @@ def box_iou_3d(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool 
 def box_iou_quadrilateral(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
     """`box_iou_rotated` for convex quadrilaterals.
 
-    A triangle repeats a corner. For one that is concave the value is still right but the gradient is not, and
-    for one whose sides cross, neither is.
+    A triangle repeats a corner, exactly. For one that is concave, however slightly, the value is still right
+    but neither box's gradient is. For one whose sides cross, the value is not either.
 
     Args:
         boxes1: `[M, 8]`, floating point: x and y of four corners, going round either way.
@@ -73,7 +72,6 @@ def box_iou_quadrilateral(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", ali
         aligned: if true, N is M, and each row meets only the same row.
 
     Example:
-        >>> import torch
         >>> trapezium, square = torch.tensor([[[0.0, 0, 4, 0, 3, 2, 1, 2]], [[0, 0, 0, 2, 2, 2, 2, 0]]])
         >>> box_iou_quadrilateral(square, trapezium, "iof").tolist()
         [[0.75]]
@@ -84,7 +82,8 @@ def box_iou_quadrilateral(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", ali
 
 
 def _fake(boxes1: Tensor, boxes2: Tensor, mode: int, aligned: bool) -> Tensor:
-    return boxes1.new_empty(boxes1.shape[:1] if aligned else (boxes1.shape[0], boxes2.shape[0]))
+    shape = boxes1.shape[:1] if aligned else (boxes1.shape[0], boxes2.shape[0])
+    return boxes1.new_empty(shape, dtype=torch.promote_types(boxes1.dtype, boxes2.dtype))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

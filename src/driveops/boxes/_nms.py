@@ -19,7 +19,7 @@ def nms_rotated(
     """Non-maximum suppression of rotated rectangles.
 
     Boxes are visited by falling score, ties by rising index, and NaN scores last. Each is kept unless its
-    `box_iou_rotated` with a box already kept is above the threshold; equal is not above. A box that is empty
+    float64 IoU with a box already kept is above the threshold; equal is not above. A box that is empty
     or not finite overlaps nothing, and so is kept.
 
     Args:
@@ -28,7 +28,7 @@ def nms_rotated(
         scores: `[N]`, floating point.
         iou_threshold: at least 0.
         labels: `[N]`, int32 or int64. Boxes with different labels do not suppress each other.
-        max_count: stops when so many are kept.
+        max_count: stops when so many are kept. None or -1 for no limit.
         padded: if true, the result is filled up with -1 to `max_count`, or else to N. Its size is then known
             beforehand, so the call does not wait for a GPU, and works in a CUDA graph and under `vmap`.
 
@@ -43,7 +43,7 @@ def nms_rotated(
     return _select(_rotated, boxes, scores, iou_threshold, labels, max_count, padded)
 
 
-def nms_axis_aligned(
+def nms_cxcywh(
     boxes: Tensor,
     scores: Tensor,
     iou_threshold: float,
@@ -51,11 +51,13 @@ def nms_axis_aligned(
     max_count: int | None = None,
     padded: bool = False,
 ) -> Tensor:
-    """`nms_rotated` for `boxes` `[N, 4]` without an angle: x and y of the **centre**, width and height.
+    """`nms_rotated` for axis-aligned `boxes` `[N, 4]`: x and y of the centre, width and height.
+
+    The name gives the layout, because no check can tell it from two corners.
 
     Example:
         >>> boxes = torch.tensor([[0.0, 0, 4, 2], [1, 0, 4, 2], [1, 0, 4, 2]])
-        >>> nms_axis_aligned(boxes, torch.ones(3), 0.5, labels=torch.tensor([7, 7, 2]), padded=True).tolist()
+        >>> nms_cxcywh(boxes, torch.ones(3), 0.5, labels=torch.tensor([7, 7, 2]), padded=True).tolist()
         [0, 2, -1]
     """
     return _select(_axis_aligned, boxes, scores, iou_threshold, labels, max_count, padded)
@@ -105,5 +107,5 @@ def _fake(boxes: Tensor, scores: Tensor, threshold: float, labels: Any, max_coun
 _INPUTS = "Tensor boxes, Tensor scores, float iou_threshold, Tensor? labels, SymInt max_count, bool padded"
 _rotated, _axis_aligned, _from_above = (
     define_operator(f"{name}({_INPUTS}) -> Tensor", _fake)
-    for name in ("nms_rotated", "nms_axis_aligned", "nms_bev")
+    for name in ("nms_rotated", "nms_cxcywh", "nms_bev")
 )

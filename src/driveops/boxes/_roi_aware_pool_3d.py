@@ -29,7 +29,7 @@ def roi_aware_pool_3d(
         output_size: `(X, Y, Z)` cells along length, width and height, or one number for all; at most 1024
             each.
         mode: `"max"` or `"mean"`.
-        max_points_per_cell: a cell takes only its first so many points.
+        max_points_per_cell: a cell takes only its first so many points. None or -1 for no limit.
 
     Returns:
         `[B, M, X, Y, Z, C]`, with the dtype of `features`. Differentiable once, in `features`.
@@ -45,7 +45,7 @@ def roi_aware_pool_3d(
     """
     number = choice("roi_aware_pool_3d", "mode", mode, ("max", "mean"))
     pooled: Tensor = _forward(
-        features, points, boxes, repeated(output_size, 3), number, limit(max_points_per_cell)
+        features, points, boxes, repeated(output_size, 3), number, limit(max_points_per_cell), False
     )
     return pooled
 
@@ -61,15 +61,17 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     needed = ctx.needs_input_grad[0]
-    return _backward(grad_output, *ctx.saved_tensors, *ctx.options) if needed else None, *(None,) * 5
+    return _backward(grad_output, *ctx.saved_tensors, *ctx.options) if needed else None, *(None,) * 6
 
 
 def _fake_backward(grad_output: Tensor, features: Tensor, *others: Any) -> Tensor:
     return features.new_empty(features.shape)
 
 
+# `open_sides` leaves out the points on the four upright faces. Only `compat` sets it.
 _INPUTS = (
-    "Tensor features, Tensor points, Tensor boxes, SymInt[] output_size, int mode, int max_points_per_cell"
+    "Tensor features, Tensor points, Tensor boxes, SymInt[] output_size, "
+    "int mode, int max_points_per_cell, bool open_sides"
 )
 _forward = define_operator(f"roi_aware_pool_3d({_INPUTS}) -> Tensor", _fake, _save, _differentiate)
 _backward = define_operator(

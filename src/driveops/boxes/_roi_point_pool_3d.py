@@ -36,8 +36,10 @@ def roi_point_pool_3d(
             f"roi_point_pool_3d: features must be [B={batch_size}, N={num_points}, C], "
             f"got {list(features.shape)}"
         )
+    # Repeated points make long sums in the gradient, which on a GPU torch would keep in a half type.
+    widens = features.requires_grad and torch.is_grad_enabled() and features.element_size() == 2
     # A row of zeros goes before each sample, which is where -1 then points.
-    rows = F.pad(features, (0, 0, 1, 0)).flatten(0, 1)
+    rows = F.pad(features.float() if widens else features, (0, 0, 1, 0)).flatten(0, 1)
     first_rows = torch.arange(batch_size, device=samples.device)[:, None, None] * (num_points + 1) + 1
-    pooled = rows.index_select(0, (samples + first_rows).flatten())
+    pooled = rows.index_select(0, (samples + first_rows).flatten()).to(features.dtype)
     return pooled.view(*samples.shape, features.shape[2]), samples[..., 0] < 0

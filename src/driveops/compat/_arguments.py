@@ -41,3 +41,5 @@ def require_columns(operator: str, argument: str, tensor: Tensor, count: int) ->
     """For boxes whose columns are picked apart before a native operator sees them."""
     if tensor.shape[-1:] != (count,):
         raise ValueError(f"{operator}: {argument} must be [..., {count}], got {list(tensor.shape)}")
+    if not tensor.is_floating_point():
+        raise ValueError(f"{operator}: {argument} must be floating point, got {tensor.dtype}")

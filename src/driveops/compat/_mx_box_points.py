@@ -7,17 +7,18 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops._arguments import repeated
+from driveops.boxes._roi_aware_pool_3d import _forward as roi_aware_pool_3d
 from driveops.compat._arguments import Number, integer, require_columns, sizes
 
 
-def _from_bottom(operator: str, boxes: Tensor) -> Tensor:
+def _from_bottom(operator: str, boxes: Tensor, shrunk: float = 1 - 2.0**-53) -> Tensor:
     """Native boxes for ones whose z is the bottom face, and whose four sides are outside.
 
     In float64 the centre is exact, and sizes one step smaller turn the native `<=` into `<`.
     """
     require_columns(operator, "boxes", boxes, 7)
     x, y, z, length, width, height, angle = boxes.detach().double().unbind(dim=-1)
-    shrunk = 1 - 2.0**-53
     return torch.stack([x, y, z + height / 2, length * shrunk, width * shrunk, height, angle], dim=-1)
 
 
@@ -51,10 +52,10 @@ def roiaware_pool3d(
         raise ValueError(f"roiaware_pool3d: mode must be 0 or 1, got {mode}")
     if (slots := integer(max_pts_per_voxel)) < 1:
         raise ValueError(f"roiaware_pool3d: max_pts_per_voxel must be at least 1, got {slots}")
-    boxes, reduction = _from_bottom("roiaware_pool3d", rois), "mean" if integer(mode) else "max"
-    return driveops.roi_aware_pool_3d(
-        pts_feature[None], pts[None], boxes[None], sizes(out_size), reduction, slots - 1
-    )[0]
+    # Smaller sizes would also move the borders between cells, so here the kernel leaves the sides out.
+    scene = pts_feature[None], pts[None], _from_bottom("roiaware_pool3d", rois, shrunk=1)[None]
+    pooled: Tensor = roi_aware_pool_3d(*scene, repeated(sizes(out_size), 3), integer(mode), slots - 1, True)
+    return pooled[0]
 
 
 def roipoint_pool3d(

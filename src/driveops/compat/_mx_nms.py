@@ -19,8 +19,8 @@ def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor
     require_columns("nms3d_normal", "boxes", boxes, 7)
     threshold, upright = float(iou_threshold), boxes[..., [0, 1, 3, 4]]
     if threshold <= 0:  # which every pair reaches, however far apart
-        return driveops.nms_axis_aligned(upright, scores, 0, max_count=1)
-    return driveops.nms_axis_aligned(upright, scores, math.nextafter(threshold, 0))
+        return driveops.nms_cxcywh(upright, scores, 0, max_count=1)
+    return driveops.nms_cxcywh(upright, scores, math.nextafter(threshold, 0))
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from driveops.reference._bev_pool import bev_pool
 from driveops.reference._box_iou import box_iou_3d, box_iou_quadrilateral, box_iou_rotated
 from driveops.reference._deformable_aggregation import deformable_aggregation
 from driveops.reference._grid_sample_3d import grid_sample_3d
-from driveops.reference._nms import nms_axis_aligned, nms_bev, nms_rotated
+from driveops.reference._nms import nms_bev, nms_cxcywh, nms_rotated
 from driveops.reference._points_in_boxes import points_in_boxes, points_in_boxes_mask, sample_points_in_boxes
 from driveops.reference._roi_align_rotated import roi_align_rotated
 from driveops.reference._roi_aware_pool_3d import roi_aware_pool_3d
@@ -21,8 +21,8 @@ __all__ = [
     "box_iou_rotated",
     "deformable_aggregation",
     "grid_sample_3d",
-    "nms_axis_aligned",
     "nms_bev",
+    "nms_cxcywh",
     "nms_rotated",
     "points_in_boxes",
     "points_in_boxes_mask",

@@ -18,7 +18,7 @@ def nms_rotated(
     return _greedy(box_iou_rotated, boxes, scores, iou_threshold, labels, max_count, padded)
 
 
-def nms_axis_aligned(
+def nms_cxcywh(
     boxes: Tensor,
     scores: Tensor,
     iou_threshold: float,

@@ -1,5 +1,7 @@
 #include "driveops/boxes/box_iou/box_iou.h"
 
+#include <algorithm>
+
 #include "driveops/boxes/box_iou/kernels.h"
 #include "driveops/core/checker.h"
 #include "driveops/core/memory.h"
@@ -32,7 +34,8 @@ TensorView box_iou(Context& context, const TensorView& boxes1, const TensorView&
   const IouProblem problem{boxes1, boxes2, options};
   const Dims sizes = check_problem(Checker(name_of(options.shape)), problem);
 
-  const TensorView output = new_output(context, boxes1.dtype, sizes);
+  const DType wider = std::max(real_dtype(boxes1.dtype), real_dtype(boxes2.dtype));
+  const TensorView output = new_output(context, boxes1.dtype == boxes2.dtype ? boxes1.dtype : wider, sizes);
   if (output.numel() > 0) DRIVEOPS_KERNEL(context, box_iou)(context, problem, output);
   return output;
 }

@@ -33,7 +33,7 @@ struct IouOptions {
 //
 //   boxes1  [M, columns]  floating point
 //   boxes2  [N, columns]  floating point
-//   result  [M, N], or [M] if aligned, with the type of boxes1
+//   result  [M, N], or [M] if aligned, with a type that holds those of both
 //
 // A box with a side of 0 or less overlaps nothing. One that is not finite gives NaN.
 TensorView box_iou(Context& context, const TensorView& boxes1, const TensorView& boxes2, const IouOptions& options);

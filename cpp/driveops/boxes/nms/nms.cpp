@@ -11,7 +11,7 @@
 namespace driveops {
 
 const char* name_of(NmsShape shape) {
-  return shape == NmsShape::kRotated ? "nms_rotated" : shape == NmsShape::kFromAbove ? "nms_bev" : "nms_axis_aligned";
+  return shape == NmsShape::kRotated ? "nms_rotated" : shape == NmsShape::kFromAbove ? "nms_bev" : "nms_cxcywh";
 }
 
 TensorView nms(Context& context, const TensorView& boxes, const TensorView& scores,

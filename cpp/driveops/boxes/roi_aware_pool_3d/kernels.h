@@ -36,13 +36,19 @@ struct RoiAwareProblem {
   BoxCells cells;
   Reduction mode;
   int32_t max_points_per_cell;
+  bool open_sides;
+
+  // For a point that the box holds.
+  [[nodiscard]] DRIVEOPS_INLINE bool takes(const Container& box, const LocalPoint& point) const {
+    return !open_sides || (std::abs(point.along) < box.half_sizes[0] && std::abs(point.across) < box.half_sizes[1]);
+  }
 };
 
 // Whether a later point takes the maximum from an earlier one. On numbers or vectors.
 template <class Value>
 DRIVEOPS_INLINE ConditionOf<Value> exceeds(Value later, Value earlier) {
-  return both(earlier == earlier,
-              !(later <= earlier));  // NOLINT(misc-redundant-expression, readability-simplify-*): NaN
+  // NOLINTNEXTLINE(misc-redundant-expression, readability-simplify-*): both are for NaN
+  return both(earlier == earlier, !(later <= earlier));
 }
 
 DRIVEOPS_DECLARE_CPU_KERNELS(void roi_aware_pool_3d_cpu(Context& context, const RoiAwareProblem& problem,

@@ -29,7 +29,8 @@ RoiAwareProblem checked_problem(const Checker& check, const RoiAwareInputs& inpu
           {inputs.points, inputs.boxes},
           {{static_cast<int32_t>(cells[0]), static_cast<int32_t>(cells[1]), static_cast<int32_t>(cells[2])}},
           inputs.mode,
-          static_cast<int32_t>(is_limited ? std::min(inputs.max_points_per_cell, kMaxPoints) : kMaxPoints)};
+          static_cast<int32_t>(is_limited ? std::min(inputs.max_points_per_cell, kMaxPoints) : kMaxPoints),
+          inputs.open_sides};
 }
 
 }  // namespace

@@ -19,6 +19,7 @@ struct RoiAwareInputs {
   Dims output_size;     // (X, Y, Z) cells along a box's length, width and height
   Reduction mode = Reduction::kMax;
   int64_t max_points_per_cell = kNoLimit;  // a cell takes the first so many of its points
+  bool open_sides = false;                 // leaves out the points on the four upright faces, as mmcv and mx_driving do
 };
 
 // Reduces the features of the points in each cell of each box: [B, M, X, Y, Z, C], with the type of features.

@@ -20,11 +20,13 @@ DRIVEOPS_INLINE void for_each_cell(const RoiAwareProblem& problem, const PointSc
                                    Member* members, const Visit& visit) {
   if (problem.max_points_per_cell == 0) return;
   Member* end = members;
-  scan.for_each_inside(
-      batch, box, {0, scan.num_blocks()}, [&](int64_t point, const LocalPoint& local) DRIVEOPS_INLINE_LAMBDA {
-        *end++ = {problem.cells.cell_of(scan.container(batch, box), local), static_cast<int32_t>(point)};
-        return true;
-      });
+  scan.for_each_inside(batch, box, {0, scan.num_blocks()},
+                       [&](int64_t point, const LocalPoint& local) DRIVEOPS_INLINE_LAMBDA {
+                         const Container& held = scan.container(batch, box);
+                         if (problem.takes(held, local))
+                           *end++ = {problem.cells.cell_of(held, local), static_cast<int32_t>(point)};
+                         return true;
+                       });
   std::sort(members, end, [](const Member& first, const Member& second) {
     return first.cell != second.cell ? first.cell < second.cell : first.point < second.point;
   });

@@ -94,7 +94,8 @@ __global__ void __launch_bounds__(kBlockSize, 2)
     const int64_t point = first + thread_index();
     LocalPoint local;
     const bool inside = point < problem.scene.num_points() &&
-                        points.is_in(boxes[blockIdx.x], batch, point, points.at<float>(batch, point), local);
+                        points.is_in(boxes[blockIdx.x], batch, point, points.at<float>(batch, point), local) &&
+                        problem.takes(boxes[blockIdx.x], local);
     const int count = round.list.refill(
         inside, [&]() { return Member{problem.cells.cell_of(boxes[blockIdx.x], local), static_cast<int32_t>(point)}; });
     if (count == 0) continue;
@@ -141,7 +142,8 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   for (int64_t first = 0; first < num_boxes; first += kWarpSize) {
     const int64_t own = first + (thread_index() % kWarpSize);
     LocalPoint local;
-    const bool inside = own < num_boxes && points.is_in(boxes[own], batch, point, rounded, local);
+    const bool inside =
+        own < num_boxes && points.is_in(boxes[own], batch, point, rounded, local) && problem.takes(boxes[own], local);
     const int32_t own_cell = inside ? problem.cells.cell_of(boxes[own], local) : 0;
     for (unsigned lanes = __ballot_sync(kWholeWarp, inside); lanes != 0; lanes &= lanes - 1) {
       const int lane = __popc(~lanes & (lanes - 1));

@@ -123,7 +123,7 @@ CASES: dict[str, Callable[[], Iterator[Arguments]]] = {
     "box_iou_3d": partial(_box_iou, _cuboids),
     "box_iou_quadrilateral": partial(_box_iou, _quadrilaterals),
     "nms_rotated": partial(_nms, [0, 1, 3, 4, 6]),
-    "nms_axis_aligned": partial(_nms, [0, 1, 3, 4]),
+    "nms_cxcywh": partial(_nms, [0, 1, 3, 4]),
     "nms_bev": partial(_nms, list(range(7))),
     "points_in_boxes": _scene,
     "points_in_boxes_mask": _scene,
