@@ -26,8 +26,7 @@ class Prepared {
 // Points [B, N, 3], read where they are.
 class Points {
  public:
-  explicit Points(const TensorView& points)
-      : values_(points), strides_{points.strides[0], points.strides[1], points.strides[2]} {}
+  explicit Points(const TensorView& points) : values_(points), strides_(points.strides) {}
 
   template <class Real>
   struct Point {
@@ -54,7 +53,7 @@ class Points {
 
  private:
   AnyArray values_;
-  int64_t strides_[3];
+  Dims strides_;
 };
 
 // A block's share of all pairs of two lists: as many columns as a word has bits.

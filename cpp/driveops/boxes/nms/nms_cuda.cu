@@ -148,7 +148,7 @@ __global__ void __launch_bounds__(kChunkWords, 1) walk_matrix(Selection selectio
   const uint32_t num_words = (chunk.count + kWarpSize - 1) / kWarpSize;
   uint32_t alive = 0;
   if (own < num_words) {
-    const uint32_t num_boxes = minimum<uint32_t>(kWarpSize, chunk.count - (own * kWarpSize));
+    const auto num_boxes = minimum<uint32_t>(kWarpSize, chunk.count - (own * kWarpSize));
     alive = ~selection.struck[(chunk.first / kWarpSize) + own] & (kWholeWarp >> (kWarpSize - num_boxes));
   }
   uint32_t place = selection.most_kept;
