@@ -16,6 +16,9 @@ BUILD = ROOT / "build/gpu-check"
 OPERATORS = sorted(path.stem for path in (ROOT / "tests/specs").glob("[a-z]*.py"))
 
 _BENCH_SECONDS = 70  # kept back from the tests, for the benchmark without torch.compile
+# Each of these takes gigabytes of the GPU, so they are kept out of the operators' own processes.
+_OFFSETS = "tests/suite/test_values.py::test_offsets_past_32_bits"
+_LARGE_TESTS = {"past 2^31 elements": "tests/suite/test_large.py -m large", "offsets past 2^31": _OFFSETS}
 _TESTS = {
     "transforms": "tests/suite/test_transforms.py",
     "determinism and widths": "tests/cuda/test_kernels.py",
@@ -42,9 +45,12 @@ class Stages:
 
     def side_by_side(self) -> list[Callable[[], Outcome]]:
         return [
-            *(partial(self._test, name, f"tests/suite/test_values.py -k {name}") for name in OPERATORS),
+            *(partial(self._test_large, stage, arguments) for stage, arguments in _LARGE_TESTS.items()),
+            *(
+                partial(self._test, name, f"tests/suite/test_values.py -k {name} --deselect {_OFFSETS}")
+                for name in OPERATORS
+            ),
             *(partial(self._test, stage, arguments) for stage, arguments in _TESTS.items()),
-            self._test_large,
             *(partial(self._sanitize, tool) for tool in ("racecheck", "synccheck")),
             *(partial(self._sanitize, "memcheck", name) for name in OPERATORS),
         ]
@@ -62,11 +68,10 @@ class Stages:
             command.append("cuda")
         return self.runner.run(stage, command, _BENCH_SECONDS, OMP_NUM_THREADS="1")
 
-    def _test_large(self) -> Outcome:
-        stage = "past 2^31 elements"
+    def _test_large(self, stage: str, arguments: str) -> Outcome:
         if self.rehearsal:
             return Outcome(stage, NOT_RUN, "too slow for the emulator")
-        return self._test(stage, "tests/suite/test_large.py -m large")
+        return self._test(stage, arguments)
 
     def _sanitize(self, tool: str, operator: str = "") -> Outcome:
         stage = f"{tool} {operator}"
