@@ -33,10 +33,13 @@ def test_small_workloads_agree_with_their_peers_and_are_reported(tmp_path, capsy
     report, table = json.loads(path.read_text()), capsys.readouterr().out
     assert report["format_version"] == 1
     assert report["installation"]["torch"] == torch.__version__
-    operators = [name for name, module in WORKLOADS.items() if "small" in module.VARIANTS]
     rows = report["results"]
-    assert [row["operator"] for row in rows if row["passes"] == "forward"] == operators
-    assert [row["passes"] for row in rows if row["operator"] == "bev_pool"] == ["forward", "both"]
+    differentiable = ["bev_pool", "deformable_aggregation", "grid_sample_3d", "roi_align_rotated"]
+    assert [(row["operator"], row["passes"]) for row in rows] == [
+        (operator, passes)
+        for operator in sorted([*differentiable, "box_iou_rotated", "nms_rotated"])
+        for passes in (("forward", "both") if operator in differentiable else ("forward",))
+    ]
     assert set(WORKLOADS) == set(driveops.reference.__all__)
     for row, line in zip(rows, table.splitlines()[1:], strict=False):
         assert line.startswith(row["operator"])

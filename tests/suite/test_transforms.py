@@ -1,6 +1,5 @@
 """Registration, compile, export, tracing, vmap and torch.func. What is not supported raises."""
 
-import contextlib
 import io
 
 import pytest
@@ -249,8 +248,10 @@ def test_func_grad_inside_compile(spec):
     arguments = spec.arguments(torch.float64)
     variables = [arguments[name] for name in spec.variables]
     compiled = torch.compile(torch.func.grad(loss_of(spec, arguments)), fullgraph=True, backend="aot_eager")
-    # It raises on 2.10 and 2.11, and works on 2.16. Between them either will do.
-    with contextlib.suppress(RuntimeError) if torch.__version__ < "2.16" else contextlib.nullcontext():
+    if torch.__version__ < "2.12":
+        with pytest.raises(RuntimeError, match="functorch transforms"):
+            compiled(*variables)
+    else:
         torch.testing.assert_close(compiled(*variables), reference_gradients(spec, arguments)[0])
 
 
