@@ -29,6 +29,26 @@ class DenseStandIn {
   TensorView view_;
 };
 
+// A tensor's elements in the given type and a dense layout: the tensor itself if it has them, otherwise a copy.
+// `kCopy` is the `copy_tensor` of a device or an instruction set.
+template <auto kCopy>
+class BasicDenseTensor : public DenseStandIn {
+ public:
+  BasicDenseTensor(Context& context, const TensorView& tensor, DType dtype, Layout layout = Layout::kContiguous)
+      : DenseStandIn(context, tensor, dtype, layout) {
+    if (is_scratch()) kCopy(context, view(), tensor);
+  }
+};
+
+// A tensor whose last axis has a stride of 1: the tensor itself if it does, otherwise a contiguous copy.
+template <auto kCopy>
+class BasicDenseRows : public DenseStandIn {
+ public:
+  BasicDenseRows(Context& context, const TensorView& tensor) : DenseStandIn(context, tensor) {
+    if (is_scratch()) kCopy(context, view(), tensor);
+  }
+};
+
 struct CopyAxis {
   int64_t size = 1;
   int64_t target_stride = 0;
