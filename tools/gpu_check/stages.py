@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Callable
@@ -46,10 +47,7 @@ class Stages:
     def side_by_side(self) -> list[Callable[[], Outcome]]:
         return [
             *(partial(self._test_large, stage, arguments) for stage, arguments in _LARGE_TESTS.items()),
-            *(
-                partial(self._test, name, f"tests/suite/test_values.py -k {name} --deselect {_OFFSETS}")
-                for name in OPERATORS
-            ),
+            *(partial(self._test_values, name) for name in OPERATORS),
             *(partial(self._test, stage, arguments) for stage, arguments in _TESTS.items()),
             *(partial(self._sanitize, tool) for tool in ("racecheck", "synccheck")),
             *(partial(self._sanitize, "memcheck", name) for name in OPERATORS),
@@ -67,6 +65,12 @@ class Stages:
         else:
             command.append("cuda")
         return self.runner.run(stage, command, _BENCH_SECONDS, OMP_NUM_THREADS="1")
+
+    def _test_values(self, operator: str) -> Outcome:
+        # -k matches parts of names, and `points_in_boxes` is part of two others.
+        longer = [name for name in OPERATORS if operator in name and name != operator]
+        selection = shlex.quote(" and not ".join([operator, *longer]))
+        return self._test(operator, f"tests/suite/test_values.py -k {selection} --deselect {_OFFSETS}")
 
     def _test_large(self, stage: str, arguments: str) -> Outcome:
         if self.rehearsal:
@@ -99,7 +103,7 @@ class Stages:
 
 
 def _python(module_and_arguments: str) -> list[str]:
-    return [sys.executable, "-m", *module_and_arguments.split()]
+    return [sys.executable, "-m", *shlex.split(module_and_arguments)]
 
 
 def _is_installed_editable() -> bool:
