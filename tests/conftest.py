@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from driveops._native import select_isa, supported_isas
+from driveops.cli.devices import deterministic_mode
 
 # For each choice of --kernels, the markers of the tests that it runs besides the unmarked.
 _MARKERS = {
@@ -58,12 +59,10 @@ def _arguments(request, device, monkeypatch):
 
 
 @pytest.fixture
-def deterministic(monkeypatch):
+def deterministic():
     """For a test that compares two calls bit for bit. The CPU kernels have no other mode."""
-    monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", False)
-    torch.use_deterministic_algorithms(True)
-    yield
-    torch.use_deterministic_algorithms(False)
+    with deterministic_mode(True, fill_new_tensors=False):
+        yield
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ def against_reference(
 
 
 def suppression(
-    operator: str, boxes: Tensor, threshold: float, description: str, mmcv: Function | None = None
+    operator: str, boxes: Tensor, threshold: float, description: str, **libraries: Function | None
 ) -> Workload:
     """Each contender's indices become a mask, which can be compared even if a borderline box differs."""
 
@@ -62,7 +62,7 @@ def suppression(
         as_mask(getattr(driveops, operator)),
         as_mask(getattr(driveops.reference, operator)),
         operations=len(boxes) * OPERATIONS_PER_OVERLAP,
-        libraries={} if operator == "nms_bev" else {"mmcv": mmcv and as_mask(mmcv)},
+        libraries={name: select and as_mask(select) for name, select in libraries.items()},
         compiles=False,
         tolerance=0.05,
     )

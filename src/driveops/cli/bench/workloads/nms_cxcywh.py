@@ -21,4 +21,4 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
 
     mmcv = from_mmcv("nms", lambda select: lambda boxes, *others: select(corners(boxes), *others)[1])
     boxes = proposals(cars(30, 100), 9000)[:, ROTATED[:4]]
-    return suppression("nms_cxcywh", boxes, 0.8, "proposals of 30 cars", mmcv)
+    return suppression("nms_cxcywh", boxes, 0.8, "proposals of 30 cars", mmcv=mmcv)
