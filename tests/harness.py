@@ -26,6 +26,10 @@ class Spec:
     atomics: bool = False  # whether a CUDA kernel uses them unless asked not to
     promotes: bool = False  # whether the result has the widest dtype of the inputs, not the first
     optional: tuple = ()  # tensors that may be None
+    channel_axis: int = 1  # of the main input
+    like_main: tuple = ()  # tensors that must have the main input's dtype
+    result_order: tuple = ()  # its axes from outermost to innermost in memory, unless it is contiguous
+    adapt: Callable = dict  # (**arguments) -> those of the function, where that takes tensors in a list
     label: str = ""  # of a second spec for one operator
 
     @property
@@ -33,10 +37,15 @@ class Spec:
         return f"{self.name}-{self.label}" if self.label else self.name
 
     def __call__(self, **arguments):
-        return getattr(driveops, self.name)(**arguments)
+        return getattr(driveops, self.name)(**self.adapt(**arguments))
 
     def reference(self, **arguments):
-        return getattr(driveops.reference, self.name)(**arguments)
+        return getattr(driveops.reference, self.name)(**self.adapt(**arguments))
+
+    def with_main_in(self, dtype, arguments):
+        return arguments | {
+            name: arguments[name].to(dtype) for name in (next(iter(arguments)), *self.like_main)
+        }
 
     def arguments(self, dtype=torch.float32, **sizes):
         return map_tensors(cast(self.build(**self.sizes | sizes), dtype), lambda tensor: tensor.to(DEVICE))
@@ -103,7 +112,7 @@ def assert_matches_reference(spec, arguments, function=None, upstream=upstream_l
         if value.is_floating_point():
             assert value.dtype == (arguments[name].dtype if name in arguments else result_dtype), name
         assert_rounded_once(value, exact[name], name, main_input.dtype)
-    assert actual["output"].is_contiguous()
+    assert actual["output"].permute(spec.result_order or tuple(range(actual["output"].ndim))).is_contiguous()
 
 
 def assert_identical(actual, expected):
@@ -115,8 +124,8 @@ def stored_in_order(tensor, axes):
     return tensor.permute(axes).contiguous().permute([axes.index(axis) for axis in range(tensor.ndim)])
 
 
-def channels_last(tensor):
-    return stored_in_order(tensor, [0, *range(2, tensor.ndim), 1]) if tensor.ndim > 1 else tensor
+def channels_last(tensor, axis=1):
+    return tensor.movedim(axis, -1).contiguous().movedim(-1, axis) if tensor.ndim > 1 else tensor
 
 
 def _within_poison(tensor, step):

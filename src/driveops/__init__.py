@@ -9,10 +9,17 @@ from driveops.boxes._nms import nms_bev, nms_cxcywh, nms_rotated
 from driveops.boxes._points_in_boxes import points_in_boxes, points_in_boxes_mask, sample_points_in_boxes
 from driveops.boxes._roi_aware_pool_3d import roi_aware_pool_3d
 from driveops.boxes._roi_point_pool_3d import roi_point_pool_3d
+from driveops.camera._attention import deformable_attention, geometric_kernel_attention
 from driveops.camera._bev_pool import bev_pool
+from driveops.camera._bev_pool_weighted import bev_pool_weighted
+from driveops.camera._border_align import border_align
+from driveops.camera._deform_conv2d import deform_conv2d
 from driveops.camera._deformable_aggregation import deformable_aggregation
 from driveops.camera._grid_sample_3d import grid_sample_3d
+from driveops.camera._lift_splat import frustum_cells, frustum_pool, lift_splat
+from driveops.camera._multi_view_sample import multi_view_sample
 from driveops.camera._pack_feature_maps import pack_feature_maps
+from driveops.camera._roi_align import roi_align
 from driveops.camera._roi_align_rotated import roi_align_rotated
 
 __version__ = _version("driveops")
@@ -20,11 +27,20 @@ __version__ = _version("driveops")
 __all__ = [
     "anchor_response_flags",
     "bev_pool",
+    "bev_pool_weighted",
+    "border_align",
     "box_iou_3d",
     "box_iou_quadrilateral",
     "box_iou_rotated",
+    "deform_conv2d",
     "deformable_aggregation",
+    "deformable_attention",
+    "frustum_cells",
+    "frustum_pool",
+    "geometric_kernel_attention",
     "grid_sample_3d",
+    "lift_splat",
+    "multi_view_sample",
     "nms_bev",
     "nms_cxcywh",
     "nms_rotated",
@@ -33,6 +49,7 @@ __all__ = [
     "points_in_boxes",
     "points_in_boxes_mask",
     "reference",
+    "roi_align",
     "roi_align_rotated",
     "roi_aware_pool_3d",
     "roi_point_pool_3d",

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+REDUCTIONS = ("max", "mean")  # in the order of the core's numbers
+
 
 def repeated(value: Any, count: int) -> Sequence[int]:
     """A size as it is given, or `count` times if it is a single number."""

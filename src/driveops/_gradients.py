@@ -1,8 +1,19 @@
 """What the operators' autograd callbacks and fake backward kernels share."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
+
+
+def save_inputs(count: int) -> Callable[[Any, tuple[Any, ...], Any], None]:
+    """The `save` of an operator whose backward pass needs its first `count` arguments, and no more."""
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.save_for_backward(*inputs[:count])
+
+    return save
 
 
 def only_needed(gradients: tuple[Tensor, ...], needs: tuple[bool, ...]) -> list[Tensor | None]:
@@ -12,6 +23,12 @@ def only_needed(gradients: tuple[Tensor, ...], needs: tuple[bool, ...]) -> list[
 
 def fake_gradient(like: Tensor, needed: bool) -> Tensor:
     return like.new_empty(like.shape if needed else (0,))
+
+
+def fake_map(like: Tensor, sizes: Sequence[int], channels_last: bool) -> Tensor:
+    """The gradient of a `[B, C, H, W]`, with the dtype and device of `like`."""
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(sizes, dtype=like.dtype, device=like.device, memory_format=layout)
 
 
 def is_channels_last(tensor: Tensor) -> bool:

@@ -1,10 +1,9 @@
-#include "driveops/camera/roi_align_rotated/roi_align_rotated.h"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
 
+#include "driveops/camera/roi_align/roi_align.h"
 #include "support/compare.h"
 #include "support/harness.h"
 #include "support/random.h"

@@ -35,5 +35,6 @@ SPEC = Spec(
     large={"batch": 1, "anchors": 700, "channels": 16, "height": 30, "width": 44},
     variables=("features", "sampling_locations", "weights"),
     coordinates=("sampling_locations",),
+    channel_axis=-1,
     atomics=True,
 )

@@ -25,5 +25,6 @@ SPEC = Spec(
         {"mode": "mean", "max_points_per_cell": 2},
     ),
     coordinates=("points", "boxes"),
+    channel_axis=-1,
     needs=("cells_x", "cells_y", "cells_z"),
 )

@@ -64,13 +64,9 @@ def test_tensors_on_different_devices(spec):
 @pytest.mark.usefixtures("deterministic")
 def test_integers_may_come_from_numpy_or_tensors(spec, convert):
     def converted(value):
-        return (
-            tuple(map(convert, value))
-            if isinstance(value, tuple)
-            else convert(value)
-            if type(value) is int
-            else value
-        )
+        if isinstance(value, tuple):
+            return tuple(map(converted, value))
+        return convert(value) if type(value) is int else value
 
     for options in spec.options:
         arguments = spec.arguments() | options
@@ -84,7 +80,8 @@ def test_inputs_are_left_alone(spec):
     arguments = spec.arguments()
     before = map_tensors(arguments, torch.clone)
     evaluate(spec, arguments, spec.variables)
-    assert_identical(arguments, before)
+    for name in tensor_names(arguments):
+        assert_identical(arguments[name], before[name])
 
 
 @every_operator

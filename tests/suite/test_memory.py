@@ -3,12 +3,15 @@
 import pytest
 import torch
 from harness import channels_last, evaluate, tensor_names, upstream_like
-from specs import operators_with_channels
+from specs import operators_where
 
 import driveops
 from driveops.cli.bench.memory import scratch_bytes
 
 pytestmark = pytest.mark.host_memory
+
+# A convolution's tiles outweigh inputs this small. test_deform_conv2d.py shows that they do not grow.
+_untiled_operators = operators_where(lambda spec: "channels" in spec.sizes and spec.name != "deform_conv2d")
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +27,7 @@ def test_the_measure_sees_a_temporary():
     assert scratch_bytes(lambda: [torch.ones(1000)[:10].clone()]) == 4000
 
 
-@operators_with_channels
+@_untiled_operators
 @pytest.mark.usefixtures("variant")
 def test_scratch_is_under_inputs_plus_outputs(spec):
     arguments = spec.arguments(**spec.large | {"channels": 64})
@@ -37,13 +40,12 @@ def test_scratch_is_under_inputs_plus_outputs(spec):
     assert scratch_bytes(both_passes) < sum(tensor.nbytes for tensor in data)
 
 
-@operators_with_channels
+@_untiled_operators
 @pytest.mark.usefixtures("variant")
 def test_channels_last_input_is_not_copied(spec):
     arguments = spec.arguments(**spec.large | {"channels": 64})
     main = spec.variables[0]
-    if arguments[main].ndim > 3:  # rows of features are channels last as they are
-        arguments[main] = channels_last(arguments[main])
+    arguments[main] = channels_last(arguments[main], spec.channel_axis)
     assert scratch_bytes(lambda: [spec(**arguments)]) < arguments[main].nbytes / 2
     assert evaluate(spec, arguments, [main])[main].stride() == arguments[main].stride()
 

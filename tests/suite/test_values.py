@@ -66,9 +66,7 @@ def test_each_option(spec, spec_sizes, dtype, layout):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("others", FLOATS, ids=str)
 def test_other_inputs_may_have_their_own_dtype(spec, dtype, others):
-    arguments = spec.arguments(others)
-    main = spec.variables[0]
-    assert_matches_reference(spec, arguments | {main: arguments[main].to(dtype)})
+    assert_matches_reference(spec, spec.with_main_in(dtype, spec.arguments(others)))
 
 
 @every_operator
@@ -82,9 +80,7 @@ def test_indices_may_be_int32(spec):
 @pytest.mark.parametrize("autocast", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.usefixtures("deterministic")
 def test_autocast_narrows_nothing(spec, dtype, autocast):
-    arguments = spec.arguments()
-    main = next(iter(arguments))
-    arguments[main] = arguments[main].to(dtype)
+    arguments = spec.with_main_in(dtype, spec.arguments())
     with torch.autocast("cpu", autocast):
         actual = evaluate(spec, arguments, spec.variables)
     assert_identical(actual, evaluate(spec, arguments, spec.variables))

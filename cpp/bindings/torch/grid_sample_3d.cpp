@@ -21,7 +21,7 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad_output, const Tensor& inp
   TorchContext context("grid_sample_3d_backward", grad_output, deterministic);
   grid_sample_3d_backward(context, context.view(grad_output), context.view(input), context.view(grid),
                           options_of(mode, padding_mode, align_corners),
-                          {needs_input, needs_grid, channels_last ? Layout::kChannelsLast : Layout::kContiguous});
+                          {needs_input, needs_grid, layout_for(channels_last)});
   return {context.output(0), context.output(1)};
 }
 

@@ -6,10 +6,10 @@ namespace driveops::torch_binding {
 namespace {
 
 template <NmsShape kShape>
-Tensor forward(const Tensor& boxes, const Tensor& scores, double iou_threshold, const std::optional<Tensor>& labels,
+Tensor forward(const Tensor& boxes, const Tensor& scores, double iou_threshold, const OptionalTensor& labels,
                int64_t max_count, bool padded) {
   TorchContext context(name_of(kShape), boxes);
-  nms(context, context.view(boxes), context.view(scores), labels ? std::optional(context.view(*labels)) : std::nullopt,
+  nms(context, context.view(boxes), context.view(scores), context.view(labels),
       {kShape, iou_threshold, max_count, padded});
   return context.output();
 }

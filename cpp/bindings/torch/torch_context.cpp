@@ -59,6 +59,10 @@ TensorView TorchContext::view(const Tensor& tensor) const {
           Dims(std::span(tensor.strides().data(), sizes.size()))};
 }
 
+std::optional<TensorView> TorchContext::view(const OptionalTensor& tensor) const {
+  return tensor ? std::optional(view(*tensor)) : std::nullopt;
+}
+
 int TorchContext::num_threads() const { return static_cast<int>(torch::stable::get_num_threads()); }
 
 void TorchContext::run_concurrently(int count, FunctionRef<void(int)> work) {
@@ -95,6 +99,24 @@ void TorchContext::release_scratch(const Allocation& allocation) noexcept {
 
 void* TorchContext::allocate_output(DType dtype, const Dims& sizes, const Dims& strides) {
   return outputs_.emplace_back(allocate(dtype, sizes, strides)).mutable_data_ptr();
+}
+
+Tensor TorchContext::borrow(const TensorView& view) const {
+  // An emulated GPU's memory is the host's.
+  const int32_t device_type = emulated_cuda_library() == nullptr ? device_.type : aoti_torch_device_type_cpu();
+  AtenTensorHandle tensor = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_create_tensor_from_blob(
+      view.data, view.sizes.rank(), view.sizes.data(), view.strides.data(), 0,
+      dtype_codes().at(static_cast<size_t>(view.dtype)), device_type, device_.index, &tensor));
+  return Tensor(tensor);
+}
+
+// The form with a result of its own is the one that autocast leaves alone.
+void TorchContext::multiply_matrices(const TensorView& result, const TensorView& left, const TensorView& right) {
+  using torch::stable::detail::from;
+  std::array<StableIValue, 3> stack{from(borrow(left)), from(borrow(right)), from(borrow(result))};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::bmm", "out", stack.data(), TORCH_ABI_VERSION));
+  torch::stable::detail::to<Tensor>(stack[0]);  // releases the handle that the call returns
 }
 
 }  // namespace driveops::torch_binding

@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "driveops/core/context.h"
@@ -15,7 +17,10 @@
 namespace driveops::torch_binding {
 
 using torch::stable::Tensor;
+using OptionalTensor = std::optional<Tensor>;
 using Integers = std::vector<int64_t>;
+
+inline Layout layout_for(bool channels_last) { return channels_last ? Layout::kChannelsLast : Layout::kContiguous; }
 
 // Serves one call of an operator with torch's threads and allocator, and on a GPU with its current stream.
 class TorchContext final : public Context {
@@ -25,6 +30,7 @@ class TorchContext final : public Context {
 
   // Valid while the tensor lives. Refuses one on another device.
   [[nodiscard]] TensorView view(const Tensor& tensor) const;
+  [[nodiscard]] std::optional<TensorView> view(const OptionalTensor& tensor) const;
 
   [[nodiscard]] const CudaCall* cuda() const override { return cuda_.library == nullptr ? nullptr : &cuda_; }
   [[nodiscard]] int num_threads() const override;
@@ -32,9 +38,17 @@ class TorchContext final : public Context {
   Allocation allocate_scratch(int64_t bytes) override;
   void release_scratch(const Allocation& allocation) noexcept override;
   void* allocate_output(DType dtype, const Dims& sizes, const Dims& strides) override;
+  void multiply_matrices(const TensorView& result, const TensorView& left, const TensorView& right) override;
 
   // The operator's results, in the order in which it returns them.
   [[nodiscard]] const Tensor& output(size_t index = 0) const { return outputs_.at(index); }
+
+  template <size_t kCount>
+  [[nodiscard]] auto outputs() const {
+    return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+      return std::tuple(output(kIndex)...);
+    }(std::make_index_sequence<kCount>());
+  }
 
  private:
   struct Device {
@@ -47,6 +61,7 @@ class TorchContext final : public Context {
   };
 
   [[nodiscard]] AtenTensorHandle allocate(DType dtype, const Dims& sizes, const Dims& strides) const;
+  [[nodiscard]] Tensor borrow(const TensorView& view) const;
 
   const char* operator_name_;
   Device device_;

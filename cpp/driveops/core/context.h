@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 
 #include "driveops/core/function_ref.h"
 #include "driveops/core/tensor_view.h"
@@ -46,6 +47,13 @@ class Context {
 
   // Uninitialised memory for the operator's next result. The context owns it.
   virtual void* allocate_output(DType dtype, const Dims& sizes, const Dims& strides) = 0;
+
+  // result[i] = left[i] right[i] for stacks of matrices in float32 or float64, none of them empty. `result` is
+  // contiguous. Only CUDA kernels ask for it: those of the CPU fuse their products, with core/cpu/product.h.
+  virtual void multiply_matrices(const TensorView& /*result*/, const TensorView& /*left*/,
+                                 const TensorView& /*right*/) {
+    throw std::runtime_error("driveops: this Context cannot multiply matrices");
+  }
 };
 
 }  // namespace driveops

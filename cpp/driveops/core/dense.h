@@ -49,6 +49,28 @@ class BasicDenseRows : public DenseStandIn {
   }
 };
 
+// Zeros in float32 or more to add to, which become `target`: in its own memory where that will do.
+template <auto kCopy, auto kClear>
+class BasicAccumulator : public DenseStandIn {
+ public:
+  // For terms that are stored in the target's type.
+  BasicAccumulator(Context& context, const TensorView& target, Layout layout = Layout::kContiguous)
+      : BasicAccumulator(context, target, layout, real_dtype(target.dtype)) {}
+
+  BasicAccumulator(Context& context, const TensorView& target, Layout layout, DType sums)
+      : DenseStandIn(context, target, sums, layout), context_(context), target_(target) {
+    kClear(context, view());
+  }
+
+  void finish() const {
+    if (is_scratch()) kCopy(context_, target_, view());
+  }
+
+ private:
+  Context& context_;
+  TensorView target_;
+};
+
 struct CopyAxis {
   int64_t size = 1;
   int64_t target_stride = 0;

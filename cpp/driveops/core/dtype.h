@@ -110,6 +110,12 @@ DRIVEOPS_HOST_INLINE decltype(auto) dispatch_floating(DType dtype, const Body& b
   }
 }
 
+// The same with the type in which elements of `dtype` are summed.
+template <class Body>
+DRIVEOPS_HOST_INLINE decltype(auto) dispatch_real(DType dtype, const Body& body) {
+  return dtype == DType::kFloat64 ? body.template operator()<double>() : body.template operator()<float>();
+}
+
 // The same for int32 and int64.
 template <class Body>
 DRIVEOPS_HOST_INLINE decltype(auto) dispatch_index(DType dtype, const Body& body) {

@@ -46,4 +46,8 @@ Buffer::~Buffer() {
   if (allocation_.data != nullptr) context_.release_scratch(allocation_);
 }
 
+ScratchTensor::ScratchTensor(Context& context, DType dtype, const Dims& sizes)
+    : buffer_(context, sizes.product(), dtype_bytes(dtype)),
+      view_{buffer_.data(), dtype, sizes, dense_strides(sizes)} {}
+
 }  // namespace driveops

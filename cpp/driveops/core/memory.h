@@ -49,4 +49,19 @@ class Scratch {
   Buffer buffer_;
 };
 
+// An uninitialised, contiguous tensor.
+class ScratchTensor {
+ public:
+  ScratchTensor(Context& context, DType dtype, const Dims& sizes);
+  ScratchTensor(const ScratchTensor&) = delete;
+  ScratchTensor& operator=(const ScratchTensor&) = delete;
+  DRIVEOPS_HOST_INLINE ~ScratchTensor() = default;
+
+  [[nodiscard]] DRIVEOPS_HOST_INLINE const TensorView& view() const { return view_; }
+
+ private:
+  Buffer buffer_;
+  TensorView view_;
+};
+
 }  // namespace driveops

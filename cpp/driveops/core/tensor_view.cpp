@@ -40,7 +40,7 @@ Dims dense_strides(const Dims& sizes, Layout layout) {
     strides[axis] = stride;
     stride *= std::max<int64_t>(sizes[axis], 1);
   };
-  const bool channels_last = layout == Layout::kChannelsLast;
+  const bool channels_last = layout == Layout::kChannelsLast && sizes.rank() > 1;
   if (channels_last) place(1);
   for (int axis = sizes.rank() - 1; axis >= 0; --axis) {
     if (!channels_last || axis != 1) place(axis);

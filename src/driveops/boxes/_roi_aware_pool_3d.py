@@ -3,7 +3,7 @@ from typing import Any
 
 from torch import Tensor
 
-from driveops._arguments import choice, limit, repeated
+from driveops._arguments import REDUCTIONS, choice, limit, repeated
 from driveops._gradients import refuse_second_order
 from driveops._operator import define_operator
 
@@ -43,7 +43,7 @@ def roi_aware_pool_3d(
         >>> roi_aware_pool_3d(features, points, box, (3, 1, 1), "mean").flatten().tolist()
         [1.5, 0.0, -4.0]
     """
-    number = choice("roi_aware_pool_3d", "mode", mode, ("max", "mean"))
+    number = choice("roi_aware_pool_3d", "mode", mode, REDUCTIONS)
     pooled: Tensor = _forward(
         features, points, boxes, repeated(output_size, 3), number, limit(max_points_per_cell), False
     )

@@ -1,10 +1,6 @@
-from typing import Any
-
-import torch
 from torch import Tensor
 
-from driveops._gradients import fake_gradient, only_needed, refuse_second_order
-from driveops._operator import define_operator
+from driveops.camera._level_sampling import define_level_sampling
 
 
 def deformable_aggregation(
@@ -36,7 +32,7 @@ def deformable_aggregation(
         ValueError: if a map does not lie within `features`. On CUDA, what samples it is NaN instead.
 
     Example:
-        >>> import driveops
+        >>> import driveops, torch
         >>> image = torch.tensor([[1.0, 2, 3], [4, 5, 6]]).view(1, 1, 1, 2, 3)
         >>> locations = torch.tensor([[0.5, 0.25], [0.25, 0.5], [0.0, 0.25]]).view(1, 3, 1, 1, 2)
         >>> packed = driveops.pack_feature_maps([image])
@@ -51,40 +47,4 @@ def _fake(features: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, w
     return features.new_empty(features.shape[0], locations.shape[1], features.shape[2])
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
-
-
-def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-    needs = (ctx.needs_input_grad[0], *ctx.needs_input_grad[3:])
-    gradients = _backward(
-        grad_output, *ctx.saved_tensors, *needs, torch.are_deterministic_algorithms_enabled()
-    )
-    features, locations, weights = only_needed(gradients, needs)
-    return features, None, None, locations, weights
-
-
-def _fake_backward(
-    grad_output: Tensor,
-    features: Tensor,
-    shapes: Tensor,
-    starts: Tensor,
-    locations: Tensor,
-    weights: Tensor,
-    *options: bool,
-) -> tuple[Tensor, ...]:
-    return tuple(map(fake_gradient, (features, locations, weights), options[:3]))
-
-
-_INPUTS = (
-    "Tensor features, Tensor spatial_shapes, Tensor level_start_index, Tensor sampling_locations, "
-    "Tensor weights"
-)
-_forward = define_operator(f"deformable_aggregation({_INPUTS}) -> Tensor", _fake, _save, _differentiate)
-_backward = define_operator(
-    f"_deformable_aggregation_backward(Tensor grad_output, {_INPUTS}, "
-    "bool needs_features, bool needs_sampling_locations, bool needs_weights, bool deterministic)"
-    " -> (Tensor, Tensor, Tensor)",
-    _fake_backward,
-    backward=refuse_second_order,
-)
+_forward, _backward = define_level_sampling("deformable_aggregation", "features", _fake)

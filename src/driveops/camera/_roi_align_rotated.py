@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import repeated
-from driveops._gradients import is_channels_last
+from driveops._gradients import fake_map, is_channels_last
 from driveops._operator import define_operator
 
 
@@ -76,8 +76,7 @@ def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def _fake_backward(grad_output: Tensor, rois: Tensor, input_size: list[int], *options: Any) -> Tensor:
-    layout = torch.channels_last if options[-2] else torch.contiguous_format
-    return torch.empty(input_size, dtype=grad_output.dtype, device=grad_output.device, memory_format=layout)
+    return fake_map(grad_output, input_size, options[-2])
 
 
 def _save_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

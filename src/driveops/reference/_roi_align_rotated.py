@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import repeated
-from driveops.reference._interpolation import interpolate
+from driveops.reference._interpolation import interpolate_clamped
 
 
 def roi_align_rotated(
@@ -17,10 +17,10 @@ def roi_align_rotated(
     aligned: bool = True,
     clockwise: bool = False,
 ) -> Tensor:
-    _, num_channels, height, width = input.shape
+    num_channels = input.shape[1]
     bins_y, bins_x = repeated(output_size, 2)
     shift = 0.5 if aligned else 0
-    images = input.flatten(2).transpose(1, 2).unbind()
+    images = input.unbind()
     output = input.new_zeros(len(rois), num_channels, bins_y, bins_x)
     for index, (image, *box, angle) in enumerate(rois.tolist()):
         centre_x, centre_y, roi_width, roi_height = (value * spatial_scale for value in box)
@@ -31,13 +31,9 @@ def roi_align_rotated(
         cos, sin = math.cos(angle), math.sin(-angle if clockwise else angle)
         x = (centre_x - shift + across * cos + down * sin).flatten()
         y = (centre_y - shift - across * sin + down * cos).flatten()
-
-        inside = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
-        samples = interpolate(
-            images[int(image)], (height, width), (y.clamp(0, height - 1), x.clamp(0, width - 1))
-        )
+        samples = interpolate_clamped(images[int(image)], y, x)
         per_bin_y, per_bin_x = len(down) // bins_y, len(across) // bins_x
-        by_bin = samples.where(inside[:, None], 0).view(bins_y, per_bin_y, bins_x, per_bin_x, num_channels)
+        by_bin = samples.view(bins_y, per_bin_y, bins_x, per_bin_x, num_channels)
         output[index] = by_bin.sum(dim=(1, 3)).permute(2, 0, 1) / max(per_bin_y * per_bin_x, 1)
     return output
 

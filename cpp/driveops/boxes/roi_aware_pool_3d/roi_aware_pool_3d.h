@@ -3,12 +3,10 @@
 #include <cstdint>
 
 #include "driveops/core/context.h"
+#include "driveops/core/reduction.h"
 #include "driveops/core/tensor_view.h"
 
 namespace driveops {
-
-// The numbers stand in exported graphs.
-enum class Reduction : int64_t { kMax = 0, kMean = 1 };  // NOLINT(performance-enum-size)
 
 struct RoiAwareInputs {
   static constexpr int64_t kNoLimit = -1;

@@ -62,7 +62,7 @@ DRIVEOPS_CUDA_LAUNCHER void bev_pool_cuda(Context& context, const TensorView& fe
                                           const TensorView& output) {
   const TensorView grid = output.flattened(2);
   const int64_t num_rows = feats.sizes[0];
-  const RowScatter scatter(context, "bev_pool", grid, num_rows, RowScatter::Weights::kNone);
+  const RowScatter scatter(context, "bev_pool", grid, num_rows, RowScatter::Lists::kNothingElse);
   dispatch_index(coords.dtype, [&]<class Index>() {
     launch(context, list_cells<Index>, thread_per_item(num_rows), BevCells<Index>(coords, output.sizes), num_rows,
            grid.sizes[2], scatter.rows());

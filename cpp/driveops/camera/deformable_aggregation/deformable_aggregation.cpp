@@ -43,16 +43,7 @@ std::vector<FeatureLevel> checked_levels(const Context& context, const Checker& 
       const int64_t width = inputs.spatial_shapes.integer_at({camera, level, 1});
       const int64_t start = inputs.level_start_index.integer_at({camera, level});
       const FeatureLevel& map = levels.emplace_back(FeatureLevel{height, width, start});
-      if (!map.lies_within(num_rows)) {
-        check.fail("spatial_shapes and level_start_index",
-                   "maps within the " + std::to_string(num_rows) + " rows of features",
-                   Dims{height, width}.to_string() + " from row " + std::to_string(start) + " for camera " +
-                       std::to_string(camera) + ", level " + std::to_string(level));
-      }
-      if (!map.has_exact_sides()) {
-        check.fail("spatial_shapes", "at most " + std::to_string(kMaxExactSide) + " pixels a side",
-                   Dims{height, width}.to_string());
-      }
+      check_level(check, map, "features", num_rows, {{"camera", camera}, {"level", level}});
     }
   }
   return levels;

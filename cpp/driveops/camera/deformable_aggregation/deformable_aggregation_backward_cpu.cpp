@@ -72,14 +72,6 @@ DRIVEOPS_INLINE void differentiate_sample(const SampleRows<T> sample, const Samp
                       sum_lanes(((weighted[2] - weighted[0]) * (1 - x)) + ((weighted[3] - weighted[1]) * x));
 }
 
-// Writes an anchor's `count` values to its part of a contiguous gradient, if that is needed.
-template <class Real>
-void store_anchor(const TensorView& gradient, int64_t anchor, const Real* values, int64_t count) {
-  if (gradient.numel() == 0) return;
-  const char* target = gradient.as<char>() + (anchor * count * dtype_bytes(gradient.dtype));
-  copy_matrix({target, gradient.dtype, 0, 1}, {values, 0, 1}, 1, count);
-}
-
 // One set of dot products gives both gradients, so needing only one of them saves just its write.
 template <class T>
 void differentiate_sampling(const Workers& workers, const AnchorSamples<RealOf<T>>& samples, const TensorView& features,
@@ -105,8 +97,8 @@ void differentiate_sampling(const Workers& workers, const AnchorSamples<RealOf<T
                                              grad_weights + ((sample.sample * num_groups) - (anchor * weight_count)),
                                              grad_locations + ((sample.pair * 2) - (anchor * location_count)));
                       });
-      store_anchor(gradients.sampling_locations, anchor, grad_locations, location_count);
-      store_anchor(gradients.weights, anchor, grad_weights, weight_count);
+      store_elements(gradients.sampling_locations, anchor * location_count, grad_locations, location_count);
+      store_elements(gradients.weights, anchor * weight_count, grad_weights, weight_count);
     }
   });
 }

@@ -110,9 +110,9 @@ void scatter_to_features(Context& context, const Sampling<Real>& sampling, const
                          const TensorView& grad_features) {
   const int64_t num_samples = sampling.num_pairs() * sampling.sizes.num_levels;
   const RowScatter scatter(context, "deformable_aggregation_backward", grad_features.permuted({0, 2, 1}),
-                           4 * num_samples, RowScatter::Weights::kListed);
+                           4 * num_samples, RowScatter::Lists::kWeights);
   launch(context, list_corners<Real>, thread_per_item(num_samples), sampling, scatter.rows(), scatter.weights<Real>());
-  scatter.run(rows_of_channels_last(grad_output.permuted({0, 2, 1})),
+  scatter.run(as_rows(grad_output, sampling.sizes.num_channels),
               GroupWeights{sampling.weights, sampling.sizes.num_groups, 4});
 }
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "driveops/camera/deformable_aggregation/deformable_aggregation.h"
-#include "driveops/camera/interpolation.h"
+#include "driveops/camera/feature_level.h"
 #include "driveops/core/cuda_library.h"
 #include "driveops/core/isa.h"
 
@@ -18,21 +18,6 @@ struct AggregationSizes {
   int64_t num_levels;
   int64_t num_groups;
   int64_t num_channels;
-};
-
-// One map, from row `start` of features on.
-struct FeatureLevel {
-  int64_t height;
-  int64_t width;
-  int64_t start;
-
-  [[nodiscard]] DRIVEOPS_INLINE bool lies_within(int64_t num_rows) const {
-    return height >= 0 && width >= 0 && start >= 0 && start <= num_rows &&
-           (width == 0 || height <= (num_rows - start) / width);
-  }
-  [[nodiscard]] DRIVEOPS_INLINE bool has_exact_sides() const {
-    return height <= kMaxExactSide && width <= kMaxExactSide;
-  }
 };
 
 struct AggregationProblem {

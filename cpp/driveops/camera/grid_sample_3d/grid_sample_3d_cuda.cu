@@ -64,7 +64,7 @@ template <class Real>
 void pool_listed_corners(Context& context, GridPass pass, const TensorView& sources) {
   const bool nearest = pass.options.mode == Interpolation::kNearest;
   const RowScatter scatter(context, "grid_sample_3d_backward", pass.volume.flattened(2),
-                           pass.num_points() * (nearest ? 1 : 8), RowScatter::Weights::kListed);
+                           pass.num_points() * (nearest ? 1 : 8), RowScatter::Lists::kWeights);
   Dims voxels = pass.volume.sizes;
   voxels[1] = 1;
   pass.volume = Volume({nullptr, DType::kOther, voxels, dense_strides(voxels)});
@@ -87,7 +87,7 @@ class Upstream {
   Upstream(Context& context, const TensorView& grad_output) : context_(context), grad_output_(grad_output) {}
 
   const TensorView& planes() { return in_layout(planes_, Layout::kContiguous); }
-  TensorView rows() { return rows_of_channels_last(in_layout(rows_, Layout::kChannelsLast)); }
+  TensorView rows() { return as_rows(in_layout(rows_, Layout::kChannelsLast), grad_output_.sizes[1]); }
 
  private:
   const TensorView& in_layout(std::optional<DenseTensor>& copy, Layout layout) const {

@@ -30,7 +30,14 @@ void copy_matrix(MatrixView target, MatrixView source, int64_t rows, int64_t col
 // Sets a matrix to zero, on the calling thread.
 void clear_matrix(MatrixView target, int64_t rows, int64_t columns);
 
-// Between tensors of equal sizes, on all threads.
+// Writes `count` values to a contiguous tensor from its element `first` on, unless the tensor is empty.
+template <class Real>
+void store_elements(const TensorView& target, int64_t first, const Real* values, int64_t count) {
+  if (target.numel() == 0) return;
+  copy_matrix({target.as<char>() + (first * dtype_bytes(target.dtype)), target.dtype, 0, 1}, {values, 0, 1}, 1, count);
+}
+
+// Between tensors of equal sizes, on all threads. Indices keep their type.
 void copy_tensor(Context& context, const TensorView& target, const TensorView& source);
 
 // Sets a dense tensor to zero, on all threads.
@@ -38,5 +45,6 @@ void clear_tensor(Context& context, const TensorView& target);
 
 using DenseTensor = BasicDenseTensor<copy_tensor>;
 using DenseRows = BasicDenseRows<copy_tensor>;
+using Accumulator = BasicAccumulator<copy_tensor, clear_tensor>;
 
 }  // namespace driveops::DRIVEOPS_ISA

@@ -82,6 +82,9 @@ void copy_matrix(MatrixView target, MatrixView source, int64_t rows, int64_t col
     std::swap(target.row_stride, target.column_stride);
     std::swap(source.row_stride, source.column_stride);
   }
+  // A copy within one type changes no bit, so indices travel as floating-point numbers of their size.
+  if (target.dtype == DType::kInt32) target.dtype = source.dtype = DType::kFloat32;
+  if (target.dtype == DType::kInt64) target.dtype = source.dtype = DType::kFloat64;
   dispatch_floating(target.dtype, [&]<class Target>() {
     dispatch_floating(source.dtype, [&]<class Source>() { copy_typed<Target, Source>(target, source, rows, columns); });
   });

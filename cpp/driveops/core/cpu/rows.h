@@ -32,6 +32,20 @@ DRIVEOPS_INLINE void dispatch_stride(int64_t stride, int64_t num_channels, const
   }
 }
 
+// Calls `body.template operator()<kVectors>(first, count)` for spans of a row that a kernel can sum in registers.
+// `count` is that of each vector's lanes, and is AllLanes but for a short tail.
+template <class T, class Body>
+DRIVEOPS_INLINE void for_each_span(int64_t size, const Body& body) {
+  int64_t first = 0;
+  for (; first + (4 * kLanes<T>) <= size; first += 4 * kLanes<T>) body.template operator()<4>(first, AllLanes{});
+  if (first + (2 * kLanes<T>) <= size) {
+    body.template operator()<2>(first, AllLanes{});
+    first += 2 * kLanes<T>;
+  }
+  for_each_vector<T>(size - first, [&](int64_t offset, auto count)
+                                       DRIVEOPS_INLINE_LAMBDA { body.template operator()<1>(first + offset, count); });
+}
+
 // The weighted sum of kCount rows, at one vector of channels.
 template <class T, int kCount, class Stride, class Count>
 DRIVEOPS_INLINE Vec<T> blend_rows(const T* const (&rows)[kCount], const Vec<T> (&weights)[kCount], Stride stride,

@@ -1,4 +1,4 @@
-// Reading and writing elements: neighbouring channels in one access, or one element of a type known only at run time.
+// Reading and writing elements: neighbouring channels in one access.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "driveops/core/any_array.h"
 #include "driveops/core/tensor_view.h"
 
 namespace driveops::gpu {
@@ -63,9 +64,9 @@ __device__ __forceinline__ void accumulate(Pack<Real, kWidth>& sum, Real weight,
 }
 
 // sum + first . second
-template <class T, int kWidth>
-__device__ __forceinline__ RealOf<T> add_dot(RealOf<T> sum, const Pack<T, kWidth>& first,
-                                             const Pack<T, kWidth>& second) {
+template <class Real, class First, class Second, int kWidth>
+__device__ __forceinline__ Real add_dot(Real sum, const Pack<First, kWidth>& first,
+                                        const Pack<Second, kWidth>& second) {
 #pragma unroll
   for (int index = 0; index < kWidth; ++index) {
     sum = std::fma(widen(first.values[index]), widen(second.values[index]), sum);
@@ -92,43 +93,5 @@ void dispatch_packs(DType dtype, bool packable, const Body& body) {
     return body.template operator()<T, 1>();
   });
 }
-
-// An array of any floating-point or index type, for what a thread touches once or twice. It spares a kernel for
-// each combination of its arguments' types.
-struct AnyArray {
-  explicit AnyArray(const TensorView& tensor) : data(tensor.numel() > 0 ? tensor.data : nullptr), dtype(tensor.dtype) {}
-
-  [[nodiscard]] __device__ __forceinline__ int64_t integer_at(int64_t offset) const {
-    return dtype == DType::kInt32 ? at<int32_t>(offset) : at<int64_t>(offset);
-  }
-
-  template <class Real>
-  [[nodiscard]] __device__ __forceinline__ Real real_at(int64_t offset) const {
-    if (dtype == DType::kFloat32) return at<float>(offset);
-    if (dtype == DType::kFloat64) return static_cast<Real>(at<double>(offset));
-    return dtype == DType::kFloat16 ? widen(at<Float16>(offset)) : widen(at<BFloat16>(offset));
-  }
-
-  template <class Real>
-  __device__ __forceinline__ void set(int64_t offset, Real value) const {
-    if (dtype == DType::kFloat32) {
-      at<float>(offset) = static_cast<float>(value);
-    } else if (dtype == DType::kFloat64) {
-      at<double>(offset) = value;
-    } else if (dtype == DType::kFloat16) {
-      at<Float16>(offset) = narrow<Float16>(static_cast<float>(value));
-    } else {
-      at<BFloat16>(offset) = narrow<BFloat16>(static_cast<float>(value));
-    }
-  }
-
-  template <class T>
-  [[nodiscard]] __device__ __forceinline__ T& at(int64_t offset) const {
-    return static_cast<T*>(data)[offset];
-  }
-
-  void* data;  // null if it has no elements
-  DType dtype;
-};
 
 }  // namespace driveops::gpu

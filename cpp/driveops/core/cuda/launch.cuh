@@ -35,7 +35,7 @@ void check(cudaError_t status);
 // A count of blocks, or of what one block covers. Throws std::invalid_argument from 2^31 on.
 uint32_t checked_count(int64_t count);
 
-// Of the current GPU. How a job is cut may follow from it, but the order of no repeatable sum.
+// Of the current GPU. How a job is cut may follow from it, so a sum repeats only on one kind of GPU.
 int64_t num_multiprocessors();
 
 cudaStream_t stream_of(const Context& context);

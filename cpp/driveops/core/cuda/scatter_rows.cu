@@ -3,6 +3,7 @@
 #include <string>
 
 #include "driveops/core/checker.h"
+#include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/scatter_rows.cuh"
 #include "driveops/core/cuda/terms.cuh"
 
@@ -31,37 +32,59 @@ bool atomics_are_faster(const TensorView& target, int64_t num_terms) {
 }  // namespace
 
 RowScatter::RowScatter(Context& context, const char* operator_name, const TensorView& target, int64_t num_terms,
-                       Weights weights)
+                       Lists lists)
     : context_(context),
       target_(target),
       num_terms_(checked_num_terms(operator_name, target, num_terms)),
       rows_(context, num_terms),
-      weights_(context, weights == Weights::kListed ? num_terms : 0, dtype_bytes(real_dtype(target.dtype))) {}
+      weights_(context, lists == Lists::kNothingElse ? 0 : num_terms, dtype_bytes(real_dtype(target.dtype))),
+      sources_(context, lists == Lists::kWeightsAndSources ? num_terms : 0) {}
+
+Terms RowScatter::terms_of(const TensorView& sources, const GroupWeights& groups) const {
+  checked_count(sources_.data() == nullptr ? 0 : sources.sizes[0]);  // listed sources have 32 bits
+  const bool in_turn = sources_.data() == nullptr && num_terms_ > 0;
+  const int64_t num_channels = checked_count(target_.sizes[1]);
+  return {.rows = rows_.data(),
+          .weights = weights_.data(),
+          .source_rows = sources_.data(),
+          .sources = sources.data,
+          .group_weights = groups.data,
+          .source_stride = sources.strides[0],
+          .num_channels = num_channels,
+          .num_groups = static_cast<uint32_t>(groups.num_groups),
+          .group_size = Divisor(num_channels / groups.num_groups),
+          .count = static_cast<uint32_t>(num_terms_),
+          .terms_per_source = Divisor(in_turn ? num_terms_ / sources.sizes[0] : 1),
+          .terms_per_group_row = Divisor(groups.terms_per_row)};
+}
 
 void RowScatter::run(const TensorView& sources, const GroupWeights& groups) const {
-  const int64_t num_channels = checked_count(target_.sizes[1]);
-  const Terms terms{.rows = rows_.data(),
-                    .weights = weights_.data(),
-                    .sources = sources.data,
-                    .group_weights = groups.data,
-                    .source_stride = sources.strides[0],
-                    .num_channels = num_channels,
-                    .num_groups = static_cast<uint32_t>(groups.num_groups),
-                    .group_size = Divisor(num_channels / groups.num_groups),
-                    .count = static_cast<uint32_t>(num_terms_),
-                    .terms_per_source = Divisor(num_terms_ == 0 ? 1 : num_terms_ / sources.sizes[0]),
-                    .terms_per_group_row = Divisor(groups.terms_per_row)};
+  const Terms terms = terms_of(sources, groups);
   if (!context_.cuda()->deterministic && atomics_are_faster(target_, num_terms_)) {
-    sum_with_atomics(context_, terms, target_);
+    const Accumulator sums(context_, target_, Layout::kChannelsLast);
+    add_with_atomics(context_, terms, sources.dtype, sums.view());
+    sums.finish();
   } else {
-    sum_in_order(context_, terms, is_packable(sources, 1) && num_channels / groups.num_groups % kPackWidth == 0,
+    sum_in_order(context_, terms, is_packable(sources, 1) && target_.sizes[1] / groups.num_groups % kPackWidth == 0,
                  target_);
   }
 }
 
-TensorView rows_of_channels_last(const TensorView& tensor) {
-  const int64_t num_channels = tensor.sizes[1];
+void RowScatter::add(const TensorView& sources) const {
+  if (context_.cuda()->deterministic) {
+    add_in_order(context_, terms_of(sources, {}), sources.dtype, is_packable(sources, 1), target_);
+  } else {
+    add_with_atomics(context_, terms_of(sources, {}), sources.dtype, target_);
+  }
+}
+
+TensorView as_rows(const TensorView& tensor, int64_t num_channels) {
   return {tensor.data, tensor.dtype, {tensor.numel() / num_channels, num_channels}, {num_channels, 1}};
+}
+
+TensorView as_target(const TensorView& tensor, int64_t num_channels) {
+  return {
+      tensor.data, tensor.dtype, {1, num_channels, tensor.numel() / num_channels}, {tensor.numel(), 1, num_channels}};
 }
 
 }  // namespace driveops::gpu

@@ -16,35 +16,50 @@ struct GroupWeights {
   int64_t terms_per_row = 1;
 };
 
+struct Terms;
+
 class RowScatter {
  public:
-  enum class Weights : uint8_t { kNone, kListed };
+  // What the operator lists for each term, besides its row.
+  enum class Lists : uint8_t { kNothingElse, kWeights, kWeightsAndSources };
 
   // `target` is [batch, channels, rows], dense in either layout, aligned and not empty.
-  RowScatter(Context& context, const char* operator_name, const TensorView& target, int64_t num_terms, Weights weights);
+  RowScatter(Context& context, const char* operator_name, const TensorView& target, int64_t num_terms, Lists lists);
 
   // For the operator to fill: `batch * rows + row` of each term, or kNoKey for one that adds nothing.
   [[nodiscard]] uint32_t* rows() const { return rows_.data(); }
 
-  // Likewise, with Weights::kListed.
+  // Likewise, where they are listed.
   template <class Real>
   [[nodiscard]] Real* weights() const {
     return static_cast<Real*>(weights_.data());
   }
 
-  // `sources` is [S, channels] in the target's type, with a channel stride of 1. Each is the row of equally many
-  // consecutive terms. Writes the whole target, and uses the lists up.
+  [[nodiscard]] uint32_t* sources() const { return sources_.data(); }
+
+  // `sources` is [S, channels] in the target's type, with a channel stride of 1. Unless they are listed, each is the
+  // row of equally many consecutive terms. Writes the whole target, and uses the lists up.
   void run(const TensorView& sources, const GroupWeights& groups = {}) const;
 
+  // The same, but adds to the target, which is a channels-last Accumulator for the type of `sources`.
+  void add(const TensorView& sources) const;
+
  private:
+  [[nodiscard]] Terms terms_of(const TensorView& sources, const GroupWeights& groups) const;
+
   Context& context_;
   TensorView target_;
   int64_t num_terms_;
   Scratch<uint32_t> rows_;
   Buffer weights_;
+  Scratch<uint32_t> sources_;
 };
 
-// The rows of a channels-last tensor, as `sources`.
-TensorView rows_of_channels_last(const TensorView& tensor);
+// How many terms to list at a time, where a sum is added in parts: enough to fill the GPU, and to stay in its cache.
+inline int64_t terms_per_part() { return num_multiprocessors() << 15; }
+
+// A dense tensor whose channels are innermost, as `sources` and as a `target`.
+TensorView as_rows(const TensorView& tensor, int64_t num_channels);
+TensorView as_target(const TensorView& tensor, int64_t num_channels);
 
 }  // namespace driveops::gpu

@@ -27,8 +27,8 @@ __device__ __forceinline__ void add_places(const Terms& terms, const uint32_t* s
     Real weights[kTermsAtOnce];
 #pragma unroll
     for (int ahead = 0; ahead < kTermsAtOnce; ++ahead) {
-      packs[ahead] = load_pack_if<kWidth>(at + ahead < places.end,
-                                          terms.source<T>(numbers[ahead] / terms.terms_per_source), channel);
+      packs[ahead] =
+          load_pack_if<kWidth>(at + ahead < places.end, terms.source<T>(terms.source_row(numbers[ahead])), channel);
       weights[ahead] = terms.weight<Real>(numbers[ahead]);
       if (kGrouped) weights[ahead] *= terms.group_weight<Real>(numbers[ahead] / terms.terms_per_group_row, group);
     }
@@ -56,6 +56,32 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
   store_pack(pieces + (thread_item() * kWidth), sum);
 }
 
+// Adds all terms of a row: its whole pieces, and then the rest.
+template <class T, bool kGrouped, int kWidth, class Real>
+__device__ __forceinline__ void add_row(const Terms& terms, const uint32_t* sorted_terms, const Real* pieces,
+                                        KeySpan span, int64_t channel, Pack<Real, kWidth>& sum) {
+#pragma unroll 4
+  for (; span.end - span.begin >= kPieceTerms; span.begin += kPieceTerms) {
+    accumulate(sum, Real{1}, load_pack<kWidth>(pieces + (span.begin / kPieceTerms * terms.num_channels) + channel));
+  }
+  add_places<T, kGrouped>(terms, sorted_terms, span, channel, sum);
+}
+
+// A thread per place and pack, of which those at a row's first place work. Rows without terms cost nothing.
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
+    add_to_rows(Terms terms, SortedItems sorted, const RealOf<T>* pieces, RealOf<T>* sums /* [rows, channels] */) {
+  const int64_t num_packs = terms.num_channels / kWidth;
+  const int64_t place = thread_item() / num_packs;
+  const uint32_t row = place < terms.count ? sorted.keys[place] : kNoKey;
+  if (row == kNoKey || sorted.spans[row].begin != place) return;
+  const int64_t channel = (thread_item() - (place * num_packs)) * kWidth;
+  RealOf<T>* target = sums + (row * terms.num_channels) + channel;
+  Pack<RealOf<T>, kWidth> sum = load_pack<kWidth>(target);
+  add_row<T, false>(terms, sorted.items, pieces, sorted.spans[row], channel, sum);
+  store_pack(target, sum);
+}
+
 // A thread per row and pack. The weights of groups take more registers.
 template <class T, int kWidth, bool kGrouped>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> - kGrouped)
@@ -68,33 +94,43 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> - kGrouped)
   }
   __syncthreads();
   tiles.write(tile, [&](int row, int64_t channel) {
-    KeySpan span = spans[row];
     Pack<RealOf<T>, kWidth> sum{};
-#pragma unroll 4
-    for (; span.end - span.begin >= kPieceTerms; span.begin += kPieceTerms) {
-      accumulate(sum, RealOf<T>{1},
-                 load_pack<kWidth>(pieces + (span.begin / kPieceTerms * terms.num_channels) + channel));
-    }
-    add_places<T, kGrouped>(terms, sorted.items, span, channel, sum);
+    add_row<T, kGrouped>(terms, sorted.items, pieces, spans[row], channel, sum);
     return sum;
+  });
+}
+
+// Calls `finish.template operator()<T, kWidth>(sorted, pieces)`.
+template <class Finish>
+void sort_and_sum_pieces(Context& context, const Terms& terms, DType dtype, bool packable, const TensorView& target,
+                         const Finish& finish) {
+  const KeySort sort(context, terms.rows, terms.count, target.sizes[0] * target.sizes[2]);
+  dispatch_packs(dtype, packable, [&]<class T, int kWidth>() {
+    const int64_t num_pieces = terms.count / kPieceTerms;
+    const Scratch<RealOf<T>> pieces(context, num_pieces * terms.num_channels);
+    launch(context, terms.group_weights == nullptr ? sum_pieces<T, kWidth, false> : sum_pieces<T, kWidth, true>,
+           thread_per_item(num_pieces * terms.num_channels / kWidth), terms, sort.sorted(), pieces.data());
+    finish.template operator()<T, kWidth>(sort.sorted(), pieces.data());
   });
 }
 
 }  // namespace
 
+void add_in_order(Context& context, const Terms& terms, DType dtype, bool packable, const TensorView& sums) {
+  const auto add = [&]<class T, int kWidth>(const SortedItems& sorted, const RealOf<T>* pieces) {
+    launch(context, add_to_rows<T, kWidth>, thread_per_item(terms.count * terms.num_channels / kWidth), terms, sorted,
+           pieces, sums.as<RealOf<T>>());
+  };
+  sort_and_sum_pieces(context, terms, dtype, packable, sums, add);
+}
+
 void sum_in_order(Context& context, const Terms& terms, bool packable, const TensorView& target) {
-  const KeySort sort(context, terms.rows, terms.count, target.sizes[0] * target.sizes[2]);
-  const bool grouped = terms.group_weights != nullptr;
-  dispatch_packs(target.dtype, packable, [&]<class T, int kWidth>() {
-    const int64_t num_pieces = terms.count / kPieceTerms;
-    const Scratch<RealOf<T>> pieces(context, num_pieces * terms.num_channels);
-    launch(context, grouped ? sum_pieces<T, kWidth, true> : sum_pieces<T, kWidth, false>,
-           thread_per_item(num_pieces * terms.num_channels / kWidth), terms, sort.sorted(), pieces.data());
+  const auto write = [&]<class T, int kWidth>(const SortedItems& sorted, const RealOf<T>* pieces) {
     const RowTiles<T, kWidth> tiles(target, kMostTileChannels);
-    launch(context, grouped ? sum_rows<T, kWidth, true> : sum_rows<T, kWidth, false>,
-           tiles.grid(tiles.tile_rows() * sizeof(KeySpan)), terms, sort.sorted(), pieces.data(), tiles,
-           target.sizes[2]);
-  });
+    launch(context, terms.group_weights == nullptr ? sum_rows<T, kWidth, false> : sum_rows<T, kWidth, true>,
+           tiles.grid(tiles.tile_rows() * sizeof(KeySpan)), terms, sorted, pieces, tiles, target.sizes[2]);
+  };
+  sort_and_sum_pieces(context, terms, target.dtype, packable, target, write);
 }
 
 }  // namespace driveops::gpu

@@ -2,7 +2,6 @@
 // samples share pixels. So a block brings equal rows together, and sums each run in registers before one atomic.
 #include <algorithm>
 
-#include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/terms.cuh"
 
 namespace driveops::gpu {
@@ -39,7 +38,7 @@ __device__ __forceinline__ int list_by_row(const Terms& terms, int terms_per_blo
   for (int item = 0; item < kTermsPerThread; ++item) {
     if (rows[item] == kNoKey) continue;
     const uint32_t term = first + (item * kBlockSize) + thread_index();
-    list[places[item]] = {rows[item], term / terms.terms_per_source, term / terms.terms_per_group_row,
+    list[places[item]] = {rows[item], terms.source_row(term), term / terms.terms_per_group_row,
                           terms.weight<Real>(term)};
   }
   __syncthreads();
@@ -112,19 +111,17 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> * 3 / 4)
 
 }  // namespace
 
-void sum_with_atomics(Context& context, const Terms& terms, const TensorView& target) {
-  const Accumulator sums(context, target, Layout::kChannelsLast);
+void add_with_atomics(Context& context, const Terms& terms, DType dtype, const TensorView& sums) {
   const int64_t blocks_to_fill = 8 * num_multiprocessors();
   const int64_t terms_per_block =
       std::clamp<int64_t>(round_up(terms.count / blocks_to_fill, kWarpSize), kLeastTermsPerBlock, kMostTermsPerBlock);
   const int64_t team_size = std::min<int64_t>(ceil_div(terms.num_channels, kChannelsPerThread), kBlockSize);
-  dispatch_floating(target.dtype, [&]<class T>() {
+  dispatch_floating(dtype, [&]<class T>() {
     const Grid grid{ceil_div(terms.count, terms_per_block), kBlockSize,
                     terms_per_block * static_cast<int64_t>(sizeof(BlockTerm<RealOf<T>>))};
     launch(context, terms.group_weights == nullptr ? add_terms<T, false> : add_terms<T, true>, grid, terms,
-           terms_per_block, team_size, sums.view().as<RealOf<T>>());
+           terms_per_block, team_size, sums.as<RealOf<T>>());
   });
-  sums.finish();
 }
 
 }  // namespace driveops::gpu

@@ -14,7 +14,8 @@ inline constexpr int kTermsAtOnce = 4;
 
 struct Terms {
   uint32_t* rows;
-  const void* weights;  // of Real, or null for ones
+  const void* weights;          // of Real, or null for ones
+  const uint32_t* source_rows;  // or null if each source has `terms_per_source` terms in turn
   const void* sources;
   const void* group_weights;  // of Real, or null for ones
   int64_t source_stride;
@@ -35,15 +36,21 @@ struct Terms {
     return static_cast<const Real*>(group_weights)[(uint64_t{group_row} * num_groups) + group];
   }
 
+  [[nodiscard]] __device__ __forceinline__ uint32_t source_row(uint32_t term) const {
+    return source_rows == nullptr ? term / terms_per_source : source_rows[term];
+  }
+
   template <class T>
   [[nodiscard]] __device__ __forceinline__ const T* source(uint32_t index) const {
     return static_cast<const T*>(sources) + (index * source_stride);
   }
 };
 
-void sum_with_atomics(Context& context, const Terms& terms, const TensorView& target);
+// `dtype` is that of the sources, and `sums` is a channels-last Accumulator for it.
+void add_with_atomics(Context& context, const Terms& terms, DType dtype, const TensorView& sums);
 
 // `packable` says that the sources' channels, and their groups, come in whole packs.
+void add_in_order(Context& context, const Terms& terms, DType dtype, bool packable, const TensorView& sums);
 void sum_in_order(Context& context, const Terms& terms, bool packable, const TensorView& target);
 
 }  // namespace driveops::gpu

@@ -1,18 +1,20 @@
 """What the benchmark needs to know about one job."""
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from driveops.cli.frames import Camera, project
+
 Function = Callable[..., Tensor]
 
 # A real model's sizes; the same with the main input's channels innermost; with boxes that overlap many
-# others; about 100 us of the peer's time.
-VARIANTS = ("model", "channels-last", "crowded", "small")
+# others; with queries that look into cameras; with a maximum for a mean; about 100 us of the peer's time.
+VARIANTS = ("model", "channels-last", "crowded", "cross-attention", "max", "small")
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,15 @@ class Workload:
         return replace(self, inputs=tuple(inputs))
 
 
-def from_mmcv(name: str, adapt: Callable[[Any], Function] = lambda function: function) -> Function | None:
+def from_library(module: str, name: str, adapt: Callable[[Any], Function]) -> Function | None:
     try:
-        return adapt(getattr(importlib.import_module("mmcv.ops"), name))
+        return adapt(getattr(importlib.import_module(module), name))
     except ImportError:
         return None
+
+
+def from_mmcv(name: str, adapt: Callable[[Any], Function] = lambda function: function) -> Function | None:
+    return from_library("mmcv.ops", name, adapt)
 
 
 def random_features(*sizes: int, channels_last: bool = False) -> Tensor:
@@ -53,3 +59,11 @@ def key_points(*leading_sizes: int, num_points: int) -> Tensor:
     centres = (torch.rand(*leading_sizes, 1, 3) - 0.5) * torch.tensor([100.0, 100.0, 2.0])
     offsets = (torch.rand(*leading_sizes, num_points, 3) - 0.5) * torch.tensor([4.5, 4.5, 1.6])
     return centres + offsets - torch.tensor([0.0, 0.0, 1.0])
+
+
+def points_in_views(rig: Sequence[Camera], *leading_sizes: int, num_points: int) -> Tensor:
+    """Such points as x, y and view, each from 0 to 1, in the first camera that sees them."""
+    uv, _ = project(rig, key_points(*leading_sizes, num_points=num_points))
+    camera = ((uv > 0) & (uv < 1)).all(dim=-1).byte().argmax(dim=-1, keepdim=True)
+    chosen = uv.take_along_dim(camera[..., None], dim=-2)[..., 0, :]
+    return torch.cat([chosen, camera / max(len(rig) - 1, 1)], dim=-1)

@@ -1,0 +1,58 @@
+#include "driveops/camera/lift_splat/lift_splat.h"
+
+#include "bindings/torch/torch_context.h"
+
+namespace driveops::torch_binding {
+namespace {
+
+auto lift_and_pool(const Tensor& feats, const Tensor& depth, const Tensor& depth_bins, const Tensor& intrinsics,
+                   const Tensor& camera_to_ego, const OptionalTensor& image_augmentation,
+                   const OptionalTensor& bev_augmentation, const Integers& image_size,
+                   const std::vector<double>& point_range, const Integers& grid_size, int64_t rounding,
+                   bool deterministic) {
+  TorchContext context("lift_splat", feats, deterministic);
+  lift_splat(context, context.view(feats), context.view(depth),
+             {context.view(depth_bins), context.view(intrinsics), context.view(camera_to_ego),
+              context.view(image_augmentation), context.view(bev_augmentation), Dims(image_size), point_range,
+              Dims(grid_size), static_cast<Rounding>(rounding)});
+  return context.outputs<2>();
+}
+
+Tensor find_cells(const Tensor& depth_bins, const Tensor& intrinsics, const Tensor& camera_to_ego,
+                  const OptionalTensor& image_augmentation, const OptionalTensor& bev_augmentation,
+                  const Integers& image_size, const std::vector<double>& point_range, const Integers& grid_size,
+                  int64_t rounding, const Integers& feature_size) {
+  TorchContext context("frustum_cells", depth_bins);
+  frustum_cells(context,
+                {context.view(depth_bins), context.view(intrinsics), context.view(camera_to_ego),
+                 context.view(image_augmentation), context.view(bev_augmentation), Dims(image_size), point_range,
+                 Dims(grid_size), static_cast<Rounding>(rounding)},
+                Dims(feature_size));
+  return context.output();
+}
+
+Tensor pool(const Tensor& feats, const Tensor& depth, const Tensor& cells, const Integers& grid_size,
+            bool deterministic) {
+  TorchContext context("frustum_pool", feats, deterministic);
+  frustum_pool(context, {context.view(feats), context.view(depth), context.view(cells)}, Dims(grid_size));
+  return context.output();
+}
+
+auto backward(const Tensor& grad_output, const Tensor& feats, const Tensor& depth, const Tensor& cells,
+              bool needs_feats, bool needs_depth) {
+  TorchContext context("frustum_pool_backward", grad_output);
+  frustum_pool_backward(context, context.view(grad_output),
+                        {context.view(feats), context.view(depth), context.view(cells)}, needs_feats, needs_depth);
+  return context.outputs<2>();
+}
+
+}  // namespace
+
+DRIVEOPS_REGISTER_KERNELS(library) {
+  library.impl("lift_splat", TORCH_BOX(&lift_and_pool));
+  library.impl("frustum_cells", TORCH_BOX(&find_cells));
+  library.impl("frustum_pool", TORCH_BOX(&pool));
+  library.impl("_frustum_pool_backward", TORCH_BOX(&backward));
+}
+
+}  // namespace driveops::torch_binding

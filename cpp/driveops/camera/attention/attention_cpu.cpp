@@ -1,0 +1,99 @@
+// A head has few points. So that geometry fills whole vectors, the samples of a query are listed in one loop, which
+// takes each one's map from a table.
+#include "driveops/camera/attention/kernels.h"
+#include "driveops/camera/sampling/sampler.h"
+#include "driveops/core/cpu/copy.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+// The maps of the samples of one query, in the first batch element.
+class MapTable {
+ public:
+  MapTable(Context& context, const AttentionProblem& problem)
+      : shape_(problem.shape),
+        size_(shape_.num_samples() == 0 ? 0 : shape_.num_heads * shape_.samples_per_row()),
+        rows_per_batch_(problem.inputs.value.sizes[1] * shape_.num_heads),
+        origins_(context, size_),
+        sides_(context, 2 * size_) {
+    const HeadMaps maps(problem.inputs);
+    for (int64_t index = 0; index < size_; ++index) {
+      const HeadMap map =
+          maps.of(maps.level(index / shape_.num_points % shape_.num_levels), 0, index / shape_.samples_per_row());
+      origins_[index] = map.origin;
+      sides_[index] = map.height;
+      sides_[size_ + index] = map.width;
+    }
+  }
+
+  // Appends `make(map, number)` for each sample of a block that has all levels. Numbers count through the batch.
+  template <class Real, class Make>
+  DRIVEOPS_INLINE void list(const SampleBlock& block, SampleList<Real>& list, const Make make) const {
+    const int64_t first = block.heads.begin * shape_.samples_per_row();
+    const int64_t* origins = origins_.data();
+    const int32_t* heights = sides_.data();
+    const int32_t* widths = heights + size_;
+    const int64_t batch_origin = block.batch * rows_per_batch_;
+    for (int64_t query = block.queries.begin; query < block.queries.end; ++query) {
+      const int64_t earlier = ((block.batch * shape_.num_queries) + query) * size_;
+      list.append(block.heads.size() * shape_.samples_per_row(), 0, [=](int64_t offset) DRIVEOPS_INLINE_LAMBDA {
+        const int64_t index = first + offset;
+        return make(HeadMap{batch_origin + origins[index], heights[index], widths[index], true}, earlier + index);
+      });
+    }
+  }
+
+ private:
+  SamplingShape shape_;
+  int64_t size_;
+  int64_t rows_per_batch_;
+  Scratch<int64_t> origins_;
+  Scratch<int32_t> sides_;  // heights, then widths
+};
+
+// Calls `body(sampler)`.
+template <class Real, class Body>
+void with_sampler(Context& context, const AttentionProblem& problem, const Body& body) {
+  const MapTable table(context, problem);
+  const DenseTensor dense_weights(context, problem.inputs.weights, kDTypeOf<Real>);
+  const Real* weights = dense_weights.view().as<Real>();
+  const int64_t num_heads = problem.shape.num_heads;
+  const auto run = [&](int num_corners, const auto& make) {
+    const auto lister = [&](const SampleBlock& block, SampleList<Real>& list) { table.list(block, list, make); };
+    body(Sampler<Real>{context, problem.shape, num_corners, lister});
+  };
+  const TensorView& given = problem.inputs.sampling_locations;
+  const DenseTensor locations(context, given,
+                              problem.inputs.kind == Attention::kDeformable ? kDTypeOf<Real> : given.dtype);
+  if (problem.inputs.kind == Attention::kDeformable) {
+    run(4, [=, at = locations.view().as<Real>()](const HeadMap& map, int64_t sample) DRIVEOPS_INLINE_LAMBDA {
+      return deformable_sample(map, num_heads, at[2 * sample], at[(2 * sample) + 1], weights[sample]);
+    });
+    return;
+  }
+  dispatch_index(given.dtype, [&]<class Index>() {
+    run(1, [=, at = locations.view().as<Index>()](const HeadMap& map, int64_t sample) DRIVEOPS_INLINE_LAMBDA {
+      return pixel_sample(map, num_heads, at[2 * sample], at[(2 * sample) + 1], weights[sample]);
+    });
+  });
+}
+
+}  // namespace
+
+void attention_cpu(Context& context, const AttentionProblem& problem, const TensorView& output) {
+  dispatch_real(output.dtype, [&]<class Real>() {
+    with_sampler<Real>(context, problem,
+                       [&](const Sampler<Real>& sampler) { sampler.blend({{problem.inputs.value}}, output); });
+  });
+}
+
+void attention_backward_cpu(Context& context, const AttentionProblem& problem, const TensorView& grad_output,
+                            const SamplingGradients& gradients) {
+  dispatch_real(grad_output.dtype, [&]<class Real>() {
+    with_sampler<Real>(context, problem, [&](const Sampler<Real>& sampler) {
+      sampler.differentiate({{problem.inputs.value}}, grad_output, gradients);
+    });
+  });
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

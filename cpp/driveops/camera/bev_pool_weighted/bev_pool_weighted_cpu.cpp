@@ -1,0 +1,103 @@
+// The result is a pooling of rows of feats, and the gradient for feats one of rows of the result's.
+#include "driveops/camera/bev_pool_weighted/kernels.h"
+#include "driveops/core/cpu/rows.h"
+#include "driveops/core/cpu/scatter_rows.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+constexpr int64_t kTileBytes = 256 << 10;
+constexpr const char* kBackward = "bev_pool_weighted_backward";
+
+// Whether a point counts.
+DRIVEOPS_INLINE bool is_kept(const WeightedPoint& point, const char* operator_name, const WeightedPoolInputs& inputs,
+                             int64_t index) {
+  if (point.kept && !point.valid) refuse_point(operator_name, inputs, index);
+  return point.kept;
+}
+
+// `target` is [batch, rows, C], and `sources` are `stride` apart. `route(point, weight, emit)` emits a point's term.
+template <class T, class Route>
+void pool(const Workers& workers, const char* operator_name, const WeightedPoolInputs& inputs,
+          const WeightedPoints points, const T* sources, int64_t stride, const TensorView& target, const Route route) {
+  using Real = RealOf<T>;
+  const int64_t num_channels = target.sizes[2];
+  const auto list_terms = [=, &inputs](int64_t index, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+    const WeightedPoint point = points[index];
+    if (is_kept(point, operator_name, inputs, index)) route(point, points.weight<Real>(point), emit);
+  };
+  const auto add = [=](auto term, auto upcoming, Real* sum) DRIVEOPS_INLINE_LAMBDA {
+    const T* row = sources + (term.source * stride);
+    const T* upcoming_row = sources + (upcoming.source * stride);
+    for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+      prefetch(upcoming_row + first);
+      accumulate(sum + first, broadcast(term.weight), load(row + first, count));
+    });
+  };
+  RowScatter<T, Real>(workers, target, kTileBytes).run(points.count(), list_terms, add);
+}
+
+// A task owns elements of depth, which several points may name. It looks through all points for its own.
+template <class T>
+void differentiate_depth(const Workers& workers, const WeightedPoolInputs& inputs, const WeightedPoints points,
+                         const T* grid /* [cells, C] */, const TensorView& grad_depth) {
+  const DenseRows dense_feats(workers.context(), inputs.feats);
+  const Accumulator accumulator(workers.context(), grad_depth, Layout::kContiguous, kDTypeOf<RealOf<T>>);
+  const Partition parts{grad_depth.numel(), ceil_div(grad_depth.numel(), workers.count())};
+  workers.run(parts.count(), [&](int64_t part, int) {
+    const Range own = parts[part];
+    const int64_t num_channels = inputs.feats.sizes[1];
+    const TensorView& feats = dense_feats.view();
+    auto* sums = accumulator.view().as<RealOf<T>>();
+    for (int64_t index = 0; index < points.count(); ++index) {
+      const WeightedPoint point = points[index];
+      if (!is_kept(point, kBackward, inputs, index) || !in_range(point.depth - own.begin, own.size())) continue;
+      const T* row = feats.as<T>() + (point.feat * feats.strides[0]);
+      const T* gradient = grid + (point.cell * num_channels);
+      Vec<T> dot{};
+      for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+        dot = multiply_add(load(row + first, count), load(gradient + first, count), dot);
+      });
+      sums[point.depth] += sum_lanes(dot);
+    }
+  });
+  accumulator.finish();
+}
+
+Workers workers_for(Context& context, const WeightedPoints& points, const TensorView& grid) {
+  return {context, (static_cast<double>(points.count()) * static_cast<double>(grid.sizes[1] + 16)) +
+                       static_cast<double>(grid.numel())};
+}
+
+}  // namespace
+
+void bev_pool_weighted_cpu(Context& context, const WeightedPoolInputs& inputs, const TensorView& output) {
+  const WeightedPoints points(inputs, output);
+  const DenseRows feats(context, inputs.feats);
+  const TensorView grid = output.flattened(2).permuted({0, 2, 1});
+  const Workers workers = workers_for(context, points, output);
+  workers.map_pages(output);
+  dispatch_floating(output.dtype, [&]<class T>() {
+    pool(workers, "bev_pool_weighted", inputs, points, feats.view().as<T>(), feats.view().strides[0], grid,
+         [cells = grid.sizes[1]](const WeightedPoint& point, RealOf<T> weight, const auto& emit)
+             DRIVEOPS_INLINE_LAMBDA { emit(point.cell / cells, point.cell % cells, point.feat, weight); });
+  });
+}
+
+void bev_pool_weighted_backward_cpu(Context& context, const WeightedPoolInputs& inputs, const TensorView& grad_output,
+                                    const WeightedPoolGradients& gradients) {
+  const WeightedPoints points(inputs, grad_output);
+  const DenseTensor grid(context, grad_output, grad_output.dtype, Layout::kChannelsLast);
+  const Workers workers = workers_for(context, points, grad_output);
+  dispatch_floating(grad_output.dtype, [&]<class T>() {
+    if (gradients.depth.numel() > 0) differentiate_depth(workers, inputs, points, grid.view().as<T>(), gradients.depth);
+    if (gradients.feats.numel() == 0) return;
+    const Dims sizes{1, gradients.feats.sizes[0], gradients.feats.sizes[1]};
+    pool(workers, kBackward, inputs, points, grid.view().as<T>(), sizes[2],
+         {gradients.feats.data, gradients.feats.dtype, sizes, dense_strides(sizes)},
+         [](const WeightedPoint& point, RealOf<T> weight, const auto& emit)
+             DRIVEOPS_INLINE_LAMBDA { emit(0, point.feat, point.cell, weight); });
+  });
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

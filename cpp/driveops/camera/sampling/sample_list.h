@@ -1,0 +1,108 @@
+// The CPU engine's inner loops. Samples are listed before any is read, so that their geometry runs on vectors
+// and the processor can fetch many rows at once.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/camera/sampling/sample.h"
+#include "driveops/core/workers.h"
+
+namespace driveops::DRIVEOPS_ISA {
+
+// The rows that a list's samples belong to, equally many to each: [num_queries, num_heads, channels].
+template <class Real>
+struct ListedRows {
+  Real* data;
+  int64_t num_queries;
+  int64_t pitch;  // from one query to the next; its heads are adjacent
+  int64_t num_heads;
+};
+
+// A view of a worker's memory. It keeps a field of all samples together, and rows as addresses.
+template <class Real>
+class SampleList {
+ public:
+  // Appends `sample_at(0)` to `sample_at(count - 1)`, which read the map of `level`.
+  template <class SampleAt>
+  DRIVEOPS_INLINE void append(int64_t count, int64_t level, const SampleAt sample_at) {
+    const Fields to = fields_;
+    const auto base = reinterpret_cast<intptr_t>(maps_.of_level(level));
+    const int64_t row_bytes = row_bytes_;
+    const int64_t begin = size_;
+    DRIVEOPS_INDEPENDENT_PASSES
+    for (int64_t index = 0; index < count; ++index) {
+      const Sample<Real> sample = sample_at(index);
+      to.first[begin + index] = base + (sample.first * row_bytes);
+      to.down[begin + index] = sample.down * row_bytes;
+      to.inside[begin + index] = sample.inside;
+      to.weight[begin + index] = sample.weight;
+      to.fraction_x[begin + index] = sample.fraction_x;
+      to.fraction_y[begin + index] = sample.fraction_y;
+      to.scale_x[begin + index] = sample.scale_x;
+      to.scale_y[begin + index] = sample.scale_y;
+    }
+    size_ += count;
+  }
+
+  // Sets each row to the sum of its samples.
+  void blend(const ListedRows<Real>& rows) const;
+
+  // Sets `weights`, [samples], and `positions`, [samples, 2], from the gradient of the rows.
+  void differentiate(const ListedRows<const Real>& gradient, Real* weights, Real* positions) const;
+
+  // Adds the gradient of the rows to the one map, which is of Real: to some of its rows, and of their channels.
+  void spread(const ListedRows<const Real>& gradient, Range map_rows, Range channels) const;
+
+ private:
+  template <class>
+  friend class SampleLists;
+
+  struct Fields {
+    int64_t* first;
+    int64_t* down;
+    int64_t* corners[4];  // what to read or write for each: its row, or a spare one
+    Real* factors[4];     // and its weight, or its dot product
+    Real* weight;
+    Real* fraction_x;
+    Real* fraction_y;
+    Real* scale_x;
+    Real* scale_y;
+    int32_t* inside;
+
+    [[nodiscard]] DRIVEOPS_INLINE Sample<Real> operator[](int64_t index) const {
+      return {first[index],      down[index],       inside[index],  weight[index],
+              fraction_x[index], fraction_y[index], scale_x[index], scale_y[index]};
+    }
+  };
+
+  SampleList(const MapRows& maps, int num_corners, char* memory, int64_t capacity);
+
+  template <int kCorners, class Uses>
+  void find_corners(int64_t spare_step, const Uses& uses) const;
+
+  const MapRows& maps_;
+  int num_corners_;
+  int64_t row_bytes_;
+  char* spare_rows_;  // zeros for those who read, and one to spoil for each corner for those who write
+  Fields fields_;
+  int64_t size_ = 0;
+};
+
+// A list for each worker. They serve either for `spread`, or for the two that read.
+template <class Real>
+class SampleLists {
+ public:
+  // Samples have 4 corners, or only the first.
+  SampleLists(const Workers& workers, const MapRows& maps, int num_corners, int64_t capacity);
+
+  // Empty.
+  SampleList<Real> operator[](int worker) const { return {maps_, num_corners_, memory_[worker], capacity_}; }
+
+ private:
+  MapRows maps_;
+  int num_corners_;
+  int64_t capacity_;
+  PerWorker<char> memory_;
+};
+
+}  // namespace driveops::DRIVEOPS_ISA

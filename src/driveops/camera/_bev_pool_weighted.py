@@ -1,0 +1,81 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
+from driveops._operator import define_operator
+
+
+def bev_pool_weighted(
+    feats: Tensor,
+    depth: Tensor,
+    feat_index: Tensor,
+    depth_index: Tensor,
+    cell_index: Tensor,
+    grid_size: Sequence[int],
+) -> Tensor:
+    """Sums depth-weighted rows of features into a bird's-eye-view grid, as BEVDet's `bev_pool_v2` does.
+
+    Point r adds `depth[depth_index[r]] * feats[feat_index[r]]` to the cell `cell_index[r]`, without that
+    product being stored. Points need no sorting, and any index may repeat. A point whose cell is outside the
+    grid, such as -1, is dropped. Sums use float32 or more. They are repeatable on the CPU for any number of
+    threads, and on CUDA under `torch.use_deterministic_algorithms(True)`.
+
+    Args:
+        feats: `[M, C]`, floating point.
+        depth: `[P]`, floating point.
+        feat_index: `[R]`, int32 or int64, like the next two.
+        depth_index: `[R]`.
+        cell_index: `[R]`: `((b * D + d) * H + h) * W + w`.
+        grid_size: `(B, D, H, W)`.
+
+    Returns:
+        `[B, C, D, H, W]`, contiguous, with the dtype of `feats`. Differentiable once, in `feats` and `depth`.
+
+    Raises:
+        ValueError: if a point in the grid has an index outside `feats` or `depth`. On CUDA, its cell is NaN
+            instead, and it adds nothing to the gradients.
+
+    Example:
+        >>> feats, depth = torch.tensor([[1.0], [10.0]]), torch.tensor([0.5, 0.25, 2.0])
+        >>> points = torch.tensor([[0, 1, 1, 0], [0, 1, 2, 2], [2, 2, 0, -1]])
+        >>> bev_pool_weighted(feats, depth, *points, (1, 1, 1, 3)).flatten().tolist()
+        [20.0, 0.0, 3.0]
+    """
+    indices = feat_index, depth_index, cell_index
+    pooled: Tensor = _forward(feats, depth, *indices, grid_size, torch.are_deterministic_algorithms_enabled())
+    return pooled
+
+
+def _fake(feats: Tensor, *others: Any) -> Tensor:
+    batch_size, *sides = others[-2]
+    return feats.new_empty(batch_size, feats.shape[1], *sides)
+
+
+def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+    needs = ctx.needs_input_grad[:2]
+    gradients = _backward(
+        grad_output, *ctx.saved_tensors, *needs, torch.are_deterministic_algorithms_enabled()
+    )
+    return *only_needed(gradients, needs), *(None,) * 5
+
+
+def _fake_backward(grad_output: Tensor, feats: Tensor, depth: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    return tuple(map(fake_gradient, (feats, depth), others[3:5]))
+
+
+_INPUTS = "Tensor feats, Tensor depth, Tensor feat_index, Tensor depth_index, Tensor cell_index"
+_forward = define_operator(
+    f"bev_pool_weighted({_INPUTS}, SymInt[] grid_size, bool deterministic) -> Tensor",
+    _fake,
+    save_inputs(5),
+    _differentiate,
+)
+_backward = define_operator(
+    f"_bev_pool_weighted_backward(Tensor grad_output, {_INPUTS}, bool needs_feats, bool needs_depth, "
+    "bool deterministic) -> (Tensor, Tensor)",
+    _fake_backward,
+    backward=refuse_second_order,
+)

@@ -1,0 +1,189 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops._arguments import choice
+from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
+from driveops._operator import define_operator
+
+_ROUNDINGS = ("floor", "trunc")
+
+
+def lift_splat(
+    feats: Tensor,
+    depth: Tensor,
+    depth_bins: Tensor,
+    intrinsics: Tensor,
+    camera_to_ego: Tensor,
+    *,
+    image_size: Sequence[int],
+    point_range: Sequence[float],
+    grid_size: Sequence[int],
+    image_augmentation: Tensor | None = None,
+    bev_augmentation: Tensor | None = None,
+    rounding: str = "floor",
+) -> Tensor:
+    """From cameras' features and depth distributions to a bird's-eye-view grid, as in Lift, Splat, Shoot.
+
+    Each pixel of the features has a point at each depth bin, which adds `depth * feats` to the cell that it
+    lies in. A point outside the grid is dropped. The product is never stored, and all shapes are static.
+    It equals `frustum_pool` with the plan of `frustum_cells`, which a fixed rig need only make once.
+
+    The geometry is float64, and sums use float32 or more. They are repeatable on the CPU for any number of
+    threads, and on CUDA under `torch.use_deterministic_algorithms(True)`.
+
+    Args:
+        feats: `[B, N, C, H, W]`, for N cameras. All tensors are floating point.
+        depth: `[B, N, D, H, W]`: each bin's weight, used as given.
+        depth_bins: `[D]`: each bin's depth along the optical axis.
+        intrinsics: `[B, N, 3, 3]`: from a camera's frame to the pixels of its original image.
+        camera_to_ego: `[B, N, 4, 4]`: from a camera's frame to the vehicle's, or the LiDAR's.
+        image_size: `(height, width)` of the network's input. Column i of the features lies at its pixel
+            `i * (width - 1) / (W - 1)`, and rows likewise.
+        point_range: `(x_min, y_min, z_min, x_max, y_max, z_max)` of the grid.
+        grid_size: `(Z, Y, X)` in cells.
+        image_augmentation: `[B, N, 4, 4]`: from `(u, v, depth, 1)` in the original image to the same in the
+            network's input. It holds any resizing and cropping.
+        bev_augmentation: `[B, 4, 4]`: applied to the points after `camera_to_ego`.
+        rounding: `"floor"`, or `"trunc"`, which also puts the points within one cell below the grid into its
+            first cells. Checkpoints that were trained with `.long()` need that.
+
+    Returns:
+        `[B, C, Z, Y, X]`, contiguous, with the dtype of `feats`. Differentiable once, in `feats` and `depth`.
+
+    Raises:
+        ValueError: if a matrix is not finite, or one of the two that are inverted has no inverse. On CUDA,
+            the sample's first cell is NaN instead.
+
+    Example:
+        >>> feats, depth = torch.full((1, 1, 1, 1, 1), 10.0), torch.tensor([0.25, 0.75]).view(1, 1, 2, 1, 1)
+        >>> camera = torch.tensor([0.5, 2.5]), torch.eye(3)[None, None], torch.eye(4)[None, None]
+        >>> grid = {"point_range": (-1, -1, 0, 1, 1, 3), "grid_size": (3, 1, 1)}
+        >>> lift_splat(feats, depth, *camera, image_size=(1, 1), **grid).flatten().tolist()
+        [2.5, 0.0, 7.5]
+    """
+    calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
+    settings = image_size, point_range, grid_size, choice("lift_splat", "rounding", rounding, _ROUNDINGS)
+    grid: Tensor
+    grid, _ = _splat(feats, depth, *calibration, *settings, torch.are_deterministic_algorithms_enabled())
+    return grid
+
+
+def frustum_cells(
+    depth_bins: Tensor,
+    intrinsics: Tensor,
+    camera_to_ego: Tensor,
+    *,
+    feature_size: Sequence[int],
+    image_size: Sequence[int],
+    point_range: Sequence[float],
+    grid_size: Sequence[int],
+    image_augmentation: Tensor | None = None,
+    bev_augmentation: Tensor | None = None,
+    rounding: str = "floor",
+) -> Tensor:
+    """The plan of `lift_splat`: the cell of each depth bin of each pixel, for `frustum_pool`.
+
+    Args:
+        feature_size: `(H, W)` of the features. The other arguments are those of `lift_splat`.
+
+    Returns:
+        `[B, N, D, H, W]`, int32: `(z * Y + y) * X + x`, or -1 outside the grid.
+
+    Raises:
+        ValueError: for a matrix that `lift_splat` refuses. On CUDA, that camera's cells are -2 instead.
+
+    Example:
+        >>> camera = torch.tensor([0.5, 2.5, 9.0]), torch.eye(3)[None, None], torch.eye(4)[None, None]
+        >>> grid = {"point_range": (-1, -1, 0, 1, 1, 3), "grid_size": (3, 1, 1)}
+        >>> frustum_cells(*camera, feature_size=(1, 1), image_size=(1, 1), **grid).flatten().tolist()
+        [0, 2, -1]
+    """
+    calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
+    settings = image_size, point_range, grid_size, choice("frustum_cells", "rounding", rounding, _ROUNDINGS)
+    cells: Tensor = _find_cells(*calibration, *settings, feature_size)
+    return cells
+
+
+def frustum_pool(feats: Tensor, depth: Tensor, cells: Tensor, grid_size: Sequence[int]) -> Tensor:
+    """`lift_splat` with a plan that is already made, by `frustum_cells` or by any other camera model.
+
+    Args:
+        feats: `[B, N, C, H, W]`, floating point.
+        depth: `[B, N, D, H, W]`, floating point.
+        cells: `[B, N, D, H, W]`, or with 1 for B to serve all samples; int32 or int64: `(z * Y + y) * X + x`.
+            A point whose cell is outside the grid is dropped.
+        grid_size: `(Z, Y, X)`, as in the plan.
+
+    Returns:
+        `[B, C, Z, Y, X]`, contiguous, with the dtype of `feats`. Differentiable once, in `feats` and `depth`.
+
+    Example:
+        >>> feats, depth = torch.full((1, 1, 1, 1, 1), 10.0), torch.tensor([0.25, 0.75]).view(1, 1, 2, 1, 1)
+        >>> frustum_pool(feats, depth, torch.tensor([2, 0]).view(1, 1, 2, 1, 1), (1, 1, 3)).flatten().tolist()
+        [7.5, 0.0, 2.5]
+    """
+    grid: Tensor = _pool(feats, depth, cells, grid_size, torch.are_deterministic_algorithms_enabled())
+    return grid
+
+
+def _fake_cells(depth_bins: Tensor, intrinsics: Tensor, *others: Any) -> Tensor:
+    return intrinsics.new_empty(*intrinsics.shape[:2], depth_bins.shape[0], *others[-1], dtype=torch.int32)
+
+
+def _fake_grid(feats: Tensor, grid_size: list[int]) -> Tensor:
+    return feats.new_empty(feats.shape[0], feats.shape[2], *grid_size)
+
+
+def _fake_pool(feats: Tensor, depth: Tensor, cells: Tensor, grid_size: list[int], *options: bool) -> Tensor:
+    return _fake_grid(feats, grid_size)
+
+
+def _fake_splat(feats: Tensor, depth: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    return _fake_grid(feats, others[-3]), depth.new_empty(depth.shape, dtype=torch.int32)
+
+
+def _save_splat(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:2], output[1])
+
+
+def _differentiate(ctx: Any, grad_output: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
+    needs, constants = ctx.needs_input_grad[:2], (None,) * (len(ctx.needs_input_grad) - 2)
+    if not any(needs):
+        return None, None, *constants
+    to_feats, to_depth = only_needed(_backward(grad_output, *ctx.saved_tensors, *needs), needs)
+    return None if to_feats is None else to_feats.movedim(-1, -3), to_depth, *constants
+
+
+def _fake_backward(
+    grad_output: Tensor, feats: Tensor, depth: Tensor, cells: Tensor, *needs: bool
+) -> tuple[Tensor, ...]:
+    return tuple(map(fake_gradient, (feats.movedim(2, -1), depth), needs))
+
+
+_GEOMETRY = (
+    "Tensor depth_bins, Tensor intrinsics, Tensor camera_to_ego, Tensor? image_augmentation, "
+    "Tensor? bev_augmentation, SymInt[] image_size, float[] point_range, SymInt[] grid_size, int rounding"
+)
+_FRUSTUMS = "Tensor feats, Tensor depth, Tensor cells"
+_splat = define_operator(
+    f"lift_splat(Tensor feats, Tensor depth, {_GEOMETRY}, bool deterministic) -> (Tensor, Tensor)",
+    _fake_splat,
+    _save_splat,
+    _differentiate,
+)
+_find_cells = define_operator(f"frustum_cells({_GEOMETRY}, SymInt[] feature_size) -> Tensor", _fake_cells)
+_pool = define_operator(
+    f"frustum_pool({_FRUSTUMS}, SymInt[] grid_size, bool deterministic) -> Tensor",
+    _fake_pool,
+    save_inputs(3),
+    _differentiate,
+)
+_backward = define_operator(
+    f"_frustum_pool_backward(Tensor grad_output, {_FRUSTUMS}, bool needs_feats, bool needs_depth)"
+    " -> (Tensor, Tensor)",
+    _fake_backward,
+    backward=refuse_second_order,
+)

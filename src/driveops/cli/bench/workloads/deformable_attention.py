@@ -1,0 +1,62 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+import driveops
+from driveops.cli.bench.workload import Function, Workload, from_library
+from driveops.cli.bench.workloads._queries import cell_centres, level_tables, pillars_in_view
+from driveops.cli.frames import Camera
+
+VARIANTS = ("model", "cross-attention", "small")  # BEVFormer's temporal self-attention, and its spatial one
+
+_HEADS = 8
+
+
+def build(variant: str, rig: Sequence[Camera]) -> Workload:
+    if variant == "cross-attention":
+        levels, head_size = [(116, 200), (58, 100), (29, 50), (15, 25)], 32
+        pillars = pillars_in_view(rig, cell_centres(200, 200), (102.4, 102.4), torch.linspace(-4.5, 2.5, 4))
+        references = pillars.repeat(1, 1, 2, 1)
+    else:
+        levels, head_size = ([(5, 5)], 16) if variant == "small" else ([(200, 200)], 32)
+        references = cell_centres(*levels[0])[:, None].expand(2, -1, 4, -1)
+    batch_size, num_queries, num_points, _ = references.shape
+    shapes, starts = level_tables(levels)
+    sizes = batch_size, num_queries, _HEADS, len(levels), num_points
+    # Each head looks its own way, with point p about p + 1 pixels out, as the layers are initialised.
+    angles = torch.arange(_HEADS).view(-1, 1, 1) * (2 * torch.pi / _HEADS)
+    rays = torch.stack([angles.cos(), angles.sin()], dim=-1) * torch.arange(1, num_points + 1)[:, None]
+    locations = references[:, :, None, None] + (rays + torch.randn(*sizes, 2)) / shapes.flip(1)[:, None]
+    weights = torch.randn(sizes).flatten(3).softmax(dim=-1).view(sizes)
+    value = torch.randn(batch_size, int(shapes.prod(dim=1).sum()), _HEADS, head_size)
+    in_view = ((locations > 0) & (locations < 1)).all(dim=-1)
+
+    def composition(
+        value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+    ) -> Tensor:
+        maps = value.permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in levels], dim=2)
+        grids = (locations * 2 - 1).transpose(1, 2).flatten(0, 1).unbind(dim=2)
+        factors = weights.transpose(1, 2).flatten(0, 1)[:, None].unbind(dim=3)
+        total = value.new_zeros(())
+        for rows, level, grid, factor in zip(maps, levels, grids, factors, strict=True):
+            samples = F.grid_sample(rows.unflatten(2, level), grid, align_corners=False)
+            total = total + (samples * factor).sum(dim=3)
+        return total.view(batch_size, -1, num_queries).transpose(1, 2).contiguous()
+
+    mmcv = "mmcv.ops.multi_scale_deform_attn", "multi_scale_deformable_attn_pytorch"
+    return Workload(
+        f"value {list(value.shape)}, {num_queries:,} queries, {len(levels)} levels of {num_points} points, "
+        f"{in_view.float().mean():.0%} in view",
+        (value.requires_grad_(), shapes, starts, locations.requires_grad_(), weights.requires_grad_()),
+        driveops.deformable_attention,
+        composition,
+        operations=int(in_view.sum()) * head_size * 8,
+        backward_reads_inputs=True,
+        libraries={"mmcv": from_library(*mmcv, _without_starts)},
+    )
+
+
+def _without_starts(attend: Function) -> Function:
+    return lambda value, shapes, starts, *sampling: attend(value, shapes, *sampling)

@@ -1,0 +1,22 @@
+from collections.abc import Sequence
+from functools import partial
+
+import driveops
+from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workloads._frustums import Frustums
+from driveops.cli.frames import Camera
+
+VARIANTS = ("model", "small")
+
+
+def build(variant: str, rig: Sequence[Camera]) -> Workload:
+    frustums = Frustums.of_bevfusion(rig, variant)
+    settings = frustums.settings | {"feature_size": tuple(frustums.depth.shape[3:])}
+    return Workload(
+        frustums.description(),
+        frustums.calibration,
+        partial(driveops.frustum_cells, **settings),
+        partial(driveops.reference.frustum_cells, **settings),
+        operations=frustums.depth.numel() * 26,
+        tolerance=0.02,
+    )

@@ -1,0 +1,51 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+import driveops
+from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workloads._queries import cell_centres, level_tables, pillars_in_view
+from driveops.cli.frames import Camera
+
+VARIANTS = ("model", "small")
+
+# MapTR's one level, and its kernel of 3 by 5 pixels.
+_HEIGHT, _WIDTH, _HEADS = 15, 25, 4
+_KERNEL = torch.cartesian_prod(torch.arange(-1, 2), torch.arange(-2, 3)).flip(1)
+
+
+def build(variant: str, rig: Sequence[Camera]) -> Workload:
+    num_samples, grid, head_size = (1, (4, 4), 16) if variant == "small" else (4, (200, 100), 64)
+    seen = pillars_in_view(rig, cell_centres(*grid), (30, 60), torch.tensor([-1.5])).repeat(
+        num_samples, 1, 1, 1
+    )
+    pixels = (seen * torch.tensor([_WIDTH, _HEIGHT])).round().long() + _KERNEL
+    locations = pixels[:, :, None, None].repeat(1, 1, _HEADS, 1, 1, 1)
+    batch_size, num_queries = locations.shape[:2]
+    value = torch.randn(batch_size, _HEIGHT * _WIDTH, _HEADS, head_size, requires_grad=True)
+    weights = torch.randn(locations.shape[:-1]).softmax(dim=-1).requires_grad_()
+
+    def composition(
+        value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+    ) -> Tensor:
+        x, y = locations[:, :, :, 0].unbind(dim=-1)
+        batch, head = (torch.arange(count, device=value.device) for count in (batch_size, _HEADS))
+        pixel = (batch.view(-1, 1, 1, 1) * _HEIGHT + y.clamp(0, _HEIGHT - 1)) * _WIDTH + x.clamp(
+            0, _WIDTH - 1
+        )
+        rows = (pixel * _HEADS + head[:, None]).flatten(0, 2)
+        sums = F.embedding_bag(
+            rows, value.flatten(0, 2), mode="sum", per_sample_weights=weights.flatten(0, 3)
+        )
+        return sums.view(batch_size, num_queries, -1)
+
+    return Workload(
+        f"value {list(value.shape)}, {num_queries:,} queries of {len(_KERNEL)} pixels",
+        (value, *level_tables([(_HEIGHT, _WIDTH)]), locations, weights),
+        driveops.geometric_kernel_attention,
+        composition,
+        operations=weights.numel() * head_size * 2,
+        backward_reads_inputs=True,
+    )

@@ -1,0 +1,45 @@
+import torch
+
+SIZES = {
+    "batch": 2,
+    "cameras": 3,
+    "bins": 5,
+    "height": 4,
+    "width": 7,
+    "cells_z": 2,
+    "cells_y": 6,
+    "cells_x": 9,
+}
+LARGE = {"batch": 1, "cameras": 2, "bins": 4, "height": 30, "width": 40, "cells_y": 20, "cells_x": 30}
+
+
+def _near(matrix, spread, *sizes):
+    matrix = torch.tensor(matrix, dtype=torch.float64)
+    return matrix + spread * torch.randn(*sizes, *matrix.shape, dtype=torch.float64)
+
+
+def geometry(batch, cameras, bins, cells_z, cells_y, cells_x):
+    """Cameras that look roughly along x, so that a column's points share cells. No matrix has any structure."""
+    forward = [[0, 0, 1, -4], [-1, 0, 0, 0], [0, -0.3, 0, 0], [0, 0, 0, 1]]
+    unit = torch.eye(4).tolist()
+    return {
+        "depth_bins": torch.rand(bins, dtype=torch.float64) * 9 + 0.5,
+        "intrinsics": _near([[6, 0, 5], [0, 5, 3], [0, 0, 1]], 0.02, batch, cameras),
+        "camera_to_ego": _near(forward, 0.05, batch, cameras),
+        "image_augmentation": _near(unit, 0.02, batch, cameras),
+        "bev_augmentation": _near(unit, 0.1, batch),
+        "image_size": (8, 12),
+        "point_range": (-2.5, -3.0, -1.0, 4.0, 3.5, 1.25),
+        "grid_size": (cells_z, cells_y, cells_x),
+    }
+
+
+def features(batch, cameras, channels, bins, height, width):
+    return {
+        "feats": torch.randn(batch, cameras, channels, height, width, dtype=torch.float64),
+        "depth": torch.randn(batch, cameras, bins, height, width, dtype=torch.float64),
+    }
+
+
+OPTIONAL = ("image_augmentation", "bev_augmentation")
+OPTIONS = ({}, {"image_augmentation": None, "bev_augmentation": None}, {"rounding": "trunc"})
