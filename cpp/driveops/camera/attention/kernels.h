@@ -70,7 +70,7 @@ DRIVEOPS_INLINE Sample<Real> pixel_sample(const HeadMap& map, int64_t num_heads,
   const int64_t pixel =
       (clamp_value<int64_t>(y, 0, map.height - 1) * map.width) + clamp_value<int64_t>(x, 0, map.width - 1);
   const bool has_pixels = both(map.height > 0, map.width > 0);
-  return {map.origin + (pixel * num_heads), 0, has_pixels ? 1 : 0, has_pixels ? weight : 0, 0, 0, 0, 0};
+  return {{has_pixels ? 1 : 0, has_pixels ? weight : 0, 0, 0, 0, 0}, map.origin + (pixel * num_heads), 0};
 }
 
 DRIVEOPS_DECLARE_CPU_KERNELS(void attention_cpu(Context& context, const AttentionProblem& problem,

@@ -38,7 +38,7 @@ class BackwardPass {
         grad_columns_(context, kDTypeOf<Real>, column_sizes(needs_grad_columns_)),
         readers_(workers_, tiles_.map_rows(input_.view()), 4, tiles_.most_samples()),
         writers_(workers_, tiles_.map_rows(grad_input_.view()), 4, tiles_.most_pixels()),
-        slopes_(workers_, 3 * tiles_.most_samples()) {
+        slopes_(workers_, 3 * padded(tiles_.most_samples())) {
     if (needs_grad_columns_) weight_.read(context, problem.weight);
     clear_tensor(context, upstream_.view());  // products read its padding
   }
@@ -95,7 +95,7 @@ class BackwardPass {
         list.blend({matrix_of(columns_, slot, tap), num_pixels, column_pitch_, sizes_.num_offset_groups});
       if (!tap_gradients_.are_needed()) continue;
       Real* weights = slopes_[worker];
-      Real* positions = weights + tiles_.most_samples();
+      Real* positions = weights + padded(tiles_.most_samples());
       list.differentiate({matrix_of(grad_columns_, slot, tap), num_pixels, column_pitch_, sizes_.num_offset_groups},
                          weights, positions);
       for (int64_t pixel = tile.pixels.begin; pixel < tile.pixels.end; ++pixel) {

@@ -1,8 +1,11 @@
 // At one depth, the pixels of a column of an upright camera mostly share a cell. So a term of the row-pooling engine
 // is a run of such points, which is summed in registers.
+#include <bit>
 #include <cstring>
+#include <utility>
 
 #include "driveops/camera/lift_splat/kernels.h"
+#include "driveops/core/cpu/pairs.h"
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/cpu/scatter_rows.h"
 
@@ -14,19 +17,20 @@ constexpr int64_t kTileBytes = 512 << 10;
 // Columns that are visited together: they share cache lines of depth and cells, and their features stay in the cache.
 constexpr int64_t kBandColumns = 16;
 
-// Images are numbered through the batch. Rows of features are dense, and depth is contiguous.
+// Images are numbered through the batch. Features are [B, N, W, H, C]. Their rows and those of cells are dense,
+// and depth is contiguous.
 template <class T, class Index>
 struct FrustumPoints {
   DRIVEOPS_INLINE const Index* cells_of(int64_t image, int64_t bin, int64_t x) const {
     return cells.as<Index>() + (image / sizes.num_cameras * cells.strides[0]) +
-           (image % sizes.num_cameras * cells.strides[1]) + (bin * cells.strides[2]) + (x * cells.strides[4]);
+           (image % sizes.num_cameras * cells.strides[1]) + (bin * cells.strides[2]) + x;
   }
   [[nodiscard]] DRIVEOPS_INLINE int64_t point_of(int64_t image, int64_t bin, int64_t x) const {
     return (((image * sizes.num_depths) + bin) * sizes.height * sizes.width) + x;
   }
   DRIVEOPS_INLINE const T* feats_of(int64_t image, int64_t x) const {
     return feats.as<T>() + (image / sizes.num_cameras * feats.strides[0]) +
-           (image % sizes.num_cameras * feats.strides[1]) + (x * feats.strides[3]);
+           (image % sizes.num_cameras * feats.strides[1]) + (x * feats.strides[2]);
   }
 
   FrustumSizes sizes;
@@ -38,11 +42,12 @@ struct FrustumPoints {
 // Calls `body(points)`.
 template <class Body>
 void with_points(Context& context, const FrustumProblem& problem, const Body& body) {
-  const DenseRows feats(context, problem.feats);
+  const DenseRows feats(context, problem.feats.permuted({0, 1, 3, 2, 4}));
+  const DenseRows cells(context, problem.cells);
   const DenseTensor depth(context, problem.depth, real_dtype(problem.feats.dtype));
   dispatch_floating(problem.feats.dtype, [&]<class T>() {
     dispatch_index(problem.cells.dtype, [&]<class Index>() {
-      body(FrustumPoints<T, Index>{problem.sizes, problem.cells, feats.view(), depth.view().as<RealOf<T>>()});
+      body(FrustumPoints<T, Index>{problem.sizes, cells.view(), feats.view(), depth.view().as<RealOf<T>>()});
     });
   });
 }
@@ -50,6 +55,19 @@ void with_points(Context& context, const FrustumProblem& problem, const Body& bo
 Workers workers_for(Context& context, const FrustumSizes& sizes, const TensorView& written) {
   return {context, (static_cast<double>(sizes.num_points()) * static_cast<double>(sizes.num_channels + 16)) +
                        static_cast<double>(written.numel())};
+}
+
+// A bit for each of `count` cells, at most a band's, that differs from the one in the other row.
+template <class Index>
+DRIVEOPS_INLINE unsigned changes(const Index* row, const Index* other, int64_t count) {
+  using Alike = std::conditional_t<sizeof(Index) == sizeof(float), float, double>;
+  unsigned bits = 0;
+  int64_t x = 0;
+  for (; x + kLanes<Alike> <= count; x += kLanes<Alike>) {
+    bits |= set_lanes(load_word<Mask<Alike>>(row + x) != load_word<Mask<Alike>>(other + x)) << x;
+  }
+  for (; x < count; ++x) bits |= (row[x] != other[x] ? 1U : 0U) << x;
+  return bits;
 }
 
 // Points one below another. The term's source is the first one's place in depth.
@@ -65,7 +83,7 @@ void pool(const Workers& workers, const FrustumPoints<T, Index>& points, const T
   const FrustumSizes sizes = points.sizes;
   const Partition bands{sizes.width, kBandColumns};
   const int64_t cell_step = points.cells.strides[3];
-  const int64_t feat_step = points.feats.strides[2];
+  const int64_t feat_step = points.feats.strides[3];
 
   const auto list_terms = [=, &points](int64_t item, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
     const int64_t bin = item % sizes.num_depths;
@@ -73,14 +91,18 @@ void pool(const Workers& workers, const FrustumPoints<T, Index>& points, const T
     const Range band = bands[item / sizes.num_depths % bands.count()];
     const Index* cells = points.cells_of(image, bin, band.begin);
     const T* feats = points.feats_of(image, band.begin);
-    for (int64_t x = band.begin; x < band.end;
-         ++x, cells += points.cells.strides[4], feats += points.feats.strides[3]) {
-      for (int64_t first = 0, end = 1; first < sizes.height; first = end++) {
-        const Index cell = cells[first * cell_step];
-        while (end < sizes.height && cells[end * cell_step] == cell) ++end;
-        if (!in_range(cell, sizes.num_cells)) continue;
-        emit(image / sizes.num_cameras, cell, points.point_of(image, bin, x) + (first * sizes.width),
-             Run<T>{feats + (first * feat_step), end - first});
+    const int64_t batch = image / sizes.num_cameras;
+    const int64_t point = points.point_of(image, bin, band.begin);
+    int64_t firsts[kBandColumns] = {};  // the row in which each column's run began
+    for (int64_t y = 1; y <= sizes.height; ++y, cells += cell_step) {
+      prefetch(cells + points.cells.strides[2]);  // for the next depth, since the processor follows no band
+      unsigned ended = y < sizes.height ? changes(cells, cells + cell_step, band.size()) : (1U << band.size()) - 1;
+      for (; ended != 0; ended &= ended - 1) {
+        const int x = std::countr_zero(ended);
+        const int64_t first = std::exchange(firsts[x], y);
+        if (!in_range(cells[x], sizes.num_cells)) continue;
+        emit(batch, cells[x], point + (first * sizes.width) + x,
+             Run<T>{feats + (x * points.feats.strides[2]) + (first * feat_step), y - first});
       }
     }
   };
@@ -128,7 +150,7 @@ void differentiate(const Workers& all_workers, const FrustumPoints<T, Index>& po
     const T* own_grid = grid + (image / sizes.num_cameras * sizes.num_cells * sizes.num_channels);
     const AnyArray grad_depth(gradients.depth);
     const int64_t cell_step = points.cells.strides[3];
-    const int64_t feat_step = points.feats.strides[2];
+    const int64_t feat_step = points.feats.strides[3];
     Real* sums = all_sums[worker];
     for (int64_t x = band.begin; x < band.end; ++x) {
       if (needs_feats) std::memset(sums, 0, sizes.height * pitch * sizeof(Real));

@@ -77,24 +77,55 @@ struct SamplingGradients {
   TensorView positions;  // [samples, 2]: x and y, in the front's unit
 };
 
-template <class Real>
+template <class Value>
 struct SampleSlopes {
-  Real weight;
-  Real x;
-  Real y;
+  Value weight;
+  Value x;
+  Value y;
 };
 
-// Corner i lies on side i % 2 in x and i / 2 in y. One that is not inside counts as 0, and is never read.
+// How a sample mixes its corners, for one number or a vector of them. Corner i lies on side i % 2 in x and i / 2 in y.
+// One that is not inside counts as 0, and is never read.
+template <class Value>
+struct CornerMix {
+  using Bits = std::conditional_t<std::is_arithmetic_v<Value>, int32_t, ConditionOf<Value>>;
+
+  Bits inside;  // a bit per corner
+  Value weight;
+  Value fraction_x;
+  Value fraction_y;
+  Value scale_x;  // pixels per unit of the front's positions
+  Value scale_y;
+
+  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> has(int corner) const { return (inside & (1 << corner)) != 0; }
+
+  [[nodiscard]] DRIVEOPS_INLINE Value share(int corner) const {
+    return (corner % 2 == 0 ? 1 - fraction_x : fraction_x) * (corner / 2 == 0 ? 1 - fraction_y : fraction_y);
+  }
+
+  // A corner without a share matters only to the slopes, and adds not even an infinity to the value.
+  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> adds(int corner) const {
+    return both(has(corner), share(corner) != 0);
+  }
+
+  // From the dot product of the result's gradient with each corner, which may be anything for one outside.
+  [[nodiscard]] DRIVEOPS_INLINE SampleSlopes<Value> slopes(const Value (&dots)[4]) const {
+    Value kept[4];
+    Value blend{};
+    DRIVEOPS_UNROLL(4)
+    for (int corner = 0; corner < 4; ++corner) {
+      kept[corner] = has(corner) ? dots[corner] : Value{};
+      blend += share(corner) * (adds(corner) ? dots[corner] : Value{});
+    }
+    return {blend, weight * scale_x * (((kept[1] - kept[0]) * (1 - fraction_y)) + ((kept[3] - kept[2]) * fraction_y)),
+            weight * scale_y * (((kept[2] - kept[0]) * (1 - fraction_x)) + ((kept[3] - kept[1]) * fraction_x))};
+  }
+};
+
 template <class Real>
-struct Sample {
-  int64_t first;   // the row of corner 0 in its map, which may lie outside
-  int64_t down;    // rows from a pixel to the one below
-  int32_t inside;  // a bit per corner
-  Real weight;
-  Real fraction_x;
-  Real fraction_y;
-  Real scale_x;  // pixels per unit of the front's positions
-  Real scale_y;
+struct Sample : CornerMix<Real> {
+  int64_t first;  // the row of corner 0 in its map, which may lie outside
+  int64_t down;   // rows from a pixel to the one below
 
   // At (x, y) in pixels, on a map whose pixel (0, 0) is row `origin`. A position that is NaN, or a whole pixel or
   // more past the outermost centres, is outside, and has no slope either. Sides are at most kMaxExactSide.
@@ -109,43 +140,16 @@ struct Sample {
     const auto row = static_cast<int32_t>(top);
     const int32_t columns = (column >= 0 ? 0b0101 : 0) | (column + 1 < width ? 0b1010 : 0);
     const int32_t rows = (row >= 0 ? 0b0011 : 0) | (row + 1 < height ? 0b1100 : 0);
-    return {origin + (((int64_t{row} * width) + column) * rows_per_pixel),
-            width * rows_per_pixel,
-            near ? columns & rows : 0,
-            near ? weight : 0,
-            kept_x - left,
-            kept_y - top,
-            scale_x,
-            scale_y};
+    return {{near ? columns & rows : 0, near ? weight : 0, kept_x - left, kept_y - top, scale_x, scale_y},
+            origin + (((int64_t{row} * width) + column) * rows_per_pixel),
+            width * rows_per_pixel};
   }
 
   // In a map that is not valid, which only a GPU's kernel can meet. Its row and its slopes are NaN.
-  DRIVEOPS_INLINE static Sample bad() { return {0, 0, 0, NAN, NAN, NAN, 1, 1}; }
-
-  [[nodiscard]] DRIVEOPS_INLINE bool has(int corner) const { return (inside & (1 << corner)) != 0; }
-
-  [[nodiscard]] DRIVEOPS_INLINE Real share(int corner) const {
-    return (corner % 2 == 0 ? 1 - fraction_x : fraction_x) * (corner / 2 == 0 ? 1 - fraction_y : fraction_y);
-  }
-
-  // A corner without a share matters only to the slopes, and adds not even an infinity to the value.
-  [[nodiscard]] DRIVEOPS_INLINE bool adds(int corner) const { return both(has(corner), share(corner) != 0); }
+  DRIVEOPS_INLINE static Sample bad() { return {{0, NAN, NAN, NAN, 1, 1}, 0, 0}; }
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t row(int corner, int64_t rows_per_pixel) const {
     return first + (corner / 2 * down) + (corner % 2 * rows_per_pixel);
-  }
-
-  // From the dot product of the result's gradient with each corner, which may be anything for one outside.
-  [[nodiscard]] DRIVEOPS_INLINE SampleSlopes<Real> slopes(const Real (&dots)[4]) const {
-    Real kept[4];
-    Real blend = 0;
-    DRIVEOPS_UNROLL(4)
-    for (int corner = 0; corner < 4; ++corner) {
-      kept[corner] = has(corner) ? dots[corner] : 0;
-      blend += share(corner) * (adds(corner) ? dots[corner] : 0);
-    }
-    return {blend, weight * scale_x * (((kept[1] - kept[0]) * (1 - fraction_y)) + ((kept[3] - kept[2]) * fraction_y)),
-            weight * scale_y * (((kept[2] - kept[0]) * (1 - fraction_x)) + ((kept[3] - kept[1]) * fraction_x))};
   }
 };
 

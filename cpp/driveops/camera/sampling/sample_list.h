@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "driveops/camera/sampling/sample.h"
+#include "driveops/core/cpu/simd.h"
 #include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -18,14 +19,33 @@ struct ListedRows {
   int64_t num_heads;
 };
 
-// A view of a worker's memory. It keeps a field of all samples together, and rows as addresses.
+// Each field of all samples in an array, padded to whole vectors. Rows are addresses here.
+template <class Real>
+struct SampleFields {
+  using Bits = LaneOf<Mask<Real>>;
+
+  int64_t* first;
+  int64_t* down;
+  Bits* inside;
+  Real* weight;
+  Real* fraction_x;
+  Real* fraction_y;
+  Real* scale_x;
+  Real* scale_y;
+  Bits* adds;     // a bit per corner, worked out from the above
+  Real* corners;  // [samples, 4]: a factor for each, or a dot product
+};
+
+DRIVEOPS_INLINE int64_t padded(int64_t num_samples) { return round_up(num_samples, kLanes<float>); }
+
+// A view of a worker's memory.
 template <class Real>
 class SampleList {
  public:
   // Appends `sample_at(0)` to `sample_at(count - 1)`, which read the map of `level`.
   template <class SampleAt>
   DRIVEOPS_INLINE void append(int64_t count, int64_t level, const SampleAt sample_at) {
-    const Fields to = fields_;
+    const SampleFields<Real> to = fields_;
     const auto base = reinterpret_cast<intptr_t>(maps_.of_level(level));
     const int64_t row_bytes = row_bytes_;
     const int64_t begin = size_;
@@ -47,7 +67,8 @@ class SampleList {
   // Sets each row to the sum of its samples.
   void blend(const ListedRows<Real>& rows) const;
 
-  // Sets `weights`, [samples], and `positions`, [samples, 2], from the gradient of the rows.
+  // Sets `weights`, [samples], and `positions`, [samples, 2], from the gradient of the rows. Both have room for
+  // `padded(samples)`.
   void differentiate(const ListedRows<const Real>& gradient, Real* weights, Real* positions) const;
 
   // Adds the gradient of the rows to the one map, which is of Real: to some of its rows, and of their channels.
@@ -57,38 +78,16 @@ class SampleList {
   template <class>
   friend class SampleLists;
 
-  struct Fields {
-    int64_t* first;
-    int64_t* down;
-    int64_t* corners[4];  // what to read or write for each: its row, or a spare one
-    Real* factors[4];     // and its weight, or its dot product
-    Real* weight;
-    Real* fraction_x;
-    Real* fraction_y;
-    Real* scale_x;
-    Real* scale_y;
-    int32_t* inside;
-
-    [[nodiscard]] DRIVEOPS_INLINE Sample<Real> operator[](int64_t index) const {
-      return {first[index],      down[index],       inside[index],  weight[index],
-              fraction_x[index], fraction_y[index], scale_x[index], scale_y[index]};
-    }
-  };
-
   SampleList(const MapRows& maps, int num_corners, char* memory, int64_t capacity);
-
-  template <int kCorners, class Uses>
-  void find_corners(int64_t spare_step, const Uses& uses) const;
 
   const MapRows& maps_;
   int num_corners_;
   int64_t row_bytes_;
-  char* spare_rows_;  // zeros for those who read, and one to spoil for each corner for those who write
-  Fields fields_;
+  SampleFields<Real> fields_;
   int64_t size_ = 0;
 };
 
-// A list for each worker. They serve either for `spread`, or for the two that read.
+// A list for each worker.
 template <class Real>
 class SampleLists {
  public:

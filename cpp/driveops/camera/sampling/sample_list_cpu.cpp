@@ -1,24 +1,19 @@
+#include <algorithm>
 #include <cstring>
 
 #include "driveops/camera/sampling/sample_list.h"
+#include "driveops/core/cpu/pairs.h"
 #include "driveops/core/cpu/rows.h"
-#include "driveops/core/cpu/transpose.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-template <class Real>
-constexpr int64_t kBytesPerSample = (6 * sizeof(int64_t)) + (9 * sizeof(Real)) + sizeof(int32_t);
+// Rows are fetched this many samples ahead. The processor follows a longer one by itself.
+constexpr int64_t kLookahead = 32;
+constexpr int64_t kMostFetchedBytes = 4 * kCacheLineBytes;
 
 template <class Real>
-int64_t spare_row_bytes(const MapRows& maps) {
-  return round_up(maps.num_channels * sizeof(Real), kCacheLineBytes);
-}
-
-template <class T>
-DRIVEOPS_INLINE T* row_at(int64_t address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr): vectors hold no pointers
-}
+constexpr int64_t kBytesPerSample = (2 * sizeof(int64_t)) + (11 * sizeof(Real));
 
 template <class Body>
 DRIVEOPS_INLINE void dispatch_corners(int num_corners, const Body& body) {
@@ -45,22 +40,127 @@ DRIVEOPS_INLINE void for_each_row(const ListedRows<Real> rows, int64_t num_chann
   }
 }
 
-// kVectors of a row's channels from `first` on, summed in registers.
-template <class T, int kCorners, int kVectors, class Fields, class Count>
-DRIVEOPS_INLINE void blend_channels(const Fields& list, Range samples, int64_t first, Count count, RealOf<T>* row) {
-  Vec<T> sums[kVectors] = {};
-  for (int64_t index = samples.begin; index < samples.end; ++index) {
-    const T* corners[kCorners];
-    Vec<T> factors[kCorners];
+// Calls `visit(corner)` for each that is set. Most samples have all, and take a path without a test for each.
+template <int kCorners, class Visit>
+DRIVEOPS_INLINE void for_each_bit(int64_t bits, const Visit& visit) {
+  if (bits == (1 << kCorners) - 1) [[likely]] {
+#pragma GCC unroll 4
+    for (int corner = 0; corner < kCorners; ++corner) visit(corner);
+  } else if (kCorners > 1 && bits != 0) {
 #pragma GCC unroll 4
     for (int corner = 0; corner < kCorners; ++corner) {
-      corners[corner] = row_at<const T>(list.corners[corner][index]);
-      factors[corner] = broadcast(list.factors[corner][index]);
+      if ((bits & (1 << corner)) != 0) visit(corner);
     }
+  }
+}
+
+// Where the corners of a list's samples lie.
+template <class T, int kCorners>
+struct Corners {
+  [[nodiscard]] DRIVEOPS_INLINE int64_t address(int64_t index, int corner) const {
+    return first[index] + (corner / 2 == 0 ? 0 : down[index]) + (corner % 2 * pixel_bytes);
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE T* row(int64_t index, int corner) const {
+    return reinterpret_cast<T*>(address(index, corner));  // NOLINT(performance-no-int-to-ptr): vectors hold no pointers
+  }
+
+  // Whole pixels come from maps that are small enough for the cache.
+  DRIVEOPS_INLINE void fetch(int64_t index) const {
+    if (kCorners == 1 || index >= size || !in_range(first[index] - fetched_addresses.begin, fetched_addresses.size()))
+      return;
+    for (int64_t byte = fetched_bytes.begin; byte < fetched_bytes.end; byte += kCacheLineBytes) {
 #pragma GCC unroll 4
-    for (int vector = 0; vector < kVectors; ++vector) {
-      sums[vector] += blend_rows(corners, factors, UnitStride{}, first + (vector * kLanes<T>), count);
+      for (int corner = 0; corner < kCorners; ++corner) {
+        prefetch(reinterpret_cast<const void*>(address(index, corner) + byte));  // NOLINT(performance-no-int-to-ptr)
+      }
     }
+  }
+
+  const int64_t* first;
+  const int64_t* down;
+  int64_t size;
+  int64_t pixel_bytes;
+  Range fetched_bytes;  // of a row
+  Range fetched_addresses;
+};
+
+// Also starts fetching the first samples: these channels, and only near `addresses`, which other workers leave alone.
+template <class T, int kCorners, class Real>
+DRIVEOPS_INLINE Corners<T, kCorners> corners_of(const SampleFields<Real>& list, int64_t size, const MapRows& maps,
+                                                Range channels, Range addresses = {0, INT64_MAX}) {
+  constexpr int64_t kBytes = sizeof(T);
+  const Range bytes{channels.begin * kBytes,
+                    std::min(channels.end * kBytes, (channels.begin * kBytes) + kMostFetchedBytes)};
+  const Corners<T, kCorners> corners{list.first, list.down, size, maps.rows_per_pixel * maps.num_channels * kBytes,
+                                     bytes,      addresses};
+  for (int64_t index = 0; index < kLookahead; ++index) corners.fetch(index);
+  return corners;
+}
+
+template <class Real>
+DRIVEOPS_INLINE CornerMix<Vec<Real>> load_mix(const SampleFields<Real>& list, int64_t first) {
+  return {load_word<Mask<Real>>(list.inside + first),
+          load(list.weight + first),
+          load(list.fraction_x + first),
+          load(list.fraction_y + first),
+          load(list.scale_x + first),
+          load(list.scale_y + first)};
+}
+
+// From four vectors to their lanes in turn, if kOutwards, or back.
+template <bool kOutwards, class Real>
+DRIVEOPS_INLINE void interleave(Vec<Real> (&vectors)[4]) {
+  using Low = std::conditional_t<kOutwards, Interleave<0, kLanes<Real>>, EveryOther<0>>;
+  using High = std::conditional_t<kOutwards, Interleave<1, kLanes<Real>>, EveryOther<1>>;
+  constexpr int kFrom = kOutwards ? 2 : 1;
+  constexpr int kTo = 3 - kFrom;
+#pragma GCC unroll 2
+  for (int round = 0; round < 2; ++round) {
+    const Vec<Real> before[4] = {vectors[0], vectors[1], vectors[2], vectors[3]};
+    vectors[0] = shuffle<Low>(before[0], before[kFrom]);
+    vectors[kTo] = shuffle<High>(before[0], before[kFrom]);
+    vectors[kFrom] = shuffle<Low>(before[kTo], before[3]);
+    vectors[3] = shuffle<High>(before[kTo], before[3]);
+  }
+}
+
+template <class Real>
+void find_factors(const SampleFields<Real> list, int64_t size) {
+  for (int64_t first = 0; first < size; first += kLanes<Real>) {
+    const CornerMix<Vec<Real>> mix = load_mix(list, first);
+    Mask<Real> adds{};
+    Vec<Real> factors[4];
+#pragma GCC unroll 4
+    for (int corner = 0; corner < 4; ++corner) {
+      adds |= mix.adds(corner) & (1 << corner);
+      factors[corner] = mix.weight * mix.share(corner);
+    }
+    std::memcpy(list.adds + first, &adds, sizeof(adds));
+    interleave<true, Real>(factors);
+    std::memcpy(list.corners + (4 * first), factors, sizeof(factors));
+  }
+}
+
+// kVectors of a row's channels from `first` on, summed in registers.
+template <int kVectors, class T, int kCorners, class Real, class Count>
+DRIVEOPS_INLINE void blend_span(const SampleFields<Real>& list, const Corners<const T, kCorners>& corners,
+                                Range samples, int64_t first, Count count, Real* row) {
+  Vec<T> sums[kVectors] = {};
+  for (int64_t index = samples.begin; index < samples.end; ++index) {
+    if (first == 0) corners.fetch(index + kLookahead);
+    Vec<T> blend[kVectors] = {};
+    const auto add = [&](int corner) DRIVEOPS_INLINE_LAMBDA {
+      const Vec<T> factor = broadcast(list.corners[(4 * index) + corner]);
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector) {
+        Vec<T>& sum = corner < 2 ? sums[vector] : blend[vector];
+        sum = multiply_add(factor, load(corners.row(index, corner) + first + (vector * kLanes<T>), count), sum);
+      }
+    };
+    for_each_bit<kCorners>(list.adds[index], add);
+#pragma GCC unroll 4
+    for (int vector = 0; vector < kVectors && kCorners > 2; ++vector) sums[vector] += blend[vector];
   }
 #pragma GCC unroll 4
   for (int vector = 0; vector < kVectors; ++vector) store(row + first + (vector * kLanes<T>), sums[vector], count);
@@ -86,6 +186,18 @@ DRIVEOPS_INLINE void store_lane_sums(const V (&vectors)[kCount], Real* sums) {
   }
 }
 
+template <class Real>
+void find_slopes(const SampleFields<Real> list, int64_t size, Real* weights, Real* positions) {
+  for (int64_t first = 0; first < size; first += kLanes<Real>) {
+    Vec<Real> dots[4];
+    std::memcpy(dots, list.corners + (4 * first), sizeof(dots));
+    interleave<false, Real>(dots);
+    const SampleSlopes<Vec<Real>> slopes = load_mix(list, first).slopes(dots);
+    store(weights + first, slopes.weight);
+    store_interleaved(positions + (2 * first), slopes.x, slopes.y);
+  }
+}
+
 }  // namespace
 
 template <class Real>
@@ -94,59 +206,30 @@ SampleLists<Real>::SampleLists(const Workers& workers, const MapRows& maps, int 
       num_corners_(num_corners),
       // An odd number of cache lines, so that the fields lie in different sets of the cache.
       capacity_(round_up(capacity, 32) + 16),
-      memory_(workers, (4 * spare_row_bytes<Real>(maps)) + (capacity_ * kBytesPerSample<Real>)) {
-  for (int worker = 0; worker < workers.count(); ++worker) {
-    std::memset(memory_[worker], 0, 4 * spare_row_bytes<Real>(maps));
-  }
-}
+      memory_(workers, capacity_ * kBytesPerSample<Real>) {}
 
 template <class Real>
 SampleList<Real>::SampleList(const MapRows& maps, int num_corners, char* memory, int64_t capacity)
-    : maps_(maps),
-      num_corners_(num_corners),
-      row_bytes_(maps.num_channels * dtype_bytes(maps.dtype)),
-      spare_rows_(memory) {
-  memory += 4 * spare_row_bytes<Real>(maps);
+    : maps_(maps), num_corners_(num_corners), row_bytes_(maps.num_channels * dtype_bytes(maps.dtype)) {
   const auto place = [&]<class... T>(T*&... fields) {
     ((fields = reinterpret_cast<T*>(memory), memory += capacity * sizeof(T)), ...);
   };
-  Fields& all = fields_;
-  place(all.first, all.down, all.corners[0], all.corners[1], all.corners[2], all.corners[3]);
-  place(all.factors[0], all.factors[1], all.factors[2], all.factors[3]);
-  place(all.weight, all.fraction_x, all.fraction_y, all.scale_x, all.scale_y, all.inside);
-}
-
-// A corner for which `uses(sample, corner, address)` is false gets a spare row, and a factor of 0.
-template <class Real>
-template <int kCorners, class Uses>
-void SampleList<Real>::find_corners(int64_t spare_step, const Uses& uses) const {
-  const Fields list = fields_;
-  const int64_t size = size_;
-  const int64_t pixel_bytes = maps_.rows_per_pixel * row_bytes_;
-  const auto spare = reinterpret_cast<intptr_t>(spare_rows_);
-  DRIVEOPS_INDEPENDENT_PASSES
-  for (int64_t index = 0; index < size; ++index) {
-    const Sample<Real> sample = list[index];
-#pragma GCC unroll 4
-    for (int corner = 0; corner < kCorners; ++corner) {
-      const int64_t address = sample.row(corner, pixel_bytes);
-      const bool used = uses(sample, corner, address);
-      list.corners[corner][index] = used ? address : spare + (corner * spare_step);
-      list.factors[corner][index] = used ? sample.weight * sample.share(corner) : 0;
-    }
-  }
+  SampleFields<Real>& all = fields_;
+  place(all.first, all.down, all.inside, all.weight, all.fraction_x, all.fraction_y, all.scale_x, all.scale_y, all.adds,
+        all.corners);
 }
 
 template <class Real>
 void SampleList<Real>::blend(const ListedRows<Real>& rows) const {
-  const Fields list = fields_;
+  const SampleFields<Real> list = fields_;
   const int64_t num_channels = maps_.num_channels;
   dispatch_corners(num_corners_, [&]<int kCorners>() {
-    find_corners<kCorners>(0, [](const Sample<Real>& sample, int corner, int64_t) { return sample.adds(corner); });
     dispatch_storage<Real>(maps_.dtype, [&]<class T>() {
+      const auto corners = corners_of<const T, kCorners>(list, size_, maps_, {0, num_channels});
+      find_factors(list, size_);
       for_each_row(rows, num_channels, size_, [=](Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
         for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-          blend_channels<T, kCorners, kVectors>(list, samples, first, count, row);
+          blend_span<kVectors>(list, corners, samples, first, count, row);
         });
       });
     });
@@ -155,71 +238,58 @@ void SampleList<Real>::blend(const ListedRows<Real>& rows) const {
 
 template <class Real>
 void SampleList<Real>::differentiate(const ListedRows<const Real>& gradient, Real* weights, Real* positions) const {
-  const Fields list = fields_;
+  const SampleFields<Real> list = fields_;
   const int64_t num_channels = maps_.num_channels;
-  const int64_t size = size_;
-  Real* all_dots = list.factors[0];  // [samples, kCorners], over all four fields
   dispatch_corners(num_corners_, [&]<int kCorners>() {
-    find_corners<kCorners>(0, [](const Sample<Real>& sample, int corner, int64_t) { return sample.has(corner); });
     dispatch_storage<Real>(maps_.dtype, [&]<class T>() {
-      for_each_row(gradient, num_channels, size, [=](const Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
+      const auto corners = corners_of<const T, kCorners>(list, size_, maps_, {0, num_channels});
+      for_each_row(gradient, num_channels, size_, [=](const Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
         for (int64_t index = samples.begin; index < samples.end; ++index) {
+          corners.fetch(index + kLookahead);
+          const auto inside = list.inside[index];
+          if (inside == 0) continue;
           Vec<T> dots[kCorners] = {};
           for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
             const Vec<T> upstream = load(row + first, count);
-#pragma GCC unroll 4
-            for (int corner = 0; corner < kCorners; ++corner) {
-              const T* values = row_at<const T>(list.corners[corner][index]);
-              dots[corner] = multiply_add(upstream, load(values + first, count), dots[corner]);
-            }
+            for_each_bit<kCorners>(inside, [&](int corner) DRIVEOPS_INLINE_LAMBDA {
+              dots[corner] = multiply_add(upstream, load(corners.row(index, corner) + first, count), dots[corner]);
+            });
           });
-          store_lane_sums(dots, all_dots + (index * kCorners));
+          store_lane_sums(dots, list.corners + (4 * index));
         }
       });
     });
-    DRIVEOPS_INDEPENDENT_PASSES
-    for (int64_t index = 0; index < size; ++index) {
-      Real dots[4] = {};
-#pragma GCC unroll 4
-      for (int corner = 0; corner < kCorners; ++corner) dots[corner] = all_dots[(index * kCorners) + corner];
-      const SampleSlopes<Real> slopes = list[index].slopes(dots);
-      weights[index] = slopes.weight;
-      positions[2 * index] = slopes.x;
-      positions[(2 * index) + 1] = slopes.y;
-    }
   });
+  find_slopes(list, size_, weights, positions);
 }
 
 template <class Real>
 void SampleList<Real>::spread(const ListedRows<const Real>& gradient, Range map_rows, Range channels) const {
-  const Fields list = fields_;
+  const SampleFields<Real> list = fields_;
   const int64_t low = reinterpret_cast<intptr_t>(maps_.data[0]) + (map_rows.begin * row_bytes_);
   const int64_t span = map_rows.size() * row_bytes_;
-  const int64_t spare_step = spare_row_bytes<Real>(maps_);
-  const auto spare = reinterpret_cast<intptr_t>(spare_rows_);
   dispatch_corners(num_corners_, [&]<int kCorners>() {
-    find_corners<kCorners>(spare_step, [=](const Sample<Real>& sample, int corner, int64_t address) {
-      return both(sample.adds(corner), in_range(address - low, span));
-    });
+    const auto corners = corners_of<Real, kCorners>(list, size_, maps_, channels, {low, low + span});
+    find_factors(list, size_);
     for_each_row(gradient, maps_.num_channels, size_, [=](const Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
       for (int64_t index = samples.begin; index < samples.end; ++index) {
-        Real* corners[kCorners];
+        corners.fetch(index + kLookahead);
+        auto adds = list.adds[index];
+        Real* rows[kCorners];
         Vec<Real> factors[kCorners];
-        int64_t used = 0;
 #pragma GCC unroll 4
         for (int corner = 0; corner < kCorners; ++corner) {
-          used |= list.corners[corner][index] ^ (spare + (corner * spare_step));
-          corners[corner] = row_at<Real>(list.corners[corner][index]) + channels.begin;
-          factors[corner] = broadcast(list.factors[corner][index]);
+          adds &= in_range(corners.address(index, corner) - low, span) ? ~0 : ~(1 << corner);
+          rows[corner] = corners.row(index, corner);
+          factors[corner] = broadcast(list.corners[(4 * index) + corner]);
         }
-        if (used == 0) continue;
+        if (adds == 0) continue;
         for_each_vector<Real>(channels.size(), [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
           const Vec<Real> upstream = load(row + channels.begin + first, count);
-#pragma GCC unroll 4
-          for (int corner = 0; corner < kCorners; ++corner) {
-            Real* sums = corners[corner] + first;
+          for_each_bit<kCorners>(adds, [&](int corner) DRIVEOPS_INLINE_LAMBDA {
+            Real* sums = rows[corner] + channels.begin + first;
             store(sums, multiply_add(factors[corner], upstream, load(sums, count)), count);
-          }
+          });
         });
       }
     });

@@ -8,9 +8,9 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// A block's list, and its rows, are to stay in the first cache.
-constexpr int64_t kBlockSamples = 128;
-constexpr int64_t kBlockChannels = 2048;
+// A block is to be long enough to fetch ahead in, and its list and rows are to stay near the core.
+constexpr int64_t kBlockSamples = 512;
+constexpr int64_t kBlockChannels = 8192;
 
 int64_t queries_per_block(const SamplingShape& shape, int64_t num_heads, int64_t num_levels) {
   const int64_t rows = std::min(kBlockSamples / std::max<int64_t>(num_levels * shape.num_points, 1),
@@ -114,14 +114,14 @@ template <class Real>
 void differentiate_samples(const Sampler<Real>& sampler, const Maps& maps, const TensorView& grad_output,
                            const SamplingGradients& gradients) {
   const QueryPass<Real> pass(sampler, maps, grad_output);
-  const PerWorker<Real> slopes(pass.workers(), 3 * pass.most_samples());
+  const PerWorker<Real> slopes(pass.workers(), 3 * padded(pass.most_samples()));
   const int64_t per_query = sampler.shape.num_heads * sampler.shape.samples_per_row();
   pass.run([&](const SampleBlock& block, int worker, const SampleList<Real>& list) {
     const int64_t first = ((block.batch * sampler.shape.num_queries) + block.queries.begin) * per_query;
     const int64_t count = block.queries.size() * per_query;
-    list.differentiate(pass.rows().read(block, worker), slopes[worker], slopes[worker] + count);
+    list.differentiate(pass.rows().read(block, worker), slopes[worker], slopes[worker] + padded(count));
     store_elements(gradients.weights, first, slopes[worker], count);
-    store_elements(gradients.positions, 2 * first, slopes[worker] + count, 2 * count);
+    store_elements(gradients.positions, 2 * first, slopes[worker] + padded(count), 2 * count);
   });
 }
 
