@@ -12,14 +12,23 @@ import torch
 
 import driveops.compat
 
+ATTENTION = (
+    "MultiScaleDeformableAttnFunction multi_scale_deformable_attn npu_multi_scale_deformable_attn_function"
+)
+FUSED = (
+    f"{ATTENTION} DeformConv2dFunction deform_conv2d ModulatedDeformConv2dFunction modulated_deform_conv2d"
+)
 PATHS = {
     "mx_driving": "bev_pool deformable_aggregation grid_sampler3d_v1 npu_deformable_aggregation "
     "roi_align_rotated RoIPointPool3d box_iou_quadri box_iou_rotated boxes_overlap_bev npu_boxes_overlap_bev "
     "boxes_iou_bev nms3d_normal nms3d npu_points_in_box points_in_box npu_points_in_box_all "
     "points_in_boxes_all roiaware_pool3d roipoint_pool3d npu_rotated_iou npu_rotated_overlaps "
-    "diff_iou_rotated_2d nms3d_on_sight npu_nms3d npu_nms3d_normal npu_nms3d_on_sight",
+    "diff_iou_rotated_2d nms3d_on_sight npu_nms3d npu_nms3d_normal npu_nms3d_on_sight "
+    "bev_pool_v2 bev_pool_v3 npu_voxel_pooling_train border_align geometric_kernel_attention "
+    f"grid_sampler2d_v2 {FUSED}",
     "mx_driving.detection": "roi_align_rotated boxes_overlap_bev npu_boxes_overlap_bev nms3d_normal "
-    "npu_nms3d_normal nms3d npu_nms3d npu_rotated_iou npu_rotated_overlaps box_iou_quadri roiaware_pool3d",
+    "npu_nms3d_normal nms3d npu_nms3d npu_rotated_iou npu_rotated_overlaps box_iou_quadri roiaware_pool3d "
+    "border_align",
     "mx_driving.preprocess": "npu_points_in_box npu_points_in_box_all points_in_boxes_all roipoint_pool3d "
     "RoIPointPool3d",
     "mx_driving.modules.roi_point_pool_3d": "RoIPointPool3d",
@@ -37,14 +46,23 @@ PATHS = {
     "mx_driving.ops.roipoint_pool3d": "RoipointPool3dFunction roipoint_pool3d",
     "mx_driving.ops.rotated_iou": "npu_rotated_iou",
     "mx_driving.ops.rotated_overlaps": "npu_rotated_overlaps",
-    "mx_driving.fused": "npu_deformable_aggregation",
-    "mx_driving.point": "bev_pool",
+    "mx_driving.fused": f"npu_deformable_aggregation {FUSED}",
+    "mx_driving.point": "bev_pool bev_pool_v2 bev_pool_v3 npu_voxel_pooling_train",
+    "mx_driving.ops.bev_pool_v2": "BEVPoolV2 bev_pool_v2",
+    "mx_driving.ops.bev_pool_v3": "BEVPoolV3 bev_pool_v3",
+    "mx_driving.ops.voxel_pooling_train": "AdsVoxelPoolingFunction npu_voxel_pooling_train",
+    "mx_driving.ops.border_align": "BorderAlignFunction border_align",
+    "mx_driving.ops.deform_conv2d": "DeformConv2dFunction deform_conv2d",
+    "mx_driving.ops.modulated_deform_conv2d": "ModulatedDeformConv2dFunction modulated_deform_conv2d",
+    "mx_driving.ops.geometric_kernel_attention": "GeometricKernelAttentionFunc geometric_kernel_attention",
+    "mx_driving.ops.grid_sampler2d_v2": "GridSampler2dV2Function grid_sampler2d_v2",
+    "mx_driving.ops.multi_scale_deformable_attn": ATTENTION,
     "mx_driving.ops.bev_pool": "BEVPool bev_pool",
     "mx_driving.ops.grid_sampler3d_v1": "GridSamplerFunction grid_sampler3d_v1",
     "mx_driving.ops.npu_deformable_aggregation": "AdsDeformableAggregation deformable_aggregation "
     "npu_deformable_aggregation",
     "mx_driving.ops.roi_align_rotated": "RoIAlignRotatedFunction roi_align_rotated",
-    "mx_driving._C": "npu_bev_pool npu_bev_pool_backward npu_deformable_aggregation "
+    "mx_driving._C": "npu_bev_pool npu_bev_pool_backward npu_bev_pool_v2 npu_deformable_aggregation "
     "npu_deformable_aggregation_backward npu_roi_align_rotated_grad_v2 roi_align_rotated_v2_forward_npu",
     "torch_npu": "npu_anchor_response_flags",
 }

@@ -19,7 +19,7 @@ def _near(matrix, spread, *sizes):
 
 
 def geometry(batch, cameras, bins, cells_z, cells_y, cells_x):
-    """Cameras that look roughly along x, so that a column's points share cells. No matrix has any structure."""
+    """Cameras that look roughly along x, so that a column's points share cells. No element is 0."""
     forward = [[0, 0, 1, -4], [-1, 0, 0, 0], [0, -0.3, 0, 0], [0, 0, 0, 1]]
     unit = torch.eye(4).tolist()
     return {

@@ -31,8 +31,7 @@ def border_align(input: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
         >>> border_align(image, torch.tensor([[[0.0, 0, 1, 2]]]), 2).flatten().tolist()
         [2.0, 7.0, 8.0, 8.0]
     """
-    maxima: Tensor
-    maxima, _ = _forward(input, boxes, pool_size)
+    maxima: Tensor = _forward(input, boxes, pool_size)[0]
     return maxima
 
 

@@ -66,8 +66,8 @@ def lift_splat(
     """
     calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
     settings = image_size, point_range, grid_size, choice("lift_splat", "rounding", rounding, _ROUNDINGS)
-    grid: Tensor
-    grid, _ = _splat(feats, depth, *calibration, *settings, torch.are_deterministic_algorithms_enabled())
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    grid: Tensor = _splat(feats, depth, *calibration, *settings, deterministic)[0]
     return grid
 
 

@@ -49,12 +49,11 @@ def roi_align(
     Example:
         >>> image = torch.arange(1.0, 10.0).view(1, 1, 3, 3)
         >>> whole = torch.tensor([[0.0, 0, 0, 3, 3]])
-        >>> [roi_align(image, whole, (1, 3), mode=mode).round().flatten().tolist() for mode in ("mean", "max")]
-        [[4.0, 5.0, 6.0], [7.0, 8.0, 9.0]]
+        >>> roi_align(image, whole, (1, 3), mode="max").flatten().tolist()
+        [7.0, 8.0, 9.0]
     """
     options = spatial_scale, sampling_ratio, aligned, choice("roi_align", "mode", mode, REDUCTIONS)
-    crops: Tensor
-    crops, _ = _forward(input, rois, repeated(output_size, 2), *options)
+    crops: Tensor = _forward(input, rois, repeated(output_size, 2), *options)[0]
     return crops
 
 

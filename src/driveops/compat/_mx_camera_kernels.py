@@ -1,4 +1,4 @@
-# ruff: noqa: N803  (B, D, H and W are mx_driving's names)
+# ruff: noqa: N803  (the grid's sides have mx_driving's names)
 """The camera functions of `mx_driving._C`: single passes without autograd, for callers' own Functions."""
 
 import torch
@@ -10,6 +10,7 @@ from driveops.camera._deformable_aggregation import _backward as deformable_aggr
 from driveops.camera._roi_align_rotated import _backward as roi_align_rotated_backward
 from driveops.compat._arguments import Number, indices, integer, integers, require_shape
 from driveops.compat._mx_camera import bev_pool, deformable_aggregation, roi_align_rotated
+from driveops.compat._mx_pooling import BEVPoolV3
 
 
 @torch.no_grad()
@@ -154,8 +155,29 @@ def npu_bev_pool_backward(
     return grad_feat
 
 
+@torch.no_grad()
+def npu_bev_pool_v2(
+    depth: Tensor,
+    feat: Tensor,
+    ranks_depth: Tensor,
+    ranks_feat: Tensor,
+    ranks_bev: Tensor,
+    interval_lengths: Tensor,
+    interval_starts: Tensor,
+    B: Number,
+    Z: Number,
+    Y: Number,
+    X: Number,
+    /,
+) -> Tensor:
+    """Returns a new `[B, Z, Y, X, C]`, with each interval of points summed into the cell of its first."""
+    require_shape("npu_bev_pool_v2", "ranks_bev", ranks_bev, ranks_bev.numel())
+    cells = _interval_cells("npu_bev_pool_v2", ranks_bev[:, None], interval_lengths, interval_starts)[:, 0]
+    return BEVPoolV3.apply(depth, feat, ranks_depth, ranks_feat, cells, (B, Z, Y, X, feat.shape[-1]))
+
+
 def _interval_cells(operator: str, geom_feat: Tensor, lengths: Tensor, starts: Tensor) -> Tensor:
-    """`[N, 4]`: the cell of each row's interval, or one off the grid if it has none. `starts` ascend."""
+    """Like `geom_feat`: each row's interval's cell, or one off the grid if it has none. `starts` ascend."""
     if geom_feat.dim() != 2:
         raise ValueError(f"{operator}: geom_feat must be [N, 4], got {list(geom_feat.shape)}")
     require_shape(operator, "interval_starts", starts, starts.numel())

@@ -2,6 +2,15 @@
 
 from driveops.compat._importer import Exports
 
+_ATTENTION = (
+    "MultiScaleDeformableAttnFunction",
+    "multi_scale_deformable_attn",
+    "npu_multi_scale_deformable_attn_function",
+)
+_PLAIN_CONVOLUTION = ("DeformConv2dFunction", "deform_conv2d")
+_MODULATED_CONVOLUTION = ("ModulatedDeformConv2dFunction", "modulated_deform_conv2d")
+_FUSED = (*_ATTENTION, *_PLAIN_CONVOLUTION, *_MODULATED_CONVOLUTION)
+
 EXPORTS: Exports = {
     "driveops.compat._mx_camera": {
         "mx_driving": (
@@ -23,10 +32,32 @@ EXPORTS: Exports = {
         ),
         "mx_driving.ops.roi_align_rotated": ("RoIAlignRotatedFunction", "roi_align_rotated"),
     },
+    "driveops.compat._mx_pooling": {
+        "mx_driving": ("bev_pool_v2", "bev_pool_v3", "npu_voxel_pooling_train"),
+        "mx_driving.point": ("bev_pool_v2", "bev_pool_v3", "npu_voxel_pooling_train"),
+        "mx_driving.ops.bev_pool_v2": ("BEVPoolV2", "bev_pool_v2"),
+        "mx_driving.ops.bev_pool_v3": ("BEVPoolV3", "bev_pool_v3"),
+        "mx_driving.ops.voxel_pooling_train": ("AdsVoxelPoolingFunction", "npu_voxel_pooling_train"),
+    },
+    "driveops.compat._mx_sampling": {
+        "mx_driving": (*_FUSED, "border_align", "geometric_kernel_attention", "grid_sampler2d_v2"),
+        "mx_driving.detection": ("border_align",),
+        "mx_driving.fused": _FUSED,
+        "mx_driving.ops.border_align": ("BorderAlignFunction", "border_align"),
+        "mx_driving.ops.deform_conv2d": _PLAIN_CONVOLUTION,
+        "mx_driving.ops.geometric_kernel_attention": (
+            "GeometricKernelAttentionFunc",
+            "geometric_kernel_attention",
+        ),
+        "mx_driving.ops.grid_sampler2d_v2": ("GridSampler2dV2Function", "grid_sampler2d_v2"),
+        "mx_driving.ops.modulated_deform_conv2d": _MODULATED_CONVOLUTION,
+        "mx_driving.ops.multi_scale_deformable_attn": _ATTENTION,
+    },
     "driveops.compat._mx_camera_kernels": {
         "mx_driving._C": (
             "npu_bev_pool",
             "npu_bev_pool_backward",
+            "npu_bev_pool_v2",
             "npu_deformable_aggregation",
             "npu_deformable_aggregation_backward",
             "npu_roi_align_rotated_grad_v2",

@@ -37,4 +37,4 @@ def roi_align(
             output[index] = largest_samples(images[int(image)], y, x).T
         else:
             output[index] = interpolate_clamped(images[int(image)], y, x).sum(dim=1).T / max(x.shape[1], 1)
-    return output.unflatten(2, (bins_y, bins_x))
+    return output.view(*output.shape[:2], bins_y, bins_x)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import driveops
 from driveops.cli.check.cases import CASES, Arguments
@@ -38,12 +39,13 @@ def _moved(arguments: Arguments, device: torch.device | str, dtype: torch.dtype 
         moved = tensor.detach().to(device, dtype if tensor.is_floating_point() else None)
         return moved.requires_grad_(tensor.requires_grad)
 
-    return {name: move(value) if isinstance(value, Tensor) else value for name, value in arguments.items()}
+    moved: Arguments = tree_map_only(Tensor, move, arguments)
+    return moved
 
 
 def _evaluate(function: Callable[..., Tensor], arguments: Arguments) -> list[Tensor]:
     output = function(**arguments)
-    variables = [value for value in arguments.values() if getattr(value, "requires_grad", False)]
+    variables = [value for value in tree_leaves(arguments) if getattr(value, "requires_grad", False)]
     if not variables:
         return [output.cpu()]
     upstream = (torch.arange(output.numel()) * 7 % 31 - 15).view(output.shape) / 8  # exact in every dtype

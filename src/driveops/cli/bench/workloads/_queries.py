@@ -19,7 +19,7 @@ def cell_centres(rows: int, columns: int) -> Tensor:
 def pillars_in_view(
     rig: Sequence[Camera], centres: Tensor, extent: Sequence[float], heights: Tensor
 ) -> Tensor:
-    """`[cameras, queries, heights, 2]`: the pillars that each camera sees, padded with zeros as BEVFormer does."""
+    """`[cameras, queries, heights, 2]`: the pillars that each camera sees, padded with zeros."""
     ground = ((centres - 0.5) * torch.tensor(extent))[:, None].expand(-1, len(heights), -1)
     points = torch.cat([ground, heights[:, None].expand(len(centres), -1, -1)], dim=-1)
     uv = project(rig, points)[0].movedim(2, 0)

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -32,7 +33,7 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
     return Workload(
         f"{len(order):,} points, C {num_channels}, {batch_size} grids of {side}x{side} cells",
         (feats, depth, feat_index[order], depth_index[order], cell_index),
-        lambda *inputs: driveops.bev_pool_weighted(*inputs, grid_size),
+        partial(driveops.bev_pool_weighted, grid_size=grid_size),
         composition,
         operations=len(order) * num_channels * 2,
         backward_reads_inputs=True,

@@ -41,4 +41,4 @@ def _composition(input: Tensor, boxes: Tensor) -> Tensor:
     grid = torch.stack([x, y], dim=-1).flatten(0, 1) * 2 - 1
     maps = input.view(4 * batch_size, -1, height, width)
     maxima = F.grid_sample(maps, grid, padding_mode="border", align_corners=True).max(dim=3).values
-    return maxima.unflatten(0, (batch_size, 4)).movedim(1, -1).contiguous()
+    return maxima.view(batch_size, 4, *maxima.shape[1:]).movedim(1, -1).contiguous()

@@ -41,9 +41,8 @@ def _composition(input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, ma
     x = offset[:, 1::2] + (steps(9) % 3 - 1).view(9, 1, 1) + steps(width)
     grid = torch.stack([x / (width - 1), y / (height - 1)], dim=-1).flatten(2, 3) * 2 - 1
     columns = F.grid_sample(input, grid, align_corners=True) * mask.flatten(2)[:, None]
-    return (
-        (weight.flatten(1) @ columns.flatten(1, 2) + bias[:, None]).unflatten(2, (height, width)).contiguous()
-    )
+    products = weight.flatten(1) @ columns.flatten(1, 2) + bias[:, None]
+    return products.contiguous().view(len(input), -1, height, width)
 
 
 def _by_keyword(convolve: Function) -> Function:

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import driveops
 from driveops.cli.bench.workload import Workload
@@ -11,7 +12,7 @@ VARIANTS = ("model", "small")
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
     frustums = Frustums.of_bevfusion(rig, variant)
-    settings = frustums.settings | {"feature_size": tuple(frustums.depth.shape[3:])}
+    settings: dict[str, Any] = frustums.settings | {"feature_size": tuple(frustums.depth.shape[3:])}
     return Workload(
         frustums.description(),
         frustums.calibration,

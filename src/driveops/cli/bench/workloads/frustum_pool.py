@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 
 import driveops
 from driveops.cli.bench.workload import Workload
@@ -13,7 +14,7 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
     return Workload(
         frustums.description(),
         (frustums.feats, frustums.depth, frustums.cells()),
-        lambda *inputs: driveops.frustum_pool(*inputs, frustums.settings["grid_size"]),
+        partial(driveops.frustum_pool, grid_size=frustums.settings["grid_size"]),
         frustums.outer_product,
         frustums.operations(),
         backward_reads_inputs=True,

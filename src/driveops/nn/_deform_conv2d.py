@@ -1,0 +1,138 @@
+"""mmcv's four modules, with its arguments and the names of its parameters."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from driveops._arguments import repeated
+from driveops.camera._deform_conv2d import deform_conv2d
+
+_Size = int | Sequence[int]
+
+
+class _DeformConv(nn.Module):
+    bias: Tensor | None
+    _has_bias_by_default = False
+    _predicted_per_tap = 0  # the channels of `conv_offset` for each tap, if the module has that layer
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _Size,
+        stride: _Size = 1,
+        padding: _Size = 0,
+        dilation: _Size = 1,
+        groups: int = 1,
+        deform_groups: int = 1,
+        bias: bool | None = None,
+    ) -> None:
+        super().__init__()
+        for name, count, divided in (
+            ("groups", groups, (in_channels, out_channels)),
+            ("deform_groups", deform_groups, (in_channels,)),
+        ):
+            if count < 1 or any(channels % count for channels in divided):
+                raise ValueError(
+                    f"{type(self).__name__}: {name} must be a divisor of the channels {divided}, got {count}"
+                )
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.groups, self.deform_groups = groups, deform_groups
+        self.kernel_size, self.stride, self.padding, self.dilation = (
+            _pair(size) for size in (kernel_size, stride, padding, dilation)
+        )
+        self.weight = nn.Parameter(torch.empty(out_channels, in_channels // groups, *self.kernel_size))
+        has_bias = self._has_bias_by_default if bias is None else bias
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if has_bias else None)
+        if self._predicted_per_tap:
+            predicted = self._predicted_per_tap * self._num_taps()
+            self.conv_offset = nn.Conv2d(
+                in_channels, predicted, self.kernel_size, self.stride, self.padding, self.dilation
+            )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """The weight as in `nn.Conv2d`, and all else 0, so that the taps start in their usual places."""
+        nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))
+        for parameter in self.parameters():
+            if parameter is not self.weight:
+                nn.init.zeros_(parameter)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}, "
+            f"padding={self.padding}, dilation={self.dilation}, groups={self.groups}, "
+            f"deform_groups={self.deform_groups}, bias={self.bias is not None}"
+        )
+
+    def _num_taps(self) -> int:
+        return self.deform_groups * math.prod(self.kernel_size)
+
+    def _convolve(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+        # The function would take any other groups that the shapes allow.
+        for name, tensor, channels in (
+            ("input", input, self.in_channels),
+            ("offset", offset, 2 * self._num_taps()),
+        ):
+            if tensor.dim() == 4 and tensor.shape[1] != channels:
+                raise ValueError(
+                    f"{type(self).__name__}: {name} must be of {channels} channels, got {list(tensor.shape)}"
+                )
+        return deform_conv2d(
+            input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask
+        )
+
+
+class DeformConv2d(_DeformConv):
+    """`driveops.deform_conv2d` with its weight held. It has no bias by default.
+
+    `deform_groups` is the number of groups of input channels that each have their own offsets.
+
+    Example:
+        >>> DeformConv2d(4, 6, 3, padding=1)(torch.ones(1, 4, 5, 7), torch.zeros(1, 18, 5, 7)).shape
+        torch.Size([1, 6, 5, 7])
+    """
+
+    def forward(self, input: Tensor, offset: Tensor) -> Tensor:
+        return self._convolve(input, offset)
+
+
+class ModulatedDeformConv2d(_DeformConv):
+    """`DeformConv2d` with a mask, which is used as given. It has a bias by default."""
+
+    _has_bias_by_default = True
+
+    def forward(self, input: Tensor, offset: Tensor, mask: Tensor) -> Tensor:
+        return self._convolve(input, offset, mask)
+
+
+class DeformConv2dPack(_DeformConv):
+    """`DeformConv2d` with a layer `conv_offset` for its offsets, so that it can replace an `nn.Conv2d`."""
+
+    _predicted_per_tap = 2
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._convolve(input, self.conv_offset(input))
+
+
+class ModulatedDeformConv2dPack(_DeformConv):
+    """DCNv2. Two thirds of `conv_offset` are the offsets, and the sigmoid of the last third is the mask.
+
+    Example:
+        >>> list(ModulatedDeformConv2dPack(4, 6, 3).state_dict())
+        ['weight', 'bias', 'conv_offset.weight', 'conv_offset.bias']
+    """
+
+    _has_bias_by_default = True
+    _predicted_per_tap = 3
+
+    def forward(self, input: Tensor) -> Tensor:
+        offset, logits = self.conv_offset(input).split([2 * self._num_taps(), self._num_taps()], dim=1)
+        return self._convolve(input, offset, logits.sigmoid())
+
+
+def _pair(size: _Size) -> tuple[int, int]:
+    y, x = repeated(size, 2)
+    return y, x

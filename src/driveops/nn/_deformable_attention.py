@@ -1,0 +1,136 @@
+import torch
+from torch import Tensor, nn
+
+from driveops.camera._attention import deformable_attention
+
+
+class MultiScaleDeformableAttention(nn.Module):
+    """Deformable DETR's attention layer, with mmcv's conventions and the names of its parameters.
+
+    Each query predicts where its heads look around its reference points, and with what weights. The result
+    includes dropout and the residual connection.
+
+    Args:
+        embed_dims: channels E of queries and values.
+        num_heads: M, which divides the projected values' channels.
+        num_levels: L.
+        num_points: P, for each head and level.
+        dropout: its probability.
+        batch_first: whether queries and values are `[B, count, E]`, and not `[count, B, E]`.
+        value_proj_ratio: channels of the projected values, as a share of E.
+
+    Example:
+        >>> layer = MultiScaleDeformableAttention(16, num_heads=2, num_levels=1, batch_first=True)
+        >>> tables = {"spatial_shapes": torch.tensor([[2, 3]]), "level_start_index": torch.tensor([0])}
+        >>> layer(torch.ones(1, 6, 16), reference_points=torch.rand(1, 6, 1, 2), **tables).shape
+        torch.Size([1, 6, 16])
+    """
+
+    def __init__(
+        self,
+        embed_dims: int = 256,
+        num_heads: int = 8,
+        num_levels: int = 4,
+        num_points: int = 4,
+        *,
+        dropout: float = 0.1,
+        batch_first: bool = False,
+        value_proj_ratio: float = 1.0,
+    ) -> None:
+        super().__init__()
+        value_dims = int(embed_dims * value_proj_ratio)
+        if num_heads < 1 or value_dims % num_heads:
+            raise ValueError(
+                f"MultiScaleDeformableAttention: num_heads must be a divisor of {value_dims}, got {num_heads}"
+            )
+        self.embed_dims, self.batch_first = embed_dims, batch_first
+        self.num_heads, self.num_levels, self.num_points = num_heads, num_levels, num_points
+        self.sampling_offsets = nn.Linear(embed_dims, num_heads * num_levels * num_points * 2)
+        self.attention_weights = nn.Linear(embed_dims, num_heads * num_levels * num_points)
+        self.value_proj = nn.Linear(embed_dims, value_dims)
+        self.output_proj = nn.Linear(value_dims, embed_dims)
+        self.dropout = nn.Dropout(dropout)
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Each head looks its own way, with point p on the square p + 1 pixels out. All weigh the same."""
+        for parameter in self.parameters():
+            parameter.zero_()
+        nn.init.xavier_uniform_(self.value_proj.weight)
+        nn.init.xavier_uniform_(self.output_proj.weight)
+        angles = torch.arange(self.num_heads) * (2 * torch.pi / self.num_heads)
+        directions = torch.stack([angles.cos(), angles.sin()], dim=1)[:, None, None]
+        rays = (
+            directions
+            / directions.abs().amax(dim=3, keepdim=True)
+            * torch.arange(1, self.num_points + 1)[:, None]
+        )
+        self.sampling_offsets.bias.copy_(rays.expand(-1, self.num_levels, -1, -1).flatten())
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor | None = None,
+        value: Tensor | None = None,
+        identity: Tensor | None = None,
+        query_pos: Tensor | None = None,
+        key_padding_mask: Tensor | None = None,
+        *,
+        reference_points: Tensor,
+        spatial_shapes: Tensor,
+        level_start_index: Tensor,
+    ) -> Tensor:
+        """Returns a tensor with the shape of `query`.
+
+        Args:
+            query: Q queries.
+            key: not used. It keeps the order of other attention layers' arguments.
+            value: the S pixels of all maps. Default: `query`.
+            identity: what is added to the result. Default: `query`.
+            query_pos: what is added to `query` before the predictions.
+            key_padding_mask: `[B, S]`, true for the pixels that count as 0.
+            reference_points: `[B, Q, L, 2]`: x and y as fractions of each map, around which offsets are in
+                pixels. Or `[B, Q, L, 4]`, with a box's width and height, of which an offset of P is half.
+            spatial_shapes: `[L, 2]`, as for `driveops.deformable_attention`.
+            level_start_index: `[L]`, likewise.
+        """
+        value = query if value is None else value
+        identity = query if identity is None else identity
+        query = query if query_pos is None else query + query_pos
+        if not self.batch_first:
+            query, value = query.transpose(0, 1), value.transpose(0, 1)
+        value = self.value_proj(value)
+        if key_padding_mask is not None:
+            value = value.masked_fill(key_padding_mask[..., None], 0)
+        weights = self.attention_weights(query).unflatten(2, (self.num_heads, -1)).softmax(dim=3)
+        attended = deformable_attention(
+            value.unflatten(2, (self.num_heads, -1)),
+            spatial_shapes,
+            level_start_index,
+            self._locations(query, reference_points, spatial_shapes),
+            weights.unflatten(3, (self.num_levels, self.num_points)),
+        )
+        output = self.output_proj(attended)
+        result: Tensor = identity + self.dropout(output if self.batch_first else output.transpose(0, 1))
+        return result
+
+    def _locations(self, query: Tensor, reference_points: Tensor, spatial_shapes: Tensor) -> Tensor:
+        name = "MultiScaleDeformableAttention"
+        if reference_points.dim() != 4 or reference_points.shape[3] not in (2, 4):
+            raise ValueError(
+                f"{name}: reference_points must be [B, Q, L, 2 or 4], got {list(reference_points.shape)}"
+            )
+        if spatial_shapes.shape != (self.num_levels, 2):
+            raise ValueError(
+                f"{name}: spatial_shapes must be [{self.num_levels}, 2], got {list(spatial_shapes.shape)}"
+            )
+        offsets: Tensor = self.sampling_offsets(query).unflatten(
+            2, (self.num_heads, self.num_levels, self.num_points, 2)
+        )
+        # Half types cannot tell the pixels of a large map apart.
+        offsets = offsets.to(torch.promote_types(offsets.dtype, torch.float32))
+        references = reference_points[:, :, None, :, None]
+        if reference_points.shape[3] == 2:
+            return references + offsets / spatial_shapes.flip(1)[:, None]
+        return references[..., :2] + offsets * references[..., 2:] / (2 * self.num_points)
