@@ -66,6 +66,15 @@ def deterministic():
 
 
 @pytest.fixture
+def two_threads():
+    """Each thread has scratch of its own."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def variant(request):
     """Runs a test on each instruction set of this processor, or on CUDA with atomics and without."""
     before = select_isa()

@@ -34,10 +34,14 @@ def test_small_workloads_agree_with_their_peers_and_are_reported(tmp_path, capsy
     assert report["format_version"] == 1
     assert report["installation"]["torch"] == torch.__version__
     rows = report["results"]
-    differentiable = ["bev_pool", "deformable_aggregation", "grid_sample_3d", "roi_align_rotated"]
+    differentiable = [
+        *("bev_pool", "bev_pool_weighted", "frustum_pool", "lift_splat", "deform_conv2d"),
+        *("deformable_aggregation", "deformable_attention", "geometric_kernel_attention"),
+        *("grid_sample_3d", "multi_view_sample", "roi_align", "roi_align_rotated", "border_align"),
+    ]
     assert [(row["operator"], row["passes"]) for row in rows] == [
         (operator, passes)
-        for operator in sorted([*differentiable, "box_iou_rotated", "nms_rotated"])
+        for operator in sorted([*differentiable, "box_iou_rotated", "frustum_cells", "nms_rotated"])
         for passes in (("forward", "both") if operator in differentiable else ("forward",))
     ]
     assert set(WORKLOADS) == set(driveops.reference.__all__)

@@ -14,10 +14,16 @@ from harness import (
 )
 from specs import (
     bev_pool,
+    bev_pool_weighted,
+    border_align,
     deformable_aggregation,
+    deformable_attention,
+    geometric_kernel_attention,
     grid_sample_3d,
+    lift_splat,
     operators_where,
     operators_with_atomics,
+    roi_align,
     roi_align_rotated,
 )
 
@@ -80,6 +86,73 @@ def test_a_bad_map_gives_nan_where_it_is_sampled(shape, start):
     expected["sampling_locations"][:, :, 0, 1][affected] = torch.nan
     expected["weights"][:, :, 0, 1, 0][affected] = torch.nan
     torch.testing.assert_close(evaluate(AGGREGATION, bad, AGGREGATION.variables), expected, equal_nan=True)
+
+
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize("spec", [roi_align.SPEC, roi_align.MAXIMUM], ids=lambda spec: spec.id)
+def test_a_bad_upright_roi_gives_nan_and_touches_nothing_else(spec):
+    arguments = spec.arguments(torch.float64, rois=8)
+    for row, (column, value) in enumerate([(0, 2), (0, -1), (1, math.nan), (4, math.inf)]):
+        arguments["rois"][2 * row, column] = value
+    actual = evaluate(spec, arguments, ["input"], torch.detach)
+    expected = evaluate(
+        spec.reference, arguments | {"rois": arguments["rois"][1::2]}, ["input"], torch.detach
+    )
+    assert actual["output"][::2].isnan().all()
+    torch.testing.assert_close(actual | {"output": actual["output"][1::2]}, expected)
+
+
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize(
+    "module", [deformable_attention, geometric_kernel_attention], ids=["deformable", "geometric"]
+)
+@pytest.mark.parametrize("shape", [(99, 3), (-2, -3), (2**32, 2**32)])
+def test_a_bad_level_of_attention_gives_nan(module, shape):
+    spec, arguments = module.SPEC, module.SPEC.arguments(torch.float64)
+    arguments["spatial_shapes"][1] = 0
+    expected = evaluate(spec.reference, arguments, spec.variables)
+    expected["output"].fill_(torch.nan)
+    for name in spec.variables[1:]:
+        expected[name][:, :, :, 1] = torch.nan
+    arguments["spatial_shapes"][1] = torch.tensor(shape)
+    torch.testing.assert_close(evaluate(spec, arguments, spec.variables), expected, equal_nan=True)
+
+
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize(("name", "rows"), [("feat_index", 23), ("depth_index", 23), ("feat_index", 0)])
+def test_a_point_with_a_bad_index_makes_its_cell_nan(name, rows):
+    spec, arguments = bev_pool_weighted.SPEC, bev_pool_weighted.SPEC.arguments(torch.float64, rows=rows)
+    arguments["cell_index"][5] = -1
+    expected = evaluate(spec.reference, arguments, spec.variables)
+    expected["output"][0, :, 0, 0, 3] = torch.nan
+    arguments["cell_index"][5], arguments[name][5] = 3, 2**32
+    torch.testing.assert_close(evaluate(spec, arguments, spec.variables), expected, equal_nan=True)
+
+
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize(
+    ("name", "value"), [("intrinsics", 0), ("image_augmentation", 0), ("camera_to_ego", math.inf)]
+)
+def test_a_bad_camera_shows(name, value):
+    spec, arguments = lift_splat.SPEC, lift_splat.SPEC.arguments(torch.float64)
+    arguments["depth"][1, 2] = 0
+    expected = spec.reference(**arguments)
+    expected[1, :, 0, 0, 0] = torch.nan
+    arguments[name][1, 2, 0] = value
+    torch.testing.assert_close(spec(**arguments), expected, equal_nan=True)
+    del arguments["feats"], arguments["depth"]
+    bad = (driveops.frustum_cells(**arguments, feature_size=(4, 7)) == -2).flatten(2)
+    assert bad.all(dim=2).tolist() == bad.any(dim=2).tolist() == [[False] * 3, [False, False, True]]
+
+
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize(
+    ("module", "sizes"),
+    [(deformable_attention, {"queries": 550, "channels": 1}), (border_align, {"boxes": 800, "pool_size": 1})],
+    ids=["attention", "border_align"],
+)
+def test_a_gradient_that_the_emulator_adds_in_parts(module, sizes):
+    assert_matches_reference(module.SPEC, module.SPEC.arguments(torch.float64, **sizes))
 
 
 def crowded(spec, **sizes):

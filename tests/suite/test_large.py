@@ -67,6 +67,55 @@ def test_roi_align_rotated(layout):
     assert_only_last(torch.autograd.grad(crops, input, crops)[0], 3)
 
 
+@pytest.mark.parametrize(
+    ("attend", "location"), [(driveops.deformable_attention, 0.5), (driveops.geometric_kernel_attention, 0)]
+)
+def test_attention(attend, location):
+    """The gradient of `value` would be summed in 9 GB more."""
+    value = torch.zeros(1, 2**23 + 1, 2, 128, dtype=HALF)
+    value[0, -1, -1, -1] = 3
+    tables = torch.tensor([[1, 1]]), torch.tensor([2**23])
+    weights = torch.ones(1, 1, 2, 1, 1, requires_grad=True)
+    attended = attend(value, *tables, torch.full((1, 1, 2, 1, 1, 2), location), weights)
+    assert torch.equal(attended[0, 0], 3 * last_channel(256))
+    assert torch.autograd.grad(attended, weights, attended)[0].flatten().tolist() == [0, 9]
+
+
+def test_multi_view_sample():
+    views = torch.zeros(1, 3, 2048, 2048, 171, dtype=HALF)
+    views[0, -1, -1, -1, -1] = 3
+    sampled = driveops.multi_view_sample([views], torch.ones(1, 1, 1, 3), torch.ones(1, 1, 1, 1))
+    assert torch.equal(sampled.flatten(), 3 * last_channel(171))
+
+
+def test_deform_conv2d():
+    input = torch.empty(1, 129, 4096, 4096, dtype=HALF, memory_format=torch.channels_last).zero_()
+    input[0, -1, -1, -1] = 3
+    weight = torch.ones(1, 129, 1, 1, requires_grad=True)
+    output = driveops.deform_conv2d(input, torch.full((1, 2, 1, 1), 4095.0), weight, stride=4096)
+    assert output.item() == 3
+    assert torch.equal(torch.autograd.grad(output.sum(), weight)[0].flatten(), 3 * last_channel(129).float())
+
+
+def test_depth_weighted_grids():
+    feats, depth, last = (3 * last_channel(33))[None], torch.ones(1), torch.tensor([8192**2 - 1])
+    assert_only_last(
+        driveops.bev_pool_weighted(feats, depth, 0 * last, 0 * last, last, (1, 1, 8192, 8192)), 3
+    )
+    frustums = (tensor.view(1, 1, -1, 1, 1) for tensor in (feats, depth, last))
+    assert_only_last(driveops.frustum_pool(*frustums, (1, 8192, 8192)), 3)
+
+
+def test_maxima():
+    input = torch.zeros(1, 132, 4096, 4096, dtype=HALF)
+    input[0, -1, -1, -1] = 3
+    crops = driveops.roi_align(input, torch.tensor([[0.0, 4095, 4095, 4096, 4096]]), 1, mode="max")
+    assert torch.equal(crops.flatten(), 3 * last_channel(132))
+    assert torch.equal(
+        driveops.border_align(input, torch.full((1, 1, 4), 4095.0), 1).flatten(), crops.flatten()
+    )
+
+
 def test_anchor_response_flags():
     assert_only_last(
         driveops.anchor_response_flags(torch.tensor([[65536.0, 32767] * 2]), (32768, 65537), 1, 1), 1

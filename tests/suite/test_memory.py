@@ -8,19 +8,10 @@ from specs import operators_where
 import driveops
 from driveops.cli.bench.memory import scratch_bytes
 
-pytestmark = pytest.mark.host_memory
+pytestmark = [pytest.mark.host_memory, pytest.mark.usefixtures("two_threads")]
 
 # A convolution's tiles outweigh inputs this small. test_deform_conv2d.py shows that they do not grow.
 _untiled_operators = operators_where(lambda spec: "channels" in spec.sizes and spec.name != "deform_conv2d")
-
-
-@pytest.fixture(autouse=True)
-def _two_threads():
-    """Each thread has scratch of its own."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
 
 
 def test_the_measure_sees_a_temporary():

@@ -66,7 +66,8 @@ def frustum_cells(
     cells = cells.floor() if rounding == "floor" else cells.trunc()
     inside = ((cells >= 0) & (cells < counts)).all(dim=2)
     x, y, z = cells.int().unbind(dim=2)
-    return ((z * grid_size[1] + y) * grid_size[2] + x).where(inside, -1).view(*x.shape[:2], *bins.shape)
+    index: Tensor = (z * grid_size[1] + y) * grid_size[2] + x
+    return index.where(inside, -1).view(*x.shape[:2], *bins.shape)
 
 
 def frustum_pool(feats: Tensor, depth: Tensor, cells: Tensor, grid_size: Sequence[int]) -> Tensor:

@@ -13,6 +13,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming, modernize-macro-to-enum): CUDA's names
 #define __global__
 #define __device__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define CUDART_VERSION 0

@@ -31,11 +31,6 @@ SamplingShape checked_shape(const Context& context, const Checker& check, const 
 
 }  // namespace
 
-const char* name_of(Attention kind, bool backward) {
-  if (kind == Attention::kDeformable) return backward ? "deformable_attention_backward" : "deformable_attention";
-  return backward ? "geometric_kernel_attention_backward" : "geometric_kernel_attention";
-}
-
 TensorView attention(Context& context, const AttentionInputs& inputs) {
   const SamplingShape shape = checked_shape(context, Checker(name_of(inputs.kind)), inputs);
   const TensorView output = new_output(context, inputs.value.dtype,

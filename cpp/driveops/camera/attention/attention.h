@@ -16,7 +16,10 @@ enum class Attention : uint8_t {
 };
 
 // The operator's name, or that of its backward pass.
-const char* name_of(Attention kind, bool backward = false);
+constexpr const char* name_of(Attention kind, bool backward = false) {
+  if (kind == Attention::kDeformable) return backward ? "deformable_attention_backward" : "deformable_attention";
+  return backward ? "geometric_kernel_attention_backward" : "geometric_kernel_attention";
+}
 
 // B samples, Q queries, M heads of D channels, L levels, P points.
 struct AttentionInputs {

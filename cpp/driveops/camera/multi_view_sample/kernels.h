@@ -41,8 +41,8 @@ class MultiViewFront {
     // In double the product is exact, and so is the half that is added to it.
     const double view = static_cast<double>(location[2]) * static_cast<double>(num_views_ - 1);
     if (!(view > -0.5 && view + 0.5 < static_cast<double>(num_views_))) return {};
-    const int32_t height = pick(heights_, place.level);
-    const int32_t width = pick(widths_, place.level);
+    const int32_t height = heights_[place.level];
+    const int32_t width = widths_[place.level];
     const auto scale_x = static_cast<Real>(width - 1);
     const auto scale_y = static_cast<Real>(height - 1);
     const int64_t image = (place.batch * num_views_) + static_cast<int64_t>(std::floor(view + 0.5));

@@ -46,18 +46,6 @@ struct Maps {
   int count = 1;
 };
 
-// values[index]. On a GPU, indexing a kernel's parameter would copy it to the stack.
-template <class T>
-DRIVEOPS_INLINE T pick(const T (&values)[Maps::kMostCount], int64_t index) {
-#ifdef __CUDA_ARCH__
-  T picked = values[0];
-  for (int other = 1; other < Maps::kMostCount; ++other) picked = other == index ? values[other] : picked;
-  return picked;
-#else
-  return values[index];
-#endif
-}
-
 // Where dense maps lie, as rows of channels.
 struct MapRows {
   DRIVEOPS_HOST_INLINE MapRows(const Maps& maps, int64_t rows_per_pixel, int64_t num_channels)
@@ -65,7 +53,7 @@ struct MapRows {
     for (int map = 0; map < Maps::kMostCount; ++map) data[map] = maps.views[map].data;
   }
 
-  [[nodiscard]] DRIVEOPS_INLINE void* of_level(int64_t level) const { return pick(data, count > 1 ? level : 0); }
+  [[nodiscard]] DRIVEOPS_INLINE void* of_level(int64_t level) const { return data[count > 1 ? level : 0]; }
 
   void* data[Maps::kMostCount];
   DType dtype;

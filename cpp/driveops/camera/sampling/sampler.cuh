@@ -1,4 +1,5 @@
 // The sampling engine on CUDA. A thread per sample works its geometry out once, and threads per pack then share it.
+// Fronts and maps are indexed by level, which would copy them to the stack if they were not __grid_constant__.
 #pragma once
 
 #include <algorithm>
@@ -88,7 +89,8 @@ struct BlendTile {
 // A block per tile of rows, and a thread per row and pack. A thread has several only if one table serves all.
 template <class T, int kWidth, class Result, class Front>
 __global__ void __launch_bounds__(kSamplingThreads, 2 * kResidentBlocks<T> - 2)
-    blend_rows(Front front, MapRows maps, Numbering numbering, BlendTile tile, Result* result) {
+    blend_rows(const __grid_constant__ Front front, const __grid_constant__ MapRows maps, Numbering numbering,
+               BlendTile tile, Result* result) {
   using Entry = WeightedCorners<T, Front::kCorners>;
   auto* table = reinterpret_cast<Entry*>(dynamic_shared());  // [rows, samples]
   const uint32_t first_row = blockIdx.x * tile.num_rows;
@@ -126,8 +128,9 @@ __global__ void __launch_bounds__(kSamplingThreads, 2 * kResidentBlocks<T> - 2)
 // A thread per sample. A team of lanes takes the dot products of each of its own samples in turn.
 template <class T, int kWidth, class Upstream, class Front, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kSamplingThreads, 2 * kResidentBlocks<T> - 2)
-    differentiate_samples(Front front, MapRows maps, Numbering numbering, const Upstream* grad_rows, int team_size,
-                          AnyArray grad_weights, AnyArray grad_positions) {
+    differentiate_samples(const __grid_constant__ Front front, const __grid_constant__ MapRows maps,
+                          Numbering numbering, const Upstream* grad_rows, int team_size, AnyArray grad_weights,
+                          AnyArray grad_positions) {
   struct Table {
     CornerRows<T, Front::kCorners> corners[kSamplingThreads];
     uint32_t rows[kSamplingThreads];
@@ -176,8 +179,8 @@ __global__ void __launch_bounds__(kSamplingThreads, 2 * kResidentBlocks<T> - 2)
 // A thread per sample, of some rows and some of each one's samples.
 template <class Front, class Real = typename Front::Real>
 __global__ void __launch_bounds__(kBlockSize)
-    list_corners(Front front, Numbering numbering, Range rows, uint32_t first_index, Divisor indices,
-                 int64_t rows_per_pixel, uint32_t* targets, Real* weights, uint32_t* sources) {
+    list_corners(const __grid_constant__ Front front, Numbering numbering, Range rows, uint32_t first_index,
+                 Divisor indices, int64_t rows_per_pixel, uint32_t* targets, Real* weights, uint32_t* sources) {
   const auto number = static_cast<uint32_t>(thread_item());
   if (number / indices >= rows.size()) return;
   const auto row = static_cast<uint32_t>(rows.begin + (number / indices));

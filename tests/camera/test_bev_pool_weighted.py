@@ -1,0 +1,50 @@
+import pytest
+import torch
+from harness import evaluate
+from specs.bev_pool_weighted import SPEC
+
+pytestmark = pytest.mark.usefixtures("variant")
+
+
+def test_repeated_indices_add_up_in_both_gradients():
+    arguments = {
+        "feats": torch.tensor([[1.0, 2], [10, 20]]),
+        "depth": torch.tensor([0.5, 4, torch.nan]),
+        "feat_index": torch.tensor([0, 1, 1, 99]),
+        "depth_index": torch.tensor([0, 0, 1, 2]),
+        "cell_index": torch.tensor([1, 1, 2, 4]),  # the last is past both grids, so nothing of it is read
+        "grid_size": (2, 1, 1, 2),
+    }
+    results = evaluate(SPEC, arguments, SPEC.variables, lambda output: torch.arange(8.0).view(output.shape))
+    assert {name: value.flatten().tolist() for name, value in results.items()} == {
+        "output": [0, 5.5, 0, 11, 40, 0, 80, 0],
+        "feats": [0.5, 1.5, 16.5, 25.5],
+        "depth": [77, 160, 0],
+    }
+
+
+def test_a_crowded_cell_does_not_stall_in_bfloat16():
+    ones, zeros = torch.ones(1, 1, dtype=torch.bfloat16), torch.zeros(1024, dtype=torch.int32)
+    arguments = dict(zip(SPEC.arguments(), (ones, ones[0], zeros, zeros, zeros, (1, 1, 1, 1)), strict=True))
+    assert [each.item() for each in evaluate(SPEC, arguments, SPEC.variables, torch.ones_like).values()] == [
+        1024
+    ] * 3
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(("name", "size"), [("feat_index", 23), ("depth_index", 90)])
+@pytest.mark.parametrize("past", [False, True])
+def test_an_index_outside_its_tensor_is_refused(name, size, past):
+    arguments = SPEC.arguments(points=20000)
+    arguments[name][19000], arguments["cell_index"][19000] = size if past else -1, 0
+    with pytest.raises(
+        ValueError, match=rf"^bev_pool_weighted: {name} must be .* under {size}, got -?\d+ for point 19000$"
+    ):
+        SPEC(**arguments)
+
+
+@pytest.mark.parametrize("name", ["depth_index", "cell_index"])
+def test_the_vectors_must_be_equally_long(name):
+    arguments = SPEC.arguments()
+    with pytest.raises(ValueError, match=rf"^bev_pool_weighted: {name} must be \[R=190\], got \[189\]$"):
+        SPEC(**arguments | {name: arguments[name][1:]})

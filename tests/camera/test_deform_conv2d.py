@@ -1,0 +1,136 @@
+import pytest
+import torch
+from harness import assert_matches_reference, channels_last, evaluate
+from specs.deform_conv2d import MODULATED, SPEC
+from torch.nn import functional as F
+
+from driveops import deform_conv2d
+from driveops.cli.bench.memory import scratch_bytes
+
+pytestmark = pytest.mark.usefixtures("variant")
+
+
+@pytest.mark.parametrize(("groups", "offset_groups"), [(1, 1), (2, 3), (6, 1), (1, 6)])
+def test_without_offsets_it_is_a_convolution(groups, offset_groups):
+    shapes = {"input": (2, 6, 7, 9), "weight": (12, 6 // groups, 2, 3), "bias": (12,)}
+    arguments = {name: torch.randn(shape, dtype=torch.float64) for name, shape in shapes.items()}
+    arguments |= {"stride": (1, 2), "padding": (2, 1), "dilation": (3, 1)}
+    expected = evaluate(F.conv2d, arguments | {"groups": groups}, shapes)
+    offset = torch.zeros(2, 12 * offset_groups, *expected["output"].shape[2:])
+    torch.testing.assert_close(evaluate(deform_conv2d, arguments | {"offset": offset}, shapes), expected)
+
+
+def test_values_and_gradients_by_hand():
+    """The one tap moves half a pixel down and a quarter to the right."""
+    arguments = {
+        "input": torch.tensor([[[[1.0, 5], [3, 15]]]]),
+        "offset": torch.tensor([0.5, 0.25]).view(1, 2, 1, 1),
+        "weight": torch.full((1, 1, 1, 1), 2.0),
+        "bias": torch.tensor([100.0]),
+        "mask": torch.full((1, 1, 1, 1), 3.0),
+    }
+    results = evaluate(deform_conv2d, arguments | {"stride": 2}, arguments, torch.ones_like)
+    assert {name: value.flatten().tolist() for name, value in results.items()} == {
+        "output": [124],
+        "input": [2.25, 0.75, 2.25, 0.75],
+        "offset": [24, 48],
+        "weight": [12],
+        "bias": [1],
+        "mask": [8],
+    }
+
+
+def test_a_tap_on_the_padding_has_no_slope():
+    """As zero offsets with a padding of 1 put all those of the first row and column."""
+    arguments = {
+        "input": torch.ones(1, 1, 1, 1),
+        "offset": torch.zeros(1, 18, 1, 1),
+        "weight": torch.ones(1, 1, 3, 3),
+    }
+    slopes = evaluate(deform_conv2d, arguments | {"padding": 1}, ["offset"], torch.ones_like)["offset"]
+    assert slopes.flatten().tolist() == [0] * 8 + [-1, -1] + [0] * 8
+
+
+@pytest.mark.parametrize("outputs", [15, 17, 33, 48, 65, 257])
+def test_outputs_around_each_width(outputs):
+    assert_matches_reference(SPEC, SPEC.arguments(outputs=outputs, batch=1))
+
+
+def test_an_input_smaller_than_the_kernel_gives_no_pixels():
+    assert deform_conv2d(torch.ones(2, 1, 2, 5), torch.ones(2, 18, 0, 3), torch.ones(4, 1, 3, 3)).shape == (
+        2,
+        4,
+        0,
+        3,
+    )
+
+
+@pytest.mark.host_memory
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize(("relay", "copies"), [(torch.clone, 1), (channels_last, 0)])
+def test_the_column_matrix_never_exists(relay, copies):
+    """It would be nine times the input. Only the input's copy and its gradient's grow with the image."""
+
+    def scratch(height):
+        arguments = SPEC.arguments(batch=1, channels=16, outputs=1, height=height, width=48)
+        arguments["input"], upstream = relay(arguments["input"]), torch.ones(1, 1, height, 48)
+        forward = scratch_bytes(lambda: [SPEC(**arguments)])
+        both = scratch_bytes(
+            lambda: list(evaluate(SPEC, arguments, SPEC.variables, lambda _: upstream).values())
+        )
+        return torch.tensor([forward, both, arguments["input"].nbytes])
+
+    forward, both, input = scratch(48) - scratch(32)
+    assert forward <= copies * input
+    assert both <= 2 * copies * input
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"weight": (4, 7, 3, 2)},
+            r"weight must be \[O, C/G, kh, kw\] for .* divides O and C=18, got \[4, 7, 3, 2\]",
+        ),
+        ({"weight": (3, 9, 3, 2)}, "weight must be .* divides O"),
+        ({"weight": (4, 19, 3, 2)}, "weight must be .* divides O"),
+        ({"weight": (4, 0, 3, 2)}, "weight must be .* divides O"),
+        ({"weight": (4, 9, 0, 2)}, "the kernel size of weight must be 2 integers, each from 1"),
+        ({"offset": (2, 36, 3, 5)}, r"offset must be \[N=2, K\*kh\*kw\*2, Ho=3, Wo=4\], got \[2, 36, 3, 5\]"),
+        ({"offset": (2, 35, 3, 4)}, r"offset must be of K\*12 channels"),
+        ({"offset": (2, 48, 3, 4)}, "offset must be .* divides C=18"),
+        ({"offset": (2, 0, 3, 4)}, r"offset must be of K\*12 channels"),
+        ({"mask": (2, 6, 3, 4)}, r"mask must be \[N=2, K\*kh\*kw=18, Ho=3, Wo=4\]"),
+        ({"bias": (3,)}, r"bias must be \[O=4\]"),
+        ({"stride": 0}, "stride must be 2 integers, each from 1"),
+        ({"dilation": [1, 1, 1]}, "dilation must be 2 integers"),
+        ({"padding": -1}, "padding must be 2 integers, each from 0"),
+        ({"padding": 2**62}, "padding must be 2 integers, each from 0 to 16777216"),
+    ],
+)
+def test_errors(changes, message):
+    changes = {
+        name: torch.ones(value) if isinstance(value, tuple) else value for name, value in changes.items()
+    }
+    with pytest.raises(ValueError, match=f"^deform_conv2d: {message}"):
+        MODULATED(**MODULATED.arguments() | changes)
+
+
+@pytest.mark.mmcv
+@pytest.mark.parametrize("spec", [SPEC, MODULATED], ids=lambda spec: spec.id)
+def test_equals_mmcv_and_torchvision(spec):
+    from mmcv import ops
+    from torchvision.ops import deform_conv2d as by_torchvision
+
+    def by_mmcv(input, offset, weight, padding, stride=1, dilation=1, bias=None, mask=None):
+        if mask is None:
+            return ops.deform_conv2d(input, offset, weight, stride, padding, dilation)
+        return ops.modulated_deform_conv2d(input, offset, mask, weight, bias, stride, padding, dilation, 2, 3)
+
+    arguments = spec.arguments(torch.float64, **spec.large | {"batch": 2})
+    ours = evaluate(spec, arguments, spec.variables)
+    torch.testing.assert_close(ours, evaluate(by_mmcv, arguments, spec.variables))
+    arguments["offset"] += 0.01  # at exactly -1, torchvision has a slope
+    torch.testing.assert_close(
+        *(evaluate(function, arguments, spec.variables) for function in (spec, by_torchvision))
+    )
