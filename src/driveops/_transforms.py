@@ -13,18 +13,22 @@ Save = Callable[[Any, tuple[Any, ...], Any], None]
 Backward = Callable[..., tuple[Tensor | None, ...]]
 
 
-def looping_vmap_rule(overload: Callable[..., Any]) -> Callable[..., Any]:
+def looping_vmap_rule(overload: Any, inverted: tuple[str, ...]) -> Callable[..., Any]:
     """One call per element. Each kernel threads by itself, and an input that is shared is not expanded."""
+    names = [argument.name for argument in overload._schema.arguments]
 
-    def element(argument: Any, axis: Any, index: int) -> Any:
+    def element(name: str, argument: Any, axis: Any, index: int) -> Any:
         if not isinstance(axis, int):
             return argument
+        if argument.shape[axis]:
+            return argument.select(axis, index)
         # The sum over an empty batch is zeros, from which the call still learns the result's shape.
-        return argument.select(axis, index) if argument.shape[axis] else argument.sum(axis)
+        zeros = argument.sum(axis)
+        return zeros + torch.eye(*zeros.shape[-2:]).to(zeros) if name in inverted else zeros
 
     def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, Any]:
         results = [
-            overload(*(element(*pair, index) for pair in zip(arguments, axes, strict=True)))
+            overload(*(element(*each, index) for each in zip(names, arguments, axes, strict=True)))
             for index in range(max(info.batch_size, 1))
         ]
         if isinstance(results[0], Tensor):

@@ -130,7 +130,8 @@ def test_a_compiled_function_follows_the_deterministic_flag(spec):
     for enabled in False, True:
         torch.use_deterministic_algorithms(enabled)
         evaluate(compiled, spec.arguments(), spec.variables)
-    assert flags == [False, True]
+    passes = 2 if spec.name == "bev_pool_weighted" else 1  # that take the flag
+    assert flags == [False] * passes + [True] * passes
 
 
 @every_operator

@@ -83,5 +83,5 @@ def _fake(value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weig
     return value.new_empty(value.shape[0], locations.shape[1], value.shape[2] * value.shape[3])
 
 
-_deformable, _ = define_level_sampling("deformable_attention", "value", _fake)
-_geometric, _ = define_level_sampling("geometric_kernel_attention", "value", _fake)
+_deformable = define_level_sampling("deformable_attention", "value", _fake)
+_geometric = define_level_sampling("geometric_kernel_attention", "value", _fake)

@@ -47,4 +47,4 @@ def _fake(features: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, w
     return features.new_empty(features.shape[0], locations.shape[1], features.shape[2])
 
 
-_forward, _backward = define_level_sampling("deformable_aggregation", "features", _fake)
+_forward = define_level_sampling("deformable_aggregation", "features", _fake)

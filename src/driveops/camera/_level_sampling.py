@@ -9,16 +9,17 @@ from torch import Tensor
 from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
 from driveops._operator import define_operator
 
+# By operator. torch.compile cannot follow a call that a backward pass holds in a closure.
+BACKWARD_PASSES: dict[str, Callable[..., Any]] = {}
 
-def define_level_sampling(
-    name: str, maps: str, fake: Callable[..., Tensor]
-) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """The calls of both passes. `maps` names the first argument."""
+
+def define_level_sampling(name: str, maps: str, fake: Callable[..., Tensor]) -> Callable[..., Any]:
+    """Returns the call of the forward pass. `maps` names its first argument."""
     inputs = (
         f"Tensor {maps}, Tensor spatial_shapes, Tensor level_start_index, Tensor sampling_locations, "
         "Tensor weights"
     )
-    backward = define_operator(
+    BACKWARD_PASSES[name] = define_operator(
         f"_{name}_backward(Tensor grad_output, {inputs}, "
         f"bool needs_{maps}, bool needs_sampling_locations, bool needs_weights, bool deterministic)"
         " -> (Tensor, Tensor, Tensor)",
@@ -28,13 +29,13 @@ def define_level_sampling(
 
     def differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         needs = (ctx.needs_input_grad[0], *ctx.needs_input_grad[3:])
-        gradients = backward(
+        gradients = BACKWARD_PASSES[name](
             grad_output, *ctx.saved_tensors, *needs, torch.are_deterministic_algorithms_enabled()
         )
         to_maps, to_locations, to_weights = only_needed(gradients, needs)
         return to_maps, None, None, to_locations, to_weights
 
-    return define_operator(f"{name}({inputs}) -> Tensor", fake, save_inputs(5), differentiate), backward
+    return define_operator(f"{name}({inputs}) -> Tensor", fake, save_inputs(5), differentiate)
 
 
 def _fake_backward(

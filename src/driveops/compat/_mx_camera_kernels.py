@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from driveops.camera._bev_pool import _backward as bev_pool_backward
-from driveops.camera._deformable_aggregation import _backward as deformable_aggregation_backward
+from driveops.camera._level_sampling import BACKWARD_PASSES
 from driveops.camera._roi_align_rotated import _backward as roi_align_rotated_backward
 from driveops.compat._arguments import Number, indices, integer, integers, require_shape
 from driveops.compat._mx_camera import bev_pool, deformable_aggregation, roi_align_rotated
@@ -48,7 +48,7 @@ def npu_deformable_aggregation_backward(
     require_shape(name, "grad_sampling_location", grad_sampling_location, *sampling_location.shape)
     require_shape(name, "grad_weights", grad_weights, *weights.shape)
     inputs = mc_ms_feat, indices(spatial_shape), indices(scale_start_index), sampling_location, weights
-    to_features, to_locations, to_weights = deformable_aggregation_backward(
+    to_features, to_locations, to_weights = BACKWARD_PASSES["deformable_aggregation"](
         grad_output.to(mc_ms_feat.dtype),
         *inputs,
         True,
