@@ -3,7 +3,7 @@ PYTHON ?= python3
 FRAME ?=
 OLDEST_TORCH := 2.10.*
 # Code for a GPU also runs on later ones of its major number, and PTX on all later ones.
-RELEASE_GPUS := 7.5 8.0 9.0 10.0 12.0+PTX
+RELEASE_GPUS ?= 7.5 8.0 9.0 10.0 12.0+PTX
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 SHELL := bash
@@ -65,8 +65,11 @@ define cpp_tests
 	ctest --test-dir build/$(1) --verbose
 endef
 
+# ASan's checks as calls take a third less time to compile.
+QUICK_TO_COMPILE := -Og -g1 --param=asan-instrumentation-with-call-threshold=0
+
 test-cpp: .venv/created
-	$(call cpp_tests,sanitized,-DDRIVEOPS_SANITIZE=ON -DCMAKE_CXX_FLAGS="-O1 -g1")
+	$(call cpp_tests,sanitized,-DDRIVEOPS_SANITIZE=ON -DCMAKE_CXX_FLAGS="$(QUICK_TO_COMPILE)")
 
 test-neon: .venv/created
 	$(call cpp_tests,aarch64,-DCMAKE_BUILD_TYPE=Release --toolchain "$(CURDIR)/tests/cpp/aarch64.cmake")
@@ -77,6 +80,7 @@ emulator: .venv/created
 		-DDRIVEOPS_SANITIZE=ON -DCMAKE_CXX_FLAGS="-O1 -g1"
 	cmake --build build/emulator --target driveops_cuda_emulated hollow_runtime planted_faults
 
+# With HALVES=1 each test runs in one order of threads, and not in both.
 test-cuda-emulated: build emulator
 	$(MAKE) --jobs=2 --output-sync=target emulated-rising emulated-falling
 
@@ -85,11 +89,11 @@ EMULATED_PYTEST := env OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --capture
 EMULATED_SUITE := tests/{suite,camera,boxes,cuda/test_kernels.py,compat/test_boxes.py} --ignore tests/suite/test_transforms.py
 
 emulated-rising:
-	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(EMULATED_SUITE)
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(if $(HALVES),--half 0) $(EMULATED_SUITE)
 	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --capture=fd tests/cuda/test_emulator.py
 
 emulated-falling:
-	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order falling $(EMULATED_SUITE)
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order falling $(if $(HALVES),--half 1) $(EMULATED_SUITE)
 	tools/with_sanitizers.sh --hollow-gpus $(EMULATED_PYTEST) --kernels rehearsal tests/cuda/test_{devices,gpu}.py
 
 # It makes no environment, so that it works offline.
@@ -110,8 +114,13 @@ build/dist-built: .venv/tools pyproject.toml $(CORE) $(shell find src -name '*.p
 		.venv/bin/python -m build --no-isolation --config-setting cmake.define.DRIVEOPS_STRICT=ON
 	mkdir -p build && touch $@
 
-test-wheel: dist
-	tools/test_wheel.sh build/torch-oldest "torch==$(OLDEST_TORCH)"
+build/torch-oldest:
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet "torch==$(OLDEST_TORCH)"
+
+# `make test` covers the instruction sets.
+test-wheel: dist build/torch-oldest
+	tools/test_wheel.sh build/torch-oldest "torch==$(OLDEST_TORCH)" --fastest-isa
 
 test-install: dist
 	tools/test_wheel.sh build/torch-newest torch

@@ -1,4 +1,6 @@
 import contextlib
+import hashlib
+import re
 
 import backends
 import harness
@@ -20,6 +22,10 @@ _MARKERS = {
 def pytest_addoption(parser):
     parser.addoption("--kernels", choices=_MARKERS, default="cpu", help="see tests/backends.py")
     parser.addoption("--thread-order", choices=("rising", "falling", "shuffled"), default="shuffled")
+    parser.addoption(
+        "--half", type=int, choices=(0, 1), help="run only this half of the tests, by a hash of names"
+    )
+    parser.addoption("--fastest-isa", action="store_true", help="leave out the other instruction sets")
 
 
 def _repeats_the_fast_variant(item):
@@ -29,10 +35,17 @@ def _repeats_the_fast_variant(item):
     return not parameters["spec"].atomics if "spec" in parameters else item.path.parent.name == "boxes"
 
 
+def _half_of(item):
+    """A case's two variants stay together, and so share their reference."""
+    return hashlib.sha1(re.sub("fast|ordered", "", item.nodeid).encode()).digest()[0] % 2
+
+
 def pytest_collection_modifyitems(config, items):
     others = set.union(*_MARKERS.values()) - _MARKERS[config.getoption("kernels")]
     unfit = {item for item in items if any(marker.name in others for marker in item.iter_markers())}
     unfit |= set(filter(_repeats_the_fast_variant, items))
+    if config.getoption("half") is not None:
+        unfit |= {item for item in items if _half_of(item) != config.getoption("half")}
     config.hook.pytest_deselected(items=list(unfit))
     items[:] = [item for item in items if item not in unfit]
 
@@ -40,7 +53,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_generate_tests(metafunc):
     if "variant" in metafunc.fixturenames:
         on_cpu = metafunc.config.getoption("kernels") == "cpu"
-        metafunc.parametrize("variant", supported_isas() if on_cpu else ["fast", "ordered"], indirect=True)
+        isas = supported_isas()[-1:] if metafunc.config.getoption("fastest_isa") else supported_isas()
+        metafunc.parametrize("variant", isas if on_cpu else ["fast", "ordered"], indirect=True)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,7 @@
 """What the operator suite knows about an operator, and how it compares one with its reference."""
 
 import functools
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -102,9 +103,31 @@ def assert_rounded_once(actual, exact, what, arithmetic=torch.float32):
     )
 
 
+def _fingerprint(value):
+    if not torch.is_tensor(value):
+        return repr(value)
+    exact = value.detach().to("cpu", torch.float64 if value.is_floating_point() else torch.int64)
+    return value.shape, hashlib.sha1(exact.numpy().tobytes()).digest()
+
+
+_RECENT_REFERENCES = {}
+
+
+def _reference_results(spec, arguments, upstream_values):
+    """References take most of the tests' time, and the same numbers come in many layouts and variants."""
+    key = spec.id, spec.variables, *arguments, *map(_fingerprint, (*arguments.values(), upstream_values))
+    if key not in _RECENT_REFERENCES:
+        if len(_RECENT_REFERENCES) == 1000:
+            del _RECENT_REFERENCES[next(iter(_RECENT_REFERENCES))]
+        _RECENT_REFERENCES[key] = evaluate(
+            spec.reference, cast(arguments, torch.float64), spec.variables, upstream_values.to
+        )
+    return _RECENT_REFERENCES[key]
+
+
 def assert_matches_reference(spec, arguments, function=None, upstream=upstream_like):
     actual = evaluate(function or spec, arguments, spec.variables, upstream)
-    exact = evaluate(spec.reference, cast(arguments, torch.float64), spec.variables, upstream)
+    exact = _reference_results(spec, arguments, upstream(actual["output"]))
     main_input = next(iter(arguments.values()))
     dtypes = [arguments[name].dtype for name in spec.variables if spec.promotes]
     result_dtype = functools.reduce(torch.promote_types, dtypes, main_input.dtype)

@@ -49,6 +49,7 @@ def test_the_bias_is_a_choice(kind, bias):
             lambda: nn.DeformConv2d(2, 2, 1)(torch.ones(1, 2, 1, 1), torch.ones(1, 4, 1, 1)),
             "offset must be of 2",
         ),
+        (lambda: nn.RoIAlign(7, mode="avg"), "RoIAlign: mode must be one of"),
         (lambda: nn.MultiScaleDeformableAttention(10, 4), "num_heads must be a divisor of 10, got 4"),
         (lambda: attend(torch.ones(1, 30, 2, 3), TABLES), r"reference_points must be \[B, Q, L, 2 or 4\]"),
         (
@@ -60,6 +61,12 @@ def test_the_bias_is_a_choice(kind, bias):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.cpu
+def test_attention_refuses_maps_that_do_not_fill_its_values():
+    with pytest.raises(RuntimeError, match="spatial_shapes must be maps of as many pixels as value has"):
+        attend(torch.ones(1, 30, 2, 2), TABLES | {"spatial_shapes": torch.tensor([[4, 6], [1, 3]])})
 
 
 def attend(reference_points, tables):

@@ -27,7 +27,7 @@ def define_operator(
     """Registers an operator and returns the function that calls it, with positional arguments.
 
     `fake` gives empty results of the right shapes. `save` and `backward` are autograd's two callbacks;
-    an operator whose results are all integers has neither. `inverted` names the matrices that cannot be zeros.
+    an operator whose results are all integers has neither. `inverted` names matrices that must not be 0.
     """
     name = schema.partition("(")[0]
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))

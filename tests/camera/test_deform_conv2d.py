@@ -82,7 +82,7 @@ def test_the_column_matrix_never_exists(relay, copies):
 
     forward, both, input = scratch(48) - scratch(32)
     assert forward <= copies * input
-    assert both <= 2 * copies * input
+    assert both <= (2 * copies + 1 / 8) * input  # a sort on CUDA has 8 bytes for each pixel
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,23 @@ def test_a_bad_matrix_is_refused(name, value):
         SPLAT(**arguments)
 
 
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", ["camera_to_ego", "image_augmentation", "bev_augmentation"])
+def test_a_transposed_matrix_is_refused(name):
+    arguments = SPLAT.arguments()
+    with pytest.raises(ValueError, match=f"^lift_splat: {name} must be .* last row of 0, 0, 0, 1"):
+        SPLAT(**arguments | {name: arguments[name].mT})
+
+
+@each_variant
+def test_a_border_is_exact_though_the_size_of_a_cell_has_no_exact_inverse():
+    grid = {"point_range": (-1, -1, 0, 1, 1, 98), "grid_size": (2, 1, 1)}
+    camera = torch.tensor([49.0, 98]), torch.eye(3)[None, None], torch.eye(4)[None, None]
+    assert driveops.frustum_cells(
+        *camera, feature_size=(1, 1), image_size=(1, 1), **grid
+    ).flatten().tolist() == [1, -1]
+
+
 @pytest.mark.parametrize(
     ("spec", "changes", "message"),
     [

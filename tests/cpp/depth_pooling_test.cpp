@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "driveops/camera/bev_pool_weighted/bev_pool_weighted.h"
 #include "driveops/camera/lift_splat/lift_splat.h"
 #include "support/compare.h"

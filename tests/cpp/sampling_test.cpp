@@ -111,7 +111,7 @@ TEST(multi_view_sample_matches_the_definition) {
       for (int64_t p = 0; p < batch * queries * points; ++p) {
         const double* at = &locations.values[3 * p];
         const double view = std::round(at[2] * (views - 1)), weight = weights.values[(p * levels) + l];
-        if (!(view >= 0 && view < views)) continue;
+        if (std::isnan(view) || view < 0 || view >= views) continue;
         for (const Neighbour& n : neighbours(at[1] * (height - 1), at[0] * (width - 1), height, width)) {
           for (int64_t c = 0; c < channels; ++c) {
             const int64_t element = map.position({p / points / queries, static_cast<int64_t>(view), n.y, n.x, c});

@@ -140,9 +140,11 @@ def test_a_bad_camera_shows(name, value):
     expected[1, :, 0, 0, 0] = torch.nan
     arguments[name][1, 2, 0] = value
     torch.testing.assert_close(spec(**arguments), expected, equal_nan=True)
-    del arguments["feats"], arguments["depth"]
-    bad = (driveops.frustum_cells(**arguments, feature_size=(4, 7)) == -2).flatten(2)
-    assert bad.all(dim=2).tolist() == bad.any(dim=2).tolist() == [[False] * 3, [False, False, True]]
+    feats, depth = arguments.pop("feats"), arguments.pop("depth")
+    plan = driveops.frustum_cells(**arguments, feature_size=(4, 7))
+    assert (plan[1, 2] == 1 - 2**31).all()
+    planned = driveops.frustum_pool(feats, depth, plan, arguments["grid_size"])
+    torch.testing.assert_close(planned, expected, equal_nan=True)
 
 
 @pytest.mark.usefixtures("variant")

@@ -61,7 +61,13 @@ def test_the_first_thing_in_the_way_is_named():
 
 @pytest.mark.release
 def test_the_release_wheel_has_every_launcher_for_every_gpu():
-    assert _native.cuda_architectures() == ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_120"]
+    gpus = (
+        os.environ.get("RELEASE_GPUS", "7.5 8.0 9.0 10.0 12.0+PTX")
+        .removesuffix("+PTX")
+        .replace(".", "")
+        .split()
+    )
+    assert _native.cuda_architectures() == [*(f"sm_{gpu}" for gpu in gpus), f"compute_{gpus[-1]}"]
     assert torch.version.cuda is not None  # or the test above would not reach the stream function
     library = ctypes.CDLL(str(Path(_native._library_path()).with_name("libdriveops_cuda.so")))
     headers = "".join(path.read_text() for path in (ROOT / "cpp/driveops").rglob("kernels.h"))

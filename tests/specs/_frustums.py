@@ -10,16 +10,18 @@ SIZES = {
     "cells_y": 6,
     "cells_x": 9,
 }
-LARGE = {"batch": 1, "cameras": 2, "bins": 4, "height": 30, "width": 40, "cells_y": 20, "cells_x": 30}
+LARGE = {"batch": 1, "cameras": 2, "bins": 3, "height": 30, "width": 40, "cells_y": 10, "cells_x": 15}
 
 
 def _near(matrix, spread, *sizes):
     matrix = torch.tensor(matrix, dtype=torch.float64)
-    return matrix + spread * torch.randn(*sizes, *matrix.shape, dtype=torch.float64)
+    noise = torch.randn(*sizes, *matrix.shape, dtype=torch.float64)
+    noise[..., 3:, :] = 0
+    return matrix + spread * noise
 
 
 def geometry(batch, cameras, bins, cells_z, cells_y, cells_x):
-    """Cameras that look roughly along x, so that a column's points share cells. No element is 0."""
+    """Cameras that look roughly along x, so that a column's points share cells."""
     forward = [[0, 0, 1, -4], [-1, 0, 0, 0], [0, -0.3, 0, 0], [0, 0, 0, 1]]
     unit = torch.eye(4).tolist()
     return {

@@ -16,7 +16,7 @@ SPEC = Spec(
     "border_align",
     build,
     sizes={"batch": 2, "channels": 3, "height": 9, "width": 7, "boxes": 11, "pool_size": 5},
-    large={"batch": 2, "channels": 20, "height": 20, "width": 30, "boxes": 70},
+    large={"batch": 2, "channels": 20, "height": 30, "width": 44, "boxes": 70},
     variables=("input",),
     coordinates=("boxes",),
     needs=("pool_size",),

@@ -16,7 +16,7 @@ SPEC = replace(
     roi_align_rotated.SPEC,
     name="roi_align",
     build=build,
-    large={"batch": 1, "channels": 20, "height": 130, "width": 50, "rois": 100},
+    large={"batch": 1, "channels": 20, "height": 130, "width": 110, "rois": 100},
     options=({}, {"output_size": 2, "aligned": False}, {"spatial_scale": 0.4, "sampling_ratio": 3}),
 )
 MAXIMUM = replace(SPEC, build=lambda **sizes: build(**sizes) | {"mode": "max"}, linear=False, label="max")

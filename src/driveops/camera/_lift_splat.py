@@ -49,14 +49,15 @@ def lift_splat(
             network's input. It holds any resizing and cropping.
         bev_augmentation: `[B, 4, 4]`: applied to the points after `camera_to_ego`.
         rounding: `"floor"`, or `"trunc"`, which also puts the points within one cell below the grid into its
-            first cells. Checkpoints that were trained with `.long()` need that.
+            first cells. **Checkpoints that were trained with `.long()` need that**: where Z is 1, it takes
+            in a whole grid's height more.
 
     Returns:
         `[B, C, Z, Y, X]`, contiguous, with the dtype of `feats`. Differentiable once, in `feats` and `depth`.
 
     Raises:
-        ValueError: if a matrix is not finite, or one of the two that are inverted has no inverse. On CUDA,
-            the sample's first cell is NaN instead.
+        ValueError: if a matrix is not finite, a 4x4 one does not end in the row 0, 0, 0, 1, or
+            `intrinsics` or `image_augmentation` has no inverse. On CUDA, the sample's first cell is NaN.
 
     Example:
         >>> feats, depth = torch.full((1, 1, 1, 1, 1), 10.0), torch.tensor([0.25, 0.75]).view(1, 1, 2, 1, 1)
@@ -94,7 +95,8 @@ def frustum_cells(
         `[B, N, D, H, W]`, int32: `(z * Y + y) * X + x`, or -1 outside the grid.
 
     Raises:
-        ValueError: for a matrix that `lift_splat` refuses. On CUDA, that camera's cells are -2 instead.
+        ValueError: for a matrix that `lift_splat` refuses. On CUDA, that camera's cells are
+            `1 - 2**31` instead, for which `frustum_pool` there makes the sample's first cell NaN.
 
     Example:
         >>> camera = torch.tensor([0.5, 2.5, 9.0]), torch.eye(3)[None, None], torch.eye(4)[None, None]

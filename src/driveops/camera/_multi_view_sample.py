@@ -21,7 +21,7 @@ def multi_view_sample(feature_maps: Sequence[Tensor], sampling_locations: Tensor
 
     Args:
         feature_maps: from 1 to 8 levels of `[B, V, H, W, C]`, of one floating-point dtype.
-        sampling_locations: `[B, Q, P, 3]`, floating point: x, y and the view z, each from 0 to 1.
+        sampling_locations: `[B, Q, P, 3]`, floating point: x, y and `view / (V - 1)`, each from 0 to 1.
         weights: `[B, Q, P, L]`, floating point, used as given.
 
     Returns:

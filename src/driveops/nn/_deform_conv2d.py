@@ -1,4 +1,4 @@
-"""mmcv's four modules, with its arguments and the names of its parameters."""
+"""Four modules that load the state dicts of mmcv's of the same names."""
 
 import math
 from collections.abc import Sequence

@@ -5,7 +5,7 @@ from driveops.camera._attention import deformable_attention
 
 
 class MultiScaleDeformableAttention(nn.Module):
-    """Deformable DETR's attention layer, with mmcv's conventions and the names of its parameters.
+    """Deformable DETR's attention layer, which loads the state dicts of mmcv's and gives its results.
 
     Each query predicts where its heads look around its reference points, and with what weights. The result
     includes dropout and the residual connection.
@@ -100,6 +100,12 @@ class MultiScaleDeformableAttention(nn.Module):
         query = query if query_pos is None else query + query_pos
         if not self.batch_first:
             query, value = query.transpose(0, 1), value.transpose(0, 1)
+        locations = self._locations(query, reference_points, spatial_shapes)
+        if spatial_shapes.is_cpu:  # on a GPU, a failed assertion would end all use of it
+            torch._assert_async(
+                spatial_shapes.prod(dim=-1).sum() == value.shape[1],
+                "MultiScaleDeformableAttention: spatial_shapes must be maps of as many pixels as value has",
+            )
         value = self.value_proj(value)
         if key_padding_mask is not None:
             value = value.masked_fill(key_padding_mask[..., None], 0)
@@ -108,7 +114,7 @@ class MultiScaleDeformableAttention(nn.Module):
             value.unflatten(2, (self.num_heads, -1)),
             spatial_shapes,
             level_start_index,
-            self._locations(query, reference_points, spatial_shapes),
+            locations,
             weights.unflatten(3, (self.num_levels, self.num_points)),
         )
         output = self.output_proj(attended)

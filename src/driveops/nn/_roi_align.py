@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from driveops._arguments import repeated
+from driveops._arguments import REDUCTIONS, choice, repeated
 from driveops.camera._roi_align import roi_align
 
 
@@ -19,10 +19,12 @@ class RoIAlign(nn.Module):
         output_size: int | Sequence[int],
         spatial_scale: float = 1.0,
         sampling_ratio: int = 0,
+        *,
         aligned: bool = True,
         mode: str = "mean",
     ) -> None:
         super().__init__()
+        choice("RoIAlign", "mode", mode, REDUCTIONS)
         self.output_size = tuple(repeated(output_size, 2))
         self.spatial_scale = spatial_scale
         self.sampling_ratio = sampling_ratio
@@ -31,7 +33,13 @@ class RoIAlign(nn.Module):
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         return roi_align(
-            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned, self.mode
+            input,
+            rois,
+            self.output_size,
+            self.spatial_scale,
+            self.sampling_ratio,
+            aligned=self.aligned,
+            mode=self.mode,
         )
 
     def extra_repr(self) -> str:

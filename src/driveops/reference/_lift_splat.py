@@ -62,7 +62,7 @@ def frustum_cells(
 
     low, high = points.new_tensor(point_range).view(2, 3, 1)
     counts = points.new_tensor(grid_size[::-1]).view(3, 1)
-    cells = (points - low) / (high - low) * counts
+    cells = (points - low) * counts / (high - low)
     cells = cells.floor() if rounding == "floor" else cells.trunc()
     inside = ((cells >= 0) & (cells < counts)).all(dim=2)
     x, y, z = cells.int().unbind(dim=2)

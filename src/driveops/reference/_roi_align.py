@@ -14,6 +14,7 @@ def roi_align(
     output_size: int | Sequence[int],
     spatial_scale: float = 1.0,
     sampling_ratio: int = 0,
+    *,
     aligned: bool = True,
     mode: str = "mean",
 ) -> Tensor:

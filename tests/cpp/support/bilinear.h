@@ -17,7 +17,7 @@ struct Neighbour {
 
 inline std::vector<Neighbour> neighbours(double y, double x, int64_t height, int64_t width) {
   std::vector<Neighbour> found;
-  if (!(y > -1 && y < height && x > -1 && x < width)) return found;
+  if (const bool near = y > -1 && y < height && x > -1 && x < width; !near) return found;
   for (int64_t row = 0; row < height; ++row) {
     for (int64_t column = 0; column < width; ++column) {
       const double down = y - row, right = x - column;

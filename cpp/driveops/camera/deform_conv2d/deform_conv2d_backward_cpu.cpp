@@ -8,7 +8,10 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-constexpr int64_t kTilesPerWorker = 2;
+// Two for each worker, but however many those are, no more than a quarter of a large column matrix.
+int64_t tiles_per_round(int64_t num_tiles, int64_t num_workers) {
+  return std::min({num_tiles, 2 * num_workers, std::max<int64_t>(num_tiles / 4, 4)});
+}
 
 template <class Real>
 class BackwardPass {
@@ -25,7 +28,7 @@ class BackwardPass {
         needs_grad_columns_(needs_input_ || tap_gradients_.are_needed()),
         tiles_(problem),
         workers_(tiles_.workers(context)),
-        rounds_{tiles_.count(), std::min(tiles_.count(), kTilesPerWorker * workers_.count())},
+        rounds_{tiles_.count(), tiles_per_round(tiles_.count(), workers_.count())},
         column_pitch_(tile_pitch(sizes_.num_channels)),
         upstream_pitch_(tile_pitch(sizes_.num_outputs)),
         input_(context, problem.input, problem.input.dtype, Layout::kChannelsLast),

@@ -11,7 +11,7 @@
 namespace driveops {
 
 inline constexpr int32_t kOutsideGrid = -1;
-inline constexpr int32_t kBadCamera = -2;
+inline constexpr int32_t kBadCamera = INT32_MIN + 1;  // which no conversion of NaN or infinity gives
 
 struct Point3 {
   double x;
@@ -25,17 +25,20 @@ struct Affine {
   Point3 shift = {0, 0, 0};
 
   // The identity if the tensor is absent. `first` is the offset of the matrix, which is 4x4 if it `has_shift`.
+  // One with another last row than 0, 0, 0, 1, as a transposed one has, is not finite.
   template <int kRank>
   DRIVEOPS_INLINE static Affine read(const AnyTensor<kRank>& tensor, int64_t first, bool has_shift) {
     if (tensor.array.data == nullptr) return {};
-    const auto column = [&](int index) DRIVEOPS_INLINE_LAMBDA {
-      const auto at = [&](int row) DRIVEOPS_INLINE_LAMBDA {
-        return tensor.array.template real_at<double>(first + (row * tensor.strides[kRank - 2]) +
-                                                     (index * tensor.strides[kRank - 1]));
-      };
-      return Point3{at(0), at(1), at(2)};
+    const auto at = [&](int row, int column) DRIVEOPS_INLINE_LAMBDA {
+      return tensor.array.template real_at<double>(first + (row * tensor.strides[kRank - 2]) +
+                                                   (column * tensor.strides[kRank - 1]));
     };
-    return {{column(0), column(1), column(2)}, has_shift ? column(3) : Point3{0, 0, 0}};
+    const auto column = [&](int index)
+                            DRIVEOPS_INLINE_LAMBDA { return Point3{at(0, index), at(1, index), at(2, index)}; };
+    if (!has_shift) return {{column(0), column(1), column(2)}};
+    constexpr double kRoundingOfAnInverse = 1e-2;
+    const double stray = std::abs(at(3, 0)) + std::abs(at(3, 1)) + std::abs(at(3, 2)) + std::abs(at(3, 3) - 1);
+    return {{column(0), column(1), column(2)}, stray < kRoundingOfAnInverse ? column(3) : Point3{NAN, NAN, NAN}};
   }
 
   [[nodiscard]] DRIVEOPS_INLINE Point3 turn(Point3 point) const {
@@ -86,11 +89,13 @@ struct CameraSteps {
 
 struct GridAxis {
   double low;
-  double cells_per_unit;
+  double extent;
   double least;  // a position in cells must be above it
   double num_cells;
 
-  [[nodiscard]] DRIVEOPS_INLINE double position(double coordinate) const { return (coordinate - low) * cells_per_unit; }
+  [[nodiscard]] DRIVEOPS_INLINE double position(double coordinate) const {
+    return (coordinate - low) * num_cells / extent;
+  }
   [[nodiscard]] DRIVEOPS_INLINE bool holds(double position) const {
     return both(position > least, position < num_cells);
   }

@@ -21,14 +21,14 @@ constexpr int64_t kBandColumns = 16;
 // and depth is contiguous.
 template <class T, class Index>
 struct FrustumPoints {
-  DRIVEOPS_INLINE const Index* cells_of(int64_t image, int64_t bin, int64_t x) const {
+  [[nodiscard]] DRIVEOPS_INLINE const Index* cells_of(int64_t image, int64_t bin, int64_t x) const {
     return cells.as<Index>() + (image / sizes.num_cameras * cells.strides[0]) +
            (image % sizes.num_cameras * cells.strides[1]) + (bin * cells.strides[2]) + x;
   }
   [[nodiscard]] DRIVEOPS_INLINE int64_t point_of(int64_t image, int64_t bin, int64_t x) const {
     return (((image * sizes.num_depths) + bin) * sizes.height * sizes.width) + x;
   }
-  DRIVEOPS_INLINE const T* feats_of(int64_t image, int64_t x) const {
+  [[nodiscard]] DRIVEOPS_INLINE const T* feats_of(int64_t image, int64_t x) const {
     return feats.as<T>() + (image / sizes.num_cameras * feats.strides[0]) +
            (image % sizes.num_cameras * feats.strides[1]) + (x * feats.strides[2]);
   }

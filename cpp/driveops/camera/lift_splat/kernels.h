@@ -25,8 +25,7 @@ struct FrustumProblem {
   FrustumSizes sizes;
   TensorView feats;  // [B, N, H, W, C], with any strides
   TensorView depth;
-  TensorView cells;            // with the sizes of depth
-  bool has_own_cells = false;  // of frustum_cells, so that kBadCamera means what it says
+  TensorView cells;  // with the sizes of depth
 };
 
 DRIVEOPS_DECLARE_CPU_KERNELS(void frustum_cells_cpu(Context& context, const Rig& rig, const TensorView& cells);

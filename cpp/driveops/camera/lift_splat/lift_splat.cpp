@@ -40,10 +40,11 @@ void check_matrices(const Checker& check, const Rig& rig, const Dims& cell_sizes
                      std::to_string(camera / cell_sizes[1]));
     };
     const CameraSteps steps = rig.steps(camera);
-    require(steps.to_original, "image_augmentation", "finite matrices that have an inverse");
+    require(steps.to_original, "image_augmentation",
+            "finite matrices that have an inverse, and a last row of 0, 0, 0, 1");
     require(steps.to_camera, "intrinsics", "finite matrices that have an inverse");
-    require(steps.to_ego, "camera_to_ego", "finite matrices");
-    require(steps.to_grid, "bev_augmentation", "finite matrices");
+    require(steps.to_ego, "camera_to_ego", "finite matrices with a last row of 0, 0, 0, 1");
+    require(steps.to_grid, "bev_augmentation", "finite matrices with a last row of 0, 0, 0, 1");
   }
 }
 
@@ -126,7 +127,7 @@ Rig::Rig(const FrustumGeometry& geometry, const Dims& cell_sizes)
   for (int axis = 0; axis < 3; ++axis) {
     const auto num_cells = static_cast<double>(geometry.grid_size[2 - axis]);
     const double low = geometry.point_range[axis];
-    axes_[axis] = {low, num_cells / (geometry.point_range[axis + 3] - low), num_cells > 0 ? least : 0, num_cells};
+    axes_[axis] = {low, geometry.point_range[axis + 3] - low, num_cells > 0 ? least : 0, num_cells};
   }
 }
 
@@ -153,7 +154,6 @@ Splatted lift_splat(Context& context, const TensorView& feats, const TensorView&
   const Rig rig = checked_rig(context, check, geometry, sizes);
   const TensorView grid = new_grid(context, problem, geometry.grid_size);
   problem.cells = find_cells(context, rig, sizes);
-  problem.has_own_cells = true;
   if (grid.numel() > 0) DRIVEOPS_KERNEL(context, frustum_pool)(context, problem, grid);
   return {grid, problem.cells};
 }

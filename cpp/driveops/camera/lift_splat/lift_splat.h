@@ -12,7 +12,7 @@ namespace driveops {
 // The numbers stand in exported graphs. Truncation also keeps what lies within one cell below the grid, in cell 0.
 enum class Rounding : int64_t { kFloor = 0, kTruncate = 1 };  // NOLINT(performance-enum-size)
 
-// B samples of N cameras, and a grid. The tensors are floating point; the last row of a 4x4 matrix is not read.
+// B samples of N cameras, and a grid. The tensors are floating point; a 4x4 matrix ends in the row 0, 0, 0, 1.
 struct FrustumGeometry {
   TensorView depth_bins;                         // [D]  along the optical axis
   TensorView intrinsics;                         // [B, N, 3, 3]  from a camera's frame to its original pixels
@@ -28,7 +28,8 @@ struct FrustumGeometry {
 // The cell (z * Y + y) * X + x of each depth of each pixel of features of `feature_size` (H, W), or -1 outside the
 // grid: [B, N, D, H, W], int32. The geometry is float64.
 //
-// A matrix that is not finite, or cannot be inverted where it must, is an error; on CUDA its camera's cells are -2.
+// A matrix that is not finite, or cannot be inverted where it must, is an error. On CUDA its camera's cells are
+// 1 - 2^31, for which frustum_pool there makes the sample's first cell NaN.
 TensorView frustum_cells(Context& context, const FrustumGeometry& geometry, const Dims& feature_size);
 
 struct Frustums {
@@ -46,7 +47,7 @@ struct Splatted {
   TensorView cells;  // for the backward pass, which is that of frustum_pool
 };
 
-// Both steps. On CUDA, a camera with a bad matrix makes the first cell of its sample NaN.
+// Both steps.
 Splatted lift_splat(Context& context, const TensorView& feats, const TensorView& depth,
                     const FrustumGeometry& geometry);
 

@@ -36,8 +36,8 @@ __global__ void __launch_bounds__(kBlockSize, 2)
 // A thread per point, in the order of image, column, depth and row: the engine then meets a cell's points together.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    list_points(FrustumSizes sizes, AnyTensor<5> all_cells, AnyTensor<5> depth, bool has_own_cells, Divisor height,
-                Divisor depths, Divisor width, Divisor cameras, uint32_t* rows, Real* weights, uint32_t* sources) {
+    list_points(FrustumSizes sizes, AnyTensor<5> all_cells, AnyTensor<5> depth, Divisor height, Divisor depths,
+                Divisor width, Divisor cameras, uint32_t* rows, Real* weights, uint32_t* sources) {
   if (thread_item() >= sizes.num_points()) return;
   const auto point = static_cast<uint32_t>(thread_item());
   const uint32_t y = point % height;
@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(kBlockSize)
   const uint32_t x = point / height / depths % width;
   const uint32_t image = point / height / depths / width;
   const int64_t cell = all_cells.integer_at(image / cameras, image % cameras, bin, y, x);
-  const bool is_bad = has_own_cells && cell == kBadCamera;
+  const bool is_bad = cell == kBadCamera;
   const bool counts = is_bad || in_range(cell, sizes.num_cells);
   rows[point] = counts ? static_cast<uint32_t>((image / cameras * sizes.num_cells) + (is_bad ? 0 : cell)) : kNoKey;
   weights[point] = is_bad ? NAN : depth.real_at<Real>(image / cameras, image % cameras, bin, y, x);
@@ -139,13 +139,12 @@ DRIVEOPS_CUDA_LAUNCHER void frustum_pool_cuda(Context& context, const FrustumPro
                                               const TensorView& output) {
   const FrustumSizes& sizes = problem.sizes;
   if (sizes.num_points() == 0) return clear_tensor(context, output);
-  const RowScatter scatter(context, problem.has_own_cells ? "lift_splat" : "frustum_pool", output.flattened(2),
-                           sizes.num_points(), RowScatter::Lists::kWeightsAndSources);
+  const RowScatter scatter(context, "frustum_pool", output.flattened(2), sizes.num_points(),
+                           RowScatter::Lists::kWeightsAndSources);
   dispatch_real(output.dtype, [&]<class Real>() {
     launch(context, list_points<Real>, thread_per_item(sizes.num_points()), sizes, AnyTensor<5>(problem.cells),
-           AnyTensor<5>(problem.depth), problem.has_own_cells, Divisor(sizes.height), Divisor(sizes.num_depths),
-           Divisor(sizes.width), Divisor(sizes.num_cameras), scatter.rows(), scatter.weights<Real>(),
-           scatter.sources());
+           AnyTensor<5>(problem.depth), Divisor(sizes.height), Divisor(sizes.num_depths), Divisor(sizes.width),
+           Divisor(sizes.num_cameras), scatter.rows(), scatter.weights<Real>(), scatter.sources());
   });
   scatter.run(as_rows(DenseTensor(context, problem.feats, output.dtype).view(), sizes.num_channels));
 }

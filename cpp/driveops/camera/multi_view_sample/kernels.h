@@ -40,7 +40,7 @@ class MultiViewFront {
     const Real* location = locations_ + (3 * point);
     // In double the product is exact, and so is the half that is added to it.
     const double view = static_cast<double>(location[2]) * static_cast<double>(num_views_ - 1);
-    if (!(view > -0.5 && view + 0.5 < static_cast<double>(num_views_))) return {};
+    if (!both(view > -0.5, view + 0.5 < static_cast<double>(num_views_))) return {};
     const int32_t height = heights_[place.level];
     const int32_t width = widths_[place.level];
     const auto scale_x = static_cast<Real>(width - 1);

@@ -128,6 +128,7 @@ TensorView crop_means(Context& context, const TensorView& input, const RoiTable&
   return crops;
 }
 
+// NOLINTNEXTLINE(misc-const-correctness): it does not see into the calls
 void spread_means(Context& context, const TensorView& grad_crops, const RoiTable& rois, const TensorView& grad_input) {
   if (grad_input.numel() == 0) return;
   if (context.cuda() == nullptr) {

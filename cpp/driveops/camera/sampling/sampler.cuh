@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(kSamplingThreads, 2 * kResidentBlocks<T> - 2)
   using Entry = WeightedCorners<T, Front::kCorners>;
   auto* table = reinterpret_cast<Entry*>(dynamic_shared());  // [rows, samples]
   const uint32_t first_row = blockIdx.x * tile.num_rows;
-  const uint32_t own_rows = minimum<uint32_t>(tile.num_rows, numbering.num_rows - first_row);
+  const auto own_rows = minimum<uint32_t>(tile.num_rows, numbering.num_rows - first_row);
   const bool refills = numbering.samples_per_row > tile.samples.value();
   for (uint32_t first_item = 0; first_item < own_rows * tile.packs.value(); first_item += kSamplingThreads) {
     const uint32_t row = (first_item + threadIdx.x) / tile.packs;

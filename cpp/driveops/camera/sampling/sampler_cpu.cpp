@@ -33,7 +33,7 @@ class BlockRows {
         in_place_(tensor.dtype == kDTypeOf<Real>),
         buffers_(workers, in_place_ ? 0 : most_rows * shape.num_channels) {}
 
-  ListedRows<const Real> read(const SampleBlock& block, int worker) const {
+  [[nodiscard]] ListedRows<const Real> read(const SampleBlock& block, int worker) const {
     const ListedRows<Real> rows = rows_of(block, worker);
     if (!in_place_) copy_matrix({rows.data, rows.pitch, 1}, stored(block), rows.num_queries, rows.pitch);
     return {rows.data, rows.num_queries, rows.pitch, rows.num_heads};

@@ -12,7 +12,6 @@ __global__ void __launch_bounds__(kBlockSize) list_items(const uint32_t* given, 
   if (item < count) items[item] = given == nullptr ? static_cast<uint32_t>(item) : given[item];
 }
 
-// The spans start empty.
 __global__ void __launch_bounds__(kBlockSize) mark_spans(const uint32_t* keys, int64_t count, KeySpan* spans) {
   const int64_t place = thread_item();
   const uint32_t key = place < count ? keys[place] : kNoKey;
@@ -45,9 +44,9 @@ ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits
 }
 
 // Each 8 bits cost a pass. In as many as `num_keys` has, kNoKey is still above every key.
-KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys)
+KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys, bool all_spans)
     : sort_(context, keys, count, std::bit_width(static_cast<uint32_t>(num_keys) | 1U)), spans_(context, num_keys) {
-  fill_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)), 0);
+  if (all_spans) fill_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)), 0);
   launch(context, mark_spans, thread_per_item(count), sort_.keys(), count, spans_.data());
 }
 

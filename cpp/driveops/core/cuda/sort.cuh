@@ -36,7 +36,8 @@ class ItemSort {
 // The same for keys that are below `num_keys`, which is under 2^31, or kNoKey. It also finds where each key went.
 class KeySort {
  public:
-  KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys);
+  // Without `all_spans`, only those of keys that occur are set.
+  KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys, bool all_spans = true);
 
   [[nodiscard]] SortedItems sorted() const { return {sort_.keys(), sort_.items(), spans_.data()}; }
 

@@ -100,11 +100,11 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> - kGrouped)
   });
 }
 
-// Calls `finish.template operator()<T, kWidth>(sorted, pieces)`.
+// Calls `finish.template operator()<T, kWidth>(sorted, pieces)`, which may look up `all_rows` or only those with terms.
 template <class Finish>
 void sort_and_sum_pieces(Context& context, const Terms& terms, DType dtype, bool packable, const TensorView& target,
-                         const Finish& finish) {
-  const KeySort sort(context, terms.rows, terms.count, target.sizes[0] * target.sizes[2]);
+                         bool all_rows, const Finish& finish) {
+  const KeySort sort(context, terms.rows, terms.count, target.sizes[0] * target.sizes[2], all_rows);
   dispatch_packs(dtype, packable, [&]<class T, int kWidth>() {
     const int64_t num_pieces = terms.count / kPieceTerms;
     const Scratch<RealOf<T>> pieces(context, num_pieces * terms.num_channels);
@@ -121,7 +121,7 @@ void add_in_order(Context& context, const Terms& terms, DType dtype, bool packab
     launch(context, add_to_rows<T, kWidth>, thread_per_item(terms.count * terms.num_channels / kWidth), terms, sorted,
            pieces, sums.as<RealOf<T>>());
   };
-  sort_and_sum_pieces(context, terms, dtype, packable, sums, add);
+  sort_and_sum_pieces(context, terms, dtype, packable, sums, false, add);
 }
 
 void sum_in_order(Context& context, const Terms& terms, bool packable, const TensorView& target) {
@@ -130,7 +130,7 @@ void sum_in_order(Context& context, const Terms& terms, bool packable, const Ten
     launch(context, terms.group_weights == nullptr ? sum_rows<T, kWidth, false> : sum_rows<T, kWidth, true>,
            tiles.grid(tiles.tile_rows() * sizeof(KeySpan)), terms, sorted, pieces, tiles, target.sizes[2]);
   };
-  sort_and_sum_pieces(context, terms, target.dtype, packable, target, write);
+  sort_and_sum_pieces(context, terms, target.dtype, packable, target, true, write);
 }
 
 }  // namespace driveops::gpu

@@ -23,8 +23,8 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         image, first, last = rois.split([1, 2, 2], dim=1)
         return crop(input, torch.cat([image, (first + last) / 2, last - first, 0 * image], dim=1), pool)
 
-    def with_settings(*last: str | bool) -> Callable[[Function], Function]:
-        return lambda align: lambda input, rois: align(input, rois, BINS, SCALE, SAMPLES, *last)
+    def with_settings(*last: str | bool, **keywords: str) -> Callable[[Function], Function]:
+        return lambda align: lambda input, rois: align(input, rois, BINS, SCALE, SAMPLES, *last, **keywords)
 
     libraries = {"mmcv": from_mmcv("roi_align", with_settings(mmcv_mode, True))}
     if mode == "mean":
@@ -32,7 +32,7 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
     return Workload(
         f"{describe(input, rotated)}, {mode}",
         (input, torch.cat([image, centres - sides / 2, centres + sides / 2], dim=1)),
-        with_settings(True, mode)(driveops.roi_align),
+        with_settings(mode=mode)(driveops.roi_align),
         composition,
         operations(input, rotated),
         libraries=libraries,

@@ -111,13 +111,17 @@ def _bev_pool_weighted() -> Iterator[Arguments]:
         }
 
 
+def _affine(spread: float, *sizes: int) -> Tensor:
+    return torch.eye(4) + uniform(-spread, spread, *sizes, 4, 4) * torch.tensor([[1], [1], [1], [0]])
+
+
 def _geometry(rounding: str) -> Arguments:
     return {
         "depth_bins": uniform(1, 3, 5),
         "intrinsics": torch.eye(3) + uniform(-0.1, 0.1, 2, 3, 3, 3),
-        "camera_to_ego": uniform(-1, 1, 2, 3, 4, 4),
-        "image_augmentation": torch.eye(4) + uniform(-0.1, 0.1, 2, 3, 4, 4),
-        "bev_augmentation": uniform(-1, 1, 2, 4, 4),
+        "camera_to_ego": _affine(1, 2, 3),
+        "image_augmentation": _affine(0.1, 2, 3),
+        "bev_augmentation": _affine(0.5, 2),
         "image_size": (2, 3),
         "point_range": (-4.0, -3.0, -3.0, 3.0, 4.0, 3.0),
         "grid_size": (2, 3, 4),
