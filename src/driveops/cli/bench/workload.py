@@ -26,7 +26,7 @@ class Workload:
     operations: int  # multiplications and additions of the forward pass
     backward_reads_inputs: bool = False  # for the gradients of positions
     libraries: Mapping[str, Function | None] = field(default_factory=dict)  # None where not installed
-    compiles: bool = True  # false if the composition's shapes follow its data
+    compiles: bool = True  # false if the composition's shapes follow its data, or it takes too much memory
     # Of a peer's difference from our result, relative to its norm. Indices need room for a borderline case.
     tolerance: float = 1e-3
 

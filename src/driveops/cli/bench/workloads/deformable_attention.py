@@ -55,6 +55,7 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         operations=int(in_view.sum()) * head_size * 8,
         backward_reads_inputs=True,
         libraries={"mmcv": from_library(*mmcv, _without_starts)},
+        compiles=variant != "cross-attention",
     )
 
 
