@@ -13,7 +13,7 @@ Save = Callable[[Any, tuple[Any, ...], Any], None]
 Backward = Callable[..., tuple[Tensor | None, ...]]
 
 
-def looping_vmap_rule(overload: Any, inverted: tuple[str, ...]) -> Callable[..., Any]:
+def looping_vmap_rule(overload: Any, transforms: tuple[str, ...]) -> Callable[..., Any]:
     """One call per element. Each kernel threads by itself, and an input that is shared is not expanded."""
     names = [argument.name for argument in overload._schema.arguments]
 
@@ -24,7 +24,7 @@ def looping_vmap_rule(overload: Any, inverted: tuple[str, ...]) -> Callable[...,
             return argument.select(axis, index)
         # The sum over an empty batch is zeros, from which the call still learns the result's shape.
         zeros = argument.sum(axis)
-        return zeros + torch.eye(*zeros.shape[-2:]).to(zeros) if name in inverted else zeros
+        return zeros + torch.eye(*zeros.shape[-2:]).to(zeros) if name in transforms else zeros
 
     def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, Any]:
         results = [

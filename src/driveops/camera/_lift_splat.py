@@ -9,7 +9,7 @@ from driveops._gradients import fake_gradient, only_needed, refuse_second_order,
 from driveops._operator import define_operator
 
 _ROUNDINGS = ("floor", "trunc")
-_INVERTED = ("intrinsics", "image_augmentation")
+_TRANSFORMS = ("intrinsics", "camera_to_ego", "image_augmentation", "bev_augmentation")
 
 
 def lift_splat(
@@ -176,10 +176,10 @@ _splat = define_operator(
     _fake_splat,
     _save_splat,
     _differentiate,
-    _INVERTED,
+    _TRANSFORMS,
 )
 _find_cells = define_operator(
-    f"frustum_cells({_GEOMETRY}, SymInt[] feature_size) -> Tensor", _fake_cells, inverted=_INVERTED
+    f"frustum_cells({_GEOMETRY}, SymInt[] feature_size) -> Tensor", _fake_cells, transforms=_TRANSFORMS
 )
 _pool = define_operator(
     f"frustum_pool({_FRUSTUMS}, SymInt[] grid_size, bool deterministic) -> Tensor",

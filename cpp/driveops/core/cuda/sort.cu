@@ -44,9 +44,12 @@ ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits
 }
 
 // Each 8 bits cost a pass. In as many as `num_keys` has, kNoKey is still above every key.
-KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys, bool all_spans)
-    : sort_(context, keys, count, std::bit_width(static_cast<uint32_t>(num_keys) | 1U)), spans_(context, num_keys) {
-  if (all_spans) fill_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)), 0);
+KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys, bool lists_spans)
+    : sort_(context, keys, count, std::bit_width(static_cast<uint32_t>(num_keys) | 1U)),
+      spans_(context, lists_spans ? num_keys : 0),
+      count_(count) {
+  if (!lists_spans) return;
+  fill_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)), 0);
   launch(context, mark_spans, thread_per_item(count), sort_.keys(), count, spans_.data());
 }
 

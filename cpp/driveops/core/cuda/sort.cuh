@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "driveops/core/cuda/launch.cuh"
 #include "driveops/core/memory.h"
 
 namespace driveops::gpu {
@@ -15,7 +16,23 @@ struct alignas(8) KeySpan {
 struct SortedItems {
   const uint32_t* keys;   // [count], rising, with kNoKey last
   const uint32_t* items;  // [count]: which item each of those belongs to, rising among equal keys
-  const KeySpan* spans;   // [num_keys]
+  const KeySpan* spans;   // [num_keys], or null
+  uint32_t count;
+
+  // The places with the same key as this one, in steps that grow with the logarithm of their number.
+  [[nodiscard]] __device__ __forceinline__ KeySpan span_around(uint32_t place) const {
+    const auto reach = [&](int64_t direction) {
+      const auto is_same = [&](int64_t distance) {
+        return in_range(place + (direction * distance), count) && keys[place + (direction * distance)] == keys[place];
+      };
+      int64_t known = 0;
+      int64_t step = 1;
+      for (; is_same(known + step); step *= 2) known += step;
+      for (step /= 2; step > 0; step /= 2) known += is_same(known + step) ? step : 0;
+      return static_cast<uint32_t>(known);
+    };
+    return {place - reach(-1), place + reach(1) + 1};
+  }
 };
 
 // A stable sort of under 2^31 items by the low `num_bits` of their keys.
@@ -36,14 +53,15 @@ class ItemSort {
 // The same for keys that are below `num_keys`, which is under 2^31, or kNoKey. It also finds where each key went.
 class KeySort {
  public:
-  // Without `all_spans`, only those of keys that occur are set.
-  KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys, bool all_spans = true);
+  // The table of spans takes memory for every key, even those that do not occur.
+  KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys, bool lists_spans = true);
 
-  [[nodiscard]] SortedItems sorted() const { return {sort_.keys(), sort_.items(), spans_.data()}; }
+  [[nodiscard]] SortedItems sorted() const { return {sort_.keys(), sort_.items(), spans_.data(), count_}; }
 
  private:
   ItemSort sort_;
   Scratch<KeySpan> spans_;
+  uint32_t count_;
 };
 
 }  // namespace driveops::gpu

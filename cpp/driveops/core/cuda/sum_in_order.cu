@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
   const uint32_t place = (piece * kPieceTerms) + kPieceTerms - 1;
   const uint32_t row = sorted.keys[place];
   if (row == kNoKey) return;
-  const KeySpan span = sorted.spans[row];
+  const KeySpan span = sorted.spans == nullptr ? sorted.span_around(place) : sorted.spans[row];
   const uint32_t begin = place - ((place - span.begin) % kPieceTerms);
   if (begin + kPieceTerms > span.end) return;
   Pack<RealOf<T>, kWidth> sum{};
@@ -74,11 +74,11 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
   const int64_t num_packs = terms.num_channels / kWidth;
   const int64_t place = thread_item() / num_packs;
   const uint32_t row = place < terms.count ? sorted.keys[place] : kNoKey;
-  if (row == kNoKey || sorted.spans[row].begin != place) return;
+  if (row == kNoKey || (place > 0 && sorted.keys[place - 1] == row)) return;
   const int64_t channel = (thread_item() - (place * num_packs)) * kWidth;
   RealOf<T>* target = sums + (row * terms.num_channels) + channel;
   Pack<RealOf<T>, kWidth> sum = load_pack<kWidth>(target);
-  add_row<T, false>(terms, sorted.items, pieces, sorted.spans[row], channel, sum);
+  add_row<T, false>(terms, sorted.items, pieces, sorted.span_around(place), channel, sum);
   store_pack(target, sum);
 }
 
@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> - kGrouped)
   });
 }
 
-// Calls `finish.template operator()<T, kWidth>(sorted, pieces)`, which may look up `all_rows` or only those with terms.
+// Calls `finish.template operator()<T, kWidth>(sorted, pieces)`, with a table of spans if it looks up `all_rows`.
 template <class Finish>
 void sort_and_sum_pieces(Context& context, const Terms& terms, DType dtype, bool packable, const TensorView& target,
                          bool all_rows, const Finish& finish) {
