@@ -25,7 +25,10 @@ PATHS = {
     "points_in_boxes_all roiaware_pool3d roipoint_pool3d npu_rotated_iou npu_rotated_overlaps "
     "diff_iou_rotated_2d nms3d_on_sight npu_nms3d npu_nms3d_normal npu_nms3d_on_sight "
     "bev_pool_v2 bev_pool_v3 npu_voxel_pooling_train border_align geometric_kernel_attention "
-    f"grid_sampler2d_v2 {FUSED}",
+    f"grid_sampler2d_v2 {FUSED} Voxelization voxelization assign_score_withk furthest_point_sampling "
+    "furthest_point_sample_with_dist group_points knn npu_dynamic_scatter dynamic_scatter scatter_max "
+    "scatter_mean scatter_add three_interpolate three_nn unique_voxel radius cylinder_query",
+    "mx_driving.common": "three_interpolate scatter_max knn three_nn scatter_mean assign_score_withk",
     "mx_driving.detection": "roi_align_rotated boxes_overlap_bev npu_boxes_overlap_bev nms3d_normal "
     "npu_nms3d_normal nms3d npu_nms3d npu_rotated_iou npu_rotated_overlaps box_iou_quadri roiaware_pool3d "
     "border_align",
@@ -47,7 +50,9 @@ PATHS = {
     "mx_driving.ops.rotated_iou": "npu_rotated_iou",
     "mx_driving.ops.rotated_overlaps": "npu_rotated_overlaps",
     "mx_driving.fused": f"npu_deformable_aggregation {FUSED}",
-    "mx_driving.point": "bev_pool bev_pool_v2 bev_pool_v3 npu_voxel_pooling_train",
+    "mx_driving.point": "bev_pool bev_pool_v2 bev_pool_v3 npu_voxel_pooling_train Voxelization voxelization "
+    "npu_furthest_point_sampling furthest_point_sampling furthest_point_sample_with_dist group_points "
+    "npu_group_points npu_dynamic_scatter",
     "mx_driving.ops.bev_pool_v2": "BEVPoolV2 bev_pool_v2",
     "mx_driving.ops.bev_pool_v3": "BEVPoolV3 bev_pool_v3",
     "mx_driving.ops.voxel_pooling_train": "AdsVoxelPoolingFunction npu_voxel_pooling_train",
@@ -62,8 +67,27 @@ PATHS = {
     "mx_driving.ops.npu_deformable_aggregation": "AdsDeformableAggregation deformable_aggregation "
     "npu_deformable_aggregation",
     "mx_driving.ops.roi_align_rotated": "RoIAlignRotatedFunction roi_align_rotated",
+    "mx_driving.modules.voxelization": "Voxelization",
+    "mx_driving.ops.assign_score_withk": "AssignScoreWithkFunction assign_score_withk",
+    "mx_driving.ops.cylinder_query": "CylinderQuery cylinder_query",
+    "mx_driving.ops.furthest_point_sampling": "AdsFurthestPointSampling furthest_point_sampling "
+    "npu_furthest_point_sampling",
+    "mx_driving.ops.furthest_point_sampling_with_dist": "AdsFurthestPointSamplingWithDistFunction "
+    "furthest_point_sample_with_dist",
+    "mx_driving.ops.group_points": "AdsGroupPoints group_points npu_group_points",
+    "mx_driving.ops.knn": "Knn knn",
+    "mx_driving.ops.npu_dynamic_scatter": "DynamicScatterFunction dynamic_scatter npu_dynamic_scatter",
+    "mx_driving.ops.radius": "Radius radius",
+    "mx_driving.ops.scatter_add": "ScatterAddFunction scatter_add",
+    "mx_driving.ops.scatter_max": "ScatterMaxFunction scatter_max",
+    "mx_driving.ops.scatter_mean": "ScatterMeanFunction scatter_mean",
+    "mx_driving.ops.three_interpolate": "ThreeInterpolateFunction three_interpolate",
+    "mx_driving.ops.three_nn": "ThreeNN three_nn",
+    "mx_driving.ops.unique_voxel": "UniqueVoxelFunction unique_voxel",
+    "mx_driving.ops.voxelization": "voxelization",
     "mx_driving._C": "npu_bev_pool npu_bev_pool_backward npu_bev_pool_v2 npu_deformable_aggregation "
-    "npu_deformable_aggregation_backward npu_roi_align_rotated_grad_v2 roi_align_rotated_v2_forward_npu",
+    "npu_deformable_aggregation_backward npu_roi_align_rotated_grad_v2 roi_align_rotated_v2_forward_npu "
+    "point_to_voxel unique_voxel voxel_to_point",
     "torch_npu": "npu_anchor_response_flags",
 }
 

@@ -43,3 +43,20 @@ def require_columns(operator: str, argument: str, tensor: Tensor, count: int) ->
         raise ValueError(f"{operator}: {argument} must be [..., {count}], got {list(tensor.shape)}")
     if not tensor.is_floating_point():
         raise ValueError(f"{operator}: {argument} must be floating point, got {tensor.dtype}")
+
+
+def require_axes(operator: str, **arguments: tuple[Tensor, str]) -> None:
+    """For tensors that are rearranged, or that a native operator would also take at another rank.
+
+    Each comes with its axes, such as `"B, N, 3"`. A letter stands for one size throughout.
+    """
+    known: dict[str, int] = {}
+    for argument, (tensor, layout) in arguments.items():
+        axes = layout.split(", ")
+        fixed = [int(axis) if axis.isdigit() else known.get(axis) for axis in axes]
+        if tensor.ndim != len(axes) or any(
+            size is not None and size != actual for size, actual in zip(fixed, tensor.shape, strict=True)
+        ):
+            expected = ", ".join(f"{axis}={known[axis]}" if axis in known else axis for axis in axes)
+            raise ValueError(f"{operator}: {argument} must be [{expected}], got {list(tensor.shape)}")
+        known.update({axis: tensor.shape[place] for place, axis in enumerate(axes) if not axis.isdigit()})

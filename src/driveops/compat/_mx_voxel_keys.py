@@ -1,0 +1,57 @@
+"""mx_driving's keys, which hold a cell in 30 bits: 11 for x, 11 for y and 8 for z. A negative one is none."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops._arguments import reals
+from driveops.compat._arguments import require_axes
+
+_NUM_CELLS = (2048, 2048, 256)  # along x, y and z
+
+
+def _as_integers(operator: str, voxels: Tensor) -> Tensor:
+    require_axes(operator, voxels=(voxels, "N"))
+    if voxels.dtype not in (torch.int32, torch.float32):
+        raise ValueError(f"{operator}: voxels must be int32, or its bits as float32, got {voxels.dtype}")
+    return voxels.view(torch.int32)
+
+
+def point_to_voxel(
+    points: Tensor, voxel_sizes: Sequence[float], coor_ranges: Sequence[float], layout: str, /
+) -> Tensor:
+    """`[N]` int32 for rows that start with x, y and z; -1 outside the grid. Empty lists mean unit cells."""
+    require_axes("point_to_voxel", points=(points, "N, F"))
+    size, extent = reals(voxel_sizes) or (1, 1, 1), reals(coor_ranges) or (0, 0, 0, *_NUM_CELLS)
+    positions = points if points.is_floating_point() else points.float()
+    _, z, y, x = driveops.voxel_coords(positions, size, extent).unbind(dim=1)
+    grid = tuple(round((extent[axis + 3] - extent[axis]) / size[axis]) for axis in range(3))
+    if any(count > most for count, most in zip(grid, _NUM_CELLS, strict=True)):
+        raise ValueError(f"point_to_voxel: coor_ranges must be of at most {_NUM_CELLS} cells, got {grid}")
+    keys = x * 2**19 + y * 2**8 + z if layout == "XYZ" else z * 2**22 + y * 2**11 + x
+    return keys.clamp(min=-1)
+
+
+def voxel_to_point(
+    voxels: Tensor, voxel_sizes: Sequence[float], coor_ranges: Sequence[float], layout: str, /
+) -> Tensor:
+    """`[N, 3]` int32 cells, with the axes in the order of `layout`. The two lists are not read."""
+    keys = _as_integers("voxel_to_point", voxels)
+    last_bits = 8 if layout == "XYZ" else 11
+    cells = keys >> (last_bits + 11), (keys >> last_bits) % 2**11, keys % 2**last_bits
+    return torch.stack(cells, dim=1).where(keys[:, None] >= 0, -1)
+
+
+def unique_voxel(voxels: Tensor) -> tuple[int, Tensor, Tensor, Tensor, Tensor]:
+    """V, the distinct keys, their starts once sorted, the stable order, and where each first occurs."""
+    keys, order = _as_integers("unique_voxel", voxels).sort(stable=True)
+    starts_run = keys >= 0
+    starts_run[1:] &= keys[1:] != keys[:-1]
+    starts = starts_run.nonzero()[:, 0]
+    return starts.shape[0], keys[starts], starts.int(), order.int(), order[starts].int()
+
+
+class UniqueVoxelFunction:
+    apply = staticmethod(unique_voxel)
