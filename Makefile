@@ -86,7 +86,7 @@ test-cuda-emulated: build emulator
 
 # With pytest's usual capture, a sanitizer's report would be lost. Transforms do not depend on the kernels.
 EMULATED_PYTEST := env OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --capture=sys -p no:cacheprovider
-EMULATED_SUITE := tests/{suite,camera,boxes,cuda/test_kernels.py,compat/test_boxes.py} --ignore tests/suite/test_transforms.py
+EMULATED_SUITE := tests/{suite,camera,boxes,points,cuda/test_kernels.py,compat/test_boxes.py} --ignore tests/suite/test_transforms.py
 
 emulated-rising:
 	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(if $(HALVES),--half 0) $(EMULATED_SUITE)

@@ -31,6 +31,8 @@ class Spec:
     like_main: tuple = ()  # tensors that must have the main input's dtype
     result_order: tuple = ()  # its axes from outermost to innermost in memory, unless it is contiguous
     adapt: Callable = dict  # (**arguments) -> those of the function, where that takes tensors in a list
+    exact: bool = False  # whether it equals the reference bit for bit, with both in the input's precision
+    batch_is_optional: tuple = ()  # tensors that are also valid without their first axis
     label: str = ""  # of a second spec for one operator
 
     @property
@@ -38,10 +40,14 @@ class Spec:
         return f"{self.name}-{self.label}" if self.label else self.name
 
     def __call__(self, **arguments):
-        return getattr(driveops, self.name)(**self.adapt(**arguments))
+        return self.all_results(**arguments)[0]
 
     def reference(self, **arguments):
-        return getattr(driveops.reference, self.name)(**self.adapt(**arguments))
+        return self.all_results(driveops.reference, **arguments)[0]
+
+    def all_results(self, module=driveops, /, **arguments):
+        """Only the first can have a gradient."""
+        return _as_tuple(getattr(module, self.name)(**self.adapt(**arguments)))
 
     def with_main_in(self, dtype, arguments):
         return arguments | {
@@ -50,6 +56,10 @@ class Spec:
 
     def arguments(self, dtype=torch.float32, **sizes):
         return map_tensors(cast(self.build(**self.sizes | sizes), dtype), lambda tensor: tensor.to(DEVICE))
+
+
+def _as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
 
 
 def tensor_names(arguments):
@@ -75,15 +85,16 @@ def upstream_like(output):
 
 
 def evaluate(function, arguments, variables, upstream=upstream_like):
-    """The result and its gradients, by name."""
+    """The results and the gradients, by name."""
     arguments = with_gradients(arguments, variables)
-    output = function(**arguments)
+    output, *others = _as_tuple(getattr(function, "all_results", function)(**arguments))
     leaves = [arguments[name] for name in variables]
     if output.requires_grad:
         gradients = torch.autograd.grad(output, leaves, upstream(output), materialize_grads=True)
     else:
         gradients = map(torch.zeros_like, leaves)
-    return {"output": output.detach(), **dict(zip(variables, gradients, strict=True))}
+    others = {f"output {number}": other for number, other in enumerate(others, start=2)}
+    return {"output": output.detach(), **others, **dict(zip(variables, gradients, strict=True))}
 
 
 def assert_rounded_once(actual, exact, what, arithmetic=torch.float32):
@@ -107,7 +118,11 @@ def _fingerprint(value):
     if not torch.is_tensor(value):
         return repr(value)
     exact = value.detach().to("cpu", torch.float64 if value.is_floating_point() else torch.int64)
-    return value.shape, hashlib.sha1(exact.numpy().tobytes()).digest()
+    return (
+        value.shape,
+        value.is_floating_point() and value.dtype,
+        hashlib.sha1(exact.numpy().tobytes()).digest(),
+    )
 
 
 _RECENT_REFERENCES = {}
@@ -115,13 +130,14 @@ _RECENT_REFERENCES = {}
 
 def _reference_results(spec, arguments, upstream_values):
     """References take most of the tests' time, and the same numbers come in many layouts and variants."""
-    key = spec.id, spec.variables, *arguments, *map(_fingerprint, (*arguments.values(), upstream_values))
+    arguments = arguments if spec.exact else cast(arguments, torch.float64)
+    values = *arguments.values(), upstream_values.double()
+    key = spec.id, spec.variables, *arguments, *map(_fingerprint, values)
     if key not in _RECENT_REFERENCES:
         if len(_RECENT_REFERENCES) == 1000:
             del _RECENT_REFERENCES[next(iter(_RECENT_REFERENCES))]
-        _RECENT_REFERENCES[key] = evaluate(
-            spec.reference, cast(arguments, torch.float64), spec.variables, upstream_values.to
-        )
+        reference = functools.partial(spec.all_results, driveops.reference)
+        _RECENT_REFERENCES[key] = evaluate(reference, arguments, spec.variables, upstream_values.to)
     return _RECENT_REFERENCES[key]
 
 
@@ -132,6 +148,9 @@ def assert_matches_reference(spec, arguments, function=None, upstream=upstream_l
     dtypes = [arguments[name].dtype for name in spec.variables if spec.promotes]
     result_dtype = functools.reduce(torch.promote_types, dtypes, main_input.dtype)
     for name, value in actual.items():
+        if spec.exact:
+            assert_identical(value, exact[name])
+            continue
         if value.is_floating_point():
             assert value.dtype == (arguments[name].dtype if name in arguments else result_dtype), name
         assert_rounded_once(value, exact[name], name, main_input.dtype)

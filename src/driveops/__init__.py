@@ -21,24 +21,36 @@ from driveops.camera._multi_view_sample import multi_view_sample
 from driveops.camera._pack_feature_maps import pack_feature_maps
 from driveops.camera._roi_align import roi_align
 from driveops.camera._roi_align_rotated import roi_align_rotated
+from driveops.points._furthest_point_sample import furthest_point_sample, furthest_point_sample_from_distances
+from driveops.points._group_points import group_points, interpolate_points
+from driveops.points._neighbours import ball_query, cylinder_query, knn, radius_pairs
+from driveops.points._voxel_reduce import voxel_reduce
+from driveops.points._voxelize import voxel_coords, voxelize, voxelize_dynamic
 
 __version__ = _version("driveops")
 
 __all__ = [
     "anchor_response_flags",
+    "ball_query",
     "bev_pool",
     "bev_pool_weighted",
     "border_align",
     "box_iou_3d",
     "box_iou_quadrilateral",
     "box_iou_rotated",
+    "cylinder_query",
     "deform_conv2d",
     "deformable_aggregation",
     "deformable_attention",
     "frustum_cells",
     "frustum_pool",
+    "furthest_point_sample",
+    "furthest_point_sample_from_distances",
     "geometric_kernel_attention",
     "grid_sample_3d",
+    "group_points",
+    "interpolate_points",
+    "knn",
     "lift_splat",
     "multi_view_sample",
     "nms_bev",
@@ -48,10 +60,15 @@ __all__ = [
     "pack_feature_maps",
     "points_in_boxes",
     "points_in_boxes_mask",
+    "radius_pairs",
     "reference",
     "roi_align",
     "roi_align_rotated",
     "roi_aware_pool_3d",
     "roi_point_pool_3d",
     "sample_points_in_boxes",
+    "voxel_coords",
+    "voxel_reduce",
+    "voxelize",
+    "voxelize_dynamic",
 ]

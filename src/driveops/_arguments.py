@@ -25,3 +25,8 @@ def choice(operator: str, argument: str, value: str, names: tuple[str, ...]) -> 
     if value not in names:
         raise ValueError(f"{operator}: {argument} must be one of {names}, got {value!r}")
     return names.index(value)
+
+
+def reals(values: Any) -> Sequence[float]:
+    """Configurations often keep ranges in arrays and tensors."""
+    return values.tolist() if hasattr(values, "tolist") else values  # type: ignore[no-any-return]

@@ -22,18 +22,17 @@ def define_operator(
     fake: Callable[..., Any],
     save: Save | None = None,
     backward: Backward | None = None,
-    transforms: tuple[str, ...] = (),
 ) -> Callable[..., Any]:
     """Registers an operator and returns the function that calls it, with positional arguments.
 
     `fake` gives empty results of the right shapes. `save` and `backward` are autograd's two callbacks;
-    an operator whose results are all integers has neither. `transforms` names matrices that must not be 0.
+    an operator whose results are all integers has neither.
     """
     name = schema.partition("(")[0]
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     overload = getattr(torch.ops.driveops, name).default
     torch.library.register_fake(overload, _on_one_device(name, fake), lib=_LIBRARY)
-    torch.library.register_vmap(overload, looping_vmap_rule(overload, transforms), lib=_LIBRARY)
+    torch.library.register_vmap(overload, looping_vmap_rule(overload), lib=_LIBRARY)
     if backward is None:
         _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
         transformable = overload

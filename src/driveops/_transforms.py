@@ -8,34 +8,47 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map, tree_map_only
 
 Save = Callable[[Any, tuple[Any, ...], Any], None]
 Backward = Callable[..., tuple[Tensor | None, ...]]
 
 
-def looping_vmap_rule(overload: Any, transforms: tuple[str, ...]) -> Callable[..., Any]:
+def looping_vmap_rule(overload: Any) -> Callable[..., Any]:
     """One call per element. Each kernel threads by itself, and an input that is shared is not expanded."""
-    names = [argument.name for argument in overload._schema.arguments]
-
-    def element(name: str, argument: Any, axis: Any, index: int) -> Any:
-        if not isinstance(axis, int):
-            return argument
-        if argument.shape[axis]:
-            return argument.select(axis, index)
-        # The sum over an empty batch is zeros, from which the call still learns the result's shape.
-        zeros = argument.sum(axis)
-        return zeros + torch.eye(*zeros.shape[-2:]).to(zeros) if name in transforms else zeros
 
     def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, Any]:
+        if info.batch_size == 0:
+            return _empty_batch(overload, axes, arguments), 0
         results = [
-            overload(*(element(*each, index) for each in zip(names, arguments, axes, strict=True)))
-            for index in range(max(info.batch_size, 1))
+            overload(
+                *(
+                    argument.select(axis, index) if isinstance(axis, int) else argument
+                    for argument, axis in zip(arguments, axes, strict=True)
+                )
+            )
+            for index in range(info.batch_size)
         ]
-        if isinstance(results[0], Tensor):
-            return torch.stack(results)[: info.batch_size], 0
-        return tuple(torch.stack(column)[: info.batch_size] for column in zip(*results, strict=True)), 0
+        return tree_map(lambda *column: torch.stack(column), *results), 0
 
     return rule
+
+
+def _empty_batch(overload: Any, axes: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
+    """Shapes come from the fake kernel, since no made-up element would pass every check of content."""
+    tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+    elements = (
+        argument.sum(axis, dtype=argument.dtype) if isinstance(axis, int) else argument
+        for argument, axis in zip(arguments, axes, strict=True)
+    )
+    shapes = overload(*tree_map_only(Tensor, partial(torch.empty_like, device="meta"), tuple(elements)))
+
+    def empty(shaped: Tensor) -> Tensor:
+        result = tensors[0].new_empty(0, *shaped.shape, dtype=shaped.dtype)
+        links = (tensor.sum() for tensor in tensors if shaped.is_floating_point())  # for autograd
+        return sum(links, result)
+
+    return tree_map(empty, shapes)
 
 
 def as_autograd_function(name: str, overload: Any, save: Save | None, backward: Backward) -> Any:

@@ -2,6 +2,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
@@ -26,6 +27,7 @@ struct SharedObject {
 };
 
 std::mutex one_launch;
+std::atomic<int> num_waits = 0;
 Order order = Order::kRising;
 
 std::vector<SharedObject> shared_objects;
@@ -97,9 +99,16 @@ extern "C" {
 [[gnu::visibility("default")]] void emulator_observe_launches(void (*observer)(cudaStream_t)) {
   launch_observer = observer;
 }
+
+[[gnu::visibility("default")]] int emulator_count_waits() { return num_waits; }
 }
 
 }  // namespace emulator
+
+cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
+  ++emulator::num_waits;
+  return cudaSuccess;
+}
 
 const char* cudaGetErrorString(cudaError_t status) {
   return status == cudaErrorInvalidConfiguration ? "invalid configuration argument" : "unknown error";

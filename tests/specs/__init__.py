@@ -20,4 +20,6 @@ differentiable_operators = operators_where(lambda spec: spec.variables)
 operators_with_atomics = operators_where(lambda spec: spec.atomics)
 operators_with_channels = operators_where(lambda spec: "channels" in spec.sizes)
 operators_with_coordinates = operators_where(lambda spec: spec.coordinates)
-operators_with_several_tensors = operators_where(lambda spec: spec.name != "anchor_response_flags")
+operators_with_several_tensors = operators_where(
+    lambda spec: spec.name not in ("anchor_response_flags", "furthest_point_sample_from_distances")
+)

@@ -14,7 +14,7 @@ def test_wrong_rank(spec):
     arguments = spec.arguments()
     for name in tensor_names(arguments):
         tensor = arguments[name]
-        for wrong in tensor[0], tensor[None], tensor.sum():
+        for wrong in (tensor[0], tensor[None], tensor.sum())[name in spec.batch_is_optional :]:
             fact = re.escape(str(list(wrong.shape)))
             with pytest.raises(ValueError, match=rf"^{spec.name}: {name} must be \[.+\], got {fact}$"):
                 spec(**arguments | {name: wrong})

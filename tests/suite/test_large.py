@@ -120,3 +120,23 @@ def test_anchor_response_flags():
     assert_only_last(
         driveops.anchor_response_flags(torch.tensor([[65536.0, 32767] * 2]), (32768, 65537), 1, 1), 1
     )
+
+
+def test_voxels_and_their_reduction():
+    point = (3 * last_channel(33))[None].requires_grad_()
+    voxels, _, _ = driveops.voxelize(point, (1, 1, 1), (0, 0, 0, 1, 1, 1), 8192, 8192, padded=True)
+    assert voxels.numel() > 2**31
+    assert voxels[0, 0, -1] == 3
+    assert voxels.count_nonzero() == 1
+    del voxels
+    summed = driveops.voxel_reduce(point, torch.tensor([8192**2 - 1]), 8192**2, "sum")
+    assert_only_last(summed, 3)
+    assert torch.equal(torch.autograd.grad(summed, point, summed)[0], point)
+
+
+def test_group_points():
+    features = torch.zeros(2**23 + 1, 256, dtype=HALF)
+    features[-1, -1] = 3
+    grouped = driveops.group_points(features.requires_grad_(), torch.tensor([2**23]))
+    assert torch.equal(grouped[0], 3 * last_channel(256))
+    assert_only_last(torch.autograd.grad(grouped, features, grouped)[0], 3)

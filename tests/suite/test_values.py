@@ -168,9 +168,8 @@ def test_extreme_value_in_each_coordinate_column(spec, value, layout):
             for column in range(rows.shape[1]):
                 rows[column::7, column] = value
             arguments = map_tensors(arguments, LAYOUTS[layout])
-            assert all(
-                result.isfinite().all() for result in evaluate(spec, arguments, spec.variables).values()
-            )
+            results = evaluate(spec, arguments, spec.variables).values()
+            assert spec.exact or all(result.isfinite().all() for result in results)
             assert_matches_reference(spec, arguments)
 
 

@@ -7,9 +7,8 @@ namespace {
 
 auto lift_and_pool(const Tensor& feats, const Tensor& depth, const Tensor& depth_bins, const Tensor& intrinsics,
                    const Tensor& camera_to_ego, const OptionalTensor& image_augmentation,
-                   const OptionalTensor& bev_augmentation, const Integers& image_size,
-                   const std::vector<double>& point_range, const Integers& grid_size, int64_t rounding,
-                   bool deterministic) {
+                   const OptionalTensor& bev_augmentation, const Integers& image_size, const Reals& point_range,
+                   const Integers& grid_size, int64_t rounding, bool deterministic) {
   TorchContext context("lift_splat", feats, deterministic);
   lift_splat(context, context.view(feats), context.view(depth),
              {context.view(depth_bins), context.view(intrinsics), context.view(camera_to_ego),
@@ -20,8 +19,8 @@ auto lift_and_pool(const Tensor& feats, const Tensor& depth, const Tensor& depth
 
 Tensor find_cells(const Tensor& depth_bins, const Tensor& intrinsics, const Tensor& camera_to_ego,
                   const OptionalTensor& image_augmentation, const OptionalTensor& bev_augmentation,
-                  const Integers& image_size, const std::vector<double>& point_range, const Integers& grid_size,
-                  int64_t rounding, const Integers& feature_size) {
+                  const Integers& image_size, const Reals& point_range, const Integers& grid_size, int64_t rounding,
+                  const Integers& feature_size) {
   TorchContext context("frustum_cells", depth_bins);
   frustum_cells(context,
                 {context.view(depth_bins), context.view(intrinsics), context.view(camera_to_ego),

@@ -19,6 +19,7 @@ namespace driveops::torch_binding {
 using torch::stable::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 using Integers = std::vector<int64_t>;
+using Reals = std::vector<double>;
 
 inline Layout layout_for(bool channels_last) { return channels_last ? Layout::kChannelsLast : Layout::kContiguous; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <stdexcept>
 
 namespace driveops {
@@ -70,6 +71,15 @@ void Checker::integers(const char* argument, const Dims& values, int count, int6
   }
 }
 
+void Checker::point_range(std::span<const double> range) const {
+  const auto spans = [&](int axis) {
+    return range[axis] < range[axis + 3] && std::isfinite(range[axis + 3] - range[axis]);
+  };
+  if (range.size() != 6 || !spans(0) || !spans(1) || !spans(2)) {
+    fail("point_range", "6 finite numbers: the least x, y and z, and then greater ones", numbers_text(range));
+  }
+}
+
 void Checker::addressable(const char* argument, const Dims& result_sizes) const {
   double elements = 1;
   for (int axis = 0; axis < result_sizes.rank(); ++axis) {
@@ -83,6 +93,13 @@ void Checker::addressable(const char* argument, const Dims& result_sizes) const 
 std::string number_text(double value) {
   std::array<char, 32> text{};
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::general, 7).ptr};
+}
+
+std::string numbers_text(std::span<const double> values) {
+  std::string text;
+  for (const double value : values.first(std::min<size_t>(values.size(), 8)))
+    text += (text.empty() ? "" : ", ") + number_text(value);
+  return "[" + text + "]";
 }
 
 }  // namespace driveops

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <limits>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -46,6 +47,9 @@ class Checker {
   // `count` integers, each from `low` to `high`.
   void integers(const char* argument, const Dims& values, int count, int64_t low, int64_t high = kNoLimit) const;
 
+  // The least x, y and z, and then greater ones, all finite.
+  void point_range(std::span<const double> range) const;
+
   // The sizes of a result that `argument` decides: no offset into it may overflow.
   void addressable(const char* argument, const Dims& result_sizes) const;
 
@@ -57,5 +61,6 @@ class Checker {
 
 // A number as a person would write it: "0.25", "1e+30", "nan".
 std::string number_text(double value);
+std::string numbers_text(std::span<const double> values);  // "[0.25, 4]", of the first few
 
 }  // namespace driveops

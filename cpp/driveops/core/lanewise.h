@@ -105,4 +105,15 @@ DRIVEOPS_INLINE Condition both(Condition first, Condition second) {
   return first & second;
 }
 
+template <class Condition>
+DRIVEOPS_INLINE Condition either(Condition first, Condition second) {
+  return first | second;
+}
+
+template <class Real>
+inline constexpr Real kInfinite = std::numeric_limits<Real>::infinity();
+
+template <class Real>
+inline constexpr Real kNotANumber = std::numeric_limits<Real>::quiet_NaN();
+
 }  // namespace driveops

@@ -9,7 +9,6 @@ from driveops._gradients import fake_gradient, only_needed, refuse_second_order,
 from driveops._operator import define_operator
 
 _ROUNDINGS = ("floor", "trunc")
-_TRANSFORMS = ("intrinsics", "camera_to_ego", "image_augmentation", "bev_augmentation")
 
 
 def lift_splat(
@@ -176,11 +175,8 @@ _splat = define_operator(
     _fake_splat,
     _save_splat,
     _differentiate,
-    _TRANSFORMS,
 )
-_find_cells = define_operator(
-    f"frustum_cells({_GEOMETRY}, SymInt[] feature_size) -> Tensor", _fake_cells, transforms=_TRANSFORMS
-)
+_find_cells = define_operator(f"frustum_cells({_GEOMETRY}, SymInt[] feature_size) -> Tensor", _fake_cells)
 _pool = define_operator(
     f"frustum_pool({_FRUSTUMS}, SymInt[] grid_size, bool deterministic) -> Tensor",
     _fake_pool,

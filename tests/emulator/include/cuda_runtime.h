@@ -1,5 +1,5 @@
-// As much of CUDA as the kernels use, on the CPU. It has no call that waits, allocates or copies, so code that would
-// break a graph's capture does not compile here.
+// As much of CUDA as the kernels use, on the CPU. It has no call that allocates, and it counts those that wait, because
+// either would break a graph's capture.
 #pragma once
 
 #include <bit>
@@ -45,6 +45,8 @@ enum cudaError_t : uint8_t {
 };
 
 enum cudaDeviceAttr : uint8_t { cudaDevAttrMultiProcessorCount };
+
+enum cudaMemcpyKind : uint8_t { cudaMemcpyDeviceToHost };
 
 using cudaStream_t = struct CUstream_st*;
 
@@ -93,6 +95,14 @@ inline cudaError_t cudaMemsetAsync(void* data, int value, size_t count, cudaStre
   return cudaSuccess;
 }
 
+inline cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t count, cudaMemcpyKind /*kind*/,
+                                   cudaStream_t /*stream*/) {
+  std::memcpy(target, source, count);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
@@ -135,5 +145,13 @@ T atomicAdd(T* address, std::type_identity_t<T> value) {
   return before;
 }
 
+template <class T>
+T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
+  const T before = *address;
+  if (before == expected) *address = value;
+  return before;
+}
+
+inline void atomicMin(unsigned* address, unsigned value) { *address = value < *address ? value : *address; }
 inline void atomicOr(unsigned* address, unsigned bits) { *address |= bits; }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, modernize-macro-to-enum)

@@ -44,13 +44,6 @@ struct RoiAwareProblem {
   }
 };
 
-// Whether a later point takes the maximum from an earlier one. On numbers or vectors.
-template <class Value>
-DRIVEOPS_INLINE ConditionOf<Value> exceeds(Value later, Value earlier) {
-  // NOLINTNEXTLINE(misc-redundant-expression, readability-simplify-*): both are for NaN
-  return both(earlier == earlier, !(later <= earlier));
-}
-
 DRIVEOPS_DECLARE_CPU_KERNELS(void roi_aware_pool_3d_cpu(Context& context, const RoiAwareProblem& problem,
                                                         const TensorView& output);
                              void roi_aware_pool_3d_backward_cpu(Context& context, const RoiAwareProblem& problem,

@@ -20,17 +20,6 @@ void check_grid_size(const Checker& check, const Dims& grid_size) {
   }
 }
 
-void check_point_range(const Checker& check, std::span<const double> range) {
-  bool valid = range.size() == 6;
-  for (size_t axis = 0; valid && axis < 3; ++axis)
-    valid = std::isfinite(range[axis + 3] - range[axis]) && range[axis + 3] > range[axis];
-  if (valid) return;
-  std::string fact;
-  for (const double value : range.first(std::min<size_t>(range.size(), 8)))
-    fact += (fact.empty() ? "" : ", ") + number_text(value);
-  check.fail("point_range", "6 finite numbers: the least x, y and z, and then greater ones", "[" + fact + "]");
-}
-
 void check_matrices(const Checker& check, const Rig& rig, const Dims& cell_sizes) {
   for (int64_t camera = 0; camera < cell_sizes[0] * cell_sizes[1]; ++camera) {
     const auto require = [&](const Affine& step, const char* argument, const char* expectation) {
@@ -63,7 +52,7 @@ Rig checked_rig(const Context& context, const Checker& check, const FrustumGeome
   check.integers("feature_size", {cell_sizes[3], cell_sizes[4]}, 2, 0, kMaxExactSide);
   check.addressable("feature_size", cell_sizes);
   check.integers("image_size", geometry.image_size, 2, 1);
-  check_point_range(check, geometry.point_range);
+  check.point_range(geometry.point_range);
   check_grid_size(check, geometry.grid_size);
   check.integer("rounding", static_cast<int64_t>(geometry.rounding), 0, 1);
 

@@ -129,6 +129,16 @@ DRIVEOPS_INLINE auto sum_lanes(V vector) {
   }
 }
 
+// The least lane, in all lanes. None is NaN.
+template <class V, int kDistance = sizeof(V) / sizeof(V{}[0]) / 2>
+DRIVEOPS_INLINE V least_lane(V vector) {
+  if constexpr (kDistance == 0) {
+    return vector;
+  } else {
+    return least_lane<V, kDistance / 2>(minimum(vector, shuffle<Butterfly<kDistance>>(vector, vector)));
+  }
+}
+
 // One bit for each lane in which a condition holds, lane 0 lowest.
 template <class Condition>
 DRIVEOPS_INLINE unsigned set_lanes(Condition condition) {

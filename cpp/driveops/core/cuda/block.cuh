@@ -15,6 +15,10 @@ inline constexpr unsigned kWholeWarp = 0xffffffffU;
 inline constexpr uint32_t kNoKey = 0xffffffffU;
 
 __device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
+__device__ __forceinline__ int lane_index() { return thread_index() % kWarpSize; }
+
+// The lowest lane of a ballot that is not 0.
+__device__ __forceinline__ int first_lane(unsigned ballot) { return __popc((ballot - 1) & ~ballot); }
 
 // The lanes that share `num_items` and then call sum_lanes.
 inline int team_size_for(int64_t num_items, int most_lanes) {
@@ -25,6 +29,15 @@ inline int team_size_for(int64_t num_items, int most_lanes) {
 template <class Real>
 __device__ __forceinline__ Real sum_lanes(Real value, int num_lanes) {
   for (int distance = num_lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kWholeWarp, value, distance);
+  return value;
+}
+
+// The least of a warp's values, in all lanes. None is NaN.
+template <class Number>
+__device__ __forceinline__ Number least_lane(Number value) {
+#pragma unroll
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
+    value = minimum(value, __shfl_xor_sync(kWholeWarp, value, distance));
   return value;
 }
 

@@ -25,9 +25,11 @@ struct Grid {
 };
 
 inline Grid thread_per_item(int64_t num_items) { return {ceil_div(num_items, kBlockSize)}; }
+inline Grid warp_per_item(int64_t num_items) { return thread_per_item(num_items * kWarpSize); }
 
-// A thread's item in such a grid. The last block has threads past the last item.
+// A thread's or a warp's item in such a grid. The last block goes past the last item.
 __device__ __forceinline__ int64_t thread_item() { return (int64_t{blockIdx.x} * kBlockSize) + threadIdx.x; }
+__device__ __forceinline__ int64_t warp_item() { return thread_item() / kWarpSize; }
 
 // Throws std::runtime_error for anything but success, with what to do if the installation is the cause.
 void check(cudaError_t status);
@@ -50,5 +52,8 @@ void launch(const Context& context, void (*kernel)(Parameters...), const Grid& g
 }
 
 void fill_bytes(const Context& context, void* data, int64_t count, uint8_t value);
+
+// A number that earlier work leaves on the GPU. The only call that waits, for a result whose size follows the data.
+int64_t wait_for(const Context& context, const int64_t* number);
 
 }  // namespace driveops::gpu

@@ -1,5 +1,6 @@
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
 
 #include "driveops/core/cuda/block.cuh"
 #include "driveops/core/cuda/sort.cuh"
@@ -23,6 +24,15 @@ __global__ void __launch_bounds__(kBlockSize) mark_spans(const uint32_t* keys, i
 // Each list starts on a cache line.
 int64_t list_length(int64_t count) { return round_up(count, kWarpSize); }
 
+// Without a workspace, a function of CUB only says how large that must be.
+template <class Call>
+void with_workspace(Context& context, const Call& call) {
+  size_t bytes = 0;
+  check(call(nullptr, bytes));
+  const Scratch<char> workspace(context, static_cast<int64_t>(bytes) + 1);
+  check(call(workspace.data(), bytes));
+}
+
 }  // namespace
 
 ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits, const uint32_t* items)
@@ -31,14 +41,10 @@ ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits
   cub::DoubleBuffer<uint32_t> key_lists(keys, lists_.data());
   cub::DoubleBuffer<uint32_t> item_lists(&lists_[list_length(count)], &lists_[2 * list_length(count)]);
   launch(context, list_items, thread_per_item(count), items, count, item_lists.Current());
-  size_t bytes = 0;
-  const auto sort = [&](void* workspace) {
-    check(cub::DeviceRadixSort::SortPairs(workspace, bytes, key_lists, item_lists, static_cast<int>(count), 0, num_bits,
-                                          stream_of(context)));
-  };
-  sort(nullptr);  // only sets `bytes`
-  const Scratch<char> workspace(context, static_cast<int64_t>(bytes) + 1);
-  sort(workspace.data());
+  with_workspace(context, [&](void* workspace, size_t& bytes) {
+    return cub::DeviceRadixSort::SortPairs(workspace, bytes, key_lists, item_lists, static_cast<int>(count), 0,
+                                           num_bits, stream_of(context));
+  });
   keys_ = key_lists.Current();
   items_ = item_lists.Current();
 }
@@ -51,6 +57,13 @@ KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_ke
   if (!lists_spans) return;
   fill_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)), 0);
   launch(context, mark_spans, thread_per_item(count), sort_.keys(), count, spans_.data());
+}
+
+void sum_predecessors(Context& context, int64_t* numbers, int64_t count) {
+  with_workspace(context, [&](void* workspace, size_t& bytes) {
+    return cub::DeviceScan::ExclusiveSum(workspace, bytes, numbers, numbers, static_cast<int>(count),
+                                         stream_of(context));
+  });
 }
 
 }  // namespace driveops::gpu

@@ -1,3 +1,4 @@
+// What CUB does for the kernels: sorting, and running sums.
 #pragma once
 
 #include <cstdint>
@@ -63,5 +64,8 @@ class KeySort {
   Scratch<KeySpan> spans_;
   uint32_t count_;
 };
+
+// Replaces each number by the sum of those before it. There are under 2^31.
+void sum_predecessors(Context& context, int64_t* numbers, int64_t count);
 
 }  // namespace driveops::gpu

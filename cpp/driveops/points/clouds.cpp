@@ -1,0 +1,58 @@
+#include "driveops/points/clouds.h"
+
+#include <algorithm>
+#include <string>
+
+#include "driveops/core/any_array.h"
+
+namespace driveops {
+namespace {
+
+void check_counts(const Checker& check, const char* name, const TensorView& counts, int64_t num_rows) {
+  const AnyTensor<1> table(counts);
+  const std::string expectation = "sizes that sum to " + std::to_string(num_rows);
+  int64_t sum = 0;
+  for (int64_t cloud = 0; cloud < counts.sizes[0]; ++cloud) {
+    const int64_t count = table.integer_at(cloud);
+    if (count < 0 || count > num_rows) check.fail(name, expectation, "a size of " + std::to_string(count));
+    sum += count;
+  }
+  if (sum != num_rows) check.fail(name, expectation, "a sum of " + std::to_string(sum));
+}
+
+}  // namespace
+
+int64_t Clouds::num_clouds() const { return is_padded() ? points.sizes[0] : counts ? counts->sizes[0] : 1; }
+int64_t Clouds::num_rows() const { return is_padded() ? points.sizes[0] * points.sizes[1] : points.sizes[0]; }
+int64_t Clouds::most_points() const { return points.sizes[is_padded() ? 1 : 0]; }
+int64_t Clouds::num_columns() const { return points.sizes[is_padded() ? 2 : 1]; }
+
+Dims Clouds::sizes_per_row(std::optional<int64_t> count) const {
+  const int64_t sizes[] = {points.sizes[0], most_points(), count.value_or(0)};
+  return Dims(std::span(sizes + (is_padded() ? 0 : 1), sizes + (count ? 3 : 2)));
+}
+
+void check_clouds(const Context& context, const Checker& check, const char* name, const char* counts_name,
+                  const Clouds& clouds, const Axis& columns) {
+  if (clouds.counts || clouds.points.sizes.rank() < 3) {
+    check.floating(name, clouds.points, {"N", columns});
+  } else {
+    check.floating(name, clouds.points, {"B", "N", columns});
+  }
+  if (clouds.counts) check.indices(counts_name, *clouds.counts, {"B"});
+  if (std::max(clouds.num_clouds(), clouds.most_points()) > kMostRows || clouds.num_rows() > kMostRows) {
+    check.fail(name, "under 2^31 - 1 points, in as few clouds", clouds.points.sizes.to_string());
+  }
+  if (clouds.counts && (context.cuda() == nullptr || clouds.num_clouds() == 0)) {
+    check_counts(check, counts_name, *clouds.counts, clouds.num_rows());
+  }
+}
+
+void list_starts(const Context& /*context*/, const TensorView& counts, int64_t /*num_rows*/, int32_t* starts) {
+  const AnyTensor<1> table(counts);
+  starts[0] = 0;
+  for (int64_t cloud = 0; cloud < counts.sizes[0]; ++cloud)
+    starts[cloud + 1] = starts[cloud] + static_cast<int32_t>(table.integer_at(cloud));
+}
+
+}  // namespace driveops

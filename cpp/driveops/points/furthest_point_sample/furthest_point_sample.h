@@ -1,0 +1,19 @@
+// Each sample is the point whose least distance to those chosen so far is greatest; of equal ones, the lowest. So the
+// first is a cloud's first point, and so is every sample once all distances are 0.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/points/clouds.h"
+
+namespace driveops {
+
+// [B, num_samples] int64, or [num_samples] for a single cloud, of 3 columns. Distances are those of `knn`. A point that
+// is not finite is never chosen, and a cloud without others gives -1.
+TensorView furthest_point_sample(Context& context, const Clouds& clouds, int64_t num_samples);
+
+// The same from `distances` [B, N, N], whose row i is read once point i is chosen. A point with NaN on the diagonal is
+// never chosen, and any other NaN is passed over.
+TensorView furthest_point_sample_from_distances(Context& context, const TensorView& distances, int64_t num_samples);
+
+}  // namespace driveops

@@ -1,0 +1,84 @@
+// What the checks hand to the kernels.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/core/cuda_library.h"
+#include "driveops/points/neighbours/neighbours.h"
+#include "driveops/points/neighbours/regions.h"
+
+namespace driveops {
+
+enum class RegionKind : uint8_t { kNearest, kBall, kCylinder };
+
+struct SearchProblem {
+  SearchInputs inputs;
+  DType real;  // of the arithmetic
+  RegionKind kind;
+  int64_t k;  // the most points for one query
+  double radius = 0;
+  double min_radius = 0;
+  double least_height = 0;
+  double greatest_height = 0;
+  TensorView rotations = {nullptr, DType::kFloat32, {0}, {1}};
+};
+
+// A problem's tensors as a kernel reads them. The three types are those of its device.
+template <class Real, class Dense, class Table, class OwnedForest>
+class BasicSearch {
+ public:
+  BasicSearch(Context& context, const SearchProblem& problem)
+      : points_(context, problem.inputs.points.points, kDTypeOf<Real>),
+        centres_(context, problem.inputs.queries.points, kDTypeOf<Real>),
+        rotations_(context, problem.rotations, kDTypeOf<Real>),
+        point_table_(context, problem.inputs.points),
+        query_table_(context, problem.inputs.queries),
+        forest_(context, points_.view(), point_table_.rows(), query_table_.rows().num_rows),
+        queries_{centres_.view().template as<Real>(),
+                 points_.view().template as<Real>(),
+                 rotations_.view().template as<Real>(),
+                 problem.inputs.points.num_columns(),
+                 rounded(problem.radius) * rounded(problem.radius),
+                 rounded(problem.min_radius) * rounded(problem.min_radius),
+                 rounded(problem.least_height),
+                 rounded(problem.greatest_height)} {}
+
+  [[nodiscard]] auto forest() const { return forest_.forest(); }
+  [[nodiscard]] const CloudRows& query_rows() const { return query_table_.rows(); }
+  [[nodiscard]] const Queries<Real>& queries() const { return queries_; }
+
+ private:
+  static Real rounded(double value) { return static_cast<Real>(value); }
+
+  Dense points_;
+  Dense centres_;
+  Dense rotations_;
+  Table point_table_;
+  Table query_table_;
+  OwnedForest forest_;
+  Queries<Real> queries_;
+};
+
+// Calls `body.template operator()<Real, Region>()`.
+template <class Body>
+DRIVEOPS_HOST_INLINE void dispatch_region(const SearchProblem& problem, const Body& body) {
+  dispatch_real(problem.real, [&]<class Real>() DRIVEOPS_INLINE_LAMBDA {
+    if (problem.kind == RegionKind::kNearest) return body.template operator()<Real, Nearest<Real>>();
+    if (problem.kind == RegionKind::kBall) return body.template operator()<Real, Ball<Real>>();
+    return body.template operator()<Real, Cylinder<Real>>();
+  });
+}
+
+// `find_neighbours` writes distances only for kNearest. `radius_pairs` makes its result, with `num_pairs` columns
+// unless that is kUnlimited. There is at least one query.
+DRIVEOPS_DECLARE_CPU_KERNELS(void find_neighbours_cpu(Context& context, const SearchProblem& problem,
+                                                      const Neighbours& results);
+                             void radius_pairs_cpu(Context& context, const SearchProblem& problem, int64_t num_pairs,
+                                                   TensorView& pairs);)
+
+DRIVEOPS_CUDA_LAUNCHER void find_neighbours_cuda(Context& context, const SearchProblem& problem,
+                                                 const Neighbours& results);
+DRIVEOPS_CUDA_LAUNCHER void radius_pairs_cuda(Context& context, const SearchProblem& problem, int64_t num_pairs,
+                                              TensorView& pairs);
+
+}  // namespace driveops

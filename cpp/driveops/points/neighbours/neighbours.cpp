@@ -1,0 +1,106 @@
+#include "driveops/points/neighbours/neighbours.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "driveops/points/neighbours/kernels.h"
+
+namespace driveops {
+namespace {
+
+SearchProblem checked_problem(const Context& context, const Checker& check, const SearchInputs& inputs,
+                              const Axis& columns, RegionKind kind, int64_t k) {
+  const auto& [points, queries] = inputs;
+  if (points.counts.has_value() != queries.counts.has_value()) {
+    check.fail("point_counts and query_counts", "given together", points.counts ? "only the first" : "only the second");
+  }
+  check_clouds(context, check, "points", "point_counts", points, columns);
+  const Axis batch{"B", points.num_clouds()};
+  const Axis same_columns = columns.size == Axis::kAnySize ? Axis{columns.name, points.num_columns()} : columns;
+  if (points.is_padded()) {
+    check.floating("queries", queries.points, {batch, "M", same_columns});
+  } else {
+    check.floating("queries", queries.points, {"M", same_columns});
+  }
+  if (queries.counts) check.indices("query_counts", *queries.counts, {batch});
+  check_clouds(context, check, "queries", "query_counts", queries, same_columns);
+  return {inputs, std::max(real_dtype(points.points.dtype), real_dtype(queries.points.dtype)), kind, k};
+}
+
+void check_radius(const Checker& check, const char* name, double radius) {
+  if (std::isnan(radius) || radius < 0) check.fail(name, "at least 0", number_text(radius));
+}
+
+Neighbours find(Context& context, const Checker& check, const char* count_name, const SearchProblem& problem) {
+  check.integer(count_name, problem.k, 0);
+  const Dims sizes = problem.inputs.queries.sizes_per_row(problem.k);
+  check.addressable(count_name, sizes);
+  Neighbours results;
+  results.indices = new_output(context, DType::kInt64, sizes);
+  if (problem.kind == RegionKind::kNearest) results.squared_distances = new_output(context, problem.real, sizes);
+  if (sizes.product() > 0) DRIVEOPS_KERNEL(context, find_neighbours)(context, problem, results);
+  return results;
+}
+
+}  // namespace
+
+Neighbours knn(Context& context, const SearchInputs& inputs, int64_t k) {
+  const Checker check("knn");
+  return find(context, check, "k", checked_problem(context, check, inputs, 3, RegionKind::kNearest, k));
+}
+
+TensorView ball_query(Context& context, const SearchInputs& inputs, double radius, int64_t num_samples,
+                      double min_radius) {
+  const Checker check("ball_query");
+  SearchProblem problem = checked_problem(context, check, inputs, 3, RegionKind::kBall, num_samples);
+  check_radius(check, "min_radius", min_radius);
+  if (std::isnan(radius) || radius <= min_radius) {
+    check.fail("radius", "above min_radius, which is " + number_text(min_radius), number_text(radius));
+  }
+  problem.radius = radius;
+  problem.min_radius = min_radius;
+  return find(context, check, "num_samples", problem).indices;
+}
+
+TensorView cylinder_query(Context& context, const SearchInputs& inputs, const TensorView& rotations, double radius,
+                          std::span<const double> height_range, int64_t num_samples) {
+  const Checker check("cylinder_query");
+  SearchProblem problem = checked_problem(context, check, inputs, 3, RegionKind::kCylinder, num_samples);
+  const Axis queries{"M", inputs.queries.most_points()};
+  if (inputs.queries.is_padded()) {
+    check.floating("rotations", rotations, {{"B", inputs.queries.num_clouds()}, queries, 3, 3});
+  } else {
+    check.floating("rotations", rotations, {queries, 3, 3});
+  }
+  check_radius(check, "radius", radius);
+  const bool rises = height_range.size() == 2 && height_range[0] < height_range[1];
+  if (!rises) check.fail("height_range", "a number and a greater one", numbers_text(height_range));
+  problem.radius = radius;
+  problem.least_height = height_range[0];
+  problem.greatest_height = height_range[1];
+  problem.rotations = rotations;
+  return find(context, check, "num_samples", problem).indices;
+}
+
+TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbours,
+                        bool padded) {
+  const Checker check("radius_pairs");
+  SearchProblem problem = checked_problem(context, check, inputs, "D", RegionKind::kBall, 0);
+  if (inputs.points.num_columns() == 0)
+    check.fail("points", "of 1 column or more", inputs.points.points.sizes.to_string());
+  check_radius(check, "radius", radius);
+  const bool is_limited = max_neighbours != kUnlimited;
+  if (is_limited) check.integer("max_neighbours", max_neighbours, 0);
+  if (padded && !is_limited) check.fail("max_neighbours", "given for a padded result", "no limit");
+  const int64_t num_queries = inputs.queries.num_rows();
+  if (padded) check.addressable("max_neighbours", {2, num_queries, max_neighbours});
+  problem.radius = radius;
+  problem.k = is_limited ? std::min(max_neighbours, kMostRows) : kMostRows;
+
+  if (num_queries == 0 || problem.k == 0) return new_output(context, DType::kInt64, {2, 0});
+  TensorView pairs;
+  DRIVEOPS_KERNEL(context, radius_pairs)(context, problem, padded ? num_queries * max_neighbours : kUnlimited, pairs);
+  return pairs;
+}
+
+}  // namespace driveops

@@ -1,0 +1,44 @@
+// Searches around each query, among the points of its own cloud.
+//
+// A squared distance is (dx^2 + dy^2) + dz^2, with each step rounded to float32, or to float64 if either tensor has
+// that type. A radius is rounded likewise and then squared. A point or query that is not finite has no neighbours and
+// is none, and so is a pair whose squared distance overflows. Indices are int64, and count as Clouds says.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "driveops/points/clouds.h"
+
+namespace driveops {
+
+struct SearchInputs {
+  Clouds points;   // with 3 columns
+  Clouds queries;  // as many clouds, given in the same way: M stands for their [M] or [B, M]
+};
+
+struct Neighbours {
+  TensorView indices;            // [M, k]
+  TensorView squared_distances;  // [M, k], in float32 or float64
+};
+
+// The k nearest, by rising distance and then by index. Missing ones are -1, at an infinite distance.
+Neighbours knn(Context& context, const SearchInputs& inputs, int64_t k);
+
+// [M, num_samples]: the lowest indices with a distance of 0, or from `min_radius` up to but not at `radius`. The first
+// of them fills the rest, and without any they are -1.
+TensorView ball_query(Context& context, const SearchInputs& inputs, double radius, int64_t num_samples,
+                      double min_radius);
+
+// The same for the points strictly inside a cylinder. `rotations` [M, 3, 3] has the cylinder's axes as its columns, the
+// first along its height. `height_range` is the least and the greatest height over the query.
+TensorView cylinder_query(Context& context, const SearchInputs& inputs, const TensorView& rotations, double radius,
+                          std::span<const double> height_range, int64_t num_samples);
+
+// [2, E]: a row of queries and a row of points that are nearer than `radius`, both as rows of the flattened tensors,
+// sorted by query and then by point. Each query takes its first `max_neighbours`. There may be any number of columns.
+// If `padded`, E is `max_neighbours` for each query, and -1 follows the last pair. Otherwise CUDA waits for the count.
+TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbours,
+                        bool padded);
+
+}  // namespace driveops

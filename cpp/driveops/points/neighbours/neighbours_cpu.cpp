@@ -1,0 +1,185 @@
+// Each query walks its cloud's tree, the most promising child first, and skips what cannot beat its k-th point.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "driveops/core/cpu/copy.h"
+#include "driveops/core/workers.h"
+#include "driveops/points/neighbours/kernels.h"
+#include "driveops/points/neighbours/selections.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+template <class Real>
+using Search = BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>>;
+
+template <class Real, class Region, class Selection>
+class Walk {
+ public:
+  DRIVEOPS_INLINE Walk(const Tree<Real>& tree, const Region& region, Selection& selection)
+      : tree_(tree), region_(region), selection_(selection) {
+    if (region.is_valid()) visit_node(tree.root_level, 0);
+  }
+
+ private:
+  static constexpr RowFor<Real> kNever = std::numeric_limits<RowFor<Real>>::max();
+
+  DRIVEOPS_INLINE Mask<Real> can_matter(Vec<Real> ranks, Mask<Real> rows) const {
+    const Candidate<Real> bound = selection_.bound();
+    return precedes(ranks, rows, broadcast(bound.rank), splat<Mask<Real>>(bound.row));
+  }
+
+  DRIVEOPS_INLINE void visit_leaf(const Leaf<Real, kTreeWidth>& leaf) {
+    alignas(kVectorBytes) Real ranks[kTreeWidth];
+    unsigned places = 0;
+    for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
+      const Vec<Real> own = region_.rank(load_positions(leaf.at, first));
+      store(ranks + first, own);
+      places |= set_lanes(can_matter(own, load_rows<Real>(leaf.rows + first))) << first;
+    });
+    if (region_.has_more_columns()) {
+      for (int place = 0; place < kTreeWidth; ++place) {
+        if (((places >> place) & 1) != 0 && !region_.confirms(leaf.rows[place])) places ^= 1U << place;
+      }
+    }
+    selection_.add(ranks, leaf.rows, places);
+  }
+
+  void visit_node(int level, int64_t index) {
+    const Node<Real, kTreeWidth>& node = tree_.nodes[level][index];
+    Vec<Real> ranks[kTreeWidth / kLanes<Real>];
+    Mask<Real> turns[kTreeWidth / kLanes<Real>];  // the least goes next, and its low bits are its place
+    for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
+      const Vec<Real> own = ranks[first / kLanes<Real>] = region_.rank(load_boxes(node, first));
+      const Mask<Real> promise =
+          Region::kRanksByDistance ? reinterpret<Mask<Real>>(own) : load_rows<Real>(node.first_rows + first) >> 1;
+      turns[first / kLanes<Real>] = (promise & -kTreeWidth) | (lane_numbers<Real>() + first);
+    });
+    for (RowFor<Real> last = -1;;) {
+      auto next = splat<Mask<Real>>(kNever);
+      for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
+        const Mask<Real> turn = turns[first / kLanes<Real>];
+        const Mask<Real> waits =
+            both(turn > last, can_matter(ranks[first / kLanes<Real>], load_rows<Real>(node.first_rows + first)));
+        next = waits ? minimum(next, turn) : next;
+      });
+      if (set_lanes(next != kNever) == 0) return;
+      last = least_lane(next)[0];
+      const int64_t child = (index * kTreeWidth) + (last & (kTreeWidth - 1));
+      if (level == 1) {
+        visit_leaf(tree_.leaves[child]);
+      } else {
+        visit_node(level - 1, child);
+      }
+    }
+  }
+
+  const Tree<Real>& tree_;
+  const Region region_;
+  Selection& selection_;
+};
+
+// Calls `body(query, cloud, tree, worker)` for each query.
+template <class Real, class Body>
+void for_each_query(const Workers& workers, const Search<Real>& search, const Body& body) {
+  const CloudRows& queries = search.query_rows();
+  workers.run_ranges(queries.num_rows, [&](Range part, int worker) {
+    for (int64_t cloud = queries.cloud_of(part.begin); part.size() > 0; ++cloud) {
+      const Tree<Real> tree(search.forest(), cloud);
+      for (const int64_t end = std::min(part.end, queries.start(cloud + 1)); part.begin < end; ++part.begin)
+        body(part.begin, cloud, tree, worker);
+    }
+  });
+}
+
+template <class Real>
+Workers workers_for(Context& context, const Search<Real>& search, int64_t k) {
+  return {context, static_cast<double>(search.query_rows().num_rows) * (500 + (50 * static_cast<double>(k)))};
+}
+
+// Calls `write(query, cloud, selection, count)` with each query's first k points, of which the last may be missing.
+template <class Region, class Real, class Write>
+void select(const Workers& workers, const Search<Real>& search, int64_t most, const Write& write) {
+  const int64_t k = clamp_value(most, 1, std::max<int64_t>(search.forest().clouds.step, 1));
+  const bool is_small = k <= SortedVectors<Real>::kCapacity;
+  const PerWorker<Candidate<Real>> piles(workers, is_small ? 0 : Pile<Real>::capacity_for(k));
+  for_each_query(workers, search, [&](int64_t query, int64_t cloud, const Tree<Real>& tree, int worker) {
+    const auto run = [&](auto&& selection) DRIVEOPS_INLINE_LAMBDA {
+      selection.start();
+      Walk(tree, Region(search.queries(), query), selection);
+      write(query, cloud, selection, selection.finish());
+    };
+    if (is_small) {
+      run(SortedVectors<Real>(k));
+    } else {
+      run(Pile<Real>(k, piles[worker]));
+    }
+  });
+}
+
+template <class Real, class Region>
+void find(Context& context, const SearchProblem& problem, const Neighbours& results) {
+  const Search<Real> search(context, problem);
+  const CloudRows clouds = search.forest().clouds;
+  const int64_t k = problem.k;
+  const auto write = [&](int64_t query, int64_t cloud, const auto& found, int64_t count) DRIVEOPS_INLINE_LAMBDA {
+    int64_t* indices = results.indices.as<int64_t>() + (query * k);
+    const int64_t shift = clouds.index_of(cloud, 0);
+    const int64_t filler = Region::kRanksByDistance || count == 0 ? -1 : clouds.index_of(cloud, found[0].row);
+    for (int64_t place = 0; place < count; ++place)
+      indices[place] = found[place].row < 0 ? filler : found[place].row + shift;
+    for (int64_t place = count; place < k; ++place) indices[place] = filler;
+    if constexpr (Region::kRanksByDistance) {
+      Real* distances = results.squared_distances.as<Real>() + (query * k);
+      for (int64_t place = 0; place < count; ++place) distances[place] = found[place].rank;
+      for (int64_t place = count; place < k; ++place) distances[place] = kInfinite<Real>;
+    }
+  };
+  select<Region>(workers_for(context, search, k), search, k, write);
+}
+
+template <class Real>
+TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t num_pairs) {
+  const Search<Real> search(context, problem);
+  const int64_t num_queries = search.query_rows().num_rows;
+  const Workers workers = workers_for(context, search, 16);
+  const Scratch<int64_t> starts(context, num_queries + 1);
+  for_each_query(workers, search, [&](int64_t query, int64_t, const Tree<Real>& tree, int) {
+    Tally<Real> tally{problem.k};
+    Walk(tree, Ball<Real>(search.queries(), query), tally);
+    starts[query + 1] = tally.count;
+  });
+  int64_t most = starts[0] = 0;
+  for (int64_t query = 0; query < num_queries; ++query) {
+    most = std::max(most, starts[query + 1]);
+    starts[query + 1] += starts[query];
+  }
+
+  const TensorView pairs = new_output(context, DType::kInt64, {2, std::max(num_pairs, starts[num_queries])});
+  if (pairs.numel() == 0) return pairs;
+  auto* queries = pairs.as<int64_t>();
+  int64_t* points = queries + pairs.sizes[1];
+  for (int64_t pair = starts[num_queries]; pair < num_pairs; ++pair) queries[pair] = points[pair] = -1;
+  select<Ball<Real>>(workers, search, most, [&](int64_t query, int64_t, const auto& found, int64_t) {
+    const Range own{starts[query], starts[query + 1]};
+    for (int64_t pair = own.begin; pair < own.end; ++pair) {
+      queries[pair] = query;
+      points[pair] = found[pair - own.begin].row;
+    }
+  });
+  return pairs;
+}
+
+}  // namespace
+
+void find_neighbours_cpu(Context& context, const SearchProblem& problem, const Neighbours& results) {
+  dispatch_region(problem, [&]<class Real, class Region>() { find<Real, Region>(context, problem, results); });
+}
+
+void radius_pairs_cpu(Context& context, const SearchProblem& problem, int64_t num_pairs, TensorView& pairs) {
+  dispatch_real(problem.real, [&]<class Real>() { pairs = list_pairs<Real>(context, problem, num_pairs); });
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

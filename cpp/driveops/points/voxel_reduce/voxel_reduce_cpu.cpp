@@ -1,0 +1,150 @@
+// A counting sort lists each voxel's points. A task then owns voxels, and reduces their rows in that order.
+#include <algorithm>
+#include <cstring>
+
+#include "driveops/core/cpu/copy.h"
+#include "driveops/core/cpu/rows.h"
+#include "driveops/core/workers.h"
+#include "driveops/points/voxel_reduce/kernels.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+constexpr int64_t kLookahead = 12;
+
+class VoxelMembers {
+ public:
+  VoxelMembers(Context& context, const ReductionProblem& problem)
+      : starts_(context, problem.num_voxels + 2), rows_(context, problem.num_rows + kLookahead) {
+    const DenseTensor dense(context, problem.indices, problem.indices.dtype);
+    const AnyArray indices(dense.view());
+    const auto for_each_member = [&](const auto& body) DRIVEOPS_INLINE_LAMBDA {
+      for (int64_t row = 0; row < problem.num_rows; ++row) {
+        const int64_t voxel = indices.integer_at(row);
+        if (in_range(voxel, problem.num_voxels)) body(row, voxel);
+      }
+    };
+    // Counts lie two places on, so that the cursors end up as the starts.
+    std::memset(starts_.data(), 0, (problem.num_voxels + 2) * sizeof(int32_t));
+    for_each_member([&](int64_t, int64_t voxel) { ++starts_[voxel + 2]; });
+    for (int64_t voxel = 0; voxel < problem.num_voxels; ++voxel) starts_[voxel + 2] += starts_[voxel + 1];
+    for_each_member([&](int64_t row, int64_t voxel) { rows_[starts_[voxel + 1]++] = static_cast<int32_t>(row); });
+    std::memset(&rows_[starts_[problem.num_voxels]], 0, kLookahead * sizeof(int32_t));
+  }
+
+  // Places in `rows()`, which may be read kLookahead further.
+  Range operator[](int64_t voxel) const { return {starts_[voxel], starts_[voxel + 1]}; }
+  [[nodiscard]] const int32_t* rows() const { return rows_.data(); }
+
+ private:
+  Scratch<int32_t> starts_;
+  Scratch<int32_t> rows_;
+};
+
+template <class T>
+DRIVEOPS_INLINE size_t bytes_of_ints(AllLanes /*count*/) {
+  return sizeof(Ints<T>);
+}
+
+template <class T>
+DRIVEOPS_INLINE size_t bytes_of_ints(int count) {
+  return count * sizeof(int32_t);
+}
+
+template <class T, bool kIsMax>
+void reduce(const T* features, const ReductionProblem& problem, const VoxelMembers& members, Range voxels,
+            const ReducedVoxels& results) {
+  const int64_t num_channels = problem.num_channels;
+  const int32_t* rows = members.rows();
+  auto* record = results.record.as<int32_t>();
+  const bool is_mean = problem.mode == Reduction::kMean;
+  for (int64_t voxel = voxels.begin; voxel < voxels.end; ++voxel) {
+    const Range places = members[voxel];
+    if (is_mean) record[voxel] = static_cast<int32_t>(places.size());
+    const auto divisor = static_cast<RealOf<T>>(std::max<int64_t>(places.size(), 1));
+    for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+      Vec<T> values[kVectors];
+      Mask<T> winners[kVectors];
+      for (int vector = 0; vector < kVectors; ++vector) {
+        values[vector] = broadcast<RealOf<T>>(kIsMax && places.size() > 0 ? -kInfinite<RealOf<T>> : 0);
+        winners[vector] = splat<Mask<T>>(places.size() > 0 ? rows[places.begin] : -1);
+      }
+      for (int64_t place = places.begin; place < places.end; ++place) {
+        for (int vector = 0; vector < kVectors; ++vector) {
+          const T* column = features + first + (vector * kLanes<T>);
+          prefetch(column + (rows[place + kLookahead] * num_channels));
+          const Vec<T> own = load(column + (rows[place] * num_channels), count);
+          const Mask<T> wins = exceeds(own, values[vector]);
+          winners[vector] = wins ? splat<Mask<T>>(rows[place]) : winners[vector];
+          values[vector] = kIsMax ? (wins ? own : values[vector]) : values[vector] + own;
+        }
+      }
+      for (int vector = 0; vector < kVectors; ++vector) {
+        const int64_t offset = (voxel * num_channels) + first + (vector * kLanes<T>);
+        store(results.features.as<T>() + offset, is_mean ? values[vector] / divisor : values[vector], count);
+        const Ints<T> narrowed = to_ints(winners[vector]);
+        if constexpr (kIsMax) std::memcpy(record + offset, &narrowed, bytes_of_ints<T>(count));
+      }
+    });
+  }
+}
+
+template <class T>
+void spread(const T* gradient, const ReductionProblem problem, const AnyArray indices, const int32_t* record,
+            Range rows, T* grad_features) {
+  const int64_t num_channels = problem.num_channels;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const int64_t upcoming = indices.integer_at(std::min(row + kLookahead, rows.end - 1));
+    if (in_range(upcoming, problem.num_voxels)) {
+      prefetch_row(gradient + (upcoming * num_channels), num_channels);
+      if (problem.mode == Reduction::kMax) prefetch_row(record + (upcoming * num_channels), num_channels);
+    }
+    const int64_t voxel = indices.integer_at(row);
+    const bool is_member = in_range(voxel, problem.num_voxels);
+    for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+      Vec<T> share{};
+      if (is_member) {
+        share = load(gradient + (voxel * num_channels) + first, count);
+        if (problem.mode == Reduction::kMean) share /= static_cast<RealOf<T>>(record[voxel]);
+        if (problem.mode == Reduction::kMax) {
+          Ints<T> winners{};
+          std::memcpy(&winners, record + (voxel * num_channels) + first, bytes_of_ints<T>(count));
+          share = __builtin_convertvector(winners, Mask<T>) == static_cast<int32_t>(row) ? share : 0;
+        }
+      }
+      store(grad_features + (row * num_channels) + first, share, count);
+    });
+  }
+}
+
+Workers workers_for(Context& context, const ReductionProblem& problem) {
+  return {context,
+          static_cast<double>(problem.num_rows + problem.num_voxels) * static_cast<double>(problem.num_channels + 8)};
+}
+
+}  // namespace
+
+void voxel_reduce_cpu(Context& context, const ReductionProblem& problem, const TensorView& features,
+                      const ReducedVoxels& results) {
+  const DenseTensor dense(context, features, features.dtype);
+  const VoxelMembers members(context, problem);
+  dispatch_floating(features.dtype, [&]<class T>() {
+    workers_for(context, problem).run_ranges(problem.num_voxels, [&](Range voxels, int) {
+      (problem.mode == Reduction::kMax ? reduce<T, true> : reduce<T, false>)(dense.view().as<T>(), problem, members,
+                                                                             voxels, results);
+    });
+  });
+}
+
+void voxel_reduce_backward_cpu(Context& context, const ReductionProblem& problem, const TensorView& grad_output,
+                               const int32_t* record, const TensorView& grad_features) {
+  const DenseTensor gradient(context, grad_output, grad_output.dtype);
+  const DenseTensor indices(context, problem.indices, problem.indices.dtype);
+  dispatch_floating(grad_output.dtype, [&]<class T>() {
+    workers_for(context, problem).run_ranges(problem.num_rows, [&](Range rows, int) {
+      spread(gradient.view().as<T>(), problem, AnyArray(indices.view()), record, rows, grad_features.as<T>());
+    });
+  });
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

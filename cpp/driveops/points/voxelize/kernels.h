@@ -1,0 +1,76 @@
+// What the checks hand to the kernels, and the arithmetic of cells that those share.
+#pragma once
+
+#include <cstdint>
+
+#include "driveops/core/cuda_library.h"
+#include "driveops/points/voxelize/voxelize.h"
+
+namespace driveops {
+
+// A cell as one number: z, y and x in this many bits each.
+inline constexpr int kCellBits = 21;
+inline constexpr uint64_t kNoCell = ~uint64_t{0};
+
+struct VoxelGrid {
+  float least[3];
+  float voxel_size[3];
+  float num_cells[3];
+
+  // In cells from the grid's corner.
+  template <class Value>
+  [[nodiscard]] DRIVEOPS_INLINE Value along(int axis, Value position) const {
+    return (position - LaneOf<Value>{least[axis]}) / LaneOf<Value>{voxel_size[axis]};
+  }
+
+  template <class Value>
+  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> holds(int axis, Value cells) const {
+    return both(cells >= 0, cells < LaneOf<Value>{num_cells[axis]});
+  }
+};
+
+DRIVEOPS_INLINE void write_coords(int64_t cloud, uint64_t cell, int32_t* coords) {
+  const auto part = [&](int axis) DRIVEOPS_INLINE_LAMBDA {
+    return static_cast<int32_t>((cell >> (axis * kCellBits)) & ((1U << kCellBits) - 1));
+  };
+  const int32_t missing = cell == kNoCell ? -1 : 0;
+  coords[0] = static_cast<int32_t>(cloud) | missing;
+  for (int column = 1; column < 4; ++column) coords[column] = part(3 - column) | missing;
+}
+
+// A slot of a hash table with under 2^32. Cells lie on a lattice, which one multiplication would not break up.
+DRIVEOPS_INLINE uint64_t first_slot(uint64_t cell, uint64_t num_slots) {
+  const uint64_t mixed = cell * 0x9e3779b97f4a7c15ULL;
+  return (((mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93ULL) >> 32) * num_slots >> 32;
+}
+
+struct VoxelProblem {
+  Clouds clouds;
+  VoxelGrid grid;
+  int64_t max_points;     // kUnlimited for `voxelize_dynamic`
+  int64_t max_voxels;     // of a cloud
+  int64_t padded_voxels;  // V, or kUnlimited if the data decides it
+
+  [[nodiscard]] DRIVEOPS_INLINE bool is_dynamic() const { return max_points == kUnlimited; }
+
+  // For a kernel to call once it knows V.
+  [[nodiscard]] DRIVEOPS_HOST_INLINE Voxels new_results(Context& context, int64_t num_voxels) const {
+    Voxels results;
+    if (!is_dynamic())
+      results.voxels = new_output(context, clouds.points.dtype, {num_voxels, max_points, clouds.num_columns()});
+    results.indices = new_output(context, DType::kInt64, clouds.sizes_per_row());
+    results.coords = new_output(context, DType::kInt32, {num_voxels, 4});
+    results.num_points = new_output(context, DType::kInt32, {num_voxels});
+    return results;
+  }
+};
+
+DRIVEOPS_DECLARE_CPU_KERNELS(void voxelize_cpu(Context& context, const VoxelProblem& problem, Voxels& results);
+                             void voxel_coords_cpu(Context& context, const Clouds& clouds, const VoxelGrid& grid,
+                                                   int32_t* coords);)
+
+DRIVEOPS_CUDA_LAUNCHER void voxelize_cuda(Context& context, const VoxelProblem& problem, Voxels& results);
+DRIVEOPS_CUDA_LAUNCHER void voxel_coords_cuda(Context& context, const Clouds& clouds, const VoxelGrid& grid,
+                                              int32_t* coords);
+
+}  // namespace driveops

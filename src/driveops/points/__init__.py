@@ -1,0 +1,1 @@
+"""Operators on point clouds. Import them from `driveops`."""

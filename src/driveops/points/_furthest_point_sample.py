@@ -1,0 +1,66 @@
+import torch
+from torch import Tensor
+
+from driveops._operator import define_operator
+
+
+def furthest_point_sample(points: Tensor, num_samples: int, *, counts: Tensor | None = None) -> Tensor:
+    """Exact furthest point sampling: each sample is the point furthest from all those before it.
+
+    The first sample is the first point, and ties go to the lowest index. So once every position is taken,
+    the first point repeats. Distances are those of `knn`. A point that is not finite is never chosen.
+
+    Args:
+        points: `[B, N, 3]`, or `[N, 3]` for stacked clouds or a single one. Floating point.
+        num_samples: for each cloud.
+        counts: `[B]`, int32 or int64: the sizes of stacked clouds.
+
+    Returns:
+        `[B, num_samples]` int64, or `[num_samples]` for a single cloud: indices along the axis `N`. A cloud
+        without finite points gives -1.
+
+    Example:
+        >>> points = torch.tensor([[0.0, 0, 0], [1, 0, 0], [5, 0, 0], [3, 0, 0]])
+        >>> furthest_point_sample(points, 3).tolist()
+        [0, 2, 3]
+    """
+    samples: Tensor = _from_points(points, counts, num_samples)
+    return samples
+
+
+def furthest_point_sample_from_distances(distances: Tensor, num_samples: int) -> Tensor:
+    """`furthest_point_sample` in any measure, such as 3DSSD's distances between features.
+
+    Args:
+        distances: `[B, N, N]`, floating point. Row `i` is read once point `i` is chosen. A point with NaN on
+            the diagonal is never chosen, and any other NaN is passed over.
+        num_samples: for each cloud.
+
+    Returns:
+        `[B, num_samples]` int64.
+
+    Example:
+        >>> distances = torch.tensor([[[0.0, 1, 4], [1, 0, 2], [4, 2, 0]]])
+        >>> furthest_point_sample_from_distances(distances, 3).tolist()
+        [[0, 2, 1]]
+    """
+    samples: Tensor = _from_distances(distances, num_samples)
+    return samples
+
+
+def _fake_from_points(points: Tensor, counts: Tensor | None, num_samples: int) -> Tensor:
+    batch = points.shape[:-2] if counts is None else counts.shape
+    return points.new_empty((*batch, num_samples), dtype=torch.int64)
+
+
+def _fake_from_distances(distances: Tensor, num_samples: int) -> Tensor:
+    return _fake_from_points(distances, None, num_samples)
+
+
+_from_points = define_operator(
+    "furthest_point_sample(Tensor points, Tensor? counts, SymInt num_samples) -> Tensor", _fake_from_points
+)
+_from_distances = define_operator(
+    "furthest_point_sample_from_distances(Tensor distances, SymInt num_samples) -> Tensor",
+    _fake_from_distances,
+)

@@ -1,0 +1,169 @@
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops._arguments import limit, reals
+from driveops._operator import define_operator
+
+
+def knn(
+    points: Tensor,
+    queries: Tensor,
+    k: int,
+    *,
+    point_counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The `k` nearest points of each query in its own cloud, by rising distance and then by index.
+
+    The result is that of brute force with `(dx**2 + dy**2) + dz**2` in float32, or in float64 if either
+    tensor has that dtype. A point or query that is not finite has no neighbours and is none.
+
+    Args:
+        points: `[B, N, 3]`, or `[N, 3]` for stacked clouds or a single one. Floating point.
+        queries: `[B, M, 3]` or `[M, 3]`, like `points`.
+        k: any number, even above N.
+        point_counts, query_counts: `[B]` each, int32 or int64: the sizes of stacked clouds.
+
+    Returns:
+        indices: `[B, M, k]` or `[M, k]` int64, along the axis `N`. Missing neighbours are -1.
+        squared_distances: of that shape, in float32 or float64, and infinite for missing neighbours. They
+            have no gradient: for one, take the differences from `group_points(points, indices)`.
+
+    Example:
+        >>> points = torch.tensor([[0.0, 0, 0], [4, 0, 0], [1, 0, 0]])
+        >>> indices, squared_distances = knn(points, torch.tensor([[2.0, 0, 0]]), 4)
+        >>> indices.tolist(), squared_distances.tolist()
+        ([[2, 0, 1, -1]], [[1.0, 4.0, 4.0, inf]])
+    """
+    indices, squared_distances = _nearest(points, queries, point_counts, query_counts, k)
+    return indices, squared_distances
+
+
+def ball_query(
+    points: Tensor,
+    queries: Tensor,
+    radius: float,
+    num_samples: int,
+    *,
+    min_radius: float = 0.0,
+    point_counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+) -> Tensor:
+    """The first points within `radius` of each query, by index and not by distance, as PointNet++ has it.
+
+    A point counts if its distance is 0, or at least `min_radius` and below `radius`. Tensors and arithmetic
+    are those of `knn`.
+
+    Returns:
+        `[B, M, num_samples]` or `[M, num_samples]` int64. The first point found fills the places that are
+        left, and a ball without any is all -1.
+
+    Example:
+        >>> points = torch.tensor([[5.0, 0, 0], [0.5, 0, 0], [1, 0, 0], [0, 0, 0]])
+        >>> ball_query(points, torch.tensor([[0.0, 0, 0], [9, 9, 9]]), radius=1, num_samples=3).tolist()
+        [[1, 3, 1], [-1, -1, -1]]
+    """
+    indices: Tensor = _in_balls(points, queries, point_counts, query_counts, radius, num_samples, min_radius)
+    return indices
+
+
+def cylinder_query(
+    points: Tensor,
+    queries: Tensor,
+    rotations: Tensor,
+    radius: float,
+    height_range: Sequence[float],
+    num_samples: int,
+    *,
+    point_counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+) -> Tensor:
+    """`ball_query` for the points strictly inside a cylinder around each query.
+
+    Args:
+        rotations: `[B, M, 3, 3]` or `[M, 3, 3]`, floating point. The columns are the cylinder's axes, the
+            first along its height.
+        height_range: the least and the greatest height, measured from the query.
+
+    Example:
+        >>> points = torch.tensor([[0.0, 2, 0], [2, 0, 0], [-2, 0, 0]])
+        >>> cylinder_query(points, torch.zeros(1, 3), torch.eye(3)[None], 1, (-1, 3), 2).tolist()
+        [[1, 1]]
+    """
+    indices: Tensor = _in_cylinders(
+        points, queries, point_counts, query_counts, rotations, radius, reals(height_range), num_samples
+    )
+    return indices
+
+
+def radius_pairs(
+    points: Tensor,
+    queries: Tensor,
+    radius: float,
+    max_neighbours: int | None = None,
+    *,
+    point_counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+    padded: bool = False,
+) -> Tensor:
+    """The edges from each query to the points of its cloud that are nearer than `radius`.
+
+    Tensors and arithmetic are those of `knn`, but rows may have any number of columns, and all of them count.
+    Only the first three speed the search up.
+
+    Args:
+        max_neighbours: each query takes only its first so many, by index. None or -1 for no limit.
+        padded: if true, E is `max_neighbours` for each query, and -1 follows the last pair. The call then
+            does not wait for a GPU, and works in a CUDA graph and under `vmap`.
+
+    Returns:
+        `[2, E]` int64: queries above points, sorted by query and then by point. Both are numbered through
+        the whole batch, as the rows of `points.flatten(0, -2)`.
+
+    Example:
+        >>> points = torch.tensor([[0.0, 0], [1, 0], [3, 0]])
+        >>> radius_pairs(points, points, 2).tolist()
+        [[0, 0, 1, 1, 2], [0, 1, 0, 1, 2]]
+    """
+    pairs: Tensor = _pairs(points, queries, point_counts, query_counts, radius, limit(max_neighbours), padded)
+    return pairs
+
+
+def _fake_indices(queries: Tensor, count: int) -> Tensor:
+    return queries.new_empty(*queries.shape[:-1], count, dtype=torch.int64)
+
+
+def _fake_nearest(points: Tensor, queries: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    indices = _fake_indices(queries, others[-1])
+    is_wide = torch.float64 in (points.dtype, queries.dtype)
+    return indices, indices.new_empty(indices.shape, dtype=torch.float64 if is_wide else torch.float32)
+
+
+def _fake_pairs(points: Tensor, queries: Tensor, *others: Any) -> Tensor:
+    max_neighbours, padded = others[-2:]
+    size = (
+        math.prod(queries.shape[:-1]) * max_neighbours
+        if padded
+        else torch.library.get_ctx().new_dynamic_size()
+    )
+    return points.new_empty(2, size, dtype=torch.int64)
+
+
+_INPUTS = "Tensor points, Tensor queries, Tensor? point_counts, Tensor? query_counts"
+_nearest = define_operator(f"knn({_INPUTS}, SymInt k) -> (Tensor, Tensor)", _fake_nearest)
+_in_balls = define_operator(
+    f"ball_query({_INPUTS}, float radius, SymInt num_samples, float min_radius) -> Tensor",
+    lambda points, queries, *others: _fake_indices(queries, others[-2]),
+)
+_in_cylinders = define_operator(
+    f"cylinder_query({_INPUTS}, Tensor rotations, float radius, float[] height_range, SymInt num_samples)"
+    " -> Tensor",
+    lambda points, queries, *others: _fake_indices(queries, others[-1]),
+)
+_pairs = define_operator(
+    f"radius_pairs({_INPUTS}, float radius, SymInt max_neighbours, bool padded) -> Tensor", _fake_pairs
+)

@@ -1,0 +1,142 @@
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops._arguments import limit, reals
+from driveops._operator import define_operator
+from driveops.points._group_points import group_points
+
+
+def voxelize(
+    points: Tensor,
+    voxel_size: Sequence[float],
+    point_range: Sequence[float],
+    max_points: int,
+    max_voxels: int | None = None,
+    *,
+    counts: Tensor | None = None,
+    padded: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Copies the first points of each occupied voxel, as PointPillars and SECOND take them.
+
+    Each axis has `round((greatest - least) / size)` cells, and a point is in cell
+    `floor((position - least) / size)`, in float32 as in mmcv. A point outside the cells, or not finite, is in
+    no voxel. Voxels come cloud by cloud, in the order of their first points, on every device.
+
+    Args:
+        points: `[B, N, F]`, or `[N, F]` for stacked clouds or a single one. Floating point, with x, y and z
+            first.
+        voxel_size: along x, y and z.
+        point_range: `(x_min, y_min, z_min, x_max, y_max, z_max)`, of at most 2^21 cells a side.
+        max_points: that a voxel keeps.
+        max_voxels: that a cloud keeps. Later points still join those. None or -1 for no limit.
+        counts: `[B]`, int32 or int64: the sizes of stacked clouds.
+        padded: if true, V is `B * max_voxels`, or without that limit the number of points, and empty voxels
+            with coords of -1 come last. The call then does not wait for a GPU, and works in a CUDA graph and
+            under `vmap`.
+
+    Returns:
+        voxels: `[V, max_points, F]`, filled up with zeros. Its gradient goes to the points that it holds.
+        coords: `[V, 4]` int32: cloud, z, y, x.
+        num_points: `[V]` int32: how many points each keeps.
+
+    Example:
+        >>> points = torch.tensor([[2.5, 0.5, 0], [0.5, 1.5, 0], [2.25, 0, 0], [9, 9, 9]])
+        >>> voxels, coords, num_points = voxelize(points, (1, 1, 1), (0, 0, 0, 4, 2, 1), max_points=2)
+        >>> voxels[..., 0].tolist(), coords.tolist(), num_points.tolist()
+        ([[2.5, 2.25], [0.5, 0.0]], [[0, 0, 0, 2], [0, 0, 1, 0]], [2, 1])
+    """
+    grid = reals(voxel_size), reals(point_range)
+    voxels, _, coords, num_points = _hard(points, counts, *grid, max_points, limit(max_voxels), padded)
+    return voxels, coords, num_points
+
+
+def voxelize_dynamic(
+    points: Tensor,
+    voxel_size: Sequence[float],
+    point_range: Sequence[float],
+    max_voxels: int | None = None,
+    *,
+    counts: Tensor | None = None,
+    padded: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`voxelize` without a limit on a voxel's points and without a copy of them, for `voxel_reduce`.
+
+    Returns:
+        indices: `[B, N]` or `[N]` int64: each point's voxel among the V, or -1.
+        coords, num_points: as for `voxelize`.
+
+    Example:
+        >>> points = torch.tensor([[2.5, 0.5, 0], [0.5, 1.5, 0], [2.25, 0, 0], [9, 9, 9]])
+        >>> voxelize_dynamic(points, (1, 1, 1), (0, 0, 0, 4, 2, 1))[0].tolist()
+        [0, 1, 0, -1]
+    """
+    grid = reals(voxel_size), reals(point_range)
+    indices, coords, num_points = _dynamic(points, counts, *grid, limit(max_voxels), padded)
+    return indices, coords, num_points
+
+
+def voxel_coords(
+    points: Tensor, voxel_size: Sequence[float], point_range: Sequence[float], *, counts: Tensor | None = None
+) -> Tensor:
+    """`[B, N, 4]` or `[N, 4]` int32: each point's cloud, z, y and x by the rules of `voxelize`, or all -1.
+
+    Example:
+        >>> voxel_coords(torch.tensor([[2.5, 1.5, 0], [4, 0, 0]]), (1, 1, 1), (0, 0, 0, 4, 2, 1)).tolist()
+        [[0, 0, 1, 2], [-1, -1, -1, -1]]
+    """
+    coords: Tensor = _coords(points, counts, reals(voxel_size), reals(point_range))
+    return coords
+
+
+def _fake_dynamic(
+    points: Tensor, counts: Tensor | None, size: Any, extent: Any, max_voxels: int, padded: bool
+) -> tuple[Tensor, ...]:
+    if not padded:
+        num_voxels: Any = torch.library.get_ctx().new_dynamic_size()
+    elif max_voxels < 0:
+        num_voxels = math.prod(points.shape[:-1])
+    else:
+        num_voxels = max_voxels * (math.prod(points.shape[:-2]) if counts is None else counts.shape[0])
+    return (
+        points.new_empty(points.shape[:-1], dtype=torch.int64),
+        points.new_empty(num_voxels, 4, dtype=torch.int32),
+        points.new_empty(num_voxels, dtype=torch.int32),
+    )
+
+
+def _fake_hard(
+    points: Tensor, counts: Tensor | None, size: Any, extent: Any, max_points: int, *count: Any
+) -> tuple[Tensor, ...]:
+    places, coords, num_points = _fake_dynamic(points, counts, size, extent, *count)
+    return points.new_empty(coords.shape[0], max_points, points.shape[-1]), places, coords, num_points
+
+
+def _fake_coords(points: Tensor, *others: Any) -> Tensor:
+    return points.new_empty(*points.shape[:-1], 4, dtype=torch.int32)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(output[1])
+
+
+def _differentiate(ctx: Any, grad_voxels: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
+    return group_points(grad_voxels.flatten(0, 1), *ctx.saved_tensors), *(None,) * 6
+
+
+_INPUTS = "Tensor points, Tensor? counts, float[] voxel_size, float[] point_range"
+# The second result is each point's row among the V * max_points, or -1.
+_hard = define_operator(
+    f"voxelize({_INPUTS}, SymInt max_points, SymInt max_voxels, bool padded)"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
+    _fake_hard,
+    _save,
+    _differentiate,
+)
+_dynamic = define_operator(
+    f"voxelize_dynamic({_INPUTS}, SymInt max_voxels, bool padded) -> (Tensor, Tensor, Tensor)", _fake_dynamic
+)
+_coords = define_operator(f"voxel_coords({_INPUTS}) -> Tensor", _fake_coords)

@@ -1,0 +1,139 @@
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from driveops.reference._clouds import arithmetic_dtype, cloud_sizes, squared_distances
+
+# (rows of the queries, those queries, their cloud) -> [M, N]
+_Measure = Callable[[slice, Tensor, Tensor], Tensor]
+_PAIRS_AT_ONCE = 2**24
+
+
+def knn(
+    points: Tensor,
+    queries: Tensor,
+    k: int,
+    *,
+    point_counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    shape = *queries.shape[:-1], k
+    indices = points.new_empty(shape, dtype=torch.int64).flatten(0, -2)
+    distances = torch.empty_like(indices, dtype=arithmetic_dtype(points, queries))
+    for rows, start, table in _tables(points, queries, point_counts, query_counts, _distances):
+        table = F.pad(table.nan_to_num(torch.inf, torch.inf), (0, k), value=torch.inf)
+        nearest, order = (each[:, :k] for each in table.sort(stable=True))
+        indices[rows] = (order + start * (points.ndim == 2)).where(nearest < torch.inf, -1)
+        distances[rows] = nearest
+    return indices.view(shape), distances.view(shape)
+
+
+def ball_query(
+    points: Tensor,
+    queries: Tensor,
+    radius: float,
+    num_samples: int,
+    *,
+    min_radius: float = 0.0,
+    point_counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+) -> Tensor:
+    in_ball = partial(_in_ball, radius, min_radius)
+    return _first_hits(points, queries, point_counts, query_counts, in_ball, num_samples)
+
+
+def cylinder_query(
+    points: Tensor,
+    queries: Tensor,
+    rotations: Tensor,
+    radius: float,
+    height_range: Sequence[float],
+    num_samples: int,
+    *,
+    point_counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+) -> Tensor:
+    def in_cylinder(rows: slice, centres: Tensor, cloud: Tensor) -> Tensor:
+        axes = rotations.flatten(0, -3)[rows, None].to(cloud.dtype)
+        x, y, z = ((cloud - centres[:, None])[..., None] * axes).unbind(dim=2)
+        height, across, up = (x + y + z).unbind(dim=2)
+        least, greatest, reach = cloud.new_tensor([*height_range, radius])
+        return (across.square() + up.square() < reach.square()) & (height > least) & (height < greatest)
+
+    return _first_hits(points, queries, point_counts, query_counts, in_cylinder, num_samples)
+
+
+def radius_pairs(
+    points: Tensor,
+    queries: Tensor,
+    radius: float,
+    max_neighbours: int | None = None,
+    *,
+    point_counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+    padded: bool = False,
+) -> Tensor:
+    parts = [points.new_empty(0, 2, dtype=torch.int64)]
+    for rows, start, hits in _tables(
+        points, queries, point_counts, query_counts, partial(_in_ball, radius, 0)
+    ):
+        kept = hits if max_neighbours is None else hits & (hits.cumsum(dim=1) <= max_neighbours)
+        parts.append(kept.nonzero() + parts[0].new_tensor([rows.start, start]))
+    pairs = torch.cat(parts).T.contiguous()
+    if padded and max_neighbours is not None:
+        return F.pad(pairs, (0, queries.shape[:-1].numel() * max_neighbours - pairs.shape[1]), value=-1)
+    return pairs
+
+
+def _distances(rows: slice, centres: Tensor, cloud: Tensor) -> Tensor:
+    return squared_distances(centres, cloud)
+
+
+def _in_ball(radius: float, min_radius: float, rows: slice, centres: Tensor, cloud: Tensor) -> Tensor:
+    distances = squared_distances(centres, cloud)
+    outer, inner = cloud.new_tensor([radius, min_radius]).square()
+    return (distances < outer) & ((distances >= inner) | (distances == 0))
+
+
+def _tables(
+    points: Tensor,
+    queries: Tensor,
+    point_counts: Tensor | None,
+    query_counts: Tensor | None,
+    measure: _Measure,
+) -> Iterator[tuple[slice, int, Tensor]]:
+    """For some queries of one cloud at a time: their rows, the cloud's first row, and the measure."""
+    dtype = arithmetic_dtype(points, queries)
+    all_points, all_queries = (each.detach().flatten(0, -2).to(dtype) for each in (points, queries))
+    start = first_query = 0
+    for size, num_queries in zip(
+        cloud_sizes(points, point_counts), cloud_sizes(queries, query_counts), strict=True
+    ):
+        step, end = _PAIRS_AT_ONCE // (size + 1) + 1, first_query + num_queries
+        for first in range(first_query, end, step):
+            rows = slice(first, min(first + step, end))
+            yield rows, start, measure(rows, all_queries[rows], all_points[start : start + size])
+        start, first_query = start + size, end
+
+
+def _first_hits(
+    points: Tensor,
+    queries: Tensor,
+    point_counts: Tensor | None,
+    query_counts: Tensor | None,
+    holds: _Measure,
+    num_samples: int,
+) -> Tensor:
+    shape = *queries.shape[:-1], num_samples
+    indices = points.new_full(shape, -1, dtype=torch.int64).flatten(0, -2)
+    for rows, start, hits in _tables(points, queries, point_counts, query_counts, holds):
+        query, point = hits.nonzero(as_tuple=True)
+        place = torch.arange(len(query), device=query.device) - torch.searchsorted(
+            query.contiguous(), query.contiguous()
+        )
+        is_kept = place < num_samples
+        indices[rows][query[is_kept], place[is_kept]] = point[is_kept] + start * (points.ndim == 2)
+    return indices.where(indices >= 0, indices[:, :1]).view(shape)

@@ -1,0 +1,127 @@
+"""Padded, stacked and single clouds, in every operator that takes them."""
+
+import random
+
+import pytest
+import torch
+from backends import emulator
+from harness import assert_identical, assert_matches_reference, map_tensors, tensor_names
+from specs import SPECS, operators_where
+
+import driveops
+
+CLOUD_SPECS = [spec for spec in SPECS if spec.exact and "points" in spec.coordinates]
+cloud_operators = operators_where(lambda spec: spec in CLOUD_SPECS)
+stacked_operators = operators_where(lambda spec: spec in CLOUD_SPECS and spec.optional)
+operators_of_unknown_size = operators_where(lambda spec: spec in CLOUD_SPECS and "padded" in spec.arguments())
+
+
+def in_form(form, arguments, batch):
+    """A spec's arguments as clouds of equal size, or as one."""
+    is_padded = arguments["points"].ndim == 3
+    others = {name: value for name, value in arguments.items() if not name.endswith("counts")}
+    stacked = map_tensors(others, lambda tensor: tensor.flatten(0, 1) if is_padded else tensor)
+    if form == "padded":
+        return map_tensors(stacked, lambda tensor: tensor.unflatten(0, (batch, len(tensor) // batch)))
+    names = (
+        {"point_counts": "points", "query_counts": "queries"} if "queries" in others else {"counts": "points"}
+    )
+    counts = {name: torch.full((batch,), len(stacked[rows]) // batch) for name, rows in names.items()}
+    return stacked | (counts if form == "stacked" else {})
+
+
+@cloud_operators
+@pytest.mark.parametrize("form", ["padded", "stacked", "single"])
+@pytest.mark.usefixtures("variant")
+def test_each_form(spec, form):
+    for seed, points in enumerate([0, 1, 15, 16, 17, 33, 255, 256, 257, 1025]):
+        chance = random.Random(seed)
+        batch = chance.randint(1, 3)
+        arguments = in_form(form, spec.arguments(batch=batch, points=points), batch) | chance.choice(
+            spec.options
+        )
+        shapes = spec.all_results(**map_tensors(arguments, lambda tensor: tensor.to("meta")))
+        assert [each.shape for each in shapes] == [each.shape for each in spec.all_results(**arguments)]
+        arguments["points"][..., 1::5, chance.randrange(3)] = torch.nan
+        assert_matches_reference(
+            spec, arguments | ({"padded": seed % 2 == 0} if "padded" in arguments else {})
+        )
+
+
+@stacked_operators
+@pytest.mark.usefixtures("variant")
+def test_many_clouds_of_which_some_are_empty(spec):
+    arguments = spec.arguments(batch=70, points=2)
+    assert (arguments[spec.optional[0]] == 0).any()
+    assert_matches_reference(spec, arguments)
+
+
+BAD_COUNTS = pytest.mark.parametrize(
+    ("change", "fact"),
+    [((1, 0), "a s"), ((-1, 0), "a s"), ((-999, 999), "a size of -"), ((2**62, -(2**62)), "a size of 46")],
+)
+
+
+@stacked_operators
+@BAD_COUNTS
+@pytest.mark.cpu
+def test_bad_counts_raise(spec, change, fact):
+    for name in spec.optional:
+        arguments = spec.arguments()
+        with pytest.raises(
+            ValueError, match=rf"^{spec.name}: {name} must be sizes that sum to \d+, got {fact}"
+        ):
+            spec(**arguments | {name: arguments[name] + torch.tensor(change)})
+
+
+@stacked_operators
+@BAD_COUNTS
+@pytest.mark.cuda
+def test_bad_counts_leave_all_clouds_empty_on_cuda(spec, change, fact):
+    for name in spec.optional:
+        arguments = spec.arguments()
+        without_points = arguments | {"points": arguments["points"] * torch.nan}
+        assert_identical(
+            spec.all_results(**arguments | {name: arguments[name] + torch.tensor(change)}),
+            spec.all_results(driveops.reference, **without_points),
+        )
+
+
+@cloud_operators
+def test_too_many_points_are_refused_at_once(spec):
+    arguments = in_form("single", spec.arguments(), 2)
+    with pytest.raises(ValueError, match=r"points must be under 2\^31 - 1 points"):
+        spec(**arguments | {"points": arguments["points"][:1].expand(2**31, -1)})
+
+
+@operators_of_unknown_size
+@pytest.mark.emulator
+def test_only_a_result_of_unknown_size_waits_for_the_gpu(spec):
+    for padded, waits in (True, 0), (False, 1):
+        before = emulator().emulator_count_waits()
+        spec(**spec.arguments() | {"padded": padded})
+        assert emulator().emulator_count_waits() - before == waits
+
+
+@operators_of_unknown_size
+@pytest.mark.cpu
+def test_a_result_of_unknown_size_compiles_and_exports(spec):
+    example, other = (spec.arguments(points=points) | {"padded": False} for points in (50, 70))
+    names = tensor_names(example)
+
+    class Model(torch.nn.Module):
+        def forward(self, *tensors):
+            return spec(**example | dict(zip(names, tensors, strict=True))) * 2
+
+    tensors = tuple(example[name] for name in names)
+    free = (({0: torch.export.Dim.AUTO},) * len(names),)
+    exported = torch.export.export(Model(), tensors, dynamic_shapes=free).module()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        for function in exported, torch.compile(Model(), fullgraph=True, dynamic=True, backend="aot_eager"):
+            assert_matches_reference(
+                spec,
+                other,
+                lambda function=function, **given: function(*(given[name] for name in names)).div(
+                    2, rounding_mode=None if spec.variables else "floor"
+                ),
+            )

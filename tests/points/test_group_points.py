@@ -1,0 +1,78 @@
+import math
+
+import pytest
+import torch
+from harness import assert_matches_reference, evaluate, map_tensors
+from specs.group_points import SPEC as GROUP
+from specs.interpolate_points import SPEC as INTERPOLATE
+
+from driveops import group_points, interpolate_points
+
+pytestmark = pytest.mark.usefixtures("variant")
+
+both_operators = pytest.mark.parametrize("spec", [GROUP, INTERPOLATE], ids=lambda spec: spec.id)
+bad_indices = pytest.mark.parametrize("index", [-2, 17, 2**32])
+
+
+@both_operators
+def test_a_single_cloud(spec):
+    assert_matches_reference(spec, map_tensors(spec.arguments(), lambda tensor: tensor[1]))
+
+
+def test_one_index_for_each_query():
+    arguments = GROUP.arguments()
+    arguments["indices"] = arguments["indices"][..., 0]
+    assert_matches_reference(GROUP, arguments)
+    assert_matches_reference(GROUP, map_tensors(arguments, lambda tensor: tensor[1]))
+
+
+def test_a_missing_neighbour_adds_nothing_whatever_its_weight():
+    features = torch.tensor([[2.0], [math.nan]], requires_grad=True)
+    weights = torch.tensor([[3, math.inf]], requires_grad=True)
+    output = interpolate_points(features, torch.tensor([[0, -1]]), weights)
+    output.backward()
+    assert (output.item(), features.grad.tolist(), weights.grad.tolist()) == (6, [[3], [0]], [[2, 0]])
+
+
+def test_a_point_that_is_grouped_many_times_gets_all_its_gradient():
+    features = torch.ones(1, 1, dtype=torch.bfloat16, requires_grad=True)
+    group_points(features, torch.zeros(32, 32, dtype=torch.int32)).sum().backward()
+    assert features.grad.item() == 1024
+
+
+@both_operators
+@bad_indices
+@pytest.mark.cpu
+def test_a_bad_index_raises(spec, index):
+    arguments = spec.arguments()
+    arguments["indices"][0, 4, 1] = index
+    with pytest.raises(ValueError, match=f"^{spec.name}: indices must be from -1 to 16, got {index}$"):
+        spec(**arguments)
+
+
+@both_operators
+@bad_indices
+@pytest.mark.cuda
+def test_a_bad_index_gives_nan_on_cuda(spec, index):
+    arguments = spec.arguments(torch.float64)
+    arguments["indices"][0, 4, 1] = -1
+    expected = evaluate(spec.reference, arguments, spec.variables)
+    expected["output"][(0, 4, 1) if spec is GROUP else (0, 4)] = torch.nan
+    arguments["indices"][0, 4, 1] = index
+    torch.testing.assert_close(evaluate(spec, arguments, spec.variables), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"indices": torch.zeros(1, 9, 3).long()}, r"indices must be \[B=2, M, K\], got \[1, 9, 3\]"),
+        ({"weights": torch.zeros(2, 9, 2)}, r"weights must be \[B=2, M=9, K=3\], got \[2, 9, 2\]"),
+        (
+            {"features": torch.zeros(1, 1, 1).expand(2, 2**30, 1)},
+            r"features must be of under 2\^31 - 1 points",
+        ),
+    ],
+)
+def test_bad_arguments(change, message):
+    with pytest.raises(ValueError, match=f"^interpolate_points: {message}"):
+        interpolate_points(**INTERPOLATE.arguments() | change)

@@ -1,0 +1,9 @@
+from specs._points import search_spec, stacked_search
+
+SPEC = search_spec(
+    "knn",
+    lambda k, **sizes: stacked_search(**sizes) | {"k": k},
+    ({},),
+    sizes={"k": 6},
+    optional=("point_counts", "query_counts"),
+)
