@@ -52,6 +52,24 @@ def test_a_fault_fails_its_row_and_the_command(fault, monkeypatch, capsys):
     assert results(capsys) == {"bev_pool": failure, "anchor_response_flags": "ok"}
 
 
+@pytest.mark.parametrize(
+    ("operator", "fault"),
+    [
+        ("voxelize", lambda voxels, coords, counts: (voxels, coords, counts + 1)),
+        ("voxelize", lambda voxels, coords, counts: (wrong_gradient(voxels), coords, counts)),
+        ("voxelize_dynamic", lambda indices, coords, counts: (indices, coords[:-1], counts)),
+        ("knn", lambda indices, distances: (indices, distances.nan_to_num())),
+        ("knn", lambda indices, distances: (indices, distances + 0.01 * distances.isinf().any())),
+    ],
+    ids=["last", "gradient", "size", "not infinite", "beside an infinity"],
+)
+def test_a_fault_in_any_of_several_results_fails(operator, fault, monkeypatch, capsys):
+    right = getattr(driveops, operator)
+    monkeypatch.setattr(driveops, operator, lambda **arguments: fault(*right(**arguments)))
+    assert main(["check", operator, "--device", "cpu"]) == 1
+    assert results(capsys) == {operator: "FAILED"}
+
+
 def test_a_gpu_that_does_not_work_fails_by_default(monkeypatch, capsys):
     missing = torch.cuda.device_count()
     monkeypatch.setattr(torch.cuda, "device_count", lambda: missing + 1)

@@ -9,7 +9,7 @@ from driveops.cli.check.cases import CASES
 from driveops.cli.check.compare import errors
 from driveops.cli.devices import DEVICE_TYPES, gpu_names, require
 
-_ROW = "{:<28}{:<8}{:>6} {:>8}  {}"
+_ROW = "{:<38}{:<8}{:>6} {:>8}  {}"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,7 +16,7 @@ _ARITHMETIC_ERROR = 2e-5, 1e-12
 
 
 def errors(operator: str, device: torch.device) -> Iterator[float]:
-    """Per case, dtype and mode, the worst error of result and gradients, as a share of what is allowed."""
+    """Per case, dtype and mode, the worst error of results and gradients, as a share of what is allowed."""
     torch.manual_seed(0)
     for case in CASES[operator]():
         for dtype in _DTYPES:
@@ -43,19 +43,22 @@ def _moved(arguments: Arguments, device: torch.device | str, dtype: torch.dtype 
     return moved
 
 
-def _evaluate(function: Callable[..., Tensor], arguments: Arguments) -> list[Tensor]:
-    output = function(**arguments)
+def _evaluate(function: Callable[..., Tensor | tuple[Tensor, ...]], arguments: Arguments) -> list[Tensor]:
+    outputs: list[Tensor] = tree_leaves(function(**arguments))
     variables = [value for value in tree_leaves(arguments) if getattr(value, "requires_grad", False)]
     if not variables:
-        return [output.cpu()]
+        return [output.cpu() for output in outputs]
+    output = outputs[0]  # no other has a gradient
     upstream = (torch.arange(output.numel()) * 7 % 31 - 15).view(output.shape) / 8  # exact in every dtype
     gradients = torch.autograd.grad(output, variables, upstream.to(output), materialize_grads=True)
-    return [result.detach().cpu() for result in (output, *gradients)]
+    return [result.detach().cpu() for result in (*outputs, *gradients)]
 
 
 def _error(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> float:
     if actual.shape != expected.shape or not actual.is_floating_point():
         return 0.0 if torch.equal(actual, expected) else torch.inf
-    allowed = expected.abs() * torch.finfo(actual.dtype).eps
-    allowed += _ARITHMETIC_ERROR[dtype == torch.float64] * max(float(expected.abs().max()), 1)
-    return float(((actual - expected).abs() / allowed).nan_to_num(torch.inf, torch.inf).max())
+    sizes = expected.abs().nan_to_num(posinf=0)  # a missing neighbour's distance must not widen the bounds
+    allowed = sizes * torch.finfo(actual.dtype).eps
+    allowed += _ARITHMETIC_ERROR[dtype == torch.float64] * max(float(sizes.max()), 1)
+    differences = (actual - expected).abs().where(actual != expected, 0)
+    return float((differences / allowed).nan_to_num(torch.inf, torch.inf).max())
