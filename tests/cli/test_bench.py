@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import cuda_stand_ins
 import pytest
@@ -18,6 +19,7 @@ from driveops.cli.frames import street_rig
 from driveops.cli.main import main
 
 CEILINGS = Ceilings(bytes_per_second=1e9, operations_per_second=1e10)
+ON_SWEEPS = [name for name, module in WORKLOADS.items() if hasattr(module, "build_on_sweep")]
 
 
 def first_half():
@@ -27,7 +29,8 @@ def first_half():
     )
 
 
-def test_small_workloads_agree_with_their_peers_and_are_reported(tmp_path, capsys):
+def test_small_workloads_agree_with_their_peers_and_are_reported(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(CpuMeter, "_CALLS_PER_TURN", 2)
     path = tmp_path / "results.json"
     assert main(["bench", "--variant", "small", "--no-compile", "--rounds", "1", "--json", str(path)]) == 0
     report, table = json.loads(path.read_text()), capsys.readouterr().out
@@ -54,6 +57,7 @@ def test_the_gpu_path_also_times_the_deterministic_mode(tmp_path, capsys, monkey
     monkeypatch.setattr(command, "require", lambda device_type: None)
     monkeypatch.setattr(GpuMeter, "device", torch.device("cpu"))
     monkeypatch.setattr(GpuMeter, "_BALLAST_BYTES", 64)
+    monkeypatch.setattr(GpuMeter, "_CALLS_PER_TURN", 2)
     modes, bev_pool = set(), driveops.bev_pool
 
     def watched(*arguments):
@@ -83,7 +87,32 @@ def test_the_gpu_path_also_times_the_deterministic_mode(tmp_path, capsys, monkey
         assert f"({row['deterministic_seconds'] / row['seconds']:.1f}x)" in table
 
 
-@pytest.mark.parametrize("operator", WORKLOADS)
+@pytest.mark.parametrize(
+    "libraries",
+    [set(), pytest.param({"mmcv", "SciPy", "fpsample"}, marks=pytest.mark.mmcv)],
+    ids=["torch", "all"],
+)
+def test_point_workloads_agree_with_their_peers_on_a_frames_sweep(libraries, tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    sweep = torch.randn(120, 3) * torch.logspace(-1.5, 1.5, 120)[:, None]  # crowded, and partly out of range
+    monkeypatch.setattr(command, "read_rig", lambda folder: [])
+    monkeypatch.setattr(command, "read_frame", lambda folder: SimpleNamespace(points=sweep))
+    monkeypatch.setattr(command, "measure_ceilings", lambda meter: CEILINGS)
+    monkeypatch.setattr(CpuMeter, "_CALLS_PER_TURN", 1)
+    path = tmp_path / "results.json"
+    options = ["--frame", "tiny", "--no-compile", "--rounds", "1", "--json", str(path)]
+    assert main(["bench", *ON_SWEEPS, *options]) == 0
+    rows = json.loads(path.read_text())["results"]
+    forward = {(row["operator"], row["variant"]): row for row in rows if row["passes"] == "forward"}
+    assert list(forward) == [(name, variant) for name in ON_SWEEPS for variant in WORKLOADS[name].VARIANTS]
+    assert {peer for row in rows for peer in row["peer_seconds"]} >= {"torch", *libraries}
+    assert forward["knn", "model"]["floor_seconds"] == pytest.approx(120 * (12 + 16 * (8 + 4)) / 1e9)
+    read, written = 4 * 3 * 30 * 4, 4 * 3 * 8  # 3 of the 30 rows of 4 matrices
+    from_distances = forward["furthest_point_sample_from_distances", "model"]
+    assert from_distances["floor_seconds"] == pytest.approx((read + written) / 1e9)
+
+
+@pytest.mark.parametrize("operator", [name for name in WORKLOADS if name not in ON_SWEEPS])
 def test_a_workload_matches_its_peer(operator):
     workload = WORKLOADS[operator].build(WORKLOADS[operator].VARIANTS[-1], street_rig())
     if not workload.compiles:  # then it has no shapes without data
@@ -113,8 +142,8 @@ def test_the_floor_counts_only_lines_that_matter():
     workload = first_half()
     output = workload.ours(*workload.inputs)
     gradients = torch.autograd.grad(output.sum(), workload.inputs)
-    assert least_bytes(workload, output, gradients) == (4096, 4096 + 2048 + 4096)
-    assert least_bytes(replace(workload, backward_reads_inputs=True), output, gradients)[1] == 4096 + 8192
+    assert least_bytes(workload, [output], gradients) == (4096, 4096 + 2048 + 4096)
+    assert least_bytes(replace(workload, backward_reads_inputs=True), [output], gradients)[1] == 4096 + 8192
     assert CEILINGS.floor_seconds(4000, 1000) == pytest.approx(4e-6)
     assert CEILINGS.floor_seconds(4000, 100000) == pytest.approx(1e-5)
 
@@ -125,6 +154,22 @@ def test_the_floor_counts_only_lines_that_matter():
 def test_a_peer_that_does_another_job_is_refused(peer):
     with pytest.raises(ValueError, match="wrong and driveops disagree"):
         measure(first_half(), {"wrong": peer}, CpuMeter(), CEILINGS, rounds=1)
+
+
+@pytest.mark.parametrize("last", [lambda x: x + 1, lambda x: x[None]], ids=["value", "shape"])
+def test_a_peer_is_refused_for_its_last_result(last):
+    workload = Workload("", (torch.rand(4),), lambda x: (x, x, x * 1), lambda x: (x, x, last(x)), 4)
+    with pytest.raises(ValueError, match="wrong and driveops disagree"):
+        measure(workload, {"wrong": workload.composition}, CpuMeter(), CEILINGS, rounds=1)
+
+
+def test_a_turn_on_a_gpu_ends_early_if_the_host_is_slow(monkeypatch):
+    monkeypatch.setattr(GpuMeter, "device", torch.device("cpu"))
+    monkeypatch.setattr(GpuMeter, "_BALLAST_BYTES", 64)
+    calls = []
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: len(calls) * 0.08)
+    with cuda_stand_ins.in_place():
+        assert GpuMeter().turn(lambda: calls.append(None)) == pytest.approx([0.08] * 3)
 
 
 @pytest.mark.parametrize(

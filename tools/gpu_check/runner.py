@@ -20,7 +20,7 @@ class Outcome:
 
     def line(self) -> str:
         last = self.log.strip().rpartition("\n")[2].strip("= ")
-        return f"{self.stage:<32}{self.result:<10}{self.seconds:>4.0f} s  {last[:62]}"
+        return f"{self.stage:<47}{self.result:<10}{self.seconds:>4.0f} s  {last[:62]}"
 
 
 class Runner:

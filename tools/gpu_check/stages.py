@@ -23,7 +23,9 @@ _LARGE_TESTS = {"past 2^31 elements": "tests/suite/test_large.py -m large", "off
 _TESTS = {
     "transforms": "tests/suite/test_transforms.py",
     "determinism and widths": "tests/cuda/test_kernels.py",
-    "hand-worked cases": "tests/camera tests/boxes tests/suite/test_arguments.py tests/suite/test_threads.py",
+    "hand-worked cases": (
+        "tests/camera tests/boxes tests/points tests/suite/test_arguments.py tests/suite/test_threads.py"
+    ),
     "streams, graphs, devices": "tests/cuda/test_gpu.py tests/cuda/test_devices.py",
 }
 
@@ -54,8 +56,8 @@ class Stages:
         ]
 
     def bench(self, stage: str, operators: list[str], report: Path, *options: str) -> Outcome:
-        variants = "--variant small" if self.rehearsal else "--variant model --variant channels-last"
-        command = self._driveops(f"bench --rounds 3 {variants}")
+        variants = ["small"] if self.rehearsal else ["model", "channels-last", "max", "fine", "pillars"]
+        command = self._driveops("bench --rounds 3") + [f"--variant={variant}" for variant in variants]
         return self.runner.run(stage, [*command, "--json", str(report), *options, *operators])
 
     def _test(self, stage: str, arguments: str) -> Outcome:

@@ -18,7 +18,7 @@ LEAST_TIMES_TORCH = {
 MOST_TIMES_FLOOR = 2  # for an operator with no target above
 MOST_DETERMINISTIC_SLOWDOWN = 2
 
-_ROW = "{:<28}{:<17}{:<8}{:>8}{:>8}{:>7}{:>8}{:>7}  {}"
+_ROW = "{:<38}{:<17}{:<8}{:>8}{:>8}{:>7}{:>8}{:>7}  {}"
 
 
 def target_lines(report: dict[str, Any]) -> list[str]:

@@ -4,9 +4,11 @@ import argparse
 import itertools
 import json
 import sys
+from functools import cache
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from driveops.cli.bench.floor import measure_ceilings
 from driveops.cli.bench.measure import measure
@@ -15,14 +17,14 @@ from driveops.cli.bench.report import Result, as_json, as_table
 from driveops.cli.bench.workload import VARIANTS, Function, Workload
 from driveops.cli.bench.workloads import WORKLOADS
 from driveops.cli.devices import DEVICE_TYPES, require
-from driveops.cli.frames import read_rig, street_rig
+from driveops.cli.frames import read_frame, read_rig, street_rig, street_scene
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("operators", nargs="*", metavar="OPERATOR", help=f"default: {', '.join(WORKLOADS)}")
     parser.add_argument("--device", choices=DEVICE_TYPES, default="cpu", help="default: cpu")
     parser.add_argument("--variant", action="append", choices=VARIANTS, help="may be repeated; default: all")
-    parser.add_argument("--frame", type=Path, metavar="DIR", help="use this frame's cameras, not the demo's")
+    parser.add_argument("--frame", type=Path, metavar="DIR", help="use this frame's sensors, not the demo's")
     parser.add_argument("--rounds", type=int, default=5, metavar="N", help="turns for each contender (5)")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out of the peers")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -31,15 +33,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     _check(options)
     rig = street_rig() if options.frame is None else read_rig(options.frame)
+    sweep = cache(_sweep)
     _progress("measuring the memory's bandwidth and the processor's peak")
     meter = GpuMeter() if options.device == "cuda" else CpuMeter()
     ceilings = measure_ceilings(meter)
     results = []
     for operator, variant in itertools.product(options.operators or WORKLOADS, options.variant or VARIANTS):
-        if variant not in WORKLOADS[operator].VARIANTS:
+        module = WORKLOADS[operator]
+        if variant not in module.VARIANTS:
             continue
         torch.manual_seed(0)
-        workload = WORKLOADS[operator].build(variant, rig).to(meter.device)
+        if hasattr(module, "build_on_sweep"):
+            workload = module.build_on_sweep(variant, sweep(options.frame)).to(meter.device)
+        else:
+            workload = module.build(variant, rig).to(meter.device)
         _progress(f"{operator}, {variant}: {workload.description}")
         rows = measure(
             workload, _peers(workload, compiled=not options.no_compile), meter, ceilings, options.rounds
@@ -61,6 +68,11 @@ def _check(options: argparse.Namespace) -> None:
         raise ValueError(f"--rounds must be at least 1, got {options.rounds}")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         raise ValueError(f"--json must be a file in a folder that exists, got {options.json}")
+
+
+def _sweep(frame: Path | None) -> Tensor:
+    """The demo's LiDAR gives twice as many points as that of nuScenes, for which the workloads are made."""
+    return (street_scene().points[::2] if frame is None else read_frame(frame).points).contiguous()
 
 
 def _peers(workload: Workload, compiled: bool) -> dict[str, Function]:

@@ -30,13 +30,16 @@ def measure_ceilings(meter: Meter) -> Ceilings:
     return Ceilings(max(read, copied), 2 * len(matrix) ** 3 / min(meter.turn(lambda: matrix @ matrix)))
 
 
-def least_bytes(workload: Workload, output: Tensor, gradients: Sequence[Tensor]) -> tuple[int, int]:
+def least_bytes(
+    workload: Workload, outputs: Sequence[Tensor], gradients: Sequence[Tensor]
+) -> tuple[int, int]:
     """What the forward pass must move, and both passes together."""
     constants = sum(tensor.nbytes for tensor in workload.inputs if not tensor.requires_grad)
     read = sum(map(_bytes_that_matter, gradients))
-    forward = constants + read + output.nbytes
+    results = sum(output.nbytes for output in outputs)
+    forward = (workload.bytes_read or constants + read) + results
     written = sum(gradient.nbytes for gradient in gradients)
-    return forward, forward + constants + output.nbytes + written + read * workload.backward_reads_inputs
+    return forward, forward + constants + results + written + read * workload.backward_reads_inputs
 
 
 def _bytes_that_matter(gradient: Tensor) -> int:

@@ -32,10 +32,12 @@ def measure(
 ) -> list[Measurement]:
     constants = [tensor.detach() for tensor in workload.inputs]
     variables = [tensor for tensor in workload.inputs if tensor.requires_grad]
-    upstream = torch.randn(workload.ours(*constants).shape, device=meter.device)
 
     def forward(function: Function) -> Sequence[Tensor]:
-        return (function(*constants),)
+        results = function(*constants)
+        return results if isinstance(results, tuple) else (results,)
+
+    upstream = torch.randn(forward(workload.ours)[0].shape, device=meter.device) if variables else None
 
     def both(function: Function) -> Sequence[Tensor]:
         output = function(*workload.inputs)
@@ -50,7 +52,9 @@ def measure(
                 deterministic_mode(True, fill_new_tensors=False)(run), workload.ours
             )
         results, seconds = warm_up(calls)
-        _compare(results, workload.tolerance)
+        # Of the gradients only the first is compared, that of the features: those of positions jump at pixel
+        # borders, where two right answers may differ.
+        _compare({name: each[:2] if passes == "both" else each for name, each in results.items()}, workload)
         data_bytes = sum(tensor.nbytes for tensor in (*results[_OURS], *constants))
         del results
         seconds |= median_seconds(
@@ -63,20 +67,22 @@ def measure(
             passes, ours, in_order, seconds, floor, meter.scratch_bytes(calls[_OURS]), data_bytes
         )
 
-    output, *gradients = (both if variables else forward)(workload.ours)
-    forward_bytes, both_bytes = least_bytes(workload, output, gradients)
-    del output, gradients
+    gradients = both(workload.ours)[1:] if variables else ()
+    forward_bytes, both_bytes = least_bytes(workload, forward(workload.ours), gradients)
+    del gradients
     rows = [row("forward", forward, forward_bytes, workload.operations)]
     if variables:
         rows.append(row("both", both, both_bytes, workload.operations * (2 + workload.backward_reads_inputs)))
     return rows
 
 
-def _compare(results: Mapping[str, Sequence[Tensor]], tolerance: float) -> None:
-    """Of the gradients it compares only the first, that of the features: those of positions jump at pixel
-    borders, where two right answers may differ."""
+def _compare(results: Mapping[str, Sequence[Tensor]], workload: Workload) -> None:
     for name, theirs in results.items():
-        for expected, actual in zip(results[_OURS][:2], theirs[:2], strict=True):
+        common_ground = workload.common_ground.get(name, lambda *both: both)
+        for expected, actual in zip(*common_ground(results[_OURS], theirs), strict=True):
+            if actual.shape != expected.shape:
+                shapes = f"{list(actual.shape)} and {list(expected.shape)}"
+                raise ValueError(f"{name} and driveops disagree, with shapes {shapes}")
             difference = float(torch.dist(actual.detach().float(), expected.detach().float()))
-            if not difference <= tolerance * float(expected.detach().float().norm()):
+            if not difference <= workload.tolerance * float(expected.detach().float().norm()):
                 raise ValueError(f"{name} and driveops disagree, by a norm of {difference:.3g}")

@@ -32,6 +32,7 @@ class CpuMeter:
 
 
 class GpuMeter:
+    _SECONDS_PER_TURN = 0.2  # of the host, which some peers keep busy with thousands of launches
     _CALLS_PER_TURN = 10
     _BALLAST_BYTES = 2**30
 
@@ -46,11 +47,15 @@ class GpuMeter:
         the host a start, as the rest of a model would."""
         events = [torch.cuda.Event(enable_timing=True) for _ in range(2 * self._CALLS_PER_TURN)]
         spans = list(zip(events[::2], events[1::2], strict=True))
-        for start, end in spans:
+        turn_end = time.perf_counter() + self._SECONDS_PER_TURN
+        for count, (start, end) in enumerate(spans, start=1):
             self._ballast.sum()
             start.record()
             call()
             end.record()
+            if time.perf_counter() > turn_end:
+                spans = spans[:count]
+                break
         torch.cuda.synchronize()
         return [start.elapsed_time(end) / 1e3 for start, end in spans]
 

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from driveops.cli.frames import Camera, project
 
-Function = Callable[..., Tensor]
+Function = Callable[..., Any]  # of tensors, to one or a tuple of them
+Results = Sequence[Tensor]
 
 # A real model's sizes; the same with the main input's channels innermost; with boxes that overlap many
-# others; with queries that look into cameras; with a maximum for a mean; about 100 us of the peer's time.
-VARIANTS = ("model", "channels-last", "crowded", "cross-attention", "max", "small")
+# others; with queries that look into cameras; with a maximum for a mean; in small voxels; in pillars; about
+# 100 us of the peer's time.
+VARIANTS = ("model", "channels-last", "crowded", "cross-attention", "max", "fine", "pillars", "small")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Workload:
     compiles: bool = True  # false if the composition's shapes follow its data, or it takes too much memory
     # Of a peer's difference from our result, relative to its norm. Indices need room for a borderline case.
     tolerance: float = 1e-3
+    # For each peer that answers in its own way: from our results and its, what must agree. This is not timed.
+    common_ground: Mapping[str, Callable[[Results, Results], tuple[Results, Results]]] = field(
+        default_factory=dict
+    )
+    bytes_read: int | None = None  # by the forward pass, if neither sizes nor gradients show it
 
     def to(self, device: torch.device) -> "Workload":
         """Inputs are drawn on the CPU, so that every device gets the same."""

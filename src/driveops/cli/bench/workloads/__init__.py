@@ -1,4 +1,5 @@
-"""One module per operator, named after it. It lists its `VARIANTS`, and `build(variant, rig)` makes one."""
+"""One module per operator, named after it. It lists its `VARIANTS`, and makes one with `build(variant, rig)`
+or, from a LiDAR's `[N, 3]` points, with `build_on_sweep(variant, sweep)`."""
 
 import importlib
 import pkgutil

@@ -44,7 +44,7 @@ def crop(input: Tensor, rois: Tensor, pool: Function = F.avg_pool2d) -> Tensor:
     inside = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
     grid = torch.stack([x / (width - 1), y / (height - 1)], dim=-1).view(batch_size, -1, count, 2) * 2 - 1
     samples = F.grid_sample(input, grid, padding_mode="border", align_corners=True)
-    bins = pool(samples * inside.view(batch_size, 1, -1, count), SAMPLES)
+    bins: Tensor = pool(samples * inside.view(batch_size, 1, -1, count), SAMPLES)
     return (
         bins.view(batch_size, num_channels, -1, BINS, BINS)
         .transpose(1, 2)

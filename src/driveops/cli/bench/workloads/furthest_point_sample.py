@@ -1,0 +1,58 @@
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.cli.bench.workload import Function, Results, Workload, from_library
+from driveops.cli.bench.workloads._points import OPERATIONS_PER_DISTANCE, fastest
+
+VARIANTS = ("model",)
+
+
+def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
+    num_samples = min(4096, len(sweep) // 4)
+    fpsample = from_library(
+        "fpsample", "bucket_fps_kdline_sampling", partial(_at_its_best, sweep, num_samples)
+    )
+    workload = Workload(
+        f"{num_samples:,} of {len(sweep):,} points",
+        (sweep,),
+        partial(driveops.furthest_point_sample, num_samples=num_samples),
+        partial(_composition, num_samples=num_samples),
+        operations=len(sweep) * OPERATIONS_PER_DISTANCE,  # a tree can spare all but one distance a point
+        libraries={"fpsample": fpsample},
+        compiles=False,
+    )
+    if fpsample is None:
+        return workload
+    # It starts at the first point of its own order, so the others get the sweep with that point in front.
+    rolled = sweep.roll(-int(torch.as_tensor(fpsample(sweep)[0])), dims=0)
+    return replace(
+        workload,
+        inputs=(rolled,),
+        common_ground={"fpsample": lambda ours, theirs: (_gaps(rolled[ours[0]]), _gaps(sweep[theirs[0]]))},
+    )
+
+
+def _at_its_best(sweep: Tensor, num_samples: int, sample: Any) -> Function:
+    call = partial(sample, sweep.numpy(), num_samples, start_idx=0)
+    height = fastest((height for height in range(3, 8) if 2**height <= len(sweep)), call)
+    return lambda rolled: torch.from_numpy(call(height).view("int64"))
+
+
+def _gaps(samples: Tensor) -> Results:
+    """Each sample's distance from those before it. Unlike the indices, it hardly depends on how ties fall."""
+    distances = torch.cdist(samples.double(), samples.double())
+    return [(distances + torch.full_like(distances, torch.inf).triu())[1:].amin(dim=1)]
+
+
+def _composition(points: Tensor, num_samples: int) -> Tensor:
+    columns, least = points.T.contiguous(), torch.full_like(points[:, 0], torch.inf)
+    samples = [points.new_zeros(1, dtype=torch.int64)]
+    while len(samples) < num_samples:
+        x, y, z = (columns - columns.index_select(1, samples[-1])).square_()
+        samples.append(least.clamp_max_(x.add_(y).add_(z)).argmax(dim=0, keepdim=True))
+    return torch.cat(samples)

@@ -1,0 +1,27 @@
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workloads._points import draw_clouds, thinned, through_batch
+
+VARIANTS = ("model",)
+
+
+def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
+    """PointRCNN's second level, at its larger radius."""
+    points = thinned(draw_clouds(sweep, 2, 16_384), 4)
+    indices = driveops.ball_query(points, thinned(points, 4), radius=1, num_samples=32)
+    return Workload(
+        f"2 clouds of {points.shape[1]:,} points, {indices.shape[1]:,} balls of 32, C 96",
+        (torch.randn(*points.shape[:2], 96, requires_grad=True), indices),
+        driveops.group_points,
+        _composition,
+        operations=0,
+    )
+
+
+def _composition(features: Tensor, indices: Tensor) -> Tensor:
+    """`index_select` is as quick, but its gradient is slower."""
+    rows = through_batch(indices, features).view(-1, 1).expand(-1, features.shape[2])
+    return features.flatten(0, 1).gather(0, rows).view(*indices.shape, -1)

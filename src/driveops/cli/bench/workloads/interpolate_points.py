@@ -1,0 +1,30 @@
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+import driveops
+from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workloads._points import draw_clouds, thinned, through_batch
+
+VARIANTS = ("model",)
+
+
+def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
+    """PointRCNN's last level. Its weights come from positions, so they get no gradient."""
+    queries = draw_clouds(sweep, 2, 16_384)
+    points = thinned(queries, 4)
+    indices, squared_distances = driveops.knn(points, queries, 3)
+    weights = F.normalize(1 / (squared_distances.sqrt() + 1e-8), p=1, dim=2)
+    return Workload(
+        f"2 clouds, from {points.shape[1]:,} points to {queries.shape[1]:,}, 3 neighbours, C 256",
+        (torch.randn(*points.shape[:2], 256, requires_grad=True), indices, weights),
+        driveops.interpolate_points,
+        _composition,
+        operations=2 * indices.numel() * 256,
+    )
+
+
+def _composition(features: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    bags = through_batch(indices, features).flatten(0, 1)
+    rows = F.embedding_bag(bags, features.flatten(0, 1), mode="sum", per_sample_weights=weights.flatten(0, 1))
+    return rows.view(*indices.shape[:2], -1)

@@ -1,0 +1,34 @@
+from torch import Tensor
+from torch.nn import functional as F
+
+import driveops
+from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workloads._points import (
+    GRIDS,
+    OPERATIONS_PER_CELL,
+    cells,
+    describe_grid,
+    mmcv_voxelization,
+    ten_sweeps,
+)
+
+VARIANTS = ("fine",)
+
+
+def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
+    points, grid = ten_sweeps(sweep), GRIDS[variant][:2]
+
+    def composition(points: Tensor) -> Tensor:
+        steps, inside = cells(points, variant)
+        return F.pad(steps.flip(1), (1, 0)).where(inside[:, None], -1)
+
+    return Workload(
+        describe_grid(points, variant),
+        (points,),
+        lambda points: driveops.voxel_coords(points, *grid),
+        composition,
+        operations=len(points) * OPERATIONS_PER_CELL,
+        libraries={"mmcv": mmcv_voxelization(*grid, -1, -1)},
+        tolerance=0.01,  # torch.compile may round its division differently
+        common_ground={"mmcv": lambda ours, theirs: ([ours[0][:, 1:]], theirs)},
+    )
