@@ -129,6 +129,7 @@ test-install: dist
 build/mmcv:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge \
 		python=3.11 "mmcv=2.2.0=cpu*" "pytorch=2.10=cpu*" "torchvision=*=cpu*" py-opencv matplotlib-base pillow pip pytest
+	$@/bin/python -m pip install --quiet scipy fpsample
 
 test-mmcv: dist build/mmcv
 	build/mmcv/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl

@@ -60,7 +60,7 @@ double squared_gap(const double* first, const double* second) {
 
 TEST(voxelize_equals_a_map_of_cells) {
   for_each_seed(40, [](Random& random) {
-    const Stack stack(random, random.floating_type(), random.size(3), 600, random.integer(3, 9));
+    const Stack stack(random, random.floating_type(), random.size(2), 1800, random.integer(3, 9));
     const int64_t num_columns = stack.values.sizes[1];
     const int64_t max_points = random.integer(1, 4);
     const int64_t max_voxels = random.size(90);

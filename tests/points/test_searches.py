@@ -72,6 +72,13 @@ def test_a_tree_of_four_levels():
     assert_matches_reference(SAMPLING, {"points": points, "num_samples": 33})
 
 
+@pytest.mark.cpu
+def test_many_hits_far_apart_in_a_large_cloud():
+    search = {"points": positions(600_000).float(), "queries": positions(3).float()}
+    assert_matches_reference(BALL, search | {"radius": 0.15, "num_samples": 50})
+    assert_matches_reference(PAIRS, search | {"radius": 0.3})
+
+
 def test_equal_distances_go_to_the_lowest_index():
     indices, squared_distances = knn(along_x(2, -1, 1, 0, -1, -2), ORIGIN, 5)
     assert (indices.tolist(), squared_distances.tolist()) == ([[3, 1, 2, 4, 0]], [[0, 1, 1, 1, 4]])

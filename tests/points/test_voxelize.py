@@ -5,6 +5,7 @@ import pytest
 import torch
 from harness import assert_identical, assert_matches_reference
 from specs import voxel_reduce as reduce_spec
+from specs import voxelize_dynamic as dynamic_spec
 from specs.voxelize import SPEC
 
 from driveops import group_points, voxel_coords, voxel_reduce, voxelize, voxelize_dynamic
@@ -75,6 +76,21 @@ def test_equals_a_dictionary(max_points, features):
     for voxel, count, rows in zip(voxels, num_points, members.values(), strict=True):
         assert voxel[:count].tolist() == rows[:max_points]
         assert not voxel[count:].any()
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("threads", [2, 3, 16])
+@pytest.mark.parametrize("size", [0.2, 0.01], ids=["grid", "hashed"])
+@pytest.mark.usefixtures("two_threads")
+def test_threads_share_a_single_cloud(threads, size):
+    torch.set_num_threads(threads)
+    arguments = SPEC.arguments(batch=1, points=30_000) | {"voxel_size": (size,) * 3, "padded": False}
+    for max_voxels in 0, 50, 3000, None:
+        assert_matches_reference(SPEC, arguments | {"max_voxels": max_voxels})
+    arguments["points"][10_000:] = math.nan
+    assert_matches_reference(
+        dynamic_spec.SPEC, {name: arguments[name] for name in arguments if name != "max_points"}
+    )
 
 
 def test_the_far_corner_of_the_largest_grid():

@@ -1,5 +1,5 @@
-"""What the references of the point operators share. Their indices follow from rounding, so they compute in the
-dtype of their input, or in float32 for a half type."""
+"""What the references of the point operators share. Their indices follow from rounding, so they compute in
+the dtype of their input, or in float32 for a half type."""
 
 import torch
 from torch import Tensor

@@ -61,7 +61,8 @@ def cylinder_query(
         x, y, z = ((cloud - centres[:, None])[..., None] * axes).unbind(dim=2)
         height, across, up = (x + y + z).unbind(dim=2)
         least, greatest, reach = cloud.new_tensor([*height_range, radius])
-        return (across.square() + up.square() < reach.square()) & (height > least) & (height < greatest)
+        is_near: Tensor = across.square() + up.square() < reach.square()
+        return is_near & torch.gt(height, least) & torch.lt(height, greatest)
 
     return _first_hits(points, queries, point_counts, query_counts, in_cylinder, num_samples)
 
@@ -95,7 +96,7 @@ def _distances(rows: slice, centres: Tensor, cloud: Tensor) -> Tensor:
 def _in_ball(radius: float, min_radius: float, rows: slice, centres: Tensor, cloud: Tensor) -> Tensor:
     distances = squared_distances(centres, cloud)
     outer, inner = cloud.new_tensor([radius, min_radius]).square()
-    return (distances < outer) & ((distances >= inner) | (distances == 0))
+    return distances.lt(outer) & (distances.ge(inner) | distances.eq(0))
 
 
 def _tables(

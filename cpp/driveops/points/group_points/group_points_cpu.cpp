@@ -51,9 +51,11 @@ void copy_rows(const T* features, int64_t num_channels, const int32_t* sources, 
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     T* target = output + (row * num_channels);
     const int64_t source = sources[row];
-    prefetch_row(features + (maximum(sources[minimum(row + kLookahead, rows.end - 1)], 0) * num_channels),
-                 num_channels);
+    const T* upcoming = features + (maximum(sources[minimum(row + kLookahead, rows.end - 1)], 0) * num_channels);
+    T* upcoming_target = output + (minimum(row + kLookahead, rows.end - 1) * num_channels);
     for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+      prefetch(upcoming + first);
+      __builtin_prefetch(upcoming_target + first, 1);
       store(target + first, source < 0 ? Vec<T>{} : load(features + (source * num_channels) + first, count), count);
     });
   }

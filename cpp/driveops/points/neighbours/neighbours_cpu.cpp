@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <type_traits>
 
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/workers.h"
@@ -26,7 +27,7 @@ class Walk {
  private:
   static constexpr RowFor<Real> kNever = std::numeric_limits<RowFor<Real>>::max();
 
-  DRIVEOPS_INLINE Mask<Real> can_matter(Vec<Real> ranks, Mask<Real> rows) const {
+  [[nodiscard]] DRIVEOPS_INLINE Mask<Real> can_matter(Vec<Real> ranks, Mask<Real> rows) const {
     const Candidate<Real> bound = selection_.bound();
     return precedes(ranks, rows, broadcast(bound.rank), splat<Mask<Real>>(bound.row));
   }
@@ -102,19 +103,24 @@ Workers workers_for(Context& context, const Search<Real>& search, int64_t k) {
 // Calls `write(query, cloud, selection, count)` with each query's first k points, of which the last may be missing.
 template <class Region, class Real, class Write>
 void select(const Workers& workers, const Search<Real>& search, int64_t most, const Write& write) {
-  const int64_t k = clamp_value(most, 1, std::max<int64_t>(search.forest().clouds.step, 1));
-  const bool is_small = k <= SortedVectors<Real>::kCapacity;
-  const PerWorker<Candidate<Real>> piles(workers, is_small ? 0 : Pile<Real>::capacity_for(k));
+  const CloudRows clouds = search.forest().clouds;
+  const int64_t k = clamp_value(most, 1, std::max<int64_t>(clouds.step, 1));
+  using Large = std::conditional_t<Region::kRanksByDistance, Pile<Real>, RowBits<Real>>;
+  const bool is_small = k <= SortedVectors<Real>::kCapacity / (Region::kRanksByDistance ? 1 : 4);
+  const int64_t room = is_small ? 0 : Large::memory_for(k, clouds.step);
+  const PerWorker<typename Large::Element> memory(workers, room);
+  for (int worker = 0; worker < workers.count(); ++worker) {
+    for (int64_t place = 0; place < room; ++place) memory[worker][place] = {};
+  }
   for_each_query(workers, search, [&](int64_t query, int64_t cloud, const Tree<Real>& tree, int worker) {
     const auto run = [&](auto&& selection) DRIVEOPS_INLINE_LAMBDA {
-      selection.start();
       Walk(tree, Region(search.queries(), query), selection);
       write(query, cloud, selection, selection.finish());
     };
     if (is_small) {
       run(SortedVectors<Real>(k));
     } else {
-      run(Pile<Real>(k, piles[worker]));
+      run(Large(k, clouds[cloud], memory[worker]));
     }
   });
 }

@@ -21,6 +21,10 @@ struct Candidate {
   [[nodiscard]] __device__ __forceinline__ bool precedes(const Candidate& other) const {
     return driveops::precedes(rank, row, other.rank, other.row);
   }
+  // Field by field, since a choice between two objects would put both on the stack.
+  __device__ __forceinline__ static Candidate choose(bool takes_first, Candidate first, Candidate second) {
+    return {takes_first ? first.rank : second.rank, takes_first ? first.row : second.row};
+  }
   [[nodiscard]] __device__ __forceinline__ Candidate of_lane(int lane) const {
     return {__shfl_sync(kWholeWarp, rank, lane), __shfl_sync(kWholeWarp, row, lane)};
   }
@@ -57,8 +61,9 @@ class SortedLanes {
       const int64_t place = first + lane_index();
       Candidate<Real> own = (*this)[place];
       const bool moves = given.precedes(own);
-      const Candidate<Real> before = (moves ? own : given).of_lane((lane_index() + kWarpSize - 1) % kWarpSize);
-      if (moves) own = lane_index() == 0 ? given : before;
+      const Candidate<Real> before =
+          Candidate<Real>::choose(moves, own, given).of_lane((lane_index() + kWarpSize - 1) % kWarpSize);
+      if (moves) own = Candidate<Real>::choose(lane_index() == 0, given, before);
       if (first == 0) {
         first_ = own;
       } else if (moves && place < size) {
@@ -105,6 +110,10 @@ struct Task {
   int64_t k;
 };
 
+// The second launch bound: a walk needs up to 80 registers, or 128 in float64.
+template <class Real>
+constexpr int kResidentWalks = sizeof(Real) == 8 ? 2 : 3;
+
 // There is no stack: lane `level` remembers which children of that level's node are left.
 template <class Region, class Real, class Selection>
 __device__ __forceinline__ void walk(const Task<Real>& task, int64_t query, int64_t cloud, Selection& selection) {
@@ -150,7 +159,8 @@ __device__ __forceinline__ void walk(const Task<Real>& task, int64_t query, int6
 }
 
 template <class Real, class Region>
-__global__ void __launch_bounds__(kBlockSize) find(Task<Real> task, int64_t* all_indices, Real* all_distances) {
+__global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real>)
+    find(Task<Real> task, int64_t* all_indices, Real* all_distances) {
   const int64_t query = warp_item();
   if (query >= task.query_rows.num_rows) return;
   const int64_t cloud = task.query_rows.cloud_of(query);
@@ -168,7 +178,7 @@ __global__ void __launch_bounds__(kBlockSize) find(Task<Real> task, int64_t* all
 
 // Also for one past the last query, where the running sum then leaves the total.
 template <class Real>
-__global__ void __launch_bounds__(kBlockSize) count_pairs(Task<Real> task, int64_t* counts) {
+__global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real>) count_pairs(Task<Real> task, int64_t* counts) {
   const int64_t query = warp_item();
   if (query > task.query_rows.num_rows) return;
   Tally<Real> tally{task.k};
@@ -177,7 +187,7 @@ __global__ void __launch_bounds__(kBlockSize) count_pairs(Task<Real> task, int64
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real>)
     write_pairs(Task<Real> task, const int64_t* starts, int64_t* queries, int64_t* points) {
   const int64_t query = warp_item();
   if (query >= task.query_rows.num_rows || starts[query] == starts[query + 1]) return;

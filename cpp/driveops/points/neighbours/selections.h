@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "driveops/points/neighbours/regions.h"
 #include "driveops/points/tree/kd_forest.h"
@@ -25,9 +26,7 @@ class SortedVectors {
   static constexpr int kMostVectors = 8;
   static constexpr int64_t kCapacity = kMostVectors * kLanes<Real>;
 
-  explicit SortedVectors(int64_t k) : last_(k - 1), num_vectors_(ceil_div(k, kLanes<Real>)) {}
-
-  DRIVEOPS_INLINE void start() {
+  DRIVEOPS_INLINE explicit SortedVectors(int64_t k) : last_(k - 1), num_vectors_(ceil_div(k, kLanes<Real>)) {
     for (int vector = 0; vector < num_vectors_; ++vector) {
       ranks_[vector] = broadcast(kInfinite<Real>);
       rows_[vector] = ~Mask<Real>{};
@@ -87,18 +86,15 @@ class SortedVectors {
   int num_vectors_;
 };
 
-// For any k: a pile that is cut back to its k least whenever it has twice as many.
+// For any k, by distance: a pile that is cut back to its k least whenever it has twice as many.
 template <class Real>
 class Pile {
  public:
-  static constexpr int64_t capacity_for(int64_t k) { return (2 * k) + kTreeWidth; }
+  using Element = Candidate<Real>;
 
-  Pile(int64_t k, Candidate<Real>* memory) : k_(k), entries_(memory) {}
+  static int64_t memory_for(int64_t k, int64_t /*most_points*/) { return (2 * k) + kTreeWidth; }
 
-  void start() {
-    size_ = 0;
-    bound_ = {};
-  }
+  Pile(int64_t k, Range /*rows*/, Candidate<Real>* memory) : k_(k), entries_(memory) {}
 
   [[nodiscard]] DRIVEOPS_INLINE Candidate<Real> bound() const { return bound_; }
 
@@ -131,6 +127,74 @@ class Pile {
 
   int64_t k_;
   Candidate<Real>* entries_;
+  int64_t size_ = 0;
+  Candidate<Real> bound_;
+};
+
+// For any k, where all ranks are 0: a bit for each row of the cloud, which needs no sorting. Two more levels of bits
+// say which words are in use. It is cut back like a Pile. Its memory is zeros before and after, but for the list at its
+// start.
+template <class Real>
+class RowBits {
+ public:
+  using Element = uint64_t;
+
+  static int64_t memory_for(int64_t k, int64_t most_points) {
+    return k + words_on(0, most_points) + words_on(1, most_points) + words_on(2, most_points);
+  }
+
+  RowBits(int64_t k, Range rows, uint64_t* memory) : k_(k), rows_(rows), list_(memory), words_{memory + k} {
+    for (int level = 1; level < 3; ++level) words_[level] = words_[level - 1] + words_on(level - 1, rows.size());
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE Candidate<Real> bound() const { return bound_; }
+
+  DRIVEOPS_INLINE void add(const Real* /*ranks*/, const RowFor<Real>* rows, unsigned places) {
+    size_ += std::popcount(places);
+    for (const int64_t first = rows_.begin; places != 0; places &= places - 1)
+      insert(rows[std::countr_zero(places)] - first);
+    if (size_ >= 2 * k_) cut();
+  }
+
+  // Moves the first k into the list, and clears all bits.
+  int64_t finish() {
+    int64_t count = 0;
+    const auto drain = [&](int level, int64_t word, const auto& body) DRIVEOPS_INLINE_LAMBDA {
+      for (uint64_t bits = std::exchange(words_[level][word], 0); bits != 0; bits &= bits - 1)
+        body((word * 64) + std::countr_zero(bits));
+    };
+    const auto keep = [&count, k = k_, list = list_](int64_t row) DRIVEOPS_INLINE_LAMBDA {
+      if (count < k) list[count++] = row;
+    };
+    for (int64_t top = 0; top < words_on(2, rows_.size()); ++top) {
+      drain(2, top, [&](int64_t middle) DRIVEOPS_INLINE_LAMBDA {
+        drain(1, middle, [&](int64_t word) DRIVEOPS_INLINE_LAMBDA { drain(0, word, keep); });
+      });
+    }
+    return count;
+  }
+
+  DRIVEOPS_INLINE Candidate<Real> operator[](int64_t place) const {
+    return {0, static_cast<RowFor<Real>>(rows_.begin + list_[place])};
+  }
+
+ private:
+  DRIVEOPS_INLINE static int64_t words_on(int level, int64_t num_rows) { return (num_rows >> (6 * (level + 1))) + 1; }
+
+  DRIVEOPS_INLINE void insert(uint64_t row) {
+    for (int level = 0; level < 3; ++level, row /= 64) words_[level][row / 64] |= uint64_t{1} << (row % 64);
+  }
+
+  void cut() {
+    size_ = finish();
+    for (int64_t place = 0; place < size_; ++place) insert(list_[place]);
+    bound_ = (*this)[size_ - 1];
+  }
+
+  int64_t k_;
+  Range rows_;
+  uint64_t* list_;
+  uint64_t* words_[3];
   int64_t size_ = 0;
   Candidate<Real> bound_;
 };

@@ -84,7 +84,7 @@ struct Forest : ForestLayout<kBits> {
 };
 
 // Owns a forest. `kBuild` is the function of a device that fills it.
-template <class Real, int kBits, auto kBuild>
+template <class Real, int kBits, void (*kBuild)(Context&, const TensorView&, const Forest<Real, kBits>&, int64_t)>
 class BasicOwnedForest {
  public:
   // `points` is dense, in Real. The number of searches to come decides whether ordering the points pays.

@@ -29,13 +29,14 @@ struct VoxelGrid {
   }
 };
 
+DRIVEOPS_INLINE uint32_t part_of(uint64_t cell, int axis) {
+  return static_cast<uint32_t>(cell >> (axis * kCellBits)) & ((1U << kCellBits) - 1);
+}
+
 DRIVEOPS_INLINE void write_coords(int64_t cloud, uint64_t cell, int32_t* coords) {
-  const auto part = [&](int axis) DRIVEOPS_INLINE_LAMBDA {
-    return static_cast<int32_t>((cell >> (axis * kCellBits)) & ((1U << kCellBits) - 1));
-  };
   const int32_t missing = cell == kNoCell ? -1 : 0;
   coords[0] = static_cast<int32_t>(cloud) | missing;
-  for (int column = 1; column < 4; ++column) coords[column] = part(3 - column) | missing;
+  for (int column = 1; column < 4; ++column) coords[column] = static_cast<int32_t>(part_of(cell, 3 - column)) | missing;
 }
 
 // A slot of a hash table with under 2^32. Cells lie on a lattice, which one multiplication would not break up.
@@ -53,15 +54,12 @@ struct VoxelProblem {
 
   [[nodiscard]] DRIVEOPS_INLINE bool is_dynamic() const { return max_points == kUnlimited; }
 
-  // For a kernel to call once it knows V.
-  [[nodiscard]] DRIVEOPS_HOST_INLINE Voxels new_results(Context& context, int64_t num_voxels) const {
-    Voxels results;
+  // A kernel gets results with `indices` alone, and calls this once it knows V.
+  DRIVEOPS_HOST_INLINE void add_voxels(Context& context, int64_t num_voxels, Voxels& results) const {
     if (!is_dynamic())
       results.voxels = new_output(context, clouds.points.dtype, {num_voxels, max_points, clouds.num_columns()});
-    results.indices = new_output(context, DType::kInt64, clouds.sizes_per_row());
     results.coords = new_output(context, DType::kInt32, {num_voxels, 4});
     results.num_points = new_output(context, DType::kInt32, {num_voxels});
-    return results;
   }
 };
 

@@ -50,9 +50,10 @@ Voxels run(Context& context, const Checker& check, const VoxelInputs& inputs, in
   if (most > kMostRows) check.fail("max_voxels", "under 2^31 - 1 for all clouds", std::to_string(count.max_voxels));
   check.addressable("max_points", {most, max_points, clouds.num_columns()});
 
+  const VoxelProblem problem{clouds, grid, max_points, max_voxels, count.padded ? most : kUnlimited};
   Voxels results;
-  DRIVEOPS_KERNEL(context, voxelize)(context, {clouds, grid, max_points, max_voxels, count.padded ? most : kUnlimited},
-                                     results);
+  results.indices = new_output(context, DType::kInt64, clouds.sizes_per_row());
+  DRIVEOPS_KERNEL(context, voxelize)(context, problem, results);
   return results;
 }
 

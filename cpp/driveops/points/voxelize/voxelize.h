@@ -29,8 +29,8 @@ struct VoxelCount {
 };
 
 struct Voxels {
-  TensorView voxels;      // [V, max_points, columns]: each voxel's first points, then zeros. Not of `voxelize_dynamic`
   TensorView indices;     // [N] or [B, N] int64, or -1: each point's voxel, or its row among the V * max_points
+  TensorView voxels;      // [V, max_points, columns]: each voxel's first points, then zeros. Not of `voxelize_dynamic`
   TensorView coords;      // [V, 4]
   TensorView num_points;  // [V] int32: how many it keeps
 };
