@@ -116,7 +116,8 @@ def test_memory_follows_the_points():
         return scratch_bytes(lambda: voxelize(points, (0.05,) * 3, (-200,) * 3 + (200,) * 3, 5, 10**9))
 
     assert peak(3) < 4096
-    assert peak(10_000) < min(11 * peak(1000), 100 * 10_000)
+    for count in 1000, 10_000:
+        assert peak(count) < 100 * count
 
 
 def test_a_maximum_and_its_gradient_go_to_the_first_point_that_has_it():

@@ -37,6 +37,7 @@ class Slots {
   }
 
   [[nodiscard]] int64_t count() const { return static_cast<int64_t>(count_); }
+  [[nodiscard]] bool is_grid() const { return is_grid_; }
 
   // The first for each cell, kNoCell included.
   DRIVEOPS_INLINE void list(const uint64_t* cells, int64_t size, uint32_t* slots) const {
@@ -80,7 +81,8 @@ struct CellTable {
     int64_t next = num_voxels;
     for (int64_t row = 0; row < size; ++row) {
       __builtin_prefetch(own.numbers + first_slots[row + (2 * kLookahead)]);
-      __builtin_prefetch(own.voxels + minimum<int64_t>(own.numbers[first_slots[row + kLookahead]], next));
+      if (!own.slots.is_grid())
+        __builtin_prefetch(own.voxels + minimum<int64_t>(own.numbers[first_slots[row + kLookahead]], next));
       const uint64_t cell = cells[row];
       if (cell == kNoCell) {
         emit(row, Place{-1});
@@ -95,7 +97,7 @@ struct CellTable {
       const Place place = voxel < own.max_voxels ? (voxel << 32) + own.voxels[voxel].size : -1;
       own.voxels[voxel].size += weight(row);
       emit(row, place);
-      next = maximum(next, voxel_of(place) + 1);
+      next = maximum(next, minimum(voxel + 1, own.max_voxels));
     }
     num_voxels = next;
   }

@@ -53,6 +53,9 @@ struct VoxelProblem {
   int64_t padded_voxels;  // V, or kUnlimited if the data decides it
 
   [[nodiscard]] DRIVEOPS_INLINE bool is_dynamic() const { return max_points == kUnlimited; }
+  [[nodiscard]] DRIVEOPS_HOST_INLINE int64_t row_bytes() const {
+    return clouds.num_columns() * dtype_bytes(clouds.points.dtype);
+  }
 
   // A kernel gets results with `indices` alone, and calls this once it knows V.
   DRIVEOPS_HOST_INLINE void add_voxels(Context& context, int64_t num_voxels, Voxels& results) const {

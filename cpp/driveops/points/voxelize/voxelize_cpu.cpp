@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "driveops/core/cpu/copy.h"
-#include "driveops/core/cpu/rows.h"
+#include "driveops/core/cpu/simd.h"
 #include "driveops/core/workers.h"
 #include "driveops/points/voxelize/cell_table.h"
 
@@ -18,11 +18,8 @@ template <class T>
 void find_typed_cells(const TensorView& points, const VoxelGrid grid, Range rows, uint64_t* cells) {
   using Cells = VectorOf<uint64_t, kLanes<T>>;
   const int64_t num_columns = points.sizes[points.sizes.rank() - 1];
-  const int64_t last_row = (points.numel() / num_columns) - 1;
   for_each_vector<T>(rows.size(), [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
     const T* positions = points.as<T>() + ((rows.begin + first) * num_columns);
-    prefetch_row(points.as<T>() + (std::min(rows.begin + first + 128, last_row) * num_columns),
-                 kLanes<T> * std::min<int64_t>(num_columns, 8));
     Mask<T> inside = ~Mask<T>{};
     Cells packed{};
     for (int axis = 0; axis < 3; ++axis) {
@@ -31,11 +28,11 @@ void find_typed_cells(const TensorView& points, const VoxelGrid grid, Range rows
       packed |= __builtin_convertvector(to_ints(inside ? along : 0), Cells) << (axis * kCellBits);
     }
     packed |= __builtin_convertvector(~inside, Cells);
-    std::memcpy(cells + first, &packed, std::min<int64_t>(kLanes<T>, rows.size() - first) * sizeof(uint64_t));
+    std::memcpy(cells + first, &packed, sizeof(packed));
   });
 }
 
-// `points` is dense, and `cells` starts at the first of `rows`.
+// `points` is dense. `cells` starts at the first of `rows`, and has room for whole vectors.
 void find_cells(const TensorView& points, const VoxelGrid& grid, Range rows, uint64_t* cells) {
   dispatch_floating(points.dtype, [&]<class T>() { find_typed_cells<T>(points, grid, rows, cells); });
 }
@@ -125,15 +122,20 @@ class Numbering {
   }
 
   void number_rows(Range rows, CellTable& table) const {
+    const int64_t row_bytes = problem_.row_bytes();
     table.clear();
     table.voxels[0] = {};
     for (int64_t first = rows.begin; first < rows.end; first += kBlockRows) {
       const Range block{first, std::min(first + kBlockRows, rows.end)};
       uint64_t cells[kBlockRows];
       find_cells(points_, problem_.grid, block, cells);
-      table.add(
-          cells, block.size(), [](int64_t) { return 1; },
-          [places = indices_ + first](int64_t row, Place place) { places[row] = place; });
+      // The next block's points arrive meanwhile.
+      const char* upcoming = points_.as<char>() + (std::min(block.end, rows.end - block.size()) * row_bytes);
+      const auto emit = [=, places = indices_ + first](int64_t row, Place place) DRIVEOPS_INLINE_LAMBDA {
+        prefetch(upcoming + (row * row_bytes));
+        places[row] = place;
+      };
+      table.add(cells, block.size(), [](int64_t) { return 1; }, emit);
     }
   }
 
@@ -201,6 +203,7 @@ DRIVEOPS_INLINE void copy_row(char* target, const char* source, int64_t bytes) {
 
 // Of at most kBlockRows. The rows that are kept are listed first, so that the copy has no branch to mispredict.
 void copy_points(const char* points, const int64_t* indices, Range rows, int64_t row_bytes, char* voxels) {
+  constexpr int64_t kLookahead = 24;
   int64_t kept[kBlockRows];
   int64_t count = 0;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -208,9 +211,13 @@ void copy_points(const char* points, const int64_t* indices, Range rows, int64_t
     count += indices[row] >= 0 ? 1 : 0;
   }
   const auto target = [&](int64_t place) DRIVEOPS_INLINE_LAMBDA { return voxels + (indices[kept[place]] * row_bytes); };
-  for (int64_t place = 0; place < count; ++place) __builtin_prefetch(target(place), 1);
-  for (int64_t place = 0; place < count; ++place)
-    copy_row(target(place), points + (kept[place] * row_bytes), row_bytes);
+  for (int64_t place = -kLookahead; place < count; ++place) {
+    if (const int64_t upcoming = place + kLookahead; upcoming < count) {
+      prefetch(target(upcoming));
+      prefetch(target(upcoming) + row_bytes - 1);
+    }
+    if (place >= 0) copy_row(target(place), points + (kept[place] * row_bytes), row_bytes);
+  }
 }
 
 }  // namespace
@@ -223,7 +230,7 @@ void voxelize_cpu(Context& context, const VoxelProblem& problem, Voxels& results
 
   const int64_t num_voxels = std::max(numbering.num_voxels(), problem.padded_voxels);
   problem.add_voxels(context, num_voxels, results);
-  const int64_t row_bytes = problem.clouds.num_columns() * dtype_bytes(problem.clouds.points.dtype);
+  const int64_t row_bytes = problem.row_bytes();
   const auto describe = [coords = results.coords.as<int32_t>(), num_points = results.num_points.as<int32_t>(),
                          most = problem.is_dynamic() ? kMostRows : problem.max_points](
                             int64_t number, int64_t cloud, const Voxel& voxel) DRIVEOPS_INLINE_LAMBDA {
