@@ -106,12 +106,12 @@ gpu-rehearsal: build emulator
 test-large: build
 	.venv/bin/python -m pytest -m large
 
-# The wheel is built from the sdist, so that a file missing there shows.
+# It reuses the objects of `make build`. `make test-install` builds from the sdist.
 dist: build/dist-built
-build/dist-built: .venv/tools pyproject.toml $(CORE) $(shell find src -name '*.py')
+build/dist-built: .venv/built .venv/tools pyproject.toml $(CORE) $(shell find src -name '*.py')
 	rm -rf dist
 	DRIVEOPS_CUDA=ON TORCH_CUDA_ARCH_LIST="$(RELEASE_GPUS)" \
-		.venv/bin/python -m build --no-isolation --config-setting cmake.define.DRIVEOPS_STRICT=ON
+		.venv/bin/python -m build --sdist --wheel --no-isolation -Cbuild-dir=build/python -Ccmake.define.DRIVEOPS_STRICT=ON
 	mkdir -p build && touch $@
 
 build/torch-oldest:
@@ -133,7 +133,7 @@ build/mmcv:
 
 test-mmcv: dist build/mmcv
 	build/mmcv/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl
-	build/mmcv/bin/python -m pytest -m mmcv tests
+	build/mmcv/bin/python -m pytest -m "mmcv$(if $(wildcard ../shared/frames),, and not frames)" tests
 
 clean:
 	rm -rf build dist .venv/built
