@@ -6,6 +6,7 @@ set(DRIVEOPS_CUDA AUTO CACHE STRING "Build the CUDA library: ON, OFF, or AUTO fo
 option(DRIVEOPS_STRICT "Fail on nvcc's warnings, and on a kernel that spills registers or uses the stack" OFF)
 option(DRIVEOPS_EMULATOR "Build the CUDA kernels for the CPU emulator" OFF)
 option(DRIVEOPS_TESTS "Build the C++ tests of the core" OFF)
+option(DRIVEOPS_ONE_ISA "Build the CPU kernels once, as the baseline, for what CMAKE_CXX_FLAGS allow" OFF)
 option(DRIVEOPS_SANITIZE "Build with ASan and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -17,6 +18,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+if(DRIVEOPS_ONE_ISA)
+  add_compile_definitions(DRIVEOPS_ONE_ISA)
+endif()
 if(DRIVEOPS_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   add_compile_options(${sanitizers})

@@ -2,8 +2,10 @@
 PYTHON ?= python3
 FRAME ?=
 OLDEST_TORCH := 2.10.*
+# QUICK=1 makes the cuts that docs/architecture.md lists under "Checks".
+QUICK ?=
 # Code for a GPU also runs on later ones of its major number, and PTX on all later ones.
-RELEASE_GPUS ?= 7.5 8.0 9.0 10.0 12.0+PTX
+export RELEASE_GPUS ?= $(if $(QUICK),7.5+PTX,7.5 8.0 9.0 10.0 12.0+PTX)
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 SHELL := bash
@@ -16,7 +18,7 @@ DRIVEOPS := .venv/bin/python -m driveops
 FRAME_OPTION = $(if $(FRAME),--frame "$$FRAME")
 export FRAME
 
-.PHONY: demo test build bench lint format dist test-cpp test-neon test-large test-wheel test-install test-mmcv \
+.PHONY: demo test build bench lint format dist test-cpp test-neon test-large test-wheel test-install test-mmcv test-shared \
 	test-cuda-emulated gpu-check gpu-rehearsal clean
 
 demo: build
@@ -69,7 +71,8 @@ endef
 QUICK_TO_COMPILE := -Og -g1 --param=asan-instrumentation-with-call-threshold=0
 
 test-cpp: .venv/created
-	$(call cpp_tests,sanitized,-DDRIVEOPS_SANITIZE=ON -DCMAKE_CXX_FLAGS="$(QUICK_TO_COMPILE)")
+	$(call cpp_tests,sanitized,-DDRIVEOPS_SANITIZE=ON -DDRIVEOPS_ONE_ISA=$(if $(QUICK),ON,OFF) \
+		-DCMAKE_CXX_FLAGS="$(QUICK_TO_COMPILE) $(if $(QUICK),-march=native)")
 
 test-neon: .venv/created
 	$(call cpp_tests,aarch64,-DCMAKE_BUILD_TYPE=Release --toolchain "$(CURDIR)/tests/cpp/aarch64.cmake")
@@ -80,20 +83,18 @@ emulator: .venv/created
 		-DDRIVEOPS_SANITIZE=ON -DCMAKE_CXX_FLAGS="-O1 -g1"
 	cmake --build build/emulator --target driveops_cuda_emulated hollow_runtime planted_faults
 
-# With HALVES=1 each test runs in one order of threads, and not in both.
-test-cuda-emulated: build emulator
-	$(MAKE) --jobs=2 --output-sync=target emulated-rising emulated-falling
+test-cuda-emulated: emulated-rising emulated-falling
 
 # With pytest's usual capture, a sanitizer's report would be lost. Transforms do not depend on the kernels.
 EMULATED_PYTEST := env OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --capture=sys -p no:cacheprovider
 EMULATED_SUITE := tests/{suite,camera,boxes,points,cuda/test_kernels.py,compat/test_boxes.py} --ignore tests/suite/test_transforms.py
 
-emulated-rising:
-	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(if $(HALVES),--half 0) $(EMULATED_SUITE)
+emulated-rising: build emulator
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(if $(QUICK),--half 0) $(EMULATED_SUITE)
 	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --capture=fd tests/cuda/test_emulator.py
 
-emulated-falling:
-	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order falling $(if $(HALVES),--half 1) $(EMULATED_SUITE)
+emulated-falling: build emulator
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order falling $(if $(QUICK),--half 1) $(EMULATED_SUITE)
 	tools/with_sanitizers.sh --hollow-gpus $(EMULATED_PYTEST) --kernels rehearsal tests/cuda/test_{devices,gpu}.py
 
 # It makes no environment, so that it works offline.
@@ -105,6 +106,14 @@ gpu-rehearsal: build emulator
 
 test-large: build
 	.venv/bin/python -m pytest -m large
+
+# Material that is not ours to ship, and so is not in a user's clone.
+test-shared: build
+	.venv/bin/python ../shared/checks/run_seeds.py
+	.venv/bin/python ../shared/checks/run_cases.py
+	.venv/bin/python -m pytest -q -m "frames and not mmcv"
+	$(DRIVEOPS) demo --frame ../shared/frames/nuscenes
+	$(DRIVEOPS) demo --frame ../shared/frames/kitti
 
 # It reuses the objects of `make build`. `make test-install` builds from the sdist.
 dist: build/dist-built
@@ -120,7 +129,7 @@ build/torch-oldest:
 
 # `make test` covers the instruction sets.
 test-wheel: dist build/torch-oldest
-	tools/test_wheel.sh build/torch-oldest "torch==$(OLDEST_TORCH)" --fastest-isa
+	tools/test_wheel.sh build/torch-oldest "torch==$(OLDEST_TORCH)" --fastest-isa $(if $(QUICK),--ignore tests/suite/test_values.py)
 
 test-install: dist
 	tools/test_wheel.sh build/torch-newest torch

@@ -33,6 +33,7 @@ class Spec:
     adapt: Callable = dict  # (**arguments) -> those of the function, where that takes tensors in a list
     exact: bool = False  # whether it equals the reference bit for bit, with both in the input's precision
     batch_is_optional: tuple = ()  # tensors that are also valid without their first axis
+    main_result: int = 0  # of several
     label: str = ""  # of a second spec for one operator
 
     @property
@@ -46,8 +47,9 @@ class Spec:
         return self.all_results(driveops.reference, **arguments)[0]
 
     def all_results(self, module=driveops, /, **arguments):
-        """Only the first can have a gradient."""
-        return _as_tuple(getattr(module, self.name)(**self.adapt(**arguments)))
+        """The suite differentiates the first, and follows it through the transforms."""
+        results = _as_tuple(getattr(module, self.name)(**self.adapt(**arguments)))
+        return results[self.main_result :] + results[: self.main_result]
 
     def with_main_in(self, dtype, arguments):
         return arguments | {

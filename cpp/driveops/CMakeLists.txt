@@ -27,7 +27,7 @@ endfunction()
 
 # core/isa.cpp tests the processor for the same features.
 add_instruction_set(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT DRIVEOPS_ONE_ISA)
   set(avx2 -mavx2 -mfma -mf16c)
   add_instruction_set(avx2 ${avx2})
   add_instruction_set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)

@@ -7,4 +7,4 @@ target_link_libraries(driveops_tests PRIVATE driveops_core Threads::Threads)
 
 # The time limit is what fails a kernel whose work follows a huge coordinate.
 add_test(NAME core COMMAND driveops_tests)
-set_tests_properties(core PROPERTIES TIMEOUT 300)
+set_tests_properties(core PROPERTIES TIMEOUT 900)

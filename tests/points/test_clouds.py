@@ -95,6 +95,14 @@ def test_too_many_points_are_refused_at_once(spec):
 
 
 @operators_of_unknown_size
+def test_a_limit_of_minus_one_is_none(spec):
+    arguments = spec.arguments() | {"padded": False}
+    limit = "max_neighbors" if "queries" in arguments else "max_voxels"
+    assert_identical(spec(**arguments | {limit: -1}), spec(**arguments | {limit: None}))
+    assert_matches_reference(spec, arguments | {limit: -1})
+
+
+@operators_of_unknown_size
 @pytest.mark.emulator
 def test_only_a_result_of_unknown_size_waits_for_the_gpu(spec):
     for padded, waits in (True, 0), (False, 1):

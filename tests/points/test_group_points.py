@@ -26,6 +26,10 @@ def test_one_index_for_each_query():
     assert_matches_reference(GROUP, map_tensors(arguments, lambda tensor: tensor[1]))
 
 
+def test_a_copy_keeps_the_sign_of_zero():
+    assert group_points(torch.tensor([[-0.0]]), torch.tensor([0, -1])).signbit().tolist() == [[True], [False]]
+
+
 def test_a_missing_neighbour_adds_nothing_whatever_its_weight():
     features = torch.tensor([[2.0], [math.nan]], requires_grad=True)
     weights = torch.tensor([[3, math.inf]], requires_grad=True)

@@ -2,14 +2,14 @@ import math
 
 import pytest
 import torch
-from harness import assert_identical, assert_matches_reference
+from harness import assert_identical, assert_matches_reference, cast, evaluate
 from specs import ball_query as ball_spec
 from specs import cylinder_query as cylinder_spec
 from specs import furthest_point_sample as sampling_spec
 from specs import furthest_point_sample_from_distances as matrix_spec
 from specs import knn as knn_spec
 from specs import radius_pairs as pairs_spec
-from specs._points import positions
+from specs._points import padded_search, positions, stacked_search
 
 from driveops import (
     ball_query,
@@ -18,6 +18,7 @@ from driveops import (
     furthest_point_sample_from_distances,
     knn,
     radius_pairs,
+    reference,
 )
 from driveops.cli.bench.memory import scratch_bytes
 
@@ -51,7 +52,7 @@ def test_awkward_clouds_equal_brute_force(shape):
     search = {"points": points, "queries": points[::100]}
     assert_matches_reference(KNN, search | {"k": 20})
     assert_matches_reference(BALL, search | {"radius": 0.5, "min_radius": 0.25, "num_samples": 20})
-    assert_matches_reference(PAIRS, search | {"radius": 0.5, "max_neighbours": 40})
+    assert_matches_reference(PAIRS, search | {"radius": 0.5, "max_neighbors": 40})
     skewed = {"rotations": torch.randn(11, 3, 3), "radius": 0.5, "height_range": (-1, 0.5), "num_samples": 9}
     assert_matches_reference(CYLINDER, search | skewed)
     assert_matches_reference(SAMPLING, {"points": points, "num_samples": 40})
@@ -63,7 +64,7 @@ def test_counts_around_each_width(dtype, k):
     search = {"points": positions(300).to(dtype), "queries": positions(3).to(dtype)}
     assert_matches_reference(KNN, search | {"k": k})
     assert_matches_reference(BALL, search | {"radius": 2.5, "num_samples": k})
-    assert_matches_reference(PAIRS, search | {"radius": 2.5, "max_neighbours": k})
+    assert_matches_reference(PAIRS, search | {"radius": 2.5, "max_neighbors": k})
 
 
 def test_a_tree_of_four_levels():
@@ -80,13 +81,42 @@ def test_many_hits_far_apart_in_a_large_cloud():
 
 
 def test_equal_distances_go_to_the_lowest_index():
-    indices, squared_distances = knn(along_x(2, -1, 1, 0, -1, -2), ORIGIN, 5)
+    squared_distances, indices = knn(along_x(2, -1, 1, 0, -1, -2), ORIGIN, 5)
     assert (indices.tolist(), squared_distances.tolist()) == ([[3, 1, 2, 4, 0]], [[0, 1, 1, 1, 4]])
 
 
 def test_either_tensor_can_ask_for_float64():
-    indices, squared_distances = knn(along_x(-1, 1).half(), along_x(2**-40).double(), 1)
+    squared_distances, indices = knn(along_x(-1, 1).half(), along_x(2**-40).double(), 1)
     assert (indices.item(), squared_distances.item()) == (1, (1 - 2**-40) ** 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16], ids=str)
+@pytest.mark.parametrize("build", [padded_search, stacked_search])
+def test_the_gradient_of_distances(dtype, build):
+    """Neighbours that are missing, whose distances and upstream gradients are infinite, add nothing."""
+    arguments = cast(build(batch=2, points=9, queries=5), dtype) | {"k": 9}
+    arguments["points"][..., 1, 0] = arguments["queries"][..., 2, 1] = math.nan
+    actual, expected = (
+        evaluate(function, arguments, ["points", "queries"], torch.detach)
+        for function in (knn, reference.knn)
+    )
+    assert actual["output"].isinf().any()
+    torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.usefixtures("deterministic")
+def test_distances_have_derivatives_of_any_order_but_no_forward_mode():
+    points, queries = (torch.randn(count, 3, dtype=torch.float64, requires_grad=True) for count in (4, 2))
+
+    def chamfer(points, queries):
+        return knn(points, queries, 2)[0].sum()
+
+    assert torch.autograd.gradcheck(chamfer, (points, queries))
+    assert torch.autograd.gradgradcheck(chamfer, (points, queries))
+    expected = torch.autograd.grad(chamfer(points, queries), points)[0]
+    assert_identical(torch.func.grad(chamfer)(points.detach(), queries.detach()), expected)
+    with pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jvp(chamfer, (points, queries), (points, queries))
 
 
 def test_a_ball_holds_its_centre_and_its_inner_border():
@@ -158,8 +188,8 @@ def test_memory_follows_the_points():
         (CYLINDER, {"radius": -1}, "radius must be at least 0, got -1"),
         (PAIRS, {"queries": torch.zeros(10, 3)}, r"queries must be \[M, D=4\], got \[10, 3\]"),
         (PAIRS, {"points": torch.zeros(80, 0), "queries": torch.zeros(10, 0)}, "points must be of 1 column"),
-        (PAIRS, {"max_neighbours": None}, "max_neighbours must be given for a padded result"),
-        (PAIRS, {"max_neighbours": -2}, "max_neighbours must be at least 0, got -2"),
+        (PAIRS, {"max_neighbors": None}, "max_neighbors must be given for a padded result"),
+        (PAIRS, {"max_neighbors": -2}, "max_neighbors must be at least 0, got -2"),
         (SAMPLING, {"num_samples": -1}, "num_samples must be at least 0, got -1"),
         (MATRIX, {"distances": torch.zeros(2, 4, 5)}, r"distances must be \[B, N, N=4\], got \[2, 4, 5\]"),
     ],

@@ -5,5 +5,6 @@ SPEC = search_spec(
     lambda k, **sizes: stacked_search(**sizes) | {"k": k},
     ({},),
     sizes={"k": 6},
+    main_result=1,  # test_searches.py has the distances' gradients
     optional=("point_counts", "query_counts"),
 )

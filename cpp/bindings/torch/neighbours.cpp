@@ -36,9 +36,9 @@ Tensor in_cylinders(const Tensor& points, const Tensor& queries, const OptionalT
 }
 
 Tensor pairs(const Tensor& points, const Tensor& queries, const OptionalTensor& point_counts,
-             const OptionalTensor& query_counts, double radius, int64_t max_neighbours, bool padded) {
+             const OptionalTensor& query_counts, double radius, int64_t max_neighbors, bool padded) {
   TorchContext context("radius_pairs", points);
-  radius_pairs(context, search_inputs(context, points, queries, point_counts, query_counts), radius, max_neighbours,
+  radius_pairs(context, search_inputs(context, points, queries, point_counts, query_counts), radius, max_neighbors,
                padded);
   return context.output();
 }

@@ -11,7 +11,9 @@ auto hard(const Tensor& points, const OptionalTensor& counts, const Reals& voxel
   TorchContext context("voxelize", points);
   voxelize(context, {{context.view(points), context.view(counts)}, voxel_size, point_range}, max_points,
            {max_voxels, padded});
-  return context.outputs<4>();
+  auto results = context.outputs<4>();
+  std::swap(std::get<0>(results), std::get<1>(results));  // torch's opcheck needs a floating-point result first
+  return results;
 }
 
 auto dynamic(const Tensor& points, const OptionalTensor& counts, const Reals& voxel_size, const Reals& point_range,

@@ -42,7 +42,7 @@ const char* isa_name(Isa isa) {
 
 std::vector<Isa> supported_isas() {
   std::vector<Isa> isas{Isa::kBaseline};
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(DRIVEOPS_ONE_ISA)
   // These mirror the compiler flags in CMakeLists.txt. Every processor with AVX2 and FMA has F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
   isas.push_back(Isa::kAvx2);

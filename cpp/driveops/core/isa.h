@@ -27,7 +27,7 @@ void set_active_isa(std::string_view name);
 
 // DRIVEOPS_DECLARE_CPU_KERNELS(declarations) repeats declarations for each set.
 // DRIVEOPS_CPU_KERNEL(name) is that function for the active one.
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(DRIVEOPS_ONE_ISA)
 #define DRIVEOPS_DECLARE_CPU_KERNELS(...) \
   namespace baseline {                    \
   __VA_ARGS__                             \

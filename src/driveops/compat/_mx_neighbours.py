@@ -32,13 +32,13 @@ def knn(k: Number, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bo
         xyz, centres = xyz.mT, centres.mT
     else:
         require_axes("knn", xyz=(xyz, "B, N, 3"), center_xyz=(centres, "B, M, 3"))
-    return _filled(driveops.knn(xyz, centres, integer(k))[0]).mT.contiguous()
+    return _filled(driveops.knn(xyz, centres, integer(k))[1]).mT.contiguous()
 
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """Distances, not squared, and indices into `source`: each `[B, N, 3]`. A missing one is at infinity."""
     require_axes("three_nn", target=(target, "B, N, 3"), source=(source, "B, M, 3"))
-    nearest, squared_distances = driveops.knn(source, target, 3)
+    squared_distances, nearest = driveops.knn(source.detach(), target.detach(), 3)
     return squared_distances.sqrt().to(target.dtype), _filled(nearest)
 
 

@@ -27,7 +27,7 @@ def point_to_voxel(
     size, extent = reals(voxel_sizes) or (1, 1, 1), reals(coor_ranges) or (0, 0, 0, *_NUM_CELLS)
     positions = points if points.is_floating_point() else points.float()
     _, z, y, x = driveops.voxel_coords(positions, size, extent).unbind(dim=1)
-    grid = tuple(round((extent[axis + 3] - extent[axis]) / size[axis]) for axis in range(3))
+    grid = tuple(int((extent[axis + 3] - extent[axis]) / size[axis] + 0.5) for axis in range(3))
     if any(count > most for count, most in zip(grid, _NUM_CELLS, strict=True)):
         raise ValueError(f"point_to_voxel: coor_ranges must be of at most {_NUM_CELLS} cells, got {grid}")
     keys = x * 2**19 + y * 2**8 + z if layout == "XYZ" else z * 2**22 + y * 2**11 + x

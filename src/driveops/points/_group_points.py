@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -49,6 +50,14 @@ def interpolate_points(features: Tensor, indices: Tensor, weights: Tensor) -> Te
     return interpolated
 
 
+def sum_into_points(groups: Tensor, indices: Tensor, feature_sizes: Sequence[int]) -> Tensor:
+    """The transpose of `group_points`."""
+    sums: Tensor = _group_backward(
+        groups, indices, feature_sizes, torch.are_deterministic_algorithms_enabled()
+    )
+    return sums
+
+
 def _fake_group(features: Tensor, indices: Tensor) -> Tensor:
     return features.new_empty(*indices.shape, features.shape[-1])
 
@@ -59,8 +68,7 @@ def _save_group(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _differentiate_group(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    return _group_backward(grad_output, *ctx.saved_tensors, ctx.feature_sizes, deterministic), None
+    return sum_into_points(grad_output, ctx.saved_tensors[0], ctx.feature_sizes), None
 
 
 def _fake_group_backward(

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from driveops._arguments import limit, reals
 from driveops._operator import define_operator
+from driveops.points._group_points import group_points, sum_into_points
 
 
 def knn(
@@ -29,18 +30,18 @@ def knn(
         point_counts, query_counts: `[B]` each, int32 or int64: the sizes of stacked clouds.
 
     Returns:
-        indices: `[B, M, k]` or `[M, k]` int64, along the axis `N`. Missing neighbours are -1.
-        squared_distances: of that shape, in float32 or float64, and infinite for missing neighbours. They
-            have no gradient: for one, take the differences from `group_points(points, indices)`.
+        squared_distances: `[B, M, k]` or `[M, k]`, in float32 or float64, and infinite for missing
+            neighbours. Differentiable to any order, in `points` and `queries`.
+        indices: of that shape, int64, along the axis `N`. Missing neighbours are -1.
 
     Example:
         >>> points = torch.tensor([[0.0, 0, 0], [4, 0, 0], [1, 0, 0]])
-        >>> indices, squared_distances = knn(points, torch.tensor([[2.0, 0, 0]]), 4)
-        >>> indices.tolist(), squared_distances.tolist()
-        ([[2, 0, 1, -1]], [[1.0, 4.0, 4.0, inf]])
+        >>> squared_distances, indices = knn(points, torch.tensor([[2.0, 0, 0]]), 4)
+        >>> squared_distances.tolist(), indices.tolist()
+        ([[1.0, 4.0, 4.0, inf]], [[2, 0, 1, -1]])
     """
-    indices, squared_distances = _nearest(points, queries, point_counts, query_counts, k)
-    return indices, squared_distances
+    squared_distances, indices = _nearest(points, queries, point_counts, query_counts, k)
+    return squared_distances, indices
 
 
 def ball_query(
@@ -104,7 +105,7 @@ def radius_pairs(
     points: Tensor,
     queries: Tensor,
     radius: float,
-    max_neighbours: int | None = None,
+    max_neighbors: int | None = None,
     *,
     point_counts: Tensor | None = None,
     query_counts: Tensor | None = None,
@@ -116,8 +117,8 @@ def radius_pairs(
     Only the first three speed the search up.
 
     Args:
-        max_neighbours: each query takes only its first so many, by index. None or -1 for no limit.
-        padded: if true, E is `max_neighbours` for each query, and -1 follows the last pair. The call then
+        max_neighbors: each query takes only its first so many, by index. None or -1 for no limit.
+        padded: if true, E is `max_neighbors` for each query, and -1 follows the last pair. The call then
             does not wait for a GPU, and works in a CUDA graph and under `vmap`.
 
     Returns:
@@ -129,7 +130,7 @@ def radius_pairs(
         >>> radius_pairs(points, points, 2).tolist()
         [[0, 0, 1, 1, 2], [0, 1, 0, 1, 2]]
     """
-    pairs: Tensor = _pairs(points, queries, point_counts, query_counts, radius, limit(max_neighbours), padded)
+    pairs: Tensor = _pairs(points, queries, point_counts, query_counts, radius, limit(max_neighbors), padded)
     return pairs
 
 
@@ -140,13 +141,29 @@ def _fake_indices(queries: Tensor, count: int) -> Tensor:
 def _fake_nearest(points: Tensor, queries: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     indices = _fake_indices(queries, others[-1])
     is_wide = torch.float64 in (points.dtype, queries.dtype)
-    return indices, indices.new_empty(indices.shape, dtype=torch.float64 if is_wide else torch.float32)
+    return indices.new_empty(indices.shape, dtype=torch.float64 if is_wide else torch.float32), indices
+
+
+def _save_nearest(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:2], output[1])
+
+
+def _differentiate_nearest(ctx: Any, gradient: Tensor, unused: Tensor) -> tuple[Tensor | None, ...]:
+    points, queries, indices = ctx.saved_tensors
+    is_found = (indices >= 0)[..., None]
+    offsets = group_points(points.to(gradient.dtype), indices) - queries[..., None, :]
+    pulls = 2 * gradient[..., None].where(is_found, 0) * offsets.where(is_found, 0)
+    of_points = (
+        sum_into_points(pulls, indices, points.shape).to(points.dtype) if ctx.needs_input_grad[0] else None
+    )
+    of_queries = -pulls.sum(dim=-2).to(queries.dtype) if ctx.needs_input_grad[1] else None
+    return of_points, of_queries, None, None, None
 
 
 def _fake_pairs(points: Tensor, queries: Tensor, *others: Any) -> Tensor:
-    max_neighbours, padded = others[-2:]
+    max_neighbors, padded = others[-2:]
     size = (
-        math.prod(queries.shape[:-1]) * max_neighbours
+        math.prod(queries.shape[:-1]) * max_neighbors
         if padded
         else torch.library.get_ctx().new_dynamic_size()
     )
@@ -154,7 +171,9 @@ def _fake_pairs(points: Tensor, queries: Tensor, *others: Any) -> Tensor:
 
 
 _INPUTS = "Tensor points, Tensor queries, Tensor? point_counts, Tensor? query_counts"
-_nearest = define_operator(f"knn({_INPUTS}, SymInt k) -> (Tensor, Tensor)", _fake_nearest)
+_nearest = define_operator(
+    f"knn({_INPUTS}, SymInt k) -> (Tensor, Tensor)", _fake_nearest, _save_nearest, _differentiate_nearest
+)
 _in_balls = define_operator(
     f"ball_query({_INPUTS}, float radius, SymInt num_samples, float min_radius) -> Tensor",
     lambda points, queries, *others: _fake_indices(queries, others[-2]),
@@ -165,5 +184,5 @@ _in_cylinders = define_operator(
     lambda points, queries, *others: _fake_indices(queries, others[-1]),
 )
 _pairs = define_operator(
-    f"radius_pairs({_INPUTS}, float radius, SymInt max_neighbours, bool padded) -> Tensor", _fake_pairs
+    f"radius_pairs({_INPUTS}, float radius, SymInt max_neighbors, bool padded) -> Tensor", _fake_pairs
 )

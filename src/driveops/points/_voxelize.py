@@ -22,9 +22,10 @@ def voxelize(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Copies the first points of each occupied voxel, as PointPillars and SECOND take them.
 
-    Each axis has `round((greatest - least) / size)` cells, and a point is in cell
-    `floor((position - least) / size)`, in float32 as in mmcv. A point outside the cells, or not finite, is in
-    no voxel. Voxels come cloud by cloud, in the order of their first points, on every device.
+    Each axis has `floor((greatest - least) / size + 0.5)` cells, and a point is in cell
+    `floor((position - least) / size)`: in float32 as in mmcv, unless the points are float64. A point outside
+    the cells, or not finite, is in no voxel. Voxels come cloud by cloud, in the order of their first points,
+    on every device.
 
     Args:
         points: `[B, N, F]`, or `[N, F]` for stacked clouds or a single one. Floating point, with x, y and z
@@ -50,7 +51,7 @@ def voxelize(
         ([[2.5, 2.25], [0.5, 0.0]], [[0, 0, 0, 2], [0, 0, 1, 0]], [2, 1])
     """
     grid = reals(voxel_size), reals(point_range)
-    _, voxels, coords, num_points = _hard(points, counts, *grid, max_points, limit(max_voxels), padded)
+    voxels, _, coords, num_points = _hard(points, counts, *grid, max_points, limit(max_voxels), padded)
     return voxels, coords, num_points
 
 
@@ -112,7 +113,7 @@ def _fake_hard(
     points: Tensor, counts: Tensor | None, size: Any, extent: Any, max_points: int, *count: Any
 ) -> tuple[Tensor, ...]:
     places, coords, num_points = _fake_dynamic(points, counts, size, extent, *count)
-    return places, points.new_empty(coords.shape[0], max_points, points.shape[-1]), coords, num_points
+    return points.new_empty(coords.shape[0], max_points, points.shape[-1]), places, coords, num_points
 
 
 def _fake_coords(points: Tensor, *others: Any) -> Tensor:
@@ -120,17 +121,15 @@ def _fake_coords(points: Tensor, *others: Any) -> Tensor:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(output[0])
+    ctx.save_for_backward(output[1])
 
 
-def _differentiate(
-    ctx: Any, unused: Tensor, grad_voxels: Tensor, *others: Tensor
-) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad_voxels: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
     return group_points(grad_voxels.flatten(0, 1), *ctx.saved_tensors), *(None,) * 6
 
 
 _INPUTS = "Tensor points, Tensor? counts, float[] voxel_size, float[] point_range"
-# The first result is each point's row among the V * max_points, or -1.
+# The second result is each point's row among the V * max_points, or -1.
 _hard = define_operator(
     f"voxelize({_INPUTS}, SymInt max_points, SymInt max_voxels, bool padded)"
     " -> (Tensor, Tensor, Tensor, Tensor)",

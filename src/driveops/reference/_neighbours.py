@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from driveops.reference._clouds import arithmetic_dtype, cloud_sizes, squared_distances
+from driveops.reference._group_points import group_points
 
 # (rows of the queries, those queries, their cloud) -> [M, N]
 _Measure = Callable[[slice, Tensor, Tensor], Tensor]
@@ -22,13 +23,14 @@ def knn(
 ) -> tuple[Tensor, Tensor]:
     shape = *queries.shape[:-1], k
     indices = points.new_empty(shape, dtype=torch.int64).flatten(0, -2)
-    distances = torch.empty_like(indices, dtype=arithmetic_dtype(points, queries))
     for rows, start, table in _tables(points, queries, point_counts, query_counts, _distances):
         table = F.pad(table.nan_to_num(torch.inf, torch.inf), (0, k), value=torch.inf)
         nearest, order = (each[:, :k] for each in table.sort(stable=True))
         indices[rows] = (order + start * (points.ndim == 2)).where(nearest < torch.inf, -1)
-        distances[rows] = nearest
-    return indices.view(shape), distances.view(shape)
+    indices, dtype = indices.view(shape), arithmetic_dtype(points, queries)
+    offsets = group_points(points.to(dtype), indices) - queries.to(dtype)[..., None, :]
+    x, y, z = offsets.where(indices[..., None] >= 0, 0).square().unbind(dim=-1)
+    return (x + y + z).where(indices >= 0, torch.inf), indices
 
 
 def ball_query(
@@ -71,7 +73,7 @@ def radius_pairs(
     points: Tensor,
     queries: Tensor,
     radius: float,
-    max_neighbours: int | None = None,
+    max_neighbors: int | None = None,
     *,
     point_counts: Tensor | None = None,
     query_counts: Tensor | None = None,
@@ -81,11 +83,15 @@ def radius_pairs(
     for rows, start, hits in _tables(
         points, queries, point_counts, query_counts, partial(_in_ball, radius, 0)
     ):
-        kept = hits if max_neighbours is None else hits & (hits.cumsum(dim=1) <= max_neighbours)
+        kept = (
+            hits
+            if max_neighbors is None or max_neighbors < 0
+            else hits & (hits.cumsum(dim=1) <= max_neighbors)
+        )
         parts.append(kept.nonzero() + parts[0].new_tensor([rows.start, start]))
     pairs = torch.cat(parts).T.contiguous()
-    if padded and max_neighbours is not None:
-        return F.pad(pairs, (0, queries.shape[:-1].numel() * max_neighbours - pairs.shape[1]), value=-1)
+    if padded and max_neighbors is not None:
+        return F.pad(pairs, (0, queries.shape[:-1].numel() * max_neighbors - pairs.shape[1]), value=-1)
     return pairs
 
 

@@ -30,6 +30,7 @@ def voxelize_dynamic(
     counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    max_voxels = None if max_voxels == -1 else max_voxels
     coords = voxel_coords(points, voxel_size, point_range, counts=counts).view(-1, 4)
     inside = (coords[:, 0] >= 0).nonzero()[:, 0]
     cloud, z, y, x = coords[inside].long().unbind(dim=1)

@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
   const int64_t row = thread_item() / (num_channels / kWidth);
   if (row >= num_rows) return;
   const int64_t channel = (thread_item() * kWidth) - (row * num_channels);
-  Pack<Real, kWidth> sum{};
+  Pack<Real, kWidth> sum;
+  for (Real& value : sum.values) value = -Real{0};  // so that a copy of -0 keeps its sign
   for (int64_t term = row * terms_per_row; term < (row + 1) * terms_per_row; ++term) {
     const uint32_t source = rows[term];
     const Real weight = source == kBadIndex                      ? kNotANumber<Real>

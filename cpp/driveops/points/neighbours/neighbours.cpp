@@ -36,8 +36,8 @@ Neighbours find(Context& context, const Checker& check, const char* count_name, 
   const Dims sizes = problem.inputs.queries.sizes_per_row(problem.k);
   check.addressable(count_name, sizes);
   Neighbours results;
-  results.indices = new_output(context, DType::kInt64, sizes);
   if (problem.kind == RegionKind::kNearest) results.squared_distances = new_output(context, problem.real, sizes);
+  results.indices = new_output(context, DType::kInt64, sizes);
   if (sizes.product() > 0) DRIVEOPS_KERNEL(context, find_neighbours)(context, problem, results);
   return results;
 }
@@ -82,24 +82,24 @@ TensorView cylinder_query(Context& context, const SearchInputs& inputs, const Te
   return find(context, check, "num_samples", problem).indices;
 }
 
-TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbours,
+TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbors,
                         bool padded) {
   const Checker check("radius_pairs");
   SearchProblem problem = checked_problem(context, check, inputs, "D", RegionKind::kBall, 0);
   if (inputs.points.num_columns() == 0)
     check.fail("points", "of 1 column or more", inputs.points.points.sizes.to_string());
   check_radius(check, "radius", radius);
-  const bool is_limited = max_neighbours != kUnlimited;
-  if (is_limited) check.integer("max_neighbours", max_neighbours, 0);
-  if (padded && !is_limited) check.fail("max_neighbours", "given for a padded result", "no limit");
+  const bool is_limited = max_neighbors != kUnlimited;
+  if (is_limited) check.integer("max_neighbors", max_neighbors, 0);
+  if (padded && !is_limited) check.fail("max_neighbors", "given for a padded result", "no limit");
   const int64_t num_queries = inputs.queries.num_rows();
-  if (padded) check.addressable("max_neighbours", {2, num_queries, max_neighbours});
+  if (padded) check.addressable("max_neighbors", {2, num_queries, max_neighbors});
   problem.radius = radius;
-  problem.k = is_limited ? std::min(max_neighbours, kMostRows) : kMostRows;
+  problem.k = is_limited ? std::min(max_neighbors, kMostRows) : kMostRows;
 
   if (num_queries == 0 || problem.k == 0) return new_output(context, DType::kInt64, {2, 0});
   TensorView pairs;
-  DRIVEOPS_KERNEL(context, radius_pairs)(context, problem, padded ? num_queries * max_neighbours : kUnlimited, pairs);
+  DRIVEOPS_KERNEL(context, radius_pairs)(context, problem, padded ? num_queries * max_neighbors : kUnlimited, pairs);
   return pairs;
 }
 

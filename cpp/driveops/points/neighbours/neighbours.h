@@ -18,8 +18,8 @@ struct SearchInputs {
 };
 
 struct Neighbours {
-  TensorView indices;            // [M, k]
   TensorView squared_distances;  // [M, k], in float32 or float64
+  TensorView indices;            // [M, k]
 };
 
 // The k nearest, by rising distance and then by index. Missing ones are -1, at an infinite distance.
@@ -36,9 +36,9 @@ TensorView cylinder_query(Context& context, const SearchInputs& inputs, const Te
                           std::span<const double> height_range, int64_t num_samples);
 
 // [2, E]: a row of queries and a row of points that are nearer than `radius`, both as rows of the flattened tensors,
-// sorted by query and then by point. Each query takes its first `max_neighbours`. There may be any number of columns.
-// If `padded`, E is `max_neighbours` for each query, and -1 follows the last pair. Otherwise CUDA waits for the count.
-TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbours,
+// sorted by query and then by point. Each query takes its first `max_neighbors`. There may be any number of columns.
+// If `padded`, E is `max_neighbors` for each query, and -1 follows the last pair. Otherwise CUDA waits for the count.
+TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbors,
                         bool padded);
 
 }  // namespace driveops

@@ -71,7 +71,10 @@ struct Ball : Nearest<Real> {
 
   template <class Value>
   [[nodiscard]] DRIVEOPS_INLINE Value rank(const Box<Value>& box) const {
-    return rank_if<Value>(squared_distance(this->centre, box) < queries.squared_radius);
+    const Value least = squared_distance(this->centre, box);
+    if (queries.squared_min_radius == 0) return rank_if<Value>(least < queries.squared_radius);
+    const auto leaves_the_hollow = greatest_squared_distance(this->centre, box) >= queries.squared_min_radius;
+    return rank_if<Value>(both(least < queries.squared_radius, either(leaves_the_hollow, least == 0)));
   }
 
   [[nodiscard]] DRIVEOPS_INLINE bool has_more_columns() const { return queries.num_columns > 3; }

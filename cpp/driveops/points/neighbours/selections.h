@@ -143,7 +143,8 @@ class RowBits {
     return k + words_on(0, most_points) + words_on(1, most_points) + words_on(2, most_points);
   }
 
-  RowBits(int64_t k, Range rows, uint64_t* memory) : k_(k), rows_(rows), list_(memory), words_{memory + k} {
+  RowBits(int64_t k, Range rows, uint64_t* memory) : k_(k), rows_(rows), list_(memory) {
+    words_[0] = memory + k;
     for (int level = 1; level < 3; ++level) words_[level] = words_[level - 1] + words_on(level - 1, rows.size());
   }
 
@@ -194,7 +195,7 @@ class RowBits {
   int64_t k_;
   Range rows_;
   uint64_t* list_;
-  uint64_t* words_[3];
+  uint64_t* words_[3] = {};
   int64_t size_ = 0;
   Candidate<Real> bound_;
 };

@@ -55,4 +55,13 @@ DRIVEOPS_INLINE Value squared_distance(const Position<Real>& centre, const Box<V
   return squared_length(gap(0), gap(1), gap(2));
 }
 
+// To the corner that is furthest, which no point in the box exceeds.
+template <class Real, class Value>
+DRIVEOPS_INLINE Value greatest_squared_distance(const Position<Real>& centre, const Box<Value>& box) {
+  const auto reach = [&](int axis) DRIVEOPS_INLINE_LAMBDA {
+    return maximum(box.high.at[axis] - centre.at[axis], centre.at[axis] - box.low.at[axis]);
+  };
+  return squared_length(reach(0), reach(1), reach(2));
+}
+
 }  // namespace driveops

@@ -192,7 +192,10 @@ void build_kd_forest(Context& context, const TensorView& points, const KdForest<
     }
     finite[cloud] = {begin, end};
   });
-  if (num_searches >= kSearchesThatRepayOrdering * num_clouds) order(workers, records, finite.data(), num_clouds);
+  int64_t most_points = 0;  // all searches may be in the largest cloud
+  for (int64_t cloud = 0; cloud < num_clouds; ++cloud) most_points = std::max(most_points, forest.clouds[cloud].size());
+  if (std::min(num_searches, kMostRows) * most_points >= kSearchesThatRepayOrdering * forest.clouds.num_rows)
+    order(workers, records, finite.data(), num_clouds);
 
   workers.run(num_clouds, [&](int64_t cloud, int) {
     const Tree<Real> tree(forest, cloud);

@@ -1,4 +1,4 @@
-// Points into voxels. Along each axis the grid has round((greatest - least) / size) cells, and a point is in cell
+// Points into voxels. Along each axis the grid has std::round((greatest - least) / size) cells, and a point is in cell
 // floor((position - least) / size). Sizes and range are rounded to float32, and so is each step unless the points are
 // float64: a reciprocal or more precision would move points that trained models have seen elsewhere.
 // A point outside the cells, or not finite, is in no voxel.

@@ -13,7 +13,7 @@ def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
     """PointRCNN's last level. Its weights come from positions, so they get no gradient."""
     queries = draw_clouds(sweep, 2, 16_384)
     points = thinned(queries, 4)
-    indices, squared_distances = driveops.knn(points, queries, 3)
+    squared_distances, indices = driveops.knn(points, queries, 3)
     weights = F.normalize(1 / (squared_distances.sqrt() + 1e-8), p=1, dim=2)
     return Workload(
         f"2 clouds, from {points.shape[1]:,} points to {queries.shape[1]:,}, 3 neighbours, C 256",

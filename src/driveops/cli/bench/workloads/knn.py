@@ -30,4 +30,4 @@ def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
 
 def _squared_distances(ours: Results, theirs: Results) -> tuple[Results, Results]:
     """The peers break ties in other ways."""
-    return [ours[1]], [theirs[0].square()]
+    return [ours[0]], [theirs[0].square()]

@@ -106,7 +106,7 @@ CASES: Cases = {
     ),
     "cylinder_query": _cylinder_query,
     "radius_pairs": partial(
-        _searches, {"radius": 4}, {"radius": 2, "max_neighbours": 9, "padded": True}, num_columns=4
+        _searches, {"radius": 4}, {"radius": 2, "max_neighbors": 9, "padded": True}, num_columns=4
     ),
     "group_points": _group_points,
     "interpolate_points": _interpolate_points,
