@@ -8,6 +8,8 @@ QUICK ?=
 export RELEASE_GPUS ?= $(if $(QUICK),7.5+PTX,7.5 8.0 9.0 10.0 12.0+PTX)
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Or ninja would look for make's job server, whose pipes it does not inherit.
+unexport MAKEFLAGS
 SHELL := bash
 .SHELLFLAGS := -eo pipefail -c
 
@@ -129,7 +131,7 @@ build/torch-oldest:
 
 # `make test` covers the instruction sets.
 test-wheel: dist build/torch-oldest
-	tools/test_wheel.sh build/torch-oldest "torch==$(OLDEST_TORCH)" --fastest-isa $(if $(QUICK),--ignore tests/suite/test_values.py)
+	tools/test_wheel.sh build/torch-oldest "torch==$(OLDEST_TORCH)" --fastest-isa $(if $(QUICK),--ignore tests/cli --ignore tests/suite/test_values.py --ignore tests/test_examples.py)
 
 test-install: dist
 	tools/test_wheel.sh build/torch-newest torch

@@ -58,8 +58,8 @@ def test_a_fault_fails_its_row_and_the_command(fault, monkeypatch, capsys):
         ("voxelize", lambda voxels, coords, counts: (voxels, coords, counts + 1)),
         ("voxelize", lambda voxels, coords, counts: (wrong_gradient(voxels), coords, counts)),
         ("voxelize_dynamic", lambda indices, coords, counts: (indices, coords[:-1], counts)),
-        ("knn", lambda indices, distances: (indices, distances.nan_to_num())),
-        ("knn", lambda indices, distances: (indices, distances + 0.01 * distances.isinf().any())),
+        ("knn", lambda distances, indices: (distances.nan_to_num(), indices)),
+        ("knn", lambda distances, indices: (distances + 0.01 * distances.isinf().any(), indices)),
     ],
     ids=["last", "gradient", "size", "not infinite", "beside an infinity"],
 )
