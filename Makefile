@@ -92,12 +92,12 @@ EMULATED_PYTEST := env OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --capture
 EMULATED_SUITE := tests/{suite,camera,boxes,points,cuda/test_kernels.py,compat/test_boxes.py} --ignore tests/suite/test_transforms.py
 
 emulated-rising: build emulator
-	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(if $(QUICK),--half 0) $(EMULATED_SUITE)
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(if $(QUICK),--sixth 0) $(EMULATED_SUITE)
 	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --capture=fd tests/cuda/test_emulator.py
 
 emulated-falling: build emulator
-	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order falling $(if $(QUICK),--half 1) $(EMULATED_SUITE)
-	tools/with_sanitizers.sh --hollow-gpus $(EMULATED_PYTEST) --kernels rehearsal tests/cuda/test_{devices,gpu}.py
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order falling $(if $(QUICK),--sixth 1) $(EMULATED_SUITE)
+	tools/with_sanitizers.sh --hollow-gpus $(EMULATED_PYTEST) --kernels rehearsal $(if $(QUICK),--sixth 0) tests/cuda/test_{devices,gpu}.py
 
 # It makes no environment, so that it works offline.
 gpu-check:

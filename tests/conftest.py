@@ -23,7 +23,7 @@ def pytest_addoption(parser):
     parser.addoption("--kernels", choices=_MARKERS, default="cpu", help="see tests/backends.py")
     parser.addoption("--thread-order", choices=("rising", "falling", "shuffled"), default="shuffled")
     parser.addoption(
-        "--half", type=int, choices=(0, 1), help="run only this half of the tests, by a hash of names"
+        "--sixth", type=int, choices=range(6), help="run only this sixth of the tests, by a hash of names"
     )
     parser.addoption("--fastest-isa", action="store_true", help="leave out the other instruction sets")
 
@@ -35,17 +35,17 @@ def _repeats_the_fast_variant(item):
     return not parameters["spec"].atomics if "spec" in parameters else item.path.parent.name == "boxes"
 
 
-def _half_of(item):
+def _sixth_of(item):
     """A case's two variants stay together, and so share their reference."""
-    return hashlib.sha1(re.sub("fast|ordered", "", item.nodeid).encode()).digest()[0] % 2
+    return hashlib.sha1(re.sub("fast|ordered", "", item.nodeid).encode()).digest()[0] % 6
 
 
 def pytest_collection_modifyitems(config, items):
     others = set.union(*_MARKERS.values()) - _MARKERS[config.getoption("kernels")]
     unfit = {item for item in items if any(marker.name in others for marker in item.iter_markers())}
     unfit |= set(filter(_repeats_the_fast_variant, items))
-    if config.getoption("half") is not None:
-        unfit |= {item for item in items if _half_of(item) != config.getoption("half")}
+    if config.getoption("sixth") is not None:
+        unfit |= {item for item in items if _sixth_of(item) != config.getoption("sixth")}
     config.hook.pytest_deselected(items=list(unfit))
     items[:] = [item for item in items if item not in unfit]
 
