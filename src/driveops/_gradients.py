@@ -16,6 +16,15 @@ def save_inputs(count: int) -> Callable[[Any, tuple[Any, ...], Any], None]:
     return save
 
 
+def leave_out_zero_gradients(ctx: Any) -> None:
+    """Or autograd would fill zeros for each result of integers. The first gradient may then be None too."""
+    ctx.set_materialize_grads(False)
+
+
+def no_gradients(ctx: Any) -> tuple[None, ...]:
+    return (None,) * len(ctx.needs_input_grad)
+
+
 def only_needed(gradients: tuple[Tensor, ...], needs: tuple[bool, ...]) -> list[Tensor | None]:
     """A backward kernel returns an empty tensor for a gradient that is not needed; autograd wants None."""
     return [gradient if needed else None for gradient, needed in zip(gradients, needs, strict=True)]

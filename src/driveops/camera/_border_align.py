@@ -3,7 +3,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._gradients import fake_map, is_channels_last, refuse_second_order
+from driveops._gradients import (
+    fake_map,
+    is_channels_last,
+    leave_out_zero_gradients,
+    no_gradients,
+    refuse_second_order,
+)
 from driveops._operator import define_operator
 
 
@@ -41,13 +47,16 @@ def _fake(input: Tensor, boxes: Tensor, pool_size: int) -> tuple[Tensor, Tensor]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    leave_out_zero_gradients(ctx)
     input, boxes, ctx.pool_size = inputs
     ctx.save_for_backward(boxes, output[1])
     ctx.input_size = input.shape
     ctx.channels_last = is_channels_last(input)
 
 
-def _differentiate(ctx: Any, grad_output: Tensor, unused: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad_output: Tensor | None, unused: Tensor) -> tuple[Tensor | None, ...]:
+    if grad_output is None:
+        return no_gradients(ctx)
     if not ctx.needs_input_grad[0]:
         return None, None, None
     options = ctx.pool_size, ctx.channels_last, torch.are_deterministic_algorithms_enabled()

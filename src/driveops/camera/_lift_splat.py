@@ -5,7 +5,14 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import choice
-from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
+from driveops._gradients import (
+    fake_gradient,
+    leave_out_zero_gradients,
+    no_gradients,
+    only_needed,
+    refuse_second_order,
+    save_inputs,
+)
 from driveops._operator import define_operator
 
 _ROUNDINGS = ("floor", "trunc")
@@ -148,10 +155,13 @@ def _fake_splat(feats: Tensor, depth: Tensor, *others: Any) -> tuple[Tensor, Ten
 
 
 def _save_splat(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    leave_out_zero_gradients(ctx)
     ctx.save_for_backward(*inputs[:2], output[1])
 
 
-def _differentiate(ctx: Any, grad_output: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad_output: Tensor | None, *unused: Tensor) -> tuple[Tensor | None, ...]:
+    if grad_output is None:
+        return no_gradients(ctx)
     needs, constants = ctx.needs_input_grad[:2], (None,) * (len(ctx.needs_input_grad) - 2)
     if not any(needs):
         return None, None, *constants

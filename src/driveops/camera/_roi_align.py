@@ -5,7 +5,13 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import REDUCTIONS, choice, repeated
-from driveops._gradients import fake_map, is_channels_last, refuse_second_order
+from driveops._gradients import (
+    fake_map,
+    is_channels_last,
+    leave_out_zero_gradients,
+    no_gradients,
+    refuse_second_order,
+)
 from driveops._operator import define_operator
 
 _MAX = REDUCTIONS.index("max")
@@ -64,13 +70,16 @@ def _fake(input: Tensor, rois: Tensor, output_size: list[int], *options: Any) ->
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    leave_out_zero_gradients(ctx)
     input, rois, _, *ctx.options = inputs
     ctx.save_for_backward(rois, output[1])
     ctx.input_size = input.shape
     ctx.channels_last = is_channels_last(input)
 
 
-def _differentiate(ctx: Any, grad_output: Tensor, unused: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad_output: Tensor | None, unused: Tensor) -> tuple[Tensor | None, ...]:
+    if grad_output is None:
+        return no_gradients(ctx)
     if not ctx.needs_input_grad[0]:
         return (None,) * 7
     options = (*ctx.options, ctx.channels_last, torch.are_deterministic_algorithms_enabled())

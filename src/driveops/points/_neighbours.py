@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import limit, reals
+from driveops._gradients import leave_out_zero_gradients, no_gradients
 from driveops._operator import define_operator
 from driveops.points._group_points import group_points, sum_into_points
 
@@ -145,10 +146,13 @@ def _fake_nearest(points: Tensor, queries: Tensor, *others: Any) -> tuple[Tensor
 
 
 def _save_nearest(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    leave_out_zero_gradients(ctx)
     ctx.save_for_backward(*inputs[:2], output[1])
 
 
-def _differentiate_nearest(ctx: Any, gradient: Tensor, unused: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate_nearest(ctx: Any, gradient: Tensor | None, unused: Tensor) -> tuple[Tensor | None, ...]:
+    if gradient is None:
+        return no_gradients(ctx)
     points, queries, indices = ctx.saved_tensors
     is_found = (indices >= 0)[..., None]
     offsets = group_points(points.to(gradient.dtype), indices) - queries[..., None, :]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import REDUCTIONS, choice
-from driveops._gradients import refuse_second_order
+from driveops._gradients import leave_out_zero_gradients, refuse_second_order
 from driveops._operator import define_operator
 
 _MODES = (*REDUCTIONS, "sum")
@@ -51,7 +51,7 @@ def _fake(features: Tensor, indices: Tensor, num_voxels: int, mode: int, flag: b
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.set_materialize_grads(False)  # or autograd would make zeros as large as the record
+    leave_out_zero_gradients(ctx)
     ctx.save_for_backward(inputs[1], output[1])
     ctx.mode = inputs[3]
 

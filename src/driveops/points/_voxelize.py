@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import limit, reals
+from driveops._gradients import leave_out_zero_gradients, no_gradients
 from driveops._operator import define_operator
 from driveops.points._group_points import group_points
 
@@ -121,10 +122,13 @@ def _fake_coords(points: Tensor, *others: Any) -> Tensor:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    leave_out_zero_gradients(ctx)
     ctx.save_for_backward(output[1])
 
 
-def _differentiate(ctx: Any, grad_voxels: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad_voxels: Tensor | None, *unused: Tensor) -> tuple[Tensor | None, ...]:
+    if grad_voxels is None:
+        return no_gradients(ctx)
     return group_points(grad_voxels.flatten(0, 1), *ctx.saved_tensors), *(None,) * 6
 
 
