@@ -55,10 +55,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _differentiate(ctx: Any, grad_output: Tensor | None, unused: Tensor) -> tuple[Tensor | None, ...]:
-    if grad_output is None:
+    if grad_output is None or not ctx.needs_input_grad[0]:
         return no_gradients(ctx)
-    if not ctx.needs_input_grad[0]:
-        return None, None, None
     options = ctx.pool_size, ctx.channels_last, torch.are_deterministic_algorithms_enabled()
     return _backward(grad_output, *ctx.saved_tensors, ctx.input_size, *options), None, None
 

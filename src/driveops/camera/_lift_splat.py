@@ -160,11 +160,9 @@ def _save_splat(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]
 
 
 def _differentiate(ctx: Any, grad_output: Tensor | None, *unused: Tensor) -> tuple[Tensor | None, ...]:
-    if grad_output is None:
-        return no_gradients(ctx)
     needs, constants = ctx.needs_input_grad[:2], (None,) * (len(ctx.needs_input_grad) - 2)
-    if not any(needs):
-        return None, None, *constants
+    if grad_output is None or not any(needs):
+        return no_gradients(ctx)
     to_feats, to_depth = only_needed(_backward(grad_output, *ctx.saved_tensors, *needs), needs)
     return None if to_feats is None else to_feats.movedim(-1, -3), to_depth, *constants
 
