@@ -89,7 +89,7 @@ test-cuda-emulated: emulated-rising emulated-falling
 
 # With pytest's usual capture, a sanitizer's report would be lost. Transforms do not depend on the kernels.
 EMULATED_PYTEST := env OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --capture=sys -p no:cacheprovider
-EMULATED_SUITE := tests/{suite,camera,boxes,points,cuda/test_kernels.py,compat/test_boxes.py} --ignore tests/suite/test_transforms.py
+EMULATED_SUITE := tests/{suite,camera,boxes,points,sparse,cuda/test_kernels.py,compat/test_boxes.py} --ignore tests/suite/test_transforms.py
 
 emulated-rising: build emulator
 	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(if $(QUICK),--sixth 0) $(EMULATED_SUITE)

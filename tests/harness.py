@@ -33,6 +33,7 @@ class Spec:
     adapt: Callable = dict  # (**arguments) -> those of the function, where that takes tensors in a list
     exact: bool = False  # whether it equals the reference bit for bit, with both in the input's precision
     batch_is_optional: tuple = ()  # tensors that are also valid without their first axis
+    sized_by_data: bool = False  # then it waits for a GPU, and has no meta kernel and no vmap
     main_result: int = 0  # of several
     label: str = ""  # of a second spec for one operator
 
@@ -52,9 +53,7 @@ class Spec:
         return results[self.main_result :] + results[: self.main_result]
 
     def with_main_in(self, dtype, arguments):
-        return arguments | {
-            name: arguments[name].to(dtype) for name in (next(iter(arguments)), *self.like_main)
-        }
+        return arguments | cast({name: arguments[name] for name in (next(iter(arguments)), *self.like_main)}, dtype)
 
     def arguments(self, dtype=torch.float32, **sizes):
         return map_tensors(cast(self.build(**self.sizes | sizes), dtype), lambda tensor: tensor.to(DEVICE))

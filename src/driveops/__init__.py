@@ -2,7 +2,7 @@
 
 from importlib.metadata import version as _version
 
-from driveops import nn, reference
+from driveops import nn, reference, sparse
 from driveops.boxes._anchor_response_flags import anchor_response_flags
 from driveops.boxes._box_iou import box_iou_3d, box_iou_quadrilateral, box_iou_rotated
 from driveops.boxes._nms import nms_bev, nms_cxcywh, nms_rotated
@@ -26,6 +26,9 @@ from driveops.points._group_points import group_points, interpolate_points
 from driveops.points._neighbours import ball_query, cylinder_query, knn, radius_pairs
 from driveops.points._voxel_reduce import voxel_reduce
 from driveops.points._voxelize import voxel_coords, voxelize, voxelize_dynamic
+from driveops.sparse._rules import inverse_rules, strided_rules, submanifold_rules
+from driveops.sparse._sparse_conv import sparse_conv
+from driveops.sparse._sparse_max_pool import sparse_max_pool
 
 __version__ = _version("driveops")
 
@@ -50,6 +53,7 @@ __all__ = [
     "grid_sample_3d",
     "group_points",
     "interpolate_points",
+    "inverse_rules",
     "knn",
     "lift_splat",
     "multi_view_sample",
@@ -67,6 +71,11 @@ __all__ = [
     "roi_aware_pool_3d",
     "roi_point_pool_3d",
     "sample_points_in_boxes",
+    "sparse",
+    "sparse_conv",
+    "sparse_max_pool",
+    "strided_rules",
+    "submanifold_rules",
     "voxel_coords",
     "voxel_reduce",
     "voxelize",

@@ -1,6 +1,7 @@
 """Turns Python's spellings of arguments into the schemas' types. The core checks ranges and shapes."""
 
 from collections.abc import Sequence
+from operator import index
 from typing import Any
 
 import torch
@@ -13,6 +14,14 @@ def repeated(value: Any, count: int) -> Sequence[int]:
     # NumPy's integers and 0-dim tensors have an `ndim` of 0.
     is_single = isinstance(value, int | torch.SymInt) or getattr(value, "ndim", None) == 0
     return (value,) * count if is_single else value
+
+
+def whole_numbers(operator: str, argument: str, values: Any) -> list[int]:
+    """For what Python keeps and compares: configurations hold sizes in arrays and tensors."""
+    try:
+        return [value if isinstance(value, int | torch.SymInt) else index(value) for value in values]
+    except TypeError:
+        raise ValueError(f"{operator}: {argument} must be of integers, got {values!r}") from None
 
 
 def limit(value: int | None) -> int:

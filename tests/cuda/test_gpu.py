@@ -12,7 +12,7 @@ from harness import (
     tensor_names,
     upstream_like,
 )
-from specs import every_operator
+from specs import every_operator, operators_with_known_sizes
 
 import driveops
 
@@ -63,7 +63,7 @@ def test_a_side_stream_whose_input_comes_late(spec):
         assert_same(actual, expected)
 
 
-@every_operator
+@operators_with_known_sizes
 @pytest.mark.usefixtures("variant")
 def test_a_graph_replays_on_new_values(spec):
     """Capture also fails if a call waits for the GPU, or uses another stream."""

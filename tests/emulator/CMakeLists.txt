@@ -1,5 +1,5 @@
 # The CUDA library's own sources, compiled as C++. The headers in include/ stand in for CUDA's, for CUB's,
-# and for the one that declares shared memory.
+# and for those of shared memory and tensor cores.
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cpp/driveops/*.cu")
 set_source_files_properties(${kernels} planted_faults.cu PROPERTIES LANGUAGE CXX)
 

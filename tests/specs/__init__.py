@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 import pytest
-from harness import Spec
+from harness import Spec, tensor_names
 
 _MODULES = [importlib.import_module(f"specs.{module.name}") for module in pkgutil.iter_modules(__path__)]
 SPECS = [value for module in _MODULES for value in vars(module).values() if isinstance(value, Spec)]
@@ -20,6 +20,5 @@ differentiable_operators = operators_where(lambda spec: spec.variables)
 operators_with_atomics = operators_where(lambda spec: spec.atomics)
 operators_with_channels = operators_where(lambda spec: "channels" in spec.sizes)
 operators_with_coordinates = operators_where(lambda spec: spec.coordinates)
-operators_with_several_tensors = operators_where(
-    lambda spec: spec.name not in ("anchor_response_flags", "furthest_point_sample_from_distances")
-)
+operators_with_known_sizes = operators_where(lambda spec: not spec.sized_by_data)
+operators_with_several_tensors = operators_where(lambda spec: len(tensor_names(spec.arguments())) > 1)

@@ -88,5 +88,6 @@ def test_inputs_are_left_alone(spec):
 def test_empty_result_keeps_the_autograd_link(spec):
     for axis in spec.sizes.keys() - spec.needs:
         arguments = spec.arguments(**{axis: 0})
-        next(iter(arguments.values())).requires_grad_()
+        main = next(iter(arguments.values()))
+        main.requires_grad_(main.is_floating_point())
         assert spec(**arguments).requires_grad == bool(spec.variables)

@@ -13,7 +13,7 @@ from harness import (
     tensor_names,
     with_gradients,
 )
-from specs import differentiable_operators, every_operator, operators_with_atomics
+from specs import differentiable_operators, every_operator, operators_with_atomics, operators_with_known_sizes
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as functorch_config
 from torch._functorch.aot_autograd import make_boxed_func
@@ -92,7 +92,7 @@ def test_opcheck_of_both_passes(spec, relay):
     for index, (operator, arguments, _) in enumerate(recorder.calls):
         differentiable = index == 0 or spec.linear
         inputs = [value.detach() if torch.is_tensor(value) else value for value in arguments]
-        inputs[0].requires_grad_(differentiable)
+        inputs[0].requires_grad_(differentiable and inputs[0].is_floating_point())
         torch.library.opcheck(operator, inputs)
 
 
@@ -185,14 +185,14 @@ def test_trace_does_not_bake_in_the_example(spec):
     assert_matches_reference(spec, resized(spec, 2), lambda **arguments: traced(*model.tensors(arguments)))
 
 
-@every_operator
+@operators_with_known_sizes
 def test_meta_tensors_give_the_shape(spec):
     arguments = spec.arguments(torch.float16)
     shaped, real = spec(**map_tensors(arguments, lambda tensor: tensor.to("meta"))), spec(**arguments)
     assert (shaped.shape, shaped.stride(), shaped.dtype) == (real.shape, real.stride(), real.dtype)
 
 
-@every_operator
+@operators_with_known_sizes
 @pytest.mark.parametrize("count", [0, 3])
 def test_vmap_over_each_tensor(spec, count):
     arguments = spec.arguments(torch.float64)

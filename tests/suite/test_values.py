@@ -47,6 +47,7 @@ def test_every_operator_has_a_spec():
     assert set(driveops.__all__) - set(driveops.reference.__all__) == {
         "nn",
         "reference",
+        "sparse",
         "pack_feature_maps",
         "roi_point_pool_3d",
     }

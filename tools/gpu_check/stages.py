@@ -24,7 +24,7 @@ _TESTS = {
     "transforms": "tests/suite/test_transforms.py",
     "determinism and widths": "tests/cuda/test_kernels.py",
     "hand-worked cases": (
-        "tests/camera tests/boxes tests/points tests/suite/test_arguments.py tests/suite/test_threads.py"
+        "tests/camera tests/boxes tests/points tests/sparse tests/suite/test_arguments.py tests/suite/test_threads.py"
     ),
     "streams, graphs, devices": "tests/cuda/test_gpu.py tests/cuda/test_devices.py",
 }
@@ -56,7 +56,7 @@ class Stages:
         ]
 
     def bench(self, stage: str, operators: list[str], report: Path, *options: str) -> Outcome:
-        variants = ["small"] if self.rehearsal else ["model", "channels-last", "max", "fine", "pillars"]
+        variants = ["small"] if self.rehearsal else ["model", "channels-last", "max", "fine", "pillars", "second", "centerpoint"]
         command = self._driveops("bench --rounds 3") + [f"--variant={variant}" for variant in variants]
         return self.runner.run(stage, [*command, "--json", str(report), *options, *operators])
 

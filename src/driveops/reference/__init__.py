@@ -25,6 +25,7 @@ from driveops.reference._points_in_boxes import points_in_boxes, points_in_boxes
 from driveops.reference._roi_align import roi_align
 from driveops.reference._roi_align_rotated import roi_align_rotated
 from driveops.reference._roi_aware_pool_3d import roi_aware_pool_3d
+from driveops.reference._sparse import inverse_rules, sparse_conv, sparse_max_pool, strided_rules, submanifold_rules
 from driveops.reference._voxelize import voxel_coords, voxel_reduce, voxelize, voxelize_dynamic
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "grid_sample_3d",
     "group_points",
     "interpolate_points",
+    "inverse_rules",
     "knn",
     "lift_splat",
     "multi_view_sample",
@@ -61,6 +63,10 @@ __all__ = [
     "roi_align_rotated",
     "roi_aware_pool_3d",
     "sample_points_in_boxes",
+    "sparse_conv",
+    "sparse_max_pool",
+    "strided_rules",
+    "submanifold_rules",
     "voxel_coords",
     "voxel_reduce",
     "voxelize",

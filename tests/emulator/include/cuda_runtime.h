@@ -152,6 +152,11 @@ T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T
   return before;
 }
 
-inline void atomicMin(unsigned* address, unsigned value) { *address = value < *address ? value : *address; }
+inline unsigned atomicMin(unsigned* address, unsigned value) {
+  const unsigned before = *address;
+  *address = value < before ? value : before;
+  return before;
+}
+
 inline void atomicOr(unsigned* address, unsigned bits) { *address |= bits; }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, modernize-macro-to-enum)

@@ -31,4 +31,11 @@ struct Product {
 // Rows are multiplied this many at a time.
 inline constexpr int kProductRows = 6;
 
+// Of sums for each of those rows: three quarters of the registers.
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr int kMostVectors = 4;
+#else
+inline constexpr int kMostVectors = 2;
+#endif
+
 }  // namespace driveops::DRIVEOPS_ISA

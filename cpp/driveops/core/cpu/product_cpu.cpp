@@ -6,13 +6,6 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// With kProductRows, three quarters of the registers.
-#if defined(__AVX512F__) || defined(__aarch64__)
-constexpr int kMostVectors = 4;
-#else
-constexpr int kMostVectors = 2;
-#endif
-
 // Summed in registers, from 0. That keeps a long sum's error down, and a panel of `right` in the second cache.
 constexpr int64_t kMostDepth = 256;
 

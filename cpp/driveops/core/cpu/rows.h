@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "driveops/core/cpu/simd.h"
@@ -62,6 +63,30 @@ DRIVEOPS_INLINE Vec<T> blend_rows(const T* const (&rows)[kCount], const Vec<T> (
 template <class Real>
 DRIVEOPS_INLINE void accumulate(Real* sum, Vec<Real> weight, Vec<Real> values) {
   store(sum, multiply_add(weight, values, load(sum)));
+}
+
+template <class T>
+DRIVEOPS_INLINE size_t bytes_of_ints(AllLanes /*count*/) {
+  return sizeof(Ints<T>);
+}
+
+template <class T>
+DRIVEOPS_INLINE size_t bytes_of_ints(int count) {
+  return count * sizeof(int32_t);
+}
+
+// An int32 for each of `count` channels, such as where its maximum came from.
+template <class T, class Count>
+DRIVEOPS_INLINE Mask<T> load_ints(const int32_t* source, Count count) {
+  Ints<T> narrow{};
+  std::memcpy(&narrow, source, bytes_of_ints<T>(count));
+  return __builtin_convertvector(narrow, Mask<T>);
+}
+
+template <class T, class Count>
+DRIVEOPS_INLINE void store_ints(int32_t* target, Mask<T> values, Count count) {
+  const Ints<T> narrow = to_ints(values);
+  std::memcpy(target, &narrow, bytes_of_ints<T>(count));
 }
 
 // Starts fetching the first lines of a row. The processor follows a longer one by itself.

@@ -41,16 +41,6 @@ class VoxelMembers {
   Scratch<int32_t> rows_;
 };
 
-template <class T>
-DRIVEOPS_INLINE size_t bytes_of_ints(AllLanes /*count*/) {
-  return sizeof(Ints<T>);
-}
-
-template <class T>
-DRIVEOPS_INLINE size_t bytes_of_ints(int count) {
-  return count * sizeof(int32_t);
-}
-
 template <class T, bool kIsMax>
 void reduce(const T* features, const ReductionProblem& problem, const VoxelMembers& members, Range voxels,
             const ReducedVoxels& results) {
@@ -82,8 +72,7 @@ void reduce(const T* features, const ReductionProblem& problem, const VoxelMembe
       for (int vector = 0; vector < kVectors; ++vector) {
         const int64_t offset = (voxel * num_channels) + first + (vector * kLanes<T>);
         store(results.features.as<T>() + offset, is_mean ? values[vector] / divisor : values[vector], count);
-        const Ints<T> narrowed = to_ints(winners[vector]);
-        if constexpr (kIsMax) std::memcpy(record + offset, &narrowed, bytes_of_ints<T>(count));
+        if constexpr (kIsMax) store_ints<T>(record + offset, winners[vector], count);
       }
     });
   }
@@ -107,9 +96,8 @@ void spread(const T* gradient, const ReductionProblem problem, const AnyArray in
         share = load(gradient + (voxel * num_channels) + first, count);
         if (problem.mode == Reduction::kMean) share /= static_cast<RealOf<T>>(record[voxel]);
         if (problem.mode == Reduction::kMax) {
-          Ints<T> winners{};
-          std::memcpy(&winners, record + (voxel * num_channels) + first, bytes_of_ints<T>(count));
-          share = __builtin_convertvector(winners, Mask<T>) == static_cast<int32_t>(row) ? share : 0;
+          const Mask<T> winners = load_ints<T>(record + (voxel * num_channels) + first, count);
+          share = winners == static_cast<int32_t>(row) ? share : 0;
         }
       }
       store(grad_features + (row * num_channels) + first, share, count);

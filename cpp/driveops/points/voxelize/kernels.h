@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "driveops/core/cuda_library.h"
+#include "driveops/core/hash.h"
 #include "driveops/points/voxelize/voxelize.h"
 
 namespace driveops {
@@ -37,12 +38,6 @@ DRIVEOPS_INLINE void write_coords(int64_t cloud, uint64_t cell, int32_t* coords)
   const int32_t missing = cell == kNoCell ? -1 : 0;
   coords[0] = static_cast<int32_t>(cloud) | missing;
   for (int column = 1; column < 4; ++column) coords[column] = static_cast<int32_t>(part_of(cell, 3 - column)) | missing;
-}
-
-// A slot of a hash table with under 2^32. Cells lie on a lattice, which one multiplication would not break up.
-DRIVEOPS_INLINE uint64_t first_slot(uint64_t cell, uint64_t num_slots) {
-  const uint64_t mixed = cell * 0x9e3779b97f4a7c15ULL;
-  return (((mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93ULL) >> 32) * num_slots >> 32;
 }
 
 struct VoxelProblem {

@@ -24,6 +24,7 @@ class Measurement:
     peer_seconds: dict[str, float]
     floor_seconds: float
     scratch_bytes: int
+    peer_scratch_bytes: dict[str, int]  # where the workload compares memory
     data_bytes: int  # inputs plus outputs
 
 
@@ -52,6 +53,7 @@ def measure(
                 deterministic_mode(True, fill_new_tensors=False)(run), workload.ours
             )
         results, seconds = warm_up(calls)
+        results |= {name: _on_one_thread(calls[name]) for name in workload.racing_peers if name in calls}
         # Of the gradients only the first is compared, that of the features: those of positions jump at pixel
         # borders, where two right answers may differ.
         _compare({name: each[:2] if passes == "both" else each for name, each in results.items()}, workload)
@@ -63,9 +65,9 @@ def measure(
         seconds = {name: seconds[name] for name in calls}
         floor = ceilings.floor_seconds(num_bytes, operations)
         ours, in_order = seconds.pop(_OURS), seconds.pop(_OURS_IN_ORDER, None)
-        return Measurement(
-            passes, ours, in_order, seconds, floor, meter.scratch_bytes(calls[_OURS]), data_bytes
-        )
+        scratch = meter.scratch_bytes(calls[_OURS])
+        peer_scratch = {name: meter.scratch_bytes(calls[name]) for name in peers if workload.compares_memory}
+        return Measurement(passes, ours, in_order, seconds, floor, scratch, peer_scratch, data_bytes)
 
     gradients = both(workload.ours)[1:] if variables else ()
     forward_bytes, both_bytes = least_bytes(workload, forward(workload.ours), gradients)
@@ -74,6 +76,15 @@ def measure(
     if variables:
         rows.append(row("both", both, both_bytes, workload.operations * (2 + workload.backward_reads_inputs)))
     return rows
+
+
+def _on_one_thread(call: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
+    num_threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return call()
+    finally:
+        torch.set_num_threads(num_threads)
 
 
 def _compare(results: Mapping[str, Sequence[Tensor]], workload: Workload) -> None:

@@ -50,7 +50,15 @@ def as_table(results: Sequence[Result], ceilings: Ceilings) -> str:
         f"The floor is for {ceilings.bytes_per_second / 1e9:.0f} GB/s and "
         f"{ceilings.operations_per_second / 1e9:.0f} GFLOP/s, as measured in this run."
     )
-    return "\n".join([*lines, "", legend])
+    memory = [_memory_line(result) for result in results if result.measurement.peer_scratch_bytes]
+    return "\n".join([*lines, "", *memory, legend])
+
+
+def _memory_line(result: Result) -> str:
+    row = result.measurement
+    sizes = {"driveops": row.scratch_bytes} | row.peer_scratch_bytes
+    listed = ", ".join(f"{name} {size / 1e6:.1f}" for name, size in sizes.items())
+    return f"MB of scratch for {result.operator}, {result.variant}, {row.passes}: {listed}."
 
 
 def _other_seconds(row: Measurement) -> dict[str, float]:

@@ -22,8 +22,8 @@ def errors(operator: str, device: torch.device) -> Iterator[float]:
         for dtype in _DTYPES:
             # Positions stay float32 beside half features, as under autocast.
             arguments = _moved(case, "cpu", torch.promote_types(dtype, torch.float32))
-            features = next(iter(case))
-            arguments |= _moved({features: case[features]}, "cpu", dtype)
+            halves = [name for name in case if getattr(case[name], "dtype", None) == torch.float16]
+            arguments |= _moved({name: case[name] for name in (next(iter(case)), *halves)}, "cpu", dtype)
             expected = _evaluate(
                 getattr(driveops.reference, operator), _moved(arguments, "cpu", torch.float64)
             )

@@ -1,0 +1,71 @@
+#include "bindings/torch/torch_context.h"
+#include "driveops/sparse/rules/rules.h"
+#include "driveops/sparse/sparse_conv/sparse_conv.h"
+#include "driveops/sparse/sparse_max_pool/sparse_max_pool.h"
+
+namespace driveops::torch_binding {
+namespace {
+
+Tensor submanifold(const Tensor& coords, const Integers& spatial_shape, int64_t batch_size, const Integers& kernel_size,
+                   const Integers& dilation) {
+  TorchContext context("submanifold_rules", coords);
+  submanifold_rules(context, {context.view(coords), Dims(spatial_shape), batch_size}, Dims(kernel_size), Dims(dilation));
+  return context.output();
+}
+
+auto strided(const Tensor& coords, const Integers& spatial_shape, int64_t batch_size, const Integers& kernel_size,
+             const Integers& stride, const Integers& padding, const Integers& dilation) {
+  TorchContext context("strided_rules", coords);
+  strided_rules(context, {context.view(coords), Dims(spatial_shape), batch_size},
+                {Dims(kernel_size), Dims(stride), Dims(padding), Dims(dilation)});
+  return context.outputs<2>();
+}
+
+Tensor inverse(const Tensor& rules, int64_t num_inputs) {
+  TorchContext context("inverse_rules", rules);
+  inverse_rules(context, context.view(rules), num_inputs);
+  return context.output();
+}
+
+Tensor convolve(const Tensor& features, const Tensor& weight, const Tensor& rules, const OptionalTensor& bias,
+                bool /*mirrored*/) {
+  TorchContext context("sparse_conv", features);
+  sparse_conv(context, {context.view(features), context.view(weight), context.view(rules), context.view(bias)});
+  return context.output();
+}
+
+auto convolve_backward(const Tensor& grad_output, const Tensor& features, const Tensor& weight, const Tensor& rules,
+                       const OptionalTensor& bias, bool mirrored, bool needs_features, bool needs_weight,
+                       bool needs_bias) {
+  TorchContext context("sparse_conv_backward", grad_output);
+  sparse_conv_backward(context, context.view(grad_output),
+                       {context.view(features), context.view(weight), context.view(rules), context.view(bias)}, mirrored,
+                       {needs_features, needs_weight, needs_bias});
+  return context.outputs<3>();
+}
+
+auto pool(const Tensor& features, const Tensor& rules) {
+  TorchContext context("sparse_max_pool", features);
+  sparse_max_pool(context, context.view(features), context.view(rules));
+  return context.outputs<2>();
+}
+
+Tensor pool_backward(const Tensor& grad_output, const Tensor& rules, const Tensor& record, int64_t num_inputs) {
+  TorchContext context("sparse_max_pool_backward", grad_output);
+  sparse_max_pool_backward(context, context.view(grad_output), context.view(rules), context.view(record), num_inputs);
+  return context.output();
+}
+
+}  // namespace
+
+DRIVEOPS_REGISTER_KERNELS(library) {
+  library.impl("submanifold_rules", TORCH_BOX(&submanifold));
+  library.impl("strided_rules", TORCH_BOX(&strided));
+  library.impl("inverse_rules", TORCH_BOX(&inverse));
+  library.impl("sparse_conv", TORCH_BOX(&convolve));
+  library.impl("_sparse_conv_backward", TORCH_BOX(&convolve_backward));
+  library.impl("sparse_max_pool", TORCH_BOX(&pool));
+  library.impl("_sparse_max_pool_backward", TORCH_BOX(&pool_backward));
+}
+
+}  // namespace driveops::torch_binding

@@ -1,0 +1,71 @@
+// Rules say which input row each output row reads through each tap of a kernel: a [K, M] table of int32 or int64.
+// A negative entry is no row. One past the input's rows is refused on the CPU, and gives NaN on CUDA.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "driveops/core/checker.h"
+#include "driveops/core/cuda_library.h"
+#include "driveops/core/memory.h"
+
+namespace driveops {
+
+inline constexpr int32_t kNoRow = -1;
+inline constexpr int32_t kBadRow = std::numeric_limits<int32_t>::max();  // how CUDA reports without waiting
+inline constexpr int64_t kMostSites = kBadRow - 1;
+inline constexpr int64_t kMostTaps = int64_t{1} << 15;
+
+DRIVEOPS_INLINE int32_t narrowed_row(int64_t row) {
+  return row < 0 ? kNoRow : row < kBadRow ? static_cast<int32_t>(row) : kBadRow;
+}
+
+// The table as kernels read it.
+struct Rules {
+  const int32_t* entries;
+  int64_t tap_stride;
+  int64_t num_taps;
+  int64_t num_outputs;
+  int64_t num_inputs;
+  const char* operator_name;
+
+  [[nodiscard]] DRIVEOPS_INLINE const int32_t* of_tap(int64_t tap) const { return entries + (tap * tap_stride); }
+
+  // For an entry past the input's rows.
+  [[noreturn]] void refuse(int32_t entry) const;
+};
+
+void check_rules(const Checker& check, const TensorView& rules, Axis num_taps, const char* inputs, int64_t num_inputs);
+
+// Checked `rules` in int32, with adjacent outputs: the tensor itself if it is so, otherwise a copy.
+class RuleTable {
+ public:
+  RuleTable(Context& context, const char* operator_name, const TensorView& rules, int64_t num_inputs);
+
+  [[nodiscard]] const Rules& rules() const { return rules_; }
+
+ private:
+  Scratch<int32_t> copy_;
+  Rules rules_;
+};
+
+// Writes [K, N]: the output that reads each input row through each tap. Two such outputs are bad content.
+void invert_rules(Context& context, const Rules& rules, int32_t* inverse);
+
+// The rules from outputs back to inputs, for a backward pass. `mirrored` vouches that they are the same ones with the
+// taps in reverse order, as those of a submanifold are if the kernel's sides are odd.
+class InverseTable {
+ public:
+  InverseTable(Context& context, const Rules& rules, bool mirrored);
+
+  [[nodiscard]] const Rules& rules() const { return rules_; }
+
+ private:
+  Scratch<int32_t> entries_;
+  Rules rules_;
+};
+
+DRIVEOPS_CUDA_LAUNCHER void narrow_rules_cuda(Context& context, const TensorView& rules, int32_t* narrowed);
+DRIVEOPS_CUDA_LAUNCHER void invert_rules_cuda(Context& context, const Rules& rules, int32_t* inverse);
+
+}  // namespace driveops

@@ -1,0 +1,120 @@
+// Sites as 64-bit keys, which both devices search. A key has a field of bits for the batch element and one for each
+// axis of the padded grid. A window never leaves that grid, so a tap is one addition to the key of its first corner,
+// and needs no test of bounds. Keys have the order of the coordinates.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "driveops/core/any_array.h"
+#include "driveops/core/arithmetic.h"
+#include "driveops/sparse/rule_table.h"
+#include "driveops/sparse/rules/rules.h"
+
+namespace driveops {
+
+inline constexpr int kNumAxes = 3;  // fewer are the last ones, after axes of size 1
+inline constexpr uint64_t kNoSite = ~uint64_t{0};
+
+struct WindowAxis {
+  int32_t size = 1;
+  int32_t kernel_size = 1;
+  int32_t stride = 1;
+  int32_t padding = 0;
+  int32_t dilation = 1;
+  int32_t last_corner = 0;  // of the windows, in the padded grid
+  int shift = 0;            // of the field
+  uint32_t mask = 0;
+
+  [[nodiscard]] DRIVEOPS_INLINE int32_t position(uint64_t key) const { return static_cast<int32_t>(key >> shift & mask); }
+  [[nodiscard]] DRIVEOPS_INLINE uint64_t step(int32_t distance) const { return static_cast<uint64_t>(distance) << shift; }
+};
+
+struct SiteKeys {
+  AnyTensor<2> coords;
+  int64_t num_sites;
+  int64_t batch_size;
+  int first_axis;  // that the coordinates have
+  int batch_shift = 0;
+  int num_bits = 0;  // at most 62
+  WindowAxis axes[kNumAxes];
+
+  [[nodiscard]] DRIVEOPS_INLINE int64_t num_columns() const { return 1 + kNumAxes - first_axis; }
+
+  [[nodiscard]] DRIVEOPS_INLINE int32_t num_taps() const {
+    return axes[0].kernel_size * axes[1].kernel_size * axes[2].kernel_size;
+  }
+
+  // kNoSite outside the grid.
+  [[nodiscard]] DRIVEOPS_INLINE uint64_t key_of(int64_t row) const {
+    const int64_t batch = coords.integer_at(row, 0);
+    bool is_inside = in_range(batch, batch_size);
+    uint64_t key = static_cast<uint64_t>(batch) << batch_shift;
+    DRIVEOPS_UNROLL(3)
+    for (int axis = 0; axis < kNumAxes; ++axis) {
+      const int64_t position = axis < first_axis ? 0 : coords.integer_at(row, 1 + axis - first_axis);
+      is_inside = both(is_inside, in_range(position, axes[axis].size));
+      key += (static_cast<uint64_t>(position) + axes[axis].padding) << axes[axis].shift;
+    }
+    return is_inside ? key : kNoSite;
+  }
+
+  // From the first corner of a window to a tap.
+  [[nodiscard]] DRIVEOPS_INLINE uint64_t tap_offset(int32_t tap) const {
+    uint64_t offset = 0;
+    DRIVEOPS_UNROLL(3)
+    for (int axis = kNumAxes - 1; axis >= 0; --axis) {
+      offset += axes[axis].step(tap % axes[axis].kernel_size * axes[axis].dilation);
+      tap /= axes[axis].kernel_size;
+    }
+    return offset;
+  }
+
+  // The same to the site on which a submanifold's window is centred.
+  [[nodiscard]] DRIVEOPS_INLINE uint64_t centre_offset() const {
+    return axes[0].step(axes[0].padding) + axes[1].step(axes[1].padding) + axes[2].step(axes[2].padding);
+  }
+
+  // Of the output whose window starts at `corner`.
+  DRIVEOPS_INLINE void write_coords(uint64_t corner, int32_t* row) const {
+    row[0] = static_cast<int32_t>(corner >> batch_shift);
+    DRIVEOPS_UNROLL(3)
+    for (int axis = 0; axis < kNumAxes; ++axis) {
+      if (axis >= first_axis) row[1 + axis - first_axis] = axes[axis].position(corner) / axes[axis].stride;
+    }
+  }
+};
+
+struct RuleProblem {
+  Checker check;
+  Sites sites;
+  SiteKeys keys;
+
+  // `site` says what the row holds, where the host can read that.
+  [[noreturn]] DRIVEOPS_HOST_INLINE void refuse_outside(int64_t row, const std::string& site = "another") const {
+    check.fail("coords",
+               "within batch_size " + std::to_string(sites.batch_size) + " and spatial_shape " +
+                   sites.spatial_shape.to_string(),
+               site + " in row " + std::to_string(row));
+  }
+
+  [[noreturn]] DRIVEOPS_HOST_INLINE void refuse_repeat(int64_t row, const std::string& site = "one") const {
+    check.fail("coords", "distinct", site + " again in row " + std::to_string(row));
+  }
+
+  // A kernel calls this once it knows M.
+  [[nodiscard]] DRIVEOPS_HOST_INLINE StridedRules new_results(Context& context, int64_t num_outputs) const {
+    if (num_outputs > kMostSites) check.fail("coords", "few enough for under 2^31 - 1 outputs", std::to_string(num_outputs));
+    return {new_output(context, DType::kInt32, {num_outputs, keys.num_columns()}),
+            new_output(context, DType::kInt32, {keys.num_taps(), num_outputs})};
+  }
+};
+
+// There is at least one site. The CPU's are scalar code, so they are compiled once.
+void submanifold_rules_host(Context& context, const RuleProblem& problem, int32_t* rules);
+void strided_rules_host(Context& context, const RuleProblem& problem, StridedRules& results);
+
+DRIVEOPS_CUDA_LAUNCHER void submanifold_rules_cuda(Context& context, const RuleProblem& problem, int32_t* rules);
+DRIVEOPS_CUDA_LAUNCHER void strided_rules_cuda(Context& context, const RuleProblem& problem, StridedRules& results);
+
+}  // namespace driveops

@@ -1,0 +1,100 @@
+#include "driveops/sparse/rules/rules.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <string>
+
+#include "driveops/sparse/rules/kernels.h"
+
+namespace driveops {
+namespace {
+
+constexpr int64_t kMostSize = std::numeric_limits<int32_t>::max();
+constexpr int kMostKeyBits = 62;
+
+int bits_for(int64_t size) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(size, 1) - 1))); }
+
+// Returns D.
+int check_kernel(const Checker& check, const Sites& sites, const Dims& kernel_size, const Dims& dilation) {
+  const int num_axes = sites.spatial_shape.rank();
+  if (num_axes < 1 || num_axes > kNumAxes) check.fail("spatial_shape", "1 to 3 integers", sites.spatial_shape.to_string());
+  check.integers("spatial_shape", sites.spatial_shape, num_axes, 0, kMostSize);
+  check.indices("coords", sites.coords, {"N", {1 + num_axes}});
+  if (sites.coords.sizes[0] > kMostSites) check.fail("coords", "of under 2^31 - 1 rows", sites.coords.sizes.to_string());
+  check.integer("batch_size", sites.batch_size, 0, kMostSize);
+  check.integers("kernel_size", kernel_size, num_axes, 1, kMostTaps);
+  if (kernel_size.product() > kMostTaps) check.fail("kernel_size", "of at most 2^15 taps", kernel_size.to_string());
+  check.integers("dilation", dilation, num_axes, 1, kMostSize);
+  return num_axes;
+}
+
+RuleProblem checked_problem(const Checker& check, const Sites& sites, const Window& window) {
+  const int num_axes = sites.spatial_shape.rank();
+  SiteKeys keys{AnyTensor<2>(sites.coords), sites.coords.sizes[0], sites.batch_size, kNumAxes - num_axes, 0, 0, {}};
+  const auto refuse_size = [&] {
+    check.fail("spatial_shape", "under 2^31 a side with its padding, and of at most 62 bits with batch_size",
+               sites.spatial_shape.to_string() + " padded by " + window.padding.to_string());
+  };
+  for (int axis = num_axes - 1; axis >= 0; --axis) {
+    const int64_t padded_size = sites.spatial_shape[axis] + (2 * window.padding[axis]);
+    const int64_t span = ((window.kernel_size[axis] - 1) * window.dilation[axis]) + 1;
+    if (padded_size > kMostSize) refuse_size();
+    keys.axes[keys.first_axis + axis] = {
+        static_cast<int32_t>(sites.spatial_shape[axis]), static_cast<int32_t>(window.kernel_size[axis]),
+        static_cast<int32_t>(window.stride[axis]),       static_cast<int32_t>(window.padding[axis]),
+        static_cast<int32_t>(window.dilation[axis]),     static_cast<int32_t>(padded_size - span),
+        keys.batch_shift,                                (1U << bits_for(padded_size)) - 1};
+    keys.batch_shift += bits_for(padded_size);
+  }
+  keys.num_bits = keys.batch_shift + bits_for(sites.batch_size);
+  if (keys.num_bits > kMostKeyBits) refuse_size();
+  return {check, sites, keys};
+}
+
+}  // namespace
+
+TensorView submanifold_rules(Context& context, const Sites& sites, const Dims& kernel_size, const Dims& dilation) {
+  const Checker check("submanifold_rules");
+  const int num_axes = check_kernel(check, sites, kernel_size, dilation);
+  Window window{kernel_size, kernel_size, kernel_size, dilation};
+  for (int axis = 0; axis < num_axes; ++axis) {
+    window.stride[axis] = 1;
+    window.padding[axis] = kernel_size[axis] / 2 * dilation[axis];
+  }
+  const RuleProblem problem = checked_problem(check, sites, window);
+  const TensorView rules = new_output(context, DType::kInt32, {kernel_size.product(), problem.keys.num_sites});
+  if (rules.numel() == 0) return rules;
+  const auto kernel = context.cuda() ? DRIVEOPS_CUDA_KERNEL(context, submanifold_rules_cuda) : submanifold_rules_host;
+  kernel(context, problem, rules.as<int32_t>());
+  return rules;
+}
+
+StridedRules strided_rules(Context& context, const Sites& sites, const Window& window) {
+  const Checker check("strided_rules");
+  const int num_axes = check_kernel(check, sites, window.kernel_size, window.dilation);
+  check.integers("stride", window.stride, num_axes, 1, kMostSize);
+  check.integers("padding", window.padding, num_axes, 0, kMostSize);
+  for (int axis = 0; axis < num_axes; ++axis) {
+    if ((window.kernel_size[axis] - 1) * window.dilation[axis] >= sites.spatial_shape[axis] + (2 * window.padding[axis])) {
+      check.fail("kernel_size", "within spatial_shape " + sites.spatial_shape.to_string() + " and its padding",
+                 window.kernel_size.to_string() + " dilated by " + window.dilation.to_string());
+    }
+  }
+  const RuleProblem problem = checked_problem(check, sites, window);
+  if (problem.keys.num_sites == 0) return problem.new_results(context, 0);
+  StridedRules results;
+  (context.cuda() ? DRIVEOPS_CUDA_KERNEL(context, strided_rules_cuda) : strided_rules_host)(context, problem, results);
+  return results;
+}
+
+TensorView inverse_rules(Context& context, const TensorView& rules, int64_t num_inputs) {
+  const Checker check("inverse_rules");
+  check.integer("num_inputs", num_inputs, 0, kMostSites);
+  check_rules(check, rules, "K", "num_inputs", num_inputs);
+  const TensorView inverse = new_output(context, DType::kInt32, {rules.sizes[0], num_inputs});
+  invert_rules(context, RuleTable(context, "inverse_rules", rules, num_inputs).rules(), inverse.as<int32_t>());
+  return inverse;
+}
+
+}  // namespace driveops

@@ -1,0 +1,201 @@
+// Everything is a merge of ascending keys: the sites are sorted once, a strided layer's windows follow from them axis
+// by axis, and for each tap one cursor walks the sites beside the windows.
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <numeric>
+#include <span>
+#include <utility>
+
+#include "driveops/core/workers.h"
+#include "driveops/sparse/rules/kernels.h"
+
+namespace driveops {
+namespace {
+
+using Keys = std::span<const uint64_t>;
+
+// The sites' keys, ascending, followed by kNoSite.
+class SortedSites {
+ public:
+  SortedSites(Context& context, const RuleProblem& problem)
+      : count_(problem.keys.num_sites), keys_(context, count_ + 1), rows_(context, count_ + 1) {
+    const SiteKeys& grid = problem.keys;
+    const auto site_text = [&](int64_t row) {
+      std::array<int64_t, 1 + kNumAxes> site{};
+      for (int column = 0; column < grid.num_columns(); ++column) site[column] = grid.coords.integer_at(row, column);
+      return Dims(std::span(site.data(), grid.num_columns())).to_string();
+    };
+    Workers(context, 16 * static_cast<double>(count_)).run_ranges(count_, [&](Range rows, int) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) keys_[row] = grid.key_of(row);
+    });
+    std::iota(rows_.data(), rows_.data() + count_ + 1, 0);
+    keys_[count_] = kNoSite;
+    if (const int64_t row = std::find(keys_.data(), &keys_[count_], kNoSite) - keys_.data(); row < count_)
+      problem.refuse_outside(row, site_text(row));
+    if (!std::ranges::is_sorted(keys())) sort(context, grid.num_bits);
+    if (const int64_t place = std::ranges::adjacent_find(keys()) - keys().begin(); place < count_)
+      problem.refuse_repeat(rows_[place + 1], site_text(rows_[place]));
+  }
+
+  [[nodiscard]] Keys keys() const { return {keys_.data(), static_cast<size_t>(count_)}; }
+  [[nodiscard]] const int32_t* rows() const { return rows_.data(); }
+
+ private:
+  // A stable radix sort. Few sites get few buckets.
+  void sort(Context& context, int num_bits) {
+    constexpr int kMostDigitBits = 11;
+    const int64_t num_passes = ceil_div(num_bits, count_ < 1 << kMostDigitBits ? 8 : kMostDigitBits);
+    const int64_t digit_bits = ceil_div(num_bits, num_passes);
+    const uint64_t mask = (uint64_t{1} << digit_bits) - 1;
+    const Scratch<uint64_t> other_keys(context, count_);
+    const Scratch<int32_t> other_rows(context, count_);
+    std::pair from(keys_.data(), rows_.data());
+    std::pair to(other_keys.data(), other_rows.data());
+    std::array<int32_t, 1 << kMostDigitBits> starts{};
+    for (int64_t shift = 0; shift < num_bits; shift += digit_bits) {
+      std::fill_n(starts.begin(), mask + 1, 0);
+      for (int64_t place = 0; place < count_; ++place) ++starts[from.first[place] >> shift & mask];
+      std::exclusive_scan(starts.begin(), starts.begin() + mask + 1, starts.begin(), 0);
+      for (int64_t place = 0; place < count_; ++place) {
+        const int32_t target = starts[from.first[place] >> shift & mask]++;
+        to.first[target] = from.first[place];
+        to.second[target] = from.second[place];
+      }
+      std::swap(from, to);
+    }
+    if (from.first == keys_.data()) return;
+    std::copy_n(from.first, count_, keys_.data());
+    std::copy_n(from.second, count_, rows_.data());
+  }
+
+  int64_t count_;
+  Scratch<uint64_t> keys_;
+  Scratch<int32_t> rows_;
+};
+
+// Ascending keys, followed by kNoSite.
+class KeyList {
+ public:
+  // `write(keys)` returns how many it wrote.
+  template <class Write>
+  KeyList(Context& context, size_t capacity, const Write& write)
+      : memory_(std::make_unique<Scratch<uint64_t>>(context, capacity + 1)), keys_(memory_->data(), write(memory_->data())) {
+    (*memory_)[std::ssize(keys_)] = kNoSite;
+  }
+
+  [[nodiscard]] Keys keys() const { return keys_; }
+
+ private:
+  std::unique_ptr<Scratch<uint64_t>> memory_;
+  Keys keys_;
+};
+
+// Each key moved back along one axis to the corner that has it under this tap, if a window starts there.
+KeyList corners_under_tap(Context& context, Keys keys, const WindowAxis axis, int32_t tap) {
+  const int32_t distance = tap * axis.dilation;
+  // A number under 2^32 is a multiple of the stride just if its product with this is less than this.
+  const uint64_t reciprocal = (kNoSite / axis.stride) + 1;
+  return {context, keys.size(), [&](uint64_t* corners) {
+            size_t count = 0;
+            for (const uint64_t key : keys) {
+              const auto corner = static_cast<uint32_t>(axis.position(key) - distance);
+              corners[count] = key - axis.step(distance);
+              count += both(corner <= static_cast<uint32_t>(axis.last_corner), corner * reciprocal <= reciprocal - 1);
+            }
+            return count;
+          }};
+}
+
+KeyList united(Context& context, const KeyList& left, const KeyList& right) {
+  return {context, left.keys().size() + right.keys().size(), [&](uint64_t* keys) {
+            const uint64_t* first = left.keys().data();
+            const uint64_t* second = right.keys().data();
+            size_t count = 0;
+            for (uint64_t least = 0; (least = std::min(*first, *second)) != kNoSite; keys[count++] = least) {
+              first += static_cast<int>(*first == least);
+              second += static_cast<int>(*second == least);
+            }
+            return count;
+          }};
+}
+
+KeyList corners_under_taps(Context& context, Keys keys, const WindowAxis& axis, int32_t first_tap, int32_t count) {
+  if (count == 1) return corners_under_tap(context, keys, axis, first_tap);
+  return united(context, corners_under_taps(context, keys, axis, first_tap, count / 2),
+                corners_under_taps(context, keys, axis, first_tap + (count / 2), count - (count / 2)));
+}
+
+// The first corners of the windows that hold a site.
+KeyList window_corners(Context& context, Keys sites, const SiteKeys& grid) {
+  KeyList corners = corners_under_taps(context, sites, grid.axes[2], 0, grid.axes[2].kernel_size);
+  for (const WindowAxis& axis : {grid.axes[1], grid.axes[0]})
+    corners = corners_under_taps(context, corners.keys(), axis, 0, axis.kernel_size);
+  return corners;
+}
+
+// The outputs of a table.
+struct Windows {
+  Keys keys;
+  uint64_t key_offset;  // from a window's first corner to its key
+  const int32_t* rows;  // of the table, for each key; null if they are 0, 1, 2...
+};
+
+// Fills the entries of `kTaps` taps, whose keys are consecutive.
+template <int kTaps>
+void search_taps(const SortedSites& sites, const Windows windows, Range places, uint64_t offset, int32_t* entries) {
+  const uint64_t* keys = sites.keys().data();
+  const int32_t* rows = sites.rows();
+  int64_t cursor = std::ranges::lower_bound(sites.keys(), windows.keys[places.begin] + offset) - sites.keys().begin();
+  for (int64_t place = places.begin; place < places.end; ++place) {
+    const uint64_t wanted = windows.keys[place] + offset;
+    // Most steps are short, and these two take no branch.
+    cursor += static_cast<int>(keys[cursor] < wanted);
+    cursor += static_cast<int>(keys[cursor] < wanted);
+    while (keys[cursor] < wanted) ++cursor;
+    const int64_t output = windows.rows == nullptr ? place : windows.rows[place];
+    int64_t found = cursor;
+    for (int tap = 0; tap < kTaps; ++tap) {
+      const int is_site = static_cast<int>(keys[found] == wanted + tap);
+      entries[(tap * std::ssize(windows.keys)) + output] = rows[found] | (is_site - 1);
+      found += is_site;
+    }
+  }
+}
+
+void search(Context& context, const SiteKeys& grid, const SortedSites& sites, const Windows& windows, int32_t* rules) {
+  const WindowAxis& fastest = grid.axes[kNumAxes - 1];
+  const int32_t run = fastest.dilation == 1 && fastest.kernel_size % 3 == 0 ? 3 : 1;
+  const int64_t num_runs = grid.num_taps() / run;
+  const int64_t num_outputs = std::ssize(windows.keys);
+  const Workers workers(context, 16 * static_cast<double>(num_outputs * grid.num_taps()));
+  const Partition parts = workers.split(num_outputs, num_runs);
+  workers.run(num_runs * parts.count(), [&](int64_t task, int) {
+    const auto tap = static_cast<int32_t>(task / parts.count() * run);
+    (run == 3 ? search_taps<3> : search_taps<1>)(sites, windows, parts[task % parts.count()],
+                                                 grid.tap_offset(tap) - windows.key_offset,
+                                                 rules + (tap * num_outputs));
+  });
+}
+
+}  // namespace
+
+void submanifold_rules_host(Context& context, const RuleProblem& problem, int32_t* rules) {
+  const SortedSites sites(context, problem);
+  search(context, problem.keys, sites, {sites.keys(), problem.keys.centre_offset(), sites.rows()}, rules);
+}
+
+void strided_rules_host(Context& context, const RuleProblem& problem, StridedRules& results) {
+  const SiteKeys& grid = problem.keys;
+  const SortedSites sites(context, problem);
+  const KeyList corners = window_corners(context, sites.keys(), grid);
+  const int64_t num_outputs = std::ssize(corners.keys());
+  results = problem.new_results(context, num_outputs);
+  Workers(context, 64 * static_cast<double>(num_outputs)).run_ranges(num_outputs, [&](Range rows, int) {
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      grid.write_coords(corners.keys()[row], results.coords.as<int32_t>() + (row * grid.num_columns()));
+  });
+  search(context, grid, sites, {corners.keys(), 0, nullptr}, results.rules.as<int32_t>());
+}
+
+}  // namespace driveops

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "driveops/sparse/rule_table.h"
+#include "driveops/sparse/sparse_conv/sparse_conv.h"
+
+namespace driveops {
+
+// The gradient of the features is one of these too, with the inverse rules and the weight transposed.
+struct Convolution {
+  TensorView features;  // [N, C]
+  TensorView weight;    // [O, K, C]
+  TensorView bias;      // [O], or [0]
+  Rules rules;
+};
+
+// Each result is contiguous, and has elements.
+DRIVEOPS_DECLARE_CPU_KERNELS(
+    void sparse_conv_cpu(Context& context, const Convolution& convolution, const TensorView& output);
+    void sparse_weight_gradient_cpu(Context& context, const Convolution& convolution, const TensorView& grad_output,
+                                    const TensorView& grad_weight);
+    void sparse_bias_gradient_cpu(Context& context, const TensorView& grad_output, const TensorView& grad_bias);)
+
+DRIVEOPS_CUDA_LAUNCHER void sparse_conv_cuda(Context& context, const Convolution& convolution,
+                                             const TensorView& output);
+DRIVEOPS_CUDA_LAUNCHER void sparse_weight_gradient_cuda(Context& context, const Convolution& convolution,
+                                                        const TensorView& grad_output, const TensorView& grad_weight);
+DRIVEOPS_CUDA_LAUNCHER void sparse_bias_gradient_cuda(Context& context, const TensorView& grad_output,
+                                                      const TensorView& grad_bias);
+
+}  // namespace driveops

@@ -1,0 +1,162 @@
+// A task owns a tile of output rows, and sums them in its cache. Tap by tap it lists the pairs of rows, and multiplies
+// a few at a time straight from the features: no product has a zero for a missing row, and no row is gathered.
+#include <algorithm>
+
+#include "driveops/core/cpu/copy.h"
+#include "driveops/core/cpu/product.h"
+#include "driveops/core/workers.h"
+#include "driveops/sparse/sparse_conv/kernels.h"
+#include "driveops/sparse/sparse_conv/tap_pairs.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+template <int kVectors>
+constexpr int kPairsAtOnce = kVectors == kMostVectors ? kProductRows : 8;
+
+constexpr int64_t kPanelBytes = 16 << 10;  // half of the first cache
+constexpr int64_t kTileBytes = 128 << 10;
+constexpr int64_t kMostTileRows = 2048;
+
+// The weights of one tap for some input channels and kVectors of output channels.
+template <class Real>
+struct Panel {
+  const Real* weights;  // [depths, kVectors], with the next panel after it
+  Range depths;
+  int64_t column;
+};
+
+template <int kVectors, class Real>
+[[gnu::noinline]] void add_panel(const Panel<Real> panel, const Pair<Real>* pairs, int64_t num_pairs) {
+  constexpr int kPairs = kPairsAtOnce<kVectors>;
+  constexpr int64_t kWidth = int64_t{kVectors} * kLanes<Real>;
+  constexpr int64_t kPerLine = kCacheLineBytes / sizeof(Real);
+  const Real* upcoming_weights = panel.weights + (panel.depths.size() * kWidth);
+  for (const Pair<Real>* group = pairs; group < pairs + num_pairs; group += kPairs) {
+    const Real* inputs[kPairs];
+#pragma GCC unroll 8
+    for (int pair = 0; pair < kPairs; ++pair) inputs[pair] = group[pair].input;
+    Vec<Real> sums[kPairs][kVectors] = {};
+    const Real* weights = panel.weights;
+    int64_t depth = panel.depths.begin;
+    do {  // a cache line of each input
+#pragma GCC unroll 8
+      for (int pair = 0; pair < kPairs; ++pair) __builtin_prefetch(group[(2 * kPairs) + pair].input + depth);
+      prefetch(upcoming_weights);
+      prefetch(upcoming_weights + kPerLine);
+      upcoming_weights += 2 * kPerLine;
+      const int64_t end = std::min(depth + kPerLine, panel.depths.end);
+      do {
+        Vec<Real> factors[kVectors];
+#pragma GCC unroll 4
+        for (int vector = 0; vector < kVectors; ++vector) factors[vector] = load(weights + (vector * kLanes<Real>));
+#pragma GCC unroll 8
+        for (int pair = 0; pair < kPairs; ++pair) {
+          const Vec<Real> input = broadcast(inputs[pair][depth]);
+#pragma GCC unroll 4
+          for (int vector = 0; vector < kVectors; ++vector)
+            sums[pair][vector] = multiply_add(input, factors[vector], sums[pair][vector]);
+        }
+        weights += kWidth;
+      } while (++depth < end);
+    } while (depth < panel.depths.end);
+#pragma GCC unroll 8
+    for (int pair = 0; pair < kPairs; ++pair) {
+      Real* target = group[pair].output + panel.column;
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector)
+        store(target + (vector * kLanes<Real>), load(target + (vector * kLanes<Real>)) + sums[pair][vector]);
+    }
+  }
+}
+
+// The weight, tap by tap, in strips of output channels that each lie together: [K][strips][C][width].
+template <class Real>
+class PackedWeight {
+ public:
+  PackedWeight(const Workers& workers, const TensorView& weight)
+      : depth_(weight.sizes[2]),
+        num_columns_(round_up(weight.sizes[0], kLanes<Real>)),
+        values_(workers.context(), weight.sizes[1] * num_columns_ * depth_) {
+    if (depth_ == 0) return;
+    const Dims& strides = weight.strides;
+    workers.run(weight.sizes[1], [&](int64_t tap, int) {
+      for (int64_t column = 0; column < num_columns_; column += width_at(column)) {
+        const MatrixView target(strip(tap, column), width_at(column), 1);
+        const int64_t count = std::min(width_at(column), weight.sizes[0] - column);
+        if (count < width_at(column)) clear_matrix(target, depth_, width_at(column));
+        const char* source = weight.as<char>() + (((column * strides[0]) + (tap * strides[1])) * dtype_bytes(weight.dtype));
+        copy_matrix(target, {source, weight.dtype, strides[2], strides[0]}, depth_, count);
+      }
+    });
+  }
+
+  [[nodiscard]] int64_t num_columns() const { return num_columns_; }
+
+  // A pair's sum has one order, wherever in the list it is.
+  void add_products(int64_t tap, const Pair<Real>* pairs, int64_t num_pairs) const {
+    for (int64_t column = 0; column < num_columns_; column += width_at(column)) {
+      const int64_t width = width_at(column);
+      const auto add = width == kLanes<Real>       ? add_panel<1, Real>
+                       : width == 2 * kLanes<Real> ? add_panel<2, Real>
+                                                   : add_panel<kMostVectors, Real>;
+      const Partition depths{depth_, kPanelBytes / (width * static_cast<int64_t>(sizeof(Real)))};
+      for (int64_t part = 0; part < depths.count(); ++part)
+        add({strip(tap, column) + (depths[part].begin * width), depths[part], column}, pairs, num_pairs);
+    }
+  }
+
+ private:
+  [[nodiscard]] int64_t width_at(int64_t column) const {
+    int64_t width = int64_t{kMostVectors} * kLanes<Real>;
+    while (width > num_columns_ - column) width /= 2;
+    return width;
+  }
+
+  [[nodiscard]] Real* strip(int64_t tap, int64_t column) const { return &values_[((tap * num_columns_) + column) * depth_]; }
+
+  int64_t depth_;
+  int64_t num_columns_;
+  Scratch<Real> values_;
+};
+
+template <class Real>
+void convolve(Context& context, const Convolution& convolution, const TensorView& output) {
+  const Rules& rules = convolution.rules;
+  const int64_t depth = convolution.features.sizes[1];
+  const int64_t num_columns = output.sizes[1];
+  const Workers workers(context, static_cast<double>(output.numel()) * static_cast<double>((rules.num_taps * (depth + 8) / 8) + 1));
+  // A row is read by many taps, so a half type is widened once and for all.
+  const DenseTensor features(context, convolution.features, kDTypeOf<Real>);
+  const DenseTensor bias(context, convolution.bias, kDTypeOf<Real>);
+  const PackedWeight<Real> weight(workers, convolution.weight);
+
+  const int64_t pitch = weight.num_columns();
+  const int64_t rows_in_cache = std::clamp<int64_t>(kTileBytes / (pitch * sizeof(Real)), 384, kMostTileRows);
+  const Partition tiles{rules.num_outputs, std::min(rows_in_cache, workers.split(rules.num_outputs, 1, 64).step)};
+  const Workers active = workers.limited_to(tiles.count());
+  const PerWorker<Real> all_sums(active, (tiles.step + 1) * pitch);  // the last row takes the spare pairs' products
+  const PerWorker<Pair<Real>> all_pairs(active, tiles.step + kSparePairs);
+  active.run(tiles.count(), [&](int64_t tile, int worker) {
+    const Range outputs = tiles[tile];
+    const Real* inputs = features.view().as<Real>();
+    Real* sums = all_sums[worker];
+    Pair<Real>* pairs = all_pairs[worker];
+    std::memset(sums, 0, (outputs.size() + 1) * pitch * sizeof(Real));
+    if (bias.view().numel() > 0) copy_matrix({sums, pitch, 1}, {bias.view().as<Real>(), 0, 1}, outputs.size(), num_columns);
+    for (int64_t tap = 0; tap < rules.num_taps; ++tap) {
+      const int64_t num_pairs = list_pairs(rules, tap, outputs, inputs, depth, sums, pitch, pairs);
+      if (num_pairs > 0) weight.add_products(tap, pairs, num_pairs);
+    }
+    char* target = output.as<char>() + (outputs.begin * num_columns * dtype_bytes(output.dtype));
+    copy_matrix({target, output.dtype, num_columns, 1}, {sums, pitch, 1}, outputs.size(), num_columns);
+  });
+}
+
+}  // namespace
+
+void sparse_conv_cpu(Context& context, const Convolution& convolution, const TensorView& output) {
+  dispatch_real(output.dtype, [&]<class Real>() { convolve<Real>(context, convolution, output); });
+}
+
+}  // namespace driveops::DRIVEOPS_ISA

@@ -1,0 +1,20 @@
+from torch import Tensor
+
+import driveops
+from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workloads._sparse import first_grid
+
+VARIANTS = ("model",)
+
+
+def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
+    coords, spatial_shape, batch_size = first_grid(sweep)
+    settings = spatial_shape, batch_size, 3
+    return Workload(
+        f"{len(coords):,} sites in no order, 3x3x3",
+        (coords,),
+        lambda coords: driveops.submanifold_rules(coords, *settings),
+        lambda coords: driveops.reference.submanifold_rules(coords, *settings),
+        operations=27 * len(coords),
+        tolerance=0,
+    )

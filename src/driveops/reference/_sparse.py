@@ -1,0 +1,89 @@
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from driveops._arguments import repeated
+
+_Size = int | Sequence[int]
+
+
+def submanifold_rules(
+    coords: Tensor, spatial_shape: Sequence[int], batch_size: int, kernel_size: _Size, dilation: _Size = 1
+) -> Tensor:
+    taps = _taps(coords, kernel_size)
+    offsets = (taps - (taps[-1] + 1) // 2) * _per_column(coords, dilation, 0)
+    return _rows_at(coords, (batch_size, *spatial_shape), coords + offsets)
+
+
+def strided_rules(
+    coords: Tensor,
+    spatial_shape: Sequence[int],
+    batch_size: int,
+    kernel_size: _Size,
+    stride: _Size = 1,
+    padding: _Size = 0,
+    dilation: _Size = 1,
+) -> tuple[Tensor, Tensor]:
+    strides, paddings = _per_column(coords, stride, 1), _per_column(coords, padding, 0)
+    offsets = _taps(coords, kernel_size) * _per_column(coords, dilation, 0) - paddings
+    shape = batch_size, *spatial_shape
+    sizes = torch.tensor(shape, device=coords.device)
+    starts = coords - offsets  # [K, N, 1 + D]: where a window would start that has the site under the tap
+    is_window = (starts % strides == 0) & (starts >= 0) & (starts + offsets[-1] < sizes + paddings)
+    outputs = (starts // strides)[is_window.all(dim=-1)]
+    cells, places = _cells(outputs, (sizes + 2 * paddings).tolist()).unique(return_inverse=True)
+    outputs = outputs.new_empty(len(cells), len(shape)).index_put_((places,), outputs)
+    return outputs.int(), _rows_at(coords, shape, outputs * strides + offsets)
+
+
+def inverse_rules(rules: Tensor, num_inputs: int) -> Tensor:
+    taps, outputs = (rules >= 0).nonzero(as_tuple=True)
+    inverse = rules.new_full((len(rules), num_inputs), -1, dtype=torch.int32)
+    return inverse.index_put_((taps, rules[taps, outputs]), outputs.int())
+
+
+def sparse_conv(features: Tensor, weight: Tensor, rules: Tensor, bias: Tensor | None = None) -> Tensor:
+    output = features.new_zeros(rules.shape[1], len(weight))
+    for tap, inputs in enumerate(rules):
+        (outputs,) = (inputs >= 0).nonzero(as_tuple=True)
+        output.index_add_(0, outputs, features.index_select(0, inputs[outputs]) @ weight[:, tap].T)
+    return output if bias is None else output + bias
+
+
+def sparse_max_pool(features: Tensor, rules: Tensor) -> Tensor:
+    padded = F.pad(features, (0, 0, 0, 1))
+    rows = rules.long().where(rules >= 0, len(features))
+    winners = rows.new_full((rules.shape[1], features.shape[1]), len(features))
+    for inputs in rows[:, :, None]:
+        most, own = padded.gather(0, winners), padded[inputs[:, 0]]
+        wins = (winners == len(features)) | (own > most) | (own.isnan() & ~most.isnan())
+        winners = inputs.where(wins & (inputs < len(features)), winners)
+    return padded.gather(0, winners)
+
+
+def _per_column(coords: Tensor, size: _Size, for_batch: int) -> Tensor:
+    return torch.tensor([for_batch, *repeated(size, coords.shape[1] - 1)], device=coords.device)
+
+
+def _taps(coords: Tensor, kernel_size: _Size) -> Tensor:
+    """`[K, 1, 1 + D]`: each tap's place in the kernel, with 0 for the batch."""
+    places = itertools.product(*map(range, _per_column(coords, kernel_size, 1).tolist()))
+    return torch.tensor(list(places), device=coords.device)[:, None]
+
+
+def _cells(coords: Tensor, shape: Sequence[int]) -> Tensor:
+    steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return (coords * torch.tensor(steps, device=coords.device)).sum(dim=-1)
+
+
+def _rows_at(coords: Tensor, shape: Sequence[int], wanted: Tensor) -> Tensor:
+    """The row of `coords` that equals each of `wanted`, or -1."""
+    if len(coords) == 0:
+        return wanted.new_full(wanted.shape[:-1], -1, dtype=torch.int32)
+    cells, rows = _cells(coords, shape).sort()
+    nearest = rows[torch.searchsorted(cells, _cells(wanted, shape)).clamp(max=len(rows) - 1)]
+    return nearest.where((coords[nearest] == wanted).all(dim=-1), -1).int()

@@ -1,0 +1,149 @@
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from driveops.sparse._layouts import NATIVE, rearranged
+from driveops.sparse._modules import WindowLayer
+from driveops.sparse._rules import Size, inverse_rules
+from driveops.sparse._sparse_conv import convolve
+from driveops.sparse._tensor import SparseConvTensor
+
+
+class Convolution(WindowLayer):
+    """The weights, and a forward pass for each kind of convolution."""
+
+    bias: Tensor | None
+    _layout = NATIVE
+    _takes_stride = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: str | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, dilation, indice_key)
+        if groups != 1:
+            raise self._error("groups", "1", groups)
+        if not self._takes_stride and set(self.stride) != {1}:
+            raise self._error("stride", "1", stride)
+        if min(in_channels, out_channels) < 0:
+            raise self._error("in_channels and out_channels", "at least 0", (in_channels, out_channels))
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        weight = torch.empty(out_channels, *self.kernel_size, in_channels)
+        self.weight = nn.Parameter(torch.empty(rearranged(weight, NATIVE, self._layout).shape))
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """As in `nn.Conv3d`."""
+        bound = max(self.in_channels * math.prod(self.kernel_size), 1) ** -0.5
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, bias={self.bias is not None}"
+
+    def _submanifold(self, input: SparseConvTensor) -> SparseConvTensor:
+        sites = self._sites_of(input)
+        rules = sites.submanifold(tuple(self.kernel_size), tuple(self.dilation))
+        is_mirrored = all(size % 2 for size in self.kernel_size)
+        return input._moved_to(sites, self._convolve(input.features, rules, is_mirrored))
+
+    def _strided(self, input: SparseConvTensor) -> SparseConvTensor:
+        step = self._step_from(input)
+        return self._after(step, input, self._convolve(input.features, step.rules))
+
+    def _inverse(self, input: SparseConvTensor) -> SparseConvTensor:
+        sites = self._sites_of(input)
+        if self.indice_key not in input._steps:
+            known = list(input._steps)
+            raise self._error("indice_key", f"that of an earlier strided layer, one of {known}", repr(self.indice_key))
+        step = input._steps[self.indice_key]
+        if tuple(self.kernel_size) != step.kernel_size:
+            raise self._error("kernel_size", f"{step.kernel_size} as in {self.indice_key!r}", self.kernel_size)
+        coords, expected = sites.coords, step.outputs.coords
+        if coords is not expected and not torch.equal(coords, expected):
+            raise self._error("input", f"on the sites that {self.indice_key!r} gave, in their order", "others")
+        rules = inverse_rules(step.rules, step.inputs.coords.shape[0])
+        return input._moved_to(step.inputs, self._convolve(input.features, rules))
+
+    def _convolve(self, features: Tensor, rules: Tensor, mirrored: bool = False) -> Tensor:
+        weight = rearranged(self.weight, self._layout, NATIVE).flatten(1, -2)
+        device = features.device.type
+        if device != "meta" and torch.is_autocast_enabled(device) and features.dtype != torch.float64:
+            dtype = torch.get_autocast_dtype(device)
+            features, weight = features.to(dtype), weight.to(dtype)
+        return convolve(features, weight, rules, self.bias, mirrored)
+
+    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *others: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, *others)
+        shape, errors = self.weight.shape, others[-1]
+        saved = getattr(state_dict.get(f"{prefix}weight"), "shape", shape)
+        if saved != shape and sorted(saved) == sorted(shape):
+            errors.append(f"{prefix}weight has another library's layout: see driveops.sparse.convert_weights")
+
+
+class _SubMConv(Convolution):
+    _takes_stride = False
+    forward = Convolution._submanifold
+
+
+class _SparseInverseConv(Convolution):
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Size, indice_key: str, bias: bool = True
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, bias=bias, indice_key=indice_key)
+
+    forward = Convolution._inverse
+
+
+class SubMConv3d(_SubMConv):
+    """`nn.Conv3d` read at the input's sites, whose order it keeps. The kernel is always centred, so `padding`
+    has no effect; nor has `indice_key`, since layers on the same sites share their rules anyway. `stride` and
+    `groups` must be 1. `weight` is `[out_channels, *kernel_size, in_channels]`, as in spconv 2.2."""
+
+    ndim = 3
+
+
+class SparseConv3d(Convolution):
+    """`nn.Conv3d` at the outputs whose window has an active site, in ascending order. With a kernel and a
+    stride of 1 and no padding, rows keep their order. `indice_key` names the layer for an inverse one."""
+
+    ndim = 3
+    forward = Convolution._strided
+
+
+class SparseInverseConv3d(_SparseInverseConv):
+    """Goes back to the input sites, and their order, of the strided layer or pool with this `indice_key` and
+    kernel size. It is `nn.ConvTranspose3d` read at those sites."""
+
+    ndim = 3
+
+
+class SubMConv2d(_SubMConv):
+    """`SubMConv3d` on two axes."""
+
+    ndim = 2
+
+
+class SparseConv2d(Convolution):
+    """`SparseConv3d` on two axes."""
+
+    ndim = 2
+    forward = Convolution._strided
+
+
+class SparseInverseConv2d(_SparseInverseConv):
+    """`SparseInverseConv3d` on two axes."""
+
+    ndim = 2

@@ -1,0 +1,33 @@
+from driveops.sparse._modules import WindowLayer
+from driveops.sparse._rules import Size
+from driveops.sparse._sparse_max_pool import sparse_max_pool
+from driveops.sparse._tensor import SparseConvTensor
+
+
+class _SparseMaxPool(WindowLayer):
+    def __init__(
+        self,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        dilation: Size = 1,
+        indice_key: str | None = None,
+    ) -> None:
+        super().__init__(kernel_size, kernel_size if stride is None else stride, padding, dilation, indice_key)
+
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        step = self._step_from(input)
+        return self._after(step, input, sparse_max_pool(input.features, step.rules))
+
+
+class SparseMaxPool3d(_SparseMaxPool):
+    """The maximum over the active sites of each window, at the sites of `SparseConv3d`. It may be negative,
+    where spconv and mmcv give 0. The stride is by default the kernel's size."""
+
+    ndim = 3
+
+
+class SparseMaxPool2d(_SparseMaxPool):
+    """`SparseMaxPool3d` on two axes."""
+
+    ndim = 2

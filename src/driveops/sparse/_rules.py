@@ -1,0 +1,121 @@
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops._arguments import repeated
+from driveops._operator import define_operator
+
+Size = int | Sequence[int]
+
+
+def submanifold_rules(
+    coords: Tensor, spatial_shape: Sequence[int], batch_size: int, kernel_size: Size, dilation: Size = 1
+) -> Tensor:
+    """The rules of a layer whose outputs are its input sites, for `sparse_conv` and `sparse_max_pool`.
+
+    Through tap k, the site at p reads the one at `p + (k - kernel_size // 2) * dilation`. Taps are numbered
+    as in a dense kernel, the last axis fastest. A site that is repeated or outside the grid raises on the
+    CPU. On CUDA the call does not wait, and the rules then give NaN for that site and those that read it.
+
+    Args:
+        coords: `[N, 1 + D]`, int32 or int64: the batch element and then the axes of each site, in any order.
+        spatial_shape: the sizes of the D axes, from 1 to 3. They take no memory.
+        batch_size: above every batch element.
+        kernel_size: D numbers, or one for all axes. At most 2^15 taps in all.
+        dilation: likewise.
+
+    Returns:
+        `[K, N]` int32: the row that each site reads through each tap, or -1.
+
+    Example:
+        >>> submanifold_rules(torch.tensor([[0, 5], [0, 1], [0, 4]]), [8], 1, kernel_size=3).tolist()
+        [[2, -1, -1], [0, 1, 2], [-1, -1, 0]]
+    """
+    window = _for_each_axis(spatial_shape, kernel_size, dilation)
+    rules: Tensor = _submanifold(coords, spatial_shape, batch_size, *window)
+    return rules
+
+
+def strided_rules(
+    coords: Tensor,
+    spatial_shape: Sequence[int],
+    batch_size: int,
+    kernel_size: Size,
+    stride: Size = 1,
+    padding: Size = 0,
+    dilation: Size = 1,
+) -> tuple[Tensor, Tensor]:
+    """The sites and rules of a layer with an output wherever the dense one would read an input site.
+
+    Through tap k, the output at p reads the site at `p * stride - padding + k * dilation`. The output grid is
+    that of `conv3d`. The arguments are those of `submanifold_rules`, but bad sites raise on every device:
+    the number of outputs follows the data, so the call waits for a GPU, and does not work under `vmap`.
+
+    Returns:
+        coords: `[M, 1 + D]` int32, in ascending order.
+        rules: `[K, M]` int32: the input row that each output reads through each tap, or -1.
+
+    Example:
+        >>> coords, rules = strided_rules(torch.tensor([[0, 5], [0, 1], [0, 4]]), [8], 1, 2, stride=2)
+        >>> coords.tolist(), rules.tolist()
+        ([[0, 0], [0, 2]], [[-1, 2], [1, 0]])
+    """
+    window = _for_each_axis(spatial_shape, kernel_size, stride, padding, dilation)
+    output_coords, rules = _strided(coords, spatial_shape, batch_size, *window)
+    return output_coords, rules
+
+
+def inverse_rules(rules: Tensor, num_inputs: int) -> Tensor:
+    """The rules from a layer's outputs back to its inputs, through the same taps: an inverse convolution's.
+
+    Args:
+        rules: `[K, M]`, int32 or int64, as for `sparse_conv`. A tap that names a row twice raises on the CPU,
+            and on CUDA leaves rules that give NaN.
+        num_inputs: the number of rows that `rules` refer to.
+
+    Returns:
+        `[K, num_inputs]` int32: the output that reads each input through each tap, or -1.
+
+    Example:
+        >>> inverse_rules(torch.tensor([[-1, 2], [1, 0]]), 3).tolist()
+        [[-1, -1, 1], [1, 0, -1]]
+    """
+    inverse: Tensor = _inverse(rules, num_inputs)
+    return inverse
+
+
+def _for_each_axis(spatial_shape: Sequence[int], *sizes: Size) -> list[Sequence[int]]:
+    num_axes = len(spatial_shape) if hasattr(spatial_shape, "__len__") else 1  # which the schema refuses
+    return [repeated(size, num_axes) for size in sizes]
+
+
+def _fake_submanifold(coords: Tensor, shape: Any, batch_size: int, kernel_size: Any, dilation: Any) -> Tensor:
+    return coords.new_empty(math.prod(kernel_size), coords.shape[0], dtype=torch.int32)
+
+
+def _fake_strided(
+    coords: Tensor, shape: Any, batch_size: int, kernel_size: Any, *others: Any
+) -> tuple[Tensor, Tensor]:
+    num_outputs = torch.library.get_ctx().new_dynamic_size()
+    return (
+        coords.new_empty(num_outputs, 1 + len(shape), dtype=torch.int32),
+        coords.new_empty(math.prod(kernel_size), num_outputs, dtype=torch.int32),
+    )
+
+
+def _fake_inverse(rules: Tensor, num_inputs: int) -> Tensor:
+    return rules.new_empty(rules.shape[0], num_inputs, dtype=torch.int32)
+
+
+_INPUTS = "Tensor coords, SymInt[] spatial_shape, SymInt batch_size, SymInt[] kernel_size"
+_submanifold = define_operator(
+    f"submanifold_rules({_INPUTS}, SymInt[] dilation) -> Tensor", _fake_submanifold
+)
+_strided = define_operator(
+    f"strided_rules({_INPUTS}, SymInt[] stride, SymInt[] padding, SymInt[] dilation) -> (Tensor, Tensor)",
+    _fake_strided,
+)
+_inverse = define_operator("inverse_rules(Tensor rules, SymInt num_inputs) -> Tensor", _fake_inverse)
