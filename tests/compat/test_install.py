@@ -18,6 +18,8 @@ ATTENTION = (
 FUSED = (
     f"{ATTENTION} DeformConv2dFunction deform_conv2d ModulatedDeformConv2dFunction modulated_deform_conv2d"
 )
+SPARSE_LAYERS = "SparseConv3d SubMConv3d SparseInverseConv3d SparseConvolution"
+SPARSE = f"{SPARSE_LAYERS} SparseConvTensor SparseModule SparseSequential"
 PATHS = {
     "mx_driving": "bev_pool deformable_aggregation grid_sampler3d_v1 npu_deformable_aggregation "
     "roi_align_rotated RoIPointPool3d box_iou_quadri box_iou_rotated boxes_overlap_bev npu_boxes_overlap_bev "
@@ -27,7 +29,13 @@ PATHS = {
     "bev_pool_v2 bev_pool_v3 npu_voxel_pooling_train border_align geometric_kernel_attention "
     f"grid_sampler2d_v2 {FUSED} Voxelization voxelization assign_score_withk furthest_point_sampling "
     "furthest_point_sample_with_dist group_points knn npu_dynamic_scatter dynamic_scatter scatter_max "
-    "scatter_mean scatter_add three_interpolate three_nn unique_voxel radius cylinder_query",
+    f"scatter_mean scatter_add three_interpolate three_nn unique_voxel radius cylinder_query {SPARSE}",
+    "mx_driving.spconv": SPARSE,
+    "mx_driving.modules.sparse_conv": f"{SPARSE_LAYERS} get_conv_output_size get_inverse_conv_output_size "
+    "get_deconv_output_size",
+    "mx_driving.modules.sparse_modules": "is_spconv_module is_sparse_conv SparseModule SparseSequential "
+    "ToDense RemoveGrid",
+    "mx_driving.modules.sparse_structure": "SparseConvTensor",
     "mx_driving.common": "three_interpolate scatter_max knn three_nn scatter_mean assign_score_withk",
     "mx_driving.detection": "roi_align_rotated boxes_overlap_bev npu_boxes_overlap_bev nms3d_normal "
     "npu_nms3d_normal nms3d npu_nms3d npu_rotated_iou npu_rotated_overlaps box_iou_quadri roiaware_pool3d "

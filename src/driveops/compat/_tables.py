@@ -10,6 +10,8 @@ _ATTENTION = (
 _PLAIN_CONVOLUTION = ("DeformConv2dFunction", "deform_conv2d")
 _MODULATED_CONVOLUTION = ("ModulatedDeformConv2dFunction", "modulated_deform_conv2d")
 _FUSED = (*_ATTENTION, *_PLAIN_CONVOLUTION, *_MODULATED_CONVOLUTION)
+_SPARSE_LAYERS = ("SparseConv3d", "SparseConvolution", "SparseInverseConv3d", "SubMConv3d")
+_SPARSE_MODULES = ("SparseModule", "SparseSequential")
 
 EXPORTS: Exports = {
     "driveops.compat._mx_camera": {
@@ -194,6 +196,28 @@ EXPORTS: Exports = {
         "mx_driving.ops.assign_score_withk": ("AssignScoreWithkFunction", "assign_score_withk"),
         "mx_driving.ops.group_points": ("AdsGroupPoints", "group_points", "npu_group_points"),
         "mx_driving.ops.three_interpolate": ("ThreeInterpolateFunction", "three_interpolate"),
+    },
+    "driveops.compat._mx_sparse": {
+        "mx_driving": (*_SPARSE_LAYERS, "SparseConvTensor"),
+        "mx_driving.spconv": (*_SPARSE_LAYERS, "SparseConvTensor"),
+        "mx_driving.modules.sparse_conv": (
+            *_SPARSE_LAYERS,
+            "get_conv_output_size",
+            "get_deconv_output_size",
+            "get_inverse_conv_output_size",
+        ),
+        "mx_driving.modules.sparse_structure": ("SparseConvTensor",),
+    },
+    "driveops.compat._mx_sparse_modules": {
+        "mx_driving": _SPARSE_MODULES,
+        "mx_driving.spconv": _SPARSE_MODULES,
+        "mx_driving.modules.sparse_modules": (
+            *_SPARSE_MODULES,
+            "RemoveGrid",
+            "ToDense",
+            "is_sparse_conv",
+            "is_spconv_module",
+        ),
     },
     "driveops.compat._npu_boxes": {"torch_npu": ("npu_anchor_response_flags",)},
     "driveops.compat._npu_device": {"torch_npu.npu": ("device_count", "is_available")},
