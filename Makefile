@@ -53,14 +53,14 @@ lint: build .venv/tools
 	ruff format --check
 	ruff check
 	mypy
-	clang-format --dry-run --Werror $(CPP_FILES)
+	@clang-format --dry-run --Werror $(CPP_FILES)
 	tools/clang_tidy.sh
 	tools/check_isa_symbols.sh build/python
 
 format: .venv/tools
 	ruff check --fix-only
 	ruff format
-	clang-format -i $(CPP_FILES)
+	@clang-format -i $(CPP_FILES)
 
 # $(1) names the build folder, and $(2) holds CMake's options.
 define cpp_tests
@@ -140,7 +140,7 @@ test-install: dist
 build/mmcv:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge \
 		python=3.11 "mmcv=2.2.0=cpu*" "pytorch=2.10=cpu*" "torchvision=*=cpu*" py-opencv matplotlib-base pillow pip pytest
-	$@/bin/python -m pip install --quiet scipy fpsample
+	$@/bin/python -m pip install --quiet scipy fpsample spconv
 
 test-mmcv: dist build/mmcv
 	build/mmcv/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl

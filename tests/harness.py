@@ -53,7 +53,9 @@ class Spec:
         return results[self.main_result :] + results[: self.main_result]
 
     def with_main_in(self, dtype, arguments):
-        return arguments | cast({name: arguments[name] for name in (next(iter(arguments)), *self.like_main)}, dtype)
+        return arguments | cast(
+            {name: arguments[name] for name in (next(iter(arguments)), *self.like_main)}, dtype
+        )
 
     def arguments(self, dtype=torch.float32, **sizes):
         return map_tensors(cast(self.build(**self.sizes | sizes), dtype), lambda tensor: tensor.to(DEVICE))

@@ -16,7 +16,7 @@ def repeated(value: Any, count: int) -> Sequence[int]:
     return (value,) * count if is_single else value
 
 
-def whole_numbers(operator: str, argument: str, values: Any) -> list[int]:
+def whole_numbers(operator: str, argument: str, values: Any) -> list[Any]:
     """For what Python keeps and compares: configurations hold sizes in arrays and tensors."""
     try:
         return [value if isinstance(value, int | torch.SymInt) else index(value) for value in values]

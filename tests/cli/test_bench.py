@@ -89,7 +89,7 @@ def test_the_gpu_path_also_times_the_deterministic_mode(tmp_path, capsys, monkey
 
 @pytest.mark.parametrize(
     "libraries",
-    [set(), pytest.param({"mmcv", "SciPy", "fpsample"}, marks=pytest.mark.mmcv)],
+    [set(), pytest.param({"mmcv", "SciPy", "fpsample", "spconv"}, marks=pytest.mark.mmcv)],
     ids=["torch", "all"],
 )
 def test_point_workloads_agree_with_their_peers_on_a_frames_sweep(libraries, tmp_path, monkeypatch):

@@ -5,7 +5,9 @@ from harness import Spec
 def draw_sites(count, *sizes):
     """Distinct, in no order."""
     cells = torch.randperm(torch.Size(sizes).numel())[:count]
-    return torch.stack(torch.unravel_index(cells, sizes), dim=1) if count else torch.zeros(0, len(sizes)).long()
+    return (
+        torch.stack(torch.unravel_index(cells, sizes), dim=1) if count else torch.zeros(0, len(sizes)).long()
+    )
 
 
 def draw_rules(taps, outputs, inputs):

@@ -1,4 +1,5 @@
 from harness import Spec
+
 from specs._sparse import draw_rules
 
 SPEC = Spec(

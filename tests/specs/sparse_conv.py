@@ -1,5 +1,6 @@
 import torch
 from harness import Spec
+
 from specs._sparse import draw_rules
 
 

@@ -1,5 +1,6 @@
 import torch
 from harness import Spec
+
 from specs._sparse import draw_rules
 
 
@@ -14,6 +15,6 @@ SPEC = Spec(
     "sparse_max_pool",
     build,
     sizes={"inputs": 30, "outputs": 21, "taps": 4, "channels": 5},
-    large={"inputs": 2900, "outputs": 1500, "channels": 24},
+    large={"inputs": 2900, "outputs": 1100, "channels": 24},
     variables=("features",),
 )

@@ -140,3 +140,16 @@ def test_group_points():
     grouped = driveops.group_points(features.requires_grad_(), torch.tensor([2**23]))
     assert torch.equal(grouped[0], 3 * last_channel(256))
     assert_only_last(torch.autograd.grad(grouped, features, grouped)[0], 3)
+
+
+def test_sparse_conv_and_pool():
+    features = torch.zeros(2**23 + 1, 256, dtype=HALF)
+    features[-1, -1] = 3
+    rules = torch.tensor([[2**23]])
+    pooled = driveops.sparse_max_pool(features.requires_grad_(), rules)
+    assert torch.equal(pooled[0], 3 * last_channel(256))
+    assert_only_last(torch.autograd.grad(pooled, features, pooled)[0], 3)
+    del features, pooled
+    weight = last_channel(256).view(256, 1, 1)
+    rules = driveops.inverse_rules(rules, 2**23 + 1)
+    assert_only_last(driveops.sparse_conv(torch.full((1, 1), 3, dtype=HALF), weight, rules), 3)

@@ -56,7 +56,11 @@ class Stages:
         ]
 
     def bench(self, stage: str, operators: list[str], report: Path, *options: str) -> Outcome:
-        variants = ["small"] if self.rehearsal else ["model", "channels-last", "max", "fine", "pillars", "second", "centerpoint"]
+        variants = (
+            ["small"]
+            if self.rehearsal
+            else ["model", "channels-last", "max", "fine", "pillars", "second", "centerpoint"]
+        )
         command = self._driveops("bench --rounds 3") + [f"--variant={variant}" for variant in variants]
         return self.runner.run(stage, [*command, "--json", str(report), *options, *operators])
 

@@ -9,7 +9,8 @@ namespace {
 Tensor submanifold(const Tensor& coords, const Integers& spatial_shape, int64_t batch_size, const Integers& kernel_size,
                    const Integers& dilation) {
   TorchContext context("submanifold_rules", coords);
-  submanifold_rules(context, {context.view(coords), Dims(spatial_shape), batch_size}, Dims(kernel_size), Dims(dilation));
+  submanifold_rules(context, {context.view(coords), Dims(spatial_shape), batch_size}, Dims(kernel_size),
+                    Dims(dilation));
   return context.output();
 }
 
@@ -39,8 +40,8 @@ auto convolve_backward(const Tensor& grad_output, const Tensor& features, const 
                        bool needs_bias) {
   TorchContext context("sparse_conv_backward", grad_output);
   sparse_conv_backward(context, context.view(grad_output),
-                       {context.view(features), context.view(weight), context.view(rules), context.view(bias)}, mirrored,
-                       {needs_features, needs_weight, needs_bias});
+                       {context.view(features), context.view(weight), context.view(rules), context.view(bias)},
+                       mirrored, {needs_features, needs_weight, needs_bias});
   return context.outputs<3>();
 }
 

@@ -83,7 +83,8 @@ InverseTable::InverseTable(Context& context, const Rules& rules, bool mirrored)
     rules_.entries = rules.of_tap(rules.num_taps - 1);
     rules_.tap_stride = -rules.tap_stride;
   } else {
-    Checker(rules.operator_name).fail("mirrored rules", "of one output for each input", std::to_string(rules.num_outputs));
+    Checker(rules.operator_name)
+        .fail("mirrored rules", "of one output for each input", std::to_string(rules.num_outputs));
   }
 }
 

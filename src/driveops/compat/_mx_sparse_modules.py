@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from driveops import sparse
 from driveops.compat._mx_sparse import SparseConvolution, SparseConvTensor
+from driveops.sparse._modules import apply_to_rows
 
 SparseModule = sparse.SparseModule
 
@@ -40,7 +41,7 @@ class SparseSequential(sparse.SparseSequential):
                     self.sparity_dict[name] = input.sparity
                 input = module(input)
             elif is_compiling or input.features.shape[0] > 0:
-                input.features = module(input.features)
+                input.features = apply_to_rows(module, input.features)
         return input
 
     def fused(self) -> "SparseSequential":

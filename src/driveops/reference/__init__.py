@@ -25,7 +25,13 @@ from driveops.reference._points_in_boxes import points_in_boxes, points_in_boxes
 from driveops.reference._roi_align import roi_align
 from driveops.reference._roi_align_rotated import roi_align_rotated
 from driveops.reference._roi_aware_pool_3d import roi_aware_pool_3d
-from driveops.reference._sparse import inverse_rules, sparse_conv, sparse_max_pool, strided_rules, submanifold_rules
+from driveops.reference._sparse import (
+    inverse_rules,
+    sparse_conv,
+    sparse_max_pool,
+    strided_rules,
+    submanifold_rules,
+)
 from driveops.reference._voxelize import voxel_coords, voxel_reduce, voxelize, voxelize_dynamic
 
 __all__ = [

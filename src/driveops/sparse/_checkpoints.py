@@ -46,7 +46,9 @@ def convert_weights(
     fitting = _fitting(present, state_dict, list(LAYOUTS) if layout is None else [layout])
     first, *others = fitting.values()
     if not all(torch.equal(first[key], other[key]) for other in others for key in first):
-        raise ValueError(f"convert_weights: layout must be named where the shapes fit {list(fitting)}, got None")
+        raise ValueError(
+            f"convert_weights: layout must be named where the shapes fit {list(fitting)}, got None"
+        )
     converted = copy.copy(state_dict)  # with the modules' versions, which are an attribute
     converted.update(first)
     return converted

@@ -51,7 +51,9 @@ class Convolution(WindowLayer):
             nn.init.uniform_(parameter, -bound, bound)
 
     def extra_repr(self) -> str:
-        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, bias={self.bias is not None}"
+        return (
+            f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, bias={self.bias is not None}"
+        )
 
     def _submanifold(self, input: SparseConvTensor) -> SparseConvTensor:
         sites = self._sites_of(input)
@@ -67,18 +69,26 @@ class Convolution(WindowLayer):
         sites = self._sites_of(input)
         if self.indice_key not in input._steps:
             known = list(input._steps)
-            raise self._error("indice_key", f"that of an earlier strided layer, one of {known}", repr(self.indice_key))
+            raise self._error(
+                "indice_key", f"that of an earlier strided layer, one of {known}", repr(self.indice_key)
+            )
         step = input._steps[self.indice_key]
         if tuple(self.kernel_size) != step.kernel_size:
-            raise self._error("kernel_size", f"{step.kernel_size} as in {self.indice_key!r}", self.kernel_size)
+            raise self._error(
+                "kernel_size", f"{step.kernel_size} as in {self.indice_key!r}", self.kernel_size
+            )
         coords, expected = sites.coords, step.outputs.coords
         if coords is not expected and not torch.equal(coords, expected):
-            raise self._error("input", f"on the sites that {self.indice_key!r} gave, in their order", "others")
+            raise self._error(
+                "input", f"on the sites that {self.indice_key!r} gave, in their order", "others"
+            )
         rules = inverse_rules(step.rules, step.inputs.coords.shape[0])
         return input._moved_to(step.inputs, self._convolve(input.features, rules))
 
     def _convolve(self, features: Tensor, rules: Tensor, mirrored: bool = False) -> Tensor:
         weight = rearranged(self.weight, self._layout, NATIVE).flatten(1, -2)
+        if features.shape[1] != weight.shape[2]:
+            raise self._error("features", f"[N, {weight.shape[2]}]", list(features.shape))
         device = features.device.type
         if device != "meta" and torch.is_autocast_enabled(device) and features.dtype != torch.float64:
             dtype = torch.get_autocast_dtype(device)

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from driveops._arguments import repeated, whole_numbers
 from driveops.sparse._sites import Sites, Sizes, Step, Window
@@ -39,10 +41,20 @@ class SparseSequential(nn.Sequential, SparseModule):
     def forward(self, input: Any) -> Any:
         for module in self:
             if isinstance(input, SparseConvTensor) and not isinstance(module, SparseModule):
-                input = input.replace_feature(module(input.features))
+                input = input.replace_feature(apply_to_rows(module, input.features))
             else:
                 input = module(input)
         return input
+
+
+def apply_to_rows(module: nn.Module, features: Tensor) -> Any:
+    """A batch norm asks whether it has any rows, and in training whether it has several. After a strided layer
+    the compiler cannot know, so its graph takes that for granted, and checks it when it runs."""
+    if torch.compiler.is_compiling() and isinstance(module, _BatchNorm):
+        has_enough = features.shape[0] > int(module.training)
+        if torch.fx.experimental.symbolic_shapes.guard_or_true(has_enough):
+            torch._check(has_enough)
+    return module(features)
 
 
 class WindowLayer(SparseModule):
@@ -80,7 +92,7 @@ class WindowLayer(SparseModule):
 
     def _sites_of(self, input: SparseConvTensor) -> Sites:
         if not isinstance(input, SparseConvTensor):
-            raise self._error("input", "a SparseConvTensor", type(input).__name__)
+            raise self._error("input", "a SparseConvTensor of driveops", type(input))
         input._check_shapes()
         if len(input.spatial_shape) != self.ndim:
             raise self._error("spatial_shape", f"{self.ndim} integers", list(input.spatial_shape))

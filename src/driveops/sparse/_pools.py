@@ -13,7 +13,9 @@ class _SparseMaxPool(WindowLayer):
         dilation: Size = 1,
         indice_key: str | None = None,
     ) -> None:
-        super().__init__(kernel_size, kernel_size if stride is None else stride, padding, dilation, indice_key)
+        super().__init__(
+            kernel_size, kernel_size if stride is None else stride, padding, dilation, indice_key
+        )
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         step = self._step_from(input)

@@ -1,6 +1,5 @@
 from typing import Any
 
-
 from torch import Tensor
 
 from driveops._gradients import fake_gradient, only_needed, refuse_second_order

@@ -64,7 +64,9 @@ class SparseConvTensor:
         coords, shape = sites.coords, sites.spatial_shape
         if not sites.are_checked:  # the CPU raises, and CUDA marks
             ones = (1,) * len(shape)
-            features = features.masked_fill((sites.submanifold(ones, ones) >= coords.shape[0]).any(), math.nan)
+            features = features.masked_fill(
+                (sites.submanifold(ones, ones) >= coords.shape[0]).any(), math.nan
+            )
         if not channels_first:
             cells = coords[:, 0].long()
             for axis, size in enumerate(shape, start=1):

@@ -17,10 +17,10 @@ __device__ __forceinline__ void multiply_tiles(float* upper_sums, float* lower_s
                                                const uint32_t* lower, const uint32_t* right) {
 #define DRIVEOPS_SUMS "+f"(upper_sums[0]), "+f"(upper_sums[1]), "+f"(lower_sums[0]), "+f"(lower_sums[1])
 #if __CUDA_ARCH__ >= 800
-#define DRIVEOPS_MULTIPLY(type)                                                                            \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                      \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                      \
-               : DRIVEOPS_SUMS                                                                             \
+#define DRIVEOPS_MULTIPLY(type)                                                       \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : DRIVEOPS_SUMS                                                        \
                : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(right[0]), "r"(right[1]))
   if constexpr (std::is_same_v<T, Float16>) {
     DRIVEOPS_MULTIPLY("f16");
@@ -31,9 +31,10 @@ __device__ __forceinline__ void multiply_tiles(float* upper_sums, float* lower_s
 #elif __CUDA_ARCH__ >= 750
   if constexpr (std::is_same_v<T, Float16>) {
     for (int word = 0; word < 2; ++word) {
-      asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                   : DRIVEOPS_SUMS
-                   : "r"(upper[word]), "r"(lower[word]), "r"(right[word]));
+      asm volatile(
+          "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : DRIVEOPS_SUMS
+          : "r"(upper[word]), "r"(lower[word]), "r"(right[word]));
     }
   }
 #endif

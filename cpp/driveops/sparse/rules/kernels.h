@@ -26,8 +26,12 @@ struct WindowAxis {
   int shift = 0;            // of the field
   uint32_t mask = 0;
 
-  [[nodiscard]] DRIVEOPS_INLINE int32_t position(uint64_t key) const { return static_cast<int32_t>(key >> shift & mask); }
-  [[nodiscard]] DRIVEOPS_INLINE uint64_t step(int32_t distance) const { return static_cast<uint64_t>(distance) << shift; }
+  [[nodiscard]] DRIVEOPS_INLINE int32_t position(uint64_t key) const {
+    return static_cast<int32_t>(key >> shift & mask);
+  }
+  [[nodiscard]] DRIVEOPS_INLINE uint64_t step(int32_t distance) const {
+    return static_cast<uint64_t>(distance) << shift;
+  }
 };
 
 struct SiteKeys {
@@ -104,7 +108,8 @@ struct RuleProblem {
 
   // A kernel calls this once it knows M.
   [[nodiscard]] DRIVEOPS_HOST_INLINE StridedRules new_results(Context& context, int64_t num_outputs) const {
-    if (num_outputs > kMostSites) check.fail("coords", "few enough for under 2^31 - 1 outputs", std::to_string(num_outputs));
+    if (num_outputs > kMostSites)
+      check.fail("coords", "few enough for under 2^31 - 1 outputs", std::to_string(num_outputs));
     return {new_output(context, DType::kInt32, {num_outputs, keys.num_columns()}),
             new_output(context, DType::kInt32, {keys.num_taps(), num_outputs})};
   }

@@ -13,15 +13,19 @@ namespace {
 constexpr int64_t kMostSize = std::numeric_limits<int32_t>::max();
 constexpr int kMostKeyBits = 62;
 
-int bits_for(int64_t size) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(size, 1) - 1))); }
+int bits_for(int64_t size) {
+  return static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(size, 1) - 1)));
+}
 
 // Returns D.
 int check_kernel(const Checker& check, const Sites& sites, const Dims& kernel_size, const Dims& dilation) {
   const int num_axes = sites.spatial_shape.rank();
-  if (num_axes < 1 || num_axes > kNumAxes) check.fail("spatial_shape", "1 to 3 integers", sites.spatial_shape.to_string());
+  if (num_axes < 1 || num_axes > kNumAxes)
+    check.fail("spatial_shape", "1 to 3 integers", sites.spatial_shape.to_string());
   check.integers("spatial_shape", sites.spatial_shape, num_axes, 0, kMostSize);
   check.indices("coords", sites.coords, {"N", {1 + num_axes}});
-  if (sites.coords.sizes[0] > kMostSites) check.fail("coords", "of under 2^31 - 1 rows", sites.coords.sizes.to_string());
+  if (sites.coords.sizes[0] > kMostSites)
+    check.fail("coords", "of under 2^31 - 1 rows", sites.coords.sizes.to_string());
   check.integer("batch_size", sites.batch_size, 0, kMostSize);
   check.integers("kernel_size", kernel_size, num_axes, 1, kMostTaps);
   if (kernel_size.product() > kMostTaps) check.fail("kernel_size", "of at most 2^15 taps", kernel_size.to_string());
@@ -40,11 +44,14 @@ RuleProblem checked_problem(const Checker& check, const Sites& sites, const Wind
     const int64_t padded_size = sites.spatial_shape[axis] + (2 * window.padding[axis]);
     const int64_t span = ((window.kernel_size[axis] - 1) * window.dilation[axis]) + 1;
     if (padded_size > kMostSize) refuse_size();
-    keys.axes[keys.first_axis + axis] = {
-        static_cast<int32_t>(sites.spatial_shape[axis]), static_cast<int32_t>(window.kernel_size[axis]),
-        static_cast<int32_t>(window.stride[axis]),       static_cast<int32_t>(window.padding[axis]),
-        static_cast<int32_t>(window.dilation[axis]),     static_cast<int32_t>(padded_size - span),
-        keys.batch_shift,                                (1U << bits_for(padded_size)) - 1};
+    keys.axes[keys.first_axis + axis] = {static_cast<int32_t>(sites.spatial_shape[axis]),
+                                         static_cast<int32_t>(window.kernel_size[axis]),
+                                         static_cast<int32_t>(window.stride[axis]),
+                                         static_cast<int32_t>(window.padding[axis]),
+                                         static_cast<int32_t>(window.dilation[axis]),
+                                         static_cast<int32_t>(padded_size - span),
+                                         keys.batch_shift,
+                                         (1U << bits_for(padded_size)) - 1};
     keys.batch_shift += bits_for(padded_size);
   }
   keys.num_bits = keys.batch_shift + bits_for(sites.batch_size);
@@ -76,7 +83,8 @@ StridedRules strided_rules(Context& context, const Sites& sites, const Window& w
   check.integers("stride", window.stride, num_axes, 1, kMostSize);
   check.integers("padding", window.padding, num_axes, 0, kMostSize);
   for (int axis = 0; axis < num_axes; ++axis) {
-    if ((window.kernel_size[axis] - 1) * window.dilation[axis] >= sites.spatial_shape[axis] + (2 * window.padding[axis])) {
+    if ((window.kernel_size[axis] - 1) * window.dilation[axis] >=
+        sites.spatial_shape[axis] + (2 * window.padding[axis])) {
       check.fail("kernel_size", "within spatial_shape " + sites.spatial_shape.to_string() + " and its padding",
                  window.kernel_size.to_string() + " dilated by " + window.dilation.to_string());
     }

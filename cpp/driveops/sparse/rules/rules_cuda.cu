@@ -18,13 +18,15 @@ struct alignas(8) Faults {
 };
 
 struct SiteTable {
-  uint64_t* keys;  // kNoSite where free
-  uint32_t* rows;  // the lowest that has the key
+  uint64_t* keys;       // kNoSite where free
+  uint32_t* rows;       // the lowest that has the key
   uint32_t* is_single;  // 0 if several have it
   Faults* faults;
   int64_t num_slots;
 
-  [[nodiscard]] __device__ __forceinline__ int64_t after(int64_t slot) const { return slot + 1 == num_slots ? 0 : slot + 1; }
+  [[nodiscard]] __device__ __forceinline__ int64_t after(int64_t slot) const {
+    return slot + 1 == num_slots ? 0 : slot + 1;
+  }
 
   [[nodiscard]] __device__ __forceinline__ int32_t row_of(uint64_t key) const {
     for (int64_t slot = first_slot(key, num_slots); keys[slot] != kNoSite; slot = after(slot)) {
@@ -57,7 +59,8 @@ __global__ void __launch_bounds__(kBlockSize) insert_sites(SiteKeys grid, SiteTa
 // One allocation, so that one fill empties it.
 class HashedSites {
  public:
-  HashedSites(Context& context, const SiteKeys& grid) : num_slots_(2 * grid.num_sites), memory_(context, (2 * num_slots_) + 1) {
+  HashedSites(Context& context, const SiteKeys& grid)
+      : num_slots_(2 * grid.num_sites), memory_(context, (2 * num_slots_) + 1) {
     fill_bytes(context, memory_.data(), ((2 * num_slots_) + 1) * static_cast<int64_t>(sizeof(uint64_t)), 0xff);
     launch(context, insert_sites, thread_per_item(grid.num_sites), grid, table());
   }
@@ -146,16 +149,16 @@ __global__ void __launch_bounds__(kBlockSize)
   if (place == 0 && (faults->outside != kNoKey || faults->repeat != kNoKey)) marks[place] = -count;
 }
 
-__global__ void __launch_bounds__(kBlockSize)
-    write_outputs(Candidates candidates, const uint32_t* items, int64_t count, const int64_t* outputs, int32_t* coords,
-                  int32_t* rules) {
+__global__ void __launch_bounds__(kBlockSize) write_outputs(Candidates candidates, const uint32_t* items, int64_t count,
+                                                            const int64_t* outputs, int32_t* coords, int32_t* rules) {
   const int64_t place = thread_item();
   if (place >= count) return;
   const auto [corner, tap] = candidates[items[place]];
   if (corner == candidates.no_corner()) return;
   const int64_t output = outputs[place];
   rules[(tap * outputs[count]) + output] = static_cast<int32_t>(items[place] / candidates.per_site);
-  if (outputs[place + 1] != output) candidates.grid.write_coords(corner, coords + (output * candidates.grid.num_columns()));
+  if (outputs[place + 1] != output)
+    candidates.grid.write_coords(corner, coords + (output * candidates.grid.num_columns()));
 }
 
 [[noreturn]] void refuse(const Context& context, const RuleProblem& problem, const Faults* on_device) {
@@ -189,7 +192,8 @@ DRIVEOPS_CUDA_LAUNCHER void strided_rules_cuda(Context& context, const RuleProbl
   const uint32_t* items = by_all_bits ? by_all_bits->items() : by_low_bits.items();
 
   const Scratch<int64_t> outputs(context, count + 1);
-  launch(context, mark_outputs, thread_per_item(count + 1), candidates, items, count, sites.table().faults, outputs.data());
+  launch(context, mark_outputs, thread_per_item(count + 1), candidates, items, count, sites.table().faults,
+         outputs.data());
   sum_predecessors(context, outputs.data(), count + 1);
   const int64_t num_outputs = wait_for(context, &outputs[count]);
   if (num_outputs < 0) refuse(context, problem, sites.table().faults);

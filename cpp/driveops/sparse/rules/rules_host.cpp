@@ -80,7 +80,8 @@ class KeyList {
   // `write(keys)` returns how many it wrote.
   template <class Write>
   KeyList(Context& context, size_t capacity, const Write& write)
-      : memory_(std::make_unique<Scratch<uint64_t>>(context, capacity + 1)), keys_(memory_->data(), write(memory_->data())) {
+      : memory_(std::make_unique<Scratch<uint64_t>>(context, capacity + 1)),
+        keys_(memory_->data(), write(memory_->data())) {
     (*memory_)[std::ssize(keys_)] = kNoSite;
   }
 

@@ -33,7 +33,7 @@ DRIVEOPS_INLINE void add_row(Real* sums, const Real* row, int64_t size) {
 template <class Real>
 struct OuterProducts {
   const Pair<Real>* pairs;
-  int64_t num_pairs;  // from 1 to kMostPairs
+  int64_t num_pairs;    // from 1 to kMostPairs
   int64_t num_outputs;  // at least kMostRows
   int64_t num_channels;
   Real* sums;
@@ -41,7 +41,8 @@ struct OuterProducts {
   void add() const {
     for_each_span<Real>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       constexpr int kAtOnce = std::min(kVectors, kMostVectors);
-      for (int vector = 0; vector < kVectors; vector += kAtOnce) add_strip<kAtOnce>(first + (vector * kLanes<Real>), count);
+      for (int vector = 0; vector < kVectors; vector += kAtOnce)
+        add_strip<kAtOnce>(first + (vector * kLanes<Real>), count);
     });
   }
 
@@ -55,7 +56,8 @@ struct OuterProducts {
   }
 
   template <bool kGathers, int kVectors, class Count>
-  DRIVEOPS_INLINE void add_block(Vec<Real> (*gathered)[kVectors], int64_t first_row, int64_t channel, Count count) const {
+  DRIVEOPS_INLINE void add_block(Vec<Real> (*gathered)[kVectors], int64_t first_row, int64_t channel,
+                                 Count count) const {
     constexpr int kRows = kRowsAtOnce<kVectors>;
     const int64_t start = std::min(first_row, num_outputs - kRows);  // the last block overlaps the one before
     Vec<Real> products[kRows][kVectors] = {};
@@ -113,11 +115,13 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
 
   // All chunks' sums together take no more than half as much as the gradient of the output.
   const int64_t most_chunks = std::clamp<int64_t>(grad_output.numel() / 2 / grad_weight.numel(), 1, kMostChunks);
-  const Partition chunks{rules.num_outputs, round_up(std::max<int64_t>(ceil_div(rules.num_outputs, most_chunks), 1), kTileRows)};
+  const Partition chunks{rules.num_outputs,
+                         round_up(std::max<int64_t>(ceil_div(rules.num_outputs, most_chunks), 1), kTileRows)};
   const int64_t num_chunks = std::max<int64_t>(chunks.count(), 1);
   const Scratch<Real> sums(context, rules.num_taps * num_chunks * per_tap);  // [K, chunks, O, C]
 
-  const Workers workers(context, static_cast<double>(grad_weight.numel()) * ((static_cast<double>(rules.num_outputs) / 8) + 1));
+  const Workers workers(context,
+                        static_cast<double>(grad_weight.numel()) * ((static_cast<double>(rules.num_outputs) / 8) + 1));
   const Partition groups = workers.split(rules.num_taps, num_chunks);
   workers.run(num_chunks * groups.count(), [&](int64_t task, int) {
     const int64_t chunk = task / groups.count();
@@ -128,12 +132,14 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
     Pair<Real> pairs[kTileRows + kSparePairs];
     for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
       for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
-        const int64_t num_pairs = list_pairs(rules, tap, {first, std::min(first + kTileRows, rows.end)}, features.view().as<Real>(),
-                                             num_channels, gradient + (first * num_outputs), num_outputs, pairs);
+        const int64_t num_pairs =
+            list_pairs(rules, tap, {first, std::min(first + kTileRows, rows.end)}, features.view().as<Real>(),
+                       num_channels, gradient + (first * num_outputs), num_outputs, pairs);
         if (num_pairs == 0) continue;
         const Partition parts{num_pairs, ceil_div(num_pairs, ceil_div(num_pairs, kMostPairs))};
         for (int64_t part = 0; part < parts.count(); ++part)
-          OuterProducts<Real>{pairs + parts[part].begin, parts[part].size(), num_outputs, num_channels, sums_of(tap)}.add();
+          OuterProducts<Real>{pairs + parts[part].begin, parts[part].size(), num_outputs, num_channels, sums_of(tap)}
+              .add();
       }
     }
   });
@@ -141,7 +147,8 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
     Real* total = &sums[tap * num_chunks * per_tap];
     for (int64_t chunk = 1; chunk < num_chunks; ++chunk) add_row(total, total + (chunk * per_tap), per_tap);
     char* target = grad_weight.as<char>() + (tap * num_channels * dtype_bytes(grad_weight.dtype));
-    copy_matrix({target, grad_weight.dtype, grad_weight.strides[0], 1}, {total, num_channels, 1}, grad_weight.sizes[0], num_channels);
+    copy_matrix({target, grad_weight.dtype, grad_weight.strides[0], 1}, {total, num_channels, 1}, grad_weight.sizes[0],
+                num_channels);
   });
 }
 
@@ -156,7 +163,8 @@ void bias_gradient(Context& context, const TensorView& grad_output, const Tensor
     for (int64_t row = chunks[chunk].begin; row < chunks[chunk].end; ++row)
       add_row(&sums[(chunk + 1) * num_columns], gradient.view().as<Real>() + (row * num_columns), num_columns);
   });
-  for (int64_t chunk = 1; chunk <= chunks.count(); ++chunk) add_row(sums.data(), &sums[chunk * num_columns], num_columns);
+  for (int64_t chunk = 1; chunk <= chunks.count(); ++chunk)
+    add_row(sums.data(), &sums[chunk * num_columns], num_columns);
   store_elements(grad_bias, 0, sums.data(), num_columns);
 }
 

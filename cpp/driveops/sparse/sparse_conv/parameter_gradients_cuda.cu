@@ -104,7 +104,8 @@ __global__ void __launch_bounds__(kTileBlockSize) sum_chunks(WeightSums<T> job) 
   for (int place = 0; place < kColumns; ++place) {
     const int on_tensor_cores = (((2 * quad_member()) + (place % 2)) * (kColumns / 2)) + (place / 2);
     const int64_t column = first_column + (kUsesTensorCores<T> ? on_tensor_cores : column_of(quad_member(), place));
-    const int64_t offset = (((((chunk * job.num_columns) + column) * rules.num_taps) + tap) * job.num_channels) + channel;
+    const int64_t offset =
+        (((((chunk * job.num_columns) + column) * rules.num_taps) + tap) * job.num_channels) + channel;
 #pragma unroll
     for (int row = 0; row < kRowsPerLane; ++row) {
       if (column < job.num_columns && channel + row < job.num_channels)
@@ -153,8 +154,9 @@ DRIVEOPS_CUDA_LAUNCHER void sparse_weight_gradient_cuda(Context& context, const 
   const Partition chunks{num_rows, round_up(maximum(chunk_rows, kLeastChunkRows), kWarpSize)};
   const ScratchTensor sums(context, real_dtype(dtype), {chunks.count(), grad_weight.numel()});
   dispatch_tiles(dtype, width, [&]<class T, int kColumns>() {
-    const WeightSums<T> job{features.rows<T>(), gradient.rows<T>(), convolution.rules, chunks, sizes[2], sizes[0],
-                            num_bands,          num_strips,         sums.view().as<RealOf<T>>()};
+    const WeightSums<T> job{
+        features.rows<T>(), gradient.rows<T>(), convolution.rules,          chunks, sizes[2], sizes[0],
+        num_bands,          num_strips,         sums.view().as<RealOf<T>>()};
     launch(context, sum_chunks<T, kColumns>, warp_per_tile(chunks.count() * tiles_per_chunk), job);
   });
   sum_rows_in_chunks(context, sums.view(), kMostSites, grad_weight);

@@ -85,7 +85,8 @@ class PackedWeight {
         const MatrixView target(strip(tap, column), width_at(column), 1);
         const int64_t count = std::min(width_at(column), weight.sizes[0] - column);
         if (count < width_at(column)) clear_matrix(target, depth_, width_at(column));
-        const char* source = weight.as<char>() + (((column * strides[0]) + (tap * strides[1])) * dtype_bytes(weight.dtype));
+        const char* source =
+            weight.as<char>() + (((column * strides[0]) + (tap * strides[1])) * dtype_bytes(weight.dtype));
         copy_matrix(target, {source, weight.dtype, strides[2], strides[0]}, depth_, count);
       }
     });
@@ -113,7 +114,9 @@ class PackedWeight {
     return width;
   }
 
-  [[nodiscard]] Real* strip(int64_t tap, int64_t column) const { return &values_[((tap * num_columns_) + column) * depth_]; }
+  [[nodiscard]] Real* strip(int64_t tap, int64_t column) const {
+    return &values_[((tap * num_columns_) + column) * depth_];
+  }
 
   int64_t depth_;
   int64_t num_columns_;
@@ -125,7 +128,8 @@ void convolve(Context& context, const Convolution& convolution, const TensorView
   const Rules& rules = convolution.rules;
   const int64_t depth = convolution.features.sizes[1];
   const int64_t num_columns = output.sizes[1];
-  const Workers workers(context, static_cast<double>(output.numel()) * static_cast<double>((rules.num_taps * (depth + 8) / 8) + 1));
+  const Workers workers(
+      context, static_cast<double>(output.numel()) * static_cast<double>((rules.num_taps * (depth + 8) / 8) + 1));
   // A row is read by many taps, so a half type is widened once and for all.
   const DenseTensor features(context, convolution.features, kDTypeOf<Real>);
   const DenseTensor bias(context, convolution.bias, kDTypeOf<Real>);
@@ -143,7 +147,8 @@ void convolve(Context& context, const Convolution& convolution, const TensorView
     Real* sums = all_sums[worker];
     Pair<Real>* pairs = all_pairs[worker];
     std::memset(sums, 0, (outputs.size() + 1) * pitch * sizeof(Real));
-    if (bias.view().numel() > 0) copy_matrix({sums, pitch, 1}, {bias.view().as<Real>(), 0, 1}, outputs.size(), num_columns);
+    if (bias.view().numel() > 0)
+      copy_matrix({sums, pitch, 1}, {bias.view().as<Real>(), 0, 1}, outputs.size(), num_columns);
     for (int64_t tap = 0; tap < rules.num_taps; ++tap) {
       const int64_t num_pairs = list_pairs(rules, tap, outputs, inputs, depth, sums, pitch, pairs);
       if (num_pairs > 0) weight.add_products(tap, pairs, num_pairs);

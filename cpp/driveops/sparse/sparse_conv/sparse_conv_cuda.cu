@@ -1,5 +1,5 @@
-// Two launches: one packs the weight, and in the other a warp takes 32 output rows through all taps. It skips a tap that
-// none of them has, and otherwise multiplies zeros for those without. Nothing is gathered into memory.
+// Two launches: one packs the weight, and in the other a warp takes 32 output rows through all taps. It skips a tap
+// that none of them has, and otherwise multiplies zeros for those without. Nothing is gathered into memory.
 #include "driveops/sparse/sparse_conv/kernels.h"
 #include "driveops/sparse/sparse_conv/warp_tiles.cuh"
 
@@ -38,12 +38,13 @@ __global__ void __launch_bounds__(kBlockSize)
     const auto in_step = static_cast<int>(place % (kStepDepth<T> * packed.width));
     const int tile = in_step / (kWarpSize * kLaneDepth<T>);
     const int quad = in_step / kStepDepth<T> % kNumQuads;
-    channel = (channel / kStepDepth<T> * kStepDepth<T>) + (in_step % kStepDepth<T>);
+    channel = (channel / kStepDepth<T> * kStepDepth<T>)+(in_step % kStepDepth<T>);
     column = column_of(quad / 2, (2 * tile) + (quad % 2));
   }
   column += strip % packed.num_strips * packed.width;
   const bool exists = column < num_columns && channel < num_channels;
-  packed.values[thread_item()] = narrow<T>(exists ? weight.real_at<RealOf<T>>(column, strip / packed.num_strips, channel) : 0);
+  packed.values[thread_item()] =
+      narrow<T>(exists ? weight.real_at<RealOf<T>>(column, strip / packed.num_strips, channel) : 0);
 }
 
 template <class T, int kColumns>
@@ -83,7 +84,8 @@ __device__ __forceinline__ void add_tap(Sums<T, kColumns>& sums, const PackedRow
         for (int place = 0; place < kColumns; place += kPackWidth) {
           const auto factors = load_pack<kPackWidth>(weights + (depth * kWidth) + column_of(quad_member(), place));
 #pragma unroll
-          for (int row = 0; row < kRowsPerLane; ++row) add_multiple(&sums[row][place], inputs[row].values[depth], factors);
+          for (int row = 0; row < kRowsPerLane; ++row)
+            add_multiple(&sums[row][place], inputs[row].values[depth], factors);
         }
       }
     }
@@ -91,8 +93,9 @@ __device__ __forceinline__ void add_tap(Sums<T, kColumns>& sums, const PackedRow
 }
 
 template <class T, int kColumns>
-__global__ void __launch_bounds__(kTileBlockSize) convolve(PackedRows<T> features, PackedWeight<T> weight, Rules rules,
-                                                           AnyTensor<1> bias, int64_t num_biases, PackedRows<T> output) {
+__global__ void __launch_bounds__(kTileBlockSize)
+    convolve(PackedRows<T> features, PackedWeight<T> weight, Rules rules, AnyTensor<1> bias, int64_t num_biases,
+             PackedRows<T> output) {
   const int64_t strip = tile_index() % weight.num_strips;
   const int64_t first_row = tile_index() / weight.num_strips * kWarpSize;
   if (first_row >= rules.num_outputs) return;
@@ -112,7 +115,8 @@ __global__ void __launch_bounds__(kTileBlockSize) convolve(PackedRows<T> feature
     if (__ballot_sync(kWholeWarp, entry >= 0) == 0) continue;
     int32_t rows[kRowsPerLane];
 #pragma unroll
-    for (int row = 0; row < kRowsPerLane; ++row) rows[row] = __shfl_sync(kWholeWarp, entry, (row * kNumQuads) + quad_index());
+    for (int row = 0; row < kRowsPerLane; ++row)
+      rows[row] = __shfl_sync(kWholeWarp, entry, (row * kNumQuads) + quad_index());
     add_tap<T, kColumns>(sums, features, rows, weight.strip(tap, strip));
   }
 
@@ -159,7 +163,8 @@ DRIVEOPS_CUDA_LAUNCHER void sparse_conv_cuda(Context& context, const Convolution
     const int64_t count = sizes[1] * num_strips * depth * width;
     const Scratch<T> values(context, count);
     const PackedWeight<T> weight{values.data(), num_strips, depth, width};
-    launch(context, pack_weight<T>, thread_per_item(count), AnyTensor<3>(convolution.weight), sizes[0], sizes[2], count, weight);
+    launch(context, pack_weight<T>, thread_per_item(count), AnyTensor<3>(convolution.weight), sizes[0], sizes[2], count,
+           weight);
     launch(context, convolve<T, kColumns>, warp_per_tile(num_bands * num_strips), features.rows<T>(), weight,
            convolution.rules, AnyTensor<1>(convolution.bias), convolution.bias.numel(), results.rows<T>());
   });

@@ -25,8 +25,12 @@ inline constexpr bool kUsesTensorCores = sizeof(T) == 2;
 __device__ __forceinline__ int quad_index() { return lane_index() / kQuadSize; }
 __device__ __forceinline__ int quad_member() { return lane_index() % kQuadSize; }
 
-inline Grid warp_per_tile(int64_t num_tiles) { return {ceil_div(num_tiles * kWarpSize, kTileBlockSize), kTileBlockSize}; }
-__device__ __forceinline__ int64_t tile_index() { return ((int64_t{blockIdx.x} * kTileBlockSize) + threadIdx.x) / kWarpSize; }
+inline Grid warp_per_tile(int64_t num_tiles) {
+  return {ceil_div(num_tiles * kWarpSize, kTileBlockSize), kTileBlockSize};
+}
+__device__ __forceinline__ int64_t tile_index() {
+  return ((int64_t{blockIdx.x} * kTileBlockSize) + threadIdx.x) / kWarpSize;
+}
 
 // Which of a tile's columns is a lane's `place`. The packs of a quad are adjacent.
 __device__ __forceinline__ int column_of(int member, int place) {
@@ -96,7 +100,8 @@ class PackedMatrix {
   static bool fits(const TensorView& tensor, DType dtype) {
     const int64_t width = pack_width(dtype);
     return tensor.dtype == dtype && tensor.strides[1] == 1 && tensor.sizes[1] % width == 0 &&
-           tensor.strides[0] % width == 0 && reinterpret_cast<uintptr_t>(tensor.data) % (width * dtype_bytes(dtype)) == 0;
+           tensor.strides[0] % width == 0 &&
+           reinterpret_cast<uintptr_t>(tensor.data) % (width * dtype_bytes(dtype)) == 0;
   }
 
   [[nodiscard]] bool is_scratch() const { return scratch_.view().numel() > 0; }

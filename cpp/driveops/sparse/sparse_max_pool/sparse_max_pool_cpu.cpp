@@ -68,8 +68,8 @@ void sparse_max_pool_backward_cpu(Context& context, const TensorView& grad_outpu
   const DenseTensor dense(context, grad_output, grad_output.dtype);
   const int64_t num_channels = grad_output.sizes[1];
   dispatch_floating(grad_output.dtype, [&]<class T>() {
-    const auto collect = [&, gradient = dense.view().as<T>()](int64_t offset, int64_t first, auto count, const Link* links,
-                                                              int num_links) DRIVEOPS_INLINE_LAMBDA {
+    const auto collect = [&, gradient = dense.view().as<T>()](int64_t offset, int64_t first, auto count,
+                                                              const Link* links, int num_links) DRIVEOPS_INLINE_LAMBDA {
       Vec<T> sum{};
       for (const Link* link = links; link < links + num_links; ++link) {
         const int64_t source = (link->row * num_channels) + first;

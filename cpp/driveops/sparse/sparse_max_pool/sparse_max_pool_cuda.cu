@@ -18,7 +18,8 @@ __global__ void __launch_bounds__(kBlockSize)
   for (int32_t tap = 0; tap < rules.num_taps; ++tap) {
     const int64_t row = rules.of_tap(tap)[output];
     if (row < 0) continue;
-    const RealOf<T> own = row < rules.num_inputs ? widen(features[(row * num_channels) + channel]) : kNotANumber<RealOf<T>>;
+    const RealOf<T> own =
+        row < rules.num_inputs ? widen(features[(row * num_channels) + channel]) : kNotANumber<RealOf<T>>;
     if (winner >= 0 && !exceeds(own, most)) continue;
     most = own;
     winner = tap;

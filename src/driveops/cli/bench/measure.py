@@ -66,7 +66,8 @@ def measure(
         floor = ceilings.floor_seconds(num_bytes, operations)
         ours, in_order = seconds.pop(_OURS), seconds.pop(_OURS_IN_ORDER, None)
         scratch = meter.scratch_bytes(calls[_OURS])
-        peer_scratch = {name: meter.scratch_bytes(calls[name]) for name in peers if workload.compares_memory}
+        compared = [name for name in peers if workload.compares_memory and name in workload.libraries]
+        peer_scratch = {name: meter.scratch_bytes(calls[name]) for name in compared}
         return Measurement(passes, ours, in_order, seconds, floor, scratch, peer_scratch, data_bytes)
 
     gradients = both(workload.ours)[1:] if variables else ()

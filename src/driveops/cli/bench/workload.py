@@ -16,7 +16,18 @@ Results = Sequence[Tensor]
 # A real model's sizes; the same with the main input's channels innermost; with boxes that overlap many
 # others; with queries that look into cameras; with a maximum for a mean; in small voxels; in pillars; the
 # whole encoder of SECOND, or of CenterPoint; about 100 us of the peer's time.
-VARIANTS = ("model", "channels-last", "crowded", "cross-attention", "max", "fine", "pillars", "second", "centerpoint", "small")
+VARIANTS = (
+    "model",
+    "channels-last",
+    "crowded",
+    "cross-attention",
+    "max",
+    "fine",
+    "pillars",
+    "second",
+    "centerpoint",
+    "small",
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Workload:
     )
     bytes_read: int | None = None  # by the forward pass, if neither sizes nor gradients show it
     racing_peers: tuple[str, ...] = ()  # right on one thread alone: so checked on one, but timed on all
-    compares_memory: bool = False  # whether the peers' scratch is measured too
+    compares_memory: bool = False  # whether the libraries' scratch is measured too
 
     def to(self, device: torch.device) -> "Workload":
         """Inputs are drawn on the CPU, so that every device gets the same."""

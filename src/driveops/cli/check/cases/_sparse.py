@@ -11,7 +11,12 @@ def _sites(count: int, *sizes: int) -> Tensor:
 
 
 def _submanifold_rules() -> Iterator[Arguments]:
-    yield {"coords": _sites(150, 2, 5, 6, 7).int(), "spatial_shape": (5, 6, 7), "batch_size": 2, "kernel_size": 3}
+    yield {
+        "coords": _sites(150, 2, 5, 6, 7).int(),
+        "spatial_shape": (5, 6, 7),
+        "batch_size": 2,
+        "kernel_size": 3,
+    }
     # Keys of more than 32 bits.
     far = {"coords": _sites(40, 3, 4, 9) + torch.tensor([0, 2**20, 2**19]), "spatial_shape": (2**21, 2**20)}
     yield far | {"batch_size": 3, "kernel_size": (3, 2), "dilation": (1, 2)}

@@ -12,8 +12,8 @@
 namespace driveops::gpu {
 
 template <class T>
-[[gnu::noinline]] void multiply_tiles(float* upper_sums, float* lower_sums, const uint32_t* upper, const uint32_t* lower,
-                                      const uint32_t* right) {
+[[gnu::noinline]] void multiply_tiles(float* upper_sums, float* lower_sums, const uint32_t* upper,
+                                      const uint32_t* lower, const uint32_t* right) {
   using Terms = std::array<T, 16>;
   const auto exchanged = [](const uint32_t* words, const emulator::Site& site = emulator::Site::current()) {
     std::array<Terms, 8> of_groups;  // four lanes each

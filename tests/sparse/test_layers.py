@@ -1,0 +1,171 @@
+"""Each layer against torch's dense one, in float64."""
+
+import random
+
+import pytest
+import torch
+from harness import assert_identical, upstream_like
+from specs._sparse import draw_sites
+from torch import nn
+from torch.nn import functional as F
+
+from driveops import sparse
+
+pytestmark = pytest.mark.usefixtures("variant")
+seeded = pytest.mark.parametrize("seed", range(10))
+
+
+class Trial:
+    def __init__(self, seed):
+        torch.manual_seed(seed)
+        chance, self.ndim = random.Random(seed), 2 + seed % 2
+
+        def draw(least, most):
+            return tuple(chance.randint(least, most) for _ in range(self.ndim))
+
+        self.kernel, self.stride, self.dilation, self.shape = draw(1, 4), draw(1, 3), draw(1, 2), draw(7, 9)
+        self.padding = tuple(chance.randint(0, size // 2) for size in self.kernel)
+        self.window = self.kernel, self.stride, self.padding, self.dilation
+        self.channels = chance.randint(1, 9), chance.randint(1, 9)
+        self.coords = draw_sites(chance.randint(1, 60), 2, *self.shape)
+        self.features = torch.randn(len(self.coords), self.channels[0], dtype=torch.float64).requires_grad_()
+        self.input = sparse.SparseConvTensor(self.features, self.coords.int(), self.shape, 2)
+
+    def layer(self, kind, *arguments, **keywords):
+        return getattr(sparse, f"{kind}{self.ndim}d")(*arguments, **keywords).double()
+
+    def dense_layer(self, kind):
+        return getattr(F, f"{kind}{self.ndim}d")
+
+    def active_outputs(self):
+        mask = scattered(torch.ones(len(self.coords), 1), self.coords, self.shape)
+        counts = self.dense_layer("conv")(mask, torch.ones(1, 1, *self.kernel), None, *self.window[1:])
+        return counts[:, 0].nonzero().int()
+
+
+def scattered(features, coords, shape, fill=0):
+    grid = features.new_full((2, *shape, features.shape[1]), fill)
+    return grid.index_put(tuple(coords.T), features).movedim(-1, 1)
+
+
+def assert_is_dense_at_its_sites(output, grid, variables):
+    expected = grid.movedim(1, -1)[tuple(output.indices.T)]
+    assert output.spatial_shape == list(grid.shape[2:])
+    torch.testing.assert_close(output.features, expected, rtol=0, atol=1e-12)
+    gradients = (
+        torch.autograd.grad(rows, variables, upstream_like(rows)) for rows in (output.features, expected)
+    )
+    torch.testing.assert_close(*gradients, rtol=0, atol=1e-11)
+
+
+@seeded
+def test_submanifold(seed):
+    trial = Trial(seed)
+    kernel = trial.kernel if seed < 5 else tuple(size | 1 for size in trial.kernel)
+    layer = trial.layer("SubMConv", *trial.channels, kernel, padding=seed % 2, dilation=trial.dilation)
+    padding = [size // 2 * step for size, step in zip(kernel, trial.dilation, strict=True)]
+    input = scattered(trial.features, trial.coords, trial.shape)
+    grid = trial.dense_layer("conv")(
+        input, layer.weight.movedim(-1, 1), layer.bias, 1, padding, trial.dilation
+    )
+    output = layer(trial.input)
+    assert_identical(output.indices, trial.coords.int())
+    assert_is_dense_at_its_sites(
+        output, grid[(..., *map(slice, trial.shape))], [trial.features, *layer.parameters()]
+    )
+
+
+@seeded
+def test_strided(seed):
+    trial = Trial(seed)
+    layer = trial.layer("SparseConv", *trial.channels, *trial.window)
+    input = scattered(trial.features, trial.coords, trial.shape)
+    grid = trial.dense_layer("conv")(input, layer.weight.movedim(-1, 1), layer.bias, *trial.window[1:])
+    output = layer(trial.input)
+    assert_identical(output.indices, trial.active_outputs())
+    assert_is_dense_at_its_sites(output, grid, [trial.features, *layer.parameters()])
+
+
+@seeded
+def test_pool(seed):
+    trial = Trial(seed)
+    input = scattered(trial.features, trial.coords, trial.shape, fill=-100)
+    output = trial.layer("SparseMaxPool", *trial.window)(trial.input)
+    assert_identical(output.indices, trial.active_outputs())
+    assert_is_dense_at_its_sites(
+        output, trial.dense_layer("max_pool")(input, *trial.window), [trial.features]
+    )
+
+
+@seeded
+def test_inverse(seed):
+    trial = Trial(seed)
+    inputs, outputs = trial.channels
+    down = ("SparseMaxPool",) if seed % 3 == 0 else ("SparseConv", inputs, inputs)
+    coarse = trial.layer(*down, *trial.window, indice_key="down")(trial.input)
+    coarse = trial.layer("SubMConv", inputs, inputs, 3, indice_key="down")(coarse)
+    features = coarse.features.detach().requires_grad_()
+    layer = trial.layer("SparseInverseConv", inputs, outputs, trial.kernel, "down")
+    input = F.pad(scattered(features, coarse.indices, coarse.spatial_shape), (0, 1) * trial.ndim)
+    grid = trial.dense_layer("conv_transpose")(
+        input, layer.weight.movedim(-1, 0), layer.bias, trial.stride, trial.padding, dilation=trial.dilation
+    )
+    output = layer(coarse.replace_feature(features))
+    assert_identical(output.indices, trial.coords.int())
+    assert_is_dense_at_its_sites(
+        output, grid[(..., *map(slice, trial.shape))], [features, *layer.parameters()]
+    )
+
+
+@pytest.mark.parametrize("shape", [(5,), (3, 5), (4, 3, 5)], ids=str)
+@pytest.mark.parametrize("channels_first", [True, False])
+def test_dense(shape, channels_first):
+    coords, features = draw_sites(7, 2, *shape), torch.randn(7, 6, requires_grad=True)
+    grid = sparse.SparseConvTensor(features, coords, shape, 2).dense(channels_first)
+    expected = scattered(features, coords, shape).movedim(1, 1 if channels_first else -1)
+    assert grid.is_contiguous()
+    assert_identical(grid, expected)
+    assert_identical(*(torch.autograd.grad(each, features, upstream_like(grid)) for each in (grid, expected)))
+
+
+@pytest.mark.parametrize("batch_size", [0, 2])
+def test_no_sites_at_all(batch_size):
+    model = sparse.SparseSequential(
+        sparse.SubMConv3d(3, 4, 3),
+        nn.BatchNorm1d(4),
+        sparse.SparseConv3d(4, 5, 3, 2, 1, indice_key="down"),
+        sparse.SparseInverseConv3d(5, 6, 3, "down"),
+        nn.Linear(6, 7),
+        sparse.SparseMaxPool3d(2),
+    )
+    grid = model(
+        sparse.SparseConvTensor(torch.ones(0, 3), torch.ones(0, 4).int(), (4, 6, 8), batch_size)
+    ).dense()
+    assert_identical(grid, torch.zeros(batch_size, 7, 2, 3, 4))
+    grid.sum().backward()
+    assert not any(parameter.grad.any() for parameter in model.parameters())
+    assert model[1].running_var.tolist() == [1] * 4
+
+
+def test_a_pointwise_layer_keeps_the_order_of_rows_but_honours_a_stride():
+    input = sparse.SparseConvTensor(
+        torch.randn(3, 2), torch.tensor([[0, 2, 2], [0, 0, 1], [0, 0, 0]]), (3, 3), 1
+    )
+    layer = sparse.SparseConv2d(2, 4, 1)
+    torch.testing.assert_close(
+        layer(input).features, F.linear(input.features, layer.weight[:, 0, 0], layer.bias)
+    )
+    assert sparse.SparseConv2d(2, 4, 1, stride=2)(input).indices.tolist() == [[0, 0, 0], [0, 1, 1]]
+
+
+def test_under_autocast_a_layer_takes_its_dtype_as_a_dense_one_does():
+    trial = Trial(1)
+    layer, input = trial.layer("SubMConv", *trial.channels, 3), trial.input
+    expected = layer(input).features
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_identical(layer(input).features, expected)
+        narrow = layer.float()(input.replace_feature(input.features.float())).features
+    assert narrow.dtype == torch.bfloat16
+    torch.testing.assert_close(narrow.double(), expected, rtol=0, atol=0.02)
+    narrow.sum().backward()
+    assert layer.weight.grad.dtype == torch.float32

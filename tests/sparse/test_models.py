@@ -1,0 +1,268 @@
+"""Layers together: shared rules, the container, errors, compilation and checkpoints."""
+
+import copy
+import io
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import torch
+from harness import assert_identical
+from specs._sparse import draw_sites
+from torch import nn
+
+from driveops import sparse
+from driveops.sparse import (
+    SparseConv3d,
+    SparseConvTensor,
+    SparseSequential,
+    SubMConv3d,
+    _sites,
+    convert_weights,
+)
+
+pytestmark = pytest.mark.cpu
+SHAPE = [6, 7, 8]
+
+
+def voxels(count=40, channels=2):
+    return SparseConvTensor(torch.randn(count, channels), draw_sites(count, 2, *SHAPE).int(), SHAPE, 2)
+
+
+def rebuilt(tensor):
+    return SparseConvTensor(tensor.features, tensor.indices.clone(), tensor.spatial_shape, tensor.batch_size)
+
+
+def unet():
+    return SparseSequential(
+        SubMConv3d(2, 4, 3, bias=False),
+        nn.BatchNorm1d(4),
+        nn.ReLU(),
+        SubMConv3d(4, 4, 3),
+        SparseConv3d(4, 5, 3, 2, 1, indice_key="down"),
+        SparseSequential(SubMConv3d(5, 5, 3), nn.BatchNorm1d(5), SubMConv3d(5, 5, 3)),
+        sparse.SparseInverseConv3d(5, 4, 3, "down"),
+        SubMConv3d(4, 4, 3),
+        sparse.SparseMaxPool3d(2),
+    )
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    names = []
+
+    def watch(name, build):
+        monkeypatch.setattr(_sites, name, lambda *arguments: names.append(name) or build(*arguments))
+
+    watch("submanifold_rules", _sites.submanifold_rules)
+    watch("strided_rules", _sites.strided_rules)
+    return names
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_layers_on_the_same_sites_share_their_rules(builds, mode):
+    with mode():
+        unet()(voxels()).dense()
+    assert builds == ["submanifold_rules", "strided_rules"] * 2
+
+
+def test_one_key_for_two_kernels_does_not_share_them():
+    first, second = (SubMConv3d(2, 2, kernel, indice_key="same") for kernel in ((1, 3, 3), (3, 1, 3)))
+    middle = first(voxels())
+    assert_identical(second(middle).features, second(rebuilt(middle)).features)
+
+
+def write_into_indices(tensor):
+    tensor.indices[:] = tensor.indices.flip(0)
+
+
+def assign_indices(tensor):
+    tensor.indices = tensor.indices.flip(0)
+
+
+def grow_the_grid(tensor):
+    tensor.spatial_shape[2] += 4
+    tensor.batch_size += 1
+
+
+@pytest.mark.parametrize("change", [write_into_indices, assign_indices, grow_the_grid])
+@pytest.mark.parametrize("mode", ["eager", "inference", "compiled"])
+def test_changed_sites_get_new_rules(change, mode):
+    down, layer = SparseConv3d(2, 2, 2), SubMConv3d(2, 2, 3)
+
+    def run(features, coords, forget=lambda tensor: tensor):
+        input = SparseConvTensor(features, coords, SHAPE, 2)
+        input = layer(down(input))
+        change(input)
+        return layer(forget(input)).dense()
+
+    torch.compiler.reset()
+    function = torch.compile(run, fullgraph=True, backend="aot_eager") if mode == "compiled" else run
+    with torch.inference_mode(mode == "inference"), torch.no_grad():
+        input = voxels()
+        assert_identical(function(input.features, input.indices), run(input.features, input.indices, rebuilt))
+
+
+def test_writing_into_an_outputs_indices_does_not_reach_the_next_output():
+    layer, input = SparseConv3d(2, 2, 2, 2), voxels()
+    expected = layer(input).indices.clone()
+    layer(input).indices.mul_(2)
+    assert_identical(layer(input).indices, expected)
+
+
+def test_a_tensor_that_was_used_for_inference_can_then_be_trained_on():
+    model, input = unet().eval(), voxels()
+    with torch.inference_mode():
+        expected = model(input).features
+    output = model(input).features
+    output.sum().backward()
+    assert_identical(output, expected)
+
+
+def test_the_container_leaves_its_input_alone_and_takes_every_spelling():
+    input, layers = voxels(), (nn.Tanh(), SubMConv3d(2, 3, 3))
+    before = input.features
+    expected = layers[1](input.replace_feature(before.tanh())).features
+    grown = SparseSequential()
+    grown.add(layers[0])
+    grown.add(layers[1], "conv")
+    for model in (
+        SparseSequential(OrderedDict(a=layers[0], conv=layers[1])),
+        SparseSequential(layers[0], conv=layers[1]),
+        grown[:],
+    ):
+        assert_identical(model(input).features, expected)
+        assert list(model.state_dict()) == ["conv.weight", "conv.bias"]
+    assert input.features is before
+    assert_identical(grown[:1](before), before.tanh())
+
+
+def test_sizes_may_come_from_numpy_or_tensors():
+    input = voxels()
+    other = SparseConvTensor(input.features, input.indices, np.array(SHAPE), input.indices[:, 0].max() + 1)
+    layer = SparseConv3d(2, 2, np.array([3, 1, 2]), np.int64(2), [1, 0, 1])
+    assert_identical(layer(other).dense(), layer(input).dense())
+
+
+class Detector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = unet().eval()
+
+    def forward(self, features, coords):
+        return self.encoder(SparseConvTensor(features, coords, SHAPE, 2)).dense()
+
+
+def test_a_model_compiles_whole_and_exports():
+    torch.compiler.reset()
+    model = Detector()
+    example, other = ((input.features, input.indices) for input in (voxels(30), voxels(50)))
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    program = torch.export.export(model, example, dynamic_shapes=[{0: torch.export.Dim.AUTO}] * 2)
+    assert sum("submanifold_rules" in str(node.target) for node in program.graph.nodes) == 2
+    saved = io.BytesIO()
+    torch.export.save(program, saved)
+    compiled(*example)
+    expected = model(*other)
+    assert_identical(torch.export.load(io.BytesIO(saved.getvalue())).module()(*other), expected)
+    actual = compiled(*other)
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(grid.sum(), [*model.parameters()]) for grid in (actual, expected))
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: SubMConv3d(2, 2, 3, stride=2), "SubMConv3d: stride must be 1, got 2"),
+        (lambda x: SparseConv3d(2, 2, 3, groups=2), "groups must be 1, got 2"),
+        (
+            lambda x: SparseConv3d(2, 2, (3, 3)),
+            r"kernel_size must be 3 integers, each at least 1, got \[3, 3\]",
+        ),
+        (lambda x: SparseConv3d(2, 2, 3, 1.5), "stride must be of integers, got 1.5"),
+        (lambda x: SparseConv3d(3, 2, 3)(x), r"SparseConv3d: features must be \[N, 3\], got \[40, 2\]"),
+        (
+            lambda x: SparseConv3d(2, 2, 3)(x.features),
+            "input must be a SparseConvTensor of driveops, got .+torch.Tensor",
+        ),
+        (lambda x: sparse.SubMConv2d(2, 2, 3)(x), "spatial_shape must be 2 integers"),
+        (lambda x: SubMConv3d(2, 2, 3)(x.replace_feature(x.features[1:])), r"features must be \[N=40, C\]"),
+        (lambda x: SparseConvTensor(x.features, x.indices[:, 1:], SHAPE, 2), r"indices must be \[N, 4\]"),
+        (lambda x: SparseConvTensor(x.features, x.indices, SHAPE, 1).dense(), "within batch_size 1"),
+        (lambda x: SparseConvTensor(x.features, x.indices * 0, SHAPE, 2).dense(), "coords must be distinct"),
+        (lambda x: SparseSequential(nn.ReLU(), **{"0": nn.ReLU()}), "name must be new, got '0'"),
+    ],
+)
+def test_errors(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(voxels())
+
+
+def test_an_inverse_layer_refuses_what_it_cannot_undo():
+    coarse = SparseConv3d(2, 2, (3, 1, 1), 2, indice_key="down")(voxels())
+    with pytest.raises(ValueError, match=r"indice_key must be .+ one of \['down'\], got 'up'"):
+        sparse.SparseInverseConv3d(2, 2, (3, 1, 1), "up")(coarse)
+    with pytest.raises(ValueError, match=r"kernel_size must be \(3, 1, 1\) as in 'down', got \(1, 1, 3\)"):
+        sparse.SparseInverseConv3d(2, 2, (1, 1, 3), "down")(coarse)
+    assign_indices(coarse)
+    with pytest.raises(ValueError, match="input must be on the sites that 'down' gave"):
+        sparse.SparseInverseConv3d(2, 2, (3, 1, 1), "down")(coarse)
+
+
+# From the dense weight [O, C, z, y, x].
+SAVED_AXES = {
+    "mmcv": (2, 3, 4, 1, 0),
+    "spconv2.0": (2, 3, 4, 0, 1),
+    "spconv2.2": (0, 2, 3, 4, 1),
+    "dense": (0, 1, 2, 3, 4),
+}
+
+
+def saved_as(layout, model):
+    state = copy.deepcopy(model.state_dict())
+    for key, weight in state.items():
+        if weight.ndim == 5:
+            state[key] = weight.movedim(-1, 1).permute(SAVED_AXES[layout]).contiguous()
+    return state
+
+
+@pytest.mark.parametrize("layout", SAVED_AXES)
+def test_a_checkpoint_of_each_layout_loads(layout):
+    """Its square layers alone would not show the layout."""
+    model, other = unet(), unet()
+    saved = saved_as(layout, model)
+    for named in None, layout:
+        converted = convert_weights(other, saved, named)
+        assert converted._metadata == saved._metadata
+        other.load_state_dict(converted)
+        assert_identical(other.state_dict(), model.state_dict())
+    assert_identical(saved, saved_as(layout, model))
+
+
+def test_a_layout_is_never_guessed():
+    layer = SubMConv3d(4, 4, 3)
+    with pytest.raises(
+        ValueError, match=r"layout must be named where the shapes fit \['spconv2.0', 'mmcv'\]"
+    ):
+        convert_weights(layer, saved_as("mmcv", layer))
+    for layout in "mmcv", "spconv2.0":
+        assert_identical(convert_weights(layer, saved_as(layout, layer), layout), layer.state_dict())
+    with pytest.raises(
+        RuntimeError, match=r"another library's layout: see driveops\.sparse\.convert_weights"
+    ):
+        layer.load_state_dict(saved_as("mmcv", layer))
+
+
+def test_a_checkpoint_that_does_not_fit_is_named():
+    model = unet()
+    saved = saved_as("mmcv", model)
+    with pytest.raises(
+        ValueError, match=r"0.weight must be \[4, 2, 3, 3, 3\] \(dense\), got \[3, 3, 3, 2, 4\]"
+    ):
+        convert_weights(model, saved, "dense")
+    with pytest.raises(ValueError, match=r"keys such as '0.weight', got \['state_dict'\]"):
+        convert_weights(model, {"state_dict": saved})
+    with pytest.raises(ValueError, match="layout must be one of"):
+        convert_weights(model, saved, "spconv")

@@ -1,0 +1,80 @@
+"""Whole encoders against spconv 2, from the same weights."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from harness import upstream_like
+
+import driveops
+from driveops.cli.bench.memory import scratch_bytes
+from driveops.cli.bench.workloads import _encoders, _sparse
+from driveops.cli.frames import read_frame, street_scene
+
+pytestmark = [pytest.mark.mmcv, pytest.mark.cpu, pytest.mark.filterwarnings("ignore:Using a non-tuple")]
+
+
+@pytest.fixture(autouse=True)
+def spconv():
+    """On more than one thread its results are wrong by a tenth, and differ from run to run."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield _sparse.from_spconv(lambda library: library)
+    torch.set_num_threads(before)
+
+
+def sweep_of(name):
+    frames = Path(__file__).parents[3] / "shared/frames"
+    return street_scene().points[::32] if name == "generated" else read_frame(frames / name).points
+
+
+def assert_near(actual, expected, tolerance):
+    assert (actual - expected).abs().max() <= tolerance * expected.abs().max()
+    assert expected.any()
+
+
+@pytest.mark.parametrize(
+    ("model", "frame"),
+    [
+        ("second", "generated"),
+        ("centerpoint", "generated"),
+        pytest.param("second", "kitti", marks=pytest.mark.frames),
+    ],
+)
+def test_an_encoder_equals_spconvs_in_less_memory(spconv, model, frame, monkeypatch):
+    inputs, parameters = _sparse.voxels_of(model, sweep_of(frame)), list(_encoders.draw_parameters(model))
+    ours, theirs = (_encoders.in_library(model, library) for library in (driveops.sparse, spconv))
+    assert_near(ours(*inputs, *parameters), theirs(*inputs, *parameters), 1e-5)
+    assert scratch_bytes(lambda: [ours(*inputs, *parameters)]) < scratch_bytes(
+        lambda: [theirs(*inputs, *parameters)]
+    )
+
+    def train(encode):
+        grid = encode(*inputs, *(parameter.requires_grad_() for parameter in parameters))
+        return grid, *torch.autograd.grad(grid, parameters, upstream_like(grid))
+
+    # A ReLU's gradient jumps where two right answers lie on either side of 0.
+    monkeypatch.setattr(torch.Tensor, "relu_", torch.nn.functional.softplus)
+    for actual, expected in zip(train(ours), train(theirs), strict=True):
+        assert_near(actual, expected, 1e-3)
+
+
+def test_a_u_net_loads_spconvs_state_dict_and_equals_it(spconv):
+    def build(library):
+        return library.SparseSequential(
+            library.SubMConv3d(4, 8, (1, 3, 3), dilation=2, indice_key="first"),
+            library.SparseConv3d(8, 6, 3, 2, 1, indice_key="down"),
+            library.SparseInverseConv3d(6, 5, 3, "down"),
+            torch.nn.ReLU(),
+            library.SparseMaxPool3d(2),
+        )
+
+    ours, theirs = build(driveops.sparse), build(spconv)
+    ours.load_state_dict(theirs.state_dict())
+    coords = torch.rand(2, 6, 9, 11).gt(0.8).nonzero().int().contiguous()
+    inputs = torch.randn(len(coords), 4), coords, [6, 9, 11], 2
+    assert_near(
+        ours(driveops.sparse.SparseConvTensor(*inputs)).dense(),
+        theirs(spconv.SparseConvTensor(*inputs)).dense(),
+        1e-5,
+    )
