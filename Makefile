@@ -27,7 +27,7 @@ demo: build
 	$(DRIVEOPS) demo $(FRAME_OPTION)
 
 test: build
-	.venv/bin/python -m pytest
+	.venv/bin/python -m pytest $(if $(QUICK),--thin)
 
 build: .venv/built
 
@@ -93,7 +93,7 @@ EMULATED_SUITE := tests/{suite,camera,boxes,points,sparse,cuda/test_kernels.py,c
 
 emulated-rising: build emulator
 	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(if $(QUICK),--sixth 0) $(EMULATED_SUITE)
-	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --capture=fd tests/cuda/test_emulator.py
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --capture=fd $(if $(QUICK),--sixth 0) tests/cuda/test_emulator.py
 
 emulated-falling: build emulator
 	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order falling $(if $(QUICK),--sixth 1) $(EMULATED_SUITE)

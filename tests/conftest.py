@@ -25,6 +25,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--sixth", type=int, choices=range(6), help="run only this sixth of the tests, by a hash of names"
     )
+    parser.addoption("--thin", action="store_true", help="sample the slower instruction sets and transforms")
     parser.addoption("--fastest-isa", action="store_true", help="leave out the other instruction sets")
 
 
@@ -40,12 +41,21 @@ def _sixth_of(item):
     return hashlib.sha1(re.sub("fast|ordered", "", item.nodeid).encode()).digest()[0] % 6
 
 
+def _is_thinned_out(item):
+    if item.path.name == "test_transforms.py":
+        return _sixth_of(item) >= 3
+    variant = getattr(item, "callspec", None) and item.callspec.params.get("variant")
+    return variant in supported_isas()[:-1] and _sixth_of(item) != 0
+
+
 def pytest_collection_modifyitems(config, items):
     others = set.union(*_MARKERS.values()) - _MARKERS[config.getoption("kernels")]
     unfit = {item for item in items if any(marker.name in others for marker in item.iter_markers())}
     unfit |= set(filter(_repeats_the_fast_variant, items))
     if config.getoption("sixth") is not None:
         unfit |= {item for item in items if _sixth_of(item) != config.getoption("sixth")}
+    if config.getoption("thin"):
+        unfit |= set(filter(_is_thinned_out, items))
     config.hook.pytest_deselected(items=list(unfit))
     items[:] = [item for item in items if item not in unfit]
 
