@@ -144,7 +144,7 @@ def test_tensor_attributes(mx, modules, x):
     assert_close(doubled.dense() * 2, densified(x))
     assert_close(modules.ToDense()(x), densified(x))
     assert doubled.grid is grid
-    assert mx.SubMConv3d(3, 4, 1).double()(x).grid is None
+    assert mx.SubMConv3d(3, 4, 1).double()(x).grid is x.grid
     assert modules.RemoveGrid()(x).grid is None
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 from collections import OrderedDict
 
 import numpy as np
@@ -110,6 +111,35 @@ def test_writing_into_an_outputs_indices_does_not_reach_the_next_output():
     assert_identical(layer(input).indices, expected)
 
 
+def test_branches_share_their_rules_but_not_their_indices(builds):
+    input = voxels()
+    first, second = SparseConv3d(2, 2, 3, 2, 1)(input), sparse.SparseMaxPool3d(3, 2, 1)(input)
+    expected = second.indices.clone()
+    first.indices[:, 1:] *= 2
+    assert_identical(second.indices, expected)
+    assert builds == ["strided_rules"]
+
+
+@pytest.mark.parametrize("route", ["numpy", "compiled", "copied", "inference"])
+def test_a_write_through_the_callers_own_tensor_is_seen(route):
+    layer, coords = SubMConv3d(2, 2, 3), voxels().indices
+    torch.compiler.reset()
+    run = torch.compile(layer, fullgraph=True, backend="eager") if route == "compiled" else layer
+    with torch.inference_mode(route == "inference"):
+        input = SparseConvTensor(torch.randn(40, 2), coords, SHAPE, 2)
+        run(input).dense()
+        coords.numpy()[:] = coords.flip(0).numpy()
+        input = copy.deepcopy(input) if route == "copied" else input
+        assert_identical(run(input).dense(), layer(rebuilt(input)).dense())
+
+
+def test_a_pickle_leaves_the_rules_out():
+    input = voxels()
+    before = len(pickle.dumps(input))
+    unet()(input)
+    assert len(pickle.dumps(input)) < 2 * before
+
+
 def test_a_tensor_that_was_used_for_inference_can_then_be_trained_on():
     model, input = unet().eval(), voxels()
     with torch.inference_mode():
@@ -134,6 +164,7 @@ def test_the_container_leaves_its_input_alone_and_takes_every_spelling():
         assert_identical(model(input).features, expected)
         assert list(model.state_dict()) == ["conv.weight", "conv.bias"]
     assert input.features is before
+    assert_identical((grown[:1] + grown[1:])(input).features, expected)
     assert_identical(grown[:1](before), before.tanh())
 
 
@@ -192,6 +223,7 @@ def test_a_model_compiles_whole_and_exports():
         (lambda x: SparseConvTensor(x.features, x.indices[:, 1:], SHAPE, 2), r"indices must be \[N, 4\]"),
         (lambda x: SparseConvTensor(x.features, x.indices, SHAPE, 1).dense(), "within batch_size 1"),
         (lambda x: SparseConvTensor(x.features, x.indices * 0, SHAPE, 2).dense(), "coords must be distinct"),
+        (lambda x: x.replace_feature(x.features.long()).dense(), r"in floating point, got .+ of torch.int64"),
         (lambda x: SparseSequential(nn.ReLU(), **{"0": nn.ReLU()}), "name must be new, got '0'"),
     ],
 )
@@ -200,23 +232,24 @@ def test_errors(call, message):
         call(voxels())
 
 
-def test_an_inverse_layer_refuses_what_it_cannot_undo():
+@pytest.mark.parametrize("change", [write_into_indices, assign_indices])
+def test_an_inverse_layer_refuses_what_it_cannot_undo(change):
     coarse = SparseConv3d(2, 2, (3, 1, 1), 2, indice_key="down")(voxels())
     with pytest.raises(ValueError, match=r"indice_key must be .+ one of \['down'\], got 'up'"):
         sparse.SparseInverseConv3d(2, 2, (3, 1, 1), "up")(coarse)
     with pytest.raises(ValueError, match=r"kernel_size must be \(3, 1, 1\) as in 'down', got \(1, 1, 3\)"):
         sparse.SparseInverseConv3d(2, 2, (1, 1, 3), "down")(coarse)
-    assign_indices(coarse)
+    change(coarse)
     with pytest.raises(ValueError, match="input must be on the sites that 'down' gave"):
         sparse.SparseInverseConv3d(2, 2, (3, 1, 1), "down")(coarse)
 
 
 # From the dense weight [O, C, z, y, x].
 SAVED_AXES = {
-    "mmcv": (2, 3, 4, 1, 0),
-    "spconv2.0": (2, 3, 4, 0, 1),
-    "spconv2.2": (0, 2, 3, 4, 1),
-    "dense": (0, 1, 2, 3, 4),
+    "KCO": (2, 3, 4, 1, 0),
+    "KOC": (2, 3, 4, 0, 1),
+    "OKC": (0, 2, 3, 4, 1),
+    "OCK": (0, 1, 2, 3, 4),
 }
 
 
@@ -234,7 +267,7 @@ def test_a_checkpoint_of_each_layout_loads(layout):
     model, other = unet(), unet()
     saved = saved_as(layout, model)
     for named in None, layout:
-        converted = convert_weights(other, saved, named)
+        converted = convert_weights(other, saved, layout=named)
         assert converted._metadata == saved._metadata
         other.load_state_dict(converted)
         assert_identical(other.state_dict(), model.state_dict())
@@ -243,26 +276,24 @@ def test_a_checkpoint_of_each_layout_loads(layout):
 
 def test_a_layout_is_never_guessed():
     layer = SubMConv3d(4, 4, 3)
-    with pytest.raises(
-        ValueError, match=r"layout must be named where the shapes fit \['spconv2.0', 'mmcv'\]"
-    ):
-        convert_weights(layer, saved_as("mmcv", layer))
-    for layout in "mmcv", "spconv2.0":
-        assert_identical(convert_weights(layer, saved_as(layout, layer), layout), layer.state_dict())
+    with pytest.raises(ValueError, match=r"layout must be named where the shapes fit \['KOC', 'KCO'\]"):
+        convert_weights(layer, saved_as("KCO", layer))
+    for layout in "KCO", "KOC":
+        assert_identical(convert_weights(layer, saved_as(layout, layer), layout=layout), layer.state_dict())
     with pytest.raises(
         RuntimeError, match=r"another library's layout: see driveops\.sparse\.convert_weights"
     ):
-        layer.load_state_dict(saved_as("mmcv", layer))
+        layer.load_state_dict(saved_as("KCO", layer))
 
 
 def test_a_checkpoint_that_does_not_fit_is_named():
     model = unet()
-    saved = saved_as("mmcv", model)
+    saved = saved_as("KCO", model)
     with pytest.raises(
-        ValueError, match=r"0.weight must be \[4, 2, 3, 3, 3\] \(dense\), got \[3, 3, 3, 2, 4\]"
+        ValueError, match=r"0.weight must be \[4, 2, 3, 3, 3\] \(OCK\), got \[3, 3, 3, 2, 4\]"
     ):
-        convert_weights(model, saved, "dense")
+        convert_weights(model, saved, layout="OCK")
     with pytest.raises(ValueError, match=r"keys such as '0.weight', got \['state_dict'\]"):
         convert_weights(model, {"state_dict": saved})
     with pytest.raises(ValueError, match="layout must be one of"):
-        convert_weights(model, saved, "spconv")
+        convert_weights(model, saved, layout="spconv")

@@ -24,7 +24,8 @@ _TESTS = {
     "transforms": "tests/suite/test_transforms.py",
     "determinism and widths": "tests/cuda/test_kernels.py",
     "hand-worked cases": (
-        "tests/camera tests/boxes tests/points tests/sparse tests/suite/test_arguments.py tests/suite/test_threads.py"
+        "tests/camera tests/boxes tests/points tests/sparse "
+        "tests/suite/test_arguments.py tests/suite/test_threads.py"
     ),
     "streams, graphs, devices": "tests/cuda/test_gpu.py tests/cuda/test_devices.py",
 }

@@ -62,7 +62,11 @@ RuleTable::RuleTable(Context& context, const char* operator_name, const TensorVi
       rules_{rules.as<int32_t>(), rules.strides[0], rules.sizes[0], rules.sizes[1], num_inputs, operator_name} {
   if (rules.numel() == 0) rules_.tap_stride = 0;
   if (copy_.data() == nullptr) return;
-  (context.cuda() ? DRIVEOPS_CUDA_KERNEL(context, narrow_rules_cuda) : narrow_rules)(context, rules, copy_.data());
+  if (context.cuda() != nullptr) {
+    DRIVEOPS_CUDA_KERNEL(context, narrow_rules_cuda)(context, rules, copy_.data());
+  } else {
+    narrow_rules(context, rules, copy_.data());
+  }
   rules_.entries = copy_.data();
   rules_.tap_stride = rules_.num_outputs;
 }

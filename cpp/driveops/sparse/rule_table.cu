@@ -24,12 +24,12 @@ __global__ void __launch_bounds__(kBlockSize) invert_entries(Rules rules, int32_
 
 }  // namespace
 
-DRIVEOPS_CUDA_LAUNCHER void narrow_rules_cuda(Context& context, const TensorView& rules, int32_t* narrowed) {
+DRIVEOPS_CUDA_LAUNCHER void narrow_rules_cuda(const Context& context, const TensorView& rules, int32_t* narrowed) {
   launch(context, narrow_entries, thread_per_item(rules.numel()), AnyTensor<2>(rules), rules.numel(), rules.sizes[1],
          narrowed);
 }
 
-DRIVEOPS_CUDA_LAUNCHER void invert_rules_cuda(Context& context, const Rules& rules, int32_t* inverse) {
+DRIVEOPS_CUDA_LAUNCHER void invert_rules_cuda(const Context& context, const Rules& rules, int32_t* inverse) {
   if (rules.num_inputs == 0) return;
   fill_bytes(context, inverse, rules.num_taps * rules.num_inputs * dtype_bytes(DType::kInt32), 0xff);
   launch(context, invert_entries, thread_per_item(rules.num_taps * rules.num_outputs), rules, inverse);

@@ -65,7 +65,7 @@ class InverseTable {
   Rules rules_;
 };
 
-DRIVEOPS_CUDA_LAUNCHER void narrow_rules_cuda(Context& context, const TensorView& rules, int32_t* narrowed);
-DRIVEOPS_CUDA_LAUNCHER void invert_rules_cuda(Context& context, const Rules& rules, int32_t* inverse);
+DRIVEOPS_CUDA_LAUNCHER void narrow_rules_cuda(const Context& context, const TensorView& rules, int32_t* narrowed);
+DRIVEOPS_CUDA_LAUNCHER void invert_rules_cuda(const Context& context, const Rules& rules, int32_t* inverse);
 
 }  // namespace driveops

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class SparseConvTensor(sparse.SparseConvTensor):
     """The native tensor, with mx_driving's attributes. `grid` is kept, and no layer reads it."""
 
-    grid: Tensor | None = None  # on a layer's output
+    grid: Tensor | None = None
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class SparseConvTensor(sparse.SparseConvTensor):
     @property
     def sparity(self) -> float:
         """The share of the sites that are active."""
-        return self._sites.coords.shape[0] / max(self.batch_size * self.spatial_size, 1)
+        return self._coords().shape[0] / max(self.batch_size * self.spatial_size, 1)
 
     def find_indice_pair(self, key: str | None) -> Step | None:
         return None if key is None else self._steps.get(key)
@@ -67,7 +67,7 @@ class SparseConvolution(Convolution):
     `mode` chooses the initial values only. `fused_bn` is a label, which `SparseSequential.fused` sets.
     """
 
-    _layout = "mmcv"
+    _layout = "KCO"
 
     def __init__(
         self,
@@ -122,7 +122,7 @@ class SparseConvolution(Convolution):
 
     def _leave_key(self, output: sparse.SparseConvTensor, key: str) -> None:
         """A submanifold layer needs no key, but models look for it, and checkpoints depend on its misuse."""
-        sites, kernel_size = output._sites, tuple(self.kernel_size)
+        sites, kernel_size = output._current_sites(), tuple(self.kernel_size)
         if key not in output._steps:
             rules = sites.submanifold(kernel_size, tuple(self.dilation))  # those that the layer has just used
             output._steps[key] = Step(sites, sites, rules, kernel_size)

@@ -11,16 +11,16 @@ from driveops.sparse._layouts import LAYOUTS, rearranged
 
 
 def convert_weights(
-    model: nn.Module, state_dict: dict[str, Any], layout: str | None = None
+    model: nn.Module, state_dict: dict[str, Any], *, layout: str | None = None
 ) -> dict[str, Any]:
     """Another library's state dict, with the sparse convolutions' weights as `model` loads them.
 
     | `layout` | `weight` | Saved by |
     |---|---|---|
-    | `"spconv2.2"` | `[O, *kernel, C]` | driveops; spconv from 2.2, and 2.1 on a GPU by default |
-    | `"spconv2.0"` | `[*kernel, O, C]` | spconv 2.0, and 2.1 with its native algorithm |
-    | `"mmcv"` | `[*kernel, C, O]` | mmcv, mx_driving, spconv 1 |
-    | `"dense"` | `[O, C, *kernel]` | `nn.Conv3d` |
+    | `"OKC"` | `[O, *kernel, C]` | driveops; spconv from 2.2, and 2.1 on a GPU by default |
+    | `"KOC"` | `[*kernel, O, C]` | spconv 2.0, and 2.1 with its native algorithm |
+    | `"KCO"` | `[*kernel, C, O]` | mmcv, mx_driving, spconv 1 |
+    | `"OCK"` | `[O, C, *kernel]` | `nn.Conv3d` |
 
     Without `layout` it is the one that fits all the weights. If several do, that raises.
 
@@ -38,11 +38,11 @@ def convert_weights(
     present = {key: layer for key, layer in layers.items() if key in state_dict}
     if layers and not present:
         raise ValueError(
-            f"convert_weights: state_dict must be that of the model, with keys such as {next(iter(layers))!r}, "
+            f"convert_weights: state_dict must be the model's, with keys such as {next(iter(layers))!r}, "
             f"got {list(state_dict)[:3]}"
         )
     if layout is not None:
-        choice("convert_weights", "layout", layout, tuple(LAYOUTS))
+        choice("convert_weights", "layout", layout, LAYOUTS)
     fitting = _fitting(present, state_dict, list(LAYOUTS) if layout is None else [layout])
     first, *others = fitting.values()
     if not all(torch.equal(first[key], other[key]) for other in others for key in first):

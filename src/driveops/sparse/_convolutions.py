@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from driveops._arguments import whole_numbers
 from driveops.sparse._layouts import NATIVE, rearranged
 from driveops.sparse._modules import WindowLayer
 from driveops.sparse._rules import Size, inverse_rules
@@ -36,7 +37,7 @@ class Convolution(WindowLayer):
             raise self._error("groups", "1", groups)
         if not self._takes_stride and set(self.stride) != {1}:
             raise self._error("stride", "1", stride)
-        if min(in_channels, out_channels) < 0:
+        if min(whole_numbers(type(self).__name__, "channels", (in_channels, out_channels))) < 0:
             raise self._error("in_channels and out_channels", "at least 0", (in_channels, out_channels))
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         weight = torch.empty(out_channels, *self.kernel_size, in_channels)

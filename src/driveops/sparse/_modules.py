@@ -38,6 +38,9 @@ class SparseSequential(nn.Sequential, SparseModule):
             raise ValueError(f"SparseSequential: name must be new, got {name!r}")
         self.add_module(name, module)
 
+    def __add__(self, other: nn.Sequential) -> "SparseSequential":
+        return type(self)(*self, *other)
+
     def forward(self, input: Any) -> Any:
         for module in self:
             if isinstance(input, SparseConvTensor) and not isinstance(module, SparseModule):
@@ -48,8 +51,8 @@ class SparseSequential(nn.Sequential, SparseModule):
 
 
 def apply_to_rows(module: nn.Module, features: Tensor) -> Any:
-    """A batch norm asks whether it has any rows, and in training whether it has several. After a strided layer
-    the compiler cannot know, so its graph takes that for granted, and checks it when it runs."""
+    """A batch norm asks whether it has any rows, and in training whether it has several. After a strided
+    layer the compiler cannot know, so its graph takes that for granted, and checks it when it runs."""
     if torch.compiler.is_compiling() and isinstance(module, _BatchNorm):
         has_enough = features.shape[0] > int(module.training)
         if torch.fx.experimental.symbolic_shapes.guard_or_true(has_enough):
@@ -93,7 +96,6 @@ class WindowLayer(SparseModule):
     def _sites_of(self, input: SparseConvTensor) -> Sites:
         if not isinstance(input, SparseConvTensor):
             raise self._error("input", "a SparseConvTensor of driveops", type(input))
-        input._check_shapes()
         if len(input.spatial_shape) != self.ndim:
             raise self._error("spatial_shape", f"{self.ndim} integers", list(input.spatial_shape))
         return input._current_sites()

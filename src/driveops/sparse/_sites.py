@@ -28,26 +28,24 @@ class Window(NamedTuple):
 
 
 class Sites:
+    """Its `coords` are never handed out, so nothing writes into them and the rules stay true."""
+
     def __init__(
         self, coords: Tensor, spatial_shape: Sequence[int], batch_size: int, are_checked: bool = False
     ) -> None:
-        self.spatial_shape, self.batch_size, self.are_checked = tuple(spatial_shape), batch_size, are_checked
-        self.is_handed_out = False
-        self._version: int | None = None
+        self.coords, self.spatial_shape, self.batch_size = coords, tuple(spatial_shape), batch_size
+        self.are_checked = are_checked
         self._built: dict[tuple[Any, ...], Any] = {}
-        if not torch.compiler.is_compiling():
-            if coords.is_inference():  # which counts no writes
-                with torch.inference_mode(False):
-                    coords = coords.clone()
-            self._version = coords._version
-        self.coords = coords
 
-    def are_unchanged(self) -> bool:
-        """Some models write into the coordinates. The compiler shows no count of writes, so there it is
-        enough that a model has asked for them."""
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_built": {}}
+
+    def are_known_to_be(self, indices: Tensor) -> bool:
+        """False where a comparison would wait for a GPU, or cannot be traced."""
         if torch.compiler.is_compiling():
-            return self._version is None and not self.is_handed_out
-        return self._version == self.coords._version
+            return False
+        are_readable = all(type(each) is Tensor and each.is_cpu for each in (indices, self.coords))
+        return are_readable and indices.dtype == self.coords.dtype and torch.equal(indices, self.coords)
 
     def submanifold(self, kernel_size: Sizes, dilation: Sizes) -> Tensor:
         key = _cache_key(kernel_size, dilation)
@@ -63,7 +61,7 @@ class Sites:
         if window.is_pointwise():  # which keeps its rows' order, since models add them to others
             return self, self.submanifold(window.kernel_size, window.dilation)
         key = _cache_key(*window)
-        if key not in self._built or not self._built[key][0].are_unchanged():
+        if key not in self._built:
             coords, rules = strided_rules(self.coords, self.spatial_shape, self.batch_size, *window)
             shape = window.output_shape(self.spatial_shape)
             self._built[key] = Sites(coords, shape, self.batch_size, are_checked=True), rules

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor
@@ -22,7 +22,8 @@ class SparseConvTensor:
     Args:
         features: `[N, C]`, floating point.
         indices: `[N, 1 + D]`, int32 or int64: the batch element and then the axes, as from `voxelize`. Sites
-            may come in any order. The first layer refuses any that are repeated or outside the grid.
+            may come in any order. One that is repeated or outside the grid raises in the first layer; on
+            CUDA in the first strided layer, and until then it gives NaN.
         spatial_shape: the sizes of the D axes.
         batch_size: above every batch element.
 
@@ -38,28 +39,32 @@ class SparseConvTensor:
         self.features = features
         self.spatial_shape = whole_numbers("SparseConvTensor", "spatial_shape", spatial_shape)
         (self.batch_size,) = whole_numbers("SparseConvTensor", "batch_size", [batch_size])
-        self.indices = indices
+        # The indices that the user can reach and may write into, if any, and the layers' own copy.
+        self._indices: Tensor | None = indices
+        self._sites: Sites | None = None
         self._steps: dict[str, Step] = {}  # by `indice_key`
         self._check_shapes()
 
     @property
     def indices(self) -> Tensor:
-        self._sites.is_handed_out = True
-        return self._sites.coords
+        if self._indices is None:
+            self._indices = self._coords().clone()
+        return self._indices
 
     @indices.setter
     def indices(self, indices: Tensor) -> None:
-        if not isinstance(indices, Tensor):
-            raise ValueError(f"SparseConvTensor: indices must be a Tensor, got {type(indices).__name__}")
-        self._sites = Sites(indices, self.spatial_shape, self.batch_size)
+        self._indices = indices
 
     def replace_feature(self, features: Tensor) -> "Self":
         """Another tensor on the same sites. This one is left as it is."""
-        return self._moved_to(self._current_sites(), features)
+        replaced = object.__new__(type(self))
+        replaced.features, replaced._steps = features, dict(self._steps)  # unchecked: the indices may follow
+        replaced._indices, replaced._sites = self._indices, self._sites
+        replaced.spatial_shape, replaced.batch_size = list(self.spatial_shape), self.batch_size
+        return replaced
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """`[B, C, *spatial_shape]`, or `[B, *spatial_shape, C]`: contiguous, with zeros at inactive sites."""
-        self._check_shapes()
         sites, features = self._current_sites(), self.features
         coords, shape = sites.coords, sites.spatial_shape
         if not sites.are_checked:  # the CPU raises, and CUDA marks
@@ -85,27 +90,40 @@ class SparseConvTensor:
             f"spatial_shape={list(self.spatial_shape)}, batch_size={self.batch_size})"
         )
 
+    def _coords(self) -> Tensor:
+        return self._sites.coords if self._indices is None and self._sites else cast(Tensor, self._indices)
+
     def _check_shapes(self) -> None:
-        features, coords = self.features, self._sites.coords
-        if coords.ndim != 2 or coords.shape[1] != 1 + len(self.spatial_shape):
+        features, coords = self.features, self._coords()
+        if not isinstance(coords, Tensor) or coords.shape[1:] != (1 + len(self.spatial_shape),):
             raise ValueError(
                 f"SparseConvTensor: indices must be [N, {1 + len(self.spatial_shape)}] for spatial_shape "
-                f"{list(self.spatial_shape)}, got {list(coords.shape)}"
+                f"{list(self.spatial_shape)}, got {_described(coords)}"
             )
-        if not isinstance(features, Tensor) or features.ndim != 2 or features.shape[0] != coords.shape[0]:
-            fact = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
-            raise ValueError(f"SparseConvTensor: features must be [N={coords.shape[0]}, C], got {fact}")
+        is_matrix = isinstance(features, Tensor) and features.ndim == 2 and features.is_floating_point()
+        if not is_matrix or features.shape[0] != coords.shape[0]:
+            raise ValueError(
+                f"SparseConvTensor: features must be [N={coords.shape[0]}, C] in floating point, "
+                f"got {_described(features)}"
+            )
 
     def _current_sites(self) -> Sites:
-        sites = self._sites
-        grid = tuple(self.spatial_shape), self.batch_size
-        if not sites.are_unchanged() or grid != (sites.spatial_shape, sites.batch_size):
-            self._sites = Sites(sites.coords, *grid)
-        return self._sites
+        self._check_shapes()
+        sites, grid = self._sites, (tuple(self.spatial_shape), self.batch_size)
+        is_on_grid = sites is not None and grid == (sites.spatial_shape, sites.batch_size)
+        if sites and is_on_grid and (self._indices is None or sites.are_known_to_be(self._indices)):
+            return sites
+        sites = Sites(self._coords().clone(), *grid)
+        if not torch.compiler.is_compiling():
+            self._sites = sites
+        return sites
 
     def _moved_to(self, sites: Sites, features: Tensor) -> "Self":
-        """Unchecked, since models replace the features first and the indices next."""
-        moved = object.__new__(type(self))
-        moved.features, moved._sites, moved._steps = features, sites, dict(self._steps)
+        moved = self.replace_feature(features)
+        moved._indices, moved._sites = None, sites
         moved.spatial_shape, moved.batch_size = list(sites.spatial_shape), sites.batch_size
         return moved
+
+
+def _described(value: object) -> str:
+    return f"{list(value.shape)} of {value.dtype}" if isinstance(value, Tensor) else type(value).__name__

@@ -41,7 +41,7 @@ __device__ __forceinline__ void add_pairs(RealOf<T> (&sums)[kRowsPerLane][kColum
                                           int64_t first_column) {
   constexpr int kNumTiles = kColumns / 2;
   Pack<T, kRowsPerLane> inputs[kPairsPerLane];
-  Pack<T, kNumTiles> of_tiles[kPairsPerLane];
+  Pack<T, kNumTiles> of_tiles[kPairsPerLane];  // NOLINT(misc-const-correctness): written for tensor cores
 #pragma unroll
   for (int pair = 0; pair < kPairsPerLane; ++pair, named &= named - 1) {
     const int64_t output = first_row + first_lane(named);

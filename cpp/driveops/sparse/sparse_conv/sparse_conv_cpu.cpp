@@ -129,7 +129,7 @@ void convolve(Context& context, const Convolution& convolution, const TensorView
   const int64_t depth = convolution.features.sizes[1];
   const int64_t num_columns = output.sizes[1];
   const Workers workers(
-      context, static_cast<double>(output.numel()) * static_cast<double>((rules.num_taps * (depth + 8) / 8) + 1));
+      context, static_cast<double>(output.numel()) * static_cast<double>((rules.num_taps + 1) * (depth + 8)) / 8);
   // A row is read by many taps, so a half type is widened once and for all.
   const DenseTensor features(context, convolution.features, kDTypeOf<Real>);
   const DenseTensor bias(context, convolution.bias, kDTypeOf<Real>);

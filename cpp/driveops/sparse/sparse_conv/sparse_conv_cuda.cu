@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kBlockSize)
   if (thread_item() >= count) return;
   const int64_t strip = thread_item() / (packed.depth * packed.width);
   const int64_t place = thread_item() % (packed.depth * packed.width);
-  int64_t channel = place / packed.width;
+  int64_t channel = place / packed.width;  // NOLINT(misc-const-correctness): changed for tensor cores
   int64_t column = place % packed.width;
   if constexpr (kUsesTensorCores<T>) {
     const auto in_step = static_cast<int>(place % (kStepDepth<T> * packed.width));

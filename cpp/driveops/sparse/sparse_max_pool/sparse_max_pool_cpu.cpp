@@ -21,7 +21,7 @@ struct Link {
 template <class T, class Body>
 void for_each_result(Context& context, const Rules& rules, int64_t num_channels, const Body& body) {
   const Workers workers(context, static_cast<double>(rules.num_outputs * (rules.num_taps + 1)) *
-                                     static_cast<double>((num_channels / 4) + 4));
+                                     static_cast<double>(num_channels + 16) / 4);
   const PerWorker<Link> all_links(workers, rules.num_taps);
   workers.run_ranges(rules.num_outputs, [&](Range outputs, int worker) {
     Link* links = all_links[worker];
