@@ -1,0 +1,114 @@
+"""The overlaps and non-maximum suppressions of `mmcv._ext`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.compat._arguments import Number, integer, require_columns
+from driveops.compat._mmcv.buffers import fill
+from driveops.compat._mx_overlap import _as_native, boxes_overlap_bev
+
+__all__ = [
+    "box_iou_quadri",
+    "box_iou_rotated",
+    "iou3d_boxes_iou_bev_forward",
+    "iou3d_boxes_overlap_bev_forward",
+    "iou3d_nms3d_forward",
+    "iou3d_nms3d_normal_forward",
+    "iou3d_nms_forward",
+    "iou3d_nms_normal_forward",
+    "nms",
+    "nms_rotated",
+]
+
+
+def box_iou_rotated(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode_flag: Number, aligned: bool) -> None:
+    """`ious` is flat. Mode 0 is IoU, and 1 is IoF."""
+    overlaps = driveops.box_iou_rotated(bboxes1, bboxes2, _mode(mode_flag), bool(aligned))
+    fill("box_iou_rotated", ious=(ious, overlaps.flatten()))
+
+
+def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode_flag: Number, aligned: bool) -> None:
+    overlaps = driveops.box_iou_quadrilateral(bboxes1, bboxes2, _mode(mode_flag), bool(aligned))
+    fill("box_iou_quadri", ious=(ious, overlaps.flatten()))
+
+
+def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_overlap: Tensor) -> None:
+    """Areas `[M, N]` of 3-D boxes seen from above, or of the five-column boxes of mmcv 1.4."""
+    fill("iou3d_boxes_overlap_bev_forward", ans_overlap=(ans_overlap, boxes_overlap_bev(boxes_a, boxes_b)))
+
+
+def iou3d_boxes_iou_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_iou: Tensor) -> None:
+    """Of mmcv 1.4."""
+    name = "iou3d_boxes_iou_bev_forward"
+    ious = driveops.box_iou_rotated(_from_corners(name, boxes_a), _from_corners(name, boxes_b))
+    fill(name, ans_iou=(ans_iou, ious))
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: Number, offset: Number) -> Tensor:
+    """`boxes` are x1, y1, x2, y2, and `offset` is added to each side."""
+    require_columns("nms", "boxes", boxes, 4)
+    first, second = boxes.double().chunk(2, dim=-1)  # so that the centre and the sides are not rounded
+    centred = torch.cat([(first + second) / 2, second - first + integer(offset)], dim=-1)
+    return driveops.nms_cxcywh(centred, scores, float(iou_threshold))
+
+
+def nms_rotated(dets: Tensor, scores: Tensor, order: Tensor, dets_sorted: Tensor, *options: Any) -> Tensor:
+    """`options` are labels, which 1.x does not pass, the threshold, and whether there are labels.
+
+    As in mmcv, labels have no effect, and the caller's `order` settles ties.
+    """
+    *_, iou_threshold, multi_label = options
+    boxes = dets_sorted[..., :-1] if multi_label else dets_sorted
+    return order[_suppress_in_order(driveops.nms_rotated, boxes, iou_threshold)]
+
+
+def iou3d_nms3d_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number) -> None:
+    """Of sorted 3-D boxes seen from above, the first `num_out` places of `keep` name those that stay."""
+    _report(_suppress_in_order(driveops.nms_bev, boxes, nms_overlap_thresh, padded=True), keep, num_out)
+
+
+def iou3d_nms3d_normal_forward(
+    boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number
+) -> None:
+    """The same, with the angles ignored."""
+    upright = _as_native("iou3d_nms3d_normal_forward", boxes, "xyzwhdr")[..., :4]
+    _report(_suppress_in_order(driveops.nms_cxcywh, upright, nms_overlap_thresh, padded=True), keep, num_out)
+
+
+def iou3d_nms_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number) -> None:
+    """Of mmcv 1.4, where `keep` and `num_out` are on the CPU."""
+    rotated = _from_corners("iou3d_nms_forward", boxes)
+    _report(_suppress_in_order(driveops.nms_rotated, rotated, nms_overlap_thresh, padded=True), keep, num_out)
+
+
+def iou3d_nms_normal_forward(
+    boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number
+) -> None:
+    """The same, with the angles ignored."""
+    upright = _from_corners("iou3d_nms_normal_forward", boxes)[..., :4]
+    _report(_suppress_in_order(driveops.nms_cxcywh, upright, nms_overlap_thresh, padded=True), keep, num_out)
+
+
+def _mode(flag: Number) -> str:
+    return "iof" if integer(flag) else "iou"
+
+
+def _from_corners(operator: str, boxes: Tensor) -> Tensor:
+    """Native boxes for those of mmcv 1.4: x1, y1, x2, y2 and an angle away from +y."""
+    return _as_native(operator, boxes, "xyxyr", clockwise=False)
+
+
+def _suppress_in_order(
+    select: Callable[..., Tensor], boxes: Tensor, threshold: Number, padded: bool = False
+) -> Tensor:
+    """Equal scores make a native NMS visit the boxes as they come."""
+    return select(boxes, boxes.new_zeros(boxes.shape[:1]), float(threshold), padded=padded)
+
+
+def _report(kept: Tensor, keep: Tensor, num_out: Tensor) -> None:
+    fill("iou3d_nms", keep=(keep, kept))
+    num_out.copy_((kept >= 0).sum())

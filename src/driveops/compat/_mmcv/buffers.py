@@ -1,0 +1,12 @@
+"""mmcv's wrappers allocate each result, and its extension writes into it."""
+
+from torch import Tensor
+
+from driveops.compat._arguments import require_shape
+
+
+def fill(operator: str, **buffers: tuple[Tensor, Tensor]) -> None:
+    """Overwrites each named buffer with the values beside it. Nothing broadcasts, and no gradient follows."""
+    for argument, (buffer, values) in buffers.items():
+        require_shape(operator, argument, buffer, *values.shape)
+        buffer.copy_(values.detach())
