@@ -2,7 +2,7 @@
 
 from importlib.metadata import version as _version
 
-from driveops import nn, reference, sparse
+from driveops import data, nn, reference, sparse
 from driveops.boxes._anchor_response_flags import anchor_response_flags
 from driveops.boxes._box_iou import box_iou_3d, box_iou_quadrilateral, box_iou_rotated
 from driveops.boxes._nms import nms_bev, nms_cxcywh, nms_rotated
@@ -42,6 +42,7 @@ __all__ = [
     "box_iou_quadrilateral",
     "box_iou_rotated",
     "cylinder_query",
+    "data",
     "deform_conv2d",
     "deformable_aggregation",
     "deformable_attention",

@@ -45,6 +45,7 @@ def at_each_width(specs):
 def test_every_operator_has_a_spec():
     assert {spec.name for spec in SPECS} == set(driveops.reference.__all__)
     assert set(driveops.__all__) - set(driveops.reference.__all__) == {
+        "data",
         "nn",
         "reference",
         "sparse",
