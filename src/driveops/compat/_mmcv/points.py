@@ -1,0 +1,283 @@
+"""mmcv's PointNet++ operators. They write into the caller's buffers, whose shapes give the sizes.
+
+Indices are int32 and count within each cloud, and features have the channels on axis 1.
+"""
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.compat._arguments import Number, indices, integer, require_axes
+from driveops.compat._mmcv.buffers import fill
+from driveops.compat._mx_grouping import assign_score_withk
+from driveops.points._group_points import _interpolate_backward, sum_into_points
+
+__all__ = [
+    "assign_score_withk_backward",
+    "assign_score_withk_forward",
+    "ball_query_forward",
+    "furthest_point_sampling_forward",
+    "furthest_point_sampling_with_dist_forward",
+    "gather_points_backward",
+    "gather_points_forward",
+    "group_points_backward",
+    "group_points_forward",
+    "knn_forward",
+    "stack_ball_query_forward",
+    "stack_group_points_backward",
+    "stack_group_points_forward",
+    "three_interpolate_backward",
+    "three_interpolate_forward",
+    "three_nn_forward",
+]
+
+_NO_NEIGHBOUR = 1e10  # the squared distance with which mmcv's knn starts
+
+
+def _fill_indices(operator: str, idx: Tensor, found: Tensor) -> None:
+    """Where there is no point to name, mmcv has 0."""
+    fill(operator, idx=(idx, found))
+    idx.clamp_(min=0)
+
+
+def furthest_point_sampling_forward(
+    points: Tensor, temp: Tensor, idx: Tensor, b: Number, n: Number, m: Number
+) -> None:
+    """`temp` is scratch, and stays as it is."""
+    name = "furthest_point_sampling_forward"
+    require_axes(name, points=(points, "B, N, 3"))
+    _fill_indices(name, idx, driveops.furthest_point_sample(points, integer(m)))
+
+
+def furthest_point_sampling_with_dist_forward(
+    points: Tensor, temp: Tensor, idx: Tensor, b: Number, n: Number, m: Number
+) -> None:
+    """`points` are the distances, `[B, N, N]`."""
+    samples = driveops.furthest_point_sample_from_distances(points, integer(m))
+    _fill_indices("furthest_point_sampling_with_dist_forward", idx, samples)
+
+
+def knn_forward(
+    xyz: Tensor, new_xyz: Tensor, idx: Tensor, dist2: Tensor, b: Number, n: Number, m: Number, nsample: Number
+) -> None:
+    squared_distances, nearest = driveops.knn(xyz, new_xyz, integer(nsample))
+    _fill_indices("knn_forward", idx, nearest)
+    fill("knn_forward", dist2=(dist2, squared_distances.clamp(max=_NO_NEIGHBOUR)))
+
+
+def three_nn_forward(
+    unknown: Tensor, known: Tensor, dist2: Tensor, idx: Tensor, b: Number, n: Number, m: Number
+) -> None:
+    """A missing neighbour is at infinity."""
+    squared_distances, nearest = driveops.knn(known, unknown, 3)
+    _fill_indices("three_nn_forward", idx, nearest)
+    fill("three_nn_forward", dist2=(dist2, squared_distances))
+
+
+def ball_query_forward(
+    new_xyz: Tensor,
+    xyz: Tensor,
+    idx: Tensor,
+    b: Number,
+    n: Number,
+    m: Number,
+    min_radius: Number,
+    max_radius: Number,
+    nsample: Number,
+) -> None:
+    found = driveops.ball_query(
+        xyz, new_xyz, float(max_radius), integer(nsample), min_radius=float(min_radius)
+    )
+    _fill_indices("ball_query_forward", idx, found)
+
+
+def _clouds_of_queries(point_counts: Tensor, query_counts: Tensor, num_queries: int) -> tuple[Tensor, Tensor]:
+    """`[M, 1]` each: the first row and the size of the stacked cloud that each query belongs to."""
+    queries = torch.arange(num_queries, device=query_counts.device)
+    clouds = torch.bucketize(queries, query_counts.cumsum(0)[:-1], right=True)
+    return (point_counts.cumsum(0) - point_counts)[clouds, None], point_counts[clouds, None]
+
+
+def stack_ball_query_forward(
+    new_xyz: Tensor,
+    new_xyz_batch_cnt: Tensor,
+    xyz: Tensor,
+    xyz_batch_cnt: Tensor,
+    idx: Tensor,
+    max_radius: Number,
+    nsample: Number,
+) -> None:
+    """An empty ball is -1 and then zeros."""
+    found = driveops.ball_query(
+        xyz,
+        new_xyz,
+        float(max_radius),
+        integer(nsample),
+        point_counts=xyz_batch_cnt,
+        query_counts=new_xyz_batch_cnt,
+    )
+    starts, _ = _clouds_of_queries(xyz_batch_cnt, new_xyz_batch_cnt, len(new_xyz))
+    _fill_indices("stack_ball_query_forward", idx, found - starts)
+    idx[:, :1].masked_fill_(found[:, :1] < 0, -1)
+
+
+def _gather(operator: str, points: Tensor, idx: Tensor, out: Tensor) -> None:
+    fill(operator, out=(out, driveops.group_points(points.mT, indices(idx)).movedim(-1, 1)))
+
+
+def _sum_back(grad_out: Tensor, idx: Tensor, grad_points: Tensor) -> None:
+    grad_points.copy_(sum_into_points(grad_out.movedim(1, -1), indices(idx), grad_points.mT.shape).mT)
+
+
+def gather_points_forward(
+    points: Tensor, idx: Tensor, out: Tensor, b: Number, c: Number, n: Number, npoints: Number
+) -> None:
+    _gather("gather_points_forward", points, idx, out)
+
+
+def gather_points_backward(
+    grad_out: Tensor, idx: Tensor, grad_points: Tensor, b: Number, c: Number, n: Number, npoints: Number
+) -> None:
+    _sum_back(grad_out, idx, grad_points)
+
+
+def group_points_forward(
+    points: Tensor,
+    idx: Tensor,
+    out: Tensor,
+    b: Number,
+    c: Number,
+    n: Number,
+    npoints: Number,
+    nsample: Number,
+) -> None:
+    _gather("group_points_forward", points, idx, out)
+
+
+def group_points_backward(
+    grad_out: Tensor,
+    idx: Tensor,
+    grad_points: Tensor,
+    b: Number,
+    c: Number,
+    n: Number,
+    npoints: Number,
+    nsample: Number,
+) -> None:
+    _sum_back(grad_out, idx, grad_points)
+
+
+def _stacked_rows(operator: str, idx: Tensor, idx_batch_cnt: Tensor, features_batch_cnt: Tensor) -> Tensor:
+    """-1 for an index outside its cloud: PV-RCNN gives an empty ball the index 0, even in an empty cloud."""
+    require_axes(
+        operator,
+        idx=(idx, "M, S"),
+        idx_batch_cnt=(idx_batch_cnt, "B"),
+        features_batch_cnt=(features_batch_cnt, "B"),
+    )
+    starts, sizes = _clouds_of_queries(features_batch_cnt, idx_batch_cnt, len(idx))
+    return (indices(idx) + starts).where((idx >= 0) & (idx < sizes), -1)
+
+
+def stack_group_points_forward(
+    features: Tensor,
+    features_batch_cnt: Tensor,
+    idx: Tensor,
+    idx_batch_cnt: Tensor,
+    out: Tensor,
+    b: Number,
+    c: Number,
+    m: Number,
+    nsample: Number,
+) -> None:
+    name = "stack_group_points_forward"
+    rows = _stacked_rows(name, idx, idx_batch_cnt, features_batch_cnt)
+    fill(name, out=(out, driveops.group_points(features, rows).mT))
+
+
+def stack_group_points_backward(
+    grad_out: Tensor,
+    idx: Tensor,
+    idx_batch_cnt: Tensor,
+    features_batch_cnt: Tensor,
+    grad_features: Tensor,
+    b: Number,
+    c: Number,
+    m: Number,
+    n: Number,
+    nsample: Number,
+) -> None:
+    rows = _stacked_rows("stack_group_points_backward", idx, idx_batch_cnt, features_batch_cnt)
+    grad_features.copy_(sum_into_points(grad_out.mT, rows, grad_features.shape))
+
+
+def three_interpolate_forward(
+    points: Tensor, idx: Tensor, weight: Tensor, out: Tensor, b: Number, c: Number, m: Number, n: Number
+) -> None:
+    fill(
+        "three_interpolate_forward",
+        out=(out, driveops.interpolate_points(points.mT, indices(idx), weight).mT),
+    )
+
+
+def three_interpolate_backward(
+    grad_out: Tensor,
+    idx: Tensor,
+    weight: Tensor,
+    grad_points: Tensor,
+    b: Number,
+    c: Number,
+    n: Number,
+    m: Number,
+) -> None:
+    # The buffer stands in for the features, whose values only the gradient of the weights would need.
+    inputs = grad_points.mT, indices(idx), weight
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    grad_points.copy_(_interpolate_backward(grad_out.mT, *inputs, True, False, deterministic)[0].mT)
+
+
+def assign_score_withk_forward(
+    points: Tensor,
+    centers: Tensor,
+    scores: Tensor,
+    knn_idx: Tensor,
+    output: Tensor,
+    B: Number,  # noqa: N803
+    N0: Number,  # noqa: N803
+    N1: Number,  # noqa: N803
+    M: Number,  # noqa: N803
+    K: Number,  # noqa: N803
+    O: Number,  # noqa: E741, N803
+    aggregate: Number,
+) -> None:
+    """Like mmcv, it sums whatever `aggregate` is."""
+    fill("assign_score_withk_forward", output=(output, assign_score_withk(scores, points, centers, knn_idx)))
+
+
+def assign_score_withk_backward(
+    grad_out: Tensor,
+    points: Tensor,
+    centers: Tensor,
+    scores: Tensor,
+    knn_idx: Tensor,
+    grad_points: Tensor,
+    grad_centers: Tensor,
+    grad_scores: Tensor,
+    B: Number,  # noqa: N803
+    N0: Number,  # noqa: N803
+    N1: Number,  # noqa: N803
+    M: Number,  # noqa: N803
+    K: Number,  # noqa: N803
+    O: Number,  # noqa: E741, N803
+    aggregate: Number,
+) -> None:
+    inputs = scores, points, centers = [each.detach().requires_grad_() for each in (scores, points, centers)]
+    with torch.enable_grad():
+        output = assign_score_withk(scores, points, centers, knn_idx)
+    of_scores, of_points, of_centers = torch.autograd.grad(output, inputs, grad_out)
+    fill(
+        "assign_score_withk_backward",
+        grad_points=(grad_points, of_points),
+        grad_centers=(grad_centers, of_centers),
+        grad_scores=(grad_scores, of_scores),
+    )

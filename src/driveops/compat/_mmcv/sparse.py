@@ -1,0 +1,163 @@
+"""mmcv's sparse convolution and pooling. Filters are `[*kernel_size, C, O]`, and flags are integers."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.compat._arguments import Number, integer, integers, require_axes
+from driveops.compat._arguments import indices as as_indices
+from driveops.compat._mmcv.sparse_geometry import Geometry
+from driveops.compat._mmcv.sparse_pairs import build_pairs, rules_of
+from driveops.points._group_points import group_points, sum_into_points
+from driveops.sparse._sites import Sizes, Window
+from driveops.sparse._sparse_conv import _backward as _conv_backward
+
+__all__ = [
+    "fused_indice_conv_forward",
+    "get_indice_pairs_2d_backward",
+    "get_indice_pairs_2d_forward",
+    "get_indice_pairs_3d_backward",
+    "get_indice_pairs_3d_forward",
+    "get_indice_pairs_4d_forward",
+    "indice_conv_backward",
+    "indice_conv_forward",
+    "indice_maxpool_backward",
+    "indice_maxpool_forward",
+]
+
+PairBuilder = Callable[..., list[Tensor]]
+
+
+def _pair_builder(num_axes: int) -> PairBuilder:
+    name = f"get_indice_pairs_{num_axes}d_forward"
+
+    def per_axis(argument: str, values: Sequence[Number], least: int) -> Sizes:
+        numbers = integers(*values)
+        if len(numbers) != num_axes or min(numbers) < least:
+            raise ValueError(f"{name}: {argument} must be {num_axes} integers from {least}, got {numbers}")
+        return tuple(numbers)
+
+    def get_indice_pairs(
+        indices: Tensor,
+        batch_size: Number,
+        out_shape: Sequence[Number],
+        spatial_shape: Sequence[Number],
+        ksize: Sequence[Number],
+        stride: Sequence[Number],
+        padding: Sequence[Number],
+        dilation: Sequence[Number],
+        out_padding: Sequence[Number],
+        subm: Number,
+        transpose: Number,
+    ) -> list[Tensor]:
+        """The output's sites, the pairs and their counts. `out_shape` already includes `out_padding`."""
+        require_axes(name, indices=(indices, f"N, {1 + num_axes}"))
+        kernel_size = per_axis("ksize", ksize, 1)
+        if subm:
+            out_shape, stride, padding = spatial_shape, [1] * num_axes, [size // 2 for size in kernel_size]
+        window = Window(
+            kernel_size,
+            per_axis("stride", stride, 1),
+            per_axis("padding", padding, 0),
+            per_axis("dilation", dilation, 1),
+        )
+        shapes = per_axis("spatial_shape", spatial_shape, 0), per_axis("out_shape", out_shape, 0)
+        geometry = Geometry(integer(batch_size), *shapes, window, bool(subm), bool(transpose and not subm))
+        return build_pairs(name, as_indices(indices), geometry)
+
+    return get_indice_pairs
+
+
+def _with_grid(builder: PairBuilder) -> PairBuilder:
+    """mmcv calls this variant "backward". It takes a dense scratch table, for which there is no need here."""
+    return lambda indices, grid, *others: builder(indices, *others)
+
+
+get_indice_pairs_2d_forward = _pair_builder(2)
+get_indice_pairs_3d_forward = _pair_builder(3)
+get_indice_pairs_4d_forward = _pair_builder(4)
+get_indice_pairs_2d_backward = _with_grid(get_indice_pairs_2d_forward)
+get_indice_pairs_3d_backward = _with_grid(get_indice_pairs_3d_forward)
+
+
+def _weight(operator: str, filters: Tensor, num_taps: int) -> Tensor:
+    """`[O, K, C]`, of the first K taps only: Cylinder3D runs 3x3x3 filters on the pairs of a 1x3x3 layer."""
+    if filters.ndim < 3 or filters.shape[:-2].numel() < num_taps:
+        raise ValueError(
+            f"{operator}: filters must be [*kernel_size, C, O] with at least the pairs' {num_taps} taps, "
+            f"got {list(filters.shape)}"
+        )
+    return filters.flatten(0, -3)[:num_taps].permute(2, 0, 1)
+
+
+def fused_indice_conv_forward(
+    features: Tensor,
+    filters: Tensor,
+    bias: Tensor | None,
+    indice_pairs: Tensor,
+    indice_pair_num: Tensor,
+    num_activate_out: Number,
+    inverse: Number,
+    subm: Number,
+) -> Tensor:
+    name = "indice_conv_forward"
+    rules, _ = rules_of(name, indice_pairs, indice_pair_num, integer(num_activate_out), bool(inverse))
+    return driveops.sparse_conv(features, _weight(name, filters, rules.shape[0]), rules, bias)
+
+
+def indice_conv_forward(
+    features: Tensor,
+    filters: Tensor,
+    indice_pairs: Tensor,
+    indice_pair_num: Tensor,
+    num_activate_out: Number,
+    inverse: Number,
+    subm: Number,
+) -> Tensor:
+    return fused_indice_conv_forward(
+        features, filters, None, indice_pairs, indice_pair_num, num_activate_out, inverse, subm
+    )
+
+
+def indice_conv_backward(
+    features: Tensor,
+    filters: Tensor,
+    out_bp: Tensor,
+    indice_pairs: Tensor,
+    indice_pair_num: Tensor,
+    inverse: Number,
+    subm: Number,
+) -> list[Tensor]:
+    """The gradients of `features` and `filters`."""
+    name = "indice_conv_backward"
+    rules, is_mirrored = rules_of(name, indice_pairs, indice_pair_num, out_bp.shape[0], bool(inverse))
+    inputs = features, _weight(name, filters, rules.shape[0]), rules, None, is_mirrored
+    grad_features, grad_weight, _ = _conv_backward(out_bp.to(features.dtype), *inputs, True, True, False)
+    grad_filters = torch.zeros_like(filters, memory_format=torch.contiguous_format)
+    _weight(name, grad_filters, rules.shape[0]).copy_(grad_weight)
+    return [grad_features, grad_filters]
+
+
+def indice_maxpool_forward(
+    features: Tensor, indice_pairs: Tensor, indice_pair_num: Tensor, num_activate_out: Number
+) -> Tensor:
+    """The maximum is at least 0."""
+    rules, _ = rules_of("indice_maxpool_forward", indice_pairs, indice_pair_num, integer(num_activate_out))
+    return driveops.sparse_max_pool(features, rules).clamp(min=0)
+
+
+def indice_maxpool_backward(
+    features: Tensor, out_features: Tensor, out_bp: Tensor, indice_pairs: Tensor, indice_pair_num: Tensor
+) -> Tensor:
+    """Every input that equals its output gets that output's whole gradient."""
+    name = "indice_maxpool_backward"
+    require_axes(
+        name, features=(features, "N, C"), out_features=(out_features, "M, C"), out_bp=(out_bp, "M, C")
+    )
+    rules, _ = rules_of(name, indice_pairs, indice_pair_num, out_bp.shape[0])
+    taps, outputs = (rules >= 0).nonzero(as_tuple=True)
+    inputs = rules[taps, outputs]
+    is_maximum = group_points(features, inputs) == group_points(out_features, outputs)
+    return sum_into_points(group_points(out_bp, outputs).where(is_maximum, 0), inputs, features.shape)

@@ -1,0 +1,87 @@
+"""The rules of mmcv's sparse layers: from the native builders, or by sorting where those do not apply."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from driveops.sparse._rules import inverse_rules, strided_rules, submanifold_rules
+from driveops.sparse._sites import Sizes, Window
+
+
+class Geometry(NamedTuple):
+    """All but the sites that decides a layer's rules."""
+
+    batch_size: int
+    input_shape: Sizes
+    output_shape: Sizes
+    window: Window
+    is_submanifold: bool
+    is_transposed: bool
+
+    def is_centred(self) -> bool:
+        """mmcv pads a submanifold by half its kernel whatever the dilation, which moves a dilated one."""
+        axes = zip(self.window.kernel_size, self.window.dilation, strict=True)
+        return self.is_submanifold and all(1 in axis for axis in axes)
+
+    def is_mirrored(self) -> bool:
+        """Whether the rules with their taps in reverse order are the inverse rules."""
+        return self.is_centred() and all(size % 2 for size in self.window.kernel_size)
+
+
+def build_rules(operator: str, coords: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor]:
+    """The output's sites, and the rules `[K, M]`."""
+    batch_size, input_shape, output_shape, window, is_submanifold, is_transposed = geometry
+    if len(input_shape) <= 3:
+        if geometry.is_centred():
+            return coords, submanifold_rules(coords, input_shape, batch_size, window.kernel_size)
+        if not (is_submanifold or is_transposed) and list(output_shape) == window.output_shape(input_shape):
+            return strided_rules(coords, input_shape, batch_size, *window)
+    return _rules_by_sorting(operator, coords, geometry)
+
+
+def _rules_by_sorting(operator: str, coords: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor]:
+    """For four axes, transposed layers and dilated submanifolds. A key is a place in the dense grid."""
+    input_grid = geometry.batch_size, *geometry.input_shape
+    output_grid = geometry.batch_size, *geometry.output_shape
+    if max(math.prod(input_grid), math.prod(output_grid)) >= 2**63:
+        raise ValueError(
+            f"{operator}: the grid must be of under 2^63 cells, got {max(input_grid, output_grid)}"
+        )
+    sites = coords.long()
+    if ((sites < 0) | (sites >= sites.new_tensor(input_grid))).any():
+        raise ValueError(f"{operator}: indices must be within the batch and the grid, {list(input_grid)}")
+    own_keys, order = (sites * _key_steps(input_grid, sites)).sum(dim=1).sort()
+    if (own_keys[1:] == own_keys[:-1]).any():
+        raise ValueError(f"{operator}: indices must be distinct, got a repeated row")
+
+    keys, is_inside = _reached_keys(sites, geometry)
+    if geometry.is_submanifold:
+        places = torch.searchsorted(own_keys, keys).clamp(max=len(own_keys) - 1)
+        outputs = order[places].where(is_inside & (own_keys[places] == keys), -1)
+        return coords, inverse_rules(outputs, len(coords))
+    distinct, ranks = keys[is_inside].unique(return_inverse=True)
+    outputs = torch.full_like(keys, -1).masked_scatter_(is_inside, ranks)
+    output_coords = distinct[:, None] // _key_steps(output_grid, sites) % sites.new_tensor(output_grid)
+    return output_coords.int(), inverse_rules(outputs, len(distinct))
+
+
+def _key_steps(grid: Sizes, like: Tensor) -> Tensor:
+    return like.new_tensor([math.prod(grid[axis + 1 :]) for axis in range(len(grid))])
+
+
+def _reached_keys(sites: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor]:
+    """`[K, N]` each: the key that each input reaches through each tap, and whether it is an output's."""
+    keys = sites[None, :, 0]
+    is_inside = torch.ones_like(keys, dtype=torch.bool)
+    axes = zip(sites.T[1:], geometry.output_shape, *geometry.window, strict=True)
+    for positions, size, kernel_size, stride, padding, dilation in axes:
+        shifts = torch.arange(kernel_size, device=sites.device)[:, None] * dilation - padding
+        if geometry.is_transposed:
+            reached = positions * stride + shifts
+        else:
+            reached = ((positions - shifts) // stride).where((positions - shifts) % stride == 0, -1)
+        keys = (keys[:, None] * size + reached).flatten(0, 1)
+        is_inside = (is_inside[:, None] & (reached >= 0) & (reached < size)).flatten(0, 1)
+    return keys, is_inside

@@ -1,0 +1,108 @@
+"""mmcv's voxelization and dynamic scatter. Cells are z, y, x, and buffers arrive zeroed."""
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops._arguments import choice, reals
+from driveops.compat._arguments import Number, indices, integer, integers, require_axes
+from driveops.compat._mx_voxels import _lexicographic_keys
+from driveops.points._voxel_reduce import reduce_with_record
+
+__all__ = [
+    "dynamic_point_to_voxel_backward",
+    "dynamic_point_to_voxel_forward",
+    "dynamic_voxelize_forward",
+    "hard_voxelize_forward",
+]
+
+_REDUCTIONS = ("max", "mean", "sum")
+
+
+def _require_three_axes(operator: str, num_axes: Number) -> None:
+    if integer(num_axes) != 3:
+        raise ValueError(f"{operator}: NDim must be 3, got {num_axes}")
+
+
+def hard_voxelize_forward(
+    points: Tensor,
+    voxel_size: Tensor,
+    coors_range: Tensor,
+    voxels: Tensor,
+    coors: Tensor,
+    num_points_per_voxel: Tensor,
+    voxel_num: Tensor,
+    max_points: Number,
+    max_voxels: Number,
+    NDim: Number = 3,  # noqa: N803
+    deterministic: bool = True,
+) -> None:
+    """Fills the first `voxel_num` rows of three buffers. The order is always deterministic."""
+    name = "hard_voxelize_forward"
+    _require_three_axes(name, NDim)
+    max_points, max_voxels = integers(max_points, max_voxels)
+    require_axes(name, points=(points, "N, F"), voxels=(voxels, f"V, {max_points}, F"))
+    results = driveops.voxelize(points, reals(voxel_size), reals(coors_range), max_points, max_voxels)
+    count = results[0].shape[0]
+    voxels[:count], coors[:count], num_points_per_voxel[:count] = results[0], results[1][:, 1:], results[2]
+    voxel_num.fill_(count)
+
+
+def dynamic_voxelize_forward(
+    points: Tensor,
+    voxel_size: Tensor,
+    coors_range: Tensor,
+    coors: Tensor,
+    NDim: Number = 3,  # noqa: N803
+) -> None:
+    """A point outside the grid gets -1 in all three columns."""
+    name = "dynamic_voxelize_forward"
+    _require_three_axes(name, NDim)
+    require_axes(name, points=(points, "N, F"), coors=(coors, "N, 3"))
+    coors.copy_(driveops.voxel_coords(points, reals(voxel_size), reals(coors_range))[:, 1:])
+
+
+def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
+    """The features and cells of the sorted voxels, then in int32 each point's voxel and each voxel's count.
+
+    A point with a negative coordinate has the voxel -1.
+    """
+    name = "dynamic_point_to_voxel_forward"
+    require_axes(name, feats=(feats, "N, C"), coors=(coors, "N, D"))
+    choice(name, "reduce_type", reduce_type, _REDUCTIONS)
+    is_kept = (coors >= 0).all(dim=1)
+    cells = coors[is_kept]
+    _, ranks, counts = _lexicographic_keys(indices(cells)).unique(return_inverse=True, return_counts=True)
+    voxel_coors = cells.new_empty(len(counts), cells.shape[1]).index_put_((ranks,), cells)
+    voxel_of_point = torch.full_like(is_kept, -1, dtype=torch.int32).masked_scatter_(is_kept, ranks.int())
+    voxel_feats = driveops.voxel_reduce(feats, voxel_of_point, len(counts), reduce_type)
+    return [voxel_feats, voxel_coors, voxel_of_point, counts.int()]
+
+
+def dynamic_point_to_voxel_backward(
+    grad_feats: Tensor,
+    grad_reduced_feats: Tensor,
+    feats: Tensor,
+    reduced_feats: Tensor,
+    coors_idx: Tensor,
+    reduce_count: Tensor,
+    reduce_type: str,
+) -> None:
+    """The gradient of a maximum goes to the first point that has it."""
+    name = "dynamic_point_to_voxel_backward"
+    require_axes(
+        name,
+        grad_feats=(grad_feats, "N, C"),
+        grad_reduced_feats=(grad_reduced_feats, "V, C"),
+        coors_idx=(coors_idx, "N"),
+        reduce_count=(reduce_count, "V"),
+    )
+    choice(name, "reduce_type", reduce_type, _REDUCTIONS)
+    if reduce_type == "max":
+        _, winners = reduce_with_record(feats, coors_idx, len(reduce_count), "max")
+        grad_feats.scatter_(0, winners.long(), grad_reduced_feats)
+        return
+    shares = grad_reduced_feats
+    if reduce_type == "mean":  # in float32 at least, since float16 cannot hold every count
+        shares = shares.to(torch.promote_types(shares.dtype, torch.float32)) / reduce_count[:, None]
+    grad_feats.copy_(driveops.group_points(shares, coors_idx))
