@@ -60,3 +60,10 @@ def require_axes(operator: str, **arguments: tuple[Tensor, str]) -> None:
             expected = ", ".join(f"{axis}={known[axis]}" if axis in known else axis for axis in axes)
             raise ValueError(f"{operator}: {argument} must be [{expected}], got {list(tensor.shape)}")
         known.update({axis: tensor.shape[place] for place, axis in enumerate(axes) if not axis.isdigit()})
+
+
+def widened(operator: str, argument: str, tensor: Tensor) -> Tensor:
+    """For arithmetic written in torch, which is done in at least float32."""
+    if not tensor.is_floating_point():
+        raise ValueError(f"{operator}: {argument} must be floating point, got {tensor.dtype}")
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

@@ -12,6 +12,8 @@ _MODULATED_CONVOLUTION = ("ModulatedDeformConv2dFunction", "modulated_deform_con
 _FUSED = (*_ATTENTION, *_PLAIN_CONVOLUTION, *_MODULATED_CONVOLUTION)
 _SPARSE_LAYERS = ("SparseConv3d", "SparseConvolution", "SparseInverseConv3d", "SubMConv3d")
 _SPARSE_MODULES = ("SparseModule", "SparseSequential")
+_FUSED_LAYERS = ("npu_add_relu", "npu_fused_bias_leaky_relu", "npu_max_pool2d")
+_QUANTIZATION = ("npu_fake_tensor_quant", "npu_fake_tensor_quant_inplace", "npu_fake_tensor_quant_with_axis")
 
 EXPORTS: Exports = {
     "driveops.compat._mx_camera": {
@@ -218,6 +220,59 @@ EXPORTS: Exports = {
             "is_sparse_conv",
             "is_spconv_module",
         ),
+    },
+    "driveops.compat._mx_heatmaps": {
+        "mx_driving": ("npu_assign_target_of_single_head", "npu_draw_gaussian_to_heatmap", "npu_gaussian"),
+        "mx_driving.ops.npu_assign_target_of_single_head": (
+            "AssignTargetOfSingleHead",
+            "npu_assign_target_of_single_head",
+        ),
+        "mx_driving.ops.npu_draw_gaussian_to_heatmap": (
+            "DrawGaussianToHeatmapFunction",
+            "npu_draw_gaussian_to_heatmap",
+        ),
+        "mx_driving.ops.npu_gaussian": ("GaussianFunction", "npu_gaussian"),
+    },
+    "driveops.compat._mx_losses": {
+        "mx_driving": ("sigmoid_focal_loss",),
+        "mx_driving.ops.sigmoid_focal_loss": ("SigmoidFocalLossFunction", "sigmoid_focal_loss"),
+    },
+    "driveops.compat._mx_loss_kernels": {
+        "mx_driving._C": ("sigmoid_focal_loss", "sigmoid_focal_loss_backward")
+    },
+    "driveops.compat._mx_trajectories": {
+        "mx_driving": ("cal_anchors_heading", "cartesian_to_frenet"),
+        "mx_driving.ops.cal_anchors_heading": ("CalAnchorsHeading", "cal_anchors_heading"),
+        "mx_driving.ops.cartesian_to_frenet": ("CartesianToFrenet", "cartesian_to_frenet"),
+    },
+    "driveops.compat._mx_pixels": {
+        "mx_driving": ("pixel_group",),
+        "mx_driving.detection": ("pixel_group",),
+        "mx_driving.ops.pixel_group": ("PixelGroupFunction", "pixel_group"),
+    },
+    "driveops.compat._mx_layers": {
+        "mx_driving": (
+            *_FUSED_LAYERS,
+            "graph_softmax",
+            "hypot",
+            "npu_batch_matmul",
+            "npu_index_select",
+            "npu_unique",
+        ),
+        "mx_driving.common": ("hypot",),
+        "mx_driving.fused": _FUSED_LAYERS,
+        "mx_driving.ops.fused_bias_leaky_relu": ("FusedBiasLeakyReLU", "npu_fused_bias_leaky_relu"),
+        "mx_driving.ops.graph_softmax": ("GraphSoftmax", "graph_softmax"),
+        "mx_driving.ops.hypot": ("Hypot", "hypot"),
+        "mx_driving.ops.npu_add_relu": ("AddReluFunction", "npu_add_relu"),
+        "mx_driving.ops.npu_batch_matmul": ("npu_batch_matmul",),
+        "mx_driving.ops.npu_index_select": ("IndexSelectFunction", "npu_index_select"),
+        "mx_driving.ops.npu_max_pool2d": ("MaxPool2d", "npu_max_pool2d"),
+        "mx_driving.ops.npu_unique": ("UniqueFunction", "npu_unique"),
+    },
+    "driveops.compat._mx_quantization": {
+        "mx_driving": _QUANTIZATION,
+        "mx_driving.ops.npu_fake_tensor_quant": _QUANTIZATION,
     },
     "driveops.compat._npu_boxes": {"torch_npu": ("npu_anchor_response_flags",)},
     "driveops.compat._npu_device": {"torch_npu.npu": ("device_count", "is_available")},
