@@ -20,7 +20,7 @@ DRIVEOPS := .venv/bin/python -m driveops
 FRAME_OPTION = $(if $(FRAME),--frame "$$FRAME")
 export FRAME
 
-.PHONY: demo test build bench lint format dist test-cpp test-neon test-large test-wheel test-install test-mmcv test-shared \
+.PHONY: demo test build bench lint format dist test-cpp test-neon test-large test-wheel test-install test-mmcv test-models test-shared \
 	test-cuda-emulated gpu-check gpu-rehearsal clean
 
 demo: build
@@ -113,7 +113,7 @@ test-large: build
 test-shared: build
 	.venv/bin/python ../shared/checks/run_seeds.py
 	.venv/bin/python ../shared/checks/run_cases.py
-	.venv/bin/python -m pytest -q -m "frames and not mmcv"
+	.venv/bin/python -m pytest -q -m "frames and not mmcv and not models"
 	$(DRIVEOPS) demo --frame ../shared/frames/nuscenes
 	$(DRIVEOPS) demo --frame ../shared/frames/kitti
 
@@ -144,7 +144,34 @@ build/mmcv:
 
 test-mmcv: dist build/mmcv
 	build/mmcv/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl
-	build/mmcv/bin/python -m pytest -m "mmcv$(if $(wildcard ../shared/frames),, and not frames)" tests
+	build/mmcv/bin/python -m pytest -m "mmcv and not models$(if $(wildcard ../shared/frames),, and not frames)" tests
+
+# The last three list far more than their models import, and pin an old NumPy. $(1) is a Python.
+define install_detectors
+	$(1) -m pip install --quiet mmdet==3.3.0 mmengine==0.10.7 torchvision numba scikit-image plyfile trimesh \
+		pyquaternion cachetools scikit-learn pandas fire descartes
+	$(1) -m pip install --quiet --no-deps mmdet3d==1.4.0 nuscenes-devkit lyft-dataset-sdk
+endef
+
+# An environment on top of .venv, which shares its torch and its driveops.
+build/models: .venv/created
+	.venv/bin/python -m venv --clear $@
+	echo "import site; site.addsitedir('$$(echo "$(CURDIR)"/.venv/lib/*/site-packages)')" > "$$(echo $@/lib/*/site-packages)/outer.pth"
+	$@/bin/python -m pip install --quiet mmcv-lite==2.2.0
+	$(call install_detectors,$@/bin/python)
+	touch $@
+
+QUICK_MODELS := not test_models or second or votenet
+
+test-models: build build/models $(if $(QUICK),,dist build/mmcv)
+	build/models/bin/python -m pytest -m "models and not mmcv" $(if $(QUICK),-k "$(QUICK_MODELS)") tests/mmcv_lite
+ifndef QUICK
+	$(PIP) --no-deps --upgrade --target build/mmcv-lite-2.1 mmcv-lite==2.1.0
+	PYTHONPATH=build/mmcv-lite-2.1 build/models/bin/python -m pytest -m "models and not mmcv" -k "$(QUICK_MODELS)" tests/mmcv_lite
+	$(call install_detectors,build/mmcv/bin/python)
+	build/mmcv/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl
+	build/mmcv/bin/python -m pytest -m "models and mmcv" tests/mmcv_lite
+endif
 
 clean:
 	rm -rf build dist .venv/built

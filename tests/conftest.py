@@ -1,6 +1,8 @@
 import contextlib
 import hashlib
+import os
 import re
+from unittest import mock
 
 import backends
 import harness
@@ -80,6 +82,13 @@ def _arguments(request, device, monkeypatch):
     torch.manual_seed(0)
     if request.node.get_closest_marker("on_device"):
         monkeypatch.setattr(harness, "DEVICE", device)
+
+
+@pytest.fixture(autouse=True)
+def _environment():
+    """`driveops.compat.install()` changes it, for child processes."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Sequence
 
 import driveops
-from driveops.cli import bench, check, demo, info
+from driveops.cli import bench, check, demo, info, run
 
 _COMMANDS = {
     "demo": (demo, "run the five core operators on a driving frame and draw the results"),
     "check": (check, "compare every operator with its reference, on each device"),
     "bench": (bench, "time the operators beside their peers and the hardware's floor"),
+    "run": (run, "run a script or module with driveops behind mmcv, vendored extensions and mx_driving"),
     "info": (info, "show the versions, instruction set, threads and CUDA"),
 }
 

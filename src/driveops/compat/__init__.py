@@ -1,5 +1,5 @@
 """Other libraries' names and conventions on top of driveops. Nothing changes until `install()` is called."""
 
-from driveops.compat._install import install
+from driveops.compat._install import install, report
 
-__all__ = ["install"]
+__all__ = ["install", "report"]

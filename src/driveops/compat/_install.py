@@ -1,17 +1,58 @@
+import atexit
+import os
 import sys
+from pathlib import Path
 
+from driveops.compat import _npu_tables, _tables
 from driveops.compat._importer import TableImporter
-from driveops.compat._tables import AFTER_IMPORT, EXPORTS
+from driveops.compat._takeover import Takeover
+from driveops.compat._takeover_tables import EXTENSIONS, PATCHES
 
-_IMPORTER = TableImporter(EXPORTS, AFTER_IMPORT)
+_STAND_INS = TableImporter(
+    {**_tables.EXPORTS, **_npu_tables.EXPORTS},
+    {**getattr(_tables, "AFTER_IMPORT", {}), **_npu_tables.AFTER_IMPORT},
+)
+_TAKEOVER = Takeover(EXTENSIONS, PATCHES)
+_STAND_IN_PACKAGES = "mx_driving", "torch_npu"
 
 
 def install() -> None:
-    """Makes `import mx_driving` and `import torch_npu` work, with driveops' operators behind their names.
+    """Puts driveops' operators behind mmcv's, those of model repositories, and the names of Ascend's packages.
 
-    It imports neither, and calling it again does nothing. Where the real package of either name is
-    importable or already imported, that package is used as it is.
+    It imports none of them, and calling it again does nothing. Python processes that this one starts get the
+    same, through `PYTHONPATH`. A real `mx_driving` or `torch_npu` is used as it is.
     """
-    if _IMPORTER not in sys.meta_path:
-        # Last, so that Python asks here only for what it found nowhere else.
-        sys.meta_path.append(_IMPORTER)
+    if _TAKEOVER in sys.meta_path:
+        return
+    sys.meta_path.insert(0, _TAKEOVER)
+    sys.meta_path.append(_STAND_INS)  # last, so that Python asks there only for what it found nowhere else
+    _TAKEOVER.catch_up()
+    reach_child_processes()
+    if os.environ.get("DRIVEOPS_COMPAT_REPORT") == str(os.getpid()):
+        atexit.register(_print_report)
+
+
+def report() -> dict[str, str]:
+    """What `install()` has changed so far in this process: a sentence for each module's name."""
+    stand_ins = [
+        name
+        for name in _STAND_IN_PACKAGES
+        if getattr(sys.modules.get(name), "__loader__", None) is _STAND_INS
+    ]
+    return dict.fromkeys(stand_ins, "Stands in for the whole package.") | _TAKEOVER.changes
+
+
+def reach_child_processes() -> None:
+    startup = str(Path(__file__).with_name("_startup"))
+    others = [
+        folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder not in ("", startup)
+    ]
+    names = {name.rpartition(".")[2] for name in (*EXTENSIONS, *_STAND_IN_PACKAGES) if name != "mmcv._ext"}
+    names |= {name.partition(".")[0] for name in PATCHES}
+    os.environ["PYTHONPATH"] = os.pathsep.join([startup, *others])
+    os.environ["DRIVEOPS_COMPAT_TRIGGERS"] = " ".join(sorted(names))
+
+
+def _print_report() -> None:
+    for name, change in report().items():
+        print(f"driveops: {name}: {change}", file=sys.stderr)

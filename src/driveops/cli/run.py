@@ -1,0 +1,23 @@
+"""`driveops run`: Python itself, in an environment that calls `driveops.compat.install()` when it is needed."""
+
+import argparse
+import os
+import sys
+
+from driveops.compat._install import reach_child_processes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", action="store_true", help="list what was replaced, when the program ends")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments")
+    parser.add_argument("script", nargs=argparse.REMAINDER, help="a script and its arguments")
+
+
+def run(options: argparse.Namespace) -> int:
+    program = ["-m", *options.module, *options.script] if options.module else options.script
+    if not program:
+        raise ValueError("a script, or -m and a module, must follow")
+    reach_child_processes()
+    if options.report:
+        os.environ["DRIVEOPS_COMPAT_REPORT"] = str(os.getpid())  # not its children's too
+    os.execv(sys.executable, [sys.executable, *program])

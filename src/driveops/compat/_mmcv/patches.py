@@ -1,0 +1,100 @@
+"""Each wraps the import of a module, and the first line of its docstring goes into the report."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import driveops
+
+
+@contextmanager
+def accept_mmcv_2_2(package: ModuleType) -> Iterator[None]:
+    """Sees mmcv 2.2 as 2.1 while it checks its version."""
+    names = vars(importlib.import_module("mmcv"))
+    version = names["__version__"]
+    if version.startswith("2.2."):
+        names["__version__"] = "2.1.0"
+    try:
+        yield
+    finally:
+        names["__version__"] = version
+
+
+@contextmanager
+def sample_on_any_device(module: ModuleType) -> Iterator[None]:
+    """Allocates on the points' device, and not always on a GPU."""
+
+    def forward(ctx: Any, points_xyz: Tensor, num_points: int) -> Tensor:
+        batch_size, count = points_xyz.shape[:2]
+        indices = points_xyz.new_empty(batch_size, num_points, dtype=torch.int32)
+        unused = points_xyz.new_empty(0)
+        module.ext_module.furthest_point_sampling_forward(
+            points_xyz, unused, indices, b=batch_size, n=count, m=num_points
+        )
+        ctx.mark_non_differentiable(indices)
+        return indices
+
+    yield
+    module.FurthestPointSampling.forward = staticmethod(forward)
+
+
+class _TorchWithoutCurrentGpu:
+    """Our operators run on their tensors' device, whichever is current."""
+
+    cuda = SimpleNamespace(current_device=lambda: -1, set_device=lambda device: None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+
+@contextmanager
+def leave_the_current_gpu_alone(module: ModuleType) -> Iterator[None]:
+    """Does not ask for the current GPU, so it also takes CPU tensors."""
+    yield
+    vars(module)["torch"] = _TorchWithoutCurrentGpu()
+
+
+def multi_scale_deformable_attn_pytorch(
+    value: Tensor, value_spatial_shapes: Tensor, sampling_locations: Tensor, attention_weights: Tensor
+) -> Tensor:
+    shapes = torch.as_tensor(value_spatial_shapes, device=value.device)
+    areas = shapes.prod(dim=1)
+    return driveops.deformable_attention(
+        value, shapes, areas.cumsum(0) - areas, sampling_locations, attention_weights
+    )
+
+
+@contextmanager
+def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
+    """Its path for the CPU, multi_scale_deformable_attn_pytorch, is the kernel too."""
+    yield
+    vars(module)["multi_scale_deformable_attn_pytorch"] = multi_scale_deformable_attn_pytorch
+
+
+@contextmanager
+def load_message_hubs(module: ModuleType) -> Iterator[None]:
+    """torch.load allows its histories, and NumPy's arrays of numbers.
+
+    A history is pickled with its statistics, each as a call of `getattr`. Allowing that would let a file reach
+    any attribute of any allowed object, so the name stands for a function that gives only those.
+    """
+    yield
+    history, numpy = module.HistoryBuffer, sys.modules["numpy"]
+
+    def statistic(owner: object, name: str) -> Any:
+        if owner is not history or name not in ("min", "max", "current", "mean"):
+            raise ValueError(f"torch.load: getattr is allowed only for mmengine's statistics, got {name!r}")
+        return getattr(history, name)
+
+    array, scalar = numpy.zeros(0).__reduce__()[0], numpy.float64(0).__reduce__()[0]
+    allowed: list[Any] = [history, (statistic, "builtins.getattr"), numpy.ndarray, numpy.dtype]
+    allowed += [type(numpy.dtype(code)) for code in "?bBhHiIlLqQefdU"]
+    for core in "numpy.core", "numpy._core":  # before NumPy 2, and since
+        allowed += [(array, f"{core}.multiarray._reconstruct"), (scalar, f"{core}.multiarray.scalar")]
+    torch.serialization.add_safe_globals(allowed)

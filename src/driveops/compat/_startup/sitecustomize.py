@@ -1,0 +1,39 @@
+"""Python runs this at its start in the processes that `install()` and `driveops run` reach.
+
+It imports driveops, and so torch, only once the program imports something that driveops acts on.
+"""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+
+class _Trigger:
+    def __init__(self, names: list[str]) -> None:
+        self._names = set(names)  # the last parts of dotted names
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
+        if fullname.rpartition(".")[2] not in self._names:
+            return None
+        self._names.clear()
+        if importlib.util.find_spec("driveops") is None:  # a child in another environment
+            return None
+        importlib.import_module("driveops.compat").install()
+        specs = (finder.find_spec(fullname, path) for finder in list(sys.meta_path))
+        return next((spec for spec in specs if spec is not None), None)
+
+
+def _run_the_hidden_sitecustomize() -> None:
+    others = [folder for folder in sys.path if Path(folder).parts[-2:] != Path(__file__).parts[-3:-1]]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec is not None and spec.loader is not None:
+        module = sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "sitecustomize":
+    sys.meta_path.insert(0, _Trigger(os.environ.get("DRIVEOPS_COMPAT_TRIGGERS", "").split()))
+    _run_the_hidden_sitecustomize()

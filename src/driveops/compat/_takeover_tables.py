@@ -1,0 +1,20 @@
+"""What is supplied to real packages, and what is mended in them. Only strings, as in `_tables`."""
+
+from driveops.compat._takeover import Extensions, Patches
+from driveops.compat._vendored.table import VENDORED
+
+_MMCV_PARTS = "voxels", "sparse", "points", "boxes", "box_points", "polygons", "camera", "losses", "versions"
+
+EXTENSIONS: Extensions = {"mmcv._ext": [f"driveops.compat._mmcv.{part}" for part in _MMCV_PARTS], **VENDORED}
+
+PATCHES: Patches = {
+    module: f"driveops.compat._mmcv.patches:{patch}"
+    for patch, modules in {
+        "accept_mmcv_2_2": ("mmdet", "mmdet3d", "mmrotate", "mmseg"),
+        "sample_on_any_device": ("mmcv.ops.furthest_point_sample",),
+        "leave_the_current_gpu_alone": ("mmcv.ops.knn", "mmcv.ops.points_in_boxes"),
+        "attend_with_the_kernel": ("mmcv.ops.multi_scale_deform_attn",),
+        "load_message_hubs": ("mmengine.logging.history_buffer",),
+    }.items()
+    for module in modules
+}

@@ -1,0 +1,69 @@
+"""What is mended in mmcv's and mmengine's Python. The wrappers that wanted a GPU are with their operators."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import driveops
+
+pytestmark = pytest.mark.models
+
+
+def test_mmcv_and_mmengine_find_the_operators_and_no_npu(ops):
+    from mmcv.utils.ext_loader import check_ops_exist
+    from mmengine.device import get_device
+    from mmengine.utils.dl_utils import mmcv_full_available
+
+    assert check_ops_exist()
+    assert mmcv_full_available()
+    assert get_device() == ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def test_an_operator_that_we_lack_says_so(ops):
+    with pytest.raises(NotImplementedError, match="min_area_polygons is not provided"):
+        ops.min_area_polygons(torch.zeros(1, 18))
+
+
+def test_the_attention_module_runs_the_kernel_on_a_cpu(ops):
+    attention = ops.MultiScaleDeformableAttention(8, 2, 2, 3, dropout=0, batch_first=True).double()
+    torch.nn.init.normal_(attention.sampling_offsets.weight)
+    query, value, centres = (torch.rand(size).double() for size in [(2, 5, 8), (2, 18, 8), (2, 5, 2, 2)])
+    levels = {"spatial_shapes": torch.tensor([[3, 4], [2, 3]]), "level_start_index": torch.tensor([0, 12])}
+    with torch.profiler.profile(acc_events=True) as profile:
+        actual = attention(query, value=value, reference_points=centres, **levels)
+    assert any("driveops" in event.key for event in profile.key_averages())
+
+    offsets = attention.sampling_offsets(query).view(2, 5, 2, 2, 3, 2)
+    locations = centres[:, :, None, :, None] + offsets / levels["spatial_shapes"].flip(1)[:, None]
+    weights = attention.attention_weights(query).view(2, 5, 2, 6).softmax(-1).view(2, 5, 2, 2, 3)
+    heads = attention.value_proj(value).view(2, 18, 2, 4)
+    sampled = driveops.reference.deformable_attention(heads, *levels.values(), locations, weights)
+    torch.testing.assert_close(actual, attention.output_proj(sampled) + query)
+
+
+def test_a_checkpoint_with_a_message_hub_loads(ops, tmp_path):
+    from mmengine.logging import MessageHub
+    from mmengine.runner.checkpoint import CheckpointLoader, save_checkpoint
+
+    hub = MessageHub("of a checkpoint")
+    for loss in 1.5, 2.5:
+        hub.update_scalar("train/loss", loss)
+    hub.update_info("best", np.float32(0.25))
+    save_checkpoint(
+        {"message_hub": hub.state_dict(), "meta": {"palette": np.eye(2, dtype="u1")}}, str(tmp_path / "a.pth")
+    )
+    loaded = CheckpointLoader.load_checkpoint(str(tmp_path / "a.pth"))
+    assert loaded["message_hub"]["log_scalars"]["train/loss"].statistics("mean") == 2
+    assert loaded["message_hub"]["runtime_info"]["best"] == 0.25
+    assert loaded["meta"]["palette"].tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("kind", ["another method", "another class"])
+def test_a_checkpoint_with_anything_else_is_still_refused(ops, tmp_path, kind):
+    from mmengine.logging import HistoryBuffer
+
+    torch.save(HistoryBuffer.update if kind == "another method" else tmp_path, tmp_path / "a.pth")
+    with pytest.raises((ValueError, pickle.UnpicklingError), match=r"allowed only for|Unsupported global"):
+        torch.load(tmp_path / "a.pth")
