@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, indices, integer, require_axes
+from driveops.compat._arguments import Number, indices, integer, require_axes, require_shape, widened
 from driveops.compat._mmcv.buffers import fill
 from driveops.compat._mx_grouping import assign_score_withk
 from driveops.points._group_points import _interpolate_backward, sum_into_points
@@ -121,12 +121,22 @@ def stack_ball_query_forward(
     idx[:, :1].masked_fill_(found[:, :1] < 0, -1)
 
 
+def _for_each_channel(operator: str, points: Tensor, idx: Tensor, argument: str, groups: Tensor) -> Tensor:
+    """`[B, C, M * S]`, for torch's gather: the native one reads rows, so it would need two transposes."""
+    require_axes(operator, points=(points, "B, C, N"), idx=(idx, "B, M, S" if idx.ndim > 2 else "B, M"))
+    require_shape(operator, argument, groups, *points.shape[:2], *idx.shape[1:])
+    return idx.flatten(1).long()[:, None].expand(-1, points.shape[1], -1)
+
+
 def _gather(operator: str, points: Tensor, idx: Tensor, out: Tensor) -> None:
-    fill(operator, out=(out, driveops.group_points(points.mT, indices(idx)).movedim(-1, 1)))
+    places = _for_each_channel(operator, points, idx, "out", out)
+    torch.gather(points.detach(), 2, places, out=out.view(places.shape))
 
 
-def _sum_back(grad_out: Tensor, idx: Tensor, grad_points: Tensor) -> None:
-    grad_points.copy_(sum_into_points(grad_out.movedim(1, -1), indices(idx), grad_points.mT.shape).mT)
+def _sum_back(operator: str, grad_out: Tensor, idx: Tensor, grad_points: Tensor) -> None:
+    places = _for_each_channel(operator, grad_points, idx, "grad_out", grad_out)
+    sums = widened(operator, "grad_points", grad_points)
+    grad_points.copy_(sums.scatter_add_(2, places, grad_out.flatten(2).to(sums.dtype)))
 
 
 def gather_points_forward(
@@ -138,7 +148,7 @@ def gather_points_forward(
 def gather_points_backward(
     grad_out: Tensor, idx: Tensor, grad_points: Tensor, b: Number, c: Number, n: Number, npoints: Number
 ) -> None:
-    _sum_back(grad_out, idx, grad_points)
+    _sum_back("gather_points_backward", grad_out, idx, grad_points)
 
 
 def group_points_forward(
@@ -164,7 +174,7 @@ def group_points_backward(
     npoints: Number,
     nsample: Number,
 ) -> None:
-    _sum_back(grad_out, idx, grad_points)
+    _sum_back("group_points_backward", grad_out, idx, grad_points)
 
 
 def _stacked_rows(operator: str, idx: Tensor, idx_batch_cnt: Tensor, features_batch_cnt: Tensor) -> Tensor:

@@ -68,7 +68,7 @@ def rules_of(
 
 def _is_traced() -> bool:
     """A graph would keep remembered pairs as constants."""
-    return torch.compiler.is_compiling() or bool(torch.jit.is_tracing())  # type: ignore[attr-defined]
+    return torch.compiler.is_compiling() or torch._C._is_tracing()
 
 
 def _submanifolds_on(coords: Tensor) -> dict[Geometry, Tensor]:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 import driveops
 from driveops._arguments import choice, reals
-from driveops.compat._arguments import Number, indices, integer, integers, require_axes
+from driveops.compat._arguments import Number, indices, integer, integers, require_axes, widened
 from driveops.compat._mx_voxels import _lexicographic_keys
 from driveops.points._voxel_reduce import reduce_with_record
 
@@ -103,6 +103,6 @@ def dynamic_point_to_voxel_backward(
         grad_feats.scatter_(0, winners.long(), grad_reduced_feats)
         return
     shares = grad_reduced_feats
-    if reduce_type == "mean":  # in float32 at least, since float16 cannot hold every count
-        shares = shares.to(torch.promote_types(shares.dtype, torch.float32)) / reduce_count[:, None]
+    if reduce_type == "mean":
+        shares = widened(name, "grad_reduced_feats", shares) / reduce_count[:, None]
     grad_feats.copy_(driveops.group_points(shares, coors_idx))
