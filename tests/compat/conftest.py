@@ -5,18 +5,19 @@ import pytest
 import torch
 
 import driveops.compat
+from driveops.compat import _npu_names
 
 
 @pytest.fixture(autouse=True)
 def _restore_imports():
-    """Removes whatever a test installed or imported under the stand-ins' names."""
+    """Removes what a test installed, the stand-ins that it imported, and their changes to torch."""
     finders = list(sys.meta_path)
     torch.manual_seed(0)
     yield
     sys.meta_path[:] = finders
     for name in [name for name in sys.modules if name.partition(".")[0] in ("mx_driving", "torch_npu")]:
         del sys.modules[name]
-    vars(torch).pop("npu", None)
+    _npu_names.changes.close()
 
 
 @pytest.fixture
