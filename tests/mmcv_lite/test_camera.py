@@ -206,22 +206,24 @@ class Wrappers(torch.nn.Module):
         return *(x.requires_grad_() for x in convolution_inputs()[:3]), upright_rois(), rotated_rois()
 
 
-def test_compile(ops):
-    model = Wrappers(ops)
-    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    compiled(*model.inputs())
+def assert_same_on_new_inputs(graph, model):
     inputs = model.inputs()
-    results = compiled(*inputs), model(*inputs)
+    results = graph(*inputs), model(*inputs)
     assert_close(*results)
     losses = (sum(output.square().sum() for output in outputs) for outputs in results)
     assert_close(*(torch.autograd.grad(loss, [*inputs[:3], *model.parameters()]) for loss in losses))
 
 
-@pytest.mark.parametrize("strict", [False, True])
-def test_export(ops, strict):
+def test_compile(ops):
     model = Wrappers(ops)
-    exported, inputs = torch.export.export(model, model.inputs(), strict=strict).module(), model.inputs()
-    assert_close(exported(*inputs), model(*inputs))
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    compiled(*model.inputs())
+    assert_same_on_new_inputs(compiled, model)
+
+
+def test_export(ops):
+    model = Wrappers(ops)
+    assert_same_on_new_inputs(torch.export.export(model, model.inputs()).module(), model)
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has dropped it")

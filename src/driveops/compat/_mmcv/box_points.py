@@ -20,7 +20,7 @@ __all__ = [
 
 # mmcv hands the backward pass only its two tables of indices, which the native operator never builds.
 # So the inputs wait here, for as long as the caller keeps the table.
-_POOLED_SCENES = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+_POOLED_SCENES = WeakTensorKeyDictionary()
 
 
 def points_in_boxes_part_forward(boxes: Tensor, points: Tensor, box_idx: Tensor) -> None:

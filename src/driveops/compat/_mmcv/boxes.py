@@ -26,14 +26,14 @@ __all__ = [
 
 
 def box_iou_rotated(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode_flag: Number, aligned: bool) -> None:
-    """`ious` is flat. Mode 0 is IoU, and 1 is IoF."""
+    """`ious` is flat. Mode 0 is IoU, and 1 is IoF. As in mmcv, no overlap has a gradient."""
     overlaps = driveops.box_iou_rotated(bboxes1, bboxes2, _mode(mode_flag), bool(aligned))
-    fill("box_iou_rotated", ious=(ious, overlaps.flatten()))
+    fill("box_iou_rotated", ious=(ious, overlaps.detach().flatten()))
 
 
 def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode_flag: Number, aligned: bool) -> None:
     overlaps = driveops.box_iou_quadrilateral(bboxes1, bboxes2, _mode(mode_flag), bool(aligned))
-    fill("box_iou_quadri", ious=(ious, overlaps.flatten()))
+    fill("box_iou_quadri", ious=(ious, overlaps.detach().flatten()))
 
 
 def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_overlap: Tensor) -> None:
@@ -45,7 +45,7 @@ def iou3d_boxes_iou_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_iou: Tenso
     """Of mmcv 1.4."""
     name = "iou3d_boxes_iou_bev_forward"
     ious = driveops.box_iou_rotated(_from_corners(name, boxes_a), _from_corners(name, boxes_b))
-    fill(name, ans_iou=(ans_iou, ious))
+    fill(name, ans_iou=(ans_iou, ious.detach()))
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: Number, offset: Number) -> Tensor:

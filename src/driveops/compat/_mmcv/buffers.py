@@ -6,7 +6,10 @@ from driveops.compat._arguments import require_shape
 
 
 def fill(operator: str, **buffers: tuple[Tensor, Tensor]) -> None:
-    """Overwrites each named buffer with the values beside it. Nothing broadcasts, and no gradient follows."""
+    """Overwrites each named buffer with the values beside it. Nothing broadcasts.
+
+    Gradients pass, because `torch.export` keeps a wrapper's forward pass and drops its backward pass.
+    """
     for argument, (buffer, values) in buffers.items():
         require_shape(operator, argument, buffer, *values.shape)
-        buffer.copy_(values.detach())
+        buffer.copy_(values)

@@ -184,7 +184,8 @@ def _first_values(maps: Tensor, size: Sequence[int]) -> Tensor:
     height, width = size
     if maps.ndim != 4 or maps.shape[2] * maps.shape[3] <= height * width:
         return maps
-    return maps.flatten(1)[:, : maps.shape[1] * height * width].unflatten(1, (-1, height, width))
+    batch_size, channels = maps.shape[:2]
+    return maps.flatten(1)[:, : channels * height * width].view(batch_size, channels, height, width)
 
 
 def _with_zeros_after(gradient: Tensor, maps: Tensor) -> Tensor:
