@@ -20,6 +20,8 @@ FUSED = (
 )
 SPARSE_LAYERS = "SparseConv3d SubMConv3d SparseInverseConv3d SparseConvolution"
 SPARSE = f"{SPARSE_LAYERS} SparseConvTensor SparseModule SparseSequential"
+FUSED_LAYERS = "npu_add_relu npu_fused_bias_leaky_relu npu_max_pool2d"
+QUANTIZATION = "npu_fake_tensor_quant npu_fake_tensor_quant_inplace npu_fake_tensor_quant_with_axis"
 PATHS = {
     "mx_driving": "bev_pool deformable_aggregation grid_sampler3d_v1 npu_deformable_aggregation "
     "roi_align_rotated RoIPointPool3d box_iou_quadri box_iou_rotated boxes_overlap_bev npu_boxes_overlap_bev "
@@ -29,17 +31,21 @@ PATHS = {
     "bev_pool_v2 bev_pool_v3 npu_voxel_pooling_train border_align geometric_kernel_attention "
     f"grid_sampler2d_v2 {FUSED} Voxelization voxelization assign_score_withk furthest_point_sampling "
     "furthest_point_sample_with_dist group_points knn npu_dynamic_scatter dynamic_scatter scatter_max "
-    f"scatter_mean scatter_add three_interpolate three_nn unique_voxel radius cylinder_query {SPARSE}",
+    f"scatter_mean scatter_add three_interpolate three_nn unique_voxel radius cylinder_query {SPARSE} "
+    f"{FUSED_LAYERS} {QUANTIZATION} hypot npu_batch_matmul npu_index_select npu_unique graph_softmax "
+    "sigmoid_focal_loss pixel_group npu_gaussian npu_draw_gaussian_to_heatmap "
+    "npu_assign_target_of_single_head cal_anchors_heading cartesian_to_frenet "
+    "default_patcher_builder patch_mmcv_version",
     "mx_driving.spconv": SPARSE,
     "mx_driving.modules.sparse_conv": f"{SPARSE_LAYERS} get_conv_output_size get_inverse_conv_output_size "
     "get_deconv_output_size",
     "mx_driving.modules.sparse_modules": "is_spconv_module is_sparse_conv SparseModule SparseSequential "
     "ToDense RemoveGrid",
     "mx_driving.modules.sparse_structure": "SparseConvTensor",
-    "mx_driving.common": "three_interpolate scatter_max knn three_nn scatter_mean assign_score_withk",
+    "mx_driving.common": "three_interpolate scatter_max knn three_nn scatter_mean assign_score_withk hypot",
     "mx_driving.detection": "roi_align_rotated boxes_overlap_bev npu_boxes_overlap_bev nms3d_normal "
     "npu_nms3d_normal nms3d npu_nms3d npu_rotated_iou npu_rotated_overlaps box_iou_quadri roiaware_pool3d "
-    "border_align",
+    "border_align pixel_group",
     "mx_driving.preprocess": "npu_points_in_box npu_points_in_box_all points_in_boxes_all roipoint_pool3d "
     "RoIPointPool3d",
     "mx_driving.modules.roi_point_pool_3d": "RoIPointPool3d",
@@ -57,7 +63,7 @@ PATHS = {
     "mx_driving.ops.roipoint_pool3d": "RoipointPool3dFunction roipoint_pool3d",
     "mx_driving.ops.rotated_iou": "npu_rotated_iou",
     "mx_driving.ops.rotated_overlaps": "npu_rotated_overlaps",
-    "mx_driving.fused": f"npu_deformable_aggregation {FUSED}",
+    "mx_driving.fused": f"npu_deformable_aggregation {FUSED} {FUSED_LAYERS}",
     "mx_driving.point": "bev_pool bev_pool_v2 bev_pool_v3 npu_voxel_pooling_train Voxelization voxelization "
     "npu_furthest_point_sampling furthest_point_sampling furthest_point_sample_with_dist group_points "
     "npu_group_points npu_dynamic_scatter",
@@ -93,9 +99,27 @@ PATHS = {
     "mx_driving.ops.three_nn": "ThreeNN three_nn",
     "mx_driving.ops.unique_voxel": "UniqueVoxelFunction unique_voxel",
     "mx_driving.ops.voxelization": "voxelization",
+    "mx_driving.ops.cal_anchors_heading": "CalAnchorsHeading cal_anchors_heading",
+    "mx_driving.ops.cartesian_to_frenet": "CartesianToFrenet cartesian_to_frenet",
+    "mx_driving.ops.fused_bias_leaky_relu": "FusedBiasLeakyReLU npu_fused_bias_leaky_relu",
+    "mx_driving.ops.graph_softmax": "GraphSoftmax graph_softmax",
+    "mx_driving.ops.hypot": "Hypot hypot",
+    "mx_driving.ops.npu_add_relu": "AddReluFunction npu_add_relu",
+    "mx_driving.ops.npu_assign_target_of_single_head": "AssignTargetOfSingleHead "
+    "npu_assign_target_of_single_head",
+    "mx_driving.ops.npu_batch_matmul": "npu_batch_matmul",
+    "mx_driving.ops.npu_draw_gaussian_to_heatmap": "DrawGaussianToHeatmapFunction "
+    "npu_draw_gaussian_to_heatmap",
+    "mx_driving.ops.npu_fake_tensor_quant": QUANTIZATION,
+    "mx_driving.ops.npu_gaussian": "GaussianFunction npu_gaussian",
+    "mx_driving.ops.npu_index_select": "IndexSelectFunction npu_index_select",
+    "mx_driving.ops.npu_max_pool2d": "MaxPool2d npu_max_pool2d",
+    "mx_driving.ops.npu_unique": "UniqueFunction npu_unique",
+    "mx_driving.ops.pixel_group": "PixelGroupFunction pixel_group",
+    "mx_driving.ops.sigmoid_focal_loss": "SigmoidFocalLossFunction sigmoid_focal_loss",
     "mx_driving._C": "npu_bev_pool npu_bev_pool_backward npu_bev_pool_v2 npu_deformable_aggregation "
     "npu_deformable_aggregation_backward npu_roi_align_rotated_grad_v2 roi_align_rotated_v2_forward_npu "
-    "point_to_voxel unique_voxel voxel_to_point",
+    "point_to_voxel unique_voxel voxel_to_point sigmoid_focal_loss sigmoid_focal_loss_backward",
     "torch_npu": "npu_anchor_response_flags",
 }
 
@@ -109,13 +133,13 @@ assert importlib.util.find_spec("mx_driving") is None
 driveops.compat.install()
 assert not {"mx_driving", "torch_npu", "driveops.compat._mx_camera"} & set(sys.modules)
 import mx_driving
-assert not {"mx_driving.point", "mx_driving._C", "torch_npu"} & set(sys.modules)
+assert not {"mx_driving.point", "mx_driving._C"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_install_is_the_only_public_name():
-    assert [name for name in vars(driveops.compat) if not name.startswith("_")] == ["install"]
+def test_the_public_names():
+    assert [name for name in vars(driveops.compat) if not name.startswith("_")] == ["install", "report"]
 
 
 def test_a_second_call_changes_nothing(mx):
@@ -134,7 +158,7 @@ def test_names_import_and_pickle(path):
     for name in module.__all__:
         member = getattr(module, name)
         copy = pickle.loads(pickle.dumps(member))
-        assert type(copy) is type(member) if isinstance(member, torch.nn.Module) else copy is member
+        assert copy is member if hasattr(member, "__qualname__") else type(copy) is type(member)
 
 
 def test_submodules_are_attributes(mx):
@@ -181,11 +205,11 @@ def test_a_real_package_is_left_alone(real, submodule, other, imported, tmp_path
 def test_probes_find_no_device(torch_npu):
     assert torch.npu is torch_npu.npu
     assert not torch.npu.is_available()
-    assert torch.npu.device_count() == 0
+    assert not torch.ones(1).npu().is_npu
 
 
-def test_an_existing_torch_npu_attribute_is_kept():
-    torch.npu = existing = object()
+def test_an_existing_torch_npu_attribute_is_kept(monkeypatch):
+    monkeypatch.setattr(torch, "npu", existing := object(), raising=False)
     driveops.compat.install()
     importlib.import_module("torch_npu")
     assert torch.npu is existing

@@ -200,9 +200,17 @@ def test_diff_iou_rotated(ops):
 
 @pytest.mark.parametrize("turn", [0, math.pi, 1e-7])
 def test_diff_iou_rotated_where_corners_coincide(ops, turn):
-    boxes = boxes_3d(1, 500)[..., BEV].double()
-    ious = ops.diff_iou_rotated_2d(boxes, boxes + torch.tensor([0, 0, 0, 0, turn], dtype=torch.float64))
+    boxes = boxes_3d(1, 500)[..., BEV] + torch.tensor([50, 50, 0, 0, 0])
+    ious = ops.diff_iou_rotated_2d(boxes, boxes + torch.tensor([0, 0, 0, 0, turn]))
     assert_close(ious, torch.ones_like(ious), atol=1e-5, rtol=0)
+
+
+def test_mmcvs_own_intersection_gets_its_vertices_sorted(ops):
+    from mmcv.ops.diff_iou_rotated import box2corners, oriented_box_intersection_2d
+
+    pairs = boxes_3d(2, 1, 200)[..., BEV].double()
+    areas, _ = oriented_box_intersection_2d(*map(box2corners, pairs))
+    assert_close(areas[0], reference.box_iou_rotated(*pairs[:, 0], "intersection", True), atol=1e-6, rtol=0)
 
 
 def test_sorted_vertices_close_the_ring_and_then_name_a_missing_crossing(ext):

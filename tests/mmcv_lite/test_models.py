@@ -13,10 +13,8 @@ def test_a_model_infers_and_takes_a_training_step(name):
     found = detector.infer()
     assert len(found) == 2
     assert all(each.bboxes_3d.tensor.isfinite().all() and each.scores_3d.isfinite().all() for each in found)
-    print(name, [len(each) for each in found])
 
     losses = detector.losses()
-    print(losses)
     assert all(loss.isfinite() for loss in losses.values())
     parameters = [parameter for parameter in detector.model.parameters() if parameter.grad is not None]
     assert all(parameter.grad.isfinite().all() for parameter in parameters)

@@ -1,4 +1,4 @@
-"""`driveops run`: Python itself, in an environment that calls `driveops.compat.install()` when it is needed."""
+"""`driveops run`: Python itself, set up to call `driveops.compat.install()` when it is needed."""
 
 import argparse
 import os

@@ -8,16 +8,13 @@ from driveops.compat._importer import TableImporter
 from driveops.compat._takeover import Takeover
 from driveops.compat._takeover_tables import EXTENSIONS, PATCHES
 
-_STAND_INS = TableImporter(
-    {**_tables.EXPORTS, **_npu_tables.EXPORTS},
-    {**getattr(_tables, "AFTER_IMPORT", {}), **_npu_tables.AFTER_IMPORT},
-)
+_STAND_INS = TableImporter({**_tables.EXPORTS, **_npu_tables.EXPORTS}, _npu_tables.AFTER_IMPORT)
 _TAKEOVER = Takeover(EXTENSIONS, PATCHES)
 _STAND_IN_PACKAGES = "mx_driving", "torch_npu"
 
 
 def install() -> None:
-    """Puts driveops' operators behind mmcv's, those of model repositories, and the names of Ascend's packages.
+    """Puts driveops' operators behind mmcv's, those of model repositories, and mx_driving's.
 
     It imports none of them, and calling it again does nothing. Python processes that this one starts get the
     same, through `PYTHONPATH`. A real `mx_driving` or `torch_npu` is used as it is.

@@ -274,8 +274,4 @@ EXPORTS: Exports = {
         "mx_driving": _QUANTIZATION,
         "mx_driving.ops.npu_fake_tensor_quant": _QUANTIZATION,
     },
-    "driveops.compat._npu_boxes": {"torch_npu": ("npu_anchor_response_flags",)},
-    "driveops.compat._npu_device": {"torch_npu.npu": ("device_count", "is_available")},
 }
-
-AFTER_IMPORT = {"torch_npu": "driveops.compat._npu_device:attach_to_torch"}

@@ -3,7 +3,19 @@
 from driveops.compat._takeover import Extensions, Patches
 from driveops.compat._vendored.table import VENDORED
 
-_MMCV_PARTS = "voxels", "sparse", "points", "boxes", "box_points", "polygons", "camera", "losses", "versions"
+_MMCV_PARTS = (
+    "voxels",
+    "sparse",
+    "points",
+    "boxes",
+    "box_points",
+    "polygons",
+    "deform_conv",
+    "corner_pools",
+    "camera",
+    "losses",
+    "versions",
+)
 
 EXTENSIONS: Extensions = {"mmcv._ext": [f"driveops.compat._mmcv.{part}" for part in _MMCV_PARTS], **VENDORED}
 
@@ -14,6 +26,7 @@ PATCHES: Patches = {
         "sample_on_any_device": ("mmcv.ops.furthest_point_sample",),
         "leave_the_current_gpu_alone": ("mmcv.ops.knn", "mmcv.ops.points_in_boxes"),
         "attend_with_the_kernel": ("mmcv.ops.multi_scale_deform_attn",),
+        "overlap_exactly": ("mmcv.ops.diff_iou_rotated",),
         "load_message_hubs": ("mmengine.logging.history_buffer",),
     }.items()
     for module in modules

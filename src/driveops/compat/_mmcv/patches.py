@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -77,12 +77,31 @@ def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
     vars(module)["multi_scale_deformable_attn_pytorch"] = multi_scale_deformable_attn_pytorch
 
 
+def _aligned_in_batches(overlap: Callable[..., Tensor], first: Tensor, second: Tensor) -> Tensor:
+    return overlap(first.flatten(0, 1), second.flatten(0, 1), aligned=True).view(first.shape[:2])
+
+
+def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
+    return _aligned_in_batches(driveops.box_iou_rotated, box1, box2)
+
+
+def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
+    return _aligned_in_batches(driveops.box_iou_3d, box3d1, box3d2)
+
+
+@contextmanager
+def overlap_exactly(module: ModuleType) -> Iterator[None]:
+    """Both IoUs are the kernel's, since mmcv's Python misses corners of boxes that nearly coincide."""
+    yield
+    vars(module).update(diff_iou_rotated_2d=diff_iou_rotated_2d, diff_iou_rotated_3d=diff_iou_rotated_3d)
+
+
 @contextmanager
 def load_message_hubs(module: ModuleType) -> Iterator[None]:
     """torch.load allows its histories, and NumPy's arrays of numbers.
 
-    A history is pickled with its statistics, each as a call of `getattr`. Allowing that would let a file reach
-    any attribute of any allowed object, so the name stands for a function that gives only those.
+    A history is pickled with its statistics, each as a call of `getattr`. Allowing that would let a file
+    reach any attribute of any allowed object, so the name stands for a function that gives only those.
     """
     yield
     history, numpy = module.HistoryBuffer, sys.modules["numpy"]
