@@ -34,6 +34,7 @@ def test_torch_changes_only_with_the_import():
     with pytest.raises(ModuleNotFoundError):
         exec("import torch_npu", {"__name__": "mmengine.device.utils"})
     assert torch_state() == before
+    exec("import mx_driving", {"__name__": "mmengine.utils.misc"})  # a configuration's `custom_imports`
     importlib.import_module("mx_driving.patcher").default_patcher.apply()
     assert torch.ones(1, device="npu").npu() == 1
     _npu_names.changes.close()

@@ -6,6 +6,7 @@ import pkgutil
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
@@ -95,17 +96,43 @@ def test_run_reaches_torchruns_ranks_and_their_spawned_workers(write):
         """,
     )
     rendezvous = "--master-addr=127.0.0.1", "--standalone", "--local-addr=127.0.0.1"
-    command = "-m", "driveops", "run", "-m", "torch.distributed.run", *rendezvous, script, "--report", "a b"
-    output = subprocess.check_output([sys.executable, *command], text=True)
-    assert output == "['--report', 'a b'] driveops driveops\n"
+    command = (
+        "-m",
+        "driveops",
+        "run",
+        "--report",
+        "-m",
+        "torch.distributed.run",
+        *rendezvous,
+        script,
+        "--report",
+        "a b",
+    )
+    finished = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
+    assert finished.stdout == "['--report', 'a b'] driveops driveops\n"
+    assert finished.stderr.count("driveops: mmcv._ext: Supplies ") == 1
 
 
-def test_run_reports_and_passes_on_the_exit_status(write):
-    script = write("train.py", "import sys, mmcv._ext; print(sys.argv[1:]); sys.exit(3)")
-    command = sys.executable, "-m", "driveops", "run", "--report", script, "-m", "--help"
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+def test_run_keeps_the_path_the_arguments_and_the_exit_status(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'other'}:")  # the empty entry is the current folder
+    write("project.py")
+    script = write("tools/train.py", "import sys, project; print(sys.argv[1:]); sys.exit(3)")
+    command = sys.executable, "-m", "driveops", "run", script, "-m", "--help"
+    finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (finished.returncode, finished.stdout) == (3, "['-m', '--help']\n")
-    assert "driveops: mmcv._ext: Supplies " in finished.stderr
+
+
+def test_other_import_hooks_are_tolerated(write):
+    class Delegating:
+        def find_spec(self, name, path, target=None):
+            others = [finder for finder in sys.meta_path if finder is not self and finder is not old_style]
+            return next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+
+    write("mmdet/__init__.py", "import mmcv._ext")
+    driveops.compat.install()
+    old_style = SimpleNamespace(find_module=lambda name, path: None)
+    sys.meta_path[1:1] = Delegating(), old_style
+    assert importlib.import_module("mmdet").mmcv._ext.nms_rotated.__module__.startswith("driveops.")
 
 
 def test_run_needs_a_program(capsys):

@@ -226,7 +226,7 @@ def test_export(ops):
     assert_same_on_new_inputs(torch.export.export(model, model.inputs()).module(), model)
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has dropped it")
+@pytest.mark.mmcv  # whose torch still has it
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
 def test_trace_does_not_bake_in_the_example(ops):
     model = Wrappers(ops)

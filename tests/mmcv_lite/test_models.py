@@ -16,9 +16,10 @@ def test_a_model_infers_and_takes_a_training_step(name):
 
     losses = detector.losses()
     assert all(loss.isfinite() for loss in losses.values())
-    parameters = [parameter for parameter in detector.model.parameters() if parameter.grad is not None]
-    assert all(parameter.grad.isfinite().all() for parameter in parameters)
-    before = parameters[0].clone()
-    assert parameters[0] is next(detector.model.parameters())  # the gradient went through every operator
-    torch.optim.SGD(parameters, lr=1e-3).step()
-    assert not torch.equal(parameters[0], before)
+    parameters = dict(detector.model.named_parameters())
+    assert [name for name, parameter in parameters.items() if parameter.grad is None] == []
+    assert all(parameter.grad.isfinite().all() for parameter in parameters.values())
+    first = next(iter(parameters.values()))
+    before = first.clone()
+    torch.optim.SGD(parameters.values(), lr=1e-3).step()
+    assert not torch.equal(first, before)

@@ -43,6 +43,20 @@ def test_the_attention_module_runs_the_kernel_on_a_cpu(ops):
     torch.testing.assert_close(actual, attention.output_proj(sampled) + query)
 
 
+def test_an_onnx_export_gets_mmcvs_own_attention(ops, monkeypatch):
+    attend = ops.multi_scale_deform_attn.multi_scale_deformable_attn_pytorch
+    inputs = (
+        torch.rand(1, 6, 2, 4),
+        torch.tensor([[2, 3]]),
+        torch.rand(1, 5, 2, 1, 3, 2),
+        torch.rand(1, 5, 2, 1, 3),
+    )
+    expected = attend(*inputs)
+    monkeypatch.setattr(torch.onnx, "is_in_onnx_export", lambda: True)
+    monkeypatch.delattr(driveops, "deformable_attention")
+    torch.testing.assert_close(attend(*inputs), expected)
+
+
 def test_a_checkpoint_with_a_message_hub_loads(ops, tmp_path):
     from mmengine.logging import MessageHub
     from mmengine.runner.checkpoint import CheckpointLoader, save_checkpoint

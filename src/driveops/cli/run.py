@@ -19,5 +19,5 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError("a script, or -m and a module, must follow")
     reach_child_processes()
     if options.report:
-        os.environ["DRIVEOPS_COMPAT_REPORT"] = str(os.getpid())  # not its children's too
+        os.environ["DRIVEOPS_COMPAT_REPORT"] = "1"
     os.execv(sys.executable, [sys.executable, *program])

@@ -1,4 +1,5 @@
 import atexit
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -25,7 +26,7 @@ def install() -> None:
     sys.meta_path.append(_STAND_INS)  # last, so that Python asks there only for what it found nowhere else
     _TAKEOVER.catch_up()
     reach_child_processes()
-    if os.environ.get("DRIVEOPS_COMPAT_REPORT") == str(os.getpid()):
+    if "DRIVEOPS_COMPAT_REPORT" in os.environ:
         atexit.register(_print_report)
 
 
@@ -41,9 +42,10 @@ def report() -> dict[str, str]:
 
 def reach_child_processes() -> None:
     startup = str(Path(__file__).with_name("_startup"))
-    others = [
-        folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder not in ("", startup)
-    ]
+    path = os.environ.get("PYTHONPATH")
+    others = (
+        [folder for folder in path.split(os.pathsep) if folder != startup] if path else []
+    )  # "" means "."
     names = {name.rpartition(".")[2] for name in (*EXTENSIONS, *_STAND_IN_PACKAGES) if name != "mmcv._ext"}
     names |= {name.partition(".")[0] for name in PATCHES}
     os.environ["PYTHONPATH"] = os.pathsep.join([startup, *others])
@@ -51,5 +53,7 @@ def reach_child_processes() -> None:
 
 
 def _print_report() -> None:
+    if multiprocessing.parent_process() is not None or os.environ.get("RANK", "0") != "0":
+        return
     for name, change in report().items():
         print(f"driveops: {name}: {change}", file=sys.stderr)

@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode, _push_mode
 
 # These import torch_npu in a `try` block, whatever the program was written for.
-_PROBING_PACKAGES = ("mmcv", "mmengine")
+_PROBING_MODULES = ("mmcv.utils.device_type", "mmengine.device.utils")
 _LOAD_PRIORITY = 7  # before torch's own tags, which start at 10
 _parse_to = torch._C._nn._parse_to  # reads the arguments of `Module.to`
 _tensor_to = torch._C.TensorBase.to
@@ -160,7 +160,7 @@ def _pop_modes() -> list[Any]:
 
 
 def enable(torch_npu: ModuleType) -> None:
-    if _importing_package() in _PROBING_PACKAGES:
+    if _importing_module() in _PROBING_MODULES:
         raise ModuleNotFoundError("No module named 'torch_npu'", name="torch_npu")
     if "npu" not in vars(torch):
         replace(torch, "npu", torch_npu.npu)
@@ -200,12 +200,12 @@ def _gpu_only(devices: Any) -> Any:
     return list(map(translate, devices)) if isinstance(devices, list | tuple) else translate(devices)
 
 
-def _importing_package() -> str:
+def _importing_module() -> str:
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        package: str = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("driveops", "importlib", "_frozen_importlib"):
-            return package
+        module: str = frame.f_globals.get("__name__", "")
+        if module.partition(".")[0] not in ("driveops", "importlib", "_frozen_importlib"):
+            return module
     return ""
 
 

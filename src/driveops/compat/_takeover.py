@@ -21,10 +21,13 @@ class Takeover(MetaPathFinder):
     def __init__(self, extensions: Extensions, patches: Patches) -> None:
         self._extensions, self._patches = extensions, patches
         self.changes: dict[str, str] = {}  # by module
+        self._delegated: set[str] = set()  # being asked of all finders, which may ask this one in turn
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if fullname in self._delegated:
+            return None
         if self._sources_of(fullname):
             loader = _ExtensionLoader(self, self._spec_from_others(fullname, path))
             return ModuleSpec(fullname, loader, origin="driveops.compat")
@@ -60,8 +63,14 @@ class Takeover(MetaPathFinder):
         return self._extensions.get(next(ends, ""), ())
 
     def _spec_from_others(self, fullname: str, path: Sequence[str] | None) -> ModuleSpec | None:
-        specs = (finder.find_spec(fullname, path) for finder in sys.meta_path if finder is not self)
-        return next((spec for spec in specs if spec is not None), None)
+        self._delegated.add(fullname)
+        try:
+            specs = (
+                finder.find_spec(fullname, path) for finder in sys.meta_path if hasattr(finder, "find_spec")
+            )
+            return next((spec for spec in specs if spec is not None), None)
+        finally:
+            self._delegated.remove(fullname)
 
 
 class _PatchingLoader(Loader):

@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -60,7 +61,7 @@ def leave_the_current_gpu_alone(module: ModuleType) -> Iterator[None]:
     vars(module)["torch"] = _TorchWithoutCurrentGpu()
 
 
-def multi_scale_deformable_attn_pytorch(
+def _attend(
     value: Tensor, value_spatial_shapes: Tensor, sampling_locations: Tensor, attention_weights: Tensor
 ) -> Tensor:
     shapes = torch.as_tensor(value_spatial_shapes, device=value.device)
@@ -74,7 +75,13 @@ def multi_scale_deformable_attn_pytorch(
 def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
     """Its path for the CPU, multi_scale_deformable_attn_pytorch, is the kernel too."""
     yield
-    vars(module)["multi_scale_deformable_attn_pytorch"] = multi_scale_deformable_attn_pytorch
+    in_torch = module.multi_scale_deformable_attn_pytorch
+
+    @wraps(in_torch)
+    def attend(*arguments: Any, **keywords: Any) -> Any:
+        return (in_torch if torch.onnx.is_in_onnx_export() else _attend)(*arguments, **keywords)
+
+    vars(module)["multi_scale_deformable_attn_pytorch"] = attend
 
 
 def _aligned_in_batches(overlap: Callable[..., Tensor], first: Tensor, second: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 It imports driveops, and so torch, only once the program imports something that driveops acts on.
 """
 
+import _imp
 import importlib.machinery
 import importlib.util
 import os
@@ -21,8 +22,12 @@ class _Trigger:
         self._names.clear()
         if importlib.util.find_spec("driveops") is None:  # a child in another environment
             return None
-        importlib.import_module("driveops.compat").install()
-        specs = (finder.find_spec(fullname, path) for finder in list(sys.meta_path))
+        _imp.release_lock()  # Python holds it for finders, and another thread may be importing torch
+        try:
+            importlib.import_module("driveops.compat").install()
+        finally:
+            _imp.acquire_lock()
+        specs = (finder.find_spec(fullname, path) for finder in sys.meta_path if hasattr(finder, "find_spec"))
         return next((spec for spec in specs if spec is not None), None)
 
 
