@@ -54,7 +54,7 @@ def test_an_encoder_equals_spconvs_in_less_memory(spconv, model, frame, monkeypa
         return grid, *torch.autograd.grad(grid, parameters, upstream_like(grid))
 
     # A ReLU's gradient jumps where two right answers lie on either side of 0.
-    monkeypatch.setattr(torch.Tensor, "relu_", torch.nn.functional.softplus)
+    monkeypatch.setattr(torch.Tensor, "relu_", lambda rows: torch.nn.functional.softplus(rows))
     for actual, expected in zip(train(ours), train(theirs), strict=True):
         assert_near(actual, expected, 1e-3)
 

@@ -39,6 +39,8 @@ class _DeviceNames(TorchFunctionMode):
         elif func is _parse_to:
             if args:
                 args = (translate(args[0]), *args[1:])
+        elif func is Tensor.unflatten:  # whose Python the compiler of torch 2.10 cannot trace from a mode
+            func = torch.unflatten
         elif func is torch.device:
             return _device(*args, **(kwargs or {}))
         if not kwargs:

@@ -55,6 +55,10 @@ class SparseConvTensor:
     def indices(self, indices: Tensor) -> None:
         self._indices = indices
 
+    def __setattr__(self, name: str, value: object) -> None:
+        """The compiler of torch 2.10 calls this, but would pass the setter by."""
+        object.__setattr__(self, "_indices" if name == "indices" else name, value)
+
     def replace_feature(self, features: Tensor) -> "Self":
         """Another tensor on the same sites. This one is left as it is."""
         replaced = object.__new__(type(self))
