@@ -6,6 +6,9 @@ from detectors import MODELS, Detector
 
 pytestmark = [pytest.mark.models, pytest.mark.usefixtures("ops")]
 
+# With seeded weights no RoI overlaps an object enough, and the loss then leaves this head out.
+UNTRAINED = {"part-a2": "roi_head.bbox_head.conv_reg."}
+
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_infers_and_takes_a_training_step(name):
@@ -16,8 +19,12 @@ def test_a_model_infers_and_takes_a_training_step(name):
 
     losses = detector.losses()
     assert all(loss.isfinite() for loss in losses.values())
-    parameters = dict(detector.model.named_parameters())
-    assert [name for name, parameter in parameters.items() if parameter.grad is None] == []
+    parameters = {
+        path: parameter
+        for path, parameter in detector.model.named_parameters()
+        if not path.startswith(UNTRAINED.get(name, ()))
+    }
+    assert [path for path, parameter in parameters.items() if parameter.grad is None] == []
     assert all(parameter.grad.isfinite().all() for parameter in parameters.values())
     first = next(iter(parameters.values()))
     before = first.clone()
