@@ -14,8 +14,11 @@ target_compile_options(driveops_base PRIVATE ${arithmetic})
 target_link_libraries(driveops_base PUBLIC ${CMAKE_DL_LIBS})
 
 add_library(driveops_core STATIC $<TARGET_OBJECTS:driveops_base>)
-target_include_directories(driveops_core PUBLIC "${PROJECT_SOURCE_DIR}/cpp")
-target_link_libraries(driveops_core PUBLIC ${CMAKE_DL_LIBS})
+add_library(driveops::driveops ALIAS driveops_core)
+find_package(Threads REQUIRED)
+target_include_directories(driveops_core PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp>")
+target_compile_features(driveops_core PUBLIC cxx_std_20)
+target_link_libraries(driveops_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 function(add_instruction_set isa)
   add_library(driveops_${isa} OBJECT ${kernel_sources})

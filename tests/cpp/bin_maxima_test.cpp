@@ -77,7 +77,7 @@ TEST(border_align_matches_the_definition) {
     const Tensor input = random.with_any_strides(oracle.input), stored = random.with_any_strides(boxes);
     const Layout layout = random.layout();
     oracle.expect(results_for_any_threads([&](Context& context) {
-      const BinMaxima found = border_align(context, input, stored, pool_size);
+      const BorderMaxima found = border_align(context, input, stored, pool_size);
       return std::vector{found.maxima, border_align_backward(context, oracle.grad_output, stored, found.winners,
                                                              input.sizes, pool_size, layout)};
     }));

@@ -19,4 +19,4 @@ target_link_libraries(driveops_torch PRIVATE driveops_core "${torch_cpu}")
 target_link_options(driveops_torch PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
                     LINKER:--no-undefined)
 set_target_properties(driveops_torch PROPERTIES SKIP_BUILD_RPATH ON)
-install(TARGETS driveops_torch LIBRARY DESTINATION driveops/lib)
+install(TARGETS driveops_torch LIBRARY DESTINATION "${module_folder}")

@@ -50,6 +50,8 @@ inline constexpr DType kDTypeOf = std::is_same_v<T, Float16>    ? DType::kFloat1
                                   : std::is_same_v<T, BFloat16> ? DType::kBFloat16
                                   : std::is_same_v<T, float>    ? DType::kFloat32
                                   : std::is_same_v<T, double>   ? DType::kFloat64
+                                  : std::is_same_v<T, int32_t>  ? DType::kInt32
+                                  : std::is_same_v<T, int64_t>  ? DType::kInt64
                                                                 : DType::kOther;
 
 DRIVEOPS_INLINE float widen(float value) { return value; }

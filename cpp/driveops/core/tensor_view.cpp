@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "driveops/core/checker.h"
+
 namespace driveops {
 namespace {
 
@@ -46,6 +48,13 @@ Dims dense_strides(const Dims& sizes, Layout layout) {
     if (!channels_last || axis != 1) place(axis);
   }
   return strides;
+}
+
+TensorView view_of(const void* data, DType dtype, const Dims& sizes) {
+  const Checker check("view_of");
+  check.integer("the number of axes", sizes.rank(), 0, Dims::kMaxRank);
+  check.integers("sizes", sizes, sizes.rank(), 0);
+  return {const_cast<void*>(data), dtype, sizes, dense_strides(sizes)};  // no operator writes an input
 }
 
 int64_t TensorView::numel() const { return sizes.product(); }

@@ -65,4 +65,13 @@ struct TensorView {
   [[nodiscard]] int64_t integer_at(std::initializer_list<int64_t> index) const;
 };
 
+// Of row-major elements. Throws std::invalid_argument for a negative size, or more than Dims::kMaxRank axes.
+TensorView view_of(const void* data, DType dtype, const Dims& sizes);
+
+template <class T>
+  requires(kDTypeOf<T> != DType::kOther)
+TensorView view_of(const T* data, const Dims& sizes) {
+  return view_of(data, kDTypeOf<T>, sizes);
+}
+
 }  // namespace driveops

@@ -1,9 +1,8 @@
-#include "driveops/points/clouds.h"
-
 #include <algorithm>
 #include <string>
 
 #include "driveops/core/any_array.h"
+#include "driveops/points/cloud_rows.h"
 
 namespace driveops {
 namespace {

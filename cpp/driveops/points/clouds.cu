@@ -1,6 +1,6 @@
 #include "driveops/core/any_array.h"
 #include "driveops/core/cuda/block.cuh"
-#include "driveops/points/clouds.h"
+#include "driveops/points/cloud_rows.h"
 
 namespace driveops::gpu {
 namespace {

@@ -20,7 +20,7 @@ BoxEdges checked_edges(const Checker& check, const Dims& input_size, const Tenso
 
 }  // namespace
 
-BinMaxima border_align(Context& context, const TensorView& input, const TensorView& boxes, int64_t pool_size) {
+BorderMaxima border_align(Context& context, const TensorView& input, const TensorView& boxes, int64_t pool_size) {
   const Checker check("border_align");
   check.floating("input", input, {"B", "4*C", "H", "W"});
   const BoxEdges edges = checked_edges(check, input.sizes, boxes, pool_size);
@@ -29,7 +29,7 @@ BinMaxima border_align(Context& context, const TensorView& input, const TensorVi
 
   const BinMaxima problem{input, new_output(context, input.dtype, sizes), new_output(context, DType::kInt32, sizes)};
   if (sizes.product() > 0) DRIVEOPS_KERNEL(context, border_align)(context, problem, edges);
-  return problem;
+  return {problem.maxima, problem.winners};
 }
 
 TensorView border_align_backward(Context& context, const TensorView& grad_output, const TensorView& boxes,

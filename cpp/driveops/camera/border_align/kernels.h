@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "driveops/camera/bin_maxima/sample_bin.h"
 #include "driveops/camera/border_align/border_align.h"
 #include "driveops/core/any_array.h"
 #include "driveops/core/cuda_library.h"

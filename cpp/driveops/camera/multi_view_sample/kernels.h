@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "driveops/camera/multi_view_sample/multi_view_sample.h"
+#include "driveops/camera/sampling/sample.h"
 #include "driveops/core/any_array.h"
 #include "driveops/core/cuda_library.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driveops/camera/sampling/sample.h"
+#include "driveops/camera/maps.h"
 #include "driveops/core/context.h"
 #include "driveops/core/tensor_view.h"
 

@@ -38,7 +38,7 @@ struct RoiCrops {
 };
 
 // The same for upright RoIs, [R, 5]: image, x1, y1, x2, y2. A side that is raised to one pixel keeps its first corner.
-// A bin is the mean of its samples, or their maximum by the rules of bin_maxima/sample_bin.h.
+// A bin is the mean of its samples, or their maximum by the rules of border_align.
 RoiCrops roi_align(Context& context, const TensorView& input, const TensorView& rois, const Dims& output_size,
                    const RoiAlignOptions& options, Reduction mode);
 

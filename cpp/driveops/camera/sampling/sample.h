@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "driveops/camera/maps.h"
 #include "driveops/core/arithmetic.h"
 #include "driveops/core/context.h"
 #include "driveops/core/tensor_view.h"
@@ -34,17 +35,10 @@ struct SamplePlace {
   int64_t point;
 };
 
-// One tensor for all levels, or one for each. In memory order, a map is [batch, pixels, heads, channels].
-struct Maps {
-  static constexpr int kMostCount = 8;
-
-  [[nodiscard]] DRIVEOPS_HOST_INLINE Range levels_of(int map, const SamplingShape& shape) const {
-    return count > 1 ? Range{map, map + 1} : Range{0, shape.num_levels};
-  }
-
-  TensorView views[kMostCount];
-  int count = 1;
-};
+// In memory order, a map is [batch, pixels, heads, channels].
+DRIVEOPS_HOST_INLINE Range levels_of(const Maps& maps, int map, const SamplingShape& shape) {
+  return maps.count > 1 ? Range{map, map + 1} : Range{0, shape.num_levels};
+}
 
 // Where dense maps lie, as rows of channels.
 struct MapRows {

@@ -284,7 +284,7 @@ struct Sampler {
     for (int map = 0; map < maps.count; ++map) {
       if (gradients.maps.views[map].numel() == 0) continue;
       const Accumulator sums(context, gradients.maps.views[map]);
-      steps.spread(operator_name, upstream.view(), maps.levels_of(map, steps.shape), steps.shape.num_heads,
+      steps.spread(operator_name, upstream.view(), levels_of(maps, map, steps.shape), steps.shape.num_heads,
                    sums.view());
       sums.finish();
     }

@@ -177,7 +177,7 @@ void Sampler<Real>::differentiate(const Maps& maps, const TensorView& grad_outpu
   }
   for (int map = 0; map < maps.count; ++map) {
     if (gradients.maps.views[map].numel() == 0) continue;
-    spread_to_map(*this, upstream.view(), maps.levels_of(map, shape), gradients.maps.views[map]);
+    spread_to_map(*this, upstream.view(), levels_of(maps, map, shape), gradients.maps.views[map]);
   }
 }
 

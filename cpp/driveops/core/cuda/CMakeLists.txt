@@ -16,7 +16,7 @@ target_compile_options(driveops_cuda PRIVATE --fmad=false --expt-relaxed-constex
 target_link_libraries(driveops_cuda PRIVATE driveops_base)
 target_link_options(driveops_cuda PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
                     LINKER:--no-undefined)
-install(TARGETS driveops_cuda LIBRARY DESTINATION driveops/lib)
+install(TARGETS driveops_cuda LIBRARY DESTINATION "${module_folder}")
 
 if(DRIVEOPS_STRICT)
   target_compile_options(driveops_cuda PRIVATE -Werror=all-warnings)

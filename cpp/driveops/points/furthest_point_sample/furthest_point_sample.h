@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "driveops/core/context.h"
 #include "driveops/points/clouds.h"
 
 namespace driveops {

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "driveops/core/cuda_library.h"
+#include "driveops/points/cloud_rows.h"
 #include "driveops/points/furthest_point_sample/furthest_point_sample.h"
 #include "driveops/points/tree/forest.h"
 

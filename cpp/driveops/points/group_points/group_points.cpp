@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "driveops/points/clouds.h"
+#include "driveops/points/cloud_rows.h"
 #include "driveops/points/group_points/kernels.h"
 
 namespace driveops {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "driveops/core/cuda_library.h"
+#include "driveops/points/cloud_rows.h"
 #include "driveops/points/neighbours/neighbours.h"
 #include "driveops/points/neighbours/regions.h"
 

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 
+#include "driveops/core/context.h"
 #include "driveops/points/clouds.h"
 
 namespace driveops {

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "driveops/points/clouds.h"
+#include "driveops/points/cloud_rows.h"
 #include "driveops/points/tree/distance.h"
 
 namespace driveops {

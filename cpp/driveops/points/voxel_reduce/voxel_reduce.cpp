@@ -1,6 +1,6 @@
 #include "driveops/points/voxel_reduce/voxel_reduce.h"
 
-#include "driveops/points/clouds.h"
+#include "driveops/points/cloud_rows.h"
 #include "driveops/points/voxel_reduce/kernels.h"
 
 namespace driveops {

@@ -5,6 +5,7 @@
 
 #include "driveops/core/cuda_library.h"
 #include "driveops/core/hash.h"
+#include "driveops/points/cloud_rows.h"
 #include "driveops/points/voxelize/voxelize.h"
 
 namespace driveops {

@@ -4,7 +4,7 @@
 
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/rows.h"
-#include "driveops/core/reduction.h"
+#include "driveops/core/lanewise.h"
 #include "driveops/core/workers.h"
 #include "driveops/sparse/sparse_max_pool/kernels.h"
 

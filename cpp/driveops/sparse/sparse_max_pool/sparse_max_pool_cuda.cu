@@ -1,7 +1,7 @@
 // A thread per element of the result. The backward pass gathers too, through the inverse rules.
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/launch.cuh"
-#include "driveops/core/reduction.h"
+#include "driveops/core/lanewise.h"
 #include "driveops/sparse/sparse_max_pool/kernels.h"
 
 namespace driveops::gpu {

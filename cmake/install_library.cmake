@@ -1,0 +1,19 @@
+# What `cmake --install` gives a C++ program: the headers that driveops.h lists, the core, and a package to find.
+include(CMakePackageConfigHelpers)
+
+set(umbrella "${PROJECT_SOURCE_DIR}/cpp/driveops/driveops.h")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${umbrella}")
+file(STRINGS "${umbrella}" headers REGEX "^#include")
+list(TRANSFORM headers REPLACE "#include \"(.*)\"" "\\1")
+foreach(header driveops/driveops.h ${headers})
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES "cpp/${header}" DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/${folder}")
+endforeach()
+
+set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/driveops")
+set_target_properties(driveops_core PROPERTIES OUTPUT_NAME driveops EXPORT_NAME driveops)
+install(TARGETS driveops_core EXPORT driveops-targets INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(EXPORT driveops-targets NAMESPACE driveops:: DESTINATION "${package_folder}")
+write_basic_package_version_file(driveops-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/driveops-config.cmake "${PROJECT_BINARY_DIR}/driveops-config-version.cmake"
+        DESTINATION "${package_folder}")

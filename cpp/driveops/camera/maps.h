@@ -1,0 +1,15 @@
+#pragma once
+
+#include "driveops/core/tensor_view.h"
+
+namespace driveops {
+
+// Feature maps: one tensor for all levels, or one for each.
+struct Maps {
+  static constexpr int kMostCount = 8;
+
+  TensorView views[kMostCount];
+  int count = 1;
+};
+
+}  // namespace driveops

@@ -1,0 +1,34 @@
+#include "driveops/core/thread_pool.h"
+
+namespace driveops {
+
+ThreadPool::ThreadPool(int num_threads) {
+  for (int thread = 1; thread < num_threads; ++thread) {
+    threads_.emplace_back([this](const std::stop_token& stop) {
+      std::unique_lock lock(mutex_);
+      while (offered_.wait(lock, stop, [&] { return num_untaken_ > 0; })) take_calls(lock);
+    });
+  }
+}
+
+void ThreadPool::run(int count, FunctionRef<void(int)> work) {
+  std::unique_lock lock(mutex_);
+  work_ = &work;
+  num_untaken_ = num_unfinished_ = count;
+  for (int other = 1; other < count; ++other) offered_.notify_one();
+  take_calls(lock);
+  finished_.wait(lock, [&] { return num_unfinished_ == 0; });
+  work_ = nullptr;
+}
+
+void ThreadPool::take_calls(std::unique_lock<std::mutex>& lock) {
+  while (num_untaken_ > 0) {
+    const int index = --num_untaken_;
+    lock.unlock();
+    (*work_)(index);
+    lock.lock();
+    if (--num_unfinished_ == 0) finished_.notify_one();
+  }
+}
+
+}  // namespace driveops
