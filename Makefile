@@ -8,6 +8,8 @@ QUICK ?=
 export RELEASE_GPUS ?= $(if $(QUICK),7.5+PTX,7.5 8.0 9.0 10.0 12.0+PTX)
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# `make build` includes the library for ONNX Runtime once these headers are there.
+export ONNXRUNTIME_ROOT ?= $(CURDIR)/build/onnxruntime
 # Or ninja would look for make's job server, whose pipes it does not inherit.
 unexport MAKEFLAGS
 SHELL := bash
@@ -21,7 +23,7 @@ FRAME_OPTION = $(if $(FRAME),--frame "$$FRAME")
 export FRAME
 
 .PHONY: demo test build bench lint format dist test-cpp test-neon test-large test-wheel test-install test-mmcv test-models test-shared \
-	test-cuda-emulated gpu-check gpu-rehearsal clean
+	test-deploy test-cuda-emulated gpu-check gpu-rehearsal clean
 
 demo: build
 	$(DRIVEOPS) demo $(FRAME_OPTION)
@@ -40,7 +42,7 @@ bench: build
 	$(PIP) "torch>=2.10" "scikit-build-core>=0.11" "cmake>=3.26" ninja
 	touch $@
 
-.venv/built: .venv/created pyproject.toml $(CORE)
+.venv/built: .venv/created pyproject.toml $(CORE) $(wildcard build/onnxruntime)
 	@echo "Compiling the kernels"
 	$(PIP) --no-build-isolation --config-settings build-dir=build/python --editable ".[test]"
 	touch $@
@@ -64,7 +66,7 @@ format: .venv/tools
 
 # $(1) names the build folder, and $(2) holds CMake's options.
 define cpp_tests
-	cmake -S . -B build/$(1) -G Ninja -DDRIVEOPS_TORCH=OFF -DDRIVEOPS_CUDA=OFF -DDRIVEOPS_TESTS=ON $(2)
+	cmake -S . -B build/$(1) -G Ninja -DDRIVEOPS_ONNXRUNTIME=OFF -DDRIVEOPS_TESTS=ON $(2)
 	cmake --build build/$(1)
 	ctest --test-dir build/$(1) --verbose
 endef
@@ -81,7 +83,7 @@ test-neon: .venv/created
 
 .PHONY: emulator emulated-rising emulated-falling
 emulator: .venv/created
-	cmake -S . -B build/emulator -G Ninja -DDRIVEOPS_TORCH=OFF -DDRIVEOPS_CUDA=OFF -DDRIVEOPS_EMULATOR=ON \
+	cmake -S . -B build/emulator -G Ninja -DDRIVEOPS_ONNXRUNTIME=OFF -DDRIVEOPS_EMULATOR=ON \
 		-DDRIVEOPS_SANITIZE=ON -DCMAKE_CXX_FLAGS="-O1 -g1"
 	cmake --build build/emulator --target driveops_cuda_emulated hollow_runtime planted_faults
 
@@ -172,6 +174,19 @@ ifndef QUICK
 	build/mmcv/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl
 	build/mmcv/bin/python -m pytest -m "models and mmcv" tests/mmcv_lite
 endif
+
+# Only its C header is used, which PyPI does not have.
+build/onnxruntime:
+	micromamba create --yes --quiet --no-deps --prefix "$(CURDIR)/$@" --channel conda-forge "onnxruntime-cpp=1.24.2=*cpu"
+
+.venv/deployment: .venv/created
+	$(PIP) onnx onnxscript onnxruntime
+	touch $@
+
+# The second make sees the headers.
+test-deploy: build/onnxruntime .venv/deployment
+	$(MAKE) build
+	.venv/bin/python -m pytest $(if $(QUICK),--thin) tests/deploy
 
 clean:
 	rm -rf build dist .venv/built

@@ -27,7 +27,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--sixth", type=int, choices=range(6), help="run only this sixth of the tests, by a hash of names"
     )
-    parser.addoption("--thin", action="store_true", help="sample the slower instruction sets and transforms")
+    parser.addoption("--thin", action="store_true", help="sample the slower cases")
     parser.addoption("--fastest-isa", action="store_true", help="leave out the other instruction sets")
 
 
@@ -46,6 +46,8 @@ def _sixth_of(item):
 def _is_thinned_out(item):
     if item.path.name == "test_transforms.py":
         return _sixth_of(item) >= 3
+    if item.get_closest_marker("exports"):
+        return _sixth_of(item) != 0
     variant = getattr(item, "callspec", None) and item.callspec.params.get("variant")
     return variant in supported_isas()[:-1] and _sixth_of(item) != 0
 

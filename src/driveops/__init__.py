@@ -2,7 +2,7 @@
 
 from importlib.metadata import version as _version
 
-from driveops import data, nn, reference, sparse
+from driveops import data, nn, onnx, reference, sparse
 from driveops.boxes._anchor_response_flags import anchor_response_flags
 from driveops.boxes._box_iou import box_iou_3d, box_iou_quadrilateral, box_iou_rotated
 from driveops.boxes._nms import nms_bev, nms_cxcywh, nms_rotated
@@ -62,6 +62,7 @@ __all__ = [
     "nms_cxcywh",
     "nms_rotated",
     "nn",
+    "onnx",
     "pack_feature_maps",
     "points_in_boxes",
     "points_in_boxes_mask",

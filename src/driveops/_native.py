@@ -9,17 +9,17 @@ from pathlib import Path
 import torch
 
 
-def _library_path() -> str:
-    # An editable installation keeps the library in a second folder of the package.
-    for folder in sys.modules["driveops"].__path__:
-        path = Path(folder, "lib", "libdriveops_torch.so")
-        if path.is_file():
-            return str(path)
+def find_library(part: str) -> str | None:
+    # An editable installation keeps the libraries in a second folder of the package.
+    paths = (Path(folder, "lib", f"libdriveops_{part}.so") for folder in sys.modules["driveops"].__path__)
+    return next((str(path) for path in paths if path.is_file()), None)
+
+
+_path = find_library("torch")
+if _path is None:
     raise ImportError("driveops: the kernels are not built. Install the package with `pip install .`")
-
-
-torch.ops.load_library(_library_path())
-_library = ctypes.CDLL(_library_path())
+torch.ops.load_library(_path)
+_library = ctypes.CDLL(_path)
 _library.driveops_supported_isa.argtypes = [ctypes.c_size_t]
 _library.driveops_supported_isa.restype = ctypes.c_char_p
 _library.driveops_select_isa.restype = ctypes.c_char_p

@@ -4,6 +4,7 @@ import io
 
 import pytest
 import torch
+from graphs import Model, resized
 from harness import (
     assert_identical,
     assert_matches_reference,
@@ -34,32 +35,6 @@ class Recorder(TorchDispatchMode):
         if func.namespace == "driveops":
             self.calls.append((func, args, result))
         return result
-
-
-class Model(torch.nn.Module):
-    """Takes an operator's tensors by position, and holds its other arguments."""
-
-    def __init__(self, spec, arguments):
-        super().__init__()
-        self.spec, self.names = spec, tensor_names(arguments)
-        self.settings = {name: value for name, value in arguments.items() if name not in self.names}
-
-    def forward(self, *tensors):
-        return self.spec(**dict(zip(self.names, tensors, strict=True)), **self.settings)
-
-    def tensors(self, arguments):
-        return tuple(arguments[name] for name in self.names)
-
-
-def resized(spec, extra):
-    """Arguments with each tensor size changed, and the other arguments as they were."""
-    usual = spec.arguments()
-    sizes = {}
-    for axis, size in spec.sizes.items():
-        changed = spec.arguments(**{axis: size + extra})
-        if all(changed[name] == usual[name] for name in usual.keys() - tensor_names(usual)):
-            sizes[axis] = size + extra
-    return spec.arguments(**sizes) | spec.options[-1]
 
 
 def loss_of(spec, arguments):

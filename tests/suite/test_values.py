@@ -47,6 +47,7 @@ def test_every_operator_has_a_spec():
     assert set(driveops.__all__) - set(driveops.reference.__all__) == {
         "data",
         "nn",
+        "onnx",
         "reference",
         "sparse",
         "pack_feature_maps",

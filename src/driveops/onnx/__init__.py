@@ -1,0 +1,39 @@
+"""Export to ONNX, and the library that runs driveops's own nodes in ONNX Runtime."""
+
+from collections.abc import Callable
+from typing import Any
+
+from driveops._native import find_library
+
+__all__ = ["library_path", "translation_table"]
+
+
+def translation_table(*, custom_nodes: bool = False) -> dict[Callable[..., Any], Callable[..., Any]]:
+    """The `custom_translation_table` for `torch.onnx.export`. It needs `pip install "driveops[onnx]"`.
+
+    Args:
+        custom_nodes: if false, operators become standard ONNX operators, for any runtime. If true, each is
+            one node of the domain `driveops`, for ONNX Runtime with `library_path()`: faster, and with more
+            operators. Either way, the export of an operator or option that has no such form fails, and
+            says why.
+    """
+    from driveops.onnx._table import build_table  # a machine that only runs graphs has no onnxscript
+
+    return build_table(custom_nodes)
+
+
+def library_path() -> str:
+    """The file for ONNX Runtime's `SessionOptions.register_custom_ops_library`.
+
+    It needs neither torch nor Python, so it may be copied to another machine.
+
+    Raises:
+        FileNotFoundError: if this installation was built without it.
+    """
+    if path := find_library("onnxruntime"):
+        return path
+    raise FileNotFoundError(
+        "driveops: this installation was built without the library for ONNX Runtime. Reinstall it from "
+        "source, with a folder that has that runtime's headers: ONNXRUNTIME_ROOT=FOLDER "
+        "DRIVEOPS_ONNXRUNTIME=ON pip install --no-cache-dir --force-reinstall --no-deps SOURCE"
+    )

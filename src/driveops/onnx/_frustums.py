@@ -1,0 +1,103 @@
+"""Standard forms of lift-splat's geometry.
+
+Each step rounds as in cpp/driveops/camera/lift_splat/frustum.h, and so avoids MatMul: round depth bins and
+axis-aligned cameras put whole planes of points exactly on the borders of cells.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from driveops.onnx._pooling import BAD_CAMERA, frustum_pool
+from driveops.onnx._value import FLOAT64, INT32, Size, Value, arange, as_sizes, as_value, size_list
+
+_NEXT, _LAST = [1, 2, 0], [2, 0, 1]
+
+
+class _Affine(NamedTuple):
+    linear: Value  # [B, N or 1, 3, 3]
+    shift: Value  # [B, N or 1, 3, 1]
+
+    def __call__(self, points: Value) -> Value:
+        return _product(self.linear, points) + self.shift
+
+    def after(self, first: "_Affine") -> "_Affine":
+        return _Affine(_product(self.linear, first.linear), self(first.shift))
+
+    def inverse(self) -> "_Affine":
+        def rolled(rows: list[int], columns: list[int]) -> Value:
+            return self.linear.take(rows, axis=2).take(columns, axis=3)
+
+        cofactors = rolled(_NEXT, _NEXT) * rolled(_LAST, _LAST) - rolled(_LAST, _NEXT) * rolled(_NEXT, _LAST)
+        adjugate = cofactors.permute(0, 1, 3, 2)
+        determinant = _product(adjugate.take([0], axis=2), self.linear.take([0], axis=3))
+        linear = adjugate * determinant.apply("Reciprocal")
+        return _Affine(linear, _product(linear, -self.shift))
+
+    def is_finite(self) -> Value:
+        return (self.linear.is_finite() & self.shift.is_finite()).all(2).all(3)
+
+
+def lift_splat(feats: Value, depth: Value, *geometry: Any) -> tuple[Value, Value]:
+    cells = frustum_cells(*geometry, feats.sizes(5)[3:])  # type: ignore[call-arg]
+    return frustum_pool(feats, depth, cells, grid_size=geometry[-2]), cells
+
+
+def frustum_cells(
+    depth_bins: Value,
+    intrinsics: Value,
+    camera_to_ego: Value,
+    image_augmentation: Value | None,
+    bev_augmentation: Value | None,
+    image_size: Sequence[Size],
+    point_range: Sequence[float],
+    grid_size: Sequence[Size],
+    rounding: int,
+    feature_size: Sequence[Size],
+) -> Value:
+    to_grid = _read(camera_to_ego)
+    if bev_augmentation is not None:
+        to_grid = _read(bev_augmentation.unsqueeze(1)).after(to_grid)
+    to_grid = to_grid.after(_Affine(intrinsics.to(FLOAT64), as_value([[[[0]] * 3]], FLOAT64)).inverse())
+    is_sound = to_grid.is_finite()
+
+    sizes = depth_bins.size(0), *as_sizes(feature_size)
+    pixels = _pixels(depth_bins.to(FLOAT64), as_sizes(image_size), sizes)
+    if image_augmentation is not None:
+        to_original = _read(image_augmentation).inverse()
+        pixels, is_sound = to_original(pixels), is_sound & to_original.is_finite()
+    depths = pixels.take([2], axis=2)
+    points = to_grid((pixels.take([0, 1], axis=2) * depths).apply("Concat", depths, axis=2))
+
+    low = [[each] for each in point_range[:3]]
+    extent = [[point_range[axis + 3] - point_range[axis]] for axis in range(3)]
+    counts = size_list(grid_size[::-1]).to(FLOAT64).unsqueeze(1)
+    positions = (points - as_value(low, FLOAT64)) * counts / as_value(extent, FLOAT64)
+    above = ((positions > -1) & (counts > 0)) if rounding else positions >= 0
+    inside = (above & (positions < counts)).all(2)
+    x, y, z = (positions.where(inside, 0).to(INT32).take([axis], axis=2) for axis in range(3))
+    _, rows, columns = (size.to(INT32) for size in as_sizes(grid_size))
+    cells = ((z * rows + y) * columns + x).where(inside, -1).where(is_sound, BAD_CAMERA)
+    return cells.reshape(*intrinsics.sizes(2), *sizes)
+
+
+def _product(left: Value, right: Value) -> Value:
+    x, y, z = (left.take([axis], axis=3) * right.take([axis], axis=2) for axis in range(3))
+    return x + y + z
+
+
+def _read(matrices: Value) -> _Affine:
+    """A 4x4 matrix with another last row than 0, 0, 0, 1, as a transposed one has, gets a shift of NaN."""
+    matrices = matrices.to(FLOAT64)
+    stray = (matrices.take([3], axis=2) - as_value([0, 0, 0, 1], FLOAT64)).apply("Abs").sum(3).unsqueeze(3)
+    rows = matrices.slice(0, 3, axis=2)
+    return _Affine(rows.slice(0, 3, axis=3), rows.take([3], axis=3).where(stray < 1e-2, float("nan")))
+
+
+def _pixels(depth_bins: Value, image_size: Sequence[Value], sizes: Sequence[Value]) -> Value:
+    """`[1, 1, 3, D * H * W]`: u, v and the depth of each point, for `sizes` of D, H and W."""
+    v, u = (
+        arange(count).to(FLOAT64) * ((side - 1).to(FLOAT64) / (count - 1).apply("Max", 1).to(FLOAT64))
+        for side, count in zip(image_size, sizes[1:], strict=True)
+    )
+    u, v, bins = (each.expand(1, *sizes) for each in (u, v.unsqueeze(1), depth_bins.unsqueeze(1, 2)))
+    return u.apply("Concat", v, bins, axis=0).reshape(1, 1, 3, sizes[0] * sizes[1] * sizes[2])

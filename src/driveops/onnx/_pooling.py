@@ -1,0 +1,95 @@
+"""Standard forms of the operators that scatter into a grid.
+
+Shapes do not follow the data: what is dropped goes to one more cell, which is then cut off.
+"""
+
+import math
+from collections.abc import Sequence
+
+from onnxscript import ir
+
+from driveops.onnx._value import FLOAT32, INT64, Size, Value, as_sizes, as_value
+
+BAD_CAMERA = 1 - 2**31  # the cell of `frustum_cells` on CUDA where a matrix is refused
+
+
+def anchor_response_flags(
+    boxes: Value, featmap_size: Sequence[Size], stride: Sequence[Size], num_base_anchors: Size
+) -> Value:
+    height, width, *steps = as_sizes([*featmap_size, *stride])
+    real = boxes.real_dtype
+    corners = boxes.to(real).unbind(4, axis=1)
+    column, row = (((corners[axis] + corners[axis + 2]) / 2 / steps[axis].to(real)) for axis in (0, 1))
+    inside = column.is_index(width.to(real)) & row.is_index(height.to(real))
+    column, row = (position.where(inside, 0).to(INT64) for position in (column, row))
+    cells = (row * width + column).where(inside, height * width)
+    counts = _sum_into_cells(inside.to(FLOAT32).unsqueeze(1), cells, height * width)
+    flags = (counts > 0).to(ir.DataType.UINT8).expand(height * width, num_base_anchors)
+    return flags.reshape(height * width * as_sizes([num_base_anchors])[0])
+
+
+def bev_pool(feats: Value, coords: Value, grid_size: Sequence[Size]) -> Value:
+    batch_size, depth, height, width = sizes = as_sizes(grid_size)
+    h, w, d, b = coords.to(INT64).unbind(4, axis=1)
+    inside = b.is_index(batch_size) & d.is_index(depth) & h.is_index(height) & w.is_index(width)
+    cells = (((b * depth + d) * height + h) * width + w).where(inside, _product(sizes))
+    return _as_grid(feats.to(feats.real_dtype), cells, sizes).to(feats.dtype)
+
+
+def bev_pool_weighted(
+    feats: Value,
+    depth: Value,
+    feat_index: Value,
+    depth_index: Value,
+    cell_index: Value,
+    grid_size: Sequence[Size],
+) -> Value:
+    sizes, cells = as_sizes(grid_size), cell_index.to(INT64)
+    rows = _take_or_nan(feats.to(feats.real_dtype), feat_index)
+    factors = _take_or_nan(depth.to(feats.real_dtype).unsqueeze(1), depth_index)
+    cells = cells.where(cells.is_index(_product(sizes)), _product(sizes))
+    return _as_grid(rows * factors, cells, sizes).to(feats.dtype)
+
+
+def frustum_pool(feats: Value, depth: Value, cells: Value, grid_size: Sequence[Size]) -> Value:
+    batch_size, *frustums = depth.sizes(5)
+    num_channels, num_cells = feats.size(2), _product(as_sizes(grid_size))
+    cells = cells.to(INT64)
+    is_bad = cells.apply("Equal", BAD_CAMERA, dtype=ir.DataType.BOOL)
+    cells = as_value(0, INT64).where(is_bad, cells.where(cells.is_index(num_cells), num_cells))
+    factors = as_value(math.nan, feats.real_dtype).where(is_bad, depth.to(feats.real_dtype))
+
+    maps = feats.to(feats.real_dtype).permute(0, 2, 1, 3, 4).unsqueeze(3)  # [B, C, N, 1, H, W]
+    num_points = _product(frustums)
+    terms = (maps * factors.unsqueeze(1)).reshape(batch_size, num_channels, num_points)
+    targets = cells.reshape(cells.size(0), 1, num_points).expand(batch_size, num_channels, num_points)
+    grid = _scatter_add((batch_size, num_channels, num_cells + 1), targets, terms, axis=2)
+    return grid.slice(0, num_cells, axis=2).reshape(batch_size, num_channels, *grid_size).to(feats.dtype)
+
+
+def _product(sizes: Sequence[Value]) -> Value:
+    return math.prod(sizes[1:], start=sizes[0])  # type: ignore[call-overload, no-any-return]
+
+
+def _take_or_nan(rows: Value, indices: Value) -> Value:
+    """Gather would refuse the bad index of a point that is dropped, and count a negative one from the end."""
+    count, indices = rows.size(0), indices.to(INT64)
+    padded = rows.apply("Concat", as_value(math.nan, rows.dtype).expand(1, rows.size(1)), axis=0)
+    return padded.take(indices.where(indices.is_index(count), count))
+
+
+def _as_grid(rows: Value, cells: Value, grid_size: Sequence[Value]) -> Value:
+    sums = _sum_into_cells(rows, cells, _product(grid_size))
+    return sums.reshape(*grid_size, rows.size(1)).permute(0, 4, 1, 2, 3)
+
+
+def _sum_into_cells(rows: Value, cells: Value, num_cells: Value) -> Value:
+    """`[num_cells, C]` from `rows` `[N, C]`, and `cells` `[N]` of at most `num_cells`."""
+    targets = cells.unsqueeze(1).expand(*rows.sizes(2))
+    return _scatter_add((num_cells + 1, rows.size(1)), targets, rows, axis=0).slice(0, num_cells)
+
+
+def _scatter_add(sizes: Sequence[Size], targets: Value, terms: Value, axis: int) -> Value:
+    # Not ScatterND, though it needs fewer indices: ONNX Runtime's threads race there when an index repeats.
+    zeros = as_value(0, terms.dtype).expand(*sizes)
+    return zeros.apply("ScatterElements", targets, terms, axis=axis, reduction="add")

@@ -1,0 +1,130 @@
+"""Standard forms on GridSample and DeformConv.
+
+ONNX does not say what those make of NaN or of a huge position, so neither reaches them.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+from onnxscript import opset19, opset20
+
+from driveops.onnx._value import INT64, Size, Value, fixed_size, require_opset
+
+_OFF_THE_MAP = -4  # in GridSample's coordinates, for a map of any size
+
+
+def grid_sample_3d(input: Value, grid: Value, mode: int, padding_mode: int, align_corners: bool) -> Value:
+    require_opset("grid_sample_3d", 20)
+    padding = ("zeros", "border", "reflection")[padding_mode]
+    grid = grid.to(input.real_dtype)
+    counts = (grid.apply("Abs") >= 0 if padding == "border" else grid.is_finite()).all(4)
+    grid = grid.where(counts, 0)
+    if padding == "reflection":
+        folded = (grid.apply("Mod", 4, fmod=1) + 1).apply("Abs")  # from 0 to 5, with a period of 4
+        folded = folded.where(folded < 4, folded - 4)
+        grid = folded.where(folded <= 2, 4 - folded) - 1
+    reach = -_OFF_THE_MAP if padding == "zeros" else 1
+    samples = input.to(grid.dtype).apply(
+        opset20.GridSample,
+        grid.apply("Clip", -reach, reach),
+        mode=("linear", "nearest")[mode],
+        padding_mode="zeros" if padding == "zeros" else "border",
+        align_corners=int(align_corners),
+    )
+    return samples.where(counts.permute(0, 4, 1, 2, 3), 0).to(input.dtype)
+
+
+def deform_conv2d(
+    input: Value,
+    offset: Value,
+    weight: Value,
+    bias: Value | None,
+    mask: Value | None,
+    stride: Sequence[Size],
+    padding: Sequence[Size],
+    dilation: Sequence[Size],
+) -> Value:
+    require_opset("deform_conv2d", 19)
+    if any(isinstance(size, Value) for size in (*stride, *padding, *dilation)):
+        raise NotImplementedError(
+            "deform_conv2d has no form in standard ONNX operators for a dynamic stride, padding or dilation"
+        )
+    num_channels, num_offsets = (
+        fixed_size("deform_conv2d", "number of channels", tensor, 1) for tensor in (input, offset)
+    )
+    group_channels, *kernel = (fixed_size("deform_conv2d", "weight", weight, axis) for axis in (1, 2, 3))
+    real = input.real_dtype
+    far = 2.0**25  # pixels: more than any map has a side
+    offset = offset.to(real)
+    output = input.to(real).apply(
+        opset19.DeformConv,
+        weight.to(real),
+        offset.where(offset.apply("Abs") < far, -far),
+        *(None if tensor is None else tensor.to(real) for tensor in (bias, mask)),
+        kernel_shape=kernel,
+        strides=stride,
+        pads=[*padding, *padding],
+        dilations=dilation,
+        group=num_channels // group_channels,
+        offset_group=num_offsets // (2 * kernel[0] * kernel[1]),
+    )
+    return output.to(input.dtype)
+
+
+def deformable_attention(
+    value: Value, spatial_shapes: Value, level_start_index: Value, sampling_locations: Value, weights: Value
+) -> Value:
+    num_levels = fixed_size("deformable_attention", "number of levels", spatial_shapes, 0)
+    batch_size, num_pixels, num_heads, num_channels = value.sizes(4)
+    real, num_maps = value.real_dtype, batch_size * num_heads
+    per_map = num_maps, weights.size(1), weights.size(4)  # queries and points
+    maps = value.to(real).permute(0, 2, 3, 1).reshape(num_maps, num_channels, num_pixels)
+    locations, weights = sampling_locations.to(real).permute(3, 0, 2, 1, 4, 5), weights.to(real)
+    terms = []
+    for level in range(num_levels):
+        shape, places = spatial_shapes.take(level), locations.take(level).reshape(*per_map, 2)
+        sides = shape.take([1, 0]).to(real)
+        pixels = places * sides - 0.5
+        on_map = ((pixels > -1) & (pixels < sides)).all(3)
+        samples = _sample_level(maps, shape, level_start_index.take(level), places, on_map)
+        factors = weights.take(level, axis=3).permute(0, 2, 1, 3).reshape(*per_map, 1).where(on_map, 0)
+        terms.append((samples * factors.reshape(num_maps, 1, *per_map[1:])).sum(3))
+    output = functools.reduce(operator.add, terms).reshape(batch_size, num_heads * num_channels, per_map[1])
+    return output.permute(0, 2, 1).to(value.dtype)
+
+
+def deformable_aggregation(
+    features: Value, spatial_shapes: Value, level_start_index: Value, sampling_locations: Value, weights: Value
+) -> Value:
+    num_cameras, num_levels = (
+        fixed_size("deformable_aggregation", "number of cameras or levels", spatial_shapes, axis)
+        for axis in (0, 1)
+    )
+    batch_size, num_anchors, num_points = weights.sizes(3)
+    real, num_channels, num_groups = features.real_dtype, features.size(2), weights.size(5)
+    by_group = batch_size, num_groups, num_channels / num_groups.apply("Max", 1), num_anchors, num_points
+    maps, locations = features.to(real).permute(0, 2, 1), sampling_locations.to(real)
+    in_view = ((locations > 0) & (locations < 1)).all(4)
+    factors = weights.to(real).where(in_view.unsqueeze(5), 0).permute(3, 4, 0, 5, 1, 2).unsqueeze(4)
+    terms = []
+    for camera in range(num_cameras):
+        view = locations.take(camera, axis=3), in_view.take(camera, axis=3)
+        shapes, starts, own = (table.take(camera) for table in (spatial_shapes, level_start_index, factors))
+        for level in range(num_levels):
+            samples = _sample_level(maps, shapes.take(level), starts.take(level), *view)
+            terms.append((samples.reshape(*by_group) * own.take(level)).sum(4))
+    output = functools.reduce(operator.add, terms).reshape(batch_size, num_channels, num_anchors)
+    return output.permute(0, 2, 1).to(features.dtype)
+
+
+def _sample_level(maps: Value, shape: Value, start: Value, locations: Value, counts: Value) -> Value:
+    """`[B, C, Q, P]` from packed `maps` `[B, C, S]`, at `locations` `[B, Q, P, 2]`; 0 unless one `counts`.
+
+    A level that does not lie within the maps is too short for its shape, which the runtime refuses.
+    """
+    height, width = shape.to(INT64).unbind(2)
+    start = start.to(INT64)
+    start = start.where(start >= 0, maps.size(2))
+    level = maps.slice(start, start + height * width, axis=2).reshape(*maps.sizes(2), height, width)
+    return level.apply("GridSample", (locations * 2 - 1).where(counts, _OFF_THE_MAP))

@@ -1,0 +1,153 @@
+"""A tensor of the graph under construction, with torch's spelling of the few operations that are needed.
+
+The exporter knows no type for an intermediate result, and would make each Python number beside it float32 or
+int64. So this keeps the type.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import onnxscript
+from onnxscript import ir, opset18
+
+BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
+FLOAT32, FLOAT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE
+
+Size: TypeAlias = "int | Value"
+Operand: TypeAlias = "float | Value"
+
+
+class Value:
+    def __init__(self, raw: Any, dtype: ir.DataType | None = None) -> None:
+        self.raw = raw
+        self.dtype: ir.DataType = dtype or raw.dtype
+
+    @property
+    def real_dtype(self) -> ir.DataType:
+        """Of positions and sums: half is for storage."""
+        return FLOAT64 if self.dtype == FLOAT64 else FLOAT32
+
+    def apply(self, operator: Any, *others: Any, dtype: ir.DataType | None = None, **attributes: Any) -> "Value":
+        """`operator` is one of an opset, or a name in opset 18. Numbers take this value's type."""
+        inputs = (None if other is None else as_value(other, self.dtype).raw for other in others)
+        operator = getattr(opset18, operator) if isinstance(operator, str) else operator
+        return Value(operator(self.raw, *inputs, **attributes), dtype or self.dtype)
+
+    def __add__(self, other: Operand) -> "Value":
+        return self.apply("Add", other)
+
+    def __sub__(self, other: Operand) -> "Value":
+        return self.apply("Sub", other)
+
+    def __rsub__(self, other: float) -> "Value":
+        return as_value(other, self.dtype) - self
+
+    def __mul__(self, other: Operand) -> "Value":
+        return self.apply("Mul", other)
+
+    def __truediv__(self, other: Operand) -> "Value":
+        return self.apply("Div", other)
+
+    def __neg__(self) -> "Value":
+        return self.apply("Neg")
+
+    def __and__(self, other: "Value") -> "Value":
+        return self.apply("And", other)
+
+    def __lt__(self, other: Operand) -> "Value":
+        return self.apply("Less", other, dtype=BOOL)
+
+    def __le__(self, other: Operand) -> "Value":
+        return self.apply("LessOrEqual", other, dtype=BOOL)
+
+    def __gt__(self, other: Operand) -> "Value":
+        return self.apply("Greater", other, dtype=BOOL)
+
+    def __ge__(self, other: Operand) -> "Value":
+        return self.apply("GreaterOrEqual", other, dtype=BOOL)
+
+    def is_index(self, count: Operand) -> "Value":
+        """Whether it is from 0 up to but not at `count`. NaN is not."""
+        return (self >= 0) & (self < count)
+
+    def is_finite(self) -> "Value":
+        return self.apply("Abs") < float("inf")
+
+    def all(self, axis: int) -> "Value":
+        """Over one axis, which stays."""
+        return self.to(INT32).apply("ReduceMin", size_list([axis])) > 0
+
+    def sum(self, axis: int) -> "Value":
+        return self.apply("ReduceSum", size_list([axis]), keepdims=0)
+
+    def to(self, dtype: ir.DataType) -> "Value":
+        return self if dtype == self.dtype else Value(opset18.Cast(self.raw, to=dtype), dtype)
+
+    def where(self, condition: "Value", other: Operand) -> "Value":
+        return Value(opset18.Where(condition.raw, self.raw, as_value(other, self.dtype).raw), self.dtype)
+
+    def size(self, axis: int) -> "Value":
+        return self.apply("Shape", dtype=INT64).take(axis)
+
+    def sizes(self, rank: int) -> list["Value"]:
+        return self.apply("Shape", dtype=INT64).unbind(rank)
+
+    def take(self, indices: "Size | Sequence[int]", axis: int = 0) -> "Value":
+        return self.apply("Gather", as_value(indices, INT64), axis=axis)
+
+    def unbind(self, count: int, axis: int = 0) -> list["Value"]:
+        return [self.take(index, axis) for index in range(count)]
+
+    def slice(self, start: Size, end: Size, axis: int = 0) -> "Value":
+        return self.apply("Slice", *(size_list([size]) for size in (start, end, axis)))
+
+    def reshape(self, *sizes: Size) -> "Value":
+        """A -1 must stand alone, since it has no meaning beside a size of 0."""
+        return self.apply("Reshape", size_list(sizes), allowzero=1)
+
+    def expand(self, *sizes: Size) -> "Value":
+        return self.apply("Expand", size_list(sizes))
+
+    def permute(self, *axes: int) -> "Value":
+        return self.apply("Transpose", perm=axes)
+
+    def unsqueeze(self, *axes: int) -> "Value":
+        return self.apply("Unsqueeze", size_list(axes))
+
+
+def as_value(value: Any, dtype: ir.DataType) -> Value:
+    """A constant of that type, unless it is a Value already."""
+    if isinstance(value, Value):
+        return value
+    return Value(opset18.Constant(value=ir.tensor(value, dtype=dtype)), dtype)
+
+
+def as_sizes(sizes: Sequence[Size]) -> list[Value]:
+    """Scalars. The exporter gives a dynamic size as a scalar or as a list of one."""
+    return [size.reshape() if isinstance(size, Value) else as_value(size, INT64) for size in sizes]
+
+
+def size_list(sizes: Sequence[Size]) -> Value:
+    if not any(isinstance(size, Value) for size in sizes):
+        return as_value(list(sizes), INT64)
+    first, *others = (size.reshape(1) if isinstance(size, Value) else size_list([size]) for size in sizes)
+    return first.apply("Concat", *others, axis=0)
+
+
+def arange(count: Size) -> Value:
+    return as_value(0, INT64).apply("Range", count, 1)
+
+
+def fixed_size(operator: str, what: str, tensor: Value, axis: int) -> int:
+    """Of an operator's argument, where the nodes or their attributes depend on it."""
+    size = tensor.raw.shape[axis]
+    if not isinstance(size, int):
+        raise NotImplementedError(f"{operator} has no form in standard ONNX operators for a dynamic {what}")
+    return size
+
+
+def require_opset(operator: str, version: int) -> None:
+    """The exporter would otherwise write a graph that no runtime loads."""
+    recorder: Any = onnxscript.evaluator.default()
+    if recorder.opset.version < version:
+        raise NotImplementedError(f"{operator} has no form in standard ONNX below opset_version={version}")

@@ -1,0 +1,214 @@
+"""What one operator on random input does not show: dynamic settings, borders, bad content and refusals."""
+
+import io
+
+import onnx
+import pytest
+import torch
+from graphs import Model
+from harness import assert_identical
+from onnx_graphs import Session, export
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
+from specs import SPECS
+
+import driveops
+from driveops import reference
+from driveops.cli.frames import street_rig, street_scene
+
+FREE = torch.export.Dim.DYNAMIC
+both_ways = pytest.mark.parametrize("custom_nodes", [False, True], ids=["standard", "nodes"])
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
+def in_runtime(function, tensors, custom_nodes, *free_axes, **options):
+    shapes = (tuple(dict.fromkeys(axes, FREE) for axes in free_axes),) if free_axes else None
+    return Session(export(Calling(function), tuple(tensors), custom_nodes, shapes, **options))
+
+
+def model_and_tensors(name, **changes):
+    spec = next(spec for spec in SPECS if spec.id == name)
+    arguments = spec.arguments() | changes
+    model = Model(spec, arguments)
+    return model, model.tensors(arguments)
+
+
+@both_ways
+def test_sizes_that_come_from_the_shapes_of_tensors(custom_nodes):
+    def run(image, feats, coords, rois, library=driveops):
+        batch_size, _, height, width = image.shape
+        return (
+            library.bev_pool(feats, coords, (batch_size, 1, height, width)),
+            library.bev_pool_weighted(feats, feats[:, 0], *coords.T[[0, 1, 0]], (batch_size, 1, 2, width)),
+            library.roi_align_rotated(image, rois, (2, width), sampling_ratio=2),
+            library.anchor_response_flags(feats.abs() * 9, (height, width), (height, 2), batch_size),
+        )
+
+    def inputs(*sizes):
+        rois = torch.tensor([[0, 2.0, 1, 3, 2, 0.4]])
+        return torch.randn(sizes), torch.randn(50, 4), torch.randint(5, (50, 4)) // torch.tensor([1, 1, 4, 2]), rois
+
+    session = in_runtime(run, inputs(2, 3, 4, 5), custom_nodes, (0, 2, 3), (), (), ())
+    tensors = inputs(1, 3, 6, 3)
+    torch.testing.assert_close(session(*tensors), run(*tensors, library=reference))
+
+
+def test_a_lidar_model_whose_sizes_follow_its_data():
+    def detect(points, library=driveops):
+        grid = (0.8, 0.8, 6), (-20, -20, -4, 20, 20, 2)
+        voxels, coords, num_points = library.voxelize(points, *grid, max_points=8)
+        indices = library.voxelize_dynamic(points, *grid, max_voxels=900)
+        tops = library.voxel_reduce(points, indices[0], indices[1].shape[0])
+        boxes = torch.cat([tops[:, :2], 2 + tops[:, :2].abs() / 8, tops[:, 2:3]], dim=1)
+        kept = library.nms_rotated(boxes, indices[2].float(), 0.3)
+        return voxels, coords, num_points, kept, library.box_iou_rotated(boxes[kept], boxes)
+
+    sweep = street_scene().points[:, :3].float()
+    session = in_runtime(detect, [sweep[::50]], True, (0,))
+    for points in sweep[::31], sweep[::70] + 100:
+        torch.testing.assert_close(session(points), detect(points))
+    torch.testing.assert_close(detect(sweep[::31])[:4], detect(sweep[::31], reference)[:4])
+
+
+def test_a_node_takes_its_reals_in_64_bits():
+    """These boxes have an IoU of 0.7 in float64, which is above 0.7 in float32."""
+    boxes, scores = torch.tensor([[0.0, 0, 10, 1], [0, 0, 7, 1]]), torch.tensor([2.0, 1])
+    session = in_runtime(lambda *both: driveops.nms_cxcywh(*both, 0.7), (boxes, scores), True)
+    assert session(boxes, scores)[0].tolist() == [0, 1]
+
+
+def test_iou_of_two_dtypes_has_the_wider():
+    model, (first, second) = model_and_tensors("box_iou_rotated")
+    for tensors in (first.half(), second), (first, second.double()), (first.half(), second.bfloat16()):
+        assert_identical(in_runtime(model, tensors, True)(*tensors)[0], model(*tensors))
+
+
+@pytest.mark.parametrize("rounding", ["floor", "trunc"])
+def test_points_on_the_borders_of_cells_fall_where_they_do_in_torch(rounding):
+    def plan(*calibration):
+        grid = {"point_range": (-51.2, -51.2, -5, 51.2, 51.2, 3), "grid_size": (2, 128, 128)}
+        sizes = {"feature_size": (8, 22), "image_size": (256, 704)}
+        return driveops.frustum_cells(*calibration, **grid, **sizes, rounding=rounding)
+
+    along_x = torch.tensor([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+    poses = torch.stack([along_x.double(), *(camera.lidar2cam.inverse() for camera in street_rig())])
+    intrinsics = street_rig()[0].cam2img.repeat(5, 7, 1, 1)
+    intrinsics[..., :2, :] *= torch.rand(5, 7, 2, 1)
+    calibration = torch.arange(1, 75).double() * 0.8, intrinsics, poses.repeat(5, 1, 1, 1)
+    assert_identical(in_runtime(plan, calibration, False)(*calibration)[0], plan(*calibration))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["bev_pool", "bev_pool_weighted", "deform_conv2d", "deformable_aggregation", "deformable_attention", "grid_sample_3d", "lift_splat", "roi_align_rotated"],
+)
+def test_an_infinity_reaches_only_what_depends_on_it(name):
+    model, (main, *others) = model_and_tensors(name, **{"sampling_ratio": 2} if "roi" in name else {})
+    if name == "deform_conv2d":
+        others[0] += 0.01  # DeformConv also reads a neighbour that has no share
+    main = main.masked_fill(torch.rand(main.shape) < 0.03, torch.inf)
+    actual, expected = in_runtime(model, (main, *others), False)(main, *others)[0], model(main, *others)
+    assert not expected.isfinite().all()
+    torch.testing.assert_close(*(each.nan_to_num(77, 77, 77) for each in (actual, expected)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("column", "value"), [(0, -1), (0, 2), (0, torch.nan), (2, torch.nan), (4, torch.inf)])
+def test_a_bad_roi_raises_in_a_node_and_is_nan_in_the_standard_form(column, value):
+    model, (input, rois) = model_and_tensors("roi_align_rotated", sampling_ratio=2)
+    expected = model(input, rois).index_fill(0, torch.tensor(3), torch.nan)
+    rois[3, column] = value
+    torch.testing.assert_close(in_runtime(model, (input, rois), False)(input, rois)[0], expected, equal_nan=True)
+    with pytest.raises(InvalidArgument, match="roi_align_rotated: rois must be"):
+        in_runtime(model, (input, rois), True)(input, rois)
+
+
+def test_a_bad_index_or_matrix_is_nan_in_the_standard_form():
+    tensors = torch.ones(2, 1), torch.ones(2), *torch.tensor([[-1, 0, 1, 9], [0, 2, 1, 9], [0, 1, 2, -1]])
+    session = in_runtime(lambda *each: driveops.bev_pool_weighted(*each, (1, 1, 1, 4)), tensors, False)
+    assert_identical(session(*tensors)[0].flatten(), torch.tensor([torch.nan, torch.nan, 1, 0]))
+
+    model, tensors = model_and_tensors("lift_splat")
+    session = in_runtime(model, tensors, False)
+    for name, spoil in ("intrinsics", torch.zeros_like), ("camera_to_ego", torch.t), ("image_augmentation", torch.zeros_like):
+        spoiled = dict(zip(model.names, map(torch.clone, tensors), strict=True))
+        spoiled[name][1, 2] = spoil(spoiled[name][1, 2]).clone()
+        assert session(*spoiled.values())[0][:, 0, 0, 0, 0].isnan().tolist() == [False, True]
+
+
+@both_ways
+@pytest.mark.parametrize("name", ["deformable_attention", "deformable_aggregation"])
+def test_a_map_outside_the_features_is_an_error(name, custom_nodes):
+    model, (maps, shapes, starts, *others) = model_and_tensors(name)
+    session = in_runtime(model, (maps, shapes, starts, *others), custom_nodes)
+    for shift in -maps.shape[1], 1:
+        with pytest.raises((Fail, InvalidArgument), match="level_start_index|Reshape"):
+            session(maps, shapes, starts + shift, *others)
+
+
+@pytest.mark.parametrize("opset", [18, 19, 21, 23])
+def test_each_opset_works_or_is_refused(opset):
+    for name, least in ("deformable_attention", 18), ("deform_conv2d", 19), ("grid_sample_3d", 20):
+        model, tensors = model_and_tensors(name)
+        if opset < least:
+            with pytest.raises(torch.onnx.OnnxExporterError, match=f"{name} .* below opset_version={least}"):
+                export(model, tensors, False, opset_version=opset)
+        else:
+            session = in_runtime(model, tensors, False, opset_version=opset)
+            torch.testing.assert_close(session(*tensors)[0], model(*tensors), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "custom_nodes", "message"),
+    [
+        ("roi_align_rotated", False, "no form in standard ONNX operators for sampling_ratio=0"),
+        ("nms_rotated", False, r"nms_rotated has no form in standard ONNX .*custom_nodes=True"),
+        ("knn", True, "knn cannot be exported to ONNX"),
+    ],
+)
+def test_what_has_no_form_is_named(name, custom_nodes, message):
+    with pytest.raises(torch.onnx.OnnxExporterError, match=message):
+        export(*model_and_tensors(name), custom_nodes)
+
+
+def test_a_standard_form_refuses_a_dynamic_number_of_levels():
+    model, tensors = model_and_tensors("deformable_attention")
+    with pytest.raises(torch.onnx.OnnxExporterError, match="for a dynamic number of levels"):
+        in_runtime(model, tensors, False, (), (0,), (0,), (3,), (3,))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has dropped the TorchScript exporter")
+def test_the_torchscript_exporter_fails_and_bakes_nothing_in():
+    with pytest.raises(torch.onnx.OnnxExporterError, match="driveops::bev_pool"):
+        torch.onnx.export(*model_and_tensors("bev_pool"), io.BytesIO(), dynamo=False)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ("boxes, boxes, list, no", r"input 2 must be a scalar, got \[0\]"),
+        ("boxes, boxes, seven, no", "mode must be"),
+        ("boxes, wide, zero, no", "boxes2 must be float32 like boxes1, got float64"),
+    ],
+)
+def test_a_node_that_was_edited_by_hand_is_checked(inputs, message):
+    graph = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 18, "driveops" : 1]>
+        edited (float[N, 5] boxes, double[N, 5] wide) => (float[N, N] iou)
+        <int64[0] list = {{}}, int64 seven = {{7}}, int64 zero = {{0}}, bool no = {{0}}>
+        {{ iou = driveops.box_iou_rotated({inputs}) }}
+    """)
+    with pytest.raises(InvalidArgument, match=message):
+        Session(graph)(torch.ones(2, 5), torch.ones(2, 5).double())
+
+
+def test_an_installation_without_the_library_says_how_to_get_it(monkeypatch):
+    monkeypatch.setattr(driveops.onnx, "find_library", lambda part: None)
+    with pytest.raises(FileNotFoundError, match="ONNXRUNTIME_ROOT=FOLDER"):
+        driveops.onnx.library_path()

@@ -1,0 +1,61 @@
+"""Exports modules, and runs the graphs in ONNX Runtime."""
+
+import ctypes
+
+import ml_dtypes
+import onnx
+import onnxruntime
+import torch
+
+import driveops
+
+
+def export(model, tensors, custom_nodes, dynamic_shapes=None, **options):
+    table = driveops.onnx.translation_table(custom_nodes=custom_nodes)
+    program = torch.onnx.export(
+        model.eval(),
+        tensors,
+        dynamo=True,
+        custom_translation_table=table,
+        dynamic_shapes=dynamic_shapes,
+        verbose=False,
+        **options,
+    )
+    onnx.checker.check_model(program.model_proto, full_check=True)
+    return program.model_proto
+
+
+def domains(graph):
+    return {node.domain for node in graph.graph.node}
+
+
+class Session:
+    """Called with tensors. Only a graph that names the domain gets the library."""
+
+    def __init__(self, graph, num_threads=2):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = num_threads
+        options.log_severity_level = 4
+        if "driveops" in domains(graph):
+            options.register_custom_ops_library(driveops.onnx.library_path())
+        self.session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
+
+    def __call__(self, *tensors):
+        names = [each.name for each in self.session.get_inputs()]
+        inputs = dict(zip(names, map(_to_runtime, tensors), strict=True))
+        return tuple(map(_from_runtime, self.session.run_with_ort_values(None, inputs)))
+
+
+def _to_runtime(tensor):
+    tensor = tensor.detach().contiguous()
+    if tensor.dtype != torch.bfloat16:
+        return onnxruntime.OrtValue.ortvalue_from_numpy(tensor.numpy())
+    bits = tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
+
+
+def _from_runtime(value):
+    if value.element_type() != onnx.TensorProto.BFLOAT16:
+        return torch.from_numpy(value.numpy().copy())
+    size = value.tensor_size_in_bytes()
+    return torch.frombuffer(bytearray(ctypes.string_at(value.data_ptr(), size)), dtype=torch.bfloat16).view(value.shape())

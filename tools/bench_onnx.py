@@ -1,0 +1,64 @@
+"""Times each operator in ONNX Runtime, as a standard graph and as a node, on the workloads of `driveops bench`."""
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+import torch
+
+import driveops
+from driveops.cli.bench.meters import CpuMeter
+from driveops.cli.bench.timing import median_seconds
+from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workloads import WORKLOADS
+from driveops.cli.frames import read_rig, street_rig
+from driveops.onnx._table import STANDARD_FORMS
+
+
+class Model(torch.nn.Module):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        self.function = workload.ours
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.function(*inputs)
+
+
+def in_runtime(workload: Workload, custom_nodes: bool) -> Callable[[], Any]:
+    table = driveops.onnx.translation_table(custom_nodes=custom_nodes)
+    inputs = tuple(tensor.detach() for tensor in workload.inputs)
+    program = torch.onnx.export(Model(workload).eval(), inputs, custom_translation_table=table, verbose=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    # Or the idle session's threads would take time from the other's.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.register_custom_ops_library(driveops.onnx.library_path())
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
+    feed = {each.name: tensor.numpy() for each, tensor in zip(session.get_inputs(), inputs, strict=True)}
+
+    actual, expected = torch.from_numpy(session.run(None, feed)[0]).double(), workload.ours(*inputs).double()
+    if not (actual - expected).norm() <= 1e-4 * expected.norm():
+        raise RuntimeError(f"the graph with custom_nodes={custom_nodes} differs from torch")
+    return lambda: session.run(None, feed)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("operators", nargs="*", metavar="OPERATOR", default=sorted(STANDARD_FORMS))
+    parser.add_argument("--frame", type=Path, metavar="DIR", help="use this frame's cameras, not the demo's")
+    options = parser.parse_args()
+    rig = street_rig() if options.frame is None else read_rig(options.frame)
+    print("| Operator | Standard graph, ms | Node, ms | Ratio |\n|---|---|---|---|")
+    for name in options.operators:
+        torch.manual_seed(0)
+        workload = WORKLOADS[name].build("model", rig)
+        contenders = {"standard": in_runtime(workload, False), "node": in_runtime(workload, True)}
+        standard, node = median_seconds(contenders, CpuMeter(), rounds=5).values()
+        print(f"| `{name}` | {standard * 1e3:.4g} | {node * 1e3:.3g} | {standard / node:.1f}x |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
