@@ -16,7 +16,7 @@ SHELL := bash
 .SHELLFLAGS := -eo pipefail -c
 
 CORE := $(shell find cpp cmake -type f) CMakeLists.txt
-CPP_FILES := $(shell find cpp tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+CPP_FILES := $(shell find cpp examples tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 PIP := .venv/bin/python -m pip install --quiet
 DRIVEOPS := .venv/bin/python -m driveops
 FRAME_OPTION = $(if $(FRAME),--frame "$$FRAME")
@@ -51,7 +51,7 @@ bench: build
 	$(PIP) build "clang-format==23.1.*" "clang-tidy==23.1.*" mypy ruff
 	touch $@
 
-lint: build .venv/tools
+lint: build .venv/tools .venv/deployment build/onnxruntime
 	ruff format --check
 	ruff check
 	mypy
@@ -121,9 +121,9 @@ test-shared: build
 
 # It reuses the objects of `make build`. `make test-install` builds from the sdist.
 dist: build/dist-built
-build/dist-built: .venv/built .venv/tools pyproject.toml $(CORE) $(shell find src -name '*.py')
+build/dist-built: build/onnxruntime .venv/built .venv/tools pyproject.toml $(CORE) $(shell find src -name '*.py')
 	rm -rf dist
-	DRIVEOPS_CUDA=ON TORCH_CUDA_ARCH_LIST="$(RELEASE_GPUS)" \
+	DRIVEOPS_CUDA=ON DRIVEOPS_ONNXRUNTIME=ON TORCH_CUDA_ARCH_LIST="$(RELEASE_GPUS)" \
 		.venv/bin/python -m build --sdist --wheel --no-isolation -Cbuild-dir=build/python -Ccmake.define.DRIVEOPS_STRICT=ON
 	mkdir -p build && touch $@
 

@@ -58,4 +58,6 @@ def _from_runtime(value):
     if value.element_type() != onnx.TensorProto.BFLOAT16:
         return torch.from_numpy(value.numpy().copy())
     size = value.tensor_size_in_bytes()
-    return torch.frombuffer(bytearray(ctypes.string_at(value.data_ptr(), size)), dtype=torch.bfloat16).view(value.shape())
+    return torch.frombuffer(bytearray(ctypes.string_at(value.data_ptr(), size)), dtype=torch.bfloat16).view(
+        value.shape()
+    )

@@ -1,5 +1,6 @@
 """The loaded library: instruction sets, symbols and imports."""
 
+import ctypes
 import os
 import platform
 import subprocess
@@ -45,3 +46,8 @@ def test_an_unknown_set_is_an_error_that_lists_the_choices():
 
 def test_the_package_is_marked_as_typed():
     assert Path(driveops.__file__).with_name("py.typed").is_file()
+
+
+@pytest.mark.release
+def test_the_release_wheel_has_the_nodes_for_onnx_runtime():
+    assert ctypes.CDLL(driveops.onnx.library_path()).RegisterCustomOps

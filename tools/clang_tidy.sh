@@ -4,9 +4,10 @@
 set -euo pipefail
 torch_include=$(python -c "import torch; print(torch.__path__[0])")/include
 flags=(-std=c++20 -Wall -Wextra -Itests/emulator/include -Icpp -Itests/cpp
+  -isystem "$(dirname "$(find "$ONNXRUNTIME_ROOT" -name onnxruntime_c_api.h)")"
   -isystem "$torch_include" -DTORCH_TARGET_VERSION=0x020a000000000000)
 
-find cpp tests -name '*.cpp' -print0 |
+find cpp examples tests -name '*.cpp' -print0 |
   xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- "${flags[@]}" -DDRIVEOPS_ISA=baseline
 # CUDA is checked as the emulator compiles it.
 find cpp tests -name '*.cu' -print0 |

@@ -36,7 +36,7 @@ torch.ops.driveops.anchor_response_flags(boxes, [1, 1], [1, 1], 1)
     [(None, "was built without CUDA kernels"), (b"damaged", "CUDA kernels do not load")],
 )
 def test_a_cuda_tensor_without_a_usable_library(tmp_path, content, problem):
-    library = shutil.copy(_native._library_path(), tmp_path)
+    library = shutil.copy(_native.find_library("torch"), tmp_path)
     if content:
         (tmp_path / "libdriveops_cuda.so").write_bytes(content)
     run = subprocess.run(
@@ -69,7 +69,7 @@ def test_the_release_wheel_has_every_launcher_for_every_gpu():
     )
     assert _native.cuda_architectures() == [*(f"sm_{gpu}" for gpu in gpus), f"compute_{gpus[-1]}"]
     assert torch.version.cuda is not None  # or the test above would not reach the stream function
-    library = ctypes.CDLL(str(Path(_native._library_path()).with_name("libdriveops_cuda.so")))
+    library = ctypes.CDLL(_native.find_library("cuda"))
     headers = "".join(path.read_text() for path in (ROOT / "cpp/driveops").rglob("kernels.h"))
     launchers = re.findall(r"DRIVEOPS_CUDA_LAUNCHER void (\w+)", headers)
     assert launchers

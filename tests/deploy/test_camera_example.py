@@ -58,7 +58,11 @@ def test_a_saved_program_runs_in_a_new_process(model, compiled, tmp_path):
         torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
     else:
         torch.export.save(program, tmp_path / "model.pt2")
-    load = "torch._inductor.aoti_load_package('model.pt2')" if compiled else "torch.export.load('model.pt2').module()"
+    load = (
+        "torch._inductor.aoti_load_package('model.pt2')"
+        if compiled
+        else "torch.export.load('model.pt2').module()"
+    )
     tensors = inputs(3, 5)
     torch.save(tensors, tmp_path / "in.pt")
     script = f"import torch, driveops; torch.save({load}(*torch.load('in.pt')), 'out.pt')"

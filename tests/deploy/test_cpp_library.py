@@ -34,7 +34,18 @@ def installed(request, tmp_path_factory):
     quick = request.config.getoption("thin")
     build = ROOT / "build" / f"library-{'quick' if quick else request.param}"
     cuts = ["-DDRIVEOPS_ONE_ISA=ON", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"] if quick else []
-    run("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON", *target, *cuts)
+    run(
+        "cmake",
+        "-S",
+        ROOT,
+        "-B",
+        build,
+        "-G",
+        "Ninja",
+        "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON",
+        *target,
+        *cuts,
+    )
     run("cmake", "--build", build)
 
     folder = tmp_path_factory.mktemp("a user's folder")

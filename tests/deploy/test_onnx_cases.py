@@ -53,7 +53,12 @@ def test_sizes_that_come_from_the_shapes_of_tensors(custom_nodes):
 
     def inputs(*sizes):
         rois = torch.tensor([[0, 2.0, 1, 3, 2, 0.4]])
-        return torch.randn(sizes), torch.randn(50, 4), torch.randint(5, (50, 4)) // torch.tensor([1, 1, 4, 2]), rois
+        return (
+            torch.randn(sizes),
+            torch.randn(50, 4),
+            torch.randint(5, (50, 4)) // torch.tensor([1, 1, 4, 2]),
+            rois,
+        )
 
     session = in_runtime(run, inputs(2, 3, 4, 5), custom_nodes, (0, 2, 3), (), (), ())
     tensors = inputs(1, 3, 6, 3)
@@ -107,7 +112,16 @@ def test_points_on_the_borders_of_cells_fall_where_they_do_in_torch(rounding):
 
 @pytest.mark.parametrize(
     "name",
-    ["bev_pool", "bev_pool_weighted", "deform_conv2d", "deformable_aggregation", "deformable_attention", "grid_sample_3d", "lift_splat", "roi_align_rotated"],
+    [
+        "bev_pool",
+        "bev_pool_weighted",
+        "deform_conv2d",
+        "deformable_aggregation",
+        "deformable_attention",
+        "grid_sample_3d",
+        "lift_splat",
+        "roi_align_rotated",
+    ],
 )
 def test_an_infinity_reaches_only_what_depends_on_it(name):
     model, (main, *others) = model_and_tensors(name, **{"sampling_ratio": 2} if "roi" in name else {})
@@ -116,15 +130,21 @@ def test_an_infinity_reaches_only_what_depends_on_it(name):
     main = main.masked_fill(torch.rand(main.shape) < 0.03, torch.inf)
     actual, expected = in_runtime(model, (main, *others), False)(main, *others)[0], model(main, *others)
     assert not expected.isfinite().all()
-    torch.testing.assert_close(*(each.nan_to_num(77, 77, 77) for each in (actual, expected)), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        *(each.nan_to_num(77, 77, 77) for each in (actual, expected)), rtol=1e-4, atol=1e-4
+    )
 
 
-@pytest.mark.parametrize(("column", "value"), [(0, -1), (0, 2), (0, torch.nan), (2, torch.nan), (4, torch.inf)])
+@pytest.mark.parametrize(
+    ("column", "value"), [(0, -1), (0, 2), (0, torch.nan), (2, torch.nan), (4, torch.inf)]
+)
 def test_a_bad_roi_raises_in_a_node_and_is_nan_in_the_standard_form(column, value):
     model, (input, rois) = model_and_tensors("roi_align_rotated", sampling_ratio=2)
     expected = model(input, rois).index_fill(0, torch.tensor(3), torch.nan)
     rois[3, column] = value
-    torch.testing.assert_close(in_runtime(model, (input, rois), False)(input, rois)[0], expected, equal_nan=True)
+    torch.testing.assert_close(
+        in_runtime(model, (input, rois), False)(input, rois)[0], expected, equal_nan=True
+    )
     with pytest.raises(InvalidArgument, match="roi_align_rotated: rois must be"):
         in_runtime(model, (input, rois), True)(input, rois)
 
@@ -136,7 +156,11 @@ def test_a_bad_index_or_matrix_is_nan_in_the_standard_form():
 
     model, tensors = model_and_tensors("lift_splat")
     session = in_runtime(model, tensors, False)
-    for name, spoil in ("intrinsics", torch.zeros_like), ("camera_to_ego", torch.t), ("image_augmentation", torch.zeros_like):
+    for name, spoil in (
+        ("intrinsics", torch.zeros_like),
+        ("camera_to_ego", torch.t),
+        ("image_augmentation", torch.zeros_like),
+    ):
         spoiled = dict(zip(model.names, map(torch.clone, tensors), strict=True))
         spoiled[name][1, 2] = spoil(spoiled[name][1, 2]).clone()
         assert session(*spoiled.values())[0][:, 0, 0, 0, 0].isnan().tolist() == [False, True]

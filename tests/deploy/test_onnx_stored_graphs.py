@@ -24,7 +24,8 @@ GRAPHS = sorted(Path(__file__).with_name("stored").glob("*.onnx"))
 def test_a_stored_graph_gives_its_stored_results(path):
     graph, arrays = onnx.load(path), np.load(path.with_suffix(".npz"))
     inputs, expected = (
-        [torch.from_numpy(arrays[each.name]) for each in values] for values in (graph.graph.input, graph.graph.output)
+        [torch.from_numpy(arrays[each.name]) for each in values]
+        for values in (graph.graph.input, graph.graph.output)
     )
     torch.testing.assert_close(list(Session(graph)(*inputs)), expected, rtol=1e-5, atol=1e-4)
 

@@ -39,7 +39,9 @@ class EachOption(Model):
 
     def forward(self, *tensors, module=driveops):
         arguments = dict(zip(self.names, tensors, strict=True)) | self.settings
-        return [result for each in self.options for result in self.spec.all_results(module, **arguments | each)]
+        return [
+            result for each in self.options for result in self.spec.all_results(module, **arguments | each)
+        ]
 
 
 class Exported:
@@ -59,7 +61,11 @@ class Exported:
         example, other = self.arguments(grown=2), self.arguments(grown=0)
         self.model = EachOption(spec, example, options)
         free = tuple(
-            {axis: torch.export.Dim.AUTO for axis in range(first.ndim) if first.shape[axis] != second.shape[axis]}
+            {
+                axis: torch.export.Dim.AUTO
+                for axis in range(first.ndim)
+                if first.shape[axis] != second.shape[axis]
+            }
             for first, second in zip(*map(self.model.tensors, (example, other)), strict=True)
         )
         self.graph = export(self.model, self.model.tensors(example), custom_nodes, (free,))
@@ -116,7 +122,9 @@ def test_each_size_at_zero_and_one(spec, custom_nodes):
 @both_ways
 def test_sizes_that_threads_share(spec, custom_nodes):
     graph = exported(spec, custom_nodes)
-    arguments = graph.arguments(**{axis: size for axis, size in spec.large.items() if axis in graph.free_axes})
+    arguments = graph.arguments(
+        **{axis: size for axis, size in spec.large.items() if axis in graph.free_axes}
+    )
     graph.check(arguments)
     if custom_nodes:
         tensors = graph.model.tensors(arguments)

@@ -32,7 +32,11 @@ def test_a_new_process_gives_the_eager_results(compiled, tmp_path):
         torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
     else:
         torch.export.save(program, tmp_path / "model.pt2")
-    load = "torch._inductor.aoti_load_package('model.pt2')" if compiled else "torch.export.load('model.pt2').module()"
+    load = (
+        "torch._inductor.aoti_load_package('model.pt2')"
+        if compiled
+        else "torch.export.load('model.pt2').module()"
+    )
     torch.save(inputs, tmp_path / "in.pt")
     script = f"import torch, driveops; torch.save({load}(torch.load('in.pt')), 'out.pt')"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

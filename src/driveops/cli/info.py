@@ -6,7 +6,7 @@ import platform
 import torch
 
 import driveops
-from driveops._native import cuda_architectures, cuda_problem, select_isa, supported_isas
+from driveops._native import cuda_architectures, cuda_problem, find_library, select_isa, supported_isas
 from driveops.cli.devices import gpu_names
 
 
@@ -21,6 +21,7 @@ def describe_installation() -> dict[str, str]:
         "GPUs": ", ".join(gpu_names()) or "none",
         "CUDA of torch": torch.version.cuda or "none",
         "CUDA kernels": " ".join(cuda_architectures()) or "none",
+        "ONNX nodes": "built" if find_library("onnxruntime") else "none",
     }
 
 

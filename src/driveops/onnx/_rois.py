@@ -57,7 +57,9 @@ def roi_align_rotated(
 def _fractions(num_bins: Value, sampling_ratio: int, like: Value) -> Value:
     """`[bins, samples]`: how far each sample lies from the centre, as a fraction of the side."""
     count = num_bins * sampling_ratio
-    return ((arange(count).to(like.dtype) + 0.5) / count.to(like.dtype) - 0.5).reshape(num_bins, sampling_ratio)
+    return ((arange(count).to(like.dtype) + 0.5) / count.to(like.dtype) - 0.5).reshape(
+        num_bins, sampling_ratio
+    )
 
 
 def _taps(position: Value, size: Value) -> list[tuple[Value, Value]]:

@@ -95,7 +95,11 @@ def deformable_attention(
 
 
 def deformable_aggregation(
-    features: Value, spatial_shapes: Value, level_start_index: Value, sampling_locations: Value, weights: Value
+    features: Value,
+    spatial_shapes: Value,
+    level_start_index: Value,
+    sampling_locations: Value,
+    weights: Value,
 ) -> Value:
     num_cameras, num_levels = (
         fixed_size("deformable_aggregation", "number of cameras or levels", spatial_shapes, axis)

@@ -27,7 +27,9 @@ class Value:
         """Of positions and sums: half is for storage."""
         return FLOAT64 if self.dtype == FLOAT64 else FLOAT32
 
-    def apply(self, operator: Any, *others: Any, dtype: ir.DataType | None = None, **attributes: Any) -> "Value":
+    def apply(
+        self, operator: Any, *others: Any, dtype: ir.DataType | None = None, **attributes: Any
+    ) -> "Value":
         """`operator` is one of an opset, or a name in opset 18. Numbers take this value's type."""
         inputs = (None if other is None else as_value(other, self.dtype).raw for other in others)
         operator = getattr(opset18, operator) if isinstance(operator, str) else operator
