@@ -1,4 +1,4 @@
-"""Times each operator in ONNX Runtime, as a standard graph and as a node, on the workloads of `driveops bench`."""
+"""Times each operator in ONNX Runtime, as a standard graph and as a node, on the benchmark's workloads."""
 
 import argparse
 import os

@@ -15,6 +15,8 @@ _LIBRARY = torch.library.Library("driveops", "DEF")
 # The core's std::invalid_argument, which newer torch turns into RuntimeError, and a schema's own type error.
 _BAD_ARGUMENT = re.compile(r"\w+: [\w ]+ must be |driveops::\w+\(\) Expected a value of type")
 _OUT_OF_MEMORY = re.compile(r"\w+: out of memory")
+_CONSTANT_TYPES = (torch.IntType.get(), torch.FloatType.get(), torch.ListType.ofFloats())  # of a schema, unlike SymInt
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 
 def define_operator(
@@ -41,7 +43,16 @@ def define_operator(
         refuse_forward_mode(_LIBRARY, name, overload)
         transformable = as_autograd_function(name, overload, save, backward).apply
 
+    constants = [
+        (position, argument.name)
+        for position, argument in enumerate(overload._schema.arguments)
+        if argument.real_type in _CONSTANT_TYPES
+    ]
+
     def call(*arguments: Any) -> Any:
+        if constants and torch.compiler.is_exporting():
+            for position, argument in constants:
+                _require_constant(name, argument, arguments[position])
         try:
             # Under torch.func, registered autograd raises. An autograd.Function works, but costs more.
             if torch._C._are_functorch_transforms_active():
@@ -55,6 +66,18 @@ def define_operator(
             raise
 
     return call
+
+
+def _require_constant(name: str, argument: str, value: Any) -> None:
+    """torch would take the example's value and add a guard, which the ONNX exporter drops."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
+
+    for number in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(number, _NUMBERS) and not has_static_value(number):
+            raise ValueError(
+                f"{name}: {argument} must be a constant in an exported graph, but it follows a dynamic size "
+                "or a tensor. Pass Python numbers"
+            )
 
 
 def _bad_argument_message(

@@ -14,6 +14,7 @@ from specs import SPECS
 import driveops
 from driveops import reference
 from driveops.cli.frames import street_rig, street_scene
+from driveops.compat._mx_camera import roi_align_rotated
 
 FREE = torch.export.Dim.DYNAMIC
 both_ways = pytest.mark.parametrize("custom_nodes", [False, True], ids=["standard", "nodes"])
@@ -63,6 +64,31 @@ def test_sizes_that_come_from_the_shapes_of_tensors(custom_nodes):
     session = in_runtime(run, inputs(2, 3, 4, 5), custom_nodes, (0, 2, 3), (), (), ())
     tensors = inputs(1, 3, 6, 3)
     torch.testing.assert_close(session(*tensors), run(*tensors, library=reference))
+
+
+ROIS = torch.tensor([[0, 2.0, 1, 3, 2, 0.4]])
+FOLLOWING_SETTINGS = {
+    "spatial_scale": lambda map: driveops.roi_align_rotated(map, ROIS, 2, map.shape[3] / 32, 2),
+    "spatial_scale of mx_driving": lambda map: roi_align_rotated(map, ROIS, map.shape[3] / 32, 2, 2, 2),
+    "sampling_ratio": lambda map: driveops.roi_align_rotated(map, ROIS, 2, 1.0, map.shape[3] // 4),
+    "point_range": lambda map: driveops.voxel_coords(
+        map[0, 0, :, :3], (1, 1, 1), (0, 0, 0, 1, 1, map.shape[3])
+    ),
+    "voxel_size": lambda map: driveops.voxel_coords(map[0, 0, :, :3], map[0, 0, :3, 0], (0, 0, 0, 4, 4, 4)),
+}
+
+
+@pytest.mark.parametrize("setting", FOLLOWING_SETTINGS)
+def test_a_setting_that_follows_a_size_or_a_tensor_is_not_baked_in(setting):
+    with pytest.raises(torch.onnx.OnnxExporterError, match=f"{setting.split()[0]} must be a constant"):
+        in_runtime(FOLLOWING_SETTINGS[setting], [torch.ones(1, 2, 8, 8)], True, [3])
+
+
+def test_the_standard_form_does_not_broadcast_one_row_of_coords():
+    tensors = torch.ones(9, 2), torch.zeros(8, 4).long()
+    session = in_runtime(lambda *both: driveops.bev_pool(*both, (1, 1, 2, 2)), tensors, False, [0], [0])
+    with pytest.raises(Exception, match="Reshape"):
+        session(tensors[0], tensors[1][:1])
 
 
 def test_a_lidar_model_whose_sizes_follow_its_data():
@@ -172,7 +198,7 @@ def test_a_map_outside_the_features_is_an_error(name, custom_nodes):
     model, (maps, shapes, starts, *others) = model_and_tensors(name)
     session = in_runtime(model, (maps, shapes, starts, *others), custom_nodes)
     for shift in -maps.shape[1], 1:
-        with pytest.raises((Fail, InvalidArgument), match="level_start_index|Reshape"):
+        with pytest.raises((Fail, InvalidArgument), match=r"level_start_index|Reshape"):
             session(maps, shapes, starts + shift, *others)
 
 

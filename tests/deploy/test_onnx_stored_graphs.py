@@ -43,7 +43,8 @@ for _ in range(3):
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(library)
     session = onnxruntime.InferenceSession(graph, options)
-    [kept] = session.run(["nms_rotated.result_0"], {each.name: arrays[each.name] for each in session.get_inputs()})
+    feed = {each.name: arrays[each.name] for each in session.get_inputs()}
+    [kept] = session.run(["nms_rotated.result_0"], feed)
     del options, session
 print("torch" in sys.modules, (kept == arrays["nms_rotated.result_0"]).all())
 """

@@ -17,6 +17,11 @@ def integer(value: Number) -> int:
     return value if isinstance(value, (int, torch.SymInt)) else int(value)
 
 
+def real(value: Number) -> float:
+    """As `float`, but leaves a traced value symbolic, so that an export does not fix it unnoticed."""
+    return cast(float, torch.sym_float(value.item() if isinstance(value, Tensor) else value))
+
+
 def integers(*values: Number) -> list[int]:
     return [integer(value) for value in values]
 

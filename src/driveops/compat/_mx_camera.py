@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, indices, integer, integers
+from driveops.compat._arguments import Number, indices, integer, integers, real
 
 
 def deformable_aggregation(
@@ -45,7 +45,7 @@ def roi_align_rotated(
         raise ValueError(
             f"roi_align_rotated: pooled_height and pooled_width can not be zero, got {height} and {width}"
         )
-    options = float(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
+    options = real(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
     return driveops.roi_align_rotated(feature_map, rois, (height, width), *options)
 
 

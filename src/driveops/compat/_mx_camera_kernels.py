@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from driveops.camera._bev_pool import _backward as bev_pool_backward
 from driveops.camera._level_sampling import BACKWARD_PASSES
 from driveops.camera._roi_align_rotated import _backward as roi_align_rotated_backward
-from driveops.compat._arguments import Number, indices, integer, integers, require_shape
+from driveops.compat._arguments import Number, indices, integer, integers, real, require_shape
 from driveops.compat._mx_camera import bev_pool, deformable_aggregation, roi_align_rotated
 from driveops.compat._mx_pooling import BEVPoolV3
 
@@ -105,7 +105,7 @@ def npu_roi_align_rotated_grad_v2(
         raise ValueError(f"{name}: rois must be [6, R], got {list(rois.shape)}")
     bins = integers(pooled_height, pooled_width)
     require_shape(name, "grad_output", grad_output, rois.shape[1], *bins, input.shape[1])
-    options = float(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
+    options = real(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
     channels_last = True  # so the result needs no copy
     grad_input: Tensor = roi_align_rotated_backward(
         grad_output.to(input.dtype).movedim(-1, 1),

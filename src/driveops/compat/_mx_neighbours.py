@@ -3,7 +3,7 @@
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, indices, integer, require_axes
+from driveops.compat._arguments import Number, indices, integer, real, require_axes
 
 
 def _filled(found: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ def radius(
     require_axes("radius", x=(x, "N, D"), y=(y, "M, D"), ptr_x=(ptr_x, "B+1"), ptr_y=(ptr_y, "B+1"))
     x_counts, y_counts = _counts("ptr_x", ptr_x, len(x)), _counts("ptr_y", ptr_y, len(y))
     return driveops.radius_pairs(
-        x, y, float(r), integer(max_num_neighbors), point_counts=x_counts, query_counts=y_counts
+        x, y, real(r), integer(max_num_neighbors), point_counts=x_counts, query_counts=y_counts
     ).int()
 
 
@@ -66,8 +66,8 @@ def cylinder_query(
     """`[B, M, nsample]` indices into `xyz`, around the centres `new_xyz`. `rot` may have its rows joined."""
     matrices = "B, M, 9" if rot.ndim == 3 else "B, M, 3, 3"
     require_axes("cylinder_query", new_xyz=(new_xyz, "B, M, 3"), xyz=(xyz, "B, N, 3"), rot=(rot, matrices))
-    rotations, heights = rot.reshape(*new_xyz.shape, 3), (float(hmin), float(hmax))
-    return _filled(driveops.cylinder_query(xyz, new_xyz, rotations, float(radius), heights, integer(nsample)))
+    rotations, heights = rot.reshape(*new_xyz.shape, 3), (real(hmin), real(hmax))
+    return _filled(driveops.cylinder_query(xyz, new_xyz, rotations, real(radius), heights, integer(nsample)))
 
 
 class AdsFurthestPointSampling:

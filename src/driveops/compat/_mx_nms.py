@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, require_columns, require_shape
+from driveops.compat._arguments import Number, real, require_columns, require_shape
 
 
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor:
     """`driveops.nms_bev`."""
-    return driveops.nms_bev(boxes, scores, float(iou_threshold))
+    return driveops.nms_bev(boxes, scores, real(iou_threshold))
 
 
 def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor:
     """Ignores the angles, and also suppresses at an IoU equal to the threshold."""
     require_columns("nms3d_normal", "boxes", boxes, 7)
-    threshold, upright = float(iou_threshold), boxes[..., [0, 1, 3, 4]]
+    threshold, upright = real(iou_threshold), boxes[..., [0, 1, 3, 4]]
     if threshold <= 0:  # which every pair reaches, however far apart
         return driveops.nms_cxcywh(upright, scores, 0, max_count=1)
     return driveops.nms_cxcywh(upright, scores, math.nextafter(threshold, 0))

@@ -8,8 +8,8 @@ from onnx.defs import OpSchema
 
 from driveops.onnx._value import BOOL, FLOAT32, FLOAT64, INT64, Value, as_sizes, as_value, size_list
 
-# A node's inputs and outputs are those of its schema, and stored graphs hold them. So a later version only adds
-# nodes: ONNX Runtime would run a changed one with an older library's kernel.
+# A node's inputs and outputs are those of its schema, and stored graphs hold them. So a later version only
+# adds nodes: ONNX Runtime would run a changed one with an older library's kernel.
 _DOMAIN = onnxscript.values.Opset("driveops", 1)
 
 NODES = (
@@ -53,7 +53,7 @@ def custom_node(operator: Any) -> Callable[..., Any]:
         if name.startswith("box_iou"):
             arguments = *_promoted(*arguments[:2]), *arguments[2:]
         inputs = {
-            declared.name: _INPUT_BY_TYPE.get(str(declared.type), lambda tensor: tensor)(argument)
+            declared.name: _as_input(str(declared.type), argument)
             for declared, argument in zip(schema.arguments, arguments, strict=False)
         }
         outputs = [f"output_{index}" for index in range(len(schema.returns))]
@@ -70,6 +70,10 @@ def masked_select(values: Value, mask: Value) -> Value:
     return values.reshape(-1).apply("Compress", mask.reshape(-1), axis=0)
 
 
+def _as_input(declared_type: str, argument: Any) -> Any:
+    return _INPUT_BY_TYPE[declared_type](argument) if declared_type in _INPUT_BY_TYPE else argument
+
+
 def _promoted(first: Value, second: Value) -> tuple[Value, Value]:
     """A node's result has the type of its first input."""
     if first.dtype == second.dtype:
@@ -79,7 +83,7 @@ def _promoted(first: Value, second: Value) -> tuple[Value, Value]:
 
 
 def _untyped_schema(name: str, inputs: list[str], outputs: list[str]) -> OpSchema:
-    """The exporter records only an operator that has one. It takes the results' types from the fake kernel."""
+    """The exporter records only an operator that has one. The results' types come from the fake kernel."""
     return OpSchema(
         name,
         _DOMAIN.domain,

@@ -3,7 +3,9 @@
 Shapes do not follow the data: what is dropped goes to one more cell, which is then cut off.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 
 from onnxscript import ir
@@ -68,7 +70,7 @@ def frustum_pool(feats: Value, depth: Value, cells: Value, grid_size: Sequence[S
 
 
 def _product(sizes: Sequence[Value]) -> Value:
-    return math.prod(sizes[1:], start=sizes[0])  # type: ignore[call-overload, no-any-return]
+    return functools.reduce(operator.mul, sizes)
 
 
 def _take_or_nan(rows: Value, indices: Value) -> Value:
@@ -85,7 +87,7 @@ def _as_grid(rows: Value, cells: Value, grid_size: Sequence[Value]) -> Value:
 
 def _sum_into_cells(rows: Value, cells: Value, num_cells: Value) -> Value:
     """`[num_cells, C]` from `rows` `[N, C]`, and `cells` `[N]` of at most `num_cells`."""
-    targets = cells.unsqueeze(1).expand(*rows.sizes(2))
+    targets = cells.reshape(rows.size(0), 1).expand(*rows.sizes(2))
     return _scatter_add((num_cells + 1, rows.size(1)), targets, rows, axis=0).slice(0, num_cells)
 
 

@@ -121,7 +121,8 @@ def as_value(value: Any, dtype: ir.DataType) -> Value:
     """A constant of that type, unless it is a Value already."""
     if isinstance(value, Value):
         return value
-    return Value(opset18.Constant(value=ir.tensor(value, dtype=dtype)), dtype)
+    constant: Any = ir.tensor(value, dtype=dtype)
+    return Value(opset18.Constant(value=constant), dtype)
 
 
 def as_sizes(sizes: Sequence[Size]) -> list[Value]:
@@ -150,6 +151,6 @@ def fixed_size(operator: str, what: str, tensor: Value, axis: int) -> int:
 
 def require_opset(operator: str, version: int) -> None:
     """The exporter would otherwise write a graph that no runtime loads."""
-    recorder: Any = onnxscript.evaluator.default()
+    recorder: Any = onnxscript.evaluator.default()  # type: ignore[attr-defined]
     if recorder.opset.version < version:
         raise NotImplementedError(f"{operator} has no form in standard ONNX below opset_version={version}")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, integer, require_columns
+from driveops.compat._arguments import Number, integer, real, require_columns
 from driveops.compat._mmcv.buffers import fill
 from driveops.compat._mx_overlap import _as_native, boxes_overlap_bev
 
@@ -53,7 +53,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: Number, offset: Number) ->
     require_columns("nms", "boxes", boxes, 4)
     first, second = boxes.double().chunk(2, dim=-1)  # so that the centre and the sides are not rounded
     centred = torch.cat([(first + second) / 2, second - first + integer(offset)], dim=-1)
-    return driveops.nms_cxcywh(centred, scores, float(iou_threshold))
+    return driveops.nms_cxcywh(centred, scores, real(iou_threshold))
 
 
 def nms_rotated(dets: Tensor, scores: Tensor, order: Tensor, dets_sorted: Tensor, *options: Any) -> Tensor:
@@ -106,7 +106,7 @@ def _suppress_in_order(
     select: Callable[..., Tensor], boxes: Tensor, threshold: Number, padded: bool = False
 ) -> Tensor:
     """Equal scores make a native NMS visit the boxes as they come."""
-    return select(boxes, boxes.new_zeros(boxes.shape[:1]), float(threshold), padded=padded)
+    return select(boxes, boxes.new_zeros(boxes.shape[:1]), real(threshold), padded=padded)
 
 
 def _report(kept: Tensor, keep: Tensor, num_out: Tensor) -> None:

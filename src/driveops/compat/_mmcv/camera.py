@@ -7,7 +7,7 @@ import driveops
 from driveops._gradients import is_channels_last
 from driveops.camera import _border_align, _roi_align, _roi_align_rotated
 from driveops.camera._level_sampling import BACKWARD_PASSES
-from driveops.compat._arguments import Number, indices, integer, integers
+from driveops.compat._arguments import Number, indices, integer, integers, real
 from driveops.compat._mmcv.buffers import fill
 
 __all__ = [
@@ -77,7 +77,7 @@ def roi_align_forward(
 
     For a maximum, the two `argmax` get no positions, but half each of what the native backward pass needs.
     """
-    options = float(spatial_scale), integer(sampling_ratio), bool(aligned), integer(pool_mode)
+    options = real(spatial_scale), integer(sampling_ratio), bool(aligned), integer(pool_mode)
     crops, winners = _roi_align._forward(input, rois, integers(aligned_height, aligned_width), *options)
     fill("roi_align_forward", output=(output, crops))
     if integer(pool_mode) == 0:
@@ -99,7 +99,7 @@ def roi_align_backward(
     aligned: bool,
 ) -> None:
     winners = (_restored(argmax_y) << 16) | (_restored(argmax_x) & 0xFFFF)
-    options = float(spatial_scale), integer(sampling_ratio), bool(aligned), integer(pool_mode)
+    options = real(spatial_scale), integer(sampling_ratio), bool(aligned), integer(pool_mode)
     gradient = _roi_align._backward(
         grad_output, rois, winners, grad_input.shape, *options, *gradient_options(grad_input)
     )
@@ -120,7 +120,7 @@ def roi_align_rotated_forward(
 ) -> None:
     """`sample_num` is mmcv 1.4's name for `sampling_ratio`."""
     ratio = integer(sampling_ratio if sample_num is None else sample_num)
-    options = float(spatial_scale), ratio, bool(aligned), bool(clockwise)
+    options = real(spatial_scale), ratio, bool(aligned), bool(clockwise)
     crops = driveops.roi_align_rotated(input, rois, integers(pooled_height, pooled_width), *options)
     fill("roi_align_rotated_forward", output=(output, crops))
 
@@ -138,7 +138,7 @@ def roi_align_rotated_backward(
     sample_num: Number | None = None,
 ) -> None:
     ratio = integer(sampling_ratio if sample_num is None else sample_num)
-    options = float(spatial_scale), ratio, bool(aligned), bool(clockwise)
+    options = real(spatial_scale), ratio, bool(aligned), bool(clockwise)
     gradient = _roi_align_rotated._backward(
         grad_output, rois, grad_input.shape, *options, *gradient_options(grad_input)
     )

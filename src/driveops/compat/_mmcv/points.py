@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, indices, integer, require_axes, require_shape, widened
+from driveops.compat._arguments import Number, indices, integer, real, require_axes, require_shape, widened
 from driveops.compat._mmcv.buffers import fill
 from driveops.compat._mx_grouping import assign_score_withk
 from driveops.points._group_points import _interpolate_backward, sum_into_points
@@ -85,9 +85,7 @@ def ball_query_forward(
     max_radius: Number,
     nsample: Number,
 ) -> None:
-    found = driveops.ball_query(
-        xyz, new_xyz, float(max_radius), integer(nsample), min_radius=float(min_radius)
-    )
+    found = driveops.ball_query(xyz, new_xyz, real(max_radius), integer(nsample), min_radius=real(min_radius))
     _fill_indices("ball_query_forward", idx, found)
 
 
@@ -111,7 +109,7 @@ def stack_ball_query_forward(
     found = driveops.ball_query(
         xyz,
         new_xyz,
-        float(max_radius),
+        real(max_radius),
         integer(nsample),
         point_counts=xyz_batch_cnt,
         query_counts=new_xyz_batch_cnt,
