@@ -15,7 +15,11 @@ _LIBRARY = torch.library.Library("driveops", "DEF")
 # The core's std::invalid_argument, which newer torch turns into RuntimeError, and a schema's own type error.
 _BAD_ARGUMENT = re.compile(r"\w+: [\w ]+ must be |driveops::\w+\(\) Expected a value of type")
 _OUT_OF_MEMORY = re.compile(r"\w+: out of memory")
-_CONSTANT_TYPES = (torch.IntType.get(), torch.FloatType.get(), torch.ListType.ofFloats())  # of a schema, unlike SymInt
+_CONSTANT_TYPES = (
+    torch.IntType.get(),
+    torch.FloatType.get(),
+    torch.ListType.ofFloats(),
+)  # of a schema, unlike SymInt
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 

@@ -27,11 +27,11 @@ def test_hand_worked_values():
     first, second = torch.tensor(
         [[[0, 0, 4, 2, 0.5], [0, 0, 4, 2, -0.5]], [[1, 1, 4, 2, 0], [0, 0, 1, 1, 0]]]
     )
-    assert box_iou_rotated(first, second, "intersection")[:, 0].tolist() == pytest.approx(
+    assert box_iou_rotated(first, second, mode="intersection")[:, 0].tolist() == pytest.approx(
         [3.677948, 2.601040]
     )
     assert box_iou_rotated(first, second)[0].tolist() == pytest.approx([0.298485, 1 / 8], abs=1e-6)
-    assert box_iou_rotated(second, first, "iof")[:, 0].tolist() == pytest.approx([3.677948 / 8, 1])
+    assert box_iou_rotated(second, first, mode="iof")[:, 0].tolist() == pytest.approx([3.677948 / 8, 1])
 
 
 def test_a_shorter_box_on_the_same_lines():
@@ -42,14 +42,14 @@ def test_a_shorter_box_on_the_same_lines():
 
 def test_a_huge_box_holds_a_small_one_in_either_order():
     boxes = torch.tensor([[0, 0, 1e9, 1e9, 0], [3, 4, 1, 1, 0.3]])
-    assert box_iou_rotated(boxes, boxes.flip(0), "intersection", aligned=True).tolist() == pytest.approx(
+    assert box_iou_rotated(boxes, boxes.flip(0), mode="intersection", paired=True).tolist() == pytest.approx(
         [1, 1]
     )
 
 
 def assert_family_is_exact(family, count):
     first, second = pairs(family, count)
-    results = evaluate(box_iou_rotated, {"boxes1": first, "boxes2": second, "aligned": True}, SPEC.variables)
+    results = evaluate(box_iou_rotated, {"boxes1": first, "boxes2": second, "paired": True}, SPEC.variables)
     assert all(result.isfinite().all() for result in results.values())
     ious = results["output"]
     assert 0 <= ious.min() <= ious.max() <= 1
@@ -75,21 +75,21 @@ def test_a_million_degenerate_pairs(family):
 @each_family
 def test_quadrilaterals_of_the_same_pairs(family):
     first, second = pairs(family, 100)
-    arguments = {"boxes1": as_quadrilaterals(first), "boxes2": as_quadrilaterals(second), "aligned": True}
+    arguments = {"boxes1": as_quadrilaterals(first), "boxes2": as_quadrilaterals(second), "paired": True}
     results = evaluate(box_iou_quadrilateral, arguments, SPEC.variables)
     assert all(result.isfinite().all() for result in results.values())
     torch.testing.assert_close(
-        results["output"].float(), box_iou_rotated(first, second, aligned=True), rtol=0, atol=1e-6
+        results["output"].float(), box_iou_rotated(first, second, paired=True), rtol=0, atol=1e-6
     )
 
 
 @each_family
 def test_order_and_unit_do_not_matter(family):
     first, second = pairs(family, 500)
-    ious = box_iou_rotated(first, second, aligned=True)
-    torch.testing.assert_close(box_iou_rotated(second, first, aligned=True), ious, rtol=0, atol=1e-7)
+    ious = box_iou_rotated(first, second, paired=True)
+    torch.testing.assert_close(box_iou_rotated(second, first, paired=True), ious, rtol=0, atol=1e-7)
     unit = torch.tensor([2.0**-30] * 4 + [1])
-    assert_identical(box_iou_rotated(first * unit, second * unit, aligned=True), ious)
+    assert_identical(box_iou_rotated(first * unit, second * unit, paired=True), ious)
 
 
 @pytest.mark.usefixtures("variant")
@@ -103,7 +103,7 @@ def test_boxes_that_are_apart_give_exactly_zero():
 @each_shape
 def test_a_perfect_match_has_no_gradient(spec):
     boxes = spec.arguments(torch.float64)["boxes1"]
-    results = evaluate(spec, {"boxes1": boxes, "boxes2": boxes, "aligned": True}, spec.variables)
+    results = evaluate(spec, {"boxes1": boxes, "boxes2": boxes, "paired": True}, spec.variables)
     torch.testing.assert_close(results.pop("output"), torch.ones(len(boxes)).double(), rtol=0, atol=1e-14)
     assert all(gradient.abs().max() < 1e-12 for gradient in results.values())
 
@@ -119,8 +119,8 @@ def test_the_gradient_on_a_shared_line_is_the_mean_of_both_sides(angle):
 def test_aligned_is_the_diagonal(spec):
     for options in spec.options:
         arguments = spec.arguments(rows=37, columns=37) | options
-        assert_matches_reference(spec, arguments | {"aligned": True})
-        assert_identical(spec(**arguments, aligned=True), spec(**arguments).diagonal())
+        assert_matches_reference(spec, arguments | {"paired": True})
+        assert_identical(spec(**arguments, paired=True), spec(**arguments).diagonal())
 
 
 @each_shape
@@ -167,7 +167,7 @@ def test_quadrilaterals_that_are_no_rectangles():
     )
     quads = torch.tensor([trapezium, beside, triangle, dart])
     expected = torch.tensor([[6, 0, 2, 2], [0, 0.12, 0, 0], [2, 0, 2, 0], [2, 0, 0, 2]])
-    torch.testing.assert_close(box_iou_quadrilateral(quads, quads, "intersection"), expected)
+    torch.testing.assert_close(box_iou_quadrilateral(quads, quads, mode="intersection"), expected)
 
 
 @pytest.mark.usefixtures("variant")
@@ -181,7 +181,7 @@ def test_counts_around_each_width():
     [
         ({"boxes1": torch.zeros(3, 4)}, r"boxes1 must be \[M, 5\], got \[3, 4\]"),
         ({"boxes2": torch.zeros(3, 7)}, r"boxes2 must be \[N, 5\], got \[3, 7\]"),
-        ({"aligned": True}, r"boxes2 must be \[M=9, 5\], got \[11, 5\]"),
+        ({"paired": True}, r"boxes2 must be \[M=9, 5\], got \[11, 5\]"),
         ({"mode": "giou"}, "mode must be one of .*'intersection'.*, got 'giou'"),
     ],
 )
@@ -197,5 +197,5 @@ def test_equals_mmcv_on_boxes_in_general_position(mode):
 
     boxes = SPEC.arguments(**SPEC.large).values()
     torch.testing.assert_close(
-        box_iou_rotated(*boxes, mode), ops.box_iou_rotated(*boxes, mode), rtol=0, atol=1e-5
+        box_iou_rotated(*boxes, mode=mode), ops.box_iou_rotated(*boxes, mode), rtol=0, atol=1e-5
     )

@@ -64,7 +64,7 @@ def test_the_order_of_scores(dtype):
 
 def test_labels_of_any_value_keep_apart():
     labels = torch.tensor([2**63 - 1, -(2**63), 0, 2**32, 2**63 - 1, 0])
-    assert nms_rotated(torch.tensor([CAR] * 6), torch.ones(6), 0.5, labels).tolist() == [0, 1, 2, 3]
+    assert nms_rotated(torch.tensor([CAR] * 6), torch.ones(6), 0.5, labels=labels).tolist() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_counts_around_each_width_with_far_and_huge_boxes(count):
     boxes[::11, 2:4] *= 10
     scores, labels = torch.rand(count), torch.randint(count // 8, (count,))
     assert_identical(nms_rotated(boxes, scores, 0.02), greedy(boxes, scores, 0.02))
-    assert_identical(nms_rotated(boxes, scores, 0.02, labels), greedy(boxes, scores, 0.02, labels))
+    assert_identical(nms_rotated(boxes, scores, 0.02, labels=labels), greedy(boxes, scores, 0.02, labels))
 
 
 def test_more_boxes_than_a_gpu_decides_at_once():

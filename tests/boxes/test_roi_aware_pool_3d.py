@@ -27,7 +27,7 @@ def test_cells_run_along_length_width_and_height():
 def test_a_border_belongs_to_the_higher_cell_and_the_far_face_to_the_last():
     points = torch.tensor([[[x, 0.0, 0] for x in (-3, -1, 1, 3)]])
     box = torch.tensor([[[0.0, 0, 0, 6, 1, 1, 0]]])
-    assert roi_aware_pool_3d(points[..., :1], points, box, (3, 1, 1), "mean").flatten().tolist() == [
+    assert roi_aware_pool_3d(points[..., :1], points, box, (3, 1, 1), mode="mean").flatten().tolist() == [
         -3,
         -1,
         2,
@@ -39,9 +39,9 @@ def test_a_border_belongs_to_the_higher_cell_and_the_far_face_to_the_last():
     [
         ([-5.0, -2, -2], {}, (-2, [0, 1, 0])),
         ([-math.inf, -math.inf], {}, (-math.inf, [1, 0])),
-        ([1.0, 3, 9], {"max_points_per_cell": 2}, (3, [0, 1, 0])),
-        ([1.0, 3, 9], {"max_points_per_cell": 2, "mode": "mean"}, (2, [0.5, 0.5, 0])),
-        ([1.0], {"max_points_per_cell": 0}, (0, [0])),
+        ([1.0, 3, 9], {"max_points": 2}, (3, [0, 1, 0])),
+        ([1.0, 3, 9], {"max_points": 2, "mode": "mean"}, (2, [0.5, 0.5, 0])),
+        ([1.0], {"max_points": 0}, (0, [0])),
     ],
 )
 def test_hand_worked_values(values, options, expected):
@@ -55,13 +55,13 @@ def test_nan_is_the_maximum():
 
 
 @pytest.mark.parametrize("mode", ["max", "mean"])
-@pytest.mark.parametrize("max_points_per_cell", [None, 255, 256, 257])
-def test_cells_that_fill_over_many_points(mode, max_points_per_cell):
+@pytest.mark.parametrize("max_points", [None, 255, 256, 257])
+def test_cells_that_fill_over_many_points(mode, max_points):
     arguments = SPEC.arguments(
         torch.bfloat16, batch=1, points=1500, boxes=35, cells_x=2, cells_y=1, cells_z=1
     )
     arguments["points"] /= 4
-    assert_matches_reference(SPEC, arguments | {"mode": mode, "max_points_per_cell": max_points_per_cell})
+    assert_matches_reference(SPEC, arguments | {"mode": mode, "max_points": max_points})
 
 
 def test_a_batch_equals_its_samples():
@@ -83,7 +83,7 @@ def test_a_batch_equals_its_samples():
         ({"output_size": (2, 2)}, r"output_size must be 3 integers, each from 1 to 1024, got \[2, 2\]"),
         ({"output_size": 0}, r"output_size must be 3 integers, each from 1 to 1024, got \[0, 0, 0\]"),
         ({"mode": "avg"}, r"mode must be one of \('max', 'mean'\), got 'avg'"),
-        ({"max_points_per_cell": -2}, "max_points_per_cell must be at least 0, got -2"),
+        ({"max_points": -2}, "max_points must be at least 0, got -2"),
     ],
 )
 def test_bad_arguments(change, message):

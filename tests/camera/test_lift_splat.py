@@ -27,7 +27,7 @@ def test_each_step_of_the_geometry_by_hand():
         torch.tensor([4.0]),
         torch.tensor([[[[20.0, 0, 10], [0, 8, 8], [0, 0, 1]]]]),
         matrix([0, 0, 1, 1], [-1, 0, 0, 0], [0, -1, 0, 1])[None, None],
-        feature_size=(2, 3),
+        featmap_size=(2, 3),
         image_size=(3, 9),
         point_range=(-0.5, -0.5, -0.5, 9.5, 19.5, 3.5),
         grid_size=(4, 20, 10),
@@ -47,7 +47,7 @@ def test_the_borders_of_the_grid(rounding, expected):
     depths = torch.tensor([1, 1.01, 2, 2.99, 3, 4, torch.nan, torch.inf])
     grid = {"point_range": (-1, -1, 2, 1, 1, 4), "grid_size": (2, 1, 1), "rounding": rounding}
     camera = torch.eye(3)[None, None], torch.eye(4)[None, None]
-    cells = driveops.frustum_cells(depths, *camera, feature_size=(1, 1), image_size=(1, 1), **grid)
+    cells = driveops.frustum_cells(depths, *camera, featmap_size=(1, 1), image_size=(1, 1), **grid)
     assert cells.flatten().tolist() == expected
 
 
@@ -56,7 +56,7 @@ def test_the_borders_of_the_grid(rounding, expected):
 def test_one_plan_serves_every_sample_of_a_fixed_rig():
     arguments, one = SPLAT.arguments(batch=3), CELLS.arguments(batch=1)
     plan = CELLS(**one)
-    for name in one.keys() - {"feature_size"}:
+    for name in one.keys() - {"featmap_size"}:
         arguments[name] = one[name].expand_as(arguments[name]) if torch.is_tensor(one[name]) else one[name]
     planned = {name: arguments[name] for name in ("feats", "depth", "grid_size")} | {"cells": plan}
     assert_identical(evaluate(POOL, planned, POOL.variables), evaluate(SPLAT, arguments, SPLAT.variables))
@@ -92,14 +92,14 @@ def explicit(rig, feats, depth, bins, side):
     return driveops.bev_pool(points.flatten(0, 4), coords, (1, 1, side, side))
 
 
-def assert_equals_the_outer_product(rig, num_channels, bins, feature_size, side):
+def assert_equals_the_outer_product(rig, num_channels, bins, featmap_size, side):
     augmentations = [
         matrix([scale, 0, 0, 0], [0, scale, 0, 256 - scale * camera.height], [0, 0, 1, 0])
         for camera, scale in ((camera, 704 / camera.width) for camera in rig)
     ]
     arguments = {
-        "feats": torch.randn(1, len(rig), num_channels, *feature_size),
-        "depth": torch.randn(1, len(rig), len(bins), *feature_size).softmax(dim=2),
+        "feats": torch.randn(1, len(rig), num_channels, *featmap_size),
+        "depth": torch.randn(1, len(rig), len(bins), *featmap_size).softmax(dim=2),
     }
 
     def ours(feats, depth):
@@ -182,7 +182,7 @@ def test_a_border_is_exact_though_the_size_of_a_cell_has_no_exact_inverse():
     grid = {"point_range": (-1, -1, 0, 1, 1, 98), "grid_size": (2, 1, 1)}
     camera = torch.tensor([49.0, 98]), torch.eye(3)[None, None], torch.eye(4)[None, None]
     assert driveops.frustum_cells(
-        *camera, feature_size=(1, 1), image_size=(1, 1), **grid
+        *camera, featmap_size=(1, 1), image_size=(1, 1), **grid
     ).flatten().tolist() == [1, -1]
 
 
@@ -206,8 +206,8 @@ def test_a_border_is_exact_though_the_size_of_a_cell_has_no_exact_inverse():
         (SPLAT, {"grid_size": (5, 5)}, "grid_size must be 3 integers"),
         (SPLAT, {"rounding": "round"}, "rounding must be one of"),
         (CELLS, {"grid_size": (2**11, 2**10, 2**10)}, r"grid_size must be of under 2\^31 cells"),
-        (CELLS, {"feature_size": (-1, 5)}, "feature_size must be 2 integers"),
-        (CELLS, {"feature_size": (2**24, 2**24)}, "feature_size must be small enough"),
+        (CELLS, {"featmap_size": (-1, 5)}, "featmap_size must be 2 integers"),
+        (CELLS, {"featmap_size": (2**24, 2**24)}, "featmap_size must be small enough"),
         (POOL, {"cells": torch.ones(3, 3, 5, 4, 7).int()}, r"cells must be \[B=2, N=3, D=5, H=4, W=7\]"),
     ],
 )

@@ -83,8 +83,8 @@ TEST(box_iou_is_in_range_or_nan_on_hostile_boxes_with_gradients) {
       return random.with_any_strides(boxes);
     };
     const Tensor first = hostile_boxes(count);
-    const Tensor second = hostile_boxes(options.aligned ? count : random.size(20));
-    const Tensor upstream = random.gradient(first.dtype, options.aligned ? Dims{count} : Dims{count, second.sizes[0]});
+    const Tensor second = hostile_boxes(options.paired ? count : random.size(20));
+    const Tensor upstream = random.gradient(first.dtype, options.paired ? Dims{count} : Dims{count, second.sizes[0]});
     const std::vector<Array> results = results_for_any_threads([&](Context& context) {
       const IouGradients gradients = box_iou_backward(context, upstream, first, second, options, true, true);
       return std::vector{box_iou(context, first, second, options), gradients.boxes1, gradients.boxes2};

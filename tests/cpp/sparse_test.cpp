@@ -152,7 +152,7 @@ TEST(sparse_conv_equals_a_loop_over_pairs) {
 
     const Tensor tensors[] = {random.with_any_strides(features), random.with_any_strides(weight),
                               random.with_any_strides(table.values), random.with_any_strides(bias)};
-    const SparseConvInputs inputs{tensors[0], tensors[1], tensors[2], tensors[3]};
+    const SparseConvInputs inputs{tensors[0], tensors[2], tensors[1], tensors[3]};
     const std::vector<Array> results = results_for_any_threads([&](Context& context) -> std::vector<TensorView> {
       const SparseConvGradients found = sparse_conv_backward(context, grad_output, inputs, false, {true, true, true});
       return {found.features, found.weight, found.bias, sparse_conv(context, inputs)};

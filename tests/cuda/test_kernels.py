@@ -141,7 +141,7 @@ def test_a_bad_camera_shows(name, value):
     arguments[name][1, 2, 0] = value
     torch.testing.assert_close(spec(**arguments), expected, equal_nan=True)
     feats, depth = arguments.pop("feats"), arguments.pop("depth")
-    plan = driveops.frustum_cells(**arguments, feature_size=(4, 7))
+    plan = driveops.frustum_cells(**arguments, featmap_size=(4, 7))
     assert (plan[1, 2] == 1 - 2**31).all()
     planned = driveops.frustum_pool(feats, depth, plan, arguments["grid_size"])
     torch.testing.assert_close(planned, expected, equal_nan=True)

@@ -125,7 +125,7 @@ def test_iou_of_two_dtypes_has_the_wider():
 def test_points_on_the_borders_of_cells_fall_where_they_do_in_torch(rounding):
     def plan(*calibration):
         grid = {"point_range": (-51.2, -51.2, -5, 51.2, 51.2, 3), "grid_size": (2, 128, 128)}
-        sizes = {"feature_size": (8, 22), "image_size": (256, 704)}
+        sizes = {"featmap_size": (8, 22), "image_size": (256, 704)}
         return driveops.frustum_cells(*calibration, **grid, **sizes, rounding=rounding)
 
     along_x = torch.tensor([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])

@@ -50,7 +50,9 @@ def as_corners(boxes):
 def test_box_iou_rotated(ops, mode, aligned, rows):
     first, second = boxes_3d(rows)[:, BEV].requires_grad_(), boxes_3d(7)[:, BEV]
     ious = ops.box_iou_rotated(first, second, mode, aligned)
-    assert_close(ious, reference.box_iou_rotated(first.double(), second.double(), mode, aligned).float())
+    assert_close(
+        ious, reference.box_iou_rotated(first.double(), second.double(), mode=mode, paired=aligned).float()
+    )
     assert not ious.requires_grad
 
 
@@ -75,7 +77,7 @@ def test_box_iou_quadri(ops):
 
 def test_overlaps_of_3d_boxes(ops):
     first, second = boxes_3d(4), boxes_3d(7)
-    areas = reference.box_iou_rotated(first[:, BEV].double(), second[:, BEV].double(), "intersection")
+    areas = reference.box_iou_rotated(first[:, BEV].double(), second[:, BEV].double(), mode="intersection")
     assert_close(ops.boxes_overlap_bev(first, second), areas.float())
     assert_close(
         ops.boxes_iou3d(first, second), reference.box_iou_3d(first.double(), second.double()).float()
@@ -169,7 +171,7 @@ def test_roipoint_pool3d(ops):
 def test_roiaware_pool3d(ops, mode, native):
     rois, points, features = boxes_3d(3), torch.rand(900, 3) * 5, torch.randn(900, 2, requires_grad=True)
     scene = features[None].double(), points[None].double(), centred(rois)[None]
-    expected = reference.roi_aware_pool_3d(*scene, (2, 3, 1), native, 3)[0].float()
+    expected = reference.roi_aware_pool_3d(*scene, (2, 3, 1), mode=native, max_points=3)[0].float()
     pool = ops.RoIAwarePool3d((2, 3, 1), max_pts_per_voxel=4, mode=mode)
     pooled = pool(rois, points, features)
     assert_close(pooled, expected)
@@ -193,7 +195,7 @@ def test_diff_iou_rotated(ops):
         (ops.diff_iou_rotated_3d, reference.box_iou_3d, slice(None)),
     ):
         ious = function(*pairs[..., columns]).flatten()
-        expected = oracle(*pairs[..., columns].flatten(1, 2), aligned=True)
+        expected = oracle(*pairs[..., columns].flatten(1, 2), paired=True)
         assert_close(ious, expected, atol=1e-6, rtol=0)
         assert_close(*(torch.autograd.grad(x.sum(), pairs) for x in (ious, expected)), atol=1e-4, rtol=0)
 
@@ -210,7 +212,9 @@ def test_mmcvs_own_intersection_gets_its_vertices_sorted(ops):
 
     pairs = boxes_3d(2, 1, 200)[..., BEV].double()
     areas, _ = oriented_box_intersection_2d(*map(box2corners, pairs))
-    assert_close(areas[0], reference.box_iou_rotated(*pairs[:, 0], "intersection", True), atol=1e-6, rtol=0)
+    assert_close(
+        areas[0], reference.box_iou_rotated(*pairs[:, 0], mode="intersection", paired=True), atol=1e-6, rtol=0
+    )
 
 
 def test_sorted_vertices_close_the_ring_and_then_name_a_missing_crossing(ext):

@@ -24,7 +24,9 @@ def in_form(form, arguments, batch):
     if form == "padded":
         return map_tensors(stacked, lambda tensor: tensor.unflatten(0, (batch, len(tensor) // batch)))
     names = (
-        {"point_counts": "points", "query_counts": "queries"} if "queries" in others else {"counts": "points"}
+        {"point_counts": "points", "query_counts": "queries"}
+        if "queries" in others
+        else {"point_counts": "points"}
     )
     counts = {name: torch.full((batch,), len(stacked[rows]) // batch) for name, rows in names.items()}
     return stacked | (counts if form == "stacked" else {})

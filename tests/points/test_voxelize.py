@@ -132,7 +132,7 @@ def test_a_maximum_and_its_gradient_go_to_the_first_point_that_has_it():
 
 def test_a_crowded_voxel_is_summed_in_float32():
     features, indices = torch.full((3000, 1), 0.5, dtype=torch.bfloat16), torch.zeros(3000, dtype=torch.int32)
-    assert [voxel_reduce(features, indices, 1, mode).item() for mode in ("mean", "sum")] == [0.5, 1504]
+    assert [voxel_reduce(features, indices, 1, mode=mode).item() for mode in ("mean", "sum")] == [0.5, 1504]
 
 
 @pytest.mark.parametrize("mode", ["max", "mean", "sum"])
@@ -152,7 +152,7 @@ def test_offsets_from_the_voxels_mean():
     """The first step of dynamic PointPillars."""
     points = torch.tensor([[0.25, 0, 0], [3, 0, 0], [0.75, 0, 0], [-7, 0, 0]])
     indices, coords, _ = voxelize_dynamic(points, *UNIT)
-    means = group_points(voxel_reduce(points, indices, len(coords), "mean"), indices)
+    means = group_points(voxel_reduce(points, indices, len(coords), mode="mean"), indices)
     assert means[:, 0].tolist() == [0.5, 3, 0.5, 0]
 
 

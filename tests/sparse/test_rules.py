@@ -81,7 +81,7 @@ def test_bad_sites_raise_for_a_submanifold(site, message):
 @pytest.mark.cuda
 @pytest.mark.parametrize("site", [site for site, _ in BAD_SITES])
 def test_on_cuda_bad_sites_of_a_submanifold_give_nan(site):
-    output = sparse_conv(torch.ones(4, 1), torch.ones(1, 9, 1), submanifold_rules(with_site(site), *GRID, 3))
+    output = sparse_conv(torch.ones(4, 1), submanifold_rules(with_site(site), *GRID, 3), torch.ones(1, 9, 1))
     is_repeat = site == [1, 1, 2]
     assert output.isnan().flatten().tolist() == [is_repeat, False, True, is_repeat]
 
@@ -133,7 +133,7 @@ def passes(operator, rules):
     """The output for three rows of ones, and then the gradient of those."""
     features = torch.ones(3, 1, requires_grad=True)
     weight = [torch.ones(1, len(rules), 1)] if operator == "sparse_conv" else []
-    output = getattr(driveops, operator)(features, *weight, torch.tensor(rules))
+    output = getattr(driveops, operator)(features, torch.tensor(rules), *weight)
     yield output.flatten()
     yield torch.autograd.grad(output.sum(), features)[0].flatten()
 
@@ -161,5 +161,5 @@ def test_on_cuda_bad_rules_give_nan(operator):
     assert output.isfinite().all()
     assert gradient.isnan().tolist() == [False, False, True]
     weight = torch.ones(1, 2, 1, requires_grad=True)
-    sparse_conv(torch.ones(3, 1), weight, torch.tensor([[0, 1], [2, 3]])).sum().backward()
+    sparse_conv(torch.ones(3, 1), torch.tensor([[0, 1], [2, 3]]), weight).sum().backward()
     assert weight.grad.isnan().flatten().tolist() == [False, True]

@@ -40,7 +40,7 @@ def test_half_sums_do_not_stall():
         sparse_conv, arguments | {"rules": torch.arange(600)[None]}, ["weight", "bias"], torch.ones_like
     )
     assert results["weight"].item() == results["bias"].item() == 600
-    assert sparse_conv(features, features[None], torch.arange(600)[:, None]).item() == 600
+    assert sparse_conv(features, torch.arange(600)[:, None], features[None]).item() == 600
 
 
 def test_a_sample_does_not_depend_on_the_rest_of_its_batch():
@@ -61,11 +61,11 @@ def test_a_layer_takes_two_launches(dtype):
 def test_mismatched_sizes_are_named():
     features, rules = torch.ones(4, 3), torch.zeros(2, 1).int()
     with pytest.raises(ValueError, match=r"weight must be \[O, K, C=3\], got \[5, 2, 4\]"):
-        sparse_conv(features, torch.ones(5, 2, 4), rules)
+        sparse_conv(features, rules, torch.ones(5, 2, 4))
     with pytest.raises(ValueError, match=r"rules must be \[K=27, M\], got \[2, 1\]"):
-        sparse_conv(features, torch.ones(5, 27, 3), rules)
+        sparse_conv(features, rules, torch.ones(5, 27, 3))
     with pytest.raises(ValueError, match=r"bias must be \[O=5\], got \[3\]"):
-        sparse_conv(features, torch.ones(5, 2, 3), rules, torch.ones(3))
+        sparse_conv(features, rules, torch.ones(5, 2, 3), torch.ones(3))
 
 
 def test_a_maximum_and_where_its_gradient_goes():

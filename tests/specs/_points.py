@@ -47,7 +47,7 @@ def voxel_spec(name, settings, options=({},), **others):
     def build(batch, points, features):
         return {
             "points": positions(batch * points, columns=3 + features),
-            "counts": uneven_counts(batch, points),
+            "point_counts": uneven_counts(batch, points),
             "voxel_size": (0.5, 0.7, 1.5),
             "point_range": (-1.5, -2.0, -1.0, 2.0, 1.5, 2.0),
             **settings,
@@ -60,7 +60,7 @@ def voxel_spec(name, settings, options=({},), **others):
         large={"batch": 3, "points": 2500},
         options=options,
         coordinates=("points",),
-        optional=("counts",),
+        optional=("point_counts",),
         exact=True,
         **others,
     )

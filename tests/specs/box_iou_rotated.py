@@ -10,8 +10,8 @@ def boxes(count, spread=3):
 SPEC = iou_spec("box_iou_rotated", boxes)
 ALIGNED_SPEC = replace(
     SPEC,
-    label="aligned",
-    build=lambda rows: {"boxes1": boxes(rows, 1), "boxes2": boxes(rows, 2), "aligned": True},
+    label="paired",
+    build=lambda rows: {"boxes1": boxes(rows, 1), "boxes2": boxes(rows, 2), "paired": True},
     sizes={"rows": 19},
     large={"rows": 5000},
 )

@@ -4,7 +4,7 @@ from specs._frustums import LARGE, OPTIONAL, OPTIONS, SIZES, geometry
 
 
 def build(height, width, **sizes):
-    return geometry(**sizes) | {"feature_size": (height, width)}
+    return geometry(**sizes) | {"featmap_size": (height, width)}
 
 
 SPEC = Spec("frustum_cells", build, SIZES, LARGE | {"bins": 30}, options=OPTIONS, optional=OPTIONAL)

@@ -6,7 +6,7 @@ from specs._points import positions, uneven_counts
 def build(batch, points, samples):
     return {
         "points": positions(batch * points),
-        "counts": uneven_counts(batch, points),
+        "point_counts": uneven_counts(batch, points),
         "num_samples": samples,
     }
 
@@ -17,6 +17,6 @@ SPEC = Spec(
     sizes={"batch": 2, "points": 40, "samples": 7},
     large={"batch": 3, "points": 1300, "samples": 70},
     coordinates=("points",),
-    optional=("counts",),
+    optional=("point_counts",),
     exact=True,
 )

@@ -21,8 +21,8 @@ SPEC = Spec(
     options=(
         {},
         {"mode": "mean"},
-        {"output_size": 2, "max_points_per_cell": 2},
-        {"mode": "mean", "max_points_per_cell": 2},
+        {"output_size": 2, "max_points": 2},
+        {"mode": "mean", "max_points": 2},
     ),
     coordinates=("points", "boxes"),
     channel_axis=-1,

@@ -7,8 +7,8 @@ from specs._sparse import draw_rules
 def build(inputs, outputs, taps, channels, output_channels):
     return {
         "features": torch.randn(inputs, channels, dtype=torch.float64),
-        "weight": torch.randn(output_channels, taps, channels, dtype=torch.float64),
         "rules": draw_rules(taps, outputs, inputs),
+        "weight": torch.randn(output_channels, taps, channels, dtype=torch.float64),
         "bias": torch.randn(output_channels, dtype=torch.float64),
     }
 

@@ -129,7 +129,7 @@ def test_voxels_and_their_reduction():
     assert voxels[0, 0, -1] == 3
     assert voxels.count_nonzero() == 1
     del voxels
-    summed = driveops.voxel_reduce(point, torch.tensor([8192**2 - 1]), 8192**2, "sum")
+    summed = driveops.voxel_reduce(point, torch.tensor([8192**2 - 1]), 8192**2, mode="sum")
     assert_only_last(summed, 3)
     assert torch.equal(torch.autograd.grad(summed, point, summed)[0], point)
 
@@ -152,4 +152,4 @@ def test_sparse_conv_and_pool():
     del features, pooled
     weight = last_channel(256).view(256, 1, 1)
     rules = driveops.inverse_rules(rules, 2**23 + 1)
-    assert_only_last(driveops.sparse_conv(torch.full((1, 1), 3, dtype=HALF), weight, rules), 3)
+    assert_only_last(driveops.sparse_conv(torch.full((1, 1), 3, dtype=HALF), rules, weight), 3)

@@ -10,9 +10,9 @@ void flag(Context& context, const Tensor& boxes, const Dims& featmap_size, const
 }
 
 template <IouShape kShape>
-void overlap(Context& context, const Tensor& boxes1, const Tensor& boxes2, IouMode mode, bool aligned) {
+void overlap(Context& context, const Tensor& boxes1, const Tensor& boxes2, IouMode mode, bool paired) {
   Checker(name_of(kShape)).same_dtype("boxes2", boxes2, "boxes1", boxes1.dtype);  // which the output has too
-  box_iou(context, boxes1, boxes2, {kShape, mode, aligned});
+  box_iou(context, boxes1, boxes2, {kShape, mode, paired});
 }
 
 template <NmsShape kShape>

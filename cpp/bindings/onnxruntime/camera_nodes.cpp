@@ -52,11 +52,11 @@ void lift_and_pool(Context& context, const Tensor& feats, const Tensor& depth, c
 void find_cells(Context& context, const Tensor& depth_bins, const Tensor& intrinsics, const Tensor& camera_to_ego,
                 const OptionalTensor& image_augmentation, const OptionalTensor& bev_augmentation,
                 const Dims& image_size, Reals point_range, const Dims& grid_size, Rounding rounding,
-                const Dims& feature_size) {
+                const Dims& featmap_size) {
   frustum_cells(context,
                 {depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation, image_size, point_range,
                  grid_size, rounding},
-                feature_size);
+                featmap_size);
 }
 
 void pool_frustums(Context& context, const Tensor& feats, const Tensor& depth, const Tensor& cells,

@@ -6,18 +6,18 @@ namespace driveops::torch_binding {
 namespace {
 
 template <IouShape kShape>
-Tensor forward(const Tensor& boxes1, const Tensor& boxes2, int64_t mode, bool aligned) {
+Tensor forward(const Tensor& boxes1, const Tensor& boxes2, int64_t mode, bool paired) {
   TorchContext context(name_of(kShape), boxes1);
-  box_iou(context, context.view(boxes1), context.view(boxes2), {kShape, static_cast<IouMode>(mode), aligned});
+  box_iou(context, context.view(boxes1), context.view(boxes2), {kShape, static_cast<IouMode>(mode), paired});
   return context.output();
 }
 
 template <IouShape kShape>
 std::tuple<Tensor, Tensor> backward(const Tensor& grad_output, const Tensor& boxes1, const Tensor& boxes2, int64_t mode,
-                                    bool aligned, bool needs_boxes1, bool needs_boxes2) {
+                                    bool paired, bool needs_boxes1, bool needs_boxes2) {
   TorchContext context(name_of(kShape), grad_output);
   box_iou_backward(context, context.view(grad_output), context.view(boxes1), context.view(boxes2),
-                   {kShape, static_cast<IouMode>(mode), aligned}, needs_boxes1, needs_boxes2);
+                   {kShape, static_cast<IouMode>(mode), paired}, needs_boxes1, needs_boxes2);
   return {context.output(0), context.output(1)};
 }
 

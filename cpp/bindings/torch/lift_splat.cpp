@@ -20,13 +20,13 @@ auto lift_and_pool(const Tensor& feats, const Tensor& depth, const Tensor& depth
 Tensor find_cells(const Tensor& depth_bins, const Tensor& intrinsics, const Tensor& camera_to_ego,
                   const OptionalTensor& image_augmentation, const OptionalTensor& bev_augmentation,
                   const Integers& image_size, const Reals& point_range, const Integers& grid_size, int64_t rounding,
-                  const Integers& feature_size) {
+                  const Integers& featmap_size) {
   TorchContext context("frustum_cells", depth_bins);
   frustum_cells(context,
                 {context.view(depth_bins), context.view(intrinsics), context.view(camera_to_ego),
                  context.view(image_augmentation), context.view(bev_augmentation), Dims(image_size), point_range,
                  Dims(grid_size), static_cast<Rounding>(rounding)},
-                Dims(feature_size));
+                Dims(featmap_size));
   return context.output();
 }
 

@@ -28,19 +28,19 @@ Tensor inverse(const Tensor& rules, int64_t num_inputs) {
   return context.output();
 }
 
-Tensor convolve(const Tensor& features, const Tensor& weight, const Tensor& rules, const OptionalTensor& bias,
+Tensor convolve(const Tensor& features, const Tensor& rules, const Tensor& weight, const OptionalTensor& bias,
                 bool /*mirrored*/) {
   TorchContext context("sparse_conv", features);
-  sparse_conv(context, {context.view(features), context.view(weight), context.view(rules), context.view(bias)});
+  sparse_conv(context, {context.view(features), context.view(rules), context.view(weight), context.view(bias)});
   return context.output();
 }
 
-auto convolve_backward(const Tensor& grad_output, const Tensor& features, const Tensor& weight, const Tensor& rules,
+auto convolve_backward(const Tensor& grad_output, const Tensor& features, const Tensor& rules, const Tensor& weight,
                        const OptionalTensor& bias, bool mirrored, bool needs_features, bool needs_weight,
                        bool needs_bias) {
   TorchContext context("sparse_conv_backward", grad_output);
   sparse_conv_backward(context, context.view(grad_output),
-                       {context.view(features), context.view(weight), context.view(rules), context.view(bias)},
+                       {context.view(features), context.view(rules), context.view(weight), context.view(bias)},
                        mirrored, {needs_features, needs_weight, needs_bias});
   return context.outputs<3>();
 }

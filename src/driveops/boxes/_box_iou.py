@@ -12,7 +12,7 @@ _BACKWARDS: dict[str, Callable[..., Any]] = {}  # where torch.compile can find t
 _MODES = ("iou", "iof", "intersection")
 
 
-def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, *, mode: str = "iou", paired: bool = False) -> Tensor:
     """How much rotated rectangles overlap.
 
     The geometry is float64 for every dtype, and as exact where edges coincide as anywhere else. Boxes that
@@ -25,10 +25,10 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: 
         boxes2: `[N, 5]`, likewise.
         mode: `"iou"` for intersection over union, `"iof"` for intersection over the area of the box of
             `boxes1`, or `"intersection"` for that area itself.
-        aligned: if true, N is M, and each row meets only the same row.
+        paired: if true, N is M, and each row meets only the same row.
 
     Returns:
-        `[M, N]`, or `[M]` if aligned, in the wider of the two dtypes. Differentiable once, in both tensors.
+        `[M, N]`, or `[M]` if paired, in the wider of the two dtypes. Differentiable once, in both tensors.
         Where edges of overlapping boxes coincide, the gradient is the mean of those on either side.
 
     Example:
@@ -36,11 +36,11 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: 
         >>> box_iou_rotated(boxes[:1], boxes).tolist()
         [[1.0, 0.5, 0.0]]
     """
-    overlaps: Tensor = _rotated(boxes1, boxes2, choice("box_iou_rotated", "mode", mode, _MODES), aligned)
+    overlaps: Tensor = _rotated(boxes1, boxes2, choice("box_iou_rotated", "mode", mode, _MODES), paired)
     return overlaps
 
 
-def box_iou_3d(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+def box_iou_3d(boxes1: Tensor, boxes2: Tensor, *, mode: str = "iou", paired: bool = False) -> Tensor:
     """`box_iou_rotated` by volume, for 3-D boxes that are turned about z.
 
     Args:
@@ -48,18 +48,20 @@ def box_iou_3d(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool 
             radians by which the length axis is turned from +x towards +y.
         boxes2: `[N, 7]`, likewise.
         mode: `"iou"`, `"iof"` or `"intersection"`.
-        aligned: if true, N is M, and each row meets only the same row.
+        paired: if true, N is M, and each row meets only the same row.
 
     Example:
         >>> boxes = torch.tensor([[0.0, 0, 0, 4, 2, 2, 1], [0, 0, 1.5, 4, 2, 2, 1]])
-        >>> box_iou_3d(boxes[:1], boxes, "intersection").tolist()
+        >>> box_iou_3d(boxes[:1], boxes, mode="intersection").tolist()
         [[16.0, 4.0]]
     """
-    overlaps: Tensor = _cuboid(boxes1, boxes2, choice("box_iou_3d", "mode", mode, _MODES), aligned)
+    overlaps: Tensor = _cuboid(boxes1, boxes2, choice("box_iou_3d", "mode", mode, _MODES), paired)
     return overlaps
 
 
-def box_iou_quadrilateral(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+def box_iou_quadrilateral(
+    boxes1: Tensor, boxes2: Tensor, *, mode: str = "iou", paired: bool = False
+) -> Tensor:
     """`box_iou_rotated` for convex quadrilaterals.
 
     A triangle repeats a corner, exactly. For one that is concave, however slightly, the value is still right
@@ -69,20 +71,20 @@ def box_iou_quadrilateral(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", ali
         boxes1: `[M, 8]`, floating point: x and y of four corners, going round either way.
         boxes2: `[N, 8]`, likewise.
         mode: `"iou"`, `"iof"` or `"intersection"`.
-        aligned: if true, N is M, and each row meets only the same row.
+        paired: if true, N is M, and each row meets only the same row.
 
     Example:
         >>> trapezium, square = torch.tensor([[[0.0, 0, 4, 0, 3, 2, 1, 2]], [[0, 0, 0, 2, 2, 2, 2, 0]]])
-        >>> box_iou_quadrilateral(square, trapezium, "iof").tolist()
+        >>> box_iou_quadrilateral(square, trapezium, mode="iof").tolist()
         [[0.75]]
     """
     number = choice("box_iou_quadrilateral", "mode", mode, _MODES)
-    overlaps: Tensor = _quadrilateral(boxes1, boxes2, number, aligned)
+    overlaps: Tensor = _quadrilateral(boxes1, boxes2, number, paired)
     return overlaps
 
 
-def _fake(boxes1: Tensor, boxes2: Tensor, mode: int, aligned: bool) -> Tensor:
-    shape = boxes1.shape[:1] if aligned else (boxes1.shape[0], boxes2.shape[0])
+def _fake(boxes1: Tensor, boxes2: Tensor, mode: int, paired: bool) -> Tensor:
+    shape = boxes1.shape[:1] if paired else (boxes1.shape[0], boxes2.shape[0])
     return boxes1.new_empty(shape, dtype=torch.promote_types(boxes1.dtype, boxes2.dtype))
 
 
@@ -96,7 +98,7 @@ def _fake_backward(grad_output: Tensor, boxes1: Tensor, boxes2: Tensor, *options
 
 
 def _define(name: str) -> Callable[..., Any]:
-    inputs = "Tensor boxes1, Tensor boxes2, int mode, bool aligned"
+    inputs = "Tensor boxes1, Tensor boxes2, int mode, bool paired"
     _BACKWARDS[name] = define_operator(
         f"_{name}_backward(Tensor grad_output, {inputs}, bool needs_boxes1, bool needs_boxes2) "
         "-> (Tensor, Tensor)",

@@ -13,8 +13,9 @@ def roi_aware_pool_3d(
     points: Tensor,
     boxes: Tensor,
     output_size: int | Sequence[int],
+    *,
     mode: str = "max",
-    max_points_per_cell: int | None = None,
+    max_points: int | None = None,
 ) -> Tensor:
     """Cuts each box into cells, and reduces the features of the points in each cell, as Part-A2 does.
 
@@ -29,7 +30,7 @@ def roi_aware_pool_3d(
         output_size: `(X, Y, Z)` cells along length, width and height, or one number for all; at most 1024
             each.
         mode: `"max"` or `"mean"`.
-        max_points_per_cell: a cell takes only its first so many points. None or -1 for no limit.
+        max_points: a cell takes only its first so many points. None or -1 for no limit.
 
     Returns:
         `[B, M, X, Y, Z, C]`, with the dtype of `features`. Differentiable once, in `features`.
@@ -40,12 +41,12 @@ def roi_aware_pool_3d(
         >>> points = torch.tensor([[[-1.5, 0, 0], [-1.2, 0, 0], [1.5, 0, 0]]])
         >>> box = torch.tensor([[[0.0, 0, 0, 4, 1, 1, 0]]])
         >>> features = torch.tensor([[[1.0], [2], [-4]]])
-        >>> roi_aware_pool_3d(features, points, box, (3, 1, 1), "mean").flatten().tolist()
+        >>> roi_aware_pool_3d(features, points, box, (3, 1, 1), mode="mean").flatten().tolist()
         [1.5, 0.0, -4.0]
     """
     number = choice("roi_aware_pool_3d", "mode", mode, REDUCTIONS)
     pooled: Tensor = _forward(
-        features, points, boxes, repeated(output_size, 3), number, limit(max_points_per_cell), False
+        features, points, boxes, repeated(output_size, 3), number, limit(max_points), False
     )
     return pooled
 
@@ -71,7 +72,7 @@ def _fake_backward(grad_output: Tensor, features: Tensor, *others: Any) -> Tenso
 # `open_sides` leaves out the points on the four upright faces. Only `compat` sets it.
 _INPUTS = (
     "Tensor features, Tensor points, Tensor boxes, SymInt[] output_size, "
-    "int mode, int max_points_per_cell, bool open_sides"
+    "int mode, int max_points, bool open_sides"
 )
 _forward = define_operator(f"roi_aware_pool_3d({_INPUTS}) -> Tensor", _fake, _save, _differentiate)
 _backward = define_operator(

@@ -1,8 +1,7 @@
-import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from driveops.boxes._points_in_boxes import sample_points_in_boxes
+from driveops.points._group_points import group_points
 
 
 def roi_point_pool_3d(
@@ -13,7 +12,7 @@ def roi_point_pool_3d(
     To get the points' positions too, make them the first three channels of `features`.
 
     Args:
-        features: `[B, N, C]`.
+        features: `[B, N, C]`, floating point.
         points: `[B, N, 3]`, floating point.
         boxes: `[B, M, 7]`, floating point: x, y and z of the centre, length, width, height, angle.
         num_samples: S, the points for each box; at least 1.
@@ -23,6 +22,7 @@ def roi_point_pool_3d(
         gets zeros.
 
     Example:
+        >>> import torch
         >>> points = torch.tensor([[[0.0, 0, 0], [5, 5, 5], [1, 0, 0]]])
         >>> boxes = torch.tensor([[[0.0, 0, 0, 4, 1, 1, 0], [9, 0, 0, 4, 4, 1, 0]]])
         >>> pooled, is_empty = roi_point_pool_3d(torch.tensor([[[7.0], [8], [9]]]), points, boxes, 3)
@@ -36,10 +36,4 @@ def roi_point_pool_3d(
             f"roi_point_pool_3d: features must be [B={batch_size}, N={num_points}, C], "
             f"got {list(features.shape)}"
         )
-    # Repeated points make long sums in the gradient, which on a GPU torch would keep in a half type.
-    widens = features.requires_grad and torch.is_grad_enabled() and features.element_size() == 2
-    # A row of zeros goes before each sample, which is where -1 then points.
-    rows = F.pad(features.float() if widens else features, (0, 0, 1, 0)).flatten(0, 1)
-    first_rows = torch.arange(batch_size, device=samples.device)[:, None, None] * (num_points + 1) + 1
-    pooled = rows.index_select(0, (samples + first_rows).flatten()).to(features.dtype)
-    return pooled.view(*samples.shape, features.shape[2]), samples[..., 0] < 0
+    return group_points(features, samples), samples[..., 0] < 0

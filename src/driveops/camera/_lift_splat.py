@@ -84,7 +84,7 @@ def frustum_cells(
     intrinsics: Tensor,
     camera_to_ego: Tensor,
     *,
-    feature_size: Sequence[int],
+    featmap_size: Sequence[int],
     image_size: Sequence[int],
     point_range: Sequence[float],
     grid_size: Sequence[int],
@@ -95,7 +95,7 @@ def frustum_cells(
     """The plan of `lift_splat`: the cell of each depth bin of each pixel, for `frustum_pool`.
 
     Args:
-        feature_size: `(H, W)` of the features. The other arguments are those of `lift_splat`.
+        featmap_size: `(H, W)` of the features. The other arguments are those of `lift_splat`.
 
     Returns:
         `[B, N, D, H, W]`, int32: `(z * Y + y) * X + x`, or -1 outside the grid.
@@ -107,12 +107,12 @@ def frustum_cells(
     Example:
         >>> camera = torch.tensor([0.5, 2.5, 9.0]), torch.eye(3)[None, None], torch.eye(4)[None, None]
         >>> grid = {"point_range": (-1, -1, 0, 1, 1, 3), "grid_size": (3, 1, 1)}
-        >>> frustum_cells(*camera, feature_size=(1, 1), image_size=(1, 1), **grid).flatten().tolist()
+        >>> frustum_cells(*camera, featmap_size=(1, 1), image_size=(1, 1), **grid).flatten().tolist()
         [0, 2, -1]
     """
     calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
     settings = image_size, point_range, grid_size, choice("frustum_cells", "rounding", rounding, _ROUNDINGS)
-    cells: Tensor = _find_cells(*calibration, *settings, feature_size)
+    cells: Tensor = _find_cells(*calibration, *settings, featmap_size)
     return cells
 
 
@@ -184,7 +184,7 @@ _splat = define_operator(
     _save_splat,
     _differentiate,
 )
-_find_cells = define_operator(f"frustum_cells({_GEOMETRY}, SymInt[] feature_size) -> Tensor", _fake_cells)
+_find_cells = define_operator(f"frustum_cells({_GEOMETRY}, SymInt[] featmap_size) -> Tensor", _fake_cells)
 _pool = define_operator(
     f"frustum_pool({_FRUSTUMS}, SymInt[] grid_size, bool deterministic) -> Tensor",
     _fake_pool,

@@ -39,7 +39,7 @@ def _overlap(
     clockwise: bool = True,
 ) -> Tensor:
     boxes1, boxes2 = (_as_native(operator, boxes, layout, degrees, clockwise) for boxes in (first, second))
-    return driveops.box_iou_rotated(boxes1, boxes2, mode, bool(aligned)).to(first.dtype)
+    return driveops.box_iou_rotated(boxes1, boxes2, mode=mode, paired=bool(aligned)).to(first.dtype)
 
 
 @torch.no_grad()
@@ -51,13 +51,17 @@ def box_iou_rotated(
         boxes_a, boxes_b = (
             torch.cat([boxes[..., :-1], -boxes[..., -1:]], dim=-1) for boxes in (boxes_a, boxes_b)
         )
-    return driveops.box_iou_rotated(boxes_a, boxes_b, "iof" if mode == "iof" else "iou", bool(aligned))
+    return driveops.box_iou_rotated(
+        boxes_a, boxes_b, mode="iof" if mode == "iof" else "iou", paired=bool(aligned)
+    )
 
 
 @torch.no_grad()
 def box_iou_quadri(boxes_a: Tensor, boxes_b: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
     """`driveops.box_iou_quadrilateral`. An unknown mode means IoU."""
-    return driveops.box_iou_quadrilateral(boxes_a, boxes_b, "iof" if mode == "iof" else "iou", bool(aligned))
+    return driveops.box_iou_quadrilateral(
+        boxes_a, boxes_b, mode="iof" if mode == "iof" else "iou", paired=bool(aligned)
+    )
 
 
 @torch.no_grad()
@@ -123,7 +127,7 @@ class DiffIouRotated(torch.nn.Module):
                 f"diff_iou_rotated_2d: the boxes must be [B, N, 5] twice, "
                 f"got {list(box1.shape)} and {list(box2.shape)}"
             )
-        return driveops.box_iou_rotated(box1.flatten(0, 1), box2.flatten(0, 1), aligned=True).view(
+        return driveops.box_iou_rotated(box1.flatten(0, 1), box2.flatten(0, 1), paired=True).view(
             box1.shape[:2]
         )
 

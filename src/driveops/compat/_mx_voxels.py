@@ -86,7 +86,7 @@ def dynamic_scatter(feats: Tensor, coors: Tensor, reduce_type: str = "max") -> t
     voxel_coors[ranks] = cells  # the points of a voxel all write the same row
     voxel_of_point = ranks.new_full((len(coors),), -1)
     voxel_of_point[kept] = ranks
-    return driveops.voxel_reduce(feats, voxel_of_point, len(distinct), reduce_type), voxel_coors.int()
+    return driveops.voxel_reduce(feats, voxel_of_point, len(distinct), mode=reduce_type), voxel_coors.int()
 
 
 npu_dynamic_scatter = dynamic_scatter

@@ -52,7 +52,7 @@ def frustum_cells(
     point_range: Sequence[float],
     grid_size: Sequence[Size],
     rounding: int,
-    feature_size: Sequence[Size],
+    featmap_size: Sequence[Size],
 ) -> Value:
     to_grid = _read(camera_to_ego)
     if bev_augmentation is not None:
@@ -60,7 +60,7 @@ def frustum_cells(
     to_grid = to_grid.after(_Affine(intrinsics.to(FLOAT64), as_value([[[[0]] * 3]], FLOAT64)).inverse())
     is_sound = to_grid.is_finite()
 
-    sizes = depth_bins.size(0), *as_sizes(feature_size)
+    sizes = depth_bins.size(0), *as_sizes(featmap_size)
     pixels = _pixels(depth_bins.to(FLOAT64), as_sizes(image_size), sizes)
     if image_augmentation is not None:
         to_original = _read(image_augmentation).inverse()

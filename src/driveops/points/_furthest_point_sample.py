@@ -4,7 +4,7 @@ from torch import Tensor
 from driveops._operator import define_operator
 
 
-def furthest_point_sample(points: Tensor, num_samples: int, *, counts: Tensor | None = None) -> Tensor:
+def furthest_point_sample(points: Tensor, num_samples: int, *, point_counts: Tensor | None = None) -> Tensor:
     """Exact furthest point sampling: each sample is the point furthest from all those before it.
 
     The first sample is the first point, and ties go to the lowest index. So once every position is taken,
@@ -13,7 +13,7 @@ def furthest_point_sample(points: Tensor, num_samples: int, *, counts: Tensor | 
     Args:
         points: `[B, N, 3]`, or `[N, 3]` for stacked clouds or a single one. Floating point.
         num_samples: for each cloud.
-        counts: `[B]`, int32 or int64: the sizes of stacked clouds.
+        point_counts: `[B]`, int32 or int64: the sizes of stacked clouds.
 
     Returns:
         `[B, num_samples]` int64, or `[num_samples]` for a single cloud: indices along the axis `N`. A cloud
@@ -24,7 +24,7 @@ def furthest_point_sample(points: Tensor, num_samples: int, *, counts: Tensor | 
         >>> furthest_point_sample(points, 3).tolist()
         [0, 2, 3]
     """
-    samples: Tensor = _from_points(points, counts, num_samples)
+    samples: Tensor = _from_points(points, point_counts, num_samples)
     return samples
 
 
@@ -48,8 +48,8 @@ def furthest_point_sample_from_distances(distances: Tensor, num_samples: int) ->
     return samples
 
 
-def _fake_from_points(points: Tensor, counts: Tensor | None, num_samples: int) -> Tensor:
-    batch = points.shape[:-2] if counts is None else counts.shape
+def _fake_from_points(points: Tensor, point_counts: Tensor | None, num_samples: int) -> Tensor:
+    batch = points.shape[:-2] if point_counts is None else point_counts.shape
     return points.new_empty((*batch, num_samples), dtype=torch.int64)
 
 
@@ -58,7 +58,8 @@ def _fake_from_distances(distances: Tensor, num_samples: int) -> Tensor:
 
 
 _from_points = define_operator(
-    "furthest_point_sample(Tensor points, Tensor? counts, SymInt num_samples) -> Tensor", _fake_from_points
+    "furthest_point_sample(Tensor points, Tensor? point_counts, SymInt num_samples) -> Tensor",
+    _fake_from_points,
 )
 _from_distances = define_operator(
     "furthest_point_sample_from_distances(Tensor distances, SymInt num_samples) -> Tensor",

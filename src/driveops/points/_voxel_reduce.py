@@ -10,7 +10,7 @@ from driveops._operator import define_operator
 _MODES = (*REDUCTIONS, "sum")
 
 
-def voxel_reduce(features: Tensor, indices: Tensor, num_voxels: int, mode: str = "max") -> Tensor:
+def voxel_reduce(features: Tensor, indices: Tensor, num_voxels: int, *, mode: str = "max") -> Tensor:
     """Reduces the features of the points in each voxel. `group_points` takes the result back to the points.
 
     A voxel without points gives 0. A maximum is NaN if one of its values is, and its gradient goes to the
@@ -28,7 +28,7 @@ def voxel_reduce(features: Tensor, indices: Tensor, num_voxels: int, mode: str =
 
     Example:
         >>> features = torch.tensor([[1.0], [-5], [2], [7]])
-        >>> voxel_reduce(features, torch.tensor([0, 2, 0, -1]), 3, "mean").tolist()
+        >>> voxel_reduce(features, torch.tensor([0, 2, 0, -1]), 3, mode="mean").tolist()
         [[1.5], [0.0], [-5.0]]
     """
     return reduce_with_record(features, indices, num_voxels, mode)[0]

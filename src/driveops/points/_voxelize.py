@@ -18,7 +18,7 @@ def voxelize(
     max_points: int,
     max_voxels: int | None = None,
     *,
-    counts: Tensor | None = None,
+    point_counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Copies the first points of each occupied voxel, as PointPillars and SECOND take them.
@@ -35,7 +35,7 @@ def voxelize(
         point_range: `(x_min, y_min, z_min, x_max, y_max, z_max)`, of at most 2^21 cells a side.
         max_points: that a voxel keeps.
         max_voxels: that a cloud keeps. Later points still join those. None or -1 for no limit.
-        counts: `[B]`, int32 or int64: the sizes of stacked clouds.
+        point_counts: `[B]`, int32 or int64: the sizes of stacked clouds.
         padded: if true, V is `B * max_voxels`, or without that limit the number of points, and empty voxels
             with coords of -1 come last. The call then does not wait for a GPU, and works in a CUDA graph and
             under `vmap`.
@@ -52,7 +52,7 @@ def voxelize(
         ([[2.5, 2.25], [0.5, 0.0]], [[0, 0, 0, 2], [0, 0, 1, 0]], [2, 1])
     """
     grid = reals(voxel_size), reals(point_range)
-    voxels, _, coords, num_points = _hard(points, counts, *grid, max_points, limit(max_voxels), padded)
+    voxels, _, coords, num_points = _hard(points, point_counts, *grid, max_points, limit(max_voxels), padded)
     return voxels, coords, num_points
 
 
@@ -62,7 +62,7 @@ def voxelize_dynamic(
     point_range: Sequence[float],
     max_voxels: int | None = None,
     *,
-    counts: Tensor | None = None,
+    point_counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`voxelize` without a limit on a voxel's points and without a copy of them, for `voxel_reduce`.
@@ -77,12 +77,16 @@ def voxelize_dynamic(
         [0, 1, 0, -1]
     """
     grid = reals(voxel_size), reals(point_range)
-    indices, coords, num_points = _dynamic(points, counts, *grid, limit(max_voxels), padded)
+    indices, coords, num_points = _dynamic(points, point_counts, *grid, limit(max_voxels), padded)
     return indices, coords, num_points
 
 
 def voxel_coords(
-    points: Tensor, voxel_size: Sequence[float], point_range: Sequence[float], *, counts: Tensor | None = None
+    points: Tensor,
+    voxel_size: Sequence[float],
+    point_range: Sequence[float],
+    *,
+    point_counts: Tensor | None = None,
 ) -> Tensor:
     """`[B, N, 4]` or `[N, 4]` int32: each point's cloud, z, y and x by the rules of `voxelize`, or all -1.
 
@@ -90,19 +94,21 @@ def voxel_coords(
         >>> voxel_coords(torch.tensor([[2.5, 1.5, 0], [4, 0, 0]]), (1, 1, 1), (0, 0, 0, 4, 2, 1)).tolist()
         [[0, 0, 1, 2], [-1, -1, -1, -1]]
     """
-    coords: Tensor = _coords(points, counts, reals(voxel_size), reals(point_range))
+    coords: Tensor = _coords(points, point_counts, reals(voxel_size), reals(point_range))
     return coords
 
 
 def _fake_dynamic(
-    points: Tensor, counts: Tensor | None, size: Any, extent: Any, max_voxels: int, padded: bool
+    points: Tensor, point_counts: Tensor | None, size: Any, extent: Any, max_voxels: int, padded: bool
 ) -> tuple[Tensor, ...]:
     if not padded:
         num_voxels: Any = torch.library.get_ctx().new_dynamic_size()
     elif max_voxels < 0:
         num_voxels = math.prod(points.shape[:-1])
     else:
-        num_voxels = max_voxels * (math.prod(points.shape[:-2]) if counts is None else counts.shape[0])
+        num_voxels = max_voxels * (
+            math.prod(points.shape[:-2]) if point_counts is None else point_counts.shape[0]
+        )
     return (
         points.new_empty(points.shape[:-1], dtype=torch.int64),
         points.new_empty(num_voxels, 4, dtype=torch.int32),
@@ -111,9 +117,9 @@ def _fake_dynamic(
 
 
 def _fake_hard(
-    points: Tensor, counts: Tensor | None, size: Any, extent: Any, max_points: int, *count: Any
+    points: Tensor, point_counts: Tensor | None, size: Any, extent: Any, max_points: int, *count: Any
 ) -> tuple[Tensor, ...]:
-    places, coords, num_points = _fake_dynamic(points, counts, size, extent, *count)
+    places, coords, num_points = _fake_dynamic(points, point_counts, size, extent, *count)
     return points.new_empty(coords.shape[0], max_points, points.shape[-1]), places, coords, num_points
 
 
@@ -132,7 +138,7 @@ def _differentiate(ctx: Any, grad_voxels: Tensor | None, *unused: Tensor) -> tup
     return group_points(grad_voxels.flatten(0, 1), *ctx.saved_tensors), *(None,) * 6
 
 
-_INPUTS = "Tensor points, Tensor? counts, float[] voxel_size, float[] point_range"
+_INPUTS = "Tensor points, Tensor? point_counts, float[] voxel_size, float[] point_range"
 # The second result is each point's row among the V * max_points, or -1.
 _hard = define_operator(
     f"voxelize({_INPUTS}, SymInt max_points, SymInt max_voxels, bool padded)"

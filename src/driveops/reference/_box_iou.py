@@ -4,16 +4,16 @@ from torch import Tensor
 _PAIRS_AT_ONCE = 2**14
 
 
-def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, *, mode: str = "iou", paired: bool = False) -> Tensor:
     def as_cuboids(boxes: Tensor) -> Tensor:
         x, y, width, height, angle = boxes.unbind(dim=1)
         return torch.stack([x, y, torch.zeros_like(x), width, height, torch.ones_like(x), angle], dim=1)
 
-    return box_iou_3d(as_cuboids(boxes1), as_cuboids(boxes2), mode, aligned)
+    return box_iou_3d(as_cuboids(boxes1), as_cuboids(boxes2), mode=mode, paired=paired)
 
 
-def box_iou_3d(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
-    first, second = (boxes1, boxes2) if aligned else (boxes1[:, None], boxes2[None])
+def box_iou_3d(boxes1: Tensor, boxes2: Tensor, *, mode: str = "iou", paired: bool = False) -> Tensor:
+    first, second = (boxes1, boxes2) if paired else (boxes1[:, None], boxes2[None])
     rise = second[..., 2] - first[..., 2]
     top = torch.minimum(first[..., 5] / 2, rise + second[..., 5] / 2)
     bottom = torch.maximum(-first[..., 5] / 2, rise - second[..., 5] / 2)
@@ -22,12 +22,14 @@ def box_iou_3d(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool 
     return _measure(area * (top - bottom).relu(), *volumes, mode=mode)
 
 
-def box_iou_quadrilateral(boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+def box_iou_quadrilateral(
+    boxes1: Tensor, boxes2: Tensor, *, mode: str = "iou", paired: bool = False
+) -> Tensor:
     def from_first_corner(boxes: Tensor) -> Tensor:
         corners: Tensor = boxes.unflatten(-1, (4, 2)) - boxes[..., None, :2]
         return corners.where(_area(corners)[..., None, None] >= 0, corners.flip(-2))
 
-    first, second = (boxes1, boxes2) if aligned else (boxes1[:, None], boxes2[None])
+    first, second = (boxes1, boxes2) if paired else (boxes1[:, None], boxes2[None])
     corners1, corners2 = from_first_corner(first), from_first_corner(second)
     area = _common_area(first[..., :2], corners1, second[..., :2], corners2)
     return _measure(area, _area(corners1), _area(corners2), mode=mode)

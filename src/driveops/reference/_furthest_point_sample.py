@@ -7,16 +7,16 @@ from torch import Tensor
 from driveops.reference._clouds import arithmetic_dtype, cloud_sizes, squared_distances
 
 
-def furthest_point_sample(points: Tensor, num_samples: int, *, counts: Tensor | None = None) -> Tensor:
-    sizes = cloud_sizes(points, counts)
+def furthest_point_sample(points: Tensor, num_samples: int, *, point_counts: Tensor | None = None) -> Tensor:
+    sizes = cloud_sizes(points, point_counts)
     rows = points.flatten(0, -2).to(arithmetic_dtype(points))
     samples, start = rows.new_empty(len(sizes), num_samples, dtype=torch.int64), 0
     for own, size in zip(samples, sizes, strict=True):
         cloud = rows[start : start + size]
         own[:] = _greedy(cloud.isfinite().all(dim=1), partial(_distances_from, cloud), num_samples)
-        own += (own >= 0) * (0 if counts is None else start)
+        own += (own >= 0) * (0 if point_counts is None else start)
         start += size
-    return samples[0] if points.ndim == 2 and counts is None else samples
+    return samples[0] if points.ndim == 2 and point_counts is None else samples
 
 
 def furthest_point_sample_from_distances(distances: Tensor, num_samples: int) -> Tensor:

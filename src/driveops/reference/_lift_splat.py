@@ -23,7 +23,7 @@ def lift_splat(
         depth_bins,
         intrinsics,
         camera_to_ego,
-        feature_size=feats.shape[3:],
+        featmap_size=feats.shape[3:],
         image_size=image_size,
         point_range=point_range,
         grid_size=grid_size,
@@ -39,7 +39,7 @@ def frustum_cells(
     intrinsics: Tensor,
     camera_to_ego: Tensor,
     *,
-    feature_size: Sequence[int],
+    featmap_size: Sequence[int],
     image_size: Sequence[int],
     point_range: Sequence[float],
     grid_size: Sequence[int],
@@ -49,7 +49,7 @@ def frustum_cells(
 ) -> Tensor:
     v, u = (
         torch.linspace(0, size - 1, count, dtype=depth_bins.dtype, device=depth_bins.device)
-        for size, count in zip(image_size, feature_size, strict=True)
+        for size, count in zip(image_size, featmap_size, strict=True)
     )
     bins, v, u = torch.meshgrid(depth_bins, v, u, indexing="ij")
     points = torch.stack([u, v, bins]).flatten(1)  # [3, D * H * W], and then one such for each camera

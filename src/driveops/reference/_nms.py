@@ -11,6 +11,7 @@ def nms_rotated(
     boxes: Tensor,
     scores: Tensor,
     iou_threshold: float,
+    *,
     labels: Tensor | None = None,
     max_count: int | None = None,
     padded: bool = False,
@@ -22,6 +23,7 @@ def nms_cxcywh(
     boxes: Tensor,
     scores: Tensor,
     iou_threshold: float,
+    *,
     labels: Tensor | None = None,
     max_count: int | None = None,
     padded: bool = False,
@@ -33,11 +35,14 @@ def nms_bev(
     boxes: Tensor,
     scores: Tensor,
     iou_threshold: float,
+    *,
     labels: Tensor | None = None,
     max_count: int | None = None,
     padded: bool = False,
 ) -> Tensor:
-    return nms_rotated(boxes[:, [0, 1, 3, 4, 6]], scores, iou_threshold, labels, max_count, padded)
+    return nms_rotated(
+        boxes[:, [0, 1, 3, 4, 6]], scores, iou_threshold, labels=labels, max_count=max_count, padded=padded
+    )
 
 
 def _axis_aligned_iou(box: Tensor, others: Tensor) -> Tensor:

@@ -13,8 +13,9 @@ def roi_aware_pool_3d(
     points: Tensor,
     boxes: Tensor,
     output_size: int | Sequence[int],
+    *,
     mode: str = "max",
-    max_points_per_cell: int | None = None,
+    max_points: int | None = None,
 ) -> Tensor:
     sizes = repeated(output_size, 3)
     shape = (*boxes.shape[:2], *sizes)
@@ -32,7 +33,7 @@ def roi_aware_pool_3d(
     table = features.new_full(
         (len(filled), num_places, features.shape[2]), 0 if mode == "mean" else -torch.inf
     )
-    table = table.index_put((row, place), features[batch[order], point[order]])[:, :max_points_per_cell]
+    table = table.index_put((row, place), features[batch[order], point[order]])[:, :max_points]
 
     output = features.new_zeros(math.prod(shape), features.shape[2])
     if table.numel():

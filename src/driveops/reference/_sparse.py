@@ -46,7 +46,7 @@ def inverse_rules(rules: Tensor, num_inputs: int) -> Tensor:
     return inverse.index_put_((taps, rules[taps, outputs]), outputs.int())
 
 
-def sparse_conv(features: Tensor, weight: Tensor, rules: Tensor, bias: Tensor | None = None) -> Tensor:
+def sparse_conv(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     output = features.new_zeros(rules.shape[1], len(weight))
     for tap, inputs in enumerate(rules):
         (outputs,) = (inputs >= 0).nonzero(as_tuple=True)

@@ -8,7 +8,11 @@ from driveops.reference._clouds import arithmetic_dtype, cloud_sizes
 
 
 def voxel_coords(
-    points: Tensor, voxel_size: Sequence[float], point_range: Sequence[float], *, counts: Tensor | None = None
+    points: Tensor,
+    voxel_size: Sequence[float],
+    point_range: Sequence[float],
+    *,
+    point_counts: Tensor | None = None,
 ) -> Tensor:
     size, least, greatest = (
         torch.tensor([*voxel_size, *point_range], dtype=torch.float32).to(points.device).split(3)
@@ -16,7 +20,7 @@ def voxel_coords(
     num_cells = ((greatest - least) / size + 0.5).floor()
     cells = ((points.detach().flatten(0, -2)[:, :3].to(arithmetic_dtype(points)) - least) / size).floor()
     inside = ((cells >= 0) & (cells < num_cells)).all(dim=1, keepdim=True)
-    sizes = torch.tensor(cloud_sizes(points, counts), dtype=torch.int64, device=points.device)
+    sizes = torch.tensor(cloud_sizes(points, point_counts), dtype=torch.int64, device=points.device)
     coords = torch.cat([torch.repeat_interleave(sizes)[:, None], cells.flip(1)], dim=1)
     return coords.where(inside, -1).int().view(*points.shape[:-1], 4)
 
@@ -27,11 +31,11 @@ def voxelize_dynamic(
     point_range: Sequence[float],
     max_voxels: int | None = None,
     *,
-    counts: Tensor | None = None,
+    point_counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     max_voxels = None if max_voxels == -1 else max_voxels
-    coords = voxel_coords(points, voxel_size, point_range, counts=counts).view(-1, 4)
+    coords = voxel_coords(points, voxel_size, point_range, point_counts=point_counts).view(-1, 4)
     inside = (coords[:, 0] >= 0).nonzero()[:, 0]
     cloud, z, y, x = coords[inside].long().unbind(dim=1)
     cells = ((z << 42) | (y << 21) | x).unique(return_inverse=True)[1]
@@ -46,7 +50,7 @@ def voxelize_dynamic(
     numbers = torch.empty_like(order).index_put((order,), (is_kept.cumsum(0) - 1).where(is_kept, -1))
     indices = inside.new_full((len(coords),), -1).index_put((inside,), numbers[group])
 
-    most = len(coords) if max_voxels is None else max_voxels * len(cloud_sizes(points, counts))
+    most = len(coords) if max_voxels is None else max_voxels * len(cloud_sizes(points, point_counts))
     spare = most - int(is_kept.sum()) if padded else 0
     return (
         indices.view(points.shape[:-1]),
@@ -62,11 +66,11 @@ def voxelize(
     max_points: int,
     max_voxels: int | None = None,
     *,
-    counts: Tensor | None = None,
+    point_counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     indices, coords, sizes = voxelize_dynamic(
-        points, voxel_size, point_range, max_voxels, counts=counts, padded=padded
+        points, voxel_size, point_range, max_voxels, point_counts=point_counts, padded=padded
     )
     voxel, rows = indices.flatten().sort(stable=True)
     rank = torch.arange(len(rows), device=points.device) - torch.searchsorted(voxel, voxel)
@@ -76,7 +80,7 @@ def voxelize(
     return voxels, coords, sizes.clamp(max=max_points)
 
 
-def voxel_reduce(features: Tensor, indices: Tensor, num_voxels: int, mode: str = "max") -> Tensor:
+def voxel_reduce(features: Tensor, indices: Tensor, num_voxels: int, *, mode: str = "max") -> Tensor:
     is_kept = (indices >= 0) & (indices < num_voxels)
     rows, voxel = features[is_kept], indices[is_kept].long()
     zeros = features.new_zeros(num_voxels, features.shape[-1])

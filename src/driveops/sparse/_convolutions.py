@@ -94,7 +94,7 @@ class Convolution(WindowLayer):
         if device != "meta" and torch.is_autocast_enabled(device) and features.dtype != torch.float64:
             dtype = torch.get_autocast_dtype(device)
             features, weight = features.to(dtype), weight.to(dtype)
-        return convolve(features, weight, rules, self.bias, mirrored)
+        return convolve(features, rules, weight, self.bias, mirrored)
 
     def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *others: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *others)

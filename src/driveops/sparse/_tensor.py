@@ -80,7 +80,7 @@ class SparseConvTensor:
             cells = coords[:, 0].long()
             for axis, size in enumerate(shape, start=1):
                 cells = cells * size + coords[:, axis]
-            rows = voxel_reduce(features, cells, sites.batch_size * math.prod(shape), "sum")
+            rows = voxel_reduce(features, cells, sites.batch_size * math.prod(shape), mode="sum")
             return rows.view(sites.batch_size, *shape, features.shape[1])
         missing = 3 - len(shape)
         d_h_w = F.pad(coords[:, 1:], (missing, 0))

@@ -15,9 +15,9 @@ Dims check_problem(const Checker& check, const IouProblem& problem) {
   dispatch_shape(problem.options.shape, [&]<template <class> class Shape>() { num_columns = Shape<double>::kColumns; });
   check.floating("boxes1", problem.boxes1, {"M", num_columns});
   const int64_t count = problem.boxes1.sizes[0];
-  check.floating("boxes2", problem.boxes2, {problem.options.aligned ? Axis{"M", count} : Axis{"N"}, num_columns});
+  check.floating("boxes2", problem.boxes2, {problem.options.paired ? Axis{"M", count} : Axis{"N"}, num_columns});
   check.integer("mode", static_cast<int64_t>(problem.options.mode), 0, 2);
-  const Dims sizes = problem.options.aligned ? Dims{count} : Dims{count, problem.boxes2.sizes[0]};
+  const Dims sizes = problem.options.paired ? Dims{count} : Dims{count, problem.boxes2.sizes[0]};
   check.addressable("boxes2", sizes);
   return sizes;
 }
@@ -46,7 +46,7 @@ IouGradients box_iou_backward(Context& context, const TensorView& grad_output, c
   const Checker check(name_of(options.shape));
   const IouProblem problem{boxes1, boxes2, options};
   check_problem(check, problem);
-  if (options.aligned) {
+  if (options.paired) {
     check.floating("grad_output", grad_output, {{"M", boxes1.sizes[0]}});
   } else {
     check.floating("grad_output", grad_output, {{"M", boxes1.sizes[0]}, {"N", boxes2.sizes[0]}});

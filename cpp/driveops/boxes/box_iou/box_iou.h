@@ -26,14 +26,14 @@ enum class IouMode : int64_t {  // NOLINT(performance-enum-size)
 struct IouOptions {
   IouShape shape = IouShape::kRotated;
   IouMode mode = IouMode::kOverUnion;
-  bool aligned = false;  // whether row i meets only row i
+  bool paired = false;  // whether row i meets only row i
 };
 
 // How much boxes overlap, by area or volume.
 //
 //   boxes1  [M, columns]  floating point
 //   boxes2  [N, columns]  floating point
-//   result  [M, N], or [M] if aligned, with a type that holds those of both
+//   result  [M, N], or [M] if paired, with a type that holds those of both
 //
 // A box with a side of 0 or less overlaps nothing. One that is not finite gives NaN.
 TensorView box_iou(Context& context, const TensorView& boxes1, const TensorView& boxes2, const IouOptions& options);

@@ -42,7 +42,7 @@ void compare(Context& context, const IouProblem& problem, Real* output) {
   const int64_t num_rows = problem.boxes1.sizes[0];
   const int64_t num_columns = problem.boxes2.sizes[0];
   const IouMode mode = problem.options.mode;
-  if (problem.options.aligned) {
+  if (problem.options.paired) {
     Workers(context, 100.0 * static_cast<double>(num_rows)).run_ranges(firsts.num_groups(), [&](Range groups, int) {
       for (int64_t group = groups.begin; group < groups.end; ++group) {
         store_group(output, num_rows, group, iou_of_lanes(firsts.group(group), seconds.group(group), mode));
@@ -77,8 +77,8 @@ Doubles upstream_lanes(const TensorView& grad_output, int64_t offset, int64_t st
 
 // `gradient` is [own boxes, columns], contiguous.
 template <template <class> class Shape>
-void differentiate_aligned(Context& context, const IouSide& side, const ShapeTable<Shape>& owns,
-                           const ShapeTable<Shape>& others, const TensorView& grad_output, double* gradient) {
+void differentiate_paired(Context& context, const IouSide& side, const ShapeTable<Shape>& owns,
+                          const ShapeTable<Shape>& others, const TensorView& grad_output, double* gradient) {
   constexpr int kColumns = Shape<double>::kColumns;
   const int64_t count = grad_output.sizes[0];
   Workers(context, 300.0 * static_cast<double>(count)).run_ranges(owns.num_groups(), [&](Range groups, int) {
@@ -134,7 +134,7 @@ void box_iou_backward_cpu(Context& context, const IouProblem& problem, const Ten
   dispatch_shape(problem.options.shape, [&]<template <class> class Shape>() {
     const ShapeTable<Shape> firsts(context, problem.boxes1);
     const ShapeTable<Shape> seconds(context, problem.boxes2);
-    const auto differentiate = problem.options.aligned ? differentiate_aligned<Shape> : differentiate_all<Shape>;
+    const auto differentiate = problem.options.paired ? differentiate_paired<Shape> : differentiate_all<Shape>;
     for (const bool is_first : {true, false}) {
       const TensorView& gradient = is_first ? gradients.boxes1 : gradients.boxes2;
       if (gradient.numel() == 0) continue;

@@ -8,7 +8,7 @@ namespace {
 // The geometry takes up to all the registers that a thread can have.
 template <class Shape>
 __global__ void __launch_bounds__(kBlockSize, 1)
-    compare_aligned(const Shape* firsts, const Shape* seconds, int64_t count, IouMode mode, AnyArray output) {
+    compare_paired(const Shape* firsts, const Shape* seconds, int64_t count, IouMode mode, AnyArray output) {
   const int64_t index = thread_item();
   if (index < count) output.set(index, iou_of(Shape(firsts[index]), Shape(seconds[index]), mode));
 }
@@ -35,18 +35,18 @@ __global__ void __launch_bounds__(kBlockSize, 1)
       });
 }
 
-// A team of lanes per own box: a warp that shares all the others, or one lane for the one other if they are aligned.
+// A team of lanes per own box: a warp that shares all the others, or one lane for the one other if they are paired.
 template <class Shape>
 __global__ void __launch_bounds__(kBlockSize, 1)
     differentiate(IouSide side, const Shape* owns, const Shape* others, int64_t num_owns, int64_t num_others,
-                  bool aligned, AnyArray grad_output, AnyArray gradient) {
-  const int team_size = aligned ? 1 : kWarpSize;
+                  bool paired, AnyArray grad_output, AnyArray gradient) {
+  const int team_size = paired ? 1 : kWarpSize;
   const int64_t box = thread_item() / team_size;
   if (box >= num_owns) return;
   const int lane = thread_index() % team_size;
   const Shape own = owns[box];
   double sums[Shape::kColumns] = {};
-  for (int64_t other = aligned ? box : lane; other < (aligned ? box + 1 : num_others); other += team_size) {
+  for (int64_t other = paired ? box : lane; other < (paired ? box + 1 : num_others); other += team_size) {
     if (!own.bounds.is_near(others[other].bounds)) continue;
     const auto upstream = grad_output.real_at<double>((box * side.own_stride) + (other * side.other_stride));
     if (upstream != 0) side.add_gradient(own, Shape(others[other]), upstream, sums);
@@ -66,8 +66,8 @@ DRIVEOPS_CUDA_LAUNCHER void box_iou_cuda(Context& context, const IouProblem& pro
     const Prepared<Shape> firsts(context, problem.boxes1);
     const Prepared<Shape> seconds(context, problem.boxes2);
     const int64_t num_rows = problem.boxes1.sizes[0];
-    if (problem.options.aligned) {
-      launch(context, compare_aligned<Shape>, thread_per_item(num_rows), firsts.data(), seconds.data(), num_rows,
+    if (problem.options.paired) {
+      launch(context, compare_paired<Shape>, thread_per_item(num_rows), firsts.data(), seconds.data(), num_rows,
              problem.options.mode, AnyArray(output));
       return;
     }
@@ -84,14 +84,14 @@ DRIVEOPS_CUDA_LAUNCHER void box_iou_backward_cuda(Context& context, const IouPro
     using Shape = Kind<double>;
     const Prepared<Shape> firsts(context, problem.boxes1);
     const Prepared<Shape> seconds(context, problem.boxes2);
-    const bool aligned = problem.options.aligned;
+    const bool paired = problem.options.paired;
     for (const bool is_first : {true, false}) {
       const TensorView& gradient = is_first ? gradients.boxes1 : gradients.boxes2;
       const int64_t num_owns = gradient.sizes[0];  // 0 if it is not needed
-      launch(context, differentiate<Shape>, thread_per_item(num_owns * (aligned ? 1 : kWarpSize)),
+      launch(context, differentiate<Shape>, thread_per_item(num_owns * (paired ? 1 : kWarpSize)),
              IouSide(problem.options, grad_output, is_first), (is_first ? firsts : seconds).data(),
              (is_first ? seconds : firsts).data(), num_owns, (is_first ? problem.boxes2 : problem.boxes1).sizes[0],
-             aligned, AnyArray(grad_output), AnyArray(gradient));
+             paired, AnyArray(grad_output), AnyArray(gradient));
     }
   });
 }

@@ -44,8 +44,8 @@ struct IouSide {
   DRIVEOPS_HOST_INLINE IouSide(const IouOptions& options, const TensorView& grad_output, bool is_first)
       : mode(options.mode),
         is_first(is_first),
-        own_stride(grad_output.strides[is_first || options.aligned ? 0 : 1]),
-        other_stride(options.aligned ? 0 : grad_output.strides[is_first ? 1 : 0]) {}
+        own_stride(grad_output.strides[is_first || options.paired ? 0 : 1]),
+        other_stride(options.paired ? 0 : grad_output.strides[is_first ? 1 : 0]) {}
 
   // Adds `upstream` times the derivatives of the pair's value by the columns of `own`.
   template <class Shape, class Value>

@@ -35,7 +35,7 @@ struct RoiAwareProblem {
   PointsAndBoxes scene;
   BoxCells cells;
   Reduction mode;
-  int32_t max_points_per_cell;
+  int32_t max_points;
   bool open_sides;
 
   // For a point that the box holds.

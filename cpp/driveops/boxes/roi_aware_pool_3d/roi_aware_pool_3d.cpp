@@ -22,14 +22,14 @@ RoiAwareProblem checked_problem(const Checker& check, const RoiAwareInputs& inpu
   check.floating("boxes", inputs.boxes, {batch, "M", 7});
   check.integers("output_size", inputs.output_size, 3, 1, kMaxOutputSide);
   check.integer("mode", static_cast<int64_t>(inputs.mode), 0, 1);
-  const bool is_limited = inputs.max_points_per_cell != RoiAwareInputs::kNoLimit;
-  if (is_limited) check.integer("max_points_per_cell", inputs.max_points_per_cell, 0);
+  const bool is_limited = inputs.max_points != RoiAwareInputs::kNoLimit;
+  if (is_limited) check.integer("max_points", inputs.max_points, 0);
   const Dims& cells = inputs.output_size;
   return {inputs.features,
           {inputs.points, inputs.boxes},
           {{static_cast<int32_t>(cells[0]), static_cast<int32_t>(cells[1]), static_cast<int32_t>(cells[2])}},
           inputs.mode,
-          static_cast<int32_t>(is_limited ? std::min(inputs.max_points_per_cell, kMaxPoints) : kMaxPoints),
+          static_cast<int32_t>(is_limited ? std::min(inputs.max_points, kMaxPoints) : kMaxPoints),
           inputs.open_sides};
 }
 

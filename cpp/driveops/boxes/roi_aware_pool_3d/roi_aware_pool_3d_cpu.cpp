@@ -18,7 +18,7 @@ struct Member {
 template <class Visit>
 DRIVEOPS_INLINE void for_each_cell(const RoiAwareProblem& problem, const PointScan& scan, int64_t batch, int64_t box,
                                    Member* members, const Visit& visit) {
-  if (problem.max_points_per_cell == 0) return;
+  if (problem.max_points == 0) return;
   Member* end = members;
   scan.for_each_inside(batch, box, {0, scan.num_blocks()},
                        [&](int64_t point, const LocalPoint& local) DRIVEOPS_INLINE_LAMBDA {
@@ -32,7 +32,7 @@ DRIVEOPS_INLINE void for_each_cell(const RoiAwareProblem& problem, const PointSc
   });
   for (Member* next = members; members != end; members = next) {
     while (next != end && next->cell == members->cell) ++next;
-    visit(members->cell, members, minimum<int64_t>(next - members, problem.max_points_per_cell));
+    visit(members->cell, members, minimum<int64_t>(next - members, problem.max_points));
   }
 }
 

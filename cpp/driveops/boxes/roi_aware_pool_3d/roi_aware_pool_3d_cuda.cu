@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
     const int count = round.list.refill(
         inside, [&]() { return Member{problem.cells.cell_of(boxes[blockIdx.x], local), static_cast<int32_t>(point)}; });
     if (count == 0) continue;
-    if (thread_index() < count) link_member(round, count, problem.max_points_per_cell, tallies + first_cell);
+    if (thread_index() < count) link_member(round, count, problem.max_points, tallies + first_cell);
     __syncthreads();
     for (int64_t item = thread_index(); item < count * num_channels; item += kBlockSize) {
       const int member = item / num_channels;

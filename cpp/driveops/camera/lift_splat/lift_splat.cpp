@@ -49,8 +49,8 @@ Rig checked_rig(const Context& context, const Checker& check, const FrustumGeome
   if (geometry.image_augmentation)
     check.floating("image_augmentation", *geometry.image_augmentation, {batch, cameras, 4, 4});
   if (geometry.bev_augmentation) check.floating("bev_augmentation", *geometry.bev_augmentation, {batch, 4, 4});
-  check.integers("feature_size", {cell_sizes[3], cell_sizes[4]}, 2, 0, kMaxExactSide);
-  check.addressable("feature_size", cell_sizes);
+  check.integers("featmap_size", {cell_sizes[3], cell_sizes[4]}, 2, 0, kMaxExactSide);
+  check.addressable("featmap_size", cell_sizes);
   check.integers("image_size", geometry.image_size, 2, 1);
   check.point_range(geometry.point_range);
   check_grid_size(check, geometry.grid_size);
@@ -120,10 +120,10 @@ Rig::Rig(const FrustumGeometry& geometry, const Dims& cell_sizes)
   }
 }
 
-TensorView frustum_cells(Context& context, const FrustumGeometry& geometry, const Dims& feature_size) {
+TensorView frustum_cells(Context& context, const FrustumGeometry& geometry, const Dims& featmap_size) {
   const Checker check("frustum_cells");
-  check.integers("feature_size", feature_size, 2, 0);
-  Dims sizes{Axis::kAnySize, Axis::kAnySize, Axis::kAnySize, feature_size[0], feature_size[1]};
+  check.integers("featmap_size", featmap_size, 2, 0);
+  Dims sizes{Axis::kAnySize, Axis::kAnySize, Axis::kAnySize, featmap_size[0], featmap_size[1]};
   const Rig rig = checked_rig(context, check, geometry, sizes);
   return find_cells(context, rig, sizes);
 }

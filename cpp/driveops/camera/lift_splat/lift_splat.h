@@ -25,12 +25,12 @@ struct FrustumGeometry {
   Rounding rounding = Rounding::kFloor;
 };
 
-// The cell (z * Y + y) * X + x of each depth of each pixel of features of `feature_size` (H, W), or -1 outside the
+// The cell (z * Y + y) * X + x of each depth of each pixel of features of `featmap_size` (H, W), or -1 outside the
 // grid: [B, N, D, H, W], int32. The geometry is float64.
 //
 // A matrix that is not finite, or cannot be inverted where it must, is an error. On CUDA its camera's cells are
 // 1 - 2^31, for which frustum_pool there makes the sample's first cell NaN.
-TensorView frustum_cells(Context& context, const FrustumGeometry& geometry, const Dims& feature_size);
+TensorView frustum_cells(Context& context, const FrustumGeometry& geometry, const Dims& featmap_size);
 
 struct Frustums {
   TensorView feats;  // [B, N, C, H, W]  floating point

@@ -11,7 +11,7 @@ namespace driveops {
 namespace {
 
 VoxelGrid checked_grid(const Context& context, const Checker& check, const VoxelInputs& inputs) {
-  check_clouds(context, check, "points", "counts", inputs.clouds, "F");
+  check_clouds(context, check, "points", "point_counts", inputs.clouds, "F");
   if (inputs.clouds.num_columns() < 3) {
     check.fail("points", "rows that start with x, y and z", inputs.clouds.points.sizes.to_string());
   }

@@ -9,8 +9,8 @@ namespace driveops {
 
 struct SparseConvInputs {
   TensorView features;             // [N, C], floating point, like weight and bias
+  TensorView rules;                // [K, M]: see sparse/rules/rules.h
   TensorView weight;               // [O, K, C]
-  TensorView rules;                // [K, M]: see sparse/rule_table.h
   std::optional<TensorView> bias;  // [O]
 };
 

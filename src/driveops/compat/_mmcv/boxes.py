@@ -27,12 +27,12 @@ __all__ = [
 
 def box_iou_rotated(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode_flag: Number, aligned: bool) -> None:
     """`ious` is flat. Mode 0 is IoU, and 1 is IoF. As in mmcv, no overlap has a gradient."""
-    overlaps = driveops.box_iou_rotated(bboxes1, bboxes2, _mode(mode_flag), bool(aligned))
+    overlaps = driveops.box_iou_rotated(bboxes1, bboxes2, mode=_mode(mode_flag), paired=bool(aligned))
     fill("box_iou_rotated", ious=(ious, overlaps.detach().flatten()))
 
 
 def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode_flag: Number, aligned: bool) -> None:
-    overlaps = driveops.box_iou_quadrilateral(bboxes1, bboxes2, _mode(mode_flag), bool(aligned))
+    overlaps = driveops.box_iou_quadrilateral(bboxes1, bboxes2, mode=_mode(mode_flag), paired=bool(aligned))
     fill("box_iou_quadri", ious=(ious, overlaps.detach().flatten()))
 
 

@@ -85,7 +85,7 @@ def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
 
 
 def _aligned_in_batches(overlap: Callable[..., Tensor], first: Tensor, second: Tensor) -> Tensor:
-    return overlap(first.flatten(0, 1), second.flatten(0, 1), aligned=True).view(first.shape[:2])
+    return overlap(first.flatten(0, 1), second.flatten(0, 1), paired=True).view(first.shape[:2])
 
 
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:

@@ -104,7 +104,7 @@ def fused_indice_conv_forward(
 ) -> Tensor:
     name = "indice_conv_forward"
     rules, _ = rules_of(name, indice_pairs, indice_pair_num, integer(num_activate_out), bool(inverse))
-    return driveops.sparse_conv(features, _weight(name, filters, rules.shape[0]), rules, bias)
+    return driveops.sparse_conv(features, rules, _weight(name, filters, rules.shape[0]), bias)
 
 
 def indice_conv_forward(
@@ -133,7 +133,7 @@ def indice_conv_backward(
     """The gradients of `features` and `filters`."""
     name = "indice_conv_backward"
     rules, is_mirrored = rules_of(name, indice_pairs, indice_pair_num, out_bp.shape[0], bool(inverse))
-    inputs = features, _weight(name, filters, rules.shape[0]), rules, None, is_mirrored
+    inputs = features, rules, _weight(name, filters, rules.shape[0]), None, is_mirrored
     grad_features, grad_weight, _ = _conv_backward(out_bp.to(features.dtype), *inputs, True, True, False)
     grad_filters = torch.zeros_like(filters, memory_format=torch.contiguous_format)
     _weight(name, grad_filters, rules.shape[0]).copy_(grad_weight)

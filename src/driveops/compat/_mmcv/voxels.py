@@ -75,7 +75,7 @@ def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: st
     _, ranks, counts = _lexicographic_keys(indices(cells)).unique(return_inverse=True, return_counts=True)
     voxel_coors = cells.new_empty(len(counts), cells.shape[1]).index_put_((ranks,), cells)
     voxel_of_point = torch.full_like(is_kept, -1, dtype=torch.int32).masked_scatter_(is_kept, ranks.int())
-    voxel_feats = driveops.voxel_reduce(feats, voxel_of_point, len(counts), reduce_type)
+    voxel_feats = driveops.voxel_reduce(feats, voxel_of_point, len(counts), mode=reduce_type)
     return [voxel_feats, voxel_coors, voxel_of_point, counts.int()]
 
 

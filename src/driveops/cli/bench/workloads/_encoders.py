@@ -129,7 +129,7 @@ def in_torch(model: str, observe: Callable[[Layer, Tensor], object] = lambda lay
                 rules = driveops.reference.submanifold_rules(*sites, 3)
                 voxels = replace(voxels, submanifold=rules)
             observe(layer, rules)
-            features = driveops.reference.sparse_conv(voxels.features, weight.flatten(1, -2), rules)
+            features = driveops.reference.sparse_conv(voxels.features, rules, weight.flatten(1, -2))
             return voxels.replace_feature(features)
 
         return convolve

@@ -23,12 +23,12 @@ class Frustums:
     @classmethod
     def of(cls, rig: Sequence[Camera], batch_size: int, sizes: Sequence[int], side: int) -> "Frustums":
         """`sizes` are C, D, H and W. Each image is scaled to the input's width, and its sky is cut off."""
-        num_channels, num_depths, *feature_size = sizes
+        num_channels, num_depths, *featmap_size = sizes
         intrinsics = torch.stack([_into_input(camera) @ camera.cam2img for camera in rig])
         poses = torch.stack([camera.lidar2cam.inverse() for camera in rig])
         return cls(
-            torch.randn(batch_size, len(rig), num_channels, *feature_size, requires_grad=True),
-            torch.randn(batch_size, len(rig), num_depths, *feature_size).softmax(dim=2).requires_grad_(),
+            torch.randn(batch_size, len(rig), num_channels, *featmap_size, requires_grad=True),
+            torch.randn(batch_size, len(rig), num_depths, *featmap_size).softmax(dim=2).requires_grad_(),
             (
                 1 + torch.arange(num_depths) * (59 / num_depths),
                 intrinsics.float().repeat(batch_size, 1, 1, 1),
@@ -50,7 +50,7 @@ class Frustums:
         )
 
     def cells(self) -> Tensor:
-        return driveops.frustum_cells(*self.calibration, feature_size=self.depth.shape[3:], **self.settings)
+        return driveops.frustum_cells(*self.calibration, featmap_size=self.depth.shape[3:], **self.settings)
 
     def description(self) -> str:
         _, height, width = self.settings["grid_size"]

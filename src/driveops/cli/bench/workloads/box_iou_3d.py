@@ -17,9 +17,9 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
     targets = cars(4096, 100)
     return against_reference(
         "box_iou_3d",
-        f"{len(targets)} aligned pairs",
+        f"{len(targets)} paired pairs",
         (proposals(targets, len(targets)).requires_grad_(), targets),
-        {"aligned": True},
+        {"paired": True},
         operations=len(targets) * OPERATIONS_PER_OVERLAP,
         backward_reads_inputs=True,
         compiles=False,

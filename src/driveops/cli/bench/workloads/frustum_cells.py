@@ -12,7 +12,7 @@ VARIANTS = ("model", "small")
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
     frustums = Frustums.of_bevfusion(rig, variant)
-    settings: dict[str, Any] = frustums.settings | {"feature_size": tuple(frustums.depth.shape[3:])}
+    settings: dict[str, Any] = frustums.settings | {"featmap_size": tuple(frustums.depth.shape[3:])}
     return Workload(
         frustums.description(),
         frustums.calibration,

@@ -18,7 +18,7 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         "roi_aware_pool_3d",
         "16,000 points, C 16, 128 boxes of 14x14x14 cells",
         (torch.randn(1, 16_000, 16, requires_grad=True), *points_and_proposals(1, 16_000, 128)),
-        {"output_size": 14, "max_points_per_cell": 127},
+        {"output_size": 14, "max_points": 127},
         operations=16_000 * 128 * 6,
         compiles=False,
         tolerance=0.05,

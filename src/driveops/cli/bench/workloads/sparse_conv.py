@@ -20,7 +20,7 @@ def _one_layer(sweep: Tensor) -> Workload:
     num_pairs = int((rules >= 0).sum())
     return Workload(
         f"{len(coords):,} sites, {num_pairs:,} pairs, 32 to 32 channels",
-        (random_features(len(coords), 32), random_features(32, 27, 32), rules),
+        (random_features(len(coords), 32), rules, random_features(32, 27, 32)),
         driveops.sparse_conv,
         driveops.reference.sparse_conv,
         operations=2 * num_pairs * 32 * 32,

@@ -26,7 +26,7 @@ def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
     return Workload(
         f"{len(indices):,} points in {num_voxels:,} pillars, C 64, {mode}",
         (features, indices),
-        lambda features, indices: driveops.voxel_reduce(features, indices, num_voxels, mode),
+        lambda features, indices: driveops.voxel_reduce(features, indices, num_voxels, mode=mode),
         composition,
         operations=features.numel(),
         bytes_read=features.nbytes + indices.nbytes,  # also the rows that hold no maximum

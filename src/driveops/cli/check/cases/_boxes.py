@@ -31,7 +31,7 @@ def _quadrilaterals(count: int) -> Tensor:
 def _box_iou(boxes: Callable[[int], Tensor]) -> Iterator[Arguments]:
     for count, mode in (35, "iou"), (9, "iof"):
         pair = {"boxes1": boxes(9).requires_grad_(), "boxes2": boxes(count).requires_grad_()}
-        yield pair | {"mode": mode, "aligned": count == 9}
+        yield pair | {"mode": mode, "paired": count == 9}
 
 
 def _nms(columns: list[int]) -> Iterator[Arguments]:
@@ -46,7 +46,7 @@ def _scene(**others: Any) -> Iterator[Arguments]:
 
 def _roi_aware_pool_3d() -> Iterator[Arguments]:
     for mode, most in ("max", None), ("mean", 3):
-        scene = next(_scene(output_size=(3, 2, 1), mode=mode, max_points_per_cell=most))
+        scene = next(_scene(output_size=(3, 2, 1), mode=mode, max_points=most))
         yield {"features": torch.randn(2, 700, 20, requires_grad=True), **scene}
 
 

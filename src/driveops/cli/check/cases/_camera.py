@@ -131,7 +131,7 @@ def _geometry(rounding: str) -> Arguments:
 
 def _frustum_cells() -> Iterator[Arguments]:
     for rounding in "floor", "trunc":
-        yield _geometry(rounding) | {"feature_size": (4, 19)}
+        yield _geometry(rounding) | {"featmap_size": (4, 19)}
 
 
 def _frustums(others: Callable[[], Arguments]) -> Iterator[Arguments]:

@@ -28,7 +28,7 @@ def _clouds(*sizes: int) -> Tensor:
 
 def _voxel_coords() -> Iterator[Arguments]:
     yield {"points": _clouds(2, 70, 3), **_GRID}
-    yield {"points": _clouds(300, 5), "counts": torch.tensor([270, 0, 30]), **_GRID}
+    yield {"points": _clouds(300, 5), "point_counts": torch.tensor([270, 0, 30]), **_GRID}
 
 
 def _voxelize_dynamic() -> Iterator[Arguments]:
@@ -56,7 +56,7 @@ def _voxel_reduce() -> Iterator[Arguments]:
 def _furthest_point_sample() -> Iterator[Arguments]:
     yield {"points": _clouds(1100, 3), "num_samples": 6}  # so many that two warps of a GPU share them
     yield {"points": _clouds(2, 7, 3), "num_samples": 6}
-    yield {"points": _clouds(50, 3), "num_samples": 4, "counts": torch.tensor([40, 0, 10])}
+    yield {"points": _clouds(50, 3), "num_samples": 4, "point_counts": torch.tensor([40, 0, 10])}
 
 
 def _furthest_point_sample_from_distances() -> Iterator[Arguments]:
