@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import driveops.compat
-from driveops.compat import _npu_names
+from driveops.compat._torch_npu import patches
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +17,7 @@ def _restore_imports():
     sys.meta_path[:] = finders
     for name in [name for name in sys.modules if name.partition(".")[0] in ("mx_driving", "torch_npu")]:
         del sys.modules[name]
-    _npu_names.changes.close()
+    patches.changes.close()
 
 
 @pytest.fixture

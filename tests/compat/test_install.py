@@ -131,7 +131,7 @@ assert "driveops.compat" not in sys.modules
 import driveops.compat
 assert importlib.util.find_spec("mx_driving") is None
 driveops.compat.install()
-assert not {"mx_driving", "torch_npu", "driveops.compat._mx_camera"} & set(sys.modules)
+assert not {"mx_driving", "torch_npu", "driveops.compat._mx_driving.camera"} & set(sys.modules)
 import mx_driving
 assert not {"mx_driving.point", "mx_driving._C"} & set(sys.modules)
 """

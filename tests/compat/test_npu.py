@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import driveops.compat
-from driveops.compat import _npu_names
+from driveops.compat._torch_npu import patches
 
 
 def torch_state():
@@ -37,7 +37,7 @@ def test_torch_changes_only_with_the_import():
     exec("import mx_driving", {"__name__": "mmengine.utils.misc"})  # a configuration's `custom_imports`
     importlib.import_module("mx_driving.patcher").default_patcher.apply()
     assert torch.ones(1, device="npu").npu() == 1
-    _npu_names.changes.close()
+    patches.changes.close()
     assert torch_state() == before
 
 
@@ -59,8 +59,8 @@ def test_names_on_a_gpu(monkeypatch):
     ]
     assert torch.npu.set_device("npu:1") == torch.npu.set_device(device="npu:1") == "cuda:1"
     assert torch.npu.device_count() == 2
-    assert _npu_names._backend("cpu:gloo,npu:hccl") == "cpu:gloo,cuda:nccl"
-    assert _npu_names._gpu_only([1, "npu:0"]) == [1, "cuda:0"]
+    assert patches._backend("cpu:gloo,npu:hccl") == "cpu:gloo,cuda:nccl"
+    assert patches._gpu_only([1, "npu:0"]) == [1, "cuda:0"]
 
 
 @pytest.mark.parametrize("name", ["npu:", "npu:x", "npus"])
@@ -83,7 +83,7 @@ def model(monkeypatch):
 
 
 def test_every_path_imports(mx):
-    from driveops.compat._npu_tables import EXPORTS
+    from driveops.compat._torch_npu.table import EXPORTS
 
     for modules in EXPORTS.values():
         for path, names in modules.items():

@@ -14,7 +14,7 @@ from specs import SPECS
 import driveops
 from driveops import reference
 from driveops.cli.frames import street_rig, street_scene
-from driveops.compat._mx_camera import roi_align_rotated
+from driveops.compat._mx_driving.camera import roi_align_rotated
 
 FREE = torch.export.Dim.DYNAMIC
 both_ways = pytest.mark.parametrize("custom_nodes", [False, True], ids=["standard", "nodes"])

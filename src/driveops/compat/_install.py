@@ -4,12 +4,13 @@ import os
 import sys
 from pathlib import Path
 
-from driveops.compat import _npu_tables, _tables
 from driveops.compat._importer import TableImporter
+from driveops.compat._mmcv.table import EXTENSIONS, PATCHES
+from driveops.compat._mx_driving import table as mx_driving
 from driveops.compat._takeover import Takeover
-from driveops.compat._takeover_tables import EXTENSIONS, PATCHES
+from driveops.compat._torch_npu import table as torch_npu
 
-_STAND_INS = TableImporter({**_tables.EXPORTS, **_npu_tables.EXPORTS}, _npu_tables.AFTER_IMPORT)
+_STAND_INS = TableImporter({**mx_driving.EXPORTS, **torch_npu.EXPORTS}, torch_npu.AFTER_IMPORT)
 _TAKEOVER = Takeover(EXTENSIONS, PATCHES)
 _STAND_IN_PACKAGES = "mx_driving", "torch_npu"
 

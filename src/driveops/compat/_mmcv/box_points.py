@@ -5,9 +5,14 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 import driveops
 from driveops.boxes._roi_aware_pool_3d import _backward as roi_aware_pool_3d_backward
-from driveops.compat._arguments import Number, integer
-from driveops.compat._mmcv.buffers import fill
-from driveops.compat._mx_box_points import _from_bottom, points_in_boxes_all, roiaware_pool3d, roipoint_pool3d
+from driveops.compat._common.arguments import Number, integer
+from driveops.compat._common.buffers import fill
+from driveops.compat._mx_driving.box_points import (
+    _from_bottom,
+    points_in_boxes_all,
+    roiaware_pool3d,
+    roipoint_pool3d,
+)
 
 __all__ = [
     "points_in_boxes_all_forward",

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, integer, real, require_columns
-from driveops.compat._mmcv.buffers import fill
-from driveops.compat._mx_overlap import _as_native, boxes_overlap_bev
+from driveops.compat._common.arguments import Number, integer, real, require_columns
+from driveops.compat._common.buffers import fill
+from driveops.compat._mx_driving.overlap import _as_native, boxes_overlap_bev
 
 __all__ = [
     "box_iou_quadri",

@@ -7,8 +7,8 @@ import driveops
 from driveops._gradients import is_channels_last
 from driveops.camera import _border_align, _roi_align, _roi_align_rotated
 from driveops.camera._level_sampling import BACKWARD_PASSES
-from driveops.compat._arguments import Number, indices, integer, integers, real
-from driveops.compat._mmcv.buffers import fill
+from driveops.compat._common.arguments import Number, indices, integer, integers, real
+from driveops.compat._common.buffers import fill
 
 __all__ = [
     "border_align_backward",

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from driveops.camera._deform_conv2d import _backward, _forward
-from driveops.compat._arguments import Number, integers
-from driveops.compat._mmcv.buffers import fill
+from driveops.compat._common.arguments import Number, integers
+from driveops.compat._common.buffers import fill
 from driveops.compat._mmcv.camera import gradient_options
-from driveops.compat._mx_sampling import _require_groups
+from driveops.compat._mx_driving.sampling import _require_groups
 
 __all__ = [
     "deform_conv_backward_input",

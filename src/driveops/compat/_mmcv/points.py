@@ -7,9 +7,17 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, indices, integer, real, require_axes, require_shape, widened
-from driveops.compat._mmcv.buffers import fill
-from driveops.compat._mx_grouping import assign_score_withk
+from driveops.compat._common.arguments import (
+    Number,
+    indices,
+    integer,
+    real,
+    require_axes,
+    require_shape,
+    widened,
+)
+from driveops.compat._common.buffers import fill
+from driveops.compat._mx_driving.grouping import assign_score_withk
 from driveops.points._group_points import _interpolate_backward, sum_into_points
 
 __all__ = [

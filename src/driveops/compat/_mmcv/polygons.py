@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from driveops.compat._arguments import require_axes
+from driveops.compat._common.arguments import require_axes
 
 __all__ = ["diff_iou_rotated_sort_vertices_forward"]
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, integer, integers, require_axes
-from driveops.compat._arguments import indices as as_indices
+from driveops.compat._common.arguments import Number, integer, integers, require_axes
+from driveops.compat._common.arguments import indices as as_indices
 from driveops.compat._mmcv.sparse_geometry import Geometry
 from driveops.compat._mmcv.sparse_pairs import build_pairs, rules_of
 from driveops.points._group_points import group_points, sum_into_points

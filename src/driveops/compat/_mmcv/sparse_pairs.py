@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from driveops.compat._arguments import require_axes
+from driveops.compat._common.arguments import require_axes
 from driveops.compat._mmcv.sparse_geometry import Geometry, build_rules
 from driveops.sparse._rules import inverse_rules
 

@@ -5,8 +5,8 @@ from torch import Tensor
 
 import driveops
 from driveops._arguments import choice, reals
-from driveops.compat._arguments import Number, indices, integer, integers, require_axes, widened
-from driveops.compat._mx_voxels import _lexicographic_keys
+from driveops.compat._common.arguments import Number, indices, integer, integers, require_axes, widened
+from driveops.compat._mx_driving.voxels import _lexicographic_keys
 from driveops.points._voxel_reduce import reduce_with_record
 
 __all__ = [

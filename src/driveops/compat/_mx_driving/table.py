@@ -16,7 +16,7 @@ _FUSED_LAYERS = ("npu_add_relu", "npu_fused_bias_leaky_relu", "npu_max_pool2d")
 _QUANTIZATION = ("npu_fake_tensor_quant", "npu_fake_tensor_quant_inplace", "npu_fake_tensor_quant_with_axis")
 
 EXPORTS: Exports = {
-    "driveops.compat._mx_camera": {
+    "driveops.compat._mx_driving.camera": {
         "mx_driving": (
             "bev_pool",
             "deformable_aggregation",
@@ -36,14 +36,14 @@ EXPORTS: Exports = {
         ),
         "mx_driving.ops.roi_align_rotated": ("RoIAlignRotatedFunction", "roi_align_rotated"),
     },
-    "driveops.compat._mx_pooling": {
+    "driveops.compat._mx_driving.pooling": {
         "mx_driving": ("bev_pool_v2", "bev_pool_v3", "npu_voxel_pooling_train"),
         "mx_driving.point": ("bev_pool_v2", "bev_pool_v3", "npu_voxel_pooling_train"),
         "mx_driving.ops.bev_pool_v2": ("BEVPoolV2", "bev_pool_v2"),
         "mx_driving.ops.bev_pool_v3": ("BEVPoolV3", "bev_pool_v3"),
         "mx_driving.ops.voxel_pooling_train": ("AdsVoxelPoolingFunction", "npu_voxel_pooling_train"),
     },
-    "driveops.compat._mx_sampling": {
+    "driveops.compat._mx_driving.sampling": {
         "mx_driving": (*_FUSED, "border_align", "geometric_kernel_attention", "grid_sampler2d_v2"),
         "mx_driving.detection": ("border_align",),
         "mx_driving.fused": _FUSED,
@@ -57,7 +57,7 @@ EXPORTS: Exports = {
         "mx_driving.ops.modulated_deform_conv2d": _MODULATED_CONVOLUTION,
         "mx_driving.ops.multi_scale_deformable_attn": _ATTENTION,
     },
-    "driveops.compat._mx_camera_kernels": {
+    "driveops.compat._mx_driving.kernels": {
         "mx_driving._C": (
             "npu_bev_pool",
             "npu_bev_pool_backward",
@@ -68,7 +68,7 @@ EXPORTS: Exports = {
             "roi_align_rotated_v2_forward_npu",
         ),
     },
-    "driveops.compat._mx_overlap": {
+    "driveops.compat._mx_driving.overlap": {
         "mx_driving": (
             "box_iou_quadri",
             "box_iou_rotated",
@@ -97,7 +97,7 @@ EXPORTS: Exports = {
         "mx_driving.ops.rotated_iou": ("npu_rotated_iou",),
         "mx_driving.ops.rotated_overlaps": ("npu_rotated_overlaps",),
     },
-    "driveops.compat._mx_nms": {
+    "driveops.compat._mx_driving.nms": {
         "mx_driving": (
             "nms3d",
             "nms3d_normal",
@@ -111,7 +111,7 @@ EXPORTS: Exports = {
         "mx_driving.ops.nms3d_normal": ("AdsNms3dNormalFunction", "nms3d_normal", "npu_nms3d_normal"),
         "mx_driving.ops.nms3d_on_sight": ("Nms3dOnSightFunction", "nms3d_on_sight", "npu_nms3d_on_sight"),
     },
-    "driveops.compat._mx_box_points": {
+    "driveops.compat._mx_driving.box_points": {
         "mx_driving": (
             "RoIPointPool3d",
             "npu_points_in_box",
@@ -139,7 +139,7 @@ EXPORTS: Exports = {
         "mx_driving.ops.roiaware_pool3d": ("RoIAwarePool3dFunction", "is_tuple_of", "roiaware_pool3d"),
         "mx_driving.ops.roipoint_pool3d": ("RoipointPool3dFunction", "roipoint_pool3d"),
     },
-    "driveops.compat._mx_voxels": {
+    "driveops.compat._mx_driving.voxels": {
         "mx_driving": ("Voxelization", "dynamic_scatter", "npu_dynamic_scatter", "voxelization"),
         "mx_driving.point": ("Voxelization", "npu_dynamic_scatter", "voxelization"),
         "mx_driving.modules.voxelization": ("Voxelization",),
@@ -150,19 +150,19 @@ EXPORTS: Exports = {
         ),
         "mx_driving.ops.voxelization": ("voxelization",),
     },
-    "driveops.compat._mx_voxel_keys": {
+    "driveops.compat._mx_driving.voxel_keys": {
         "mx_driving": ("unique_voxel",),
         "mx_driving._C": ("point_to_voxel", "unique_voxel", "voxel_to_point"),
         "mx_driving.ops.unique_voxel": ("UniqueVoxelFunction", "unique_voxel"),
     },
-    "driveops.compat._mx_scatter": {
+    "driveops.compat._mx_driving.scatter": {
         "mx_driving": ("scatter_add", "scatter_max", "scatter_mean"),
         "mx_driving.common": ("scatter_max", "scatter_mean"),
         "mx_driving.ops.scatter_add": ("ScatterAddFunction", "scatter_add"),
         "mx_driving.ops.scatter_max": ("ScatterMaxFunction", "scatter_max"),
         "mx_driving.ops.scatter_mean": ("ScatterMeanFunction", "scatter_mean"),
     },
-    "driveops.compat._mx_neighbours": {
+    "driveops.compat._mx_driving.neighbours": {
         "mx_driving": (
             "cylinder_query",
             "furthest_point_sample_with_dist",
@@ -191,7 +191,7 @@ EXPORTS: Exports = {
         "mx_driving.ops.radius": ("Radius", "radius"),
         "mx_driving.ops.three_nn": ("ThreeNN", "three_nn"),
     },
-    "driveops.compat._mx_grouping": {
+    "driveops.compat._mx_driving.grouping": {
         "mx_driving": ("assign_score_withk", "group_points", "three_interpolate"),
         "mx_driving.common": ("assign_score_withk", "three_interpolate"),
         "mx_driving.point": ("group_points", "npu_group_points"),
@@ -199,7 +199,7 @@ EXPORTS: Exports = {
         "mx_driving.ops.group_points": ("AdsGroupPoints", "group_points", "npu_group_points"),
         "mx_driving.ops.three_interpolate": ("ThreeInterpolateFunction", "three_interpolate"),
     },
-    "driveops.compat._mx_sparse": {
+    "driveops.compat._mx_driving.sparse": {
         "mx_driving": (*_SPARSE_LAYERS, "SparseConvTensor"),
         "mx_driving.spconv": (*_SPARSE_LAYERS, "SparseConvTensor"),
         "mx_driving.modules.sparse_conv": (
@@ -210,7 +210,7 @@ EXPORTS: Exports = {
         ),
         "mx_driving.modules.sparse_structure": ("SparseConvTensor",),
     },
-    "driveops.compat._mx_sparse_modules": {
+    "driveops.compat._mx_driving.sparse_modules": {
         "mx_driving": _SPARSE_MODULES,
         "mx_driving.spconv": _SPARSE_MODULES,
         "mx_driving.modules.sparse_modules": (
@@ -221,7 +221,7 @@ EXPORTS: Exports = {
             "is_spconv_module",
         ),
     },
-    "driveops.compat._mx_heatmaps": {
+    "driveops.compat._mx_driving.heatmaps": {
         "mx_driving": ("npu_assign_target_of_single_head", "npu_draw_gaussian_to_heatmap", "npu_gaussian"),
         "mx_driving.ops.npu_assign_target_of_single_head": (
             "AssignTargetOfSingleHead",
@@ -233,24 +233,24 @@ EXPORTS: Exports = {
         ),
         "mx_driving.ops.npu_gaussian": ("GaussianFunction", "npu_gaussian"),
     },
-    "driveops.compat._mx_losses": {
+    "driveops.compat._mx_driving.losses": {
         "mx_driving": ("sigmoid_focal_loss",),
         "mx_driving.ops.sigmoid_focal_loss": ("SigmoidFocalLossFunction", "sigmoid_focal_loss"),
     },
-    "driveops.compat._mx_loss_kernels": {
+    "driveops.compat._mx_driving.loss_kernels": {
         "mx_driving._C": ("sigmoid_focal_loss", "sigmoid_focal_loss_backward")
     },
-    "driveops.compat._mx_trajectories": {
+    "driveops.compat._mx_driving.trajectories": {
         "mx_driving": ("cal_anchors_heading", "cartesian_to_frenet"),
         "mx_driving.ops.cal_anchors_heading": ("CalAnchorsHeading", "cal_anchors_heading"),
         "mx_driving.ops.cartesian_to_frenet": ("CartesianToFrenet", "cartesian_to_frenet"),
     },
-    "driveops.compat._mx_pixels": {
+    "driveops.compat._mx_driving.pixels": {
         "mx_driving": ("pixel_group",),
         "mx_driving.detection": ("pixel_group",),
         "mx_driving.ops.pixel_group": ("PixelGroupFunction", "pixel_group"),
     },
-    "driveops.compat._mx_layers": {
+    "driveops.compat._mx_driving.layers": {
         "mx_driving": (
             *_FUSED_LAYERS,
             "graph_softmax",
@@ -270,7 +270,7 @@ EXPORTS: Exports = {
         "mx_driving.ops.npu_max_pool2d": ("MaxPool2d", "npu_max_pool2d"),
         "mx_driving.ops.npu_unique": ("UniqueFunction", "npu_unique"),
     },
-    "driveops.compat._mx_quantization": {
+    "driveops.compat._mx_driving.quantization": {
         "mx_driving": _QUANTIZATION,
         "mx_driving.ops.npu_fake_tensor_quant": _QUANTIZATION,
     },

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
-from driveops.compat._arguments import Number, indices, integer, sizes
+from driveops.compat._common.arguments import Number, indices, integer, sizes
 
 _Size = Number | Sequence[Number]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, indices, integer, integers, real
+from driveops.compat._common.arguments import Number, indices, integer, integers, real
 
 
 def deformable_aggregation(

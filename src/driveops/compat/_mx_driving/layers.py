@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from driveops.compat._arguments import Number, indices, integer, require_shape, sizes, widened
+from driveops.compat._common.arguments import Number, indices, integer, require_shape, sizes, widened
 
 
 def hypot(x: Tensor, y: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, indices, integers, require_shape
+from driveops.compat._common.arguments import Number, indices, integers, require_shape
 
 
 def bev_pool_v2(

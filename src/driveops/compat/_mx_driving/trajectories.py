@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from driveops.compat._arguments import require_axes, require_columns, require_shape, widened
+from driveops.compat._common.arguments import require_axes, require_columns, require_shape, widened
 
 
 @torch.no_grad()

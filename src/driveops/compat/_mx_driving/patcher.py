@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NoReturn
 
 from driveops.compat._install import install
-from driveops.compat._npu_names import transfer_cuda
+from driveops.compat._torch_npu.patches import transfer_cuda
 
 
 class Patch:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import driveops
 from driveops._arguments import choice, repeated
-from driveops.compat._arguments import Number, indices, integers, require_axes, sizes
+from driveops.compat._common.arguments import Number, indices, integers, require_axes, sizes
 
 Voxels = Tensor | tuple[int, Tensor, Tensor, Tensor]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from driveops import sparse
-from driveops.compat._arguments import Number, integer, integers
+from driveops.compat._common.arguments import Number, integer, integers
 from driveops.sparse._convolutions import Convolution
 from driveops.sparse._rules import Size
 from driveops.sparse._sites import Step, Window

@@ -8,9 +8,9 @@ from torch.nn import functional as F
 from driveops.camera._bev_pool import _backward as bev_pool_backward
 from driveops.camera._level_sampling import BACKWARD_PASSES
 from driveops.camera._roi_align_rotated import _backward as roi_align_rotated_backward
-from driveops.compat._arguments import Number, indices, integer, integers, real, require_shape
-from driveops.compat._mx_camera import bev_pool, deformable_aggregation, roi_align_rotated
-from driveops.compat._mx_pooling import BEVPoolV3
+from driveops.compat._common.arguments import Number, indices, integer, integers, real, require_shape
+from driveops.compat._mx_driving.camera import bev_pool, deformable_aggregation, roi_align_rotated
+from driveops.compat._mx_driving.pooling import BEVPoolV3
 
 
 @torch.no_grad()

@@ -29,18 +29,18 @@ _DEVICE = (
 )
 
 EXPORTS: Exports = {
-    "driveops.compat._npu_boxes": {"torch_npu": ("npu_anchor_response_flags",)},
-    "driveops.compat._npu_device": {
+    "driveops.compat._torch_npu.boxes": {"torch_npu": ("npu_anchor_response_flags",)},
+    "driveops.compat._torch_npu.device": {
         "torch_npu.npu": _DEVICE.split(),
         "torch_npu.npu.amp": ("GradScaler", "autocast", "custom_bwd", "custom_fwd"),
         "torch_npu.contrib.transfer_to_npu": (),
     },
-    "driveops.compat._npu_samplers": {
+    "driveops.compat._mx_driving.dataset": {
         "mx_driving.dataset": (*_BALANCING, "PointCloudDynamicDataset"),
         "mx_driving.dataset.point_dataset": ("PointCloudDynamicDataset",),
         "mx_driving.dataset.utils": _BALANCING,
     },
-    "driveops.compat._mx_patcher": {
+    "driveops.compat._mx_driving.patcher": {
         "mx_driving": ("default_patcher_builder", "patch_mmcv_version"),
         "mx_driving.patcher": (
             "MSDA",
@@ -54,7 +54,7 @@ EXPORTS: Exports = {
 }
 
 AFTER_IMPORT = {
-    "mx_driving": "driveops.compat._npu_names:import_torch_npu",
-    "torch_npu": "driveops.compat._npu_names:enable",
-    "torch_npu.contrib.transfer_to_npu": "driveops.compat._npu_names:transfer_cuda",
+    "mx_driving": "driveops.compat._torch_npu.patches:import_torch_npu",
+    "torch_npu": "driveops.compat._torch_npu.patches:enable",
+    "torch_npu.contrib.transfer_to_npu": "driveops.compat._torch_npu.patches:transfer_cuda",
 }

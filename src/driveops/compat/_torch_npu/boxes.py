@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, integer, sizes
+from driveops.compat._common.arguments import Number, integer, sizes
 
 
 def npu_anchor_response_flags(

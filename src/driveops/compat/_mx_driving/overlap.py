@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import require_columns
+from driveops.compat._common.arguments import require_columns
 
 _MODES = {"overlap": "intersection", "iou": "iou", "iof": "iof"}
 # For each format, the columns of x, y, the two sizes or the second corner, and the angle.

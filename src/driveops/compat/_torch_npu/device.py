@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from driveops.compat._npu_names import NAMES, translate
+from driveops.compat._torch_npu.patches import NAMES, translate
 
 
 def is_available() -> bool:

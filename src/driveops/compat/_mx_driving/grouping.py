@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import indices as as_indices
-from driveops.compat._arguments import require_axes
+from driveops.compat._common.arguments import indices as as_indices
+from driveops.compat._common.arguments import require_axes
 
 
 def group_points(features: Tensor, indices: Tensor) -> Tensor:

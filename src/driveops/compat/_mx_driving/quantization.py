@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from driveops.compat._arguments import Number, integer, require_shape, widened
+from driveops.compat._common.arguments import Number, integer, require_shape, widened
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, indices, integer, real, require_axes
+from driveops.compat._common.arguments import Number, indices, integer, real, require_axes
 
 
 def _filled(found: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._arguments import Number, real, require_columns, require_shape
+from driveops.compat._common.arguments import Number, real, require_columns, require_shape
 
 
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor:

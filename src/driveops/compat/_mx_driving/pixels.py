@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from driveops.compat._arguments import Number, integer, require_axes, widened
+from driveops.compat._common.arguments import Number, integer, require_axes, widened
 
 
 def _means(values: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:

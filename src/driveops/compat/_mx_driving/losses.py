@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from driveops.compat._arguments import Number, require_axes, require_shape, widened
+from driveops.compat._common.arguments import Number, require_axes, require_shape, widened
 
 _NAME = "sigmoid_focal_loss"
 

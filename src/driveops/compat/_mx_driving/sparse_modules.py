@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from driveops import sparse
-from driveops.compat._mx_sparse import SparseConvolution, SparseConvTensor
+from driveops.compat._mx_driving.sparse import SparseConvolution, SparseConvTensor
 from driveops.sparse._modules import apply_to_rows
 
 SparseModule = sparse.SparseModule

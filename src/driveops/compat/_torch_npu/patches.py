@@ -224,6 +224,6 @@ def transfer_cuda(_module: ModuleType | None = None) -> None:
     replace(NAMES, "aliases", ("npu", "cuda"))
     replace(Tensor, "cuda", _move_tensor)
     replace(torch.nn.Module, "cuda", _move_module)
-    stand_in = importlib.import_module("driveops.compat._npu_device")
+    stand_in = importlib.import_module("driveops.compat._torch_npu.device")
     for name in "current_device", "set_device", "synchronize":
         replace(torch.cuda, name, getattr(stand_in, name))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from driveops.compat._arguments import Number, integer, require_axes, widened
+from driveops.compat._common.arguments import Number, integer, require_axes, widened
 
 
 def _counts(name: str, **values: Number) -> list[int]:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from driveops.compat._arguments import Number, indices, integer, require_shape
+from driveops.compat._common.arguments import Number, indices, integer, require_shape
 from driveops.points._voxel_reduce import reduce_with_record
 
 

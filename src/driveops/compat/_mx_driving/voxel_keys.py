@@ -7,7 +7,7 @@ from torch import Tensor
 
 import driveops
 from driveops._arguments import reals
-from driveops.compat._arguments import require_axes
+from driveops.compat._common.arguments import require_axes
 
 _NUM_CELLS = (2048, 2048, 256)  # along x, y and z
 

@@ -9,7 +9,7 @@ from torch import Tensor
 import driveops
 from driveops._arguments import repeated
 from driveops.boxes._roi_aware_pool_3d import _forward as roi_aware_pool_3d
-from driveops.compat._arguments import Number, integer, require_columns, sizes
+from driveops.compat._common.arguments import Number, integer, require_columns, sizes
 
 
 def _from_bottom(operator: str, boxes: Tensor, shrunk: float = 1 - 2.0**-53) -> Tensor:

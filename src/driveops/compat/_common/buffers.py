@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from driveops.compat._arguments import require_shape
+from driveops.compat._common.arguments import require_shape
 
 
 def fill(operator: str, **buffers: tuple[Tensor, Tensor]) -> None:

@@ -1,0 +1,1 @@
+"""What several libraries define alike, and the conversions that all of them need."""
