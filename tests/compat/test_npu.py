@@ -11,7 +11,9 @@ import pytest
 import torch
 
 import driveops.compat
+from driveops.compat._mx_driving import table as mx_table
 from driveops.compat._torch_npu import patches
+from driveops.compat._torch_npu import table as npu_table
 
 
 def torch_state():
@@ -83,11 +85,9 @@ def model(monkeypatch):
 
 
 def test_every_path_imports(mx):
-    from driveops.compat._torch_npu.table import EXPORTS
-
-    for modules in EXPORTS.values():
+    for modules in *mx_table.EXPORTS.values(), *npu_table.EXPORTS.values():
         for path, names in modules.items():
-            assert set(names) <= set(importlib.import_module(path).__all__)
+            assert set(names.split()) <= set(importlib.import_module(path).__all__)
     with mx.default_patcher_builder.build(allow_internal_format=True) as applied:
         assert applied.is_applied
         assert torch.ones(1).cuda() == 1

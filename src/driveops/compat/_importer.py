@@ -9,8 +9,8 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-# Implementing module -> stand-in module -> the names that the second takes from the first.
-Exports = Mapping[str, Mapping[str, Sequence[str]]]
+# Implementing module -> stand-in module -> the names that the second takes from the first, between spaces.
+Exports = Mapping[str, Mapping[str, str]]
 
 
 class TableImporter(MetaPathFinder, Loader):
@@ -24,7 +24,7 @@ class TableImporter(MetaPathFinder, Loader):
         self._members: dict[str, dict[str, str]] = {}  # stand-in -> name -> implementing module
         for source, modules in exports.items():
             for module, names in modules.items():
-                self._members.setdefault(module, {}).update(dict.fromkeys(names, source))
+                self._members.setdefault(module, {}).update(dict.fromkeys(names.split(), source))
                 while module := module.rpartition(".")[0]:
                     self._members.setdefault(module, {})
 

@@ -5,13 +5,16 @@ import sys
 from pathlib import Path
 
 from driveops.compat._importer import TableImporter
-from driveops.compat._mmcv.table import EXTENSIONS, PATCHES
+from driveops.compat._mmcv import table as mmcv
 from driveops.compat._mx_driving import table as mx_driving
 from driveops.compat._takeover import Takeover
 from driveops.compat._torch_npu import table as torch_npu
+from driveops.compat._vendored import table as vendored
 
+# The tables hold only strings, so that `install()` imports no implementation.
+_EXTENSIONS = {**mmcv.EXTENSIONS, **vendored.EXTENSIONS}
 _STAND_INS = TableImporter({**mx_driving.EXPORTS, **torch_npu.EXPORTS}, torch_npu.AFTER_IMPORT)
-_TAKEOVER = Takeover(EXTENSIONS, PATCHES)
+_TAKEOVER = Takeover(_EXTENSIONS, mmcv.PATCHES)
 _STAND_IN_PACKAGES = "mx_driving", "torch_npu"
 
 
@@ -44,11 +47,10 @@ def report() -> dict[str, str]:
 def reach_child_processes() -> None:
     startup = str(Path(__file__).with_name("_startup"))
     path = os.environ.get("PYTHONPATH")
-    others = (
-        [folder for folder in path.split(os.pathsep) if folder != startup] if path else []
-    )  # "" means "."
-    names = {name.rpartition(".")[2] for name in (*EXTENSIONS, *_STAND_IN_PACKAGES) if name != "mmcv._ext"}
-    names |= {name.partition(".")[0] for name in PATCHES}
+    folders = path.split(os.pathsep) if path else []  # an empty entry would mean "."
+    others = [folder for folder in folders if folder != startup]
+    names = {name.rpartition(".")[2] for name in (*_EXTENSIONS, *_STAND_IN_PACKAGES) if name != "mmcv._ext"}
+    names |= {name.partition(".")[0] for name in mmcv.PATCHES}
     os.environ["PYTHONPATH"] = os.pathsep.join([startup, *others])
     os.environ["DRIVEOPS_COMPAT_TRIGGERS"] = " ".join(sorted(names))
 

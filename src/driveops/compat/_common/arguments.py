@@ -72,3 +72,15 @@ def widened(operator: str, argument: str, tensor: Tensor) -> Tensor:
     if not tensor.is_floating_point():
         raise ValueError(f"{operator}: {argument} must be floating point, got {tensor.dtype}")
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def require_groups(
+    operator: str, x: Tensor, offset: Tensor, weight: Tensor, groups: Number, deformable_groups: Number
+) -> None:
+    """For a deformable convolution, after the native one has checked the shapes and read both from them."""
+    for name, given, channels_each, channels in (
+        ("groups", groups, weight.shape[1], x.shape[1]),
+        ("deformable_groups", deformable_groups, 2 * weight.shape[2] * weight.shape[3], offset.shape[1]),
+    ):
+        if integer(given) * channels_each != channels:
+            raise ValueError(f"{operator}: {name} must be what the shapes imply, got {given}")

@@ -1,4 +1,4 @@
-"""mmcv's wrappers allocate each result, and its extension writes into it."""
+"""The wrappers of a compiled extension allocate each result, and it writes into that."""
 
 from torch import Tensor
 

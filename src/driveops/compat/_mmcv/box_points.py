@@ -1,4 +1,4 @@
-"""The functions of `mmcv._ext` on points in boxes. z is a box's bottom face, and its sides are outside."""
+"""The functions of `mmcv._ext` on points in boxes."""
 
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
@@ -6,13 +6,13 @@ from torch.utils.weak import WeakTensorKeyDictionary
 import driveops
 from driveops.boxes._roi_aware_pool_3d import _backward as roi_aware_pool_3d_backward
 from driveops.compat._common.arguments import Number, integer
-from driveops.compat._common.buffers import fill
-from driveops.compat._mx_driving.box_points import (
-    _from_bottom,
+from driveops.compat._common.box_points import (
+    from_bottom,
     points_in_boxes_all,
     roiaware_pool3d,
     roipoint_pool3d,
 )
+from driveops.compat._common.buffers import fill
 
 __all__ = [
     "points_in_boxes_all_forward",
@@ -31,13 +31,13 @@ _POOLED_SCENES = WeakTensorKeyDictionary()
 def points_in_boxes_part_forward(boxes: Tensor, points: Tensor, box_idx: Tensor) -> None:
     """`box_idx` is `[B, N]`: the first box that holds each point, or -1."""
     name = "points_in_boxes_part_forward"
-    fill(name, box_idx=(box_idx, driveops.points_in_boxes(points, _from_bottom(name, boxes))))
+    fill(name, box_idx=(box_idx, driveops.points_in_boxes(points, from_bottom(name, boxes))))
 
 
 def points_in_boxes_all_forward(boxes: Tensor, points: Tensor, mask: Tensor) -> None:
     """`mask` is `[B, N, M]`."""
     name = "points_in_boxes_all_forward"
-    fill(name, mask=(mask, driveops.points_in_boxes_mask(points, _from_bottom(name, boxes))))
+    fill(name, mask=(mask, driveops.points_in_boxes_mask(points, from_bottom(name, boxes))))
 
 
 def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, mask: Tensor) -> None:
@@ -84,7 +84,7 @@ def roiaware_pool3d_backward(
         )
     features, points, rois = _POOLED_SCENES[pts_idx_of_voxels]
     *cells, slots = pts_idx_of_voxels.shape[1:]
-    scene = features, points, _from_bottom(name, rois, shrunk=1)
+    scene = features, points, from_bottom(name, rois, shrunk=1)
     open_sides = True
     gradient = roi_aware_pool_3d_backward(
         grad_out[None], *scene, cells, integer(pool_method), slots - 1, open_sides

@@ -9,7 +9,7 @@ from torch import Tensor
 import driveops
 from driveops.compat._common.arguments import Number, integer, real, require_columns
 from driveops.compat._common.buffers import fill
-from driveops.compat._mx_driving.overlap import _as_native, boxes_overlap_bev
+from driveops.compat._common.overlap import as_native, boxes_overlap_bev
 
 __all__ = [
     "box_iou_quadri",
@@ -75,7 +75,7 @@ def iou3d_nms3d_normal_forward(
     boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number
 ) -> None:
     """The same, with the angles ignored."""
-    upright = _as_native("iou3d_nms3d_normal_forward", boxes, "xyzwhdr")[..., :4]
+    upright = as_native("iou3d_nms3d_normal_forward", boxes, "xyzwhdr")[..., :4]
     _report(_suppress_in_order(driveops.nms_cxcywh, upright, nms_overlap_thresh, padded=True), keep, num_out)
 
 
@@ -99,7 +99,7 @@ def _mode(flag: Number) -> str:
 
 def _from_corners(operator: str, boxes: Tensor) -> Tensor:
     """Native boxes for those of mmcv 1.4: x1, y1, x2, y2 and an angle away from +y."""
-    return _as_native(operator, boxes, "xyxyr", clockwise=False)
+    return as_native(operator, boxes, "xyxyr", clockwise=False)
 
 
 def _suppress_in_order(

@@ -7,10 +7,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from driveops.camera._deform_conv2d import _backward, _forward
-from driveops.compat._common.arguments import Number, integers
+from driveops.compat._common.arguments import Number, integers, require_groups
 from driveops.compat._common.buffers import fill
 from driveops.compat._mmcv.camera import gradient_options
-from driveops.compat._mx_driving.sampling import _require_groups
 
 __all__ = [
     "deform_conv_backward_input",
@@ -42,7 +41,7 @@ def deform_conv_forward(
 ) -> None:
     settings = integers(dH, dW), integers(padH, padW), integers(dilationH, dilationW)
     convolved = _forward(input, offset, weight, None, None, *settings)
-    _require_groups("deform_conv_forward", input, offset, weight, group, deformable_group)
+    require_groups("deform_conv_forward", input, offset, weight, group, deformable_group)
     fill("deform_conv_forward", output=(output, convolved))
 
 
@@ -130,7 +129,7 @@ def modulated_deform_conv_forward(
     settings = integers(stride_h, stride_w), integers(pad_h, pad_w), integers(dilation_h, dilation_w)
     offset, mask = _first_values(offset, output.shape[2:]), _first_values(mask, output.shape[2:])
     convolved = _forward(input, offset, weight, bias if with_bias else None, mask, *settings)
-    _require_groups("modulated_deform_conv_forward", input, offset, weight, group, deformable_group)
+    require_groups("modulated_deform_conv_forward", input, offset, weight, group, deformable_group)
     fill("modulated_deform_conv_forward", output=(output, convolved))
 
 

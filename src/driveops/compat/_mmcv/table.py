@@ -1,12 +1,12 @@
-"""What is supplied to real packages, and what is mended in them. Only strings, as in `_tables`."""
+"""What `mmcv._ext` is made of, and what is mended in mmcv and the packages around it."""
 
 from driveops.compat._takeover import Extensions, Patches
-from driveops.compat._vendored.table import VENDORED
 
-_MMCV_PARTS = (
+_PARTS = (
     "voxels",
     "sparse",
-    "points",
+    "neighbours",
+    "grouping",
     "boxes",
     "box_points",
     "polygons",
@@ -17,7 +17,7 @@ _MMCV_PARTS = (
     "versions",
 )
 
-EXTENSIONS: Extensions = {"mmcv._ext": [f"driveops.compat._mmcv.{part}" for part in _MMCV_PARTS], **VENDORED}
+EXTENSIONS: Extensions = {"mmcv._ext": [f"driveops.compat._mmcv.{part}" for part in _PARTS]}
 
 PATCHES: Patches = {
     module: f"driveops.compat._mmcv.patches:{patch}"

@@ -1,12 +1,13 @@
 """mmcv's voxelization and dynamic scatter. Cells are z, y, x, and buffers arrive zeroed."""
 
-import torch
+from collections.abc import Sequence
+
 from torch import Tensor
 
 import driveops
 from driveops._arguments import choice, reals
-from driveops.compat._common.arguments import Number, indices, integer, integers, require_axes, widened
-from driveops.compat._mx_driving.voxels import _lexicographic_keys
+from driveops.compat._common.arguments import Number, integer, integers, require_axes, widened
+from driveops.compat._common.dynamic_scatter import REDUCTIONS, scatter_into_voxels
 from driveops.points._voxel_reduce import reduce_with_record
 
 __all__ = [
@@ -16,8 +17,6 @@ __all__ = [
     "hard_voxelize_forward",
 ]
 
-_REDUCTIONS = ("max", "mean", "sum")
-
 
 def _require_three_axes(operator: str, num_axes: Number) -> None:
     if integer(num_axes) != 3:
@@ -26,8 +25,8 @@ def _require_three_axes(operator: str, num_axes: Number) -> None:
 
 def hard_voxelize_forward(
     points: Tensor,
-    voxel_size: Tensor,
-    coors_range: Tensor,
+    voxel_size: Tensor | Sequence[float],
+    coors_range: Tensor | Sequence[float],
     voxels: Tensor,
     coors: Tensor,
     num_points_per_voxel: Tensor,
@@ -50,8 +49,8 @@ def hard_voxelize_forward(
 
 def dynamic_voxelize_forward(
     points: Tensor,
-    voxel_size: Tensor,
-    coors_range: Tensor,
+    voxel_size: Tensor | Sequence[float],
+    coors_range: Tensor | Sequence[float],
     coors: Tensor,
     NDim: Number = 3,  # noqa: N803
 ) -> None:
@@ -63,20 +62,7 @@ def dynamic_voxelize_forward(
 
 
 def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
-    """The features and cells of the sorted voxels, then in int32 each point's voxel and each voxel's count.
-
-    A point with a negative coordinate has the voxel -1.
-    """
-    name = "dynamic_point_to_voxel_forward"
-    require_axes(name, feats=(feats, "N, C"), coors=(coors, "N, D"))
-    choice(name, "reduce_type", reduce_type, _REDUCTIONS)
-    is_kept = (coors >= 0).all(dim=1)
-    cells = coors[is_kept]
-    _, ranks, counts = _lexicographic_keys(indices(cells)).unique(return_inverse=True, return_counts=True)
-    voxel_coors = cells.new_empty(len(counts), cells.shape[1]).index_put_((ranks,), cells)
-    voxel_of_point = torch.full_like(is_kept, -1, dtype=torch.int32).masked_scatter_(is_kept, ranks.int())
-    voxel_feats = driveops.voxel_reduce(feats, voxel_of_point, len(counts), mode=reduce_type)
-    return [voxel_feats, voxel_coors, voxel_of_point, counts.int()]
+    return scatter_into_voxels("dynamic_point_to_voxel_forward", feats, coors, reduce_type)
 
 
 def dynamic_point_to_voxel_backward(
@@ -97,7 +83,7 @@ def dynamic_point_to_voxel_backward(
         coors_idx=(coors_idx, "N"),
         reduce_count=(reduce_count, "V"),
     )
-    choice(name, "reduce_type", reduce_type, _REDUCTIONS)
+    choice(name, "reduce_type", reduce_type, REDUCTIONS)
     if reduce_type == "max":
         _, winners = reduce_with_record(feats, coors_idx, len(reduce_count), "max")
         grad_feats.scatter_(0, winners.long(), grad_reduced_feats)

@@ -1,9 +1,5 @@
 # ruff: noqa: N803  (B, D, H and W are mx_driving's keywords)
-"""mx_driving's camera operators, with its argument orders, names and defaults.
-
-The classes offer `apply` but are no `autograd.Function`s: the native operators bring their own gradients,
-and a Function around them would hide those from `torch.func` and from second derivatives.
-"""
+"""mx_driving's aggregation, rotated RoI align, BEV pooling and 3-D grid sampling."""
 
 import torch
 from torch import Tensor

@@ -1,5 +1,5 @@
 # ruff: noqa: N803  (the grid's sides have mx_driving's names)
-"""The camera functions of `mx_driving._C`: single passes without autograd, for callers' own Functions."""
+"""The functions of `mx_driving._C` that are single passes without autograd, for callers' own Functions."""
 
 import torch
 from torch import Tensor
@@ -8,9 +8,21 @@ from torch.nn import functional as F
 from driveops.camera._bev_pool import _backward as bev_pool_backward
 from driveops.camera._level_sampling import BACKWARD_PASSES
 from driveops.camera._roi_align_rotated import _backward as roi_align_rotated_backward
-from driveops.compat._common.arguments import Number, indices, integer, integers, real, require_shape
+from driveops.compat._common.arguments import (
+    Number,
+    indices,
+    integer,
+    integers,
+    real,
+    require_axes,
+    require_shape,
+)
+from driveops.compat._common.buffers import fill
+from driveops.compat._common.focal_loss import write_derivatives, write_losses
 from driveops.compat._mx_driving.camera import bev_pool, deformable_aggregation, roi_align_rotated
 from driveops.compat._mx_driving.pooling import BEVPoolV3
+
+sigmoid_focal_loss, sigmoid_focal_loss_backward = write_losses, write_derivatives
 
 
 @torch.no_grad()
@@ -80,8 +92,7 @@ def roi_align_rotated_v2_forward_npu(
     crops = roi_align_rotated(
         input, rois, spatial_scale, sampling_ratio, pooled_height, pooled_width, aligned, clockwise
     ).movedim(1, -1)
-    require_shape("roi_align_rotated_v2_forward_npu", "output", output, *crops.shape)
-    output.copy_(crops)
+    fill("roi_align_rotated_v2_forward_npu", output=(output, crops))
 
 
 @torch.no_grad()
@@ -99,10 +110,7 @@ def npu_roi_align_rotated_grad_v2(
 ) -> Tensor:
     """Returns a new `[B, H, W, C]` from transposed `rois`, `[6, R]`, and `grad_output`, `[R, h, w, C]`."""
     name = "npu_roi_align_rotated_grad_v2"
-    if input.dim() != 4:
-        raise ValueError(f"{name}: input must be [B, C, H, W], got {list(input.shape)}")
-    if rois.dim() != 2 or rois.shape[0] != 6:
-        raise ValueError(f"{name}: rois must be [6, R], got {list(rois.shape)}")
+    require_axes(name, input=(input, "B, C, H, W"), rois=(rois, "6, R"))
     bins = integers(pooled_height, pooled_width)
     require_shape(name, "grad_output", grad_output, rois.shape[1], *bins, input.shape[1])
     options = real(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)

@@ -4,42 +4,9 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._common.arguments import require_columns
+from driveops.compat._common.overlap import FORMATS, boxes_overlap_bev, overlap
 
 _MODES = {"overlap": "intersection", "iou": "iou", "iof": "iof"}
-# For each format, the columns of x, y, the two sizes or the second corner, and the angle.
-_FORMATS = {
-    "xyxyr": (0, 1, 2, 3, 4),
-    "xywhr": (0, 1, 2, 3, 4),
-    "xyzxyzr": (0, 1, 3, 4, 6),
-    "xyzwhdr": (0, 1, 3, 4, 6),
-}
-
-
-def _as_native(
-    operator: str, boxes: Tensor, layout: str, degrees: bool = False, clockwise: bool = True
-) -> Tensor:
-    """In float64, so that corners become a centre and sizes without rounding."""
-    require_columns(operator, "boxes", boxes, _FORMATS[layout][-1] + 1)
-    x, y, width, height, angle = (boxes[..., column].double() for column in _FORMATS[layout])
-    if "w" not in layout:
-        x, y, width, height = (x + width) / 2, (y + height) / 2, width - x, height - y
-    angle = angle.deg2rad() if degrees else angle
-    return torch.stack([x, y, width, height, angle if clockwise else -angle], dim=-1)
-
-
-def _overlap(
-    operator: str,
-    first: Tensor,
-    second: Tensor,
-    layout: str,
-    mode: str,
-    aligned: bool = False,
-    degrees: bool = False,
-    clockwise: bool = True,
-) -> Tensor:
-    boxes1, boxes2 = (_as_native(operator, boxes, layout, degrees, clockwise) for boxes in (first, second))
-    return driveops.box_iou_rotated(boxes1, boxes2, mode=mode, paired=bool(aligned)).to(first.dtype)
 
 
 @torch.no_grad()
@@ -64,21 +31,13 @@ def box_iou_quadri(boxes_a: Tensor, boxes_b: Tensor, mode: str = "iou", aligned:
     )
 
 
-@torch.no_grad()
-def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
-    """Areas `[M, N]`. Five columns are x1, y1, x2, y2 and an angle away from +y; seven are a 3-D box."""
-    if boxes_a.shape[-1:] == (5,):
-        return _overlap("boxes_overlap_bev", boxes_a, boxes_b, "xyxyr", "intersection", clockwise=False)
-    return _overlap("boxes_overlap_bev", boxes_a, boxes_b, "xyzwhdr", "intersection")
-
-
 npu_boxes_overlap_bev = boxes_overlap_bev
 
 
 @torch.no_grad()
 def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     """The IoU `[M, N]` of 3-D boxes seen from above."""
-    return _overlap("boxes_iou_bev", boxes_a, boxes_b, "xyzwhdr", "iou")
+    return overlap("boxes_iou_bev", boxes_a, boxes_b, "xyzwhdr", "iou")
 
 
 def _batched(operator: str, first: Tensor, second: Tensor, trans: bool, mode: str, aligned: bool) -> Tensor:
@@ -89,7 +48,7 @@ def _batched(operator: str, first: Tensor, second: Tensor, trans: bool, mode: st
         )
     layout = "xyxyr" if trans else "xywhr"
     samples = [
-        _overlap(operator, *pair, layout, mode, aligned, degrees=True)
+        overlap(operator, *pair, layout, mode, aligned, degrees=True)
         for pair in zip(first, second, strict=True)
     ]
     return (
@@ -157,8 +116,8 @@ class BoxesOverlapBev:
         margin: float = 1e-5,
     ) -> Tensor:
         """An unknown string means the first choice. Exact geometry needs no margin."""
-        layout = inp_format if inp_format in _FORMATS else "xyxyr"
+        layout = inp_format if inp_format in FORMATS else "xyxyr"
         measure = _MODES.get(mode, "intersection")
-        return _overlap(
+        return overlap(
             "BoxesOverlapBev", boxes_a, boxes_b, layout, measure, aligned, r_unit == "degree", clockwise
         )

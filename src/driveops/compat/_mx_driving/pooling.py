@@ -1,4 +1,4 @@
-"""mx_driving's depth-weighted and voxel poolings. The classes offer `apply`, like those of `_mx_camera`."""
+"""mx_driving's depth-weighted and voxel poolings."""
 
 from collections.abc import Sequence
 from typing import Any

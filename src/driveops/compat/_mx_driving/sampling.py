@@ -1,4 +1,4 @@
-"""mx_driving's attentions, convolutions and samplers. The classes offer `apply`, as in `_mx_camera`."""
+"""mx_driving's attentions, convolutions and samplers."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
-from driveops.compat._common.arguments import Number, indices, integer, sizes
+from driveops.compat._common.arguments import Number, indices, integer, require_groups, sizes
 
 _Size = Number | Sequence[Number]
 
@@ -63,7 +63,7 @@ def deform_conv2d(
 ) -> Tensor:
     """`driveops.deform_conv2d`. As in the original, the last two arguments have no effect."""
     output = driveops.deform_conv2d(x, offset, weight, None, sizes(stride), sizes(padding), sizes(dilation))
-    _require_groups("deform_conv2d", x, offset, weight, groups, deformable_groups)
+    require_groups("deform_conv2d", x, offset, weight, groups, deformable_groups)
     return output
 
 
@@ -82,7 +82,7 @@ def modulated_deform_conv2d(
     """`driveops.deform_conv2d`, in float32 under autocast. Unlike the original, it adds the bias."""
     settings = sizes(stride), sizes(padding), sizes(dilation)
     output = driveops.deform_conv2d(_wide_under_autocast(x), offset, weight, bias, *settings, mask)
-    _require_groups("modulated_deform_conv2d", x, offset, weight, groups, deformable_groups)
+    require_groups("modulated_deform_conv2d", x, offset, weight, groups, deformable_groups)
     return output
 
 
@@ -107,18 +107,6 @@ def border_align(feature_map: Tensor, rois: Tensor, pooled_size: Number) -> Tens
 def _wide_under_autocast(tensor: Tensor) -> Tensor:
     is_half = tensor.dtype in (torch.float16, torch.bfloat16)
     return tensor.float() if is_half and torch.is_autocast_enabled(tensor.device.type) else tensor
-
-
-def _require_groups(
-    operator: str, x: Tensor, offset: Tensor, weight: Tensor, groups: Number, deformable_groups: Number
-) -> None:
-    """The native operator has checked the shapes, and has read both numbers from them."""
-    for name, given, channels_each, channels in (
-        ("groups", groups, weight.shape[1], x.shape[1]),
-        ("deformable_groups", deformable_groups, 2 * weight.shape[2] * weight.shape[3], offset.shape[1]),
-    ):
-        if integer(given) * channels_each != channels:
-            raise ValueError(f"{operator}: {name} must be what the shapes imply, got {given}")
 
 
 class MultiScaleDeformableAttnFunction:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops._arguments import choice, repeated
-from driveops.compat._common.arguments import Number, indices, integers, require_axes, sizes
+from driveops._arguments import repeated
+from driveops.compat._common.arguments import Number, integers, require_axes, sizes
+from driveops.compat._common.dynamic_scatter import scatter_into_voxels
 
 Voxels = Tensor | tuple[int, Tensor, Tensor, Tensor]
 
@@ -61,32 +62,10 @@ class Voxelization(torch.nn.Module):
         return voxelization(points, self.voxel_size, self.point_cloud_range, *limits, layout=self.layout)
 
 
-def _lexicographic_keys(cells: Tensor) -> Tensor:
-    """One int64 for each row of non-negative integers, in the rows' order. Far cheaper to sort than rows."""
-    keys, num_keys = cells.new_zeros(len(cells), dtype=torch.int64), 1
-    if len(cells) == 0:
-        return keys
-    for column, greatest in zip(cells.unbind(dim=1), cells.amax(dim=0).tolist(), strict=True):
-        if greatest >= 2**31:
-            raise ValueError(f"dynamic_scatter: coors must be below 2^31, got {greatest}")
-        if num_keys * (greatest + 1) > 2**63:  # the keys' ranks have the same order, in fewer bits
-            keys, num_keys = keys.unique(return_inverse=True)[1], len(keys)
-        keys, num_keys = keys * (greatest + 1) + column, num_keys * (greatest + 1)
-    return keys
-
-
 def dynamic_scatter(feats: Tensor, coors: Tensor, reduce_type: str = "max") -> tuple[Tensor, Tensor]:
     """Features `[V, C]` and int32 `coors` of the distinct rows, sorted. A row with a negative is dropped."""
-    require_axes("dynamic_scatter", feats=(feats, "N, C"), coors=(coors, "N, D"))
-    choice("dynamic_scatter", "reduce_type", reduce_type, ("max", "mean", "sum"))
-    kept = (coors >= 0).all(dim=1).nonzero()[:, 0]
-    cells = indices(coors)[kept]
-    distinct, ranks = _lexicographic_keys(cells).unique(return_inverse=True)
-    voxel_coors = cells.new_empty(len(distinct), cells.shape[1])
-    voxel_coors[ranks] = cells  # the points of a voxel all write the same row
-    voxel_of_point = ranks.new_full((len(coors),), -1)
-    voxel_of_point[kept] = ranks
-    return driveops.voxel_reduce(feats, voxel_of_point, len(distinct), mode=reduce_type), voxel_coors.int()
+    voxel_feats, voxel_coors, *_ = scatter_into_voxels("dynamic_scatter", feats, coors, reduce_type)
+    return voxel_feats, voxel_coors.int()
 
 
 npu_dynamic_scatter = dynamic_scatter

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from driveops.compat._torch_npu.patches import NAMES, translate
+from driveops.compat._torch_npu.device_names import NAMES, translate
 
 
 def is_available() -> bool:

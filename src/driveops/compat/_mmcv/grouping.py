@@ -1,7 +1,5 @@
-"""mmcv's PointNet++ operators. They write into the caller's buffers, whose shapes give the sizes.
-
-Indices are int32 and count within each cloud, and features have the channels on axis 1.
-"""
+# ruff: noqa: E741, N803  (B, N0, O and the like are mmcv's keywords)
+"""mmcv's gathers of point features. Channels are on axis 1, and indices count within each cloud."""
 
 import torch
 from torch import Tensor
@@ -10,121 +8,27 @@ import driveops
 from driveops.compat._common.arguments import (
     Number,
     indices,
-    integer,
-    real,
     require_axes,
     require_shape,
     widened,
 )
 from driveops.compat._common.buffers import fill
-from driveops.compat._mx_driving.grouping import assign_score_withk
+from driveops.compat._common.paconv import assign_score_withk
+from driveops.compat._mmcv.neighbours import clouds_of_queries
 from driveops.points._group_points import _interpolate_backward, sum_into_points
 
 __all__ = [
     "assign_score_withk_backward",
     "assign_score_withk_forward",
-    "ball_query_forward",
-    "furthest_point_sampling_forward",
-    "furthest_point_sampling_with_dist_forward",
     "gather_points_backward",
     "gather_points_forward",
     "group_points_backward",
     "group_points_forward",
-    "knn_forward",
-    "stack_ball_query_forward",
     "stack_group_points_backward",
     "stack_group_points_forward",
     "three_interpolate_backward",
     "three_interpolate_forward",
-    "three_nn_forward",
 ]
-
-_NO_NEIGHBOUR = 1e10  # the squared distance with which mmcv's knn starts
-
-
-def _fill_indices(operator: str, idx: Tensor, found: Tensor) -> None:
-    """Where there is no point to name, mmcv has 0."""
-    fill(operator, idx=(idx, found))
-    idx.clamp_(min=0)
-
-
-def furthest_point_sampling_forward(
-    points: Tensor, temp: Tensor, idx: Tensor, b: Number, n: Number, m: Number
-) -> None:
-    """`temp` is scratch, and stays as it is."""
-    name = "furthest_point_sampling_forward"
-    require_axes(name, points=(points, "B, N, 3"))
-    _fill_indices(name, idx, driveops.furthest_point_sample(points, integer(m)))
-
-
-def furthest_point_sampling_with_dist_forward(
-    points: Tensor, temp: Tensor, idx: Tensor, b: Number, n: Number, m: Number
-) -> None:
-    """`points` are the distances, `[B, N, N]`."""
-    samples = driveops.furthest_point_sample_from_distances(points, integer(m))
-    _fill_indices("furthest_point_sampling_with_dist_forward", idx, samples)
-
-
-def knn_forward(
-    xyz: Tensor, new_xyz: Tensor, idx: Tensor, dist2: Tensor, b: Number, n: Number, m: Number, nsample: Number
-) -> None:
-    squared_distances, nearest = driveops.knn(xyz, new_xyz, integer(nsample))
-    _fill_indices("knn_forward", idx, nearest)
-    fill("knn_forward", dist2=(dist2, squared_distances.clamp(max=_NO_NEIGHBOUR)))
-
-
-def three_nn_forward(
-    unknown: Tensor, known: Tensor, dist2: Tensor, idx: Tensor, b: Number, n: Number, m: Number
-) -> None:
-    """A missing neighbour is at infinity."""
-    squared_distances, nearest = driveops.knn(known, unknown, 3)
-    _fill_indices("three_nn_forward", idx, nearest)
-    fill("three_nn_forward", dist2=(dist2, squared_distances))
-
-
-def ball_query_forward(
-    new_xyz: Tensor,
-    xyz: Tensor,
-    idx: Tensor,
-    b: Number,
-    n: Number,
-    m: Number,
-    min_radius: Number,
-    max_radius: Number,
-    nsample: Number,
-) -> None:
-    found = driveops.ball_query(xyz, new_xyz, real(max_radius), integer(nsample), min_radius=real(min_radius))
-    _fill_indices("ball_query_forward", idx, found)
-
-
-def _clouds_of_queries(point_counts: Tensor, query_counts: Tensor, num_queries: int) -> tuple[Tensor, Tensor]:
-    """`[M, 1]` each: the first row and the size of the stacked cloud that each query belongs to."""
-    queries = torch.arange(num_queries, device=query_counts.device)
-    clouds = torch.bucketize(queries, query_counts.cumsum(0)[:-1], right=True)
-    return (point_counts.cumsum(0) - point_counts)[clouds, None], point_counts[clouds, None]
-
-
-def stack_ball_query_forward(
-    new_xyz: Tensor,
-    new_xyz_batch_cnt: Tensor,
-    xyz: Tensor,
-    xyz_batch_cnt: Tensor,
-    idx: Tensor,
-    max_radius: Number,
-    nsample: Number,
-) -> None:
-    """An empty ball is -1 and then zeros."""
-    found = driveops.ball_query(
-        xyz,
-        new_xyz,
-        real(max_radius),
-        integer(nsample),
-        point_counts=xyz_batch_cnt,
-        query_counts=new_xyz_batch_cnt,
-    )
-    starts, _ = _clouds_of_queries(xyz_batch_cnt, new_xyz_batch_cnt, len(new_xyz))
-    _fill_indices("stack_ball_query_forward", idx, found - starts)
-    idx[:, :1].masked_fill_(found[:, :1] < 0, -1)
 
 
 def _for_each_channel(operator: str, points: Tensor, idx: Tensor, argument: str, groups: Tensor) -> Tensor:
@@ -191,7 +95,7 @@ def _stacked_rows(operator: str, idx: Tensor, idx_batch_cnt: Tensor, features_ba
         idx_batch_cnt=(idx_batch_cnt, "B"),
         features_batch_cnt=(features_batch_cnt, "B"),
     )
-    starts, sizes = _clouds_of_queries(features_batch_cnt, idx_batch_cnt, len(idx))
+    starts, sizes = clouds_of_queries(features_batch_cnt, idx_batch_cnt, len(idx))
     return (indices(idx) + starts).where((idx >= 0) & (idx < sizes), -1)
 
 
@@ -258,12 +162,12 @@ def assign_score_withk_forward(
     scores: Tensor,
     knn_idx: Tensor,
     output: Tensor,
-    B: Number,  # noqa: N803
-    N0: Number,  # noqa: N803
-    N1: Number,  # noqa: N803
-    M: Number,  # noqa: N803
-    K: Number,  # noqa: N803
-    O: Number,  # noqa: E741, N803
+    B: Number,
+    N0: Number,
+    N1: Number,
+    M: Number,
+    K: Number,
+    O: Number,
     aggregate: Number,
 ) -> None:
     """Like mmcv, it sums whatever `aggregate` is."""
@@ -279,12 +183,12 @@ def assign_score_withk_backward(
     grad_points: Tensor,
     grad_centers: Tensor,
     grad_scores: Tensor,
-    B: Number,  # noqa: N803
-    N0: Number,  # noqa: N803
-    N1: Number,  # noqa: N803
-    M: Number,  # noqa: N803
-    K: Number,  # noqa: N803
-    O: Number,  # noqa: E741, N803
+    B: Number,
+    N0: Number,
+    N1: Number,
+    M: Number,
+    K: Number,
+    O: Number,
     aggregate: Number,
 ) -> None:
     inputs = scores, points, centers = [each.detach().requires_grad_() for each in (scores, points, centers)]

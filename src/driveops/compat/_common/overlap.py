@@ -1,0 +1,49 @@
+"""Overlaps of rotated boxes in the layouts, units and directions of mmcv and mx_driving."""
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.compat._common.arguments import require_columns
+
+# For each format, the columns of x, y, the two sizes or the second corner, and the angle.
+FORMATS = {
+    "xyxyr": (0, 1, 2, 3, 4),
+    "xywhr": (0, 1, 2, 3, 4),
+    "xyzxyzr": (0, 1, 3, 4, 6),
+    "xyzwhdr": (0, 1, 3, 4, 6),
+}
+
+
+def as_native(
+    operator: str, boxes: Tensor, layout: str, degrees: bool = False, clockwise: bool = True
+) -> Tensor:
+    """In float64, so that corners become a centre and sizes without rounding."""
+    require_columns(operator, "boxes", boxes, FORMATS[layout][-1] + 1)
+    x, y, width, height, angle = (boxes[..., column].double() for column in FORMATS[layout])
+    if "w" not in layout:
+        x, y, width, height = (x + width) / 2, (y + height) / 2, width - x, height - y
+    angle = angle.deg2rad() if degrees else angle
+    return torch.stack([x, y, width, height, angle if clockwise else -angle], dim=-1)
+
+
+def overlap(
+    operator: str,
+    first: Tensor,
+    second: Tensor,
+    layout: str,
+    mode: str,
+    aligned: bool = False,
+    degrees: bool = False,
+    clockwise: bool = True,
+) -> Tensor:
+    boxes1, boxes2 = (as_native(operator, boxes, layout, degrees, clockwise) for boxes in (first, second))
+    return driveops.box_iou_rotated(boxes1, boxes2, mode=mode, paired=bool(aligned)).to(first.dtype)
+
+
+@torch.no_grad()
+def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """Areas `[M, N]`. Five columns are x1, y1, x2, y2 and an angle away from +y; seven are a 3-D box."""
+    if boxes_a.shape[-1:] == (5,):
+        return overlap("boxes_overlap_bev", boxes_a, boxes_b, "xyxyr", "intersection", clockwise=False)
+    return overlap("boxes_overlap_bev", boxes_a, boxes_b, "xyzwhdr", "intersection")

@@ -1,0 +1,109 @@
+"""mmcv's samplings and searches. Their indices are int32, and count within each cloud."""
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.compat._common.arguments import (
+    Number,
+    integer,
+    real,
+    require_axes,
+)
+from driveops.compat._common.buffers import fill
+
+__all__ = [
+    "ball_query_forward",
+    "furthest_point_sampling_forward",
+    "furthest_point_sampling_with_dist_forward",
+    "knn_forward",
+    "stack_ball_query_forward",
+    "three_nn_forward",
+]
+
+_NO_NEIGHBOUR = 1e10  # the squared distance with which mmcv's knn starts
+
+
+def _fill_indices(operator: str, idx: Tensor, found: Tensor) -> None:
+    """Where there is no point to name, mmcv has 0."""
+    fill(operator, idx=(idx, found))
+    idx.clamp_(min=0)
+
+
+def furthest_point_sampling_forward(
+    points: Tensor, temp: Tensor, idx: Tensor, b: Number, n: Number, m: Number
+) -> None:
+    """`temp` is scratch, and stays as it is."""
+    name = "furthest_point_sampling_forward"
+    require_axes(name, points=(points, "B, N, 3"))
+    _fill_indices(name, idx, driveops.furthest_point_sample(points, integer(m)))
+
+
+def furthest_point_sampling_with_dist_forward(
+    points: Tensor, temp: Tensor, idx: Tensor, b: Number, n: Number, m: Number
+) -> None:
+    """`points` are the distances, `[B, N, N]`."""
+    samples = driveops.furthest_point_sample_from_distances(points, integer(m))
+    _fill_indices("furthest_point_sampling_with_dist_forward", idx, samples)
+
+
+def knn_forward(
+    xyz: Tensor, new_xyz: Tensor, idx: Tensor, dist2: Tensor, b: Number, n: Number, m: Number, nsample: Number
+) -> None:
+    squared_distances, nearest = driveops.knn(xyz, new_xyz, integer(nsample))
+    _fill_indices("knn_forward", idx, nearest)
+    fill("knn_forward", dist2=(dist2, squared_distances.clamp(max=_NO_NEIGHBOUR)))
+
+
+def three_nn_forward(
+    unknown: Tensor, known: Tensor, dist2: Tensor, idx: Tensor, b: Number, n: Number, m: Number
+) -> None:
+    """A missing neighbour is at infinity."""
+    squared_distances, nearest = driveops.knn(known, unknown, 3)
+    _fill_indices("three_nn_forward", idx, nearest)
+    fill("three_nn_forward", dist2=(dist2, squared_distances))
+
+
+def ball_query_forward(
+    new_xyz: Tensor,
+    xyz: Tensor,
+    idx: Tensor,
+    b: Number,
+    n: Number,
+    m: Number,
+    min_radius: Number,
+    max_radius: Number,
+    nsample: Number,
+) -> None:
+    found = driveops.ball_query(xyz, new_xyz, real(max_radius), integer(nsample), min_radius=real(min_radius))
+    _fill_indices("ball_query_forward", idx, found)
+
+
+def clouds_of_queries(point_counts: Tensor, query_counts: Tensor, num_queries: int) -> tuple[Tensor, Tensor]:
+    """`[M, 1]` each: the first row and the size of the stacked cloud that each query belongs to."""
+    queries = torch.arange(num_queries, device=query_counts.device)
+    clouds = torch.bucketize(queries, query_counts.cumsum(0)[:-1], right=True)
+    return (point_counts.cumsum(0) - point_counts)[clouds, None], point_counts[clouds, None]
+
+
+def stack_ball_query_forward(
+    new_xyz: Tensor,
+    new_xyz_batch_cnt: Tensor,
+    xyz: Tensor,
+    xyz_batch_cnt: Tensor,
+    idx: Tensor,
+    max_radius: Number,
+    nsample: Number,
+) -> None:
+    """An empty ball is -1 and then zeros."""
+    found = driveops.ball_query(
+        xyz,
+        new_xyz,
+        real(max_radius),
+        integer(nsample),
+        point_counts=xyz_batch_cnt,
+        query_counts=new_xyz_batch_cnt,
+    )
+    starts, _ = clouds_of_queries(xyz_batch_cnt, new_xyz_batch_cnt, len(new_xyz))
+    _fill_indices("stack_ball_query_forward", idx, found - starts)
+    idx[:, :1].masked_fill_(found[:, :1] < 0, -1)
