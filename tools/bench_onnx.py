@@ -13,8 +13,8 @@ import driveops
 from driveops.cli.bench.meters import CpuMeter
 from driveops.cli.bench.timing import median_seconds
 from driveops.cli.bench.workload import Workload
-from driveops.cli.bench.workloads import WORKLOADS
-from driveops.cli.frames import read_rig, street_rig
+from driveops.cli.bench.workloads import build_workload
+from driveops.cli.frames import read_rig, street_rig, street_scene
 from driveops.onnx._table import STANDARD_FORMS
 
 
@@ -53,8 +53,7 @@ def main() -> None:
     rig = street_rig() if options.frame is None else read_rig(options.frame)
     print("| Operator | Standard graph, ms | Node, ms | Ratio |\n|---|---|---|---|")
     for name in options.operators:
-        torch.manual_seed(0)
-        workload = WORKLOADS[name].build("model", rig)
+        workload = build_workload(name, "model", rig, lambda: street_scene().points)
         contenders = {"standard": in_runtime(workload, False), "node": in_runtime(workload, True)}
         standard, node = median_seconds(contenders, CpuMeter(), rounds=5).values()
         print(f"| `{name}` | {standard * 1e3:.4g} | {node * 1e3:.3g} | {standard / node:.1f}x |", flush=True)

@@ -1,21 +1,23 @@
 """The options of `driveops bench`, and its loop over the workloads."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import sys
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from driveops.cli.bench.floor import measure_ceilings
-from driveops.cli.bench.measure import measure
+from driveops.cli.bench.measure import measure, on_one_thread
 from driveops.cli.bench.meters import CpuMeter, GpuMeter
 from driveops.cli.bench.report import Result, as_json, as_table
-from driveops.cli.bench.workload import VARIANTS, Function, Workload
-from driveops.cli.bench.workloads import WORKLOADS
+from driveops.cli.bench.variants import OF_MODELS, VARIANTS
+from driveops.cli.bench.workload import Function, Workload
+from driveops.cli.bench.workloads import WORKLOADS, build_workload, variants_of
 from driveops.cli.devices import DEVICE_TYPES, require
 from driveops.cli.frames import read_frame, read_rig, street_rig, street_scene
 
@@ -23,7 +25,11 @@ from driveops.cli.frames import read_frame, read_rig, street_rig, street_scene
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("operators", nargs="*", metavar="OPERATOR", help=f"default: {', '.join(WORKLOADS)}")
     parser.add_argument("--device", choices=DEVICE_TYPES, default="cpu", help="default: cpu")
-    parser.add_argument("--variant", action="append", choices=VARIANTS, help="may be repeated; default: all")
+    variants = parser.add_mutually_exclusive_group()
+    variants.add_argument(
+        "--variant", action="append", choices=VARIANTS, help="may be repeated; default: the models' own"
+    )
+    variants.add_argument("--wide", action="store_true", help="all variants: other batches, layouts and more")
     parser.add_argument("--frame", type=Path, metavar="DIR", help="use this frame's sensors, not the demo's")
     parser.add_argument("--rounds", type=int, default=5, metavar="N", help="turns for each contender (5)")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out of the peers")
@@ -33,24 +39,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     _check(options)
     rig = street_rig() if options.frame is None else read_rig(options.frame)
-    sweep = cache(_sweep)
+    sweep = cache(partial(_sweep, options.frame))
     _progress("measuring the memory's bandwidth and the processor's peak")
     meter = GpuMeter() if options.device == "cuda" else CpuMeter()
     ceilings = measure_ceilings(meter)
     results = []
-    for operator, variant in itertools.product(options.operators or WORKLOADS, options.variant or VARIANTS):
-        module = WORKLOADS[operator]
-        if variant not in module.VARIANTS:
+    one_core = cache(lambda: measure_ceilings(meter))
+    variants = VARIANTS if options.wide else options.variant or OF_MODELS
+    for operator, variant in itertools.product(options.operators or WORKLOADS, variants):
+        if variant not in variants_of(operator):
             continue
-        torch.manual_seed(0)
-        if hasattr(module, "build_on_sweep"):
-            workload = module.build_on_sweep(variant, sweep(options.frame)).to(meter.device)
-        else:
-            workload = module.build(variant, rig).to(meter.device)
-        _progress(f"{operator}, {variant}: {workload.description}")
-        rows = measure(
-            workload, _peers(workload, compiled=not options.no_compile), meter, ceilings, options.rounds
-        )
+        with on_one_thread() if variant == "one-thread" else contextlib.nullcontext():
+            workload = build_workload(operator, variant, rig, sweep).to(meter.device)
+            _progress(f"{operator}, {variant}: {workload.description}")
+            peers = _peers(workload, compiled=not options.no_compile)
+            limits = one_core() if variant == "one-thread" else ceilings
+            rows = measure(workload, peers, meter, limits, options.rounds)
         results += [Result(operator, variant, workload.description, row) for row in rows]
         del workload  # frees its tensors before the next are made
         if options.json:  # each time, so that a run that is stopped leaves what it had

@@ -1,6 +1,7 @@
 """Measures one workload: a row for the forward pass, and one for both passes if it has gradients."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -38,7 +39,11 @@ def measure(
         results = function(*constants)
         return results if isinstance(results, tuple) else (results,)
 
-    upstream = torch.randn(forward(workload.ours)[0].shape, device=meter.device) if variables else None
+    upstream = (
+        torch.randn_like(forward(workload.ours)[0], memory_format=torch.contiguous_format)
+        if variables
+        else None
+    )
 
     def both(function: Function) -> Sequence[Tensor]:
         output = function(*workload.inputs)
@@ -53,7 +58,7 @@ def measure(
                 deterministic_mode(True, fill_new_tensors=False)(run), workload.ours
             )
         results, seconds = warm_up(calls)
-        results |= {name: _on_one_thread(calls[name]) for name in workload.racing_peers if name in calls}
+        results |= {name: on_one_thread()(calls[name])() for name in workload.racing_peers if name in calls}
         # Of the gradients only the first is compared, that of the features: those of positions jump at pixel
         # borders, where two right answers may differ.
         _compare({name: each[:2] if passes == "both" else each for name, each in results.items()}, workload)
@@ -79,11 +84,12 @@ def measure(
     return rows
 
 
-def _on_one_thread(call: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
+@contextmanager
+def on_one_thread() -> Iterator[None]:
     num_threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        return call()
+        yield
     finally:
         torch.set_num_threads(num_threads)
 

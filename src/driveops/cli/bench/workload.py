@@ -13,22 +13,6 @@ from driveops.cli.frames import Camera, project
 Function = Callable[..., Any]  # of tensors, to one or a tuple of them
 Results = Sequence[Tensor]
 
-# A real model's sizes; the same with the main input's channels innermost; with boxes that overlap many
-# others; with queries that look into cameras; with a maximum for a mean; in small voxels; in pillars; the
-# whole encoder of SECOND, or of CenterPoint; about 100 us of the peer's time.
-VARIANTS = (
-    "model",
-    "channels-last",
-    "crowded",
-    "cross-attention",
-    "max",
-    "fine",
-    "pillars",
-    "second",
-    "centerpoint",
-    "small",
-)
-
 
 @dataclass(frozen=True)
 class Workload:
@@ -48,6 +32,9 @@ class Workload:
     )
     bytes_read: int | None = None  # by the forward pass, if neither sizes nor gradients show it
     racing_peers: tuple[str, ...] = ()  # right on one thread alone: so checked on one, but timed on all
+    features: tuple[int, ...] = (0,)  # the positions of the inputs whose dtype and layout a variant changes
+    channel_axis: int = 1  # of those, when their channels come first
+    takes_half: bool = False  # whether the composition is right on bfloat16 features as they are
     compares_memory: bool = False  # whether the libraries' scratch is measured too
 
     def to(self, device: torch.device) -> "Workload":
@@ -65,6 +52,11 @@ def from_library(module: str, name: str, adapt: Callable[[Any], Function]) -> Fu
 
 def from_mmcv(name: str, adapt: Callable[[Any], Function] = lambda function: function) -> Function | None:
     return from_library("mmcv.ops", name, adapt)
+
+
+def on_contiguous(peer: Function) -> Function:
+    """mmcv ignores strides, so its users must make these copies."""
+    return lambda *inputs: peer(*(tensor.contiguous() for tensor in inputs))
 
 
 def random_features(*sizes: int, channels_last: bool = False) -> Tensor:

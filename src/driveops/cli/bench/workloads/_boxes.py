@@ -1,11 +1,13 @@
 """What the workloads of the box operators share."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import driveops
+from driveops.cli.bench.variants import batch
 from driveops.cli.bench.workload import Function, Workload
 
 ROTATED = [0, 1, 3, 4, 6]  # the columns of a 3-D box that are seen from above
@@ -44,6 +46,22 @@ def against_reference(
         return lambda *tensors: function(*tensors, **settings)
 
     return Workload(description, inputs, bound(driveops), bound(driveops.reference), **fields)
+
+
+def scene_sizes(variant: str, usual: tuple[int, int, int]) -> tuple[int, int, int]:
+    """The batch size, and a sample's points and boxes."""
+    return (1, 200, 4) if variant == "small" else (batch(variant, usual[0]), *usual[1:])
+
+
+def in_boxes(
+    operator: str, variant: str, usual: tuple[int, int, int], settings: dict[str, Any], **fields: Any
+) -> Workload:
+    sizes = scene_sizes(variant, usual)
+    description = "{} of {:,} points and {} boxes".format(*sizes)
+    inputs = points_and_proposals(*sizes)
+    return against_reference(
+        operator, description, inputs, settings, operations=math.prod(sizes) * 6, **fields
+    )
 
 
 def suppression(

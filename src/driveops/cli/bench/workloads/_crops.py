@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from driveops.cli.bench.variants import batch, channels
 from driveops.cli.bench.workload import Function, random_features
 
 BINS, SCALE, SAMPLES = 7, 0.25, 2
@@ -12,14 +13,14 @@ BINS, SCALE, SAMPLES = 7, 0.25, 2
 def map_and_rois(variant: str) -> tuple[Tensor, Tensor]:
     """The RoIs are rotated ones."""
     batch_size, num_channels, side, rois_per_image = (
-        (1, 16, 32, 8) if variant == "small" else (2, 256, 256, 512)
+        (1, 16, 32, 8) if variant == "small" else (batch(variant, 2), channels(variant, 256), 256, 512)
     )
     num_rois = batch_size * rois_per_image
     low = torch.tensor([0, 0, 16, 8, -torch.pi / 2])
     high = torch.tensor([side / SCALE, side / SCALE, 128, 64, torch.pi / 2])
     images = torch.arange(batch_size).repeat_interleave(rois_per_image)
     rois = torch.cat([images[:, None], low + torch.rand(num_rois, 5) * (high - low)], dim=1)
-    input = random_features(batch_size, num_channels, side, side, channels_last=variant == "channels-last")
+    input = random_features(batch_size, num_channels, side, side)
     return input, rois
 
 

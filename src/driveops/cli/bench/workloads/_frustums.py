@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.cli.bench.variants import batch, channels
 from driveops.cli.frames import Camera
 
 _IMAGE_SIZE = 256, 704
@@ -43,11 +44,8 @@ class Frustums:
 
     @classmethod
     def of_bevfusion(cls, rig: Sequence[Camera], variant: str) -> "Frustums":
-        return (
-            cls.of(rig, 1, (16, 8, 3, 8), 32)
-            if variant == "small"
-            else cls.of(rig, 1, (80, 118, 32, 88), 360)
-        )
+        *sizes, side = bevfusion_sizes(variant)
+        return cls.of(rig, batch(variant, 1), sizes, side)
 
     def cells(self) -> Tensor:
         return driveops.frustum_cells(*self.calibration, featmap_size=self.depth.shape[3:], **self.settings)
@@ -60,12 +58,21 @@ class Frustums:
         return int((self.cells() >= 0).sum()) * self.feats.shape[2] * 2
 
     def outer_product(self, feats: Tensor, depth: Tensor, cells: Tensor) -> Tensor:
-        """For one sample. Points outside go to a spare row, which is cheaper than filtering them out."""
+        """Points outside go to a spare row, which is cheaper than filtering them out."""
         num_channels, grid_size = feats.shape[2], self.settings["grid_size"]
         points = depth[..., None] * feats.movedim(2, -1).contiguous()[:, :, None]
-        rows = feats.new_zeros(1 + grid_size[1] * grid_size[2], num_channels)
-        rows.index_add_(0, cells.flatten().long() + 1, points.view(-1, num_channels))
-        return rows[1:].T.contiguous().view(1, num_channels, *grid_size)
+        rows = feats.new_zeros(len(feats), 1 + grid_size[1] * grid_size[2], num_channels)
+        first_rows = 1 + torch.arange(len(feats), device=cells.device)[:, None] * rows.shape[1]
+        rows.view(-1, num_channels).index_add_(
+            0, (cells.flatten(1) + first_rows).flatten(), points.flatten(0, -2)
+        )
+        return rows[:, 1:].mT.contiguous().view(len(feats), num_channels, *grid_size)
+
+
+def bevfusion_sizes(variant: str) -> tuple[int, ...]:
+    """C, D, H and W of a frustum, and the grid's side. Eight samples are coarser, for the peers' memory."""
+    coarser = {"small": (16, 8, 3, 8, 32), "batch-8": (80, 59, 16, 44, 180)}
+    return coarser.get(variant, (channels(variant, 80), 118, 32, 88, 360))
 
 
 def _into_input(camera: Camera) -> Tensor:

@@ -5,7 +5,10 @@ import driveops
 from driveops.cli.bench.workload import Results, Workload
 from driveops.cli.bench.workloads._points import OPERATIONS_PER_DISTANCE, first_hits, in_parts, scipy_nearest
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "small",
+)
 
 _RADIUS, _NUM_SAMPLES = 0.2, 16
 

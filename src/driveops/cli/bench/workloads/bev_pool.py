@@ -2,25 +2,34 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 import driveops
+from driveops.cli.bench.variants import OF_FEATURES, batch
 from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workloads._frustums import bevfusion_sizes
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model", "small")  # rows of features are always channels last
+VARIANTS = (
+    "model",
+    "batch-8",
+    *OF_FEATURES,
+    "small",
+)
 
 # BEVFusion's volume around the vehicle, in metres.
 _LOW, _EXTENT = (-54.0, -54.0, -10.0), (108.0, 108.0, 20.0)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
-    frustum, num_channels, side = ((8, 3, 8), 16, 32) if variant == "small" else ((118, 32, 88), 80, 360)
+    num_channels, *frustum, side = bevfusion_sizes(variant)
+    batch_size = batch(variant, 1)
     points = torch.cat([_frustum_points(camera, *frustum) for camera in rig])
     sizes = torch.tensor([side, side, 1])
     cells = ((points - torch.tensor(_LOW)) / torch.tensor(_EXTENT) * sizes).floor().long()
     cells = cells[((cells >= 0) & (cells < sizes)).all(dim=1)]  # the composition cannot drop rows
-    coords = torch.cat([cells, torch.zeros_like(cells[:, :1])], dim=1)
-    grid_size = batch_size, depth, height, width = 1, 1, side, side
+    coords = torch.cat([F.pad(cells, (0, 1), value=sample) for sample in range(batch_size)])
+    grid_size = _, depth, height, width = batch_size, 1, side, side
 
     def composition(feats: Tensor, coords: Tensor) -> Tensor:
         h, w, d, b = coords.unbind(dim=1)
@@ -29,7 +38,7 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         return rows.view(*grid_size, num_channels).permute(0, 4, 1, 2, 3).contiguous()
 
     return Workload(
-        f"{len(coords):,} points, C {num_channels}, {side}x{side} cells",
+        f"{len(coords):,} points, C {num_channels}, {batch_size}x{side}x{side} cells",
         (torch.randn(len(coords), num_channels, requires_grad=True), coords),
         lambda feats, coords: driveops.bev_pool(feats, coords, grid_size),
         composition,

@@ -5,22 +5,29 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.cli.bench.variants import OF_FEATURES, batch, channels
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._frustums import Frustums
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model", "small")
+VARIANTS = (
+    "model",
+    "batch-1",
+    *OF_FEATURES,
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
     """BEVDet's points: those in the grid, sorted by cell."""
-    batch_size, sizes, side = (1, (16, 8, 3, 8), 32) if variant == "small" else (8, (64, 59, 16, 44), 128)
+    usual = batch(variant, 8), (channels(variant, 64), 59, 16, 44), 128
+    batch_size, sizes, side = (1, (16, 8, 3, 8), 32) if variant == "small" else usual
     frustums = Frustums.of(rig, batch_size, sizes, side)
     cells, num_channels = frustums.cells(), sizes[0]
     depth_index = (cells.flatten() >= 0).nonzero()[:, 0]
-    batch, camera, _, y, x = torch.unravel_index(depth_index, cells.shape)
-    feat_index = ((batch * len(rig) + camera) * sizes[2] + y) * sizes[3] + x
-    cell_index, order = (batch * side * side + cells.flatten()[depth_index]).sort(stable=True)
+    sample, camera, _, y, x = torch.unravel_index(depth_index, cells.shape)
+    feat_index = ((sample * len(rig) + camera) * sizes[2] + y) * sizes[3] + x
+    cell_index, order = (sample * side * side + cells.flatten()[depth_index]).sort(stable=True)
     grid_size = batch_size, 1, side, side
 
     def composition(feats: Tensor, depth: Tensor, rows: Tensor, bins: Tensor, cells: Tensor) -> Tensor:

@@ -9,15 +9,18 @@ from driveops.cli.bench.workloads._boxes import (
 )
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
     """An IoU loss."""
-    targets = cars(4096, 100)
+    targets = cars(8 if variant == "small" else 4096, 100)
     return against_reference(
         "box_iou_3d",
-        f"{len(targets)} paired pairs",
+        f"{len(targets)} pairs",
         (proposals(targets, len(targets)).requires_grad_(), targets),
         {"paired": True},
         operations=len(targets) * OPERATIONS_PER_OVERLAP,

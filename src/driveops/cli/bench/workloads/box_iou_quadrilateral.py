@@ -10,7 +10,10 @@ from driveops.cli.bench.workloads._boxes import (
 )
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
@@ -26,12 +29,13 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         )
         return torch.stack(corners, dim=-1).flatten(1)
 
+    count = 6 if variant == "small" else 1000
     return against_reference(
         "box_iou_quadrilateral",
-        "1000 by 1000 cars over 100 m square",
-        (quadrilaterals(1000), quadrilaterals(1000)),
+        f"{count} by {count} cars over 100 m square",
+        (quadrilaterals(count), quadrilaterals(count)),
         {},
-        operations=1000 * 1000 * 4,
+        operations=count * count * 4,
         libraries={"mmcv": from_mmcv("box_iou_quadri")},
         compiles=False,
     )

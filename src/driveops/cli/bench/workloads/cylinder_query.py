@@ -7,7 +7,10 @@ import driveops
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._points import draw_clouds, first_hits, in_parts, thinned
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "small",
+)
 
 _RADIUS, _HEIGHTS, _NUM_SAMPLES = 1.0, (-0.4, 0.8), 64
 

@@ -5,11 +5,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
+from driveops.cli.bench.variants import OF_FEATURES, batch, channels
 from driveops.cli.bench.workload import Function, Workload, from_library
 from driveops.cli.bench.workloads._queries import cell_centres, level_tables, pillars_in_view
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model", "cross-attention", "small")  # BEVFormer's temporal self-attention, and its spatial one
+VARIANTS = (
+    "model",
+    "cross-attention",
+    "batch-1",
+    "batch-8",
+    *OF_FEATURES,
+    "small",
+)
 
 _HEADS = 8
 
@@ -20,8 +28,8 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         pillars = pillars_in_view(rig, cell_centres(200, 200), (102.4, 102.4), torch.linspace(-4.5, 2.5, 4))
         references = pillars.repeat(1, 1, 2, 1)
     else:
-        levels, head_size = ([(5, 5)], 16) if variant == "small" else ([(200, 200)], 32)
-        references = cell_centres(*levels[0])[:, None].expand(2, -1, 4, -1)
+        levels, head_size = ([(5, 5)], 16) if variant == "small" else ([(200, 200)], channels(variant, 32))
+        references = cell_centres(*levels[0])[:, None].expand(batch(variant, 2), -1, 4, -1)
     batch_size, num_queries, num_points, _ = references.shape
     shapes, starts = level_tables(levels)
     sizes = batch_size, num_queries, _HEADS, len(levels), num_points

@@ -7,7 +7,11 @@ from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._frustums import Frustums
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model", "small")
+VARIANTS = (
+    "model",
+    "batch-8",
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:

@@ -2,11 +2,18 @@ from collections.abc import Sequence
 from functools import partial
 
 import driveops
+from driveops.cli.bench.variants import OF_FEATURES
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._frustums import Frustums
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model", "small")
+VARIANTS = (
+    "model",
+    "batch-8",
+    "channels-last",
+    *OF_FEATURES,
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
@@ -18,4 +25,5 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         frustums.outer_product,
         frustums.operations(),
         backward_reads_inputs=True,
+        channel_axis=2,
     )

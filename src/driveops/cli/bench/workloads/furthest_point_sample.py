@@ -9,7 +9,10 @@ import driveops
 from driveops.cli.bench.workload import Function, Results, Workload, from_library
 from driveops.cli.bench.workloads._points import OPERATIONS_PER_DISTANCE, fastest
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "small",
+)
 
 
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:

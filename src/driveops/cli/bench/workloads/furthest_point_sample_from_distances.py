@@ -4,15 +4,21 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.cli.bench.variants import batch
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._points import draw_clouds, thinned
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "batch-1",
+    "batch-8",
+    "small",
+)
 
 
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
     """3DSSD's second level, which measures between positions with their 64 features."""
-    points = thinned(draw_clouds(sweep, 4, 16_384), 4)
+    points = thinned(draw_clouds(sweep, batch(variant, 4), 16_384), 4)
     batch_size, num_points, _ = points.shape
     rows = torch.cat([points, torch.randn(batch_size, num_points, 64)], dim=2)
     num_samples = max(num_points // 8, 1)

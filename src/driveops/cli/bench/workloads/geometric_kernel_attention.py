@@ -5,11 +5,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
+from driveops.cli.bench.variants import OF_FEATURES, batch, channels
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._queries import cell_centres, level_tables, pillars_in_view
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model", "small")
+VARIANTS = (
+    "model",
+    "batch-1",
+    *OF_FEATURES,
+    "small",
+)
 
 # MapTR's one level, and its kernel of 3 by 5 pixels.
 _HEIGHT, _WIDTH, _HEADS = 15, 25, 4
@@ -17,7 +23,9 @@ _KERNEL = torch.cartesian_prod(torch.arange(-1, 2), torch.arange(-2, 3)).flip(1)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
-    num_samples, grid, head_size = (1, (4, 4), 16) if variant == "small" else (4, (200, 100), 64)
+    num_samples, grid, head_size = (
+        (1, (4, 4), 16) if variant == "small" else (batch(variant, 4), (200, 100), channels(variant, 64))
+    )
     seen = pillars_in_view(rig, cell_centres(*grid), (30, 60), torch.tensor([-1.5])).repeat(
         num_samples, 1, 1, 1
     )
@@ -31,8 +39,8 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
     ) -> Tensor:
         x, y = locations[:, :, :, 0].unbind(dim=-1)
-        batch, head = (torch.arange(count, device=value.device) for count in (batch_size, _HEADS))
-        pixel = (batch.view(-1, 1, 1, 1) * _HEIGHT + y.clamp(0, _HEIGHT - 1)) * _WIDTH + x.clamp(
+        image, head = (torch.arange(count, device=value.device) for count in (batch_size, _HEADS))
+        pixel = (image.view(-1, 1, 1, 1) * _HEIGHT + y.clamp(0, _HEIGHT - 1)) * _WIDTH + x.clamp(
             0, _WIDTH - 1
         )
         rows = (pixel * _HEADS + head[:, None]).flatten(0, 2)

@@ -2,22 +2,32 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.cli.bench.variants import OF_FEATURES, batch, channels
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._points import draw_clouds, thinned, through_batch
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "batch-1",
+    "batch-8",
+    "channels-first",
+    *OF_FEATURES,
+    "small",
+)
 
 
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
     """PointRCNN's second level, at its larger radius."""
-    points = thinned(draw_clouds(sweep, 2, 16_384), 4)
+    points = thinned(draw_clouds(sweep, batch(variant, 2), 16_384), 4)
     indices = driveops.ball_query(points, thinned(points, 4), radius=1, num_samples=32)
+    num_channels = channels(variant, 96)
     return Workload(
-        f"2 clouds of {points.shape[1]:,} points, {indices.shape[1]:,} balls of 32, C 96",
-        (torch.randn(*points.shape[:2], 96, requires_grad=True), indices),
+        f"{len(points)}x{points.shape[1]:,} points, {indices.shape[1]:,} balls of 32, C {num_channels}",
+        (torch.randn(*points.shape[:2], num_channels, requires_grad=True), indices),
         driveops.group_points,
         _composition,
         operations=0,
+        takes_half=True,
     )
 
 

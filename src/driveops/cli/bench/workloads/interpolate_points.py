@@ -3,24 +3,33 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
+from driveops.cli.bench.variants import OF_FEATURES, batch, channels
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._points import draw_clouds, thinned, through_batch
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "batch-1",
+    "batch-8",
+    "channels-first",
+    *OF_FEATURES,
+    "small",
+)
 
 
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
     """PointRCNN's last level. Its weights come from positions, so they get no gradient."""
-    queries = draw_clouds(sweep, 2, 16_384)
+    queries = draw_clouds(sweep, batch(variant, 2), 16_384)
+    num_channels = channels(variant, 256)
     points = thinned(queries, 4)
     squared_distances, indices = driveops.knn(points, queries, 3)
     weights = F.normalize(1 / (squared_distances.sqrt() + 1e-8), p=1, dim=2)
     return Workload(
-        f"2 clouds, from {points.shape[1]:,} points to {queries.shape[1]:,}, 3 neighbours, C 256",
-        (torch.randn(*points.shape[:2], 256, requires_grad=True), indices, weights),
+        f"{len(points)}x{queries.shape[1]:,} points from 3 of {points.shape[1]:,}, C {num_channels}",
+        (torch.randn(*points.shape[:2], num_channels, requires_grad=True), indices, weights),
         driveops.interpolate_points,
         _composition,
-        operations=2 * indices.numel() * 256,
+        operations=2 * indices.numel() * num_channels,
     )
 
 

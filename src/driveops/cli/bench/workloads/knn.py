@@ -5,7 +5,10 @@ import driveops
 from driveops.cli.bench.workload import Results, Workload
 from driveops.cli.bench.workloads._points import OPERATIONS_PER_DISTANCE, in_parts, scipy_nearest
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "small",
+)
 
 
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:

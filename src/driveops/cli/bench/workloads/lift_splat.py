@@ -3,11 +3,18 @@ from collections.abc import Sequence
 from torch import Tensor
 
 import driveops
+from driveops.cli.bench.variants import OF_FEATURES
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._frustums import Frustums
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model", "small")
+VARIANTS = (
+    "model",
+    "batch-8",
+    "channels-last",
+    *OF_FEATURES,
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
@@ -24,4 +31,5 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         lambda feats, depth, cells, *_: frustums.outer_product(feats, depth, cells),
         frustums.operations(),
         backward_reads_inputs=True,
+        channel_axis=2,
     )

@@ -5,17 +5,26 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
+from driveops.cli.bench.variants import OF_FEATURES, batch, channels
 from driveops.cli.bench.workload import Workload, points_in_views
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model", "small")
+VARIANTS = (
+    "model",
+    "batch-1",
+    "batch-8",
+    "channels-first",
+    *OF_FEATURES,
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
     if variant == "small":
         batch_size, levels, num_channels, num_queries = 1, [(8, 22), (4, 11)], 16, 12
     else:  # SparseBEV: 8 frames in 4 groups
-        batch_size, levels, num_channels, num_queries = 32, [(64, 176), (32, 88), (16, 44), (8, 22)], 64, 900
+        levels, num_queries = [(64, 176), (32, 88), (16, 44), (8, 22)], 900
+        batch_size, num_channels = batch(variant, 32), channels(variant, 64)
     maps = [torch.randn(batch_size, len(rig), *level, num_channels, requires_grad=True) for level in levels]
     locations = points_in_views(rig, batch_size, num_queries, num_points=4)
     weights = torch.randn(*locations.shape[:3], len(levels)).softmax(dim=-1)
@@ -34,4 +43,6 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         composition,
         operations=weights.numel() * num_channels * 8,
         backward_reads_inputs=True,
+        features=tuple(range(len(maps))),
+        channel_axis=2,
     )

@@ -8,9 +8,13 @@ from driveops.cli.bench.workloads._boxes import (
 )
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
     """CenterPoint's, in OpenPCDet."""
-    return suppression("nms_bev", proposals(cars(80, 100), 1000), 0.2, "proposals of 80 cars")
+    num_cars, count = (3, 8) if variant == "small" else (80, 1000)
+    return suppression("nms_bev", proposals(cars(num_cars, 100), count), 0.2, f"proposals of {num_cars} cars")

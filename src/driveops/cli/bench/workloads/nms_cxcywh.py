@@ -12,7 +12,10 @@ from driveops.cli.bench.workloads._boxes import (
 )
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
@@ -20,5 +23,5 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         return torch.cat([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2], dim=1)
 
     mmcv = from_mmcv("nms", lambda select: lambda boxes, *others: select(corners(boxes), *others)[1])
-    boxes = proposals(cars(30, 100), 9000)[:, ROTATED[:4]]
+    boxes = proposals(cars(30, 100), 200 if variant == "small" else 9000)[:, ROTATED[:4]]
     return suppression("nms_cxcywh", boxes, 0.8, "proposals of 30 cars", mmcv=mmcv)

@@ -5,11 +5,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
-from driveops.cli.bench.workload import Function, Workload, from_library, from_mmcv
+from driveops.cli.bench.variants import OF_FEATURES
+from driveops.cli.bench.workload import Function, Workload, from_library, from_mmcv, on_contiguous
 from driveops.cli.bench.workloads._crops import BINS, SAMPLES, SCALE, crop, describe, map_and_rois, operations
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model", "max", "small")
+VARIANTS = (
+    "model",
+    "max",
+    "batch-1",
+    "channels-last",
+    *OF_FEATURES,
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
@@ -26,7 +34,9 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
     def with_settings(*last: str | bool, **keywords: str) -> Callable[[Function], Function]:
         return lambda align: lambda input, rois: align(input, rois, BINS, SCALE, SAMPLES, *last, **keywords)
 
-    libraries = {"mmcv": from_mmcv("roi_align", with_settings(mmcv_mode, True))}
+    libraries = {
+        "mmcv": from_mmcv("roi_align", lambda align: on_contiguous(with_settings(mmcv_mode, True)(align)))
+    }
     if mode == "mean":
         libraries["torchvision"] = from_library("torchvision.ops", "roi_align", with_settings(True))
     return Workload(

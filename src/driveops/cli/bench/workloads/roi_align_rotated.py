@@ -1,11 +1,19 @@
 from collections.abc import Sequence
 
 import driveops
-from driveops.cli.bench.workload import Function, Workload, from_mmcv
+from driveops.cli.bench.variants import OF_FEATURES
+from driveops.cli.bench.workload import Function, Workload, from_mmcv, on_contiguous
 from driveops.cli.bench.workloads._crops import BINS, SAMPLES, SCALE, crop, describe, map_and_rois, operations
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model", "channels-last", "small")
+VARIANTS = (
+    "model",
+    "batch-1",
+    "batch-8",
+    "channels-last",
+    *OF_FEATURES,
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
@@ -21,5 +29,4 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
 
 
 def _as_ours(align: Function) -> Function:
-    # mmcv ignores strides, so its users must make the input contiguous.
-    return lambda input, rois: align(input.contiguous(), rois, BINS, SCALE, SAMPLES, True, True)
+    return on_contiguous(lambda input, rois: align(input, rois, BINS, SCALE, SAMPLES, True, True))

@@ -2,21 +2,18 @@ from collections.abc import Sequence
 
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._boxes import (
-    against_reference,
-    points_and_proposals,
+    in_boxes,
 )
 from driveops.cli.frames import Camera
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "batch-1",
+    "batch-8",
+    "small",
+)
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
-    """PointRCNN's, in training."""
-    return against_reference(
-        "sample_points_in_boxes",
-        "2 samples of 16,384 points and 128 boxes, 512 points a box",
-        points_and_proposals(2, 16_384, 128),
-        {"num_samples": 512},
-        operations=2 * 16_384 * 128 * 6,
-        tolerance=0.1,
-    )
+    """PointRCNN's, in training: 512 points a box."""
+    return in_boxes("sample_points_in_boxes", variant, (2, 16_384, 128), {"num_samples": 512}, tolerance=0.1)

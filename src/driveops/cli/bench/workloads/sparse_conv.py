@@ -2,28 +2,37 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.cli.bench.variants import OF_FEATURES, channels
 from driveops.cli.bench.workload import Workload, random_features
 from driveops.cli.bench.workloads._encoders import LAYERS, Layer, draw_parameters, in_library, in_torch
 from driveops.cli.bench.workloads._sparse import first_grid, from_spconv, voxels_of
 
-VARIANTS = ("model", "second", "centerpoint")
+VARIANTS = (
+    "model",
+    "second",
+    "centerpoint",
+    *OF_FEATURES,
+    "small",
+)
 
 
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
-    return _one_layer(sweep) if variant == "model" else _whole_encoder(variant, sweep)
+    return _whole_encoder(variant, sweep) if variant in LAYERS else _one_layer(channels(variant, 32), sweep)
 
 
-def _one_layer(sweep: Tensor) -> Workload:
+def _one_layer(width: int, sweep: Tensor) -> Workload:
     """Of CenterPoint's second stage, with its rules ready."""
     coords, _ = driveops.strided_rules(*first_grid(sweep), 3, stride=2, padding=1)
     rules = driveops.submanifold_rules(coords, (21, 512, 512), 1, 3)
     num_pairs = int((rules >= 0).sum())
     return Workload(
-        f"{len(coords):,} sites, {num_pairs:,} pairs, 32 to 32 channels",
-        (random_features(len(coords), 32), rules, random_features(32, 27, 32)),
+        f"{len(coords):,} sites, {num_pairs:,} pairs, {width} to {width} channels",
+        (random_features(len(coords), width), rules, random_features(width, 27, width)),
         driveops.sparse_conv,
         driveops.reference.sparse_conv,
-        operations=2 * num_pairs * 32 * 32,
+        operations=2 * num_pairs * width * width,
+        features=(0, 2),
+        takes_half=True,
         backward_reads_inputs=True,
         compiles=False,
     )

@@ -4,7 +4,10 @@ import driveops
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._sparse import first_grid
 
-VARIANTS = ("model",)
+VARIANTS = (
+    "model",
+    "small",
+)
 
 
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:

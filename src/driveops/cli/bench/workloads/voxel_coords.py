@@ -12,7 +12,10 @@ from driveops.cli.bench.workloads._points import (
     ten_sweeps,
 )
 
-VARIANTS = ("fine",)
+VARIANTS = (
+    "fine",
+    "small",
+)
 
 
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:

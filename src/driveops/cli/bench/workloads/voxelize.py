@@ -10,7 +10,11 @@ from driveops.cli.bench.workloads._points import (
     ten_sweeps,
 )
 
-VARIANTS = ("fine", "pillars")
+VARIANTS = (
+    "fine",
+    "pillars",
+    "small",
+)
 
 
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:

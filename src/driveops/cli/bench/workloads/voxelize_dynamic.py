@@ -5,7 +5,11 @@ import driveops
 from driveops.cli.bench.workload import Results, Workload
 from driveops.cli.bench.workloads._points import GRIDS, OPERATIONS_PER_CELL, cells, describe_grid, ten_sweeps
 
-VARIANTS = ("fine", "pillars")
+VARIANTS = (
+    "fine",
+    "pillars",
+    "small",
+)
 
 
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
