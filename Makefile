@@ -22,8 +22,8 @@ DRIVEOPS := .venv/bin/python -m driveops
 FRAME_OPTION = $(if $(FRAME),--frame "$$FRAME")
 export FRAME
 
-.PHONY: demo test build bench lint format dist test-cpp test-neon test-large test-wheel test-install test-mmcv test-models test-shared \
-	test-deploy test-cuda-emulated gpu-check gpu-rehearsal clean
+.PHONY: demo test build bench docs lint format dist test-cpp test-neon test-large test-wheel test-install test-mmcv test-models test-shared \
+	test-sanitized test-races test-deploy test-cuda-emulated gpu-check gpu-rehearsal clean
 
 demo: build
 	$(DRIVEOPS) demo $(FRAME_OPTION)
@@ -51,10 +51,32 @@ bench: build
 	$(PIP) build "clang-format==23.1.*" "clang-tidy==23.1.*" mypy ruff
 	touch $@
 
-lint: build .venv/tools .venv/deployment build/onnxruntime
+.venv/site-tools: .venv/created
+	$(PIP) "mkdocs==1.6.*" "mkdocstrings-python==2.*" ruff
+	touch $@
+
+# The chart is committed, for those who read the pages on GitHub. A test keeps it in step with the JSON.
+docs: .venv/site-tools
+	.venv/bin/python tools/benchmark_chart.py docs/benchmark.json docs/images/benchmark.svg
+	mkdocs build
+
+.venv/release-tools: .venv/created
+	$(PIP) "cibuildwheel==4.4.*"
+	touch $@
+
+build/actionlint:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge "actionlint=1.7"
+
+.PHONY: lint-release
+lint-release: .venv/release-tools build/actionlint
+	build/actionlint/bin/actionlint .github/workflows/*.yml
+	cibuildwheel --print-build-identifiers --platform linux --archs x86_64,aarch64 | diff - <(printf 'cp311-manylinux_%s\n' x86_64 aarch64)
+
+lint: build .venv/tools .venv/deployment build/onnxruntime .venv/site-tools lint-release
 	ruff format --check
 	ruff check
 	mypy
+	mkdocs build
 	@clang-format --dry-run --Werror $(CPP_FILES)
 	tools/clang_tidy.sh
 	tools/check_isa_symbols.sh build/python
@@ -77,6 +99,21 @@ QUICK_TO_COMPILE := -Og -g1 --param=asan-instrumentation-with-call-threshold=0
 test-cpp: .venv/created
 	$(call cpp_tests,sanitized,-DDRIVEOPS_SANITIZE=ON -DDRIVEOPS_ONE_ISA=$(if $(QUICK),ON,OFF) \
 		-DCMAKE_CXX_FLAGS="$(QUICK_TO_COMPILE) $(if $(QUICK),-march=native)")
+
+# Tasks are cut alike on every instruction set, so the processor's own stands for all.
+test-races: .venv/created
+	$(call cpp_tests,races,-DDRIVEOPS_SANITIZE_THREADS=ON -DDRIVEOPS_ONE_ISA=ON -DCMAKE_CXX_FLAGS="-Og -g1 -march=native")
+
+# A second copy of the package. Without `site` (-S), Python does not see the editable one, which would come first.
+SANITIZED := build/sanitized-python
+SEEDS ?= 100
+test-sanitized: build
+	$(PIP) --no-build-isolation --no-deps --upgrade --target $(SANITIZED)/package -Cbuild-dir=$(SANITIZED)/objects \
+		-Ccmake.build-type=None -Cinstall.strip=false -Ccmake.define.DRIVEOPS_CUDA=OFF -Ccmake.define.DRIVEOPS_ONNXRUNTIME=OFF \
+		-Ccmake.define.DRIVEOPS_SANITIZE=ON -Ccmake.define.DRIVEOPS_ONE_ISA=$(if $(QUICK),ON,OFF) \
+		-Ccmake.define.CMAKE_CXX_FLAGS="$(QUICK_TO_COMPILE) $(if $(QUICK),-march=native)" .
+	PYTHONPATH=$(SANITIZED)/package:$$(echo .venv/lib/*/site-packages) tools/with_sanitizers.sh \
+		.venv/bin/python -S -m pytest -q --capture=sys -p no:cacheprovider --seeds $(SEEDS) tests/suite/test_properties.py
 
 test-neon: .venv/created
 	$(call cpp_tests,aarch64,-DCMAKE_BUILD_TYPE=Release --toolchain "$(CURDIR)/tests/cpp/aarch64.cmake")
