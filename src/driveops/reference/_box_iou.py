@@ -13,13 +13,13 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, *, mode: str = "iou", paired
 
 
 def box_iou_3d(boxes1: Tensor, boxes2: Tensor, *, mode: str = "iou", paired: bool = False) -> Tensor:
-    first, second = (boxes1, boxes2) if paired else (boxes1[:, None], boxes2[None])
+    first, second, finite = _pairs(boxes1, boxes2, paired)
     rise = second[..., 2] - first[..., 2]
     top = torch.minimum(first[..., 5] / 2, rise + second[..., 5] / 2)
     bottom = torch.maximum(-first[..., 5] / 2, rise - second[..., 5] / 2)
     area = _common_area(first[..., :2], _corners(first), second[..., :2], _corners(second))
     volumes = (box[..., 3:6].relu().prod(dim=-1) for box in (first, second))
-    return _measure(area * (top - bottom).relu(), *volumes, mode=mode)
+    return _measure(area * (top - bottom).relu(), *volumes, mode=mode).where(finite, torch.nan)
 
 
 def box_iou_quadrilateral(
@@ -29,10 +29,17 @@ def box_iou_quadrilateral(
         corners: Tensor = boxes.unflatten(-1, (4, 2)) - boxes[..., None, :2]
         return corners.where(_area(corners)[..., None, None] >= 0, corners.flip(-2))
 
-    first, second = (boxes1, boxes2) if paired else (boxes1[:, None], boxes2[None])
+    first, second, finite = _pairs(boxes1, boxes2, paired)
     corners1, corners2 = from_first_corner(first), from_first_corner(second)
     area = _common_area(first[..., :2], corners1, second[..., :2], corners2)
-    return _measure(area, _area(corners1), _area(corners2), mode=mode)
+    return _measure(area, _area(corners1), _area(corners2), mode=mode).where(finite, torch.nan)
+
+
+def _pairs(boxes1: Tensor, boxes2: Tensor, paired: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The two sides, with zeros for the boxes that are not finite, and which pairs have no such box."""
+    first, second = (boxes1, boxes2) if paired else (boxes1[:, None], boxes2[None])
+    finite1, finite2 = (boxes.isfinite().all(dim=-1, keepdim=True) for boxes in (first, second))
+    return first.where(finite1, 0), second.where(finite2, 0), (finite1 & finite2)[..., 0]
 
 
 def _measure(common: Tensor, *sizes: Tensor, mode: str) -> Tensor:
