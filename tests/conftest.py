@@ -29,6 +29,7 @@ def pytest_addoption(parser):
     )
     parser.addoption("--thin", action="store_true", help="sample the slower cases")
     parser.addoption("--fastest-isa", action="store_true", help="leave out the other instruction sets")
+    parser.addoption("--seeds", type=int, default=4, help="draws for each operator in test_properties.py")
 
 
 def _repeats_the_fast_variant(item):
@@ -65,6 +66,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_generate_tests(metafunc):
+    if "draw" in metafunc.fixturenames:
+        metafunc.parametrize("draw", range(metafunc.config.getoption("seeds")))
     if "variant" in metafunc.fixturenames:
         on_cpu = metafunc.config.getoption("kernels") == "cpu"
         isas = supported_isas()[-1:] if metafunc.config.getoption("fastest_isa") else supported_isas()

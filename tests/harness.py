@@ -23,6 +23,7 @@ class Spec:
     options: tuple = ({},)  # between them, each scalar at a value that is not its default
     coordinates: tuple = ()  # floating-point arguments that hold positions
     needs: tuple = ()  # sizes that cannot be 0
+    must_be_finite: tuple = ()  # tensors in which any other value is an error on the CPU
     linear: bool = False  # then it is differentiable to any order
     atomics: bool = False  # whether a CUDA kernel uses them unless asked not to
     promotes: bool = False  # whether the result has the widest dtype of the inputs, not the first
@@ -100,18 +101,23 @@ def evaluate(function, arguments, variables, upstream=upstream_like):
     return {"output": output.detach(), **others, **dict(zip(variables, gradients, strict=True))}
 
 
+def tolerance(dtype, exact, arithmetic):
+    """Relative, for one rounding to `dtype`, and absolute, for float32 (or float64) arithmetic."""
+    finite = exact[exact.isfinite()]
+    scale = max(float(finite.abs().max()), 1) if finite.numel() else 1
+    return torch.finfo(dtype).eps * 0.51, scale * (1e-12 if arithmetic == dtype == torch.float64 else 2e-5)
+
+
 def assert_rounded_once(actual, exact, what, arithmetic=torch.float32):
-    """Within the error of float32 (or float64) arithmetic, plus one rounding to the dtype of `actual`."""
     if not actual.is_floating_point():
         torch.testing.assert_close(actual, exact, rtol=0, atol=0)
         return
-    finite = exact[exact.isfinite()]
-    scale = max(float(finite.abs().max()), 1) if finite.numel() else 1
+    relative, absolute = tolerance(actual.dtype, exact, arithmetic)
     torch.testing.assert_close(
         actual.double(),
         exact,
-        rtol=torch.finfo(actual.dtype).eps * 0.51,
-        atol=scale * (1e-12 if arithmetic == actual.dtype == torch.float64 else 2e-5),
+        rtol=relative,
+        atol=absolute,
         equal_nan=True,
         msg=lambda message: f"{what}: {message}",
     )

@@ -44,4 +44,5 @@ def features(batch, cameras, channels, bins, height, width):
 
 
 OPTIONAL = ("image_augmentation", "bev_augmentation")
+MATRICES = ("intrinsics", "camera_to_ego", *OPTIONAL)
 OPTIONS = ({}, {"image_augmentation": None, "bev_augmentation": None}, {"rounding": "trunc"})

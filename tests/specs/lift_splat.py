@@ -1,6 +1,6 @@
 from harness import Spec
 
-from specs._frustums import LARGE, OPTIONAL, OPTIONS, SIZES, features, geometry
+from specs._frustums import LARGE, MATRICES, OPTIONAL, OPTIONS, SIZES, features, geometry
 
 
 def build(batch, cameras, channels, bins, height, width, **grid):
@@ -17,4 +17,5 @@ SPEC = Spec(
     channel_axis=2,
     atomics=True,
     optional=OPTIONAL,
+    must_be_finite=MATRICES,
 )

@@ -28,6 +28,7 @@ SPEC = Spec(
         {"spatial_scale": 0.4, "sampling_ratio": 3, "aligned": False, "clockwise": True},
     ),
     needs=("bins_y", "bins_x"),
+    must_be_finite=("rois",),
     linear=True,
     atomics=True,
 )

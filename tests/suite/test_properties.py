@@ -1,0 +1,140 @@
+"""Sizes, dtypes, strides, options and non-finite values, all drawn together. `--seeds` sets how often."""
+
+import math
+import random
+
+import pytest
+import torch
+from harness import FLOATS, LAYOUTS, assert_identical, cast, evaluate, tensor_names, tolerance, upstream_like
+from specs import every_operator
+
+import driveops
+
+pytestmark = [pytest.mark.cpu, pytest.mark.usefixtures("variant")]
+
+AROUND_WIDTHS = (3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
+NOT_FINITE = (torch.nan, torch.inf, -torch.inf)
+HUGE = (2.0**31, 2.0**63, -(2.0**100))
+
+
+def draw_sizes(spec, chance):
+    """At most a few times the usual work, for the reference's sake."""
+    while True:
+        sizes = {
+            axis: chance.choice([1, size, chance.randint(1, size), chance.choice(AROUND_WIDTHS)])
+            for axis, size in spec.sizes.items()
+        }
+        if math.prod(sizes.values()) <= max(8 * math.prod(spec.sizes.values()), 65**2):
+            break
+    may_be_empty = [axis for axis in sizes if axis not in spec.needs]
+    return sizes | ({chance.choice(may_be_empty): 0} if chance.random() < 0.15 else {})
+
+
+def floating_names(arguments):
+    return [name for name in tensor_names(arguments) if arguments[name].is_floating_point()]
+
+
+def spoil(tensor, values, chance):
+    for _ in range(chance.randint(1, 3) if tensor.numel() else 0):
+        tensor[tuple(map(chance.randrange, tensor.shape))] = chance.choice(values)
+
+
+def draw_arguments(spec, sizes, chance):
+    dtype = chance.choice(FLOATS)
+    arguments = spec.arguments(torch.float64, **sizes)
+    mixed = bool(spec.variables) and chance.random() < 0.3
+    for name in tensor_names(arguments):
+        if arguments[name].is_floating_point():
+            arguments[name] = arguments[name].to(chance.choice(FLOATS) if mixed else dtype)
+        else:
+            arguments[name] = arguments[name].to(chance.choice([torch.int32, torch.int64]))
+    if floating_names(arguments):
+        arguments = spec.with_main_in(dtype, arguments)
+    for name in floating_names(arguments):
+        if chance.random() < (0.3 / len(spec.must_be_finite) if name in spec.must_be_finite else 0.3):
+            spoil(arguments[name], NOT_FINITE + (HUGE if name in spec.coordinates else ()), chance)
+    return arguments | chance.choice(spec.options)
+
+
+def reference_results(spec, arguments):
+    def reference(**arguments):
+        return spec.all_results(driveops.reference, **arguments)
+
+    return evaluate(reference, arguments, spec.variables)
+
+
+def nudged(arguments, step):
+    def nudge(tensor):
+        return tensor + step * tensor.abs().nan_to_num(posinf=0).clamp(min=1) * torch.randn_like(tensor)
+
+    return arguments | {name: nudge(arguments[name]) for name in floating_names(arguments)}
+
+
+def is_spoiled(tensor):
+    return tensor is not None and not tensor.isfinite().all()
+
+
+def wrong_elements(actual, exact, arithmetic):
+    """Where the reference is not finite, a kernel may have skipped a bad value's product with 0."""
+    if not actual.is_floating_point():
+        return actual != exact
+    close = actual.double().isclose(exact, *tolerance(actual.dtype, exact, arithmetic))
+    return exact.isfinite() & ~close & (actual != exact.to(actual.dtype))
+
+
+def assert_right_unless_on_an_edge(spec, drawn, actual):
+    """A sample on a border, or a near tie for a maximum, may fall either way. So an element is excused
+    if moving the inputs by a few roundings moves the reference about as far as the kernel is off.
+    """
+    dtypes = {drawn[name].dtype for name in floating_names(drawn)}
+    arithmetic = torch.float64 if dtypes == {torch.float64} else torch.float32
+    arguments = cast(drawn, torch.float64)
+    exact = reference_results(spec, arguments)
+    for name in spec.variables:
+        assert actual[name].dtype == drawn[name].dtype, name
+    assert [value.shape for value in actual.values()] == [value.shape for value in exact.values()]
+    wrong = {name: wrong_elements(actual[name], exact[name], arithmetic) for name in actual}
+    if spec.promotes:
+        assert_identical(actual["output"].isnan(), exact["output"].isnan())
+    # A kernel may also multiply a bad feature by a slope of 0, as torch's do. A box's NaN goes to both boxes.
+    for name in spec.variables:
+        sources = spec.variables if spec.promotes else spec.variables[: name in spec.coordinates]
+        if any(is_spoiled(arguments[source]) for source in sources):
+            wrong[name] &= actual[name].isfinite()
+    for _ in range(32):
+        if not any(mask.any() for mask in wrong.values()):
+            break
+        for name, moved in reference_results(
+            spec, nudged(arguments, 4 * torch.finfo(arithmetic).eps)
+        ).items():
+            error, motion = ((value.double() - exact[name].double()).abs() for value in (actual[name], moved))
+            wrong[name] &= ~(error <= 4 * motion) & moved.isfinite()
+    for name, mask in wrong.items():
+        assert not mask.any(), (
+            f"{name} at {mask.nonzero()[:4].tolist()}: {actual[name][mask][:4]}, not {exact[name][mask][:4]}"
+        )
+
+
+@every_operator
+def test_any_combination(spec, draw):
+    chance = random.Random(f"{spec.id} {draw}")
+    torch.manual_seed(chance.getrandbits(32))
+    sizes = draw_sizes(spec, chance)
+    arguments = draw_arguments(spec, sizes, chance)
+    layouts = {name: chance.choice(list(LAYOUTS)) for name in [*tensor_names(arguments), "upstream"]}
+    laid_out = arguments | {name: LAYOUTS[layouts[name]](arguments[name]) for name in tensor_names(arguments)}
+    print(sizes, layouts, {name: getattr(value, "dtype", value) for name, value in arguments.items()})
+
+    if any(is_spoiled(arguments[name]) for name in spec.must_be_finite):
+        with pytest.raises(
+            ValueError, match=rf"^{spec.name}: ({'|'.join(spec.must_be_finite)}) must be finite"
+        ):
+            spec(**laid_out)
+        return
+    actual = evaluate(
+        spec, laid_out, spec.variables, lambda output: LAYOUTS[layouts["upstream"]](upstream_like(output))
+    )
+    if spec.exact:
+        assert_identical(actual, reference_results(spec, arguments))
+    else:
+        assert_right_unless_on_an_edge(spec, arguments, actual)
