@@ -129,7 +129,7 @@ TEST(nms_is_the_greedy_choice) {
 
 TEST(points_in_boxes_and_their_pooling_match_the_definition) {
   for_each_seed(40, [](Random& random) {
-    const int64_t num_points = random.size(300);
+    const int64_t num_points = random.size(random.one_in(5) ? 3000 : 300);  // a task has 1024
     const int64_t num_boxes = random.size(6);
     const int64_t num_channels = random.channels();
     Array points = on_a_lattice(random, random.floating_type(), {1, num_points, 3});

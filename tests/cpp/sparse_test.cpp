@@ -94,8 +94,10 @@ TEST(rules_equal_a_lookup_of_every_window) {
 }
 
 struct Table {
+  // Some have outputs for several chunks of the parameters' gradients.
   explicit Table(Random& random)
-      : num_inputs(random.size(90)), values(random.index_type(), {random.size(4), random.size(140)}) {
+      : num_inputs(random.size(90)),
+        values(random.index_type(), {random.size(4), random.size(random.one_in(6) ? 3000 : 140)}) {
     std::vector<int64_t> rows(std::max(num_inputs, values.sizes[1]) + 20);
     std::iota(rows.begin(), rows.end(), 0);
     for (int64_t tap = 0; tap < values.sizes[0]; ++tap) {
