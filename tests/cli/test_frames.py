@@ -68,11 +68,24 @@ def test_manifest_saved_on_windows(folder, encoding):
 
 @pytest.mark.parametrize(
     ("mode", "colour", "expected"),
-    [("L", 77, [77, 77, 77]), ("P", (9, 8, 7), [9, 8, 7]), ("RGBA", (9, 8, 7, 128), [9, 8, 7])],
+    [
+        ("1", 1, [255, 255, 255]),
+        ("L", 77, [77, 77, 77]),
+        ("LA", (77, 128), [77, 77, 77]),
+        ("P", (9, 8, 7), [9, 8, 7]),
+        ("RGBA", (9, 8, 7, 128), [9, 8, 7]),
+    ],
 )
 def test_images_become_rgb(folder, mode, colour, expected):
     Image.new(mode, (8, 6), colour).save(folder / "caméra.png")
     assert read_frame(folder).images[0][:, 0, 0].tolist() == expected
+
+
+def test_grey_jpeg_in_a_subfolder(folder):
+    (folder / "前 方").mkdir()
+    Image.new("L", (8, 6), 77).save(folder / "前 方" / "0001.JPG", quality=100)
+    edit_manifest(folder, lambda m: m["cameras"][0].update(image="前 方/0001.JPG"))
+    assert read_frame(folder).images[0][:, 0, 0].tolist() == [77, 77, 77]
 
 
 @pytest.mark.parametrize(
@@ -96,6 +109,8 @@ def test_points_that_are_not_finite_are_dropped(folder):
         (lambda m: m.update(lidar="a.bin"), 'lidar must be an object, got "a.bin"'),
         (lambda m: m["lidar"].update(columns=2), "lidar.columns must be an integer of at least 3, got 2"),
         (lambda m: m["lidar"].update(columns=3.5), "lidar.columns must be an integer of at least 3, got 3.5"),
+        (lambda m: m["lidar"].pop("columns"), "lidar.columns is missing"),
+        (lambda m: m["boxes"][0].pop("label"), "boxes[0].label is missing"),
         (lambda m: m.update(cameras={}), "cameras must be a list, got {}"),
         (lambda m: m.update(cameras=[]), "cameras must list at least one camera"),
         (lambda m: m["cameras"][0].pop("cam2img"), "cameras[0].cam2img is missing"),
