@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import driveops._native  # noqa: F401  (registers the kernels)
+from driveops._eager import is_plain_call, plain_call
 from driveops._transforms import Backward, Save, as_autograd_function, looping_vmap_rule, refuse_forward_mode
 
 _LIBRARY = torch.library.Library("driveops", "DEF")
@@ -41,11 +42,12 @@ def define_operator(
     torch.library.register_vmap(overload, looping_vmap_rule(overload), lib=_LIBRARY)
     if backward is None:
         _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
-        transformable = overload
+        plain = transformable = overload
     else:
         torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
         refuse_forward_mode(_LIBRARY, name, overload)
         transformable = as_autograd_function(name, overload, save, backward).apply
+        plain = plain_call(name, overload, save, backward)
 
     constants = [
         (position, argument.name)
@@ -54,10 +56,11 @@ def define_operator(
     ]
 
     def call(*arguments: Any) -> Any:
-        if constants and torch.compiler.is_exporting():
-            for position, argument in constants:
-                _require_constant(name, argument, arguments[position])
         try:
+            if is_plain_call(arguments):
+                return plain(*arguments)
+            for position, argument in constants if torch.compiler.is_exporting() else ():
+                _require_constant(name, argument, arguments[position])
             # Under torch.func, registered autograd raises. An autograd.Function works, but costs more.
             if torch._C._are_functorch_transforms_active():
                 return transformable(*arguments)

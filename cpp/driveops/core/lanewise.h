@@ -110,7 +110,7 @@ DRIVEOPS_INLINE Condition either(Condition first, Condition second) {
   return first | second;
 }
 
-// Whether a later point takes the maximum from an earlier one. On numbers or vectors.
+// Whether a later value takes the maximum from an earlier one. On numbers or vectors.
 template <class Value>
 DRIVEOPS_INLINE ConditionOf<Value> exceeds(Value later, Value earlier) {
   // NOLINTNEXTLINE(misc-redundant-expression, readability-simplify-*): both are for NaN

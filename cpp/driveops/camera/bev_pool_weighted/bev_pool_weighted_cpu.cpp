@@ -2,6 +2,7 @@
 #include "driveops/camera/bev_pool_weighted/kernels.h"
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/cpu/scatter_rows.h"
+#include "driveops/core/cpu/transpose.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -37,28 +38,49 @@ void pool(const Workers& workers, const char* operator_name, const WeightedPoolI
   RowScatter<T, Real>(workers, target, kTileBytes).run(points.count(), list_terms, add);
 }
 
+// `dots` gets the gradient that each point sends to its element of depth, with room for whole vectors.
+template <class T>
+void multiply_rows(const Workers& workers, const WeightedPoolInputs& inputs, const WeightedPoints points,
+                   const T* grid /* [cells, C] */, RealOf<T>* dots) {
+  const DenseRows dense_feats(workers.context(), inputs.feats);
+  const Partition groups{points.count(), kLanes<T>};
+  workers.run_ranges(groups.count(), [&, points, grid](Range own, int) {
+    const int64_t num_channels = inputs.feats.sizes[1];
+    const T* feats = dense_feats.view().as<T>();
+    const int64_t stride = dense_feats.view().strides[0];
+    for (int64_t group = own.begin; group < own.end; ++group) {
+      Vec<T> products[kLanes<T>];
+      for (int lane = 0; lane < kLanes<T>; ++lane) {
+        const int64_t index = std::min((group * kLanes<T>)+lane, points.count() - 1);
+        Vec<T> dot{};
+        if (const WeightedPoint point = points[index]; is_kept(point, kBackward, inputs, index)) {
+          for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+            dot = multiply_add(load(feats + (point.feat * stride) + first, count),
+                               load(grid + (point.cell * num_channels) + first, count), dot);
+          });
+        }
+        products[lane] = dot;
+      }
+      store(dots + (group * kLanes<T>), sum_each(products));
+    }
+  });
+}
+
 // A task owns elements of depth, which several points may name. It looks through all points for its own.
 template <class T>
 void differentiate_depth(const Workers& workers, const WeightedPoolInputs& inputs, const WeightedPoints points,
-                         const T* grid /* [cells, C] */, const TensorView& grad_depth) {
-  const DenseRows dense_feats(workers.context(), inputs.feats);
+                         const T* grid, const TensorView& grad_depth) {
+  const Scratch<RealOf<T>> dots(workers.context(), round_up(points.count(), kLanes<T>));
+  multiply_rows(workers, inputs, points, grid, dots.data());
   const Accumulator accumulator(workers.context(), grad_depth, Layout::kContiguous, kDTypeOf<RealOf<T>>);
   const Partition parts{grad_depth.numel(), ceil_div(grad_depth.numel(), workers.count())};
   workers.run(parts.count(), [&](int64_t part, int) {
     const Range own = parts[part];
-    const int64_t num_channels = inputs.feats.sizes[1];
-    const TensorView& feats = dense_feats.view();
+    const AnyTensor<1> elements(inputs.depth_index);
     auto* sums = accumulator.view().as<RealOf<T>>();
     for (int64_t index = 0; index < points.count(); ++index) {
-      const WeightedPoint point = points[index];
-      if (!is_kept(point, kBackward, inputs, index) || !in_range(point.depth - own.begin, own.size())) continue;
-      const T* row = feats.as<T>() + (point.feat * feats.strides[0]);
-      const T* gradient = grid + (point.cell * num_channels);
-      Vec<T> dot{};
-      for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-        dot = multiply_add(load(row + first, count), load(gradient + first, count), dot);
-      });
-      sums[point.depth] += sum_lanes(dot);
+      const int64_t element = elements.integer_at(index);
+      if (element >= own.begin && element < own.end) sums[element] += dots[index];
     }
   });
   accumulator.finish();
@@ -79,8 +101,12 @@ void bev_pool_weighted_cpu(Context& context, const WeightedPoolInputs& inputs, c
   workers.map_pages(output);
   dispatch_floating(output.dtype, [&]<class T>() {
     pool(workers, "bev_pool_weighted", inputs, points, feats.view().as<T>(), feats.view().strides[0], grid,
-         [cells = grid.sizes[1]](const WeightedPoint& point, RealOf<T> weight, const auto& emit)
-             DRIVEOPS_INLINE_LAMBDA { emit(point.cell / cells, point.cell % cells, point.feat, weight); });
+         [cells = grid.sizes[1], per_cell = 1 / static_cast<double>(grid.sizes[1])](
+             const WeightedPoint& point, RealOf<T> weight, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+           // Exact below 2^48 cells, and several times quicker than a division.
+           const auto batch = static_cast<int64_t>((static_cast<double>(point.cell) + 0.5) * per_cell);
+           emit(batch, point.cell - (batch * cells), point.feat, weight);
+         });
   });
 }
 

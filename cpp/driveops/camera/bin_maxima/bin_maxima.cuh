@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
             widen(load_pack_if<1>(sample.is_on_map() && channel < own_channels, map.as<T>(), offset).values[0]);
       }
       const Real value = sample.blend(corners);
-      if (number > 0 && !beats(value, best[channel])) continue;
+      if (number > 0 && !exceeds(value, best[channel])) continue;
       best[channel] = value;
       numbers[channel] = number;
     }

@@ -1,4 +1,4 @@
-// Forward, a task owns some bins of one list in a block of channels. Backward, it owns such a block in some images.
+// A task owns some bins of one list in a block of channels.
 #include <algorithm>
 #include <optional>
 
@@ -33,7 +33,7 @@ void search_bin(const SampleBin& bin, const TensorView& map, Stride stride, Rang
         const Vec<T> value =
             sample.is_on_map() ? sample.template blend<Vec<T>>({corner(0), corner(1), corner(2), corner(3)}) : Vec<T>{};
         if (number == 0) return store(best + first, value);
-        const Mask<T> wins = beats(value, load(best + first));
+        const Mask<T> wins = exceeds(value, load(best + first));
         store(best + first, wins ? value : load(best + first));
         Ints<T> numbers;
         std::memcpy(&numbers, winners + first, sizeof(numbers));
@@ -74,41 +74,6 @@ void search(const Workers& all_workers, const TensorView& map, const BinMaxima& 
   });
 }
 
-// `grad_maxima` and `winners` are contiguous, [lists, channels, bins].
-template <class T, class Real = RealOf<T>>
-void spread(Context& context, const TensorView& sums, const TensorView& grad_maxima, const int32_t* winners,
-            BinFinder find_bin) {
-  const Workers workers(context, 32 * static_cast<double>(grad_maxima.numel()));
-  const Partition channels{grad_maxima.sizes[1], kLanes<float>};
-  const Partition images = workers.split(sums.sizes[0], channels.count());
-  const int64_t num_bins = grad_maxima.sizes[2];
-  workers.run(images.count() * channels.count(), [&](int64_t task, int) {
-    const Range own_images = images[task / channels.count()];
-    const Range own_channels = channels[task % channels.count()];
-    for (int64_t list = 0; list < grad_maxima.sizes[0]; ++list) {
-      for (int64_t index = 0; index < num_bins; ++index) {
-        SampleBin bin{};
-        find_bin(list, index, bin);
-        if (!in_range(bin.image - own_images.begin, own_images.size())) break;
-        for (int64_t channel = own_channels.begin; channel < own_channels.end; ++channel) {
-          const int64_t element = (((list * channels.total) + channel) * num_bins) + index;
-          const int32_t winner = winners[element];
-          if (!in_range(winner, bin.num_samples(sums))) continue;
-          const BinSample<Real> sample(bin, winner % bin.x.count, winner / bin.x.count, sums);
-          if (!sample.is_on_map()) continue;
-          Real* plane =
-              sums.as<Real>() + (bin.image * sums.strides[0]) + ((bin.first_channel + channel) * sums.strides[1]);
-          const Real gradient = widen(grad_maxima.as<T>()[element]);
-#pragma GCC unroll 4
-          for (int corner = 0; corner < 4; ++corner) {
-            plane[sample.offset(corner, sums)] += sample.share(corner) == 0 ? 0 : sample.share(corner) * gradient;
-          }
-        }
-      }
-    }
-  });
-}
-
 }  // namespace
 
 void find_maxima(Context& context, const BinMaxima& problem, double samples_per_bin, BinFinder find_bin) {
@@ -122,16 +87,6 @@ void find_maxima(Context& context, const BinMaxima& problem, double samples_per_
   dispatch_floating(problem.map.dtype, [&]<class T>() {
     search<T>(Workers(context, 8 * num_samples), transposed ? transposed->view() : problem.map, problem, find_bin);
   });
-}
-
-void spread_to_winners(Context& context, const BinMaxima& problem, BinFinder find_bin) {
-  const Accumulator sums(context, problem.map, problem.map.is_dense() ? Layout::kContiguous : Layout::kChannelsLast);
-  const DenseTensor upstream(context, problem.maxima, problem.maxima.dtype);
-  const DenseTensor winners(context, problem.winners, DType::kInt32);
-  dispatch_floating(problem.map.dtype, [&]<class T>() {
-    spread<T>(context, sums.view(), upstream.view().flattened(2), winners.view().as<int32_t>(), find_bin);
-  });
-  sums.finish();
 }
 
 }  // namespace driveops::DRIVEOPS_ISA

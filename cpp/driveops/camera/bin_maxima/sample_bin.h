@@ -72,12 +72,6 @@ struct BinSample {
   EdgeClampedTap<Real> y;
 };
 
-// Whether a later sample replaces the best so far.
-template <class Value>
-DRIVEOPS_INLINE ConditionOf<Value> beats(Value sample, Value best) {
-  return both<ConditionOf<Value>>(!(sample <= best), best == best);  // NOLINT(misc-redundant-expression): it is not NaN
-}
-
 // Forward, the map is read and the other two are written; backward, it is the reverse.
 struct BinMaxima {
   TensorView map;      // [B, any channels, H, W]: the input, or its gradient, which is dense

@@ -39,24 +39,6 @@ struct FrustumPoints {
   const RealOf<T>* depth;
 };
 
-// Calls `body(points)`.
-template <class Body>
-void with_points(Context& context, const FrustumProblem& problem, const Body& body) {
-  const DenseRows feats(context, problem.feats.permuted({0, 1, 3, 2, 4}));
-  const DenseRows cells(context, problem.cells);
-  const DenseTensor depth(context, problem.depth, real_dtype(problem.feats.dtype));
-  dispatch_floating(problem.feats.dtype, [&]<class T>() {
-    dispatch_index(problem.cells.dtype, [&]<class Index>() {
-      body(FrustumPoints<T, Index>{problem.sizes, cells.view(), feats.view(), depth.view().as<RealOf<T>>()});
-    });
-  });
-}
-
-Workers workers_for(Context& context, const FrustumSizes& sizes, const TensorView& written) {
-  return {context, (static_cast<double>(sizes.num_points()) * static_cast<double>(sizes.num_channels + 16)) +
-                       static_cast<double>(written.numel())};
-}
-
 // A bit for each of `count` cells, at most a band's, that differs from the one in the other row.
 template <class Index>
 DRIVEOPS_INLINE unsigned changes(const Index* row, const Index* other, int64_t count) {
@@ -131,66 +113,17 @@ void pool(const Workers& workers, const FrustumPoints<T, Index>& points, const T
       .run(sizes.num_images() * bands.count() * sizes.num_depths, list_terms, add);
 }
 
-// A task owns a band of columns of one image, and takes each through all depths. `grid` is [B, cells, C].
-template <class T, class Index>
-void differentiate(const Workers& all_workers, const FrustumPoints<T, Index>& points, const T* grid,
-                   const FrustumGradients& gradients) {
-  using Real = RealOf<T>;
-  const FrustumSizes sizes = points.sizes;
-  const bool needs_feats = gradients.feats.numel() > 0;
-  const bool needs_depth = gradients.depth.numel() > 0;
-  const int64_t pitch = round_up(sizes.num_channels, kLanes<T>);
-  const Partition bands{sizes.width, std::min(kBandColumns, all_workers.split(sizes.width, sizes.num_images()).step)};
-  const Workers workers = all_workers.limited_to(sizes.num_images() * bands.count());
-  const PerWorker<Real> all_sums(workers, needs_feats ? sizes.height * pitch : 0);
-  workers.run(sizes.num_images() * bands.count(), [&, sizes, pitch, needs_feats, needs_depth](int64_t task,
-                                                                                              int worker) {
-    const int64_t image = task / bands.count();
-    const Range band = bands[task % bands.count()];
-    const T* own_grid = grid + (image / sizes.num_cameras * sizes.num_cells * sizes.num_channels);
-    const AnyArray grad_depth(gradients.depth);
-    const int64_t cell_step = points.cells.strides[3];
-    const int64_t feat_step = points.feats.strides[3];
-    Real* sums = all_sums[worker];
-    for (int64_t x = band.begin; x < band.end; ++x) {
-      if (needs_feats) std::memset(sums, 0, sizes.height * pitch * sizeof(Real));
-      const T* feats = points.feats_of(image, x);
-      for (int64_t bin = 0; bin < sizes.num_depths; ++bin) {
-        const Index* cells = points.cells_of(image, bin, x);
-        int64_t point = points.point_of(image, bin, x);
-        for (int64_t y = 0; y < sizes.height; ++y, point += sizes.width) {
-          Vec<T> dot{};
-          if (const Index cell = cells[y * cell_step]; in_range(cell, sizes.num_cells)) {
-            const T* gradient = own_grid + (cell * sizes.num_channels);
-            const Vec<T> weight = broadcast(points.depth[point]);
-            for_each_vector<T>(sizes.num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-              const Vec<T> upstream = load(gradient + first, count);
-              if (needs_depth) dot = multiply_add(upstream, load(feats + (y * feat_step) + first, count), dot);
-              if (needs_feats) accumulate(sums + (y * pitch) + first, weight, upstream);
-            });
-          }
-          if (needs_depth) grad_depth.set(point, sum_lanes(dot));
-        }
-      }
-      if (!needs_feats) continue;
-      const T* column = gradients.feats.as<T>() + (((image * sizes.height * sizes.width) + x) * sizes.num_channels);
-      copy_matrix({column, sizes.width * sizes.num_channels, 1}, {sums, pitch, 1}, sizes.height, sizes.num_channels);
-    }
-  });
-}
-
 }  // namespace
 
 void frustum_pool_cpu(Context& context, const FrustumProblem& problem, const TensorView& output) {
-  with_points(context, problem,
-              [&](const auto& points) { pool(workers_for(context, problem.sizes, output), points, output); });
-}
-
-void frustum_pool_backward_cpu(Context& context, const FrustumProblem& problem, const TensorView& grad_output,
-                               const FrustumGradients& gradients) {
-  const DenseTensor grid(context, grad_output, grad_output.dtype, Layout::kChannelsLast);
-  with_points(context, problem, [&]<class T, class Index>(const FrustumPoints<T, Index>& points) {
-    differentiate(workers_for(context, problem.sizes, gradients.feats), points, grid.view().as<T>(), gradients);
+  const DenseRows feats(context, problem.feats.permuted({0, 1, 3, 2, 4}));
+  const DenseRows cells(context, problem.cells);
+  const DenseTensor depth(context, problem.depth, real_dtype(problem.feats.dtype));
+  const Workers workers(context, problem.sizes.operations() + static_cast<double>(output.numel()));
+  dispatch_floating(problem.feats.dtype, [&]<class T>() {
+    dispatch_index(problem.cells.dtype, [&]<class Index>() {
+      pool<T, Index>(workers, {problem.sizes, cells.view(), feats.view(), depth.view().as<RealOf<T>>()}, output);
+    });
   });
 }
 

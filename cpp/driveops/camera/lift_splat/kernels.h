@@ -19,6 +19,9 @@ struct FrustumSizes {
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_images() const { return batch_size * num_cameras; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_points() const { return num_images() * num_depths * height * width; }
+  [[nodiscard]] DRIVEOPS_INLINE double operations() const {
+    return static_cast<double>(num_points()) * static_cast<double>(num_channels + 16);
+  }
 };
 
 struct FrustumProblem {

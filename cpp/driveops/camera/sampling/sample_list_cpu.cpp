@@ -166,17 +166,12 @@ DRIVEOPS_INLINE void blend_span(const SampleFields<Real>& list, const Corners<co
   for (int vector = 0; vector < kVectors; ++vector) store(row + first + (vector * kLanes<T>), sums[vector], count);
 }
 
-template <int kBlock, class V>
-DRIVEOPS_INLINE V fold(V first, V second) {
-  return shuffle<AlternateBlocks<0, kBlock>>(first, second) + shuffle<AlternateBlocks<1, kBlock>>(first, second);
-}
-
 // sums[i] is the sum of the lanes of vectors[i]. Four are folded together, for a third of the shuffles.
 template <class V, int kCount, class Real>
 DRIVEOPS_INLINE void store_lane_sums(const V (&vectors)[kCount], Real* sums) {
   constexpr int kSize = kLanes<Real>;
   if constexpr (kCount == 4 && kSize >= 4) {
-    V folded = fold<2>(fold<1>(vectors[0], vectors[1]), fold<1>(vectors[2], vectors[3]));
+    V folded = sum_each<V, 4>(vectors);
     if constexpr (kSize > 4) folded += shuffle<Butterfly<4>>(folded, folded);
     if constexpr (kSize > 8) folded += shuffle<Butterfly<8>>(folded, folded);
     const VectorOf<Real, 4> four{folded[0], folded[1], folded[2], folded[3]};

@@ -9,7 +9,7 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// In elements. A square reads more streams at once than the processor follows by itself.
+// In elements. A square has more streams at once than the processor follows by itself.
 constexpr int64_t kPrefetchDistance = 128;
 
 // Source strides are (1, source_stride) and target strides (target_stride, 1).
@@ -25,7 +25,10 @@ DRIVEOPS_INLINE void transpose_square(Target* target, int64_t target_stride, con
   }
   transpose(square);
 #pragma GCC unroll 16
-  for (int row = 0; row < kSide; ++row) store(target + (row * target_stride), square[row]);
+  for (int row = 0; row < kSide; ++row) {
+    if (target_stride > kPrefetchDistance) prefetch(target + (row * target_stride) + kPrefetchDistance);
+    store(target + (row * target_stride), square[row]);
+  }
 }
 
 // A matrix with both sides at least a vector long. Its last squares overlap their neighbours.

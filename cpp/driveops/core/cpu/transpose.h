@@ -1,4 +1,4 @@
-// Transposition of a square of vectors, in registers.
+// Transposition of a square of vectors in registers, and the sums of its rows.
 #pragma once
 
 #include "driveops/core/cpu/simd.h"
@@ -54,6 +54,22 @@ DRIVEOPS_INLINE void transpose(V (&rows)[kCount]) {
     for (int row = 0; row < kCount; ++row) rows[row] = mixed[row];
   }
   swap_blocks<kGroup>(rows);
+}
+
+// Alternate blocks of lanes hold the sums of two blocks of `first`, and of `second`.
+template <int kBlock, class V>
+DRIVEOPS_INLINE V fold(V first, V second) {
+  return shuffle<AlternateBlocks<0, kBlock>>(first, second) + shuffle<AlternateBlocks<1, kBlock>>(first, second);
+}
+
+// Lane i is the sum of the lanes of vectors[i], for as many vectors as lanes.
+template <class V, int kCount = sizeof(V) / sizeof(V{}[0])>
+DRIVEOPS_INLINE V sum_each(const V* vectors) {
+  if constexpr (kCount == 1) {
+    return *vectors;
+  } else {
+    return fold<kCount / 2>(sum_each<V, kCount / 2>(vectors), sum_each<V, kCount / 2>(vectors + (kCount / 2)));
+  }
 }
 
 }  // namespace driveops::DRIVEOPS_ISA

@@ -183,7 +183,10 @@ class RowBits {
   DRIVEOPS_INLINE static int64_t words_on(int level, int64_t num_rows) { return (num_rows >> (6 * (level + 1))) + 1; }
 
   DRIVEOPS_INLINE void insert(uint64_t row) {
-    for (int level = 0; level < 3; ++level, row /= 64) words_[level][row / 64] |= uint64_t{1} << (row % 64);
+    for (int level = 0; level < 3; ++level, row /= 64) {
+      uint64_t& word = words_[level][row / 64];
+      if (std::exchange(word, word | (uint64_t{1} << (row % 64))) != 0) return;
+    }
   }
 
   void cut() {

@@ -15,11 +15,13 @@ namespace {
 
 using Keys = std::span<const uint64_t>;
 
-// The sites' keys, ascending, followed by kNoSite.
+constexpr int kShortSteps = 4;
+
+// The sites' keys, ascending, followed by kShortSteps of kNoSite.
 class SortedSites {
  public:
   SortedSites(Context& context, const RuleProblem& problem)
-      : count_(problem.keys.num_sites), keys_(context, count_ + 1), rows_(context, count_ + 1) {
+      : count_(problem.keys.num_sites), keys_(context, count_ + kShortSteps), rows_(context, count_ + 1) {
     const SiteKeys& grid = problem.keys;
     const auto site_text = [&](int64_t row) {
       std::array<int64_t, 1 + kNumAxes> site{};
@@ -30,7 +32,7 @@ class SortedSites {
       for (int64_t row = rows.begin; row < rows.end; ++row) keys_[row] = grid.key_of(row);
     });
     std::iota(rows_.data(), rows_.data() + count_ + 1, 0);
-    keys_[count_] = kNoSite;
+    std::fill_n(&keys_[count_], kShortSteps, kNoSite);
     if (const int64_t row = std::find(keys_.data(), &keys_[count_], kNoSite) - keys_.data(); row < count_)
       problem.refuse_outside(row, site_text(row));
     if (!std::ranges::is_sorted(keys())) sort(context, grid.num_bits);
@@ -150,9 +152,9 @@ void search_taps(const SortedSites& sites, const Windows windows, Range places, 
   int64_t cursor = std::ranges::lower_bound(sites.keys(), windows.keys[places.begin] + offset) - sites.keys().begin();
   for (int64_t place = places.begin; place < places.end; ++place) {
     const uint64_t wanted = windows.keys[place] + offset;
-    // Most steps are short, and these two take no branch.
-    cursor += static_cast<int>(keys[cursor] < wanted);
-    cursor += static_cast<int>(keys[cursor] < wanted);
+    // Most steps are short. These take no branch, and do not wait for one another.
+    const uint64_t* ahead = keys + cursor;
+    for (int step = 0; step < kShortSteps; ++step) cursor += static_cast<int>(ahead[step] < wanted);
     while (keys[cursor] < wanted) ++cursor;
     const int64_t output = windows.rows == nullptr ? place : windows.rows[place];
     int64_t found = cursor;

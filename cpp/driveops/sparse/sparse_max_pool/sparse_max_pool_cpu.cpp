@@ -17,9 +17,10 @@ struct Link {
 };
 
 // Calls `body(offset, first, count, links, num_links)` for each vector of the result: `count` channels from `first` on,
-// which lie at `offset`.
-template <class T, class Body>
-void for_each_result(Context& context, const Rules& rules, int64_t num_channels, const Body& body) {
+// which lie at `offset`. `fetch(row)` is called for the rows that later results need.
+template <class T, class Body, class Fetch>
+void for_each_result(Context& context, const Rules& rules, int64_t num_channels, const Body body, const Fetch fetch) {
+  constexpr int64_t kLookahead = 4;
   const Workers workers(context, static_cast<double>(rules.num_outputs * (rules.num_taps + 1)) *
                                      static_cast<double>(num_channels + 16) / 4);
   const PerWorker<Link> all_links(workers, rules.num_taps);
@@ -27,6 +28,11 @@ void for_each_result(Context& context, const Rules& rules, int64_t num_channels,
     Link* links = all_links[worker];
     for (int64_t output = outputs.begin; output < outputs.end; ++output) {
       int num_links = 0;
+      for (int32_t tap = 0; output + kLookahead < outputs.end && tap < rules.num_taps; ++tap) {
+        links[num_links].row = rules.of_tap(tap)[output + kLookahead];
+        num_links += static_cast<int>(in_range(links[num_links].row, rules.num_inputs));
+      }
+      while (num_links > 0) fetch(links[--num_links].row);
       for (int32_t tap = 0; tap < rules.num_taps; ++tap) {
         const int32_t row = rules.of_tap(tap)[output];
         if (row >= rules.num_inputs) rules.refuse(row);
@@ -46,20 +52,23 @@ void sparse_max_pool_cpu(Context& context, const TensorView& features, const Rul
   const DenseTensor dense(context, features, features.dtype);
   const int64_t num_channels = features.sizes[1];
   dispatch_floating(features.dtype, [&]<class T>() {
-    const auto pool = [&, inputs = dense.view().as<T>()](int64_t offset, int64_t first, auto count, const Link* links,
-                                                         int num_links) DRIVEOPS_INLINE_LAMBDA {
-      Vec<T> maxima = broadcast<RealOf<T>>(num_links > 0 ? -kInfinite<RealOf<T>> : 0);
-      auto winners = splat<Mask<T>>(num_links > 0 ? links[0].tap : -1);
-      for (const Link* link = links; link < links + num_links; ++link) {
-        const Vec<T> own = load(inputs + (link->row * num_channels) + first, count);
-        const Mask<T> wins = exceeds(own, maxima);
-        winners = wins ? splat<Mask<T>>(link->tap) : winners;
-        maxima = wins ? own : maxima;
-      }
-      store(results.features.as<T>() + offset, maxima, count);
-      store_ints<T>(results.record.as<int32_t>() + offset, winners, count);
-    };
-    for_each_result<T>(context, rules, num_channels, pool);
+    const T* inputs = dense.view().as<T>();
+    const auto pool = [=, &results](int64_t offset, int64_t first, auto count, const Link* links, int num_links)
+                          DRIVEOPS_INLINE_LAMBDA {
+                            Vec<T> maxima = broadcast<RealOf<T>>(num_links > 0 ? -kInfinite<RealOf<T>> : 0);
+                            auto winners = splat<Mask<T>>(num_links > 0 ? links[0].tap : -1);
+                            for (const Link* link = links; link < links + num_links; ++link) {
+                              const Vec<T> own = load(inputs + (link->row * num_channels) + first, count);
+                              const Mask<T> wins = exceeds(own, maxima);
+                              winners = wins ? splat<Mask<T>>(link->tap) : winners;
+                              maxima = wins ? own : maxima;
+                            }
+                            store(results.features.as<T>() + offset, maxima, count);
+                            store_ints<T>(results.record.as<int32_t>() + offset, winners, count);
+                          };
+    for_each_result<T>(context, rules, num_channels, pool, [=](int64_t row) DRIVEOPS_INLINE_LAMBDA {
+      prefetch_row(inputs + (row * num_channels), num_channels);
+    });
   });
 }
 
@@ -68,8 +77,9 @@ void sparse_max_pool_backward_cpu(Context& context, const TensorView& grad_outpu
   const DenseTensor dense(context, grad_output, grad_output.dtype);
   const int64_t num_channels = grad_output.sizes[1];
   dispatch_floating(grad_output.dtype, [&]<class T>() {
-    const auto collect = [&, gradient = dense.view().as<T>()](int64_t offset, int64_t first, auto count,
-                                                              const Link* links, int num_links) DRIVEOPS_INLINE_LAMBDA {
+    const T* gradient = dense.view().as<T>();
+    const auto collect = [=, &grad_features](int64_t offset, int64_t first, auto count, const Link* links,
+                                             int num_links) DRIVEOPS_INLINE_LAMBDA {
       Vec<T> sum{};
       for (const Link* link = links; link < links + num_links; ++link) {
         const int64_t source = (link->row * num_channels) + first;
@@ -77,7 +87,10 @@ void sparse_max_pool_backward_cpu(Context& context, const TensorView& grad_outpu
       }
       store(grad_features.as<T>() + offset, sum, count);
     };
-    for_each_result<T>(context, inverse, num_channels, collect);
+    for_each_result<T>(context, inverse, num_channels, collect, [=](int64_t row) DRIVEOPS_INLINE_LAMBDA {
+      prefetch_row(gradient + (row * num_channels), num_channels);
+      prefetch_row(record + (row * num_channels), num_channels);
+    });
   });
 }
 
