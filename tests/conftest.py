@@ -47,6 +47,8 @@ def _sixth_of(item):
 def _is_thinned_out(item):
     if item.path.name == "test_transforms.py":
         return _sixth_of(item) >= 3
+    if item.get_closest_marker("slow"):
+        return True
     if item.get_closest_marker("exports"):
         return _sixth_of(item) != 0
     variant = getattr(item, "callspec", None) and item.callspec.params.get("variant")

@@ -8,10 +8,11 @@ from torch import Tensor
 
 
 def save_inputs(count: int) -> Callable[[Any, tuple[Any, ...], Any], None]:
-    """The `save` of an operator whose backward pass needs its first `count` arguments, and no more."""
+    """The `save` of an operator whose backward pass needs its first `count` tensors, and its `options`."""
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.save_for_backward(*inputs[:count])
+        ctx.options = inputs[count:]
 
     return save
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import cuda_stand_ins
 import pytest
 import torch
+from specs import SPECS
 
 import driveops
 from driveops._native import cuda_architectures, select_isa
@@ -13,8 +14,9 @@ from driveops.cli.bench import command, timing
 from driveops.cli.bench.floor import Ceilings, least_bytes
 from driveops.cli.bench.measure import measure
 from driveops.cli.bench.meters import CpuMeter, GpuMeter
+from driveops.cli.bench.variants import OF_MODELS, with_features_as
 from driveops.cli.bench.workload import Workload
-from driveops.cli.bench.workloads import WORKLOADS
+from driveops.cli.bench.workloads import WORKLOADS, build_workload, variants_of
 from driveops.cli.frames import street_rig
 from driveops.cli.main import main
 
@@ -37,16 +39,11 @@ def test_small_workloads_agree_with_their_peers_and_are_reported(tmp_path, capsy
     assert report["format_version"] == 1
     assert report["installation"]["torch"] == torch.__version__
     rows = report["results"]
-    differentiable = [
-        *("bev_pool", "bev_pool_weighted", "frustum_pool", "lift_splat", "deform_conv2d"),
-        *("deformable_aggregation", "deformable_attention", "geometric_kernel_attention"),
-        *("grid_sample_3d", "multi_view_sample", "roi_align", "roi_align_rotated", "border_align"),
-    ]
-    assert [(row["operator"], row["passes"]) for row in rows] == [
-        (operator, passes)
-        for operator in sorted([*differentiable, "box_iou_rotated", "frustum_cells", "nms_rotated"])
-        for passes in (("forward", "both") if operator in differentiable else ("forward",))
-    ]
+    passes = {(row["operator"], row["passes"]) for row in rows}
+    assert {operator for operator, _ in passes} == set(WORKLOADS) - {"anchor_response_flags"}
+    differentiable = {spec.name for spec in SPECS if spec.variables}
+    timed_forward_alone = {"box_iou_quadrilateral", "box_iou_rotated", "voxelize"}
+    assert {operator for operator, kind in passes if kind == "both"} == differentiable - timed_forward_alone
     assert set(WORKLOADS) == set(driveops.reference.__all__)
     for row, line in zip(rows, table.splitlines()[1:], strict=False):
         assert line.startswith(row["operator"])
@@ -104,7 +101,9 @@ def test_point_workloads_agree_with_their_peers_on_a_frames_sweep(libraries, tmp
     assert main(["bench", *ON_SWEEPS, *options]) == 0
     rows = json.loads(path.read_text())["results"]
     forward = {(row["operator"], row["variant"]): row for row in rows if row["passes"] == "forward"}
-    assert list(forward) == [(name, variant) for name in ON_SWEEPS for variant in WORKLOADS[name].VARIANTS]
+    assert list(forward) == [
+        (name, variant) for name in ON_SWEEPS for variant in OF_MODELS if variant in variants_of(name)
+    ]
     assert {peer for row in rows for peer in row["peer_seconds"]} >= {"torch", *libraries}
     assert forward["knn", "model"]["floor_seconds"] == pytest.approx(120 * (12 + 16 * (8 + 4)) / 1e9)
     read, written = 4 * 3 * 30 * 4, 4 * 3 * 8  # 3 of the 30 rows of 4 matrices
@@ -122,6 +121,48 @@ def test_a_workload_matches_its_peer(operator):
     workload = workload.to(torch.device("meta"))
     ours, theirs = workload.ours(*workload.inputs), workload.composition(*workload.inputs)
     assert (ours.device, ours.shape) == (theirs.device, theirs.shape)
+
+
+def test_wide_variants_change_what_they_name(monkeypatch):
+    seen, group_points = set(), driveops.group_points
+
+    def watched(features, indices):
+        if features.shape[2] > 3:  # or it is choosing the queries
+            seen.add(
+                (*features.shape[::2], features.dtype, features.is_contiguous(), torch.get_num_threads())
+            )
+        return group_points(features, indices)
+
+    monkeypatch.setattr(driveops, "group_points", watched)
+    monkeypatch.setattr(command, "_sweep", lambda frame: torch.randn(200, 3))
+    monkeypatch.setattr(command, "measure_ceilings", lambda meter: CEILINGS)
+    monkeypatch.setattr(CpuMeter, "_CALLS_PER_TURN", 1)
+    threads = torch.get_num_threads()
+    assert main(["bench", "group_points", "--wide", "--no-compile", "--rounds", "1"]) == 0
+    assert torch.get_num_threads() == threads
+    usual = 2, 96, torch.float32, True, threads
+    changes = (0, 2), (0, 1), (0, 8), (1, 93), (2, torch.bfloat16), (3, False), (4, 1)
+    assert seen == {(*usual[:place], value, *usual[place + 1 :]) for place, value in changes}
+
+
+@pytest.mark.parametrize(
+    ("operator", "form"),
+    [
+        (operator, form)
+        for operator in WORKLOADS
+        for form in ("bfloat16", "channels-first", "channels-last")
+        if form in variants_of(operator)
+    ],
+)
+def test_peers_take_each_form_of_features(operator, form, monkeypatch):
+    monkeypatch.setattr(CpuMeter, "_CALLS_PER_TURN", 1)
+    monkeypatch.setattr(CpuMeter, "scratch_bytes", lambda self, call: 0)
+    workload = with_features_as(
+        form, build_workload(operator, "small", street_rig(), lambda: torch.randn(99, 3))
+    )
+    assert workload.inputs[0].dtype == torch.bfloat16 or not workload.inputs[0].is_contiguous()
+    rows = measure(workload, {"torch": workload.composition}, CpuMeter(), CEILINGS, rounds=1)
+    assert [row.passes for row in rows] == ["forward", "both"]  # it raises if they disagree
 
 
 def test_a_slow_contender_is_timed_by_its_second_call_alone(monkeypatch):

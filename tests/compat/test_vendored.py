@@ -192,7 +192,7 @@ def test_hard_voxelize(load, num_points, max_voxels):
     points = _cloud()[:num_points]
     outputs = torch.zeros(max_voxels, 2, 4), torch.zeros(max_voxels, 3).int(), torch.zeros(max_voxels).int()
     count = load(VOXEL_LAYER).hard_voxelize(points, *outputs, *VOXEL_GRID, 2, max_voxels, 3, True)
-    voxels, coords, sizes = reference.voxelize(points, *VOXEL_GRID, 2, max_voxels)
+    voxels, coords, sizes = reference.voxelize(points, *VOXEL_GRID, 2, max_voxels=max_voxels)
     assert count == len(voxels)
     _assert_matches([output[:count] for output in outputs], [voxels, coords[:, [3, 2, 1]], sizes])
 

@@ -40,7 +40,7 @@ def test_voxels_are_mmcvs_bit_for_bit(name):
 
     sweep = street_scene().points if name == "generated" else read_sweep(name)
     for size, extent, *limits in GRIDS:
-        voxels, coords, num_points = driveops.voxelize(sweep, size, extent, *limits)
+        voxels, coords, num_points = driveops.voxelize(sweep, size, extent, limits[0], max_voxels=limits[1])
         expected = voxelization(sweep, size, extent, *limits)
         assert_identical(
             (voxels.view(torch.int32), coords[:, 1:], num_points),

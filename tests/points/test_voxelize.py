@@ -71,7 +71,7 @@ def test_equals_a_dictionary(max_points, features):
         x, y, z = point[:3].floor().tolist()
         if 0 <= x < 4 and 0 <= y < 3 and 0 <= z < 2 and ((0, z, y, x) in members or len(members) < 17):
             members.setdefault((0, z, y, x), []).append(point.tolist())
-    voxels, coords, num_points = voxelize(points, *UNIT, max_points, 17)
+    voxels, coords, num_points = voxelize(points, *UNIT, max_points, max_voxels=17)
     assert list(map(tuple, coords.tolist())) == list(members)
     for voxel, count, rows in zip(voxels, num_points, members.values(), strict=True):
         assert voxel[:count].tolist() == rows[:max_points]
@@ -113,7 +113,9 @@ def test_a_grid_may_come_in_arrays_and_tensors():
 def test_memory_follows_the_points():
     def peak(count):
         points = torch.rand(count, 4) * 400 - 200
-        return scratch_bytes(lambda: voxelize(points, (0.05,) * 3, (-200,) * 3 + (200,) * 3, 5, 10**9))
+        return scratch_bytes(
+            lambda: voxelize(points, (0.05,) * 3, (-200,) * 3 + (200,) * 3, 5, max_voxels=10**9)
+        )
 
     assert peak(3) < 4096
     for count in 1000, 10_000:

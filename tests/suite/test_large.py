@@ -124,7 +124,7 @@ def test_anchor_response_flags():
 
 def test_voxels_and_their_reduction():
     point = (3 * last_channel(33))[None].requires_grad_()
-    voxels, _, _ = driveops.voxelize(point, (1, 1, 1), (0, 0, 0, 1, 1, 1), 8192, 8192, padded=True)
+    voxels, _, _ = driveops.voxelize(point, (1, 1, 1), (0, 0, 0, 1, 1, 1), 8192, max_voxels=8192, padded=True)
     assert voxels.numel() > 2**31
     assert voxels[0, 0, -1] == 3
     assert voxels.count_nonzero() == 1

@@ -12,6 +12,9 @@
 
 namespace driveops {
 
+// In place of the most rows that a result may have.
+inline constexpr int64_t kUnlimited = -1;
+
 // One number per axis. Of more than kMaxRank it keeps the count and the first few: enough to refuse them.
 class Dims {
  public:

@@ -29,7 +29,4 @@ struct Clouds {
   [[nodiscard]] Dims sizes_per_row(std::optional<int64_t> count = std::nullopt) const;
 };
 
-// For a limit on a count.
-inline constexpr int64_t kUnlimited = -1;
-
 }  // namespace driveops

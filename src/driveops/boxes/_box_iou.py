@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import choice
-from driveops._gradients import fake_gradient, only_needed, refuse_second_order
+from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
 from driveops._operator import define_operator
 
 _BACKWARDS: dict[str, Callable[..., Any]] = {}  # where torch.compile can find them, as it cannot in a closure
@@ -88,11 +88,6 @@ def _fake(boxes1: Tensor, boxes2: Tensor, mode: int, paired: bool) -> Tensor:
     return boxes1.new_empty(shape, dtype=torch.promote_types(boxes1.dtype, boxes2.dtype))
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[2:]
-
-
 def _fake_backward(grad_output: Tensor, boxes1: Tensor, boxes2: Tensor, *options: bool) -> tuple[Tensor, ...]:
     return tuple(map(fake_gradient, (boxes1, boxes2), options[-2:]))
 
@@ -114,7 +109,7 @@ def _define(name: str) -> Callable[..., Any]:
             None,
         )
 
-    return define_operator(f"{name}({inputs}) -> Tensor", _fake, _save, differentiate)
+    return define_operator(f"{name}({inputs}) -> Tensor", _fake, save_inputs(2), differentiate)
 
 
 _rotated, _cuboid, _quadrilateral = map(_define, ("box_iou_rotated", "box_iou_3d", "box_iou_quadrilateral"))

@@ -4,7 +4,7 @@ from typing import Any
 from torch import Tensor
 
 from driveops._arguments import REDUCTIONS, choice, limit, repeated
-from driveops._gradients import refuse_second_order
+from driveops._gradients import refuse_second_order, save_inputs
 from driveops._operator import define_operator
 
 
@@ -55,11 +55,6 @@ def _fake(features: Tensor, points: Tensor, boxes: Tensor, output_size: list[int
     return features.new_empty(*boxes.shape[:2], *output_size, features.shape[2])
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.options = inputs[3:]
-
-
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     needed = ctx.needs_input_grad[0]
     return _backward(grad_output, *ctx.saved_tensors, *ctx.options) if needed else None, *(None,) * 6
@@ -74,7 +69,7 @@ _INPUTS = (
     "Tensor features, Tensor points, Tensor boxes, SymInt[] output_size, "
     "int mode, int max_points, bool open_sides"
 )
-_forward = define_operator(f"roi_aware_pool_3d({_INPUTS}) -> Tensor", _fake, _save, _differentiate)
+_forward = define_operator(f"roi_aware_pool_3d({_INPUTS}) -> Tensor", _fake, save_inputs(3), _differentiate)
 _backward = define_operator(
     f"_roi_aware_pool_3d_backward(Tensor grad_output, {_INPUTS}) -> Tensor",
     _fake_backward,

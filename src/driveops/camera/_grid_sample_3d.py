@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import choice
-from driveops._gradients import fake_gradient, is_channels_last, only_needed, refuse_second_order
+from driveops._gradients import fake_gradient, is_channels_last, only_needed, refuse_second_order, save_inputs
 from driveops._operator import define_operator
 
 
@@ -52,11 +52,6 @@ def _fake(input: Tensor, grid: Tensor, *options: int) -> Tensor:
     return input.new_empty(*input.shape[:2], *grid.shape[1:4])
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[2:]
-
-
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     input, grid = ctx.saved_tensors
     needs = ctx.needs_input_grad[:2]
@@ -76,7 +71,7 @@ def _fake_backward(grad_output: Tensor, input: Tensor, grid: Tensor, *options: b
 
 
 _INPUTS = "Tensor input, Tensor grid, int mode, int padding_mode, bool align_corners"
-_forward = define_operator(f"grid_sample_3d({_INPUTS}) -> Tensor", _fake, _save, _differentiate)
+_forward = define_operator(f"grid_sample_3d({_INPUTS}) -> Tensor", _fake, save_inputs(2), _differentiate)
 _backward = define_operator(
     f"_grid_sample_3d_backward(Tensor grad_output, {_INPUTS}, "
     "bool needs_input, bool needs_grid, bool channels_last, bool deterministic) -> (Tensor, Tensor)",

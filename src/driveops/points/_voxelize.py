@@ -16,8 +16,8 @@ def voxelize(
     voxel_size: Sequence[float],
     point_range: Sequence[float],
     max_points: int,
-    max_voxels: int | None = None,
     *,
+    max_voxels: int | None = None,
     point_counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -60,8 +60,8 @@ def voxelize_dynamic(
     points: Tensor,
     voxel_size: Sequence[float],
     point_range: Sequence[float],
-    max_voxels: int | None = None,
     *,
+    max_voxels: int | None = None,
     point_counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -29,8 +29,8 @@ def voxelize_dynamic(
     points: Tensor,
     voxel_size: Sequence[float],
     point_range: Sequence[float],
-    max_voxels: int | None = None,
     *,
+    max_voxels: int | None = None,
     point_counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,13 +64,13 @@ def voxelize(
     voxel_size: Sequence[float],
     point_range: Sequence[float],
     max_points: int,
-    max_voxels: int | None = None,
     *,
+    max_voxels: int | None = None,
     point_counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     indices, coords, sizes = voxelize_dynamic(
-        points, voxel_size, point_range, max_voxels, point_counts=point_counts, padded=padded
+        points, voxel_size, point_range, max_voxels=max_voxels, point_counts=point_counts, padded=padded
     )
     voxel, rows = indices.flatten().sort(stable=True)
     rank = torch.arange(len(rows), device=points.device) - torch.searchsorted(voxel, voxel)

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from driveops._arguments import whole_numbers
 from driveops.sparse._layouts import NATIVE, rearranged
-from driveops.sparse._modules import WindowLayer
 from driveops.sparse._rules import Size, inverse_rules
 from driveops.sparse._sparse_conv import convolve
 from driveops.sparse._tensor import SparseConvTensor
+from driveops.sparse._window_layer import WindowLayer
 
 
 class Convolution(WindowLayer):

@@ -1,7 +1,7 @@
-from driveops.sparse._modules import WindowLayer
 from driveops.sparse._rules import Size
 from driveops.sparse._sparse_max_pool import sparse_max_pool
 from driveops.sparse._tensor import SparseConvTensor
+from driveops.sparse._window_layer import WindowLayer
 
 
 class _SparseMaxPool(WindowLayer):

@@ -2,7 +2,7 @@ from typing import Any
 
 from torch import Tensor
 
-from driveops._gradients import fake_gradient, only_needed, refuse_second_order
+from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
 from driveops._operator import define_operator
 
 
@@ -42,14 +42,9 @@ def _fake(features: Tensor, rules: Tensor, weight: Tensor, *others: Any) -> Tens
     return features.new_empty(rules.shape[1], weight.shape[0])
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:4])
-    ctx.mirrored = inputs[4]
-
-
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     needs = ctx.needs_input_grad[0], *ctx.needs_input_grad[2:4]
-    gradients = _backward(grad_output, *ctx.saved_tensors, ctx.mirrored, *needs)
+    gradients = _backward(grad_output, *ctx.saved_tensors, *ctx.options, *needs)
     to_features, to_weight, to_bias = only_needed(gradients, needs)
     return to_features, None, to_weight, to_bias, None
 
@@ -62,7 +57,7 @@ def _fake_backward(
 
 
 _INPUTS = "Tensor features, Tensor rules, Tensor weight, Tensor? bias, bool mirrored"
-_forward = define_operator(f"sparse_conv({_INPUTS}) -> Tensor", _fake, _save, _differentiate)
+_forward = define_operator(f"sparse_conv({_INPUTS}) -> Tensor", _fake, save_inputs(4), _differentiate)
 _backward = define_operator(
     f"_sparse_conv_backward(Tensor grad_output, {_INPUTS}, bool needs_features, bool needs_weight, "
     "bool needs_bias) -> (Tensor, Tensor, Tensor)",

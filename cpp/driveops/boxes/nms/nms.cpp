@@ -27,10 +27,10 @@ TensorView nms(Context& context, const TensorView& boxes, const TensorView& scor
   if (std::isnan(options.iou_threshold) || options.iou_threshold < 0) {
     check.fail("iou_threshold", "at least 0", number_text(options.iou_threshold));
   }
-  const bool is_limited = options.max_count != NmsOptions::kNoLimit;
+  const bool is_limited = options.max_count != kUnlimited;
   if (is_limited) check.integer("max_count", options.max_count, 0);
   const int64_t most_kept = is_limited ? std::min(num_boxes, options.max_count) : num_boxes;
-  const Dims sizes{is_limited && options.pads_to_max_count ? options.max_count : most_kept};
+  const Dims sizes{is_limited && options.padded ? options.max_count : most_kept};
   check.addressable("max_count", sizes);
 
   const TensorView kept = new_output(context, DType::kInt64, sizes);

@@ -18,12 +18,10 @@ enum class NmsShape : uint8_t {
 const char* name_of(NmsShape shape);
 
 struct NmsOptions {
-  static constexpr int64_t kNoLimit = -1;
-
   NmsShape shape = NmsShape::kRotated;
   double iou_threshold = 0.5;  // at least 0
-  int64_t max_count = kNoLimit;
-  bool pads_to_max_count = false;  // whether the result is that long even with fewer boxes
+  int64_t max_count = kUnlimited;
+  bool padded = false;  // whether the result is `max_count` long even with fewer boxes
 };
 
 // Visits boxes by falling score, and keeps each unless a kept one with its label has an IoU with it above the

@@ -22,7 +22,7 @@ RoiAwareProblem checked_problem(const Checker& check, const RoiAwareInputs& inpu
   check.floating("boxes", inputs.boxes, {batch, "M", 7});
   check.integers("output_size", inputs.output_size, 3, 1, kMaxOutputSide);
   check.integer("mode", static_cast<int64_t>(inputs.mode), 0, 1);
-  const bool is_limited = inputs.max_points != RoiAwareInputs::kNoLimit;
+  const bool is_limited = inputs.max_points != kUnlimited;
   if (is_limited) check.integer("max_points", inputs.max_points, 0);
   const Dims& cells = inputs.output_size;
   return {inputs.features,

@@ -9,15 +9,13 @@
 namespace driveops {
 
 struct RoiAwareInputs {
-  static constexpr int64_t kNoLimit = -1;
-
   TensorView features;  // [B, N, C]  floating point
   TensorView points;    // [B, N, 3]  floating point
   TensorView boxes;     // [B, M, 7]  floating point: x, y, z of the centre, length, width, height, angle
   Dims output_size;     // (X, Y, Z) cells along a box's length, width and height
   Reduction mode = Reduction::kMax;
-  int64_t max_points = kNoLimit;  // a cell takes the first so many of its points
-  bool open_sides = false;        // leaves out the points on the four upright faces, as mmcv and mx_driving do
+  int64_t max_points = kUnlimited;  // a cell takes the first so many of its points
+  bool open_sides = false;          // leaves out the points on the four upright faces, as mmcv and mx_driving do
 };
 
 // Reduces the features of the points in each cell of each box: [B, M, X, Y, Z, C], with the type of features.

@@ -53,7 +53,7 @@ void sparse_max_pool_cpu(Context& context, const TensorView& features, const Rul
   const int64_t num_channels = features.sizes[1];
   dispatch_floating(features.dtype, [&]<class T>() {
     const T* inputs = dense.view().as<T>();
-    const auto pool = [=, &results](int64_t offset, int64_t first, auto count, const Link* links, int num_links)
+    const auto pool = [&, inputs](int64_t offset, int64_t first, auto count, const Link* links, int num_links)
                           DRIVEOPS_INLINE_LAMBDA {
                             Vec<T> maxima = broadcast<RealOf<T>>(num_links > 0 ? -kInfinite<RealOf<T>> : 0);
                             auto winners = splat<Mask<T>>(num_links > 0 ? links[0].tap : -1);
@@ -66,9 +66,9 @@ void sparse_max_pool_cpu(Context& context, const TensorView& features, const Rul
                             store(results.features.as<T>() + offset, maxima, count);
                             store_ints<T>(results.record.as<int32_t>() + offset, winners, count);
                           };
-    for_each_result<T>(context, rules, num_channels, pool, [=](int64_t row) DRIVEOPS_INLINE_LAMBDA {
-      prefetch_row(inputs + (row * num_channels), num_channels);
-    });
+    const auto fetch = [=](int64_t row)
+                           DRIVEOPS_INLINE_LAMBDA { prefetch_row(inputs + (row * num_channels), num_channels); };
+    for_each_result<T>(context, rules, num_channels, pool, fetch);
   });
 }
 
@@ -78,8 +78,8 @@ void sparse_max_pool_backward_cpu(Context& context, const TensorView& grad_outpu
   const int64_t num_channels = grad_output.sizes[1];
   dispatch_floating(grad_output.dtype, [&]<class T>() {
     const T* gradient = dense.view().as<T>();
-    const auto collect = [=, &grad_features](int64_t offset, int64_t first, auto count, const Link* links,
-                                             int num_links) DRIVEOPS_INLINE_LAMBDA {
+    const auto collect = [&, gradient](int64_t offset, int64_t first, auto count, const Link* links,
+                                       int num_links) DRIVEOPS_INLINE_LAMBDA {
       Vec<T> sum{};
       for (const Link* link = links; link < links + num_links; ++link) {
         const int64_t source = (link->row * num_channels) + first;
@@ -87,10 +87,11 @@ void sparse_max_pool_backward_cpu(Context& context, const TensorView& grad_outpu
       }
       store(grad_features.as<T>() + offset, sum, count);
     };
-    for_each_result<T>(context, inverse, num_channels, collect, [=](int64_t row) DRIVEOPS_INLINE_LAMBDA {
+    const auto fetch = [=](int64_t row) DRIVEOPS_INLINE_LAMBDA {
       prefetch_row(gradient + (row * num_channels), num_channels);
       prefetch_row(record + (row * num_channels), num_channels);
-    });
+    };
+    for_each_result<T>(context, inverse, num_channels, collect, fetch);
   });
 }
 

@@ -41,7 +41,9 @@ def hard_voxelize_forward(
     _require_three_axes(name, NDim)
     max_points, max_voxels = integers(max_points, max_voxels)
     require_axes(name, points=(points, "N, F"), voxels=(voxels, f"V, {max_points}, F"))
-    results = driveops.voxelize(points, reals(voxel_size), reals(coors_range), max_points, max_voxels)
+    results = driveops.voxelize(
+        points, reals(voxel_size), reals(coors_range), max_points, max_voxels=max_voxels
+    )
     count = results[0].shape[0]
     voxels[:count], coors[:count], num_points_per_voxel[:count] = results[0], results[1][:, 1:], results[2]
     voxel_num.fill_(count)

@@ -56,7 +56,7 @@ def radius(
     require_axes("radius", x=(x, "N, D"), y=(y, "M, D"), ptr_x=(ptr_x, "B+1"), ptr_y=(ptr_y, "B+1"))
     x_counts, y_counts = _counts("ptr_x", ptr_x, len(x)), _counts("ptr_y", ptr_y, len(y))
     return driveops.radius_pairs(
-        x, y, real(r), integer(max_num_neighbors), point_counts=x_counts, query_counts=y_counts
+        x, y, real(r), max_neighbors=integer(max_num_neighbors), point_counts=x_counts, query_counts=y_counts
     ).int()
 
 

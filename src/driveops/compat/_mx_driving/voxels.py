@@ -30,7 +30,9 @@ def voxelization(
     max_points, max_voxels = integers(max_points, max_voxels)
     if max_points == -1 or max_voxels == -1:
         return driveops.voxel_coords(points, voxel_size, coors_range)[:, 1:].contiguous()
-    voxels, coords, num_points = driveops.voxelize(points, voxel_size, coors_range, max_points, max_voxels)
+    voxels, coords, num_points = driveops.voxelize(
+        points, voxel_size, coors_range, max_points, max_voxels=max_voxels
+    )
     cells = coords[:, 1:].flip(1) if layout == "XYZ" else coords[:, 1:]
     return voxels.shape[0], voxels, cells.contiguous(), num_points
 

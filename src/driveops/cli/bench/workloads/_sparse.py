@@ -19,10 +19,12 @@ def voxels_of(model: str, sweep: Tensor) -> tuple[Tensor, Tensor]:
     """Each voxel's mean point, and its coords, in the order in which `voxelize` gives them."""
     if model == "second":
         points = torch.cat([sweep, torch.rand(len(sweep), 1)], dim=1)
-        voxelized = driveops.voxelize(points, (0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1), 5, 40_000)
+        voxelized = driveops.voxelize(
+            points, (0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1), 5, max_voxels=40_000
+        )
     else:
         extent = -51.2, -51.2, -5, 51.2, 51.2, 3
-        voxelized = driveops.voxelize(ten_sweeps(sweep), (0.1, 0.1, 0.2), extent, 10, 120_000)
+        voxelized = driveops.voxelize(ten_sweeps(sweep), (0.1, 0.1, 0.2), extent, 10, max_voxels=120_000)
     voxels, coords, num_points = voxelized
     return voxels.sum(dim=1) / num_points[:, None], coords
 

@@ -16,9 +16,10 @@ def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
     return Workload(
         f"32 scenes of {points.shape[1]} points in a plane, radius 50 m, at most 300 neighbours",
         (points,),
-        lambda points: driveops.radius_pairs(points, points, 50, 300),
-        lambda points: driveops.reference.radius_pairs(points, points, 50, 300),
-        operations=driveops.radius_pairs(points, points, 50, 300).shape[1] * 5,  # a distance for each pair
+        lambda points: driveops.radius_pairs(points, points, 50, max_neighbors=300),
+        lambda points: driveops.reference.radius_pairs(points, points, 50, max_neighbors=300),
+        operations=driveops.radius_pairs(points, points, 50, max_neighbors=300).shape[1]
+        * 5,  # a distance for each pair
         compiles=False,
         tolerance=0,
     )

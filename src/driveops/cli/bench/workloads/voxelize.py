@@ -22,8 +22,8 @@ def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
     return Workload(
         f"{describe_grid(points, variant)}, at most {settings[3]:,} voxels of {settings[2]} points",
         (points,),
-        lambda points: driveops.voxelize(points, *settings),
-        lambda points: driveops.reference.voxelize(points, *settings),
+        lambda points: driveops.voxelize(points, *settings[:3], max_voxels=settings[3]),
+        lambda points: driveops.reference.voxelize(points, *settings[:3], max_voxels=settings[3]),
         operations=len(points) * OPERATIONS_PER_CELL,
         libraries={"mmcv": mmcv_voxelization(*settings)},
         compiles=False,
