@@ -34,7 +34,8 @@ std::vector<float> read_sweep(const std::string& path, int64_t num_columns) {
 void find_cars(const std::vector<float>& sweep, int64_t num_columns) {
   driveops::CpuContext context;  // owns the threads and the results
   const auto points = driveops::view_of(sweep.data(), {std::ssize(sweep) / num_columns, num_columns});
-  const driveops::Voxels pillars = driveops::voxelize(context, {{points}, kVoxelSize, kPointRange}, kMaxPoints, {});
+  const driveops::Voxels pillars =
+      driveops::voxelize(context, {{points, std::nullopt}, kVoxelSize, kPointRange}, kMaxPoints, {});
 
   std::vector<float> boxes;
   std::vector<float> scores;
