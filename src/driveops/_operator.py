@@ -59,7 +59,7 @@ def define_operator(
         try:
             if is_plain_call(arguments):
                 return plain(*arguments)
-            for position, argument in constants if torch.compiler.is_exporting() else ():
+            for position, argument in constants if _is_exporting() else ():
                 _require_constant(name, argument, arguments[position])
             # Under torch.func, registered autograd raises. An autograd.Function works, but costs more.
             if torch._C._are_functorch_transforms_active():
@@ -73,6 +73,11 @@ def define_operator(
             raise
 
     return call
+
+
+def _is_exporting() -> bool:
+    """Inside torch.compile, the function alone is always true on torch 2.10."""
+    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
 
 
 def _require_constant(name: str, argument: str, value: Any) -> None:

@@ -8,7 +8,7 @@ import torch
 from graphs import Model
 from harness import assert_identical
 from onnx_graphs import Session, export
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from specs import SPECS
 
 import driveops
@@ -198,7 +198,7 @@ def test_a_map_outside_the_features_is_an_error(name, custom_nodes):
     model, (maps, shapes, starts, *others) = model_and_tensors(name)
     session = in_runtime(model, (maps, shapes, starts, *others), custom_nodes)
     for shift in -maps.shape[1], 1:
-        with pytest.raises((Fail, InvalidArgument), match=r"level_start_index|Reshape"):
+        with pytest.raises((Fail, InvalidArgument, RuntimeException), match=r"level_start_index|Reshape"):
             session(maps, shapes, starts + shift, *others)
 
 
