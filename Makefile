@@ -55,9 +55,10 @@ bench: build
 	$(PIP) "mkdocs==1.6.*" "mkdocstrings-python==2.*" ruff
 	touch $@
 
-# The chart is committed, for those who read the pages on GitHub. A test keeps it in step with the JSON.
+# The chart and the table are committed, for those who read the pages on GitHub. Tests keep them in step with the JSON.
 docs: .venv/site-tools
 	.venv/bin/python tools/benchmark_chart.py docs/benchmark.json docs/images/benchmark.svg
+	.venv/bin/python tools/benchmark_table.py docs/benchmark.json docs/performance.md
 	mkdocs build
 
 .venv/release-tools: .venv/created

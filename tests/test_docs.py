@@ -31,6 +31,7 @@ RUN_APART = {
     "docs/migration.md": "changes how its process imports: the next test",
 }
 CHART = runpy.run_path(str(ROOT / "tools/benchmark_chart.py"))
+TABLE = runpy.run_path(str(ROOT / "tools/benchmark_table.py"))
 
 
 def blocks(page):
@@ -97,6 +98,19 @@ def report():
 def test_the_committed_chart_is_that_of_the_committed_results(report):
     chart = (ROOT / "docs/images/benchmark.svg").read_text(encoding="utf-8")
     assert chart == CHART["draw"](report), "run `make docs`"
+
+
+def test_the_committed_table_is_that_of_the_committed_results(report):
+    page = (ROOT / "docs/performance.md").read_text(encoding="utf-8")
+    assert page == TABLE["with_table"](page, report), "run `make docs`"
+
+
+def test_the_table_has_both_ratios_and_keeps_text_as_text():
+    row = {"operator": "<b>|", "variant": "max", "passes": "both", "seconds": 2e-3, "floor_seconds": 5e-4}
+    row |= {"peer_seconds": {"torch": 0.1, "mmcv": 3e-3}, "scratch_bytes": 1, "data_bytes": 4}
+    assert TABLE["table"]({"results": [row]}).splitlines()[-1] == (
+        "| &#60;b&#62;&#124;, max | both | 2.0 | 100 (50x) |  | mmcv 3.0 (1.5x) | 0.5 (4.0x) | 25% |"
+    )
 
 
 def test_the_chart_has_the_fastest_peer_and_keeps_text_as_text(report):
