@@ -1,6 +1,7 @@
 """Memory stays flat from call to call: forward, backward, and when a call raises."""
 
 import ctypes
+import functools
 import gc
 import sys
 
@@ -19,14 +20,19 @@ class _MallocInfo(ctypes.Structure):
     ]
 
 
+@functools.cache  # or each measurement would make and free a class of its own
+def _mallinfo2():
+    function = getattr(ctypes.CDLL(None), "mallinfo2", None) or pytest.skip("needs glibc 2.33")
+    function.restype = _MallocInfo
+    return function
+
+
 def _held_bytes():
     """Unlike the resident size, this counts each byte. A small Python object has at least 16."""
-    mallinfo2 = getattr(ctypes.CDLL(None), "mallinfo2", None) or pytest.skip("needs glibc 2.33")
-    mallinfo2.restype = _MallocInfo
     # Python keeps the names of up to 4096 attributes that were looked up, even if they are equal.
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     gc.collect()
-    info = mallinfo2()
+    info = _mallinfo2()()
     return info.uordblks + info.hblkhd + 16 * sys.getallocatedblocks()
 
 
@@ -39,7 +45,7 @@ def _growth(step, steps):
 
 def _leaks(step):
     """Caches fill and tables double now and then, but a leak takes at least 16 bytes in every call."""
-    return all(_growth(step, 100) > 8 * 100 for _ in range(100))
+    return all(_growth(step, 400) > 12 * 400 for _ in range(50))
 
 
 def _passes(spec):
