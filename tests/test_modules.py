@@ -31,9 +31,9 @@ def test_a_pack_starts_as_a_convolution(kind, mask):
 
 
 @pytest.mark.parametrize("kind", [nn.DeformConv2d, nn.ModulatedDeformConv2d])
-@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("bias", [False, True, None])
 def test_the_bias_is_a_choice(kind, bias):
-    assert list(kind(2, 2, 1, bias=bias).state_dict()) == ["weight", "bias"][: 1 + bias]
+    assert list(kind(2, 2, 1, bias=bias).state_dict()) == ["weight", "bias"][: 1 + bool(bias)]
 
 
 @pytest.mark.parametrize(
@@ -49,6 +49,7 @@ def test_the_bias_is_a_choice(kind, bias):
             lambda: nn.DeformConv2d(2, 2, 1)(torch.ones(1, 2, 1, 1), torch.ones(1, 4, 1, 1)),
             "offset must be of 2",
         ),
+        (lambda: nn.DeformConv2d(4, 6, (3, 3, 3)), "DeformConv2d: kernel_size must be one or two integers"),
         (lambda: nn.RoIAlign(7, mode="avg"), "RoIAlign: mode must be one of"),
         (lambda: nn.MultiScaleDeformableAttention(10, 4), "num_heads must be a divisor of 10, got 4"),
         (lambda: attend(torch.ones(1, 30, 2, 3), TABLES), r"reference_points must be \[B, Q, L, 2 or 4\]"),

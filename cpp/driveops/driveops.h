@@ -1,4 +1,7 @@
 // The C++ interface. `cmake --install` copies the headers that are listed here; include only this one.
+//
+// What stays from release to release is the forward functions, the types that they take and give, `view_of`, `Context`
+// and `CpuContext`. The rest serves the bindings and the kernels: backward functions, macros, and all that names CUDA.
 #pragma once
 
 #include "driveops/boxes/anchor_response_flags/anchor_response_flags.h"

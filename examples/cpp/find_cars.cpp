@@ -3,7 +3,6 @@
 #include <driveops/driveops.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -14,8 +13,6 @@
 
 namespace {
 
-constexpr std::array kVoxelSize{0.5, 0.5, 4.0};  // metres
-constexpr std::array kPointRange{-50.0, -50.0, -3.0, 50.0, 50.0, 1.0};
 constexpr int64_t kMaxPoints = 32;
 
 // Rows of float32 that start with x, y and z: 4 columns in KITTI, 5 in nuScenes.
@@ -34,8 +31,10 @@ std::vector<float> read_sweep(const std::string& path, int64_t num_columns) {
 void find_cars(const std::vector<float>& sweep, int64_t num_columns) {
   driveops::CpuContext context;  // owns the threads and the results
   const auto points = driveops::view_of(sweep.data(), {std::ssize(sweep) / num_columns, num_columns});
-  const driveops::Voxels pillars =
-      driveops::voxelize(context, {{points, std::nullopt}, kVoxelSize, kPointRange}, kMaxPoints, {});
+  const driveops::VoxelInputs sweep_in_grid{.clouds = {points, std::nullopt},
+                                            .voxel_size = {0.5, 0.5, 4},  // metres
+                                            .point_range = {-50, -50, -3, 50, 50, 1}};
+  const driveops::Voxels pillars = driveops::voxelize(context, sweep_in_grid, kMaxPoints, {});
 
   std::vector<float> boxes;
   std::vector<float> scores;

@@ -1,6 +1,8 @@
 """Fast, exact PyTorch operators for driving perception."""
 
+from importlib import import_module as _import_module
 from importlib.metadata import version as _version
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from driveops import data, nn, onnx, reference, sparse
 from driveops.boxes._anchor_response_flags import anchor_response_flags
@@ -31,6 +33,14 @@ from driveops.sparse._sparse_conv import sparse_conv
 from driveops.sparse._sparse_max_pool import sparse_max_pool
 
 __version__ = _version("driveops")
+
+if not _TYPE_CHECKING:  # a checker would then accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name != "compat":  # which is loaded only for those who use it
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _import_module(f"{__name__}.{name}")
+
 
 __all__ = [
     "anchor_response_flags",

@@ -23,6 +23,9 @@ _CONSTANT_TYPES = (
 )  # of a schema, unlike SymInt
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
+# What `define_operator` returned, by name. torch.compile can follow a call from here, but not from a closure.
+CALLS: dict[str, Callable[..., Any]] = {}
+
 
 def define_operator(
     schema: str,
@@ -72,6 +75,7 @@ def define_operator(
                 raise torch.OutOfMemoryError(str(error)) from None
             raise
 
+    CALLS[name] = call
     return call
 
 

@@ -101,5 +101,5 @@ def test_pooling_gathers_the_sampled_rows(num_points):
     ],
 )
 def test_bad_arguments(change, message):
-    with pytest.raises(ValueError, match=f": {message}"):
+    with pytest.raises(ValueError, match=f"^roi_point_pool_3d: {message}"):
         roi_point_pool_3d(**{"features": torch.zeros(2, 50, 1)} | sample_spec.SPEC.arguments() | change)

@@ -137,6 +137,11 @@ def test_an_image_outside_the_batch_is_an_error(image):
         ({"spatial_scale": 0}, "spatial_scale must be positive and finite, got 0"),
         ({"spatial_scale": math.nan}, "spatial_scale must be positive and finite, got nan"),
         ({"sampling_ratio": 1025}, "sampling_ratio must be at most 1024, got 1025"),
+        (
+            {"sampling_ratio": 1024, "output_size": (2, 9)},
+            "sampling_ratio must be such that a side of a crop has at most 8192 samples, "
+            r"got 1024 for \[2, 9\] bins",
+        ),
     ],
 )
 def test_bad_arguments(change, message):

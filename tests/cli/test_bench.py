@@ -217,6 +217,7 @@ def test_a_turn_on_a_gpu_ends_early_if_the_host_is_slow(monkeypatch):
     ("arguments", "message"),
     [
         (["conv"], "OPERATOR must be one of anchor_response_flags"),
+        (["knn", "--variant", "bfloat16"], "--variant must be one that knn has"),
         (["--rounds", "0"], "--rounds must be at least 1"),
         (["--json", "missing/results.json"], "--json must be a file in a folder that exists"),
         (["--frame", "missing"], "missing"),

@@ -213,3 +213,8 @@ def test_an_existing_torch_npu_attribute_is_kept(monkeypatch):
     driveops.compat.install()
     importlib.import_module("torch_npu")
     assert torch.npu is existing
+
+
+def test_compat_is_loaded_on_first_use():
+    script = "import sys, driveops; print('driveops.compat' in sys.modules, driveops.compat.install.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "install"]

@@ -78,7 +78,7 @@ TEST(frustum_cells_follow_a_pinhole_camera) {
   const Tensor depth_bins(Array(DType::kFloat64, {6}, bins));
   const Tensor intrinsics(Array(DType::kFloat16, {1, 1, 3, 3}, {2, 0, 0, 0, 4, 0, 0, 0, 1}));
   const Tensor pose(Array(DType::kFloat32, {1, 1, 4, 4}, {1, 0, 0, 0, 0, 1, 0, -1, 0, 0, 1, 0, 0, 0, 0, 1}));
-  const double range[] = {0, 0, 0, 16, 2, 4};
+  const std::vector<double> range{0, 0, 0, 16, 2, 4};
   for (const Rounding rounding : {Rounding::kFloor, Rounding::kTruncate}) {
     Array expected(DType::kInt32, {1, 1, 6, 5, 19});
     for (int64_t p = 0; p < std::ssize(expected.values); ++p) {

@@ -4,6 +4,7 @@
 
 #include "driveops/camera/bev_pool/bev_pool.h"
 #include "driveops/camera/deformable_aggregation/deformable_aggregation.h"
+#include "driveops/core/conversions.h"
 #include "support/compare.h"
 #include "support/harness.h"
 #include "support/test_context.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "driveops/core/conversions.h"
 #include "support/compare.h"
 #include "support/harness.h"
 #include "support/random.h"

@@ -87,8 +87,8 @@ TEST(voxelize_equals_a_map_of_cells) {
         ++sizes[numbers[cell]];
       }
     }
-    const double size[] = {1, 1, 1};
-    const double range[] = {-2, -2, -2, 2, 2, 2};
+    const std::vector<double> size{1, 1, 1};
+    const std::vector<double> range{-2, -2, -2, 2, 2, 2};
     const std::vector<Array> actual = results_for_any_threads([&](Context& context) {
       const Voxels results = voxelize(context, {stack.clouds(), size, range}, max_points, {max_voxels});
       return std::vector{results.voxels, results.coords, results.num_points, results.indices};

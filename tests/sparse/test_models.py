@@ -165,6 +165,7 @@ def test_the_container_leaves_its_input_alone_and_takes_every_spelling():
         assert list(model.state_dict()) == ["conv.weight", "conv.bias"]
     assert input.features is before
     assert_identical((grown[:1] + grown[1:])(input).features, expected)
+    assert_identical((2 * grown[:1])(input).features, before.tanh().tanh())
     assert_identical(grown[:1](before), before.tanh())
 
 

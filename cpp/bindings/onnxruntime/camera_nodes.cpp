@@ -42,7 +42,7 @@ void crop(Context& context, const Tensor& input, const Tensor& rois, const Dims&
 
 void lift_and_pool(Context& context, const Tensor& feats, const Tensor& depth, const Tensor& depth_bins,
                    const Tensor& intrinsics, const Tensor& camera_to_ego, const OptionalTensor& image_augmentation,
-                   const OptionalTensor& bev_augmentation, const Dims& image_size, Reals point_range,
+                   const OptionalTensor& bev_augmentation, const Dims& image_size, const Reals& point_range,
                    const Dims& grid_size, Rounding rounding) {
   lift_splat(context, feats, depth,
              {depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation, image_size, point_range,
@@ -51,7 +51,7 @@ void lift_and_pool(Context& context, const Tensor& feats, const Tensor& depth, c
 
 void find_cells(Context& context, const Tensor& depth_bins, const Tensor& intrinsics, const Tensor& camera_to_ego,
                 const OptionalTensor& image_augmentation, const OptionalTensor& bev_augmentation,
-                const Dims& image_size, Reals point_range, const Dims& grid_size, Rounding rounding,
+                const Dims& image_size, const Reals& point_range, const Dims& grid_size, Rounding rounding,
                 const Dims& featmap_size) {
   frustum_cells(context,
                 {depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation, image_size, point_range,

@@ -16,7 +16,7 @@ namespace driveops::ort_binding {
 
 using Tensor = TensorView;
 using OptionalTensor = std::optional<TensorView>;
-using Reals = std::span<const double>;
+using Reals = std::vector<double>;
 
 // For an input, any type, which the core then checks. For an output, that of the first input.
 inline constexpr DType kUnstated = DType::kOther;
@@ -57,9 +57,10 @@ T argument(const char* name, const OrtContext& context, size_t index) {
     }
     if constexpr (std::is_scalar_v<T>) {
       return static_cast<T>(*tensor.as<std::conditional_t<std::is_enum_v<T>, int64_t, T>>());
+    } else if constexpr (std::is_same_v<T, Dims>) {
+      return Dims(std::span(tensor.as<const int64_t>(), tensor.numel()));
     } else {
-      return T(
-          std::span(tensor.as<const std::conditional_t<std::is_same_v<T, Dims>, int64_t, double>>(), tensor.numel()));
+      return Reals(tensor.as<double>(), tensor.as<double>() + tensor.numel());
     }
   }
 }

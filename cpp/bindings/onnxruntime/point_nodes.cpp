@@ -4,17 +4,18 @@
 namespace driveops::ort_binding {
 namespace {
 
-void hard(Context& context, const Tensor& points, const OptionalTensor& counts, Reals voxel_size, Reals point_range,
-          int64_t max_points, int64_t max_voxels, bool padded) {
+void hard(Context& context, const Tensor& points, const OptionalTensor& counts, const Reals& voxel_size,
+          const Reals& point_range, int64_t max_points, int64_t max_voxels, bool padded) {
   voxelize(context, {{points, counts}, voxel_size, point_range}, max_points, {max_voxels, padded});
 }
 
-void dynamic(Context& context, const Tensor& points, const OptionalTensor& counts, Reals voxel_size, Reals point_range,
-             int64_t max_voxels, bool padded) {
+void dynamic(Context& context, const Tensor& points, const OptionalTensor& counts, const Reals& voxel_size,
+             const Reals& point_range, int64_t max_voxels, bool padded) {
   voxelize_dynamic(context, {{points, counts}, voxel_size, point_range}, {max_voxels, padded});
 }
 
-void coords(Context& context, const Tensor& points, const OptionalTensor& counts, Reals voxel_size, Reals point_range) {
+void coords(Context& context, const Tensor& points, const OptionalTensor& counts, const Reals& voxel_size,
+            const Reals& point_range) {
   voxel_coords(context, {{points, counts}, voxel_size, point_range});
 }
 

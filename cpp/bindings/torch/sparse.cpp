@@ -51,9 +51,9 @@ auto pool(const Tensor& features, const Tensor& rules) {
   return context.outputs<2>();
 }
 
-Tensor pool_backward(const Tensor& grad_output, const Tensor& rules, const Tensor& record, int64_t num_inputs) {
+Tensor pool_backward(const Tensor& grad_output, const Tensor& rules, const Tensor& winners, int64_t num_inputs) {
   TorchContext context("sparse_max_pool_backward", grad_output);
-  sparse_max_pool_backward(context, context.view(grad_output), context.view(rules), context.view(record), num_inputs);
+  sparse_max_pool_backward(context, context.view(grad_output), context.view(rules), context.view(winners), num_inputs);
   return context.output();
 }
 

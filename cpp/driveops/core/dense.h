@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "driveops/core/conversions.h"
 #include "driveops/core/memory.h"
 #include "driveops/core/tensor_view.h"
 

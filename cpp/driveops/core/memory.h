@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "driveops/core/context.h"
+#include "driveops/core/conversions.h"
 #include "driveops/core/inline.h"
 #include "driveops/core/tensor_view.h"
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "driveops/core/checker.h"
+#include "driveops/core/conversions.h"
 
 namespace driveops {
 namespace {
@@ -23,7 +24,7 @@ Dims::Dims(std::span<const int64_t> values) : rank_(static_cast<int>(values.size
 int64_t Dims::product() const {
   // Unsigned, because the other sizes of an empty tensor may overflow before the zero is reached.
   uint64_t product = 1;
-  for (int axis = 0; axis < rank_; ++axis) product *= static_cast<uint64_t>(values_[axis]);
+  for (int axis = 0; axis < std::min(rank_, kMaxRank); ++axis) product *= static_cast<uint64_t>(values_[axis]);
   return static_cast<int64_t>(product);
 }
 

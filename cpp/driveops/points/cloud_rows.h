@@ -31,7 +31,7 @@ struct CloudRows {
   int64_t step;
   int64_t num_clouds;
   int64_t num_rows;
-  bool is_padded;
+  bool is_batched;
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t start(int64_t cloud) const {
     return starts == nullptr ? cloud * step : starts[cloud];
@@ -45,7 +45,7 @@ struct CloudRows {
 
   // What a result calls this row of a cloud. -1 stays -1.
   [[nodiscard]] DRIVEOPS_INLINE int64_t index_of(int64_t cloud, int64_t row) const {
-    return is_padded && row >= 0 ? row - (cloud * step) : row;
+    return is_batched && row >= 0 ? row - (cloud * step) : row;
   }
 };
 
@@ -55,7 +55,7 @@ class BasicCloudTable {
  public:
   DRIVEOPS_HOST_INLINE BasicCloudTable(Context& context, const Clouds& clouds)
       : starts_(context, clouds.counts ? clouds.num_clouds() + 1 : 0),
-        rows_{starts_.data(), clouds.most_points(), clouds.num_clouds(), clouds.num_rows(), clouds.is_padded()} {
+        rows_{starts_.data(), clouds.most_points(), clouds.num_clouds(), clouds.num_rows(), clouds.is_batched()} {
     if (clouds.counts) kListStarts(context, *clouds.counts, rows_.num_rows, starts_.data());
   }
   BasicCloudTable(const BasicCloudTable&) = delete;

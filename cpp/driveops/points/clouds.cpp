@@ -21,14 +21,14 @@ void check_counts(const Checker& check, const char* name, const TensorView& coun
 
 }  // namespace
 
-int64_t Clouds::num_clouds() const { return is_padded() ? points.sizes[0] : counts ? counts->sizes[0] : 1; }
-int64_t Clouds::num_rows() const { return is_padded() ? points.sizes[0] * points.sizes[1] : points.sizes[0]; }
-int64_t Clouds::most_points() const { return points.sizes[is_padded() ? 1 : 0]; }
-int64_t Clouds::num_columns() const { return points.sizes[is_padded() ? 2 : 1]; }
+int64_t Clouds::num_clouds() const { return is_batched() ? points.sizes[0] : counts ? counts->sizes[0] : 1; }
+int64_t Clouds::num_rows() const { return is_batched() ? points.sizes[0] * points.sizes[1] : points.sizes[0]; }
+int64_t Clouds::most_points() const { return points.sizes[is_batched() ? 1 : 0]; }
+int64_t Clouds::num_columns() const { return points.sizes[is_batched() ? 2 : 1]; }
 
 Dims Clouds::sizes_per_row(std::optional<int64_t> count) const {
   const int64_t sizes[] = {points.sizes[0], most_points(), count.value_or(0)};
-  return Dims(std::span(sizes + (is_padded() ? 0 : 1), sizes + (count ? 3 : 2)));
+  return Dims(std::span(sizes + (is_batched() ? 0 : 1), sizes + (count ? 3 : 2)));
 }
 
 void check_clouds(const Context& context, const Checker& check, const char* name, const char* counts_name,

@@ -10,7 +10,7 @@ namespace driveops {
 
 // Floating-point rows that start with x, y and z. They are one of
 //
-//   padded   [B, N, columns]. A cloud with fewer points fills up with NaN. Indices count within a cloud
+//   batched  [B, N, columns]. A cloud with fewer points fills up with NaN. Indices count within a cloud
 //   stacked  [N, columns], with `counts` [B] in int32 or int64 that sum to N. Indices are rows of `points`
 //   single   [N, columns]
 //
@@ -19,7 +19,7 @@ struct Clouds {
   TensorView points;
   std::optional<TensorView> counts;
 
-  [[nodiscard]] DRIVEOPS_HOST_INLINE bool is_padded() const { return points.sizes.rank() == 3; }
+  [[nodiscard]] DRIVEOPS_HOST_INLINE bool is_batched() const { return points.sizes.rank() == 3; }
   [[nodiscard]] int64_t num_clouds() const;
   [[nodiscard]] int64_t num_rows() const;     // of all clouds together
   [[nodiscard]] int64_t most_points() const;  // that one cloud can have

@@ -1,5 +1,4 @@
-// Rules say which input row each output row reads through each tap of a kernel: a [K, M] table of int32 or int64.
-// A negative entry is no row. One past the input's rows is refused on the CPU, and gives NaN on CUDA.
+// How kernels read and invert the tables that rules/rules.h describes.
 #pragma once
 
 #include <cstdint>

@@ -6,9 +6,8 @@ from torch import Tensor
 
 from driveops._arguments import choice
 from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
-from driveops._operator import define_operator
+from driveops._operator import CALLS, define_operator
 
-_BACKWARDS: dict[str, Callable[..., Any]] = {}  # where torch.compile can find them, as it cannot in a closure
 _MODES = ("iou", "iof", "intersection")
 
 
@@ -94,9 +93,9 @@ def _fake_backward(grad_output: Tensor, boxes1: Tensor, boxes2: Tensor, *options
 
 def _define(name: str) -> Callable[..., Any]:
     inputs = "Tensor boxes1, Tensor boxes2, int mode, bool paired"
-    _BACKWARDS[name] = define_operator(
-        f"_{name}_backward(Tensor grad_output, {inputs}, bool needs_boxes1, bool needs_boxes2) "
-        "-> (Tensor, Tensor)",
+    backward = f"_{name}_backward"
+    define_operator(
+        f"{backward}(Tensor grad_output, {inputs}, bool needs_boxes1, bool needs_boxes2) -> (Tensor, Tensor)",
         _fake_backward,
         backward=refuse_second_order,
     )
@@ -104,7 +103,7 @@ def _define(name: str) -> Callable[..., Any]:
     def differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         needs = ctx.needs_input_grad[:2]
         return (
-            *only_needed(_BACKWARDS[name](grad_output, *ctx.saved_tensors, *ctx.options, *needs), needs),
+            *only_needed(CALLS[backward](grad_output, *ctx.saved_tensors, *ctx.options, *needs), needs),
             None,
             None,
         )

@@ -67,7 +67,7 @@ def _fake_backward(grad_output: Tensor, features: Tensor, *others: Any) -> Tenso
 # `open_sides` leaves out the points on the four upright faces. Only `compat` sets it.
 _INPUTS = (
     "Tensor features, Tensor points, Tensor boxes, SymInt[] output_size, "
-    "int mode, int max_points, bool open_sides"
+    "int mode, SymInt max_points, bool open_sides"
 )
 _forward = define_operator(f"roi_aware_pool_3d({_INPUTS}) -> Tensor", _fake, save_inputs(3), _differentiate)
 _backward = define_operator(

@@ -29,7 +29,10 @@ def roi_point_pool_3d(
         >>> pooled[..., 0].tolist(), is_empty.tolist()
         ([[[7.0, 9.0, 7.0], [0.0, 0.0, 0.0]]], [[False, True]])
     """
-    samples = sample_points_in_boxes(points, boxes, num_samples)
+    try:
+        samples = sample_points_in_boxes(points, boxes, num_samples)
+    except ValueError as error:
+        raise ValueError(str(error).replace("sample_points_in_boxes", "roi_point_pool_3d")) from None
     batch_size, num_points = points.shape[:2]
     if features.ndim != 3 or features.shape[:2] != points.shape[:2]:
         raise ValueError(

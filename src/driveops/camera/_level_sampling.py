@@ -7,10 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
-from driveops._operator import define_operator
-
-# By operator. torch.compile cannot follow a call that a backward pass holds in a closure.
-BACKWARD_PASSES: dict[str, Callable[..., Any]] = {}
+from driveops._operator import CALLS, define_operator
 
 
 def define_level_sampling(name: str, maps: str, fake: Callable[..., Tensor]) -> Callable[..., Any]:
@@ -19,8 +16,9 @@ def define_level_sampling(name: str, maps: str, fake: Callable[..., Tensor]) -> 
         f"Tensor {maps}, Tensor spatial_shapes, Tensor level_start_index, Tensor sampling_locations, "
         "Tensor weights"
     )
-    BACKWARD_PASSES[name] = define_operator(
-        f"_{name}_backward(Tensor grad_output, {inputs}, "
+    backward = f"_{name}_backward"
+    define_operator(
+        f"{backward}(Tensor grad_output, {inputs}, "
         f"bool needs_{maps}, bool needs_sampling_locations, bool needs_weights, bool deterministic)"
         " -> (Tensor, Tensor, Tensor)",
         _fake_backward,
@@ -29,7 +27,7 @@ def define_level_sampling(name: str, maps: str, fake: Callable[..., Tensor]) -> 
 
     def differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         needs = (ctx.needs_input_grad[0], *ctx.needs_input_grad[3:])
-        gradients = BACKWARD_PASSES[name](
+        gradients = CALLS[backward](
             grad_output, *ctx.saved_tensors, *needs, torch.are_deterministic_algorithms_enabled()
         )
         to_maps, to_locations, to_weights = only_needed(gradients, needs)

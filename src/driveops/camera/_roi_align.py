@@ -31,7 +31,7 @@ def roi_align(
 
     Each bin is the mean or the maximum of evenly spaced bilinear samples. A sample up to one pixel past the
     outermost pixel centres takes the edge's value; one further out counts as 0. A maximum is NaN if a sample
-    is, and its gradient goes to the first of equal samples. A RoI costs no more than the map it covers.
+    is, and its gradient goes to the first of equal samples. Samples far off the map cost nothing.
     Results do not depend on the number of threads. On CUDA the gradient is repeatable under
     `torch.use_deterministic_algorithms(True)`, and the result always.
 
@@ -40,7 +40,8 @@ def roi_align(
         rois: `[R, 5]`, floating point: image index, x1, y1, x2, y2.
         output_size: `(h, w)` in bins, or one number for both; at most 4096 each.
         spatial_scale: pixels of `input` per unit of `rois`; positive.
-        sampling_ratio: samples per side of a bin, at most 1024. 0 or less takes one per pixel, rounded up.
+        sampling_ratio: samples per side of a bin, at most 1024, and 8192 for a side of the crop.
+            0 or less takes one per pixel, rounded up.
         aligned: if true, pixel i spans i to i + 1. If false, its centre is at i, and a side shorter than
             one pixel is raised to one, from `(x1, y1)` on. torchvision's default is false.
         mode: `"mean"` or `"max"`.

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import repeated
-from driveops._gradients import fake_map, is_channels_last
+from driveops._gradients import fake_map, is_channels_last, no_gradients
 from driveops._operator import define_operator
 
 
@@ -21,7 +21,7 @@ def roi_align_rotated(
     """Crops rotated rectangles from feature maps to a fixed size, with mmcv's conventions.
 
     Each bin is the mean of evenly spaced bilinear samples. A sample up to one pixel past the outermost pixel
-    centres takes the edge's value; one further out counts as 0. A RoI costs no more than the map it covers.
+    centres takes the edge's value; one further out counts as 0. Samples far off the map cost nothing.
     Results do not depend on the number of threads. On CUDA the gradient is repeatable under
     `torch.use_deterministic_algorithms(True)`, and the result always.
 
@@ -30,7 +30,8 @@ def roi_align_rotated(
         rois: `[R, 6]`, floating point: image index, centre x, centre y, width, height, angle in radians.
         output_size: `(h, w)` in bins, or one number for both; at most 4096 each.
         spatial_scale: pixels of `input` per unit of `rois`; positive.
-        sampling_ratio: samples per side of a bin, at most 1024. 0 or less takes one per pixel, rounded up.
+        sampling_ratio: samples per side of a bin, at most 1024, and 8192 for a side of the crop.
+            0 or less takes one per pixel, rounded up.
         aligned: if true, pixel i spans i to i + 1. If false, its centre is at i, and a side shorter than
             one pixel is raised to one.
         clockwise: if true, the width axis points to `(cos, sin)` of the angle, which is clockwise on screen.
@@ -69,7 +70,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     if not ctx.needs_input_grad[0]:
-        return (None,) * 7
+        return no_gradients(ctx)
     options = (*ctx.options, ctx.channels_last, torch.are_deterministic_algorithms_enabled())
     grad_input = _backward(grad_output, *ctx.saved_tensors, ctx.input_size, *options)
     return grad_input, *(None,) * 6

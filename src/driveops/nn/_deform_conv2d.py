@@ -14,7 +14,6 @@ _Size = int | Sequence[int]
 
 class _DeformConv(nn.Module):
     bias: Tensor | None
-    _has_bias_by_default = False
     _predicted_per_tap = 0  # the channels of `conv_offset` for each tap, if the module has that layer
 
     def __init__(
@@ -27,7 +26,7 @@ class _DeformConv(nn.Module):
         dilation: _Size = 1,
         groups: int = 1,
         deform_groups: int = 1,
-        bias: bool | None = None,
+        bias: bool = False,
     ) -> None:
         super().__init__()
         for name, count, divided in (
@@ -40,12 +39,12 @@ class _DeformConv(nn.Module):
                 )
         self.in_channels, self.out_channels = in_channels, out_channels
         self.groups, self.deform_groups = groups, deform_groups
-        self.kernel_size, self.stride, self.padding, self.dilation = (
-            _pair(size) for size in (kernel_size, stride, padding, dilation)
-        )
+        self.kernel_size = self._pair("kernel_size", kernel_size)
+        self.stride = self._pair("stride", stride)
+        self.padding = self._pair("padding", padding)
+        self.dilation = self._pair("dilation", dilation)
         self.weight = nn.Parameter(torch.empty(out_channels, in_channels // groups, *self.kernel_size))
-        has_bias = self._has_bias_by_default if bias is None else bias
-        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if has_bias else None)
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
         if self._predicted_per_tap:
             predicted = self._predicted_per_tap * self._num_taps()
             self.conv_offset = nn.Conv2d(
@@ -67,6 +66,12 @@ class _DeformConv(nn.Module):
             f"deform_groups={self.deform_groups}, bias={self.bias is not None}"
         )
 
+    def _pair(self, name: str, size: _Size) -> tuple[int, int]:
+        sizes = repeated(size, 2)
+        if len(sizes) != 2:
+            raise ValueError(f"{type(self).__name__}: {name} must be one or two integers, got {size}")
+        return sizes[0], sizes[1]
+
     def _num_taps(self) -> int:
         return self.deform_groups * math.prod(self.kernel_size)
 
@@ -85,6 +90,24 @@ class _DeformConv(nn.Module):
         )
 
 
+class _ModulatedDeformConv(_DeformConv):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _Size,
+        stride: _Size = 1,
+        padding: _Size = 0,
+        dilation: _Size = 1,
+        groups: int = 1,
+        deform_groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, deform_groups, bias
+        )
+
+
 class DeformConv2d(_DeformConv):
     """`driveops.deform_conv2d` with its weight held. It has no bias by default.
 
@@ -99,10 +122,8 @@ class DeformConv2d(_DeformConv):
         return self._convolve(input, offset)
 
 
-class ModulatedDeformConv2d(_DeformConv):
+class ModulatedDeformConv2d(_ModulatedDeformConv):
     """`DeformConv2d` with a mask, which is used as given. It has a bias by default."""
-
-    _has_bias_by_default = True
 
     def forward(self, input: Tensor, offset: Tensor, mask: Tensor) -> Tensor:
         return self._convolve(input, offset, mask)
@@ -117,7 +138,7 @@ class DeformConv2dPack(_DeformConv):
         return self._convolve(input, self.conv_offset(input))
 
 
-class ModulatedDeformConv2dPack(_DeformConv):
+class ModulatedDeformConv2dPack(_ModulatedDeformConv):
     """DCNv2. Two thirds of `conv_offset` are the offsets, and the sigmoid of the last third is the mask.
 
     Example:
@@ -125,14 +146,8 @@ class ModulatedDeformConv2dPack(_DeformConv):
         ['weight', 'bias', 'conv_offset.weight', 'conv_offset.bias']
     """
 
-    _has_bias_by_default = True
     _predicted_per_tap = 3
 
     def forward(self, input: Tensor) -> Tensor:
         offset, logits = self.conv_offset(input).split([2 * self._num_taps(), self._num_taps()], dim=1)
         return self._convolve(input, offset, logits.sigmoid())
-
-
-def _pair(size: _Size) -> tuple[int, int]:
-    y, x = repeated(size, 2)
-    return y, x

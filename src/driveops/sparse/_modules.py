@@ -38,6 +38,9 @@ class SparseSequential(nn.Sequential, SparseModule):
     def __add__(self, other: nn.Sequential) -> "SparseSequential":
         return type(self)(*self, *other)
 
+    def __mul__(self, count: int) -> "SparseSequential":
+        return type(self)(*super().__mul__(count))
+
     def forward(self, input: Any) -> Any:
         for module in self:
             if isinstance(input, SparseConvTensor) and not isinstance(module, SparseModule):

@@ -52,7 +52,8 @@ def strided_rules(
 
     Through tap k, the output at p reads the site at `p * stride - padding + k * dilation`. The output grid is
     that of `conv3d`. The arguments are those of `submanifold_rules`, but bad sites raise on every device:
-    the number of outputs follows the data, so the call waits for a GPU, and does not work under `vmap`.
+    the number of outputs follows the data, so the call waits for a GPU, and `vmap` needs equally many
+    for each element.
 
     Returns:
         coords: `[M, 1 + D]` int32, in ascending order.

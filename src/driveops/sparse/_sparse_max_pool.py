@@ -45,7 +45,7 @@ def _differentiate(ctx: Any, grad_output: Tensor | None, unused: None) -> tuple[
     return _backward(grad_output, *ctx.saved_tensors, ctx.num_inputs), None
 
 
-def _fake_backward(grad_output: Tensor, rules: Tensor, record: Tensor, num_inputs: int) -> Tensor:
+def _fake_backward(grad_output: Tensor, rules: Tensor, winners: Tensor, num_inputs: int) -> Tensor:
     return grad_output.new_empty(num_inputs, grad_output.shape[1])
 
 
@@ -54,7 +54,7 @@ _forward = define_operator(
     "sparse_max_pool(Tensor features, Tensor rules) -> (Tensor, Tensor)", _fake, _save, _differentiate
 )
 _backward = define_operator(
-    "_sparse_max_pool_backward(Tensor grad_output, Tensor rules, Tensor record, SymInt num_inputs) -> Tensor",
+    "_sparse_max_pool_backward(Tensor grad_output, Tensor rules, Tensor winners, SymInt num_inputs) -> Tensor",
     _fake_backward,
     backward=refuse_second_order,
 )

@@ -5,6 +5,7 @@
 
 #include "driveops/core/arithmetic.h"
 #include "driveops/core/context.h"
+#include "driveops/core/conversions.h"
 #include "driveops/core/cuda_library.h"
 #include "driveops/core/isa.h"
 #include "driveops/core/tensor_view.h"

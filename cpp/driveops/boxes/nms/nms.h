@@ -30,7 +30,8 @@ struct NmsOptions {
 //   boxes   [N, columns]  floating point
 //   scores  [N]  floating point. Of equal ones the lower index comes first, and NaN comes last
 //   labels  [N]  int32 or int64, or none for one class
-//   result  [min(N, max_count)]  int64: the indices of the kept boxes in that order, and then -1
+//   result  int64: the indices of the kept boxes in that order, and then -1. It is `max_count` long if that is
+//           under N or `padded` is set, and otherwise N
 //
 // A box that is empty or not finite overlaps nothing, and so is kept.
 TensorView nms(Context& context, const TensorView& boxes, const TensorView& scores,

@@ -23,7 +23,7 @@ constexpr const char* name_of(Attention kind, bool backward = false) {
 
 // B samples, Q queries, M heads of D channels, L levels, P points.
 struct AttentionInputs {
-  Attention kind;
+  Attention kind = Attention::kDeformable;
   TensorView value;               // [B, S, M, D]  floating point: all maps, each row-major
   TensorView spatial_shapes;      // [L, 2]  int32 or int64: height and width of each map
   TensorView level_start_index;   // [L]  int32 or int64: the first row of each map on axis S

@@ -15,14 +15,14 @@ DRIVEOPS_INLINE double scaled_column(double value, int column, double spatial_sc
 }
 
 // A rectangle of the map, in pixels.
-struct Window {
+struct PixelWindow {
   double left;
   double top;
   double right;
   double bottom;
 
   // Holds every sample that reads one of these pixels, with a pixel to spare for rounding.
-  DRIVEOPS_INLINE static Window around(Range columns, Range rows) {
+  DRIVEOPS_INLINE static PixelWindow around(Range columns, Range rows) {
     return {static_cast<double>(columns.begin - 2), static_cast<double>(rows.begin - 2),
             static_cast<double>(columns.end + 1), static_cast<double>(rows.end + 1)};
   }
@@ -106,7 +106,7 @@ struct RoiLattice {
   }
 
   // Of a run along one of the two axes, the part whose lines of samples, normal to that axis, may cross a window.
-  [[nodiscard]] DRIVEOPS_INLINE LatticeRun lines_in(const Window& window, const LatticeAxis& axis,
+  [[nodiscard]] DRIVEOPS_INLINE LatticeRun lines_in(const PixelWindow& window, const LatticeAxis& axis,
                                                     LatticeRun run) const {
     const double step = std::abs(axis.step_x) + std::abs(axis.step_y);
     if (step == 0) return run;
@@ -121,7 +121,8 @@ struct RoiLattice {
   }
 
   // Of a run in the row whose middle is at (x, y), the samples that may lie in a window.
-  [[nodiscard]] DRIVEOPS_INLINE LatticeRun samples_in(const Window& window, double x, double y, LatticeRun run) const {
+  [[nodiscard]] DRIVEOPS_INLINE LatticeRun samples_in(const PixelWindow& window, double x, double y,
+                                                      LatticeRun run) const {
     const LatticeRun across = clip_run(run, x, along_row.step_x, window.left, window.right);
     return clip_run(across, y, along_row.step_y, window.top, window.bottom);
   }

@@ -17,6 +17,7 @@ namespace {
 
 constexpr int64_t kMaxOutputSide = 4096;  // offsets of bins have 32 bits
 constexpr int64_t kMaxSamplingRatio = 1024;
+constexpr int64_t kMaxSamplesPerSide = 8192;  // or the two limits together would allow hours for one RoI
 
 void check_settings(const Checker& check, const Dims& input_size, const Dims& output_size,
                     const RoiAlignOptions& options) {
@@ -28,6 +29,11 @@ void check_settings(const Checker& check, const Dims& input_size, const Dims& ou
   if (options.sampling_ratio > kMaxSamplingRatio) {
     check.fail("sampling_ratio", "at most " + std::to_string(kMaxSamplingRatio),
                std::to_string(options.sampling_ratio));
+  }
+  if (std::max(output_size[0], output_size[1]) * std::max<int64_t>(options.sampling_ratio, 0) > kMaxSamplesPerSide) {
+    check.fail("sampling_ratio",
+               "such that a side of a crop has at most " + std::to_string(kMaxSamplesPerSide) + " samples",
+               std::to_string(options.sampling_ratio) + " for " + output_size.to_string() + " bins");
   }
 }
 

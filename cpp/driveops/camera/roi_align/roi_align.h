@@ -24,7 +24,7 @@ struct RoiAlignOptions {
 //   result       [R, C, h, w]  contiguous, with the type of input
 //
 // A RoI that is not finite or names no image of the batch is an error; on CUDA its crop is NaN, and it adds
-// nothing to the gradient. A RoI costs no more than the map it covers.
+// nothing to the gradient. Samples far off the map cost nothing.
 TensorView roi_align_rotated(Context& context, const TensorView& input, const TensorView& rois, const Dims& output_size,
                              const RoiAlignOptions& options);
 

@@ -168,7 +168,8 @@ __global__ void __launch_bounds__(kTileThreads, 1)
                           box.bottom > tile.top;
     const int count = state.patches.refill(overlaps && first + threadIdx.x < span.end, [&]() {
       const RoiLattice& lattice = rois[index].lattice;
-      const Window window = Window::around({tile.left, tile.left + kTileSide}, {tile.top, tile.top + kTileSide});
+      const PixelWindow window =
+          PixelWindow::around({tile.left, tile.left + kTileSide}, {tile.top, tile.top + kTileSide});
       const LatticeRun u = lattice.lines_in(window, lattice.along_row, lattice.along_row.all());
       const LatticeRun v = lattice.lines_in(window, lattice.along_column, lattice.along_column.all());
       return LatticePatch{index, u.first, v.first, static_cast<uint32_t>(u.count), static_cast<uint32_t>(v.count)};

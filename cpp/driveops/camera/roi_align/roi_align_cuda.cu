@@ -40,7 +40,7 @@ struct alignas(16) PlacedSample {
 template <class Real, class Visit>
 __device__ __forceinline__ void for_each_sample(const RoiLattice& lattice, int bin_y, int bin_x, int64_t height,
                                                 int64_t width, const Visit& visit) {
-  const Window window = Window::around({0, width}, {0, height});
+  const PixelWindow window = PixelWindow::around({0, width}, {0, height});
   LatticeRun rows = lattice.along_column.in_bin(bin_y);
   if (rows.count > kMostUnclippedSamples) rows = lattice.lines_in(window, lattice.along_column, rows);
   for (int row = 0; row < static_cast<int>(rows.count); ++row) {

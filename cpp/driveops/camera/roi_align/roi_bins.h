@@ -20,7 +20,7 @@ class RoiBins {
     const RoiRow roi = rois_[index];
     if (!rois_.is_valid(roi)) return {SampleBin::kBadImage, 0, {}, {}};
     const auto lattice = RoiLattice::along(1, 0, &roi.values[1], bins_x_, bins_y_, rois_.options());
-    const Window window = Window::around({0, width_}, {0, height_});
+    const PixelWindow window = PixelWindow::around({0, width_}, {0, height_});
     return {
         static_cast<int64_t>(roi.values[0]), 0,
         line(lattice.along_row, bin % bins_x_, lattice.centre_x, lattice.along_row.step_x, window.left, window.right),

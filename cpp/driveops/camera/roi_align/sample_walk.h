@@ -78,7 +78,7 @@ class SampleWalk {
   template <class Visit>
   DRIVEOPS_INLINE void for_each(const RoiLattice& lattice, Range rows, const Visit& visit) const {
     constexpr int kSize = kLanes<Real>;
-    const Window window = Window::around({0, width_}, rows);
+    const PixelWindow window = PixelWindow::around({0, width_}, rows);
     const LatticeRun lattice_rows = lattice.lines_in(window, lattice.along_column, lattice.along_column.all());
     const bool clips_columns = lattice.along_row.num_samples > kMostUnclippedSamples;
     Row row(lattice, rows, ring_size_);

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "driveops/core/conversions.h"
 #include "driveops/core/dense.h"
-#include "driveops/core/dtype.h"
 #include "driveops/core/inline.h"
 #include "driveops/core/memory.h"
 #include "driveops/core/tensor_view.h"

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "driveops/core/dtype.h"
+#include "driveops/core/conversions.h"
 #include "driveops/core/inline.h"
 #include "driveops/core/lanewise.h"
 
@@ -155,6 +155,35 @@ DRIVEOPS_INLINE unsigned set_lanes(Condition condition) {
   }
 #endif
   return sum_lanes(condition & from_lanes<Condition>([](int lane) DRIVEOPS_INLINE_LAMBDA { return 1 << lane; }));
+}
+
+// set_lanes(first <= second). With AVX-512, GCC would make a vector of the comparison's bits, and then bits of that.
+DRIVEOPS_INLINE unsigned lanes_at_most(Vec<float> first, Vec<float> second) {
+#ifdef __AVX512F__
+  return _mm512_cmp_ps_mask(first, second, _CMP_LE_OQ);
+#else
+  return set_lanes(first <= second);
+#endif
+}
+
+// Writes the lanes whose bits are set, one after another, and returns how many. `target` has room for all lanes.
+template <class V>
+DRIVEOPS_INLINE int store_chosen(LaneOf<V>* target, V vector, unsigned chosen) {
+  constexpr int kCount = sizeof(V) / sizeof(vector[0]);
+#ifdef __AVX512F__
+  if constexpr (kCount == 16) {
+    const auto wanted = static_cast<__mmask16>(chosen);
+    _mm512_storeu_si512(target, _mm512_maskz_compress_epi32(wanted, reinterpret<__m512i>(vector)));
+    return __builtin_popcount(wanted);
+  }
+#endif
+  int count = 0;
+#pragma GCC unroll 8
+  for (int lane = 0; lane < kCount; ++lane) {
+    target[count] = vector[lane];
+    count += static_cast<int>((chosen >> lane) & 1);
+  }
+  return count;
 }
 
 // The lanes of Vec<T> as they lie in memory.

@@ -16,7 +16,7 @@ TensorView new_samples(Context& context, const Checker& check, const Dims& sizes
 TensorView furthest_point_sample(Context& context, const Clouds& clouds, int64_t num_samples) {
   const Checker check("furthest_point_sample");
   check_clouds(context, check, "points", "point_counts", clouds, 3);
-  const bool is_batch = clouds.is_padded() || clouds.counts;
+  const bool is_batch = clouds.is_batched() || clouds.counts;
   const TensorView samples =
       new_samples(context, check, is_batch ? Dims{clouds.num_clouds(), num_samples} : Dims{num_samples});
   if (samples.numel() > 0)

@@ -28,7 +28,7 @@ DRIVEOPS_INLINE Furthest<Real> furthest_of(const Distances<Real>& distances, con
   Vec<Real> most = load(distances.least);
   for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA { most = maximum(most, load(distances.least + first)); });
   most = -least_lane(-most);
-  auto row = splat<Mask<Real>>(kNoRow);
+  auto row = splat<Mask<Real>>(kPastAllRows);
   for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
     row = load(distances.least + first) == most ? minimum(row, load_rows<Real>(rows + first)) : row;
   });
@@ -47,7 +47,7 @@ class Sampler {
     start(tree_.root_level, 0);
   }
 
-  // kNoRow in a cloud without points.
+  // kPastAllRows in a cloud without points.
   [[nodiscard]] int64_t first_row() const {
     return furthest_of(distances_[tree_.root_level][0], tree_.nodes[tree_.root_level][0].first_rows).row;
   }
@@ -58,8 +58,8 @@ class Sampler {
   void start(int level, int64_t index) {
     const RowFor<Real>* rows = level == 0 ? tree_.leaves[index].rows : tree_.nodes[level][index].first_rows;
     for (int place = 0; place < kTreeWidth; ++place) {
-      distances_[level][index].least[place] = rows[place] == kNoRow ? kAbsentDistance : kInfinite<Real>;
-      if (level > 0 && rows[place] != kNoRow) start(level - 1, (index * kTreeWidth) + place);
+      distances_[level][index].least[place] = rows[place] == kPastAllRows ? kAbsentDistance : kInfinite<Real>;
+      if (level > 0 && rows[place] != kPastAllRows) start(level - 1, (index * kTreeWidth) + place);
     }
   }
 
@@ -154,8 +154,8 @@ void furthest_point_sample_cpu(Context& context, const Clouds& clouds, int64_t n
           Sampler<Real> sampler(forest, cloud, of_leaves.data(), of_nodes.data());
           int64_t row = sampler.first_row();
           for (int64_t sample = 0; sample < num_samples; ++sample) {
-            samples[(cloud * num_samples) + sample] = row == kNoRow ? -1 : table.rows().index_of(cloud, row);
-            if (row != kNoRow) row = sampler.row_after(position_of(points.view().as<Real>(), 3, row));
+            samples[(cloud * num_samples) + sample] = row == kPastAllRows ? -1 : table.rows().index_of(cloud, row);
+            if (row != kPastAllRows) row = sampler.row_after(position_of(points.view().as<Real>(), 3, row));
           }
         });
   });

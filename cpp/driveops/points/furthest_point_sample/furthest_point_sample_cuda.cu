@@ -17,7 +17,7 @@ struct Furthest {
   Real distance;
   int32_t row;
 
-  __device__ __forceinline__ static Furthest none() { return {-kInfinite<Real>, kNoRow}; }
+  __device__ __forceinline__ static Furthest none() { return {-kInfinite<Real>, kPastAllRows}; }
 
   __device__ __forceinline__ void include(const Furthest& other) {
     if (other.distance > distance || (other.distance == distance && other.row < row)) *this = other;
@@ -28,8 +28,8 @@ struct Furthest {
     const Real most = -least_lane(-distance);
     const unsigned lanes = __ballot_sync(kWholeWarp, distance == most);
     const bool is_tied = (lanes & (lanes - 1)) != 0;
-    return {most,
-            is_tied ? least_lane(distance == most ? row : kNoRow) : __shfl_sync(kWholeWarp, row, first_lane(lanes))};
+    return {most, is_tied ? least_lane(distance == most ? row : kPastAllRows)
+                          : __shfl_sync(kWholeWarp, row, first_lane(lanes))};
   }
 
   // Calls in turn use two lists, so that one barrier is enough.
@@ -71,16 +71,16 @@ __global__ void __launch_bounds__(kMostThreads)
     const auto& node = forest.nodes[forest.first_node(cloud, 1) + (leaf / kWarpSize)];
     const int32_t row = node.first_rows[leaf % kWarpSize];
     set_child(groups[group].leaves, lane, box_at(node, leaf % kWarpSize), row);
-    best.include({groups[group].furthest[lane] = row == kNoRow ? kAbsentDistance : kInfinite<Real>, row});
+    best.include({groups[group].furthest[lane] = row == kPastAllRows ? kAbsentDistance : kInfinite<Real>, row});
     for (int64_t other = group; other < forest.num_blocks(cloud, 0); other += num_groups)
-      least[other * kWarpSize] = leaves[other].rows[lane] == kNoRow ? kAbsentDistance : kInfinite<Real>;
+      least[other * kWarpSize] = leaves[other].rows[lane] == kPastAllRows ? kAbsentDistance : kInfinite<Real>;
   }
 
   for (int64_t turn = 0; turn < num_samples; ++turn) {
     const int32_t row = best.row_of_block(num_warps, turn);
     if (thread_index() == 0)
-      samples[(cloud * num_samples) + turn] = row == kNoRow ? -1 : forest.clouds.index_of(cloud, row);
-    if (row == kNoRow) continue;
+      samples[(cloud * num_samples) + turn] = row == kPastAllRows ? -1 : forest.clouds.index_of(cloud, row);
+    if (row == kPastAllRows) continue;
     const Position<Real> sample = position_of(points, 3, row);
     best = Furthest<Real>::none();
     for (int group = thread_index() / kWarpSize; group < num_groups; group += num_warps) {
@@ -109,17 +109,17 @@ __global__ void __launch_bounds__(kMostThreads)
                     int64_t* samples) {
   const int64_t cloud = blockIdx.x;
   Real* least = all_least + (cloud * count);
-  int32_t row = kNoRow;
+  int32_t row = kPastAllRows;
   for (int64_t turn = 0; turn < num_samples; ++turn) {
     auto best = Furthest<Real>::none();
-    for (int64_t point = thread_index(); point < count && (turn == 0 || row != kNoRow);
+    for (int64_t point = thread_index(); point < count && (turn == 0 || row != kPastAllRows);
          point += num_warps * kWarpSize) {
       const Real distance = distances.real_at<Real>(cloud, turn == 0 ? point : row, point);
       least[point] = turn == 0 ? first_distance(distance) : minimum(least[point], distance);
       best.include({least[point], static_cast<int32_t>(point)});
     }
     row = best.row_of_block(num_warps, turn);
-    if (thread_index() == 0) samples[(cloud * num_samples) + turn] = row == kNoRow ? -1 : row;
+    if (thread_index() == 0) samples[(cloud * num_samples) + turn] = row == kPastAllRows ? -1 : row;
   }
 }
 

@@ -40,24 +40,24 @@ Gather checked_gather(const char* name, const TensorView& features, const Tensor
                       const TensorView* weights) {
   const Checker check(name);
   check_features(check, features);
-  const bool is_padded = features.sizes.rank() == 3;
+  const bool is_batched = features.sizes.rank() == 3;
   const Axis batch{"B", features.sizes[0]};
   const bool has_groups = weights != nullptr || indices.sizes.rank() >= features.sizes.rank();
-  if (is_padded) {
+  if (is_batched) {
     has_groups ? check.indices("indices", indices, {batch, "M", "K"}) : check.indices("indices", indices, {batch, "M"});
   } else {
     has_groups ? check.indices("indices", indices, {"M", "K"}) : check.indices("indices", indices, {"M"});
   }
-  const TensorView terms = with_three_axes(indices, is_padded);
-  GatherProblem problem{name,          terms, {}, features.sizes[is_padded ? 1 : 0], features.sizes[is_padded ? 2 : 1],
-                        terms.numel(), 1};
+  const TensorView terms = with_three_axes(indices, is_batched);
+  GatherProblem problem{
+      name, terms, {}, features.sizes[is_batched ? 1 : 0], features.sizes[is_batched ? 2 : 1], terms.numel(), 1};
   std::vector<int64_t> sizes(indices.sizes.data(), indices.sizes.data() + indices.sizes.rank());
   if (weights != nullptr) {
     const Axis rows{"M", terms.sizes[1]};
     const Axis each{"K", terms.sizes[2]};
-    is_padded ? check.floating("weights", *weights, {batch, rows, each})
-              : check.floating("weights", *weights, {rows, each});
-    problem.weights = with_three_axes(*weights, is_padded);
+    is_batched ? check.floating("weights", *weights, {batch, rows, each})
+               : check.floating("weights", *weights, {rows, each});
+    problem.weights = with_three_axes(*weights, is_batched);
     problem.num_rows = terms.sizes[0] * terms.sizes[1];
     problem.terms_per_row = terms.sizes[2];
     sizes.pop_back();

@@ -1,6 +1,6 @@
 // Rows of features by the indices that sampling and searches give. Two forms:
 //
-//   padded   features [B, N, C], and indices [B, ...] within each cloud
+//   batched  features [B, N, C], and indices [B, ...] within each cloud
 //   stacked  features [N, C], and indices [...] of its rows
 //
 // Indices are int32 or int64, and -1 stands for a row of zeros. Any other outside the cloud is an error on the CPU. On

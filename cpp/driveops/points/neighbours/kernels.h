@@ -28,13 +28,13 @@ struct SearchProblem {
 template <class Real, class Dense, class Table, class OwnedForest>
 class BasicSearch {
  public:
-  BasicSearch(Context& context, const SearchProblem& problem)
+  BasicSearch(Context& context, const SearchProblem& problem, bool keeps_order = false)
       : points_(context, problem.inputs.points.points, kDTypeOf<Real>),
         centres_(context, problem.inputs.queries.points, kDTypeOf<Real>),
         rotations_(context, problem.rotations, kDTypeOf<Real>),
         point_table_(context, problem.inputs.points),
         query_table_(context, problem.inputs.queries),
-        forest_(context, points_.view(), point_table_.rows(), query_table_.rows().num_rows),
+        forest_(context, points_.view(), point_table_.rows(), keeps_order ? 0 : query_table_.rows().num_rows),
         queries_{centres_.view().template as<Real>(),
                  points_.view().template as<Real>(),
                  rotations_.view().template as<Real>(),
@@ -73,12 +73,12 @@ DRIVEOPS_HOST_INLINE void dispatch_region(const SearchProblem& problem, const Bo
 // `find_neighbours` writes distances only for kNearest. `radius_pairs` makes its result, with `num_pairs` columns
 // unless that is kUnlimited. There is at least one query.
 DRIVEOPS_DECLARE_CPU_KERNELS(void find_neighbours_cpu(Context& context, const SearchProblem& problem,
-                                                      const Neighbours& results);
+                                                      const NearestPoints& results);
                              void radius_pairs_cpu(Context& context, const SearchProblem& problem, int64_t num_pairs,
                                                    TensorView& pairs);)
 
 DRIVEOPS_CUDA_LAUNCHER void find_neighbours_cuda(Context& context, const SearchProblem& problem,
-                                                 const Neighbours& results);
+                                                 const NearestPoints& results);
 DRIVEOPS_CUDA_LAUNCHER void radius_pairs_cuda(Context& context, const SearchProblem& problem, int64_t num_pairs,
                                               TensorView& pairs);
 

@@ -17,7 +17,7 @@ SearchProblem checked_problem(const Context& context, const Checker& check, cons
   check_clouds(context, check, "points", "point_counts", points, columns);
   const Axis batch{"B", points.num_clouds()};
   const Axis same_columns = columns.size == Axis::kAnySize ? Axis{columns.name, points.num_columns()} : columns;
-  if (points.is_padded()) {
+  if (points.is_batched()) {
     check.floating("queries", queries.points, {batch, "M", same_columns});
   } else {
     check.floating("queries", queries.points, {"M", same_columns});
@@ -31,11 +31,11 @@ void check_radius(const Checker& check, const char* name, double radius) {
   if (std::isnan(radius) || radius < 0) check.fail(name, "at least 0", number_text(radius));
 }
 
-Neighbours find(Context& context, const Checker& check, const char* count_name, const SearchProblem& problem) {
+NearestPoints find(Context& context, const Checker& check, const char* count_name, const SearchProblem& problem) {
   check.integer(count_name, problem.k, 0);
   const Dims sizes = problem.inputs.queries.sizes_per_row(problem.k);
   check.addressable(count_name, sizes);
-  Neighbours results;
+  NearestPoints results;
   if (problem.kind == RegionKind::kNearest) results.squared_distances = new_output(context, problem.real, sizes);
   results.indices = new_output(context, DType::kInt64, sizes);
   if (sizes.product() > 0) DRIVEOPS_KERNEL(context, find_neighbours)(context, problem, results);
@@ -44,7 +44,7 @@ Neighbours find(Context& context, const Checker& check, const char* count_name, 
 
 }  // namespace
 
-Neighbours knn(Context& context, const SearchInputs& inputs, int64_t k) {
+NearestPoints knn(Context& context, const SearchInputs& inputs, int64_t k) {
   const Checker check("knn");
   return find(context, check, "k", checked_problem(context, check, inputs, 3, RegionKind::kNearest, k));
 }
@@ -67,7 +67,7 @@ TensorView cylinder_query(Context& context, const SearchInputs& inputs, const Te
   const Checker check("cylinder_query");
   SearchProblem problem = checked_problem(context, check, inputs, 3, RegionKind::kCylinder, num_samples);
   const Axis queries{"M", inputs.queries.most_points()};
-  if (inputs.queries.is_padded()) {
+  if (inputs.queries.is_batched()) {
     check.floating("rotations", rotations, {{"B", inputs.queries.num_clouds()}, queries, 3, 3});
   } else {
     check.floating("rotations", rotations, {queries, 3, 3});

@@ -18,13 +18,13 @@ struct SearchInputs {
   Clouds queries;  // as many clouds, given in the same way: M stands for their [M] or [B, M]
 };
 
-struct Neighbours {
+struct NearestPoints {
   TensorView squared_distances;  // [M, k], in float32 or float64
   TensorView indices;            // [M, k]
 };
 
 // The k nearest, by rising distance and then by index. Missing ones are -1, at an infinite distance.
-Neighbours knn(Context& context, const SearchInputs& inputs, int64_t k);
+NearestPoints knn(Context& context, const SearchInputs& inputs, int64_t k);
 
 // [M, num_samples]: the lowest indices with a distance of 0, or from `min_radius` up to but not at `radius`. The first
 // of them fills the rest, and without any they are -1.

@@ -13,15 +13,51 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
+// Up to so many points, a ball or a cylinder is quicker through all leaves in the given order, which needs no sorting.
+constexpr int64_t kMostScannedPoints = 64 * kLanes<float>;
+
+bool suits_scanning(const SearchProblem& problem) {
+  const Clouds& clouds = problem.inputs.points;
+  if (problem.kind == RegionKind::kNearest) return false;
+  if (!clouds.counts) return clouds.most_points() <= kMostScannedPoints;
+  for (int64_t cloud = 0; cloud < clouds.num_clouds(); ++cloud) {
+    if (clouds.counts->integer_at({cloud}) > kMostScannedPoints) return false;
+  }
+  return true;
+}
+
 template <class Real>
-using Search = BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>>;
+struct Search : BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>> {
+  Search(Context& context, const SearchProblem& problem, bool scans)
+      : Search::BasicSearch(context, problem, scans), scans(scans) {}
+
+  bool scans;
+};
 
 template <class Real, class Region, class Selection>
 class Walk {
  public:
   DRIVEOPS_INLINE Walk(const Tree<Real>& tree, const Region& region, Selection& selection)
-      : tree_(tree), region_(region), selection_(selection) {
-    if (region.is_valid()) visit_node(tree.root_level, 0);
+      : tree_(tree), region_(region), selection_(selection) {}
+
+  DRIVEOPS_INLINE void descend() {
+    if (region_.is_valid()) visit_node(tree_.root_level, 0);
+  }
+
+  // Through the leaves in their order.
+  DRIVEOPS_INLINE void scan() {
+    if (!region_.is_valid()) return;
+    for (int64_t index = 0; index < tree_.num_lowest_nodes; ++index) {
+      const Node<Real, kTreeWidth>& node = tree_.nodes[1][index];
+      unsigned children = 0;
+      for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
+        children |= set_lanes(region_.rank(load_boxes(node, first)) == 0) << first;
+      });
+      for (; children != 0; children &= children - 1) {
+        if (selection_.bound().rank == 0) return;  // it is full
+        visit_leaf(tree_.leaves[(index * kTreeWidth) + std::countr_zero(children)]);
+      }
+    }
   }
 
  private:
@@ -105,6 +141,16 @@ template <class Region, class Real, class Write>
 void select(const Workers& workers, const Search<Real>& search, int64_t most, const Write& write) {
   const CloudRows clouds = search.forest().clouds;
   const int64_t k = clamp_value(most, 1, std::max<int64_t>(clouds.step, 1));
+  if constexpr (!Region::kRanksByDistance) {
+    if (search.scans) {
+      const PerWorker<RowFor<Real>> lists(workers, k + kTreeWidth);
+      return for_each_query(workers, search, [&](int64_t query, int64_t cloud, const Tree<Real>& tree, int worker) {
+        RowList<Real> list(k, lists[worker]);
+        Walk(tree, Region(search.queries(), query), list).scan();
+        write(query, cloud, list, list.finish());
+      });
+    }
+  }
   using Large = std::conditional_t<Region::kRanksByDistance, Pile<Real>, RowBits<Real>>;
   const bool is_small = k <= SortedVectors<Real>::kCapacity / (Region::kRanksByDistance ? 1 : 4);
   const int64_t room = is_small ? 0 : Large::memory_for(k, clouds.step);
@@ -114,7 +160,7 @@ void select(const Workers& workers, const Search<Real>& search, int64_t most, co
   }
   for_each_query(workers, search, [&](int64_t query, int64_t cloud, const Tree<Real>& tree, int worker) {
     const auto run = [&](auto&& selection) DRIVEOPS_INLINE_LAMBDA {
-      Walk(tree, Region(search.queries(), query), selection);
+      Walk(tree, Region(search.queries(), query), selection).descend();
       write(query, cloud, selection, selection.finish());
     };
     if (is_small) {
@@ -126,8 +172,8 @@ void select(const Workers& workers, const Search<Real>& search, int64_t most, co
 }
 
 template <class Real, class Region>
-void find(Context& context, const SearchProblem& problem, const Neighbours& results) {
-  const Search<Real> search(context, problem);
+void find(Context& context, const SearchProblem& problem, const NearestPoints& results) {
+  const Search<Real> search(context, problem, suits_scanning(problem));
   const CloudRows clouds = search.forest().clouds;
   const int64_t k = problem.k;
   const auto write = [&](int64_t query, int64_t cloud, const auto& found, int64_t count) DRIVEOPS_INLINE_LAMBDA {
@@ -148,13 +194,14 @@ void find(Context& context, const SearchProblem& problem, const Neighbours& resu
 
 template <class Real>
 TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t num_pairs) {
-  const Search<Real> search(context, problem);
+  const Search<Real> search(context, problem, suits_scanning(problem));
   const int64_t num_queries = search.query_rows().num_rows;
   const Workers workers = workers_for(context, search, 16);
   const Scratch<int64_t> starts(context, num_queries + 1);
   for_each_query(workers, search, [&](int64_t query, int64_t, const Tree<Real>& tree, int) {
     Tally<Real> tally{problem.k};
-    Walk(tree, Ball<Real>(search.queries(), query), tally);
+    Walk walk(tree, Ball<Real>(search.queries(), query), tally);
+    search.scans ? walk.scan() : walk.descend();
     starts[query + 1] = tally.count;
   });
   int64_t most = starts[0] = 0;
@@ -180,7 +227,7 @@ TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t nu
 
 }  // namespace
 
-void find_neighbours_cpu(Context& context, const SearchProblem& problem, const Neighbours& results) {
+void find_neighbours_cpu(Context& context, const SearchProblem& problem, const NearestPoints& results) {
   dispatch_region(problem, [&]<class Real, class Region>() { find<Real, Region>(context, problem, results); });
 }
 

@@ -203,6 +203,31 @@ class RowBits {
   Candidate<Real> bound_;
 };
 
+// For any k, where all ranks are 0 and the points come by rising row.
+template <class Real>
+class RowList {
+ public:
+  // `memory` has room for a leaf more than k.
+  RowList(int64_t k, RowFor<Real>* memory) : k_(k), list_(memory) {}
+
+  [[nodiscard]] DRIVEOPS_INLINE Candidate<Real> bound() const { return {size_ < k_ ? kInfinite<Real> : 0, -1}; }
+
+  DRIVEOPS_INLINE void add(const Real* /*ranks*/, const RowFor<Real>* rows, unsigned places) {
+    for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
+      size_ += store_chosen(list_ + size_, load_rows<Real>(rows + first), places >> first);
+    });
+  }
+
+  [[nodiscard]] int64_t finish() const { return std::min(size_, k_); }
+
+  DRIVEOPS_INLINE Candidate<Real> operator[](int64_t place) const { return {0, list_[place]}; }
+
+ private:
+  int64_t k_;
+  RowFor<Real>* list_;
+  int64_t size_ = 0;
+};
+
 // Only counts, up to k.
 template <class Real>
 struct Tally {

@@ -12,16 +12,16 @@
 
 namespace driveops {
 
-inline constexpr int32_t kNoRow = kMostRows + 1;
+inline constexpr int32_t kPastAllRows = kMostRows + 1;
 
-// Places without a finite point hold NaN and kNoRow.
+// Places without a finite point hold NaN and kPastAllRows.
 template <class Real, int kWidth>
 struct alignas(kCacheLineBytes) Leaf {
   Real at[3][kWidth];
   RowFor<Real> rows[kWidth];
 };
 
-// A child without finite points has a box from +inf to -inf and kNoRow, and may not exist.
+// A child without finite points has a box from +inf to -inf and kPastAllRows, and may not exist.
 template <class Real, int kWidth>
 struct alignas(kCacheLineBytes) Node {
   Real low[3][kWidth];

@@ -25,12 +25,15 @@ using OwnedForest = BasicOwnedForest<Real, kTreeBits, build_kd_forest<Real>>;
 template <class Real>
 struct Tree {
   Tree(const KdForest<Real>& forest, int64_t cloud)
-      : leaves(forest.leaves + forest.first_slot(cloud, 0)), root_level(forest.root_level(cloud)) {
+      : leaves(forest.leaves + forest.first_slot(cloud, 0)),
+        num_lowest_nodes(forest.num_blocks(cloud, 1)),
+        root_level(forest.root_level(cloud)) {
     for (int level = 1; level <= root_level; ++level) nodes[level] = forest.nodes + forest.first_node(cloud, level);
   }
 
   Leaf<Real, kTreeWidth>* leaves;
   Node<Real, kTreeWidth>* nodes[kMostLevels] = {};  // by level
+  int64_t num_lowest_nodes;
   int root_level;
 };
 

@@ -147,7 +147,7 @@ void clear(Node<Real, kTreeWidth>& node) {
       node.low[axis][place] = kInfinite<Real>;
       node.high[axis][place] = -kInfinite<Real>;
     }
-    node.first_rows[place] = kNoRow;
+    node.first_rows[place] = kPastAllRows;
   }
 }
 
@@ -155,7 +155,7 @@ void clear(Node<Real, kTreeWidth>& node) {
 template <class Real>
 void fill_leaves(const Record<Real>* records, int64_t count, Leaf<Real, kTreeWidth>* leaves,
                  Node<Real, kTreeWidth>& node) {
-  constexpr Record<Real> kAbsent{{{kNotANumber<Real>, kNotANumber<Real>, kNotANumber<Real>}}, kNoRow};
+  constexpr Record<Real> kAbsent{{{kNotANumber<Real>, kNotANumber<Real>, kNotANumber<Real>}}, kPastAllRows};
   clear(node);
   for (int64_t child = 0; child < kTreeWidth && child * kTreeWidth < count; ++child) {
     Leaf<Real, kTreeWidth> leaf;

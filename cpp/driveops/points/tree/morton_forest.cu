@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kBlockSize)
   const int place = warp_item() % kWarpSize;
   const int64_t child = (node * kWarpSize) + place;
   Box<Real> box = empty_box<Real>();
-  RowFor<Real> row = kNoRow;
+  RowFor<Real> row = kPastAllRows;
   if (child < forest.num_blocks(cloud, level - 1)) {
     if (level == 1) {
       const Range rows = forest.clouds[cloud];
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kBlockSize)
       }
       auto& leaf = forest.leaves[forest.first_slot(cloud, 0) + child];
       for (int axis = 0; axis < 3; ++axis)
-        leaf.at[axis][lane_index()] = row == kNoRow ? kNotANumber<Real> : box.low.at[axis];
+        leaf.at[axis][lane_index()] = row == kPastAllRows ? kNotANumber<Real> : box.low.at[axis];
       leaf.rows[lane_index()] = row;
     } else {
       const auto& below = forest.nodes[forest.first_node(cloud, level - 1) + child];

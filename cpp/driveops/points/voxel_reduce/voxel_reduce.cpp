@@ -46,8 +46,8 @@ TensorView voxel_reduce_backward(Context& context, const TensorView& grad_output
                                  const TensorView& record, Reduction mode) {
   const Checker check("voxel_reduce_backward");
   check.floating("grad_output", grad_output, {"V", "C"});
-  const bool is_padded = indices.sizes.rank() > 1;
-  is_padded ? check.indices("indices", indices, {"B", "N"}) : check.indices("indices", indices, {"N"});
+  const bool is_batched = indices.sizes.rank() > 1;
+  is_batched ? check.indices("indices", indices, {"B", "N"}) : check.indices("indices", indices, {"N"});
   const int64_t num_channels = grad_output.sizes[1];
   const ReductionProblem problem = checked_problem(check, indices, grad_output.sizes[0], num_channels, mode);
   if (record.dtype != DType::kInt32 || record.sizes != record_sizes(problem) || !record.is_dense()) {
@@ -55,7 +55,7 @@ TensorView voxel_reduce_backward(Context& context, const TensorView& grad_output
   }
   const TensorView grad_features = new_output(
       context, grad_output.dtype,
-      is_padded ? Dims{indices.sizes[0], indices.sizes[1], num_channels} : Dims{indices.sizes[0], num_channels});
+      is_batched ? Dims{indices.sizes[0], indices.sizes[1], num_channels} : Dims{indices.sizes[0], num_channels});
   if (grad_features.numel() > 0)
     DRIVEOPS_KERNEL(context, voxel_reduce_backward)(context, problem, grad_output, record.as<int32_t>(), grad_features);
   return grad_features;

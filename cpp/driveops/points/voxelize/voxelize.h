@@ -7,7 +7,7 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <vector>
 
 #include "driveops/core/context.h"
 #include "driveops/points/clouds.h"
@@ -15,9 +15,9 @@
 namespace driveops {
 
 struct VoxelInputs {
-  Clouds clouds;                        // with 3 columns or more
-  std::span<const double> voxel_size;   // x, y, z
-  std::span<const double> point_range;  // the least x, y and z, and then the greatest
+  Clouds clouds;                    // with 3 columns or more
+  std::vector<double> voxel_size;   // x, y, z
+  std::vector<double> point_range;  // the least x, y and z, and then the greatest
 };
 
 struct VoxelCount {

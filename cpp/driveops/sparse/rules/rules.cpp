@@ -33,7 +33,7 @@ int check_kernel(const Checker& check, const Sites& sites, const Dims& kernel_si
   return num_axes;
 }
 
-RuleProblem checked_problem(const Checker& check, const Sites& sites, const Window& window) {
+RuleProblem checked_problem(const Checker& check, const Sites& sites, const SparseWindow& window) {
   const int num_axes = sites.spatial_shape.rank();
   SiteKeys keys{AnyTensor<2>(sites.coords), sites.coords.sizes[0], sites.batch_size, kNumAxes - num_axes, 0, 0, {}};
   const auto refuse_size = [&] {
@@ -64,7 +64,7 @@ RuleProblem checked_problem(const Checker& check, const Sites& sites, const Wind
 TensorView submanifold_rules(Context& context, const Sites& sites, const Dims& kernel_size, const Dims& dilation) {
   const Checker check("submanifold_rules");
   const int num_axes = check_kernel(check, sites, kernel_size, dilation);
-  Window window{kernel_size, kernel_size, kernel_size, dilation};
+  SparseWindow window{kernel_size, kernel_size, kernel_size, dilation};
   for (int axis = 0; axis < num_axes; ++axis) {
     window.stride[axis] = 1;
     window.padding[axis] = kernel_size[axis] / 2 * dilation[axis];
@@ -77,7 +77,7 @@ TensorView submanifold_rules(Context& context, const Sites& sites, const Dims& k
   return rules;
 }
 
-StridedRules strided_rules(Context& context, const Sites& sites, const Window& window) {
+StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window) {
   const Checker check("strided_rules");
   const int num_axes = check_kernel(check, sites, window.kernel_size, window.dilation);
   check.integers("stride", window.stride, num_axes, 1, kMostSize);

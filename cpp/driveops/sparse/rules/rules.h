@@ -1,4 +1,6 @@
-// Builds the tables of sparse/rule_table.h. Taps are numbered as in a dense kernel, the last axis fastest.
+// Rules are a [K, M] table of int32 or int64: the input row that each output reads through each tap of a kernel. Taps
+// are numbered as in a dense kernel, the last axis fastest. A negative entry is no row. One past the input's rows is
+// refused on the CPU, and gives NaN on CUDA.
 #pragma once
 
 #include <cstdint>
@@ -12,11 +14,11 @@ namespace driveops {
 struct Sites {
   TensorView coords;  // [N, 1 + D], int32 or int64: the batch element, then the axes. Distinct, and within the grid
   Dims spatial_shape;
-  int64_t batch_size;
+  int64_t batch_size = 1;
 };
 
 // Each has D numbers.
-struct Window {
+struct SparseWindow {
   Dims kernel_size;
   Dims stride;
   Dims padding;
@@ -24,7 +26,7 @@ struct Window {
 };
 
 // [K, N] int32: through tap k, site p reads the site at p + (k - kernel_size / 2) * dilation. On CUDA a site that is
-// repeated or outside the grid is no error, and leaves entries of kBadRow.
+// repeated or outside the grid is no error, and leaves entries of 2^31 - 1.
 TensorView submanifold_rules(Context& context, const Sites& sites, const Dims& kernel_size, const Dims& dilation);
 
 struct StridedRules {
@@ -33,7 +35,7 @@ struct StridedRules {
 };
 
 // It waits for a GPU, and refuses bad sites there too.
-StridedRules strided_rules(Context& context, const Sites& sites, const Window& window);
+StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window);
 
 // [K, num_inputs] int32: the output that reads each input through each tap.
 TensorView inverse_rules(Context& context, const TensorView& rules, int64_t num_inputs);

@@ -30,7 +30,8 @@ struct SparseConvGradients {
   TensorView bias;
 };
 
-// For the gradient of `features`, no tap may name a row twice. `mirrored` is that of InverseTable.
+// For the gradient of `features`, no tap may name a row twice. `mirrored` vouches that the inverse rules are these with
+// the taps in reverse order.
 SparseConvGradients sparse_conv_backward(Context& context, const TensorView& grad_output,
                                          const SparseConvInputs& inputs, bool mirrored, SparseConvNeeds needs);
 

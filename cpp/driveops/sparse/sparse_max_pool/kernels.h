@@ -7,17 +7,17 @@
 
 namespace driveops {
 
-// The results have elements, and `record` is contiguous.
+// The results have elements, and `winners` is contiguous.
 DRIVEOPS_DECLARE_CPU_KERNELS(void sparse_max_pool_cpu(Context& context, const TensorView& features, const Rules& rules,
                                                       const PooledSites& results);
                              void sparse_max_pool_backward_cpu(Context& context, const TensorView& grad_output,
-                                                               const Rules& inverse, const int32_t* record,
+                                                               const Rules& inverse, const int32_t* winners,
                                                                const TensorView& grad_features);)
 
 DRIVEOPS_CUDA_LAUNCHER void sparse_max_pool_cuda(Context& context, const TensorView& features, const Rules& rules,
                                                  const PooledSites& results);
 DRIVEOPS_CUDA_LAUNCHER void sparse_max_pool_backward_cuda(Context& context, const TensorView& grad_output,
-                                                          const Rules& inverse, const int32_t* record,
+                                                          const Rules& inverse, const int32_t* winners,
                                                           const TensorView& grad_features);
 
 }  // namespace driveops

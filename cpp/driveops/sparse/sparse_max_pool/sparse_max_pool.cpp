@@ -18,13 +18,13 @@ PooledSites sparse_max_pool(Context& context, const TensorView& features, const 
 }
 
 TensorView sparse_max_pool_backward(Context& context, const TensorView& grad_output, const TensorView& rules,
-                                    const TensorView& record, int64_t num_inputs) {
+                                    const TensorView& winners, int64_t num_inputs) {
   const Checker check("sparse_max_pool_backward");
   check.integer("num_inputs", num_inputs, 0, kMostSites);
   check_rules(check, rules, "K", "num_inputs", num_inputs);
   check.floating("grad_output", grad_output, {{"M", rules.sizes[1]}, "C"});
-  if (record.dtype != DType::kInt32 || record.sizes != grad_output.sizes || !record.is_dense()) {
-    check.fail("record", "that of the forward pass", record.sizes.to_string());
+  if (winners.dtype != DType::kInt32 || winners.sizes != grad_output.sizes || !winners.is_dense()) {
+    check.fail("winners", "that of the forward pass", winners.sizes.to_string());
   }
   const Dims sizes{num_inputs, grad_output.sizes[1]};
   check.addressable("num_inputs", sizes);
@@ -33,7 +33,7 @@ TensorView sparse_max_pool_backward(Context& context, const TensorView& grad_out
   const RuleTable table(context, "sparse_max_pool_backward", rules, num_inputs);
   const InverseTable inverse(context, table.rules(), false);
   const auto kernel = DRIVEOPS_KERNEL(context, sparse_max_pool_backward);
-  kernel(context, grad_output, inverse.rules(), record.as<int32_t>(), grad_features);
+  kernel(context, grad_output, inverse.rules(), winners.as<int32_t>(), grad_features);
   return grad_features;
 }
 

@@ -64,7 +64,7 @@ void sparse_max_pool_cpu(Context& context, const TensorView& features, const Rul
                               maxima = wins ? own : maxima;
                             }
                             store(results.features.as<T>() + offset, maxima, count);
-                            store_ints<T>(results.record.as<int32_t>() + offset, winners, count);
+                            store_ints<T>(results.winners.as<int32_t>() + offset, winners, count);
                           };
     const auto fetch = [=](int64_t row)
                            DRIVEOPS_INLINE_LAMBDA { prefetch_row(inputs + (row * num_channels), num_channels); };
@@ -73,7 +73,7 @@ void sparse_max_pool_cpu(Context& context, const TensorView& features, const Rul
 }
 
 void sparse_max_pool_backward_cpu(Context& context, const TensorView& grad_output, const Rules& inverse,
-                                  const int32_t* record, const TensorView& grad_features) {
+                                  const int32_t* winners, const TensorView& grad_features) {
   const DenseTensor dense(context, grad_output, grad_output.dtype);
   const int64_t num_channels = grad_output.sizes[1];
   dispatch_floating(grad_output.dtype, [&]<class T>() {
@@ -83,13 +83,13 @@ void sparse_max_pool_backward_cpu(Context& context, const TensorView& grad_outpu
       Vec<T> sum{};
       for (const Link* link = links; link < links + num_links; ++link) {
         const int64_t source = (link->row * num_channels) + first;
-        sum += load_ints<T>(record + source, count) == link->tap ? load(gradient + source, count) : 0;
+        sum += load_ints<T>(winners + source, count) == link->tap ? load(gradient + source, count) : 0;
       }
       store(grad_features.as<T>() + offset, sum, count);
     };
     const auto fetch = [=](int64_t row) DRIVEOPS_INLINE_LAMBDA {
       prefetch_row(gradient + (row * num_channels), num_channels);
-      prefetch_row(record + (row * num_channels), num_channels);
+      prefetch_row(winners + (row * num_channels), num_channels);
     };
     for_each_result<T>(context, inverse, num_channels, collect, fetch);
   });

@@ -9,7 +9,7 @@ namespace {
 
 template <class T>
 __global__ void __launch_bounds__(kBlockSize)
-    pool(const T* features, Rules rules, int64_t num_channels, T* maxima, int32_t* record) {
+    pool(const T* features, Rules rules, int64_t num_channels, T* maxima, int32_t* winners) {
   const int64_t output = thread_item() / num_channels;
   if (output >= rules.num_outputs) return;
   const int64_t channel = thread_item() - (output * num_channels);
@@ -25,12 +25,12 @@ __global__ void __launch_bounds__(kBlockSize)
     winner = tap;
   }
   maxima[thread_item()] = narrow<T>(most);
-  record[thread_item()] = winner;
+  winners[thread_item()] = winner;
 }
 
 template <class T>
 __global__ void __launch_bounds__(kBlockSize)
-    collect(const T* gradient, Rules inverse, const int32_t* record, int64_t num_channels, T* grad_features) {
+    collect(const T* gradient, Rules inverse, const int32_t* winners, int64_t num_channels, T* grad_features) {
   const int64_t input = thread_item() / num_channels;
   if (input >= inverse.num_outputs) return;
   const int64_t channel = thread_item() - (input * num_channels);
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kBlockSize)
     const int64_t source = (row * num_channels) + channel;
     if (row >= inverse.num_inputs) {
       sum = kNotANumber<RealOf<T>>;
-    } else if (row >= 0 && record[source] == tap) {
+    } else if (row >= 0 && winners[source] == tap) {
       sum += widen(gradient[source]);
     }
   }
@@ -54,16 +54,16 @@ DRIVEOPS_CUDA_LAUNCHER void sparse_max_pool_cuda(Context& context, const TensorV
   const DenseTensor dense(context, features, features.dtype);
   dispatch_floating(features.dtype, [&]<class T>() {
     launch(context, pool<T>, thread_per_item(results.features.numel()), dense.view().as<T>(), rules, features.sizes[1],
-           results.features.as<T>(), results.record.as<int32_t>());
+           results.features.as<T>(), results.winners.as<int32_t>());
   });
 }
 
 DRIVEOPS_CUDA_LAUNCHER void sparse_max_pool_backward_cuda(Context& context, const TensorView& grad_output,
-                                                          const Rules& inverse, const int32_t* record,
+                                                          const Rules& inverse, const int32_t* winners,
                                                           const TensorView& grad_features) {
   const DenseTensor gradient(context, grad_output, grad_output.dtype);
   dispatch_floating(grad_output.dtype, [&]<class T>() {
-    launch(context, collect<T>, thread_per_item(grad_features.numel()), gradient.view().as<T>(), inverse, record,
+    launch(context, collect<T>, thread_per_item(grad_features.numel()), gradient.view().as<T>(), inverse, winners,
            grad_output.sizes[1], grad_features.as<T>());
   });
 }

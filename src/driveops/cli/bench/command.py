@@ -45,10 +45,7 @@ def run(options: argparse.Namespace) -> int:
     ceilings = measure_ceilings(meter)
     results = []
     one_core = cache(lambda: measure_ceilings(meter))
-    variants = VARIANTS if options.wide else options.variant or OF_MODELS
-    for operator, variant in itertools.product(options.operators or WORKLOADS, variants):
-        if variant not in variants_of(operator):
-            continue
+    for operator, variant in _jobs(options):
         with on_one_thread() if variant == "one-thread" else contextlib.nullcontext():
             workload = build_workload(operator, variant, rig, sweep).to(meter.device)
             _progress(f"{operator}, {variant}: {workload.description}")
@@ -63,11 +60,21 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def _jobs(options: argparse.Namespace) -> list[tuple[str, str]]:
+    variants = VARIANTS if options.wide else options.variant or OF_MODELS
+    pairs = itertools.product(options.operators or WORKLOADS, variants)
+    return [(operator, variant) for operator, variant in pairs if variant in variants_of(operator)]
+
+
 def _check(options: argparse.Namespace) -> None:
     """Refuses at once what would otherwise fail after minutes of work."""
     require(options.device)
     if unknown := [name for name in options.operators if name not in WORKLOADS]:
         raise ValueError(f"OPERATOR must be one of {', '.join(WORKLOADS)}, got {unknown[0]}")
+    if not _jobs(options):
+        operator = options.operators[0]
+        known = ", ".join(variants_of(operator))
+        raise ValueError(f"--variant must be one that {operator} has ({known}), got {options.variant[0]}")
     if options.rounds < 1:
         raise ValueError(f"--rounds must be at least 1, got {options.rounds}")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):

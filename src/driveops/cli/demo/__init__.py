@@ -1,5 +1,5 @@
 """`driveops demo`: the five core operators on one driving frame, checked and drawn."""
 
-from .command import add_arguments, run
+from driveops.cli.demo.command import add_arguments, run
 
 __all__ = ["add_arguments", "run"]

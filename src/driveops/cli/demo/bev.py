@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..frames import Camera
-from ..frames.boxes import stack_xyz, turn
+from driveops.cli.frames import Camera
+from driveops.cli.frames.boxes import stack_xyz, turn
 
 SIDE = 384  # cells
 CELL = 0.125  # metres

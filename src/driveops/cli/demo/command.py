@@ -5,11 +5,11 @@ import os
 import sys
 from pathlib import Path
 
-from ..frames import read_frame, street_scene
-from ..frames.extra import require_demo_extra
-from .check import Checker
-from .pipeline import perceive
-from .table import format_table
+from driveops.cli.demo.check import Checker
+from driveops.cli.demo.pipeline import perceive
+from driveops.cli.demo.table import format_table
+from driveops.cli.frames import read_frame, street_scene
+from driveops.cli.frames.extra import require_demo_extra
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     """Return 0 if every operator agrees with its reference, and 1 if not."""
     require_demo_extra("matplotlib", "numpy", "PIL")
     _check_output(options.output)
-    from .picture import save_picture  # needs the demo extra
+    from driveops.cli.demo.picture import save_picture  # needs the demo extra
 
     frame = street_scene() if options.frame is None else read_frame(options.frame)
     source = "generated street" if options.frame is None else options.frame.resolve().name

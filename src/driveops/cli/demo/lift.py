@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d, normalize
 
-from ..frames import Camera, Frame, project
-from ..frames.camera import in_image
-from .bev import CELL, LAYER_HEIGHT, LAYERS, BevGrid
+from driveops.cli.demo.bev import CELL, LAYER_HEIGHT, LAYERS, BevGrid
+from driveops.cli.frames import Camera, Frame, project
+from driveops.cli.frames.camera import in_image
 
 _OBSTACLE_HEIGHTS = (0.35, (LAYERS - 0.5) * LAYER_HEIGHT)  # metres above the ground
 _NEAREST_OBSTACLE = 1.5  # metres of depth; closer returns come from the vehicle itself

@@ -7,11 +7,11 @@ from matplotlib.patches import Polygon, Rectangle
 from matplotlib.patheffects import withStroke
 from torch import Tensor
 
-from ..frames import Frame, project
-from ..frames.boxes import from_box_axes
-from ..frames.camera import in_image
-from .bev import CELL, SIDE, BevGrid
-from .pipeline import Flags
+from driveops.cli.demo.bev import CELL, SIDE, BevGrid
+from driveops.cli.demo.pipeline import Flags
+from driveops.cli.frames import Frame, project
+from driveops.cli.frames.boxes import from_box_axes
+from driveops.cli.frames.camera import in_image
 
 PAGE, INK, MUTED = "#10141f", "#f2f4f8", "#9aa5ba"
 OUTLINE, FLAG = "#7dfcd8", "#ff3d8b"

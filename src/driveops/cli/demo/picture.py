@@ -7,12 +7,12 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..frames import Frame
-from . import panels
-from .check import Check
-from .pipeline import DRIVE_METRES, TURN_DEGREES, Results
-from .table import table_rows
-from .targets import MAX_CLOSE_UPS
+from driveops.cli.demo import panels
+from driveops.cli.demo.check import Check
+from driveops.cli.demo.pipeline import DRIVE_METRES, TURN_DEGREES, Results
+from driveops.cli.demo.table import table_rows
+from driveops.cli.demo.targets import MAX_CLOSE_UPS
+from driveops.cli.frames import Frame
 
 _WIDTH, _HEIGHT, _MARGIN, _GAP = 17.0, 13.1, 0.3, 0.15
 _MAP, _CAMERA_HEIGHT = 5.0, 3.45

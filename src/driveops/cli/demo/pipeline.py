@@ -7,13 +7,12 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 import driveops
-
-from ..frames import Camera, Frame, project
-from ..frames.boxes import stack_xyz
-from .bev import CELL, LAYER_HEIGHT, LAYERS, SIDE, BevGrid, from_above
-from .check import Checker, near_border
-from .lift import lift
-from .targets import choose_boxes, image_boxes, key_points
+from driveops.cli.demo.bev import CELL, LAYER_HEIGHT, LAYERS, SIDE, BevGrid, from_above
+from driveops.cli.demo.check import Checker, near_border
+from driveops.cli.demo.lift import lift
+from driveops.cli.demo.targets import choose_boxes, image_boxes, key_points
+from driveops.cli.frames import Camera, Frame, project
+from driveops.cli.frames.boxes import stack_xyz
 
 DRIVE_METRES, TURN_DEGREES = 4.0, 25.0
 _CROP_SIZE = 64  # pixels

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from .check import BORDER_MARGIN, TOLERANCE, Check
+from driveops.cli.demo.check import BORDER_MARGIN, TOLERANCE, Check
 
 _HEADER = ("operator", "forward", "backward", "value error", "gradient error", "result")
 _ROW = "{:<24}{:>10}{:>11}{:>13}{:>16}  {}"

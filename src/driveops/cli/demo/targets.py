@@ -5,10 +5,10 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from ..frames import Camera, Frame, project
-from ..frames.boxes import count_points, from_box_axes, stack_xyz, turn
-from ..frames.camera import in_image
-from .bev import SIDE, BevGrid
+from driveops.cli.demo.bev import SIDE, BevGrid
+from driveops.cli.frames import Camera, Frame, project
+from driveops.cli.frames.boxes import count_points, from_box_axes, stack_xyz, turn
+from driveops.cli.frames.camera import in_image
 
 MAX_CLOSE_UPS = 8
 _TILES = (12, 20)  # rows and columns

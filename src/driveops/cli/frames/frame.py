@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from .camera import Camera
+from driveops.cli.frames.camera import Camera
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .boxes import to_box_axes, turn
+from driveops.cli.frames.boxes import to_box_axes, turn
 
 NOTHING = -1
 

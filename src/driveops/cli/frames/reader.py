@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from .camera import Camera
-from .extra import require_demo_extra
-from .frame import Frame
-from .manifest import Entry, read_manifest
+from driveops.cli.frames.camera import Camera
+from driveops.cli.frames.extra import require_demo_extra
+from driveops.cli.frames.frame import Frame
+from driveops.cli.frames.manifest import Entry, read_manifest
 
 
 def read_frame(folder: str | Path) -> Frame:

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from .camera import Camera
+from driveops.cli.frames.camera import Camera
 
 LIDAR_HEIGHT = 1.8  # metres above the road
 _CAMERA_HEIGHT = 1.6

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from .boxes import to_box_axes
-from .camera import Camera
-from .frame import Frame
-from .raycast import NOTHING, Rays, cast
-from .rig import LIDAR_HEIGHT, street_rig
-from .scenery import ROAD_USERS, Box, street_solids
+from driveops.cli.frames.boxes import to_box_axes
+from driveops.cli.frames.camera import Camera
+from driveops.cli.frames.frame import Frame
+from driveops.cli.frames.raycast import NOTHING, Rays, cast
+from driveops.cli.frames.rig import LIDAR_HEIGHT, street_rig
+from driveops.cli.frames.scenery import ROAD_USERS, Box, street_solids
 
 _LIDAR_RANGE = 70.0  # metres
 _LIDAR_ELEVATIONS = (-28.0, 6.0)  # degrees

@@ -5,8 +5,8 @@ from torch import Tensor
 
 import driveops
 from driveops._gradients import is_channels_last
+from driveops._operator import CALLS
 from driveops.camera import _border_align, _roi_align, _roi_align_rotated
-from driveops.camera._level_sampling import BACKWARD_PASSES
 from driveops.compat._common.arguments import Number, indices, integer, integers, real
 from driveops.compat._common.buffers import fill
 
@@ -49,7 +49,7 @@ def ms_deform_attn_backward(
 ) -> None:
     tables = indices(value_spatial_shapes), indices(value_level_start_index)
     options = True, True, True, torch.are_deterministic_algorithms_enabled()
-    to_value, to_locations, to_weights = BACKWARD_PASSES["deformable_attention"](
+    to_value, to_locations, to_weights = CALLS["_deformable_attention_backward"](
         grad_output.to(value.dtype), value, *tables, sampling_locations, attention_weights, *options
     )
     fill(

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from driveops._operator import CALLS
 from driveops.camera._bev_pool import _backward as bev_pool_backward
-from driveops.camera._level_sampling import BACKWARD_PASSES
 from driveops.camera._roi_align_rotated import _backward as roi_align_rotated_backward
 from driveops.compat._common.arguments import (
     Number,
@@ -60,7 +60,7 @@ def npu_deformable_aggregation_backward(
     require_shape(name, "grad_sampling_location", grad_sampling_location, *sampling_location.shape)
     require_shape(name, "grad_weights", grad_weights, *weights.shape)
     inputs = mc_ms_feat, indices(spatial_shape), indices(scale_start_index), sampling_location, weights
-    to_features, to_locations, to_weights = BACKWARD_PASSES["deformable_aggregation"](
+    to_features, to_locations, to_weights = CALLS["_deformable_aggregation_backward"](
         grad_output.to(mc_ms_feat.dtype),
         *inputs,
         True,

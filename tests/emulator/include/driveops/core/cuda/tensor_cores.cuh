@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "driveops/core/conversions.h"
 #include "driveops/core/dtype.h"
 
 namespace driveops::gpu {
