@@ -199,3 +199,16 @@ def test_equals_mmcv_on_boxes_in_general_position(mode):
     torch.testing.assert_close(
         box_iou_rotated(*boxes, mode=mode), ops.box_iou_rotated(*boxes, mode), rtol=0, atol=1e-5
     )
+
+
+@each_shape
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize("share", [0.1, 0.3, 0.6])
+def test_a_value_does_not_depend_on_how_many_others_are_near(spec, share):
+    boxes1, boxes2 = spec.arguments(rows=3, columns=333).values()
+    is_near = torch.rand(333) < share
+    is_position = (torch.arange(boxes2.shape[1]) < 2) | (spec is quadrilateral_spec.SPEC)
+    some_far = boxes2 + 1e4 * (is_position & ~is_near[:, None])
+    expected = spec(boxes1=boxes1, boxes2=boxes2) * is_near
+    assert expected.any()
+    assert_identical(spec(boxes1=boxes1, boxes2=some_far), expected)

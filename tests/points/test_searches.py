@@ -46,10 +46,12 @@ SHAPES = {
 }
 
 
+# On the CPU, balls and cylinders scan clouds of up to 256, 512 or 1024 points, and descend a tree in larger ones.
+@pytest.mark.parametrize("count", [253, 1100])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_awkward_clouds_equal_brute_force(shape):
-    points = SHAPES[shape](1100).float()
-    search = {"points": points, "queries": points[::100]}
+def test_awkward_clouds_equal_brute_force(shape, count):
+    points = SHAPES[shape](count).float()
+    search = {"points": points, "queries": points[:: count // 11]}
     assert_matches_reference(KNN, search | {"k": 20})
     assert_matches_reference(BALL, search | {"radius": 0.5, "min_radius": 0.25, "num_samples": 20})
     assert_matches_reference(PAIRS, search | {"radius": 0.5, "max_neighbors": 40})
@@ -60,8 +62,9 @@ def test_awkward_clouds_equal_brute_force(shape):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("k", [3, 4, 5, 8, 9, 16, 17, 31, 32, 33, 64, 65, 128, 129, 299, 300, 301])
-def test_counts_around_each_width(dtype, k):
-    search = {"points": positions(300).to(dtype), "queries": positions(3).to(dtype)}
+@pytest.mark.parametrize("count", [300, 1025])
+def test_counts_around_each_width(dtype, k, count):
+    search = {"points": positions(count).to(dtype), "queries": positions(3).to(dtype)}
     assert_matches_reference(KNN, search | {"k": k})
     assert_matches_reference(BALL, search | {"radius": 2.5, "num_samples": k})
     assert_matches_reference(PAIRS, search | {"radius": 2.5, "max_neighbors": k})

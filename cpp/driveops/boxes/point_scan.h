@@ -1,6 +1,7 @@
 // Finds the points in a box, for the CPU kernels.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "driveops/boxes/container.h"
@@ -55,11 +56,9 @@ class PointScan {
     for (int64_t number = blocks.begin; number < blocks.end; ++number) {
       if (!bounds_[(batch * num_blocks_) + number].meets(held)) continue;
       const Block& block = blocks_[(batch * num_blocks_) + number];
-      for (int first = 0; first < kBlockPoints; first += kLanes<float>) {
-        unsigned lanes = set_lanes(
-            held.may_hold(load(block.axes[0] + first), load(block.axes[1] + first), load(block.axes[2] + first)));
-        for (; lanes != 0; lanes &= lanes - 1) {
-          const int64_t point = (number * kBlockPoints) + first + __builtin_ctz(lanes);
+      for (int first = 0; first < kBlockPoints; first += 64) {
+        for (uint64_t near = block.near(held, first); near != 0; near &= near - 1) {
+          const int64_t point = (number * kBlockPoints) + first + std::countr_zero(near);
           const LocalPoint local = exactly(held, batch, point, block);
           if (held.holds(local) && !visit(point, local)) return;
         }
@@ -70,6 +69,22 @@ class PointScan {
  private:
   struct Block {
     float axes[3][kBlockPoints];  // NaN past the last point
+
+    // A bit for each of 64 points that the box may hold.
+    [[nodiscard]] DRIVEOPS_INLINE uint64_t near(const Container& box, int first) const {
+      uint64_t bits = 0;
+#pragma GCC unroll 16
+      for (int lane = 0; lane < 64; lane += kLanes<float>) {
+        unsigned lanes = ~0U;
+#pragma GCC unroll 3
+        for (int axis = 0; axis < 3; ++axis) {
+          const Vec<float> values = load(axes[axis] + first + lane);
+          lanes &= lanes_at_most(broadcast(box.low[axis]), values) & lanes_at_most(values, broadcast(box.high[axis]));
+        }
+        bits |= uint64_t{lanes} << lane;
+      }
+      return bits;
+    }
   };
 
   struct BlockBounds {

@@ -66,6 +66,19 @@ class ShapeTable {
     return reinterpret<Shape<Doubles>>(fields);
   }
 
+  // Shape `indices[i]` in lane i.
+  [[nodiscard]] DRIVEOPS_INLINE Shape<Doubles> gathered(const int64_t* indices) const {
+    const double* lanes[kShapeLanes];
+    for (int lane = 0; lane < kShapeLanes; ++lane)
+      lanes[lane] =
+          reinterpret_cast<const double*>(&groups_[indices[lane] / kShapeLanes]) + (indices[lane] % kShapeLanes);
+    Fields<Doubles> fields;
+    for (int field = 0; field < kFields; ++field)
+      fields.values[field] =
+          from_lanes<Doubles>([&](int lane) DRIVEOPS_INLINE_LAMBDA { return lanes[lane][field * kShapeLanes]; });
+    return reinterpret<Shape<Doubles>>(fields);
+  }
+
  private:
   static constexpr int kFields = sizeof(Shape<double>) / sizeof(double);
 

@@ -1,6 +1,7 @@
 #include "driveops/sparse/rule_table.h"
 
 #include <algorithm>
+#include <span>
 #include <string>
 
 #include "driveops/core/any_array.h"
@@ -27,14 +28,22 @@ void invert_tap(const Rules& rules, int64_t tap, int32_t* inverse) {
   const int32_t* entries = rules.of_tap(tap);
   const auto num_inputs = static_cast<int32_t>(rules.num_inputs);
   std::fill_n(inverse, num_inputs, kNoRow);
-  int32_t unused = 0;
+  constexpr int64_t kBlockOutputs = 1024;
+  const Partition blocks{rules.num_outputs, kBlockOutputs};
   int32_t num_named = 0;
-  for (int32_t output = 0; output < rules.num_outputs; ++output) {
-    const int32_t entry = entries[output];
-    if (entry >= num_inputs) rules.refuse(entry);
-    int32_t* const targets[] = {&unused, inverse + std::max(entry, 0)};
-    *targets[entry >= 0 ? 1 : 0] = output;
-    num_named += entry >= 0 ? 1 : 0;
+  for (int64_t block = 0; block < blocks.count(); ++block) {
+    int32_t naming[kBlockOutputs];
+    int count = 0;
+#pragma GCC unroll 4
+    for (auto output = static_cast<int32_t>(blocks[block].begin); output < blocks[block].end; ++output) {
+      naming[count] = output;
+      count += entries[output] >= 0 ? 1 : 0;
+    }
+    for (const int32_t output : std::span(naming, count)) {
+      if (entries[output] >= num_inputs) rules.refuse(entries[output]);
+      inverse[entries[output]] = output;
+    }
+    num_named += count;
   }
   if (std::count(inverse, inverse + num_inputs, kNoRow) != num_inputs - num_named) {
     Checker(rules.operator_name)

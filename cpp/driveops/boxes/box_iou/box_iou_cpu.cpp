@@ -1,14 +1,17 @@
-// A vector holds pairs. Of all pairs, one box meets a group of the others, which is passed over unless one is near.
+// A vector holds pairs. Of all pairs, one box meets the others' bounds, and then those that are near.
+#include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "driveops/boxes/box_iou/kernels.h"
 #include "driveops/boxes/shape_table.h"
 #include "driveops/core/cpu/copy.h"
+#include "driveops/core/cpu/pairs.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-constexpr int64_t kTileColumns = 4096;     // whose bounds stay in the second cache
+constexpr int64_t kTileColumns = 4096;     // whose bounds stay near the core
 constexpr double kOperationsPerPair = 16;  // between a miss and a hit
 
 // Out of line: it is large, and most groups never come to it.
@@ -35,6 +38,62 @@ DRIVEOPS_INLINE void store_group(Real* row, int64_t size, int64_t group, Doubles
   }
 }
 
+// The bounds of two groups in float32. Rounding keeps the order of numbers but may make them equal, so touching counts.
+struct RoughBounds {
+  static constexpr int kCount = kLanes<float>;
+
+  RoughBounds() = default;
+  DRIVEOPS_INLINE RoughBounds(const Bounds<Doubles>& first, const Bounds<Doubles>& second)
+      : left(joined(first.left, second.left)),
+        right(joined(first.right, second.right)),
+        bottom(joined(first.bottom, second.bottom)),
+        top(joined(first.top, second.top)) {}
+
+  [[nodiscard]] DRIVEOPS_INLINE unsigned near_lanes(const RoughBounds& other) const {
+    return lanes_at_most(left, other.right) & lanes_at_most(other.left, right) & lanes_at_most(bottom, other.top) &
+           lanes_at_most(other.bottom, top);
+  }
+
+  DRIVEOPS_INLINE static Vec<float> joined(Doubles first, Doubles second) {
+    using Half = VectorOf<float, kShapeLanes>;
+    const Half halves[2] = {__builtin_convertvector(first, Half), __builtin_convertvector(second, Half)};
+    return load_word<Vec<float>>(halves);
+  }
+
+  Vec<float> left;
+  Vec<float> right;
+  Vec<float> bottom;
+  Vec<float> top;
+};
+
+// Writes these `columns` of one row. Where few are near, those wait until they fill a vector.
+template <template <class> class Shape, class Real>
+void compare_row(const Shape<Doubles>& first, const ShapeTable<Shape>& seconds, const RoughBounds* rough, IouMode mode,
+                 Range columns, Real* row) {
+  std::fill(row + columns.begin, row + columns.end, Real{0});
+  const RoughBounds own(first.bounds, first.bounds);
+  int64_t waiting[2 * kShapeLanes] = {};
+  int num_waiting = 0;
+  const auto compare_waiting = [&](int count) {
+    num_waiting -= count;
+    const Doubles values = iou_of_lanes(first, seconds.gathered(waiting + num_waiting), mode);
+    for (int lane = 0; lane < count; ++lane) row[waiting[num_waiting + lane]] = static_cast<Real>(values[lane]);
+  };
+  for (int64_t column = columns.begin; column < columns.end; column += RoughBounds::kCount) {
+    unsigned near = own.near_lanes(rough[column / RoughBounds::kCount]);
+    if (near == 0) continue;
+    if (columns.end - column < RoughBounds::kCount) near &= (1U << (columns.end - column)) - 1;
+    if (std::popcount(near) > kShapeLanes) {
+      for (const int64_t group : {column / kShapeLanes, (column / kShapeLanes) + 1})
+        store_group(row, columns.end, group, iou_of_lanes(first, seconds.group(group), mode));
+      continue;
+    }
+    for (; near != 0; near &= near - 1) waiting[num_waiting++] = column + std::countr_zero(near);
+    if (num_waiting >= kShapeLanes) compare_waiting(kShapeLanes);
+  }
+  if (num_waiting > 0) compare_waiting(num_waiting);
+}
+
 template <template <class> class Shape, class Real>
 void compare(Context& context, const IouProblem& problem, Real* output) {
   const ShapeTable<Shape> firsts(context, problem.boxes1);
@@ -51,18 +110,15 @@ void compare(Context& context, const IouProblem& problem, Real* output) {
     return;
   }
   const Workers workers(context, kOperationsPerPair * static_cast<double>(num_rows * num_columns));
-  const Partition groups{seconds.num_groups(), kTileColumns / kShapeLanes};
-  const Partition rows = workers.split(num_rows, groups.count());
-  workers.run(rows.count() * groups.count(), [&](int64_t task, int) {
-    const Range tile = groups[task % groups.count()];
-    for (int64_t row = rows[task / groups.count()].begin; row < rows[task / groups.count()].end; ++row) {
-      const Shape<Doubles> first = firsts.repeated(row);
-      const Bounds<Doubles> bounds = first.bounds;
-      for (int64_t group = tile.begin; group < tile.end; ++group) {
-        const bool near = set_lanes(bounds.is_near(seconds.bounds(group))) != 0;
-        store_group(output + (row * num_columns), num_columns, group,
-                    near ? iou_of_lanes(first, seconds.group(group), mode) : Doubles{});
-      }
+  const Scratch<RoughBounds> rough(context, ceil_div(num_columns, RoughBounds::kCount));
+  for (int64_t group = 0; group < seconds.num_groups(); group += 2)
+    rough[group / 2] = {seconds.bounds(group), seconds.bounds(std::min(group + 1, seconds.num_groups() - 1))};
+  const Partition tiles{num_columns, kTileColumns};
+  const Partition rows = workers.split(num_rows, tiles.count());
+  workers.run(rows.count() * tiles.count(), [&](int64_t task, int) {
+    for (int64_t row = rows[task / tiles.count()].begin; row < rows[task / tiles.count()].end; ++row) {
+      compare_row(firsts.repeated(row), seconds, rough.data(), mode, tiles[task % tiles.count()],
+                  output + (row * num_columns));
     }
   });
 }

@@ -5,6 +5,8 @@
 #include <span>
 #include <utility>
 
+#include "driveops/core/workers.h"
+
 namespace driveops {
 namespace {
 
@@ -36,10 +38,35 @@ BoxTree::BoxTree(Context& context, Entry* entries, int64_t count)
       num_leaves_(ceil_div(count, kLeafSize)),
       nodes_(context, (2 * num_leaves_) - 1),
       in_play_(context, num_leaves_) {
-  build(0, {0, num_leaves_});
+  // The top goes level by level, until there are subtrees for all workers.
+  const Workers workers(context, 200.0 * static_cast<double>(count));
+  const int64_t wanted = workers.count() == 1 ? 1 : std::min<int64_t>(2 * workers.count(), num_leaves_ / 2);
+  const auto subtree = [&](int level, int64_t path) {
+    Subtree tree{0, {0, num_leaves_}};
+    for (int step = level - 1; step >= 0; --step) tree = tree.child((path >> step) & 1);
+    return tree;
+  };
+  int level = 0;
+  for (; int64_t{1} << level < wanted; ++level)
+    workers.run(int64_t{1} << level, [&](int64_t path, int) { split(subtree(level, path)); });
+  workers.run(int64_t{1} << level, [&](int64_t path, int) { build(subtree(level, path)); });
 }
 
-void BoxTree::build(int64_t node, Range leaves) {
+BoxTree::Subtree BoxTree::Subtree::child(int64_t which) const {
+  const int64_t half = leaves.size() / 2;
+  return which == 0 ? Subtree{node + 1, {leaves.begin, leaves.begin + half}}
+                    : Subtree{node + (2 * half), {leaves.begin + half, leaves.end}};
+}
+
+void BoxTree::build(const Subtree& tree) {
+  split(tree);
+  if (tree.leaves.size() == 1) return;
+  build(tree.child(0));
+  build(tree.child(1));
+}
+
+void BoxTree::split(const Subtree& tree) {
+  const auto [node, leaves] = tree;
   const std::span entries(entries_ + (leaves.begin * kLeafSize), entries_ + std::min(leaves.end * kLeafSize, count_));
   float least[4] = {kInfinity, kInfinity, kInfinity, kInfinity};
   float most[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity};
@@ -60,8 +87,7 @@ void BoxTree::build(int64_t node, Range leaves) {
     return;
   }
 
-  const int64_t half = leaves.size() / 2;
-  const auto middle = entries.begin() + (half * kLeafSize);
+  const auto middle = entries.begin() + (tree.child(0).leaves.size() * kLeafSize);
   int widest = 0;
   for (int side = 1; side < 4; ++side) {
     if (most[side] - least[side] > most[widest] - least[widest]) widest = side;
@@ -72,17 +98,16 @@ void BoxTree::build(int64_t node, Range leaves) {
     std::ranges::nth_element(entries, middle, {},
                              [widest](const Entry& entry) { return std::pair(entry.label, entry.sides[widest]); });
   }
-  build(node + 1, {leaves.begin, leaves.begin + half});
-  build(node + (2 * half), {leaves.begin + half, leaves.end});
 }
 
 void BoxTree::remove_around(int64_t place, FunctionRef<void(int64_t, uint32_t&)> remove) {
   in_play_[place / kLeafSize] &= ~(1U << (place % kLeafSize));
-  if (has_area(entries_[place])) visit(0, {0, num_leaves_}, entries_[place], remove);
+  if (has_area(entries_[place])) visit({0, {0, num_leaves_}}, entries_[place], remove);
 }
 
 // Returns whether the node may still have boxes in play. One that has none is given sides that meet nothing.
-bool BoxTree::visit(int64_t node, Range leaves, const Entry& box, FunctionRef<void(int64_t, uint32_t&)> remove) {
+bool BoxTree::visit(const Subtree& tree, const Entry& box, FunctionRef<void(int64_t, uint32_t&)> remove) {
+  const auto [node, leaves] = tree;
   Node& whole = nodes_[node];
   if (!meet(whole.sides, box.sides) || box.label < whole.least_label || box.label > whole.most_label) {
     return whole.sides[0] != kInfinity;
@@ -100,9 +125,8 @@ bool BoxTree::visit(int64_t node, Range leaves, const Entry& box, FunctionRef<vo
     in_play &= ~candidates;
     has_boxes = in_play != 0;
   } else {
-    const int64_t half = leaves.size() / 2;
-    has_boxes = visit(node + 1, {leaves.begin, leaves.begin + half}, box, remove);
-    has_boxes |= visit(node + (2 * half), {leaves.begin + half, leaves.end}, box, remove);
+    has_boxes = visit(tree.child(0), box, remove);
+    has_boxes |= visit(tree.child(1), box, remove);
   }
   if (!has_boxes) whole.sides[0] = kInfinity;
   return has_boxes;

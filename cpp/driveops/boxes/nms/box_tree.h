@@ -43,8 +43,16 @@ class BoxTree {
   };
 
   // A node's first child follows it, and its second follows the first's subtree.
-  void build(int64_t node, Range leaves);
-  bool visit(int64_t node, Range leaves, const Entry& box, FunctionRef<void(int64_t, uint32_t&)> remove);
+  struct Subtree {
+    int64_t node;
+    Range leaves;
+
+    [[nodiscard]] Subtree child(int64_t which) const;
+  };
+
+  void split(const Subtree& tree);  // sets its root, and parts its entries among the children
+  void build(const Subtree& tree);
+  bool visit(const Subtree& tree, const Entry& box, FunctionRef<void(int64_t, uint32_t&)> remove);
 
   Entry* entries_;
   int64_t count_;

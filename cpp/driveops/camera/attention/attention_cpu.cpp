@@ -1,5 +1,8 @@
-// A head has few points. So that geometry fills whole vectors, the samples of a query are listed in one loop, which
-// takes each one's map from a table.
+// A head has few points. So that geometry fills whole vectors, the samples of a query or of a few are listed in one
+// loop, which takes each one's map from a table.
+#include <algorithm>
+#include <numeric>
+
 #include "driveops/camera/attention/kernels.h"
 #include "driveops/camera/sampling/sampler.h"
 #include "driveops/core/cpu/copy.h"
@@ -7,22 +10,26 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// The maps of the samples of one query, in the first batch element.
+// The maps of the samples of as many queries as fill whole vectors, in the first batch element.
 class MapTable {
  public:
   MapTable(Context& context, const AttentionProblem& problem)
       : shape_(problem.shape),
-        size_(shape_.num_samples() == 0 ? 0 : shape_.num_heads * shape_.samples_per_row()),
+        per_query_(shape_.num_samples() == 0 ? 0 : shape_.num_heads * shape_.samples_per_row()),
+        num_queries_(std::min(kLanes<float> / std::gcd(per_query_, kLanes<float>), shape_.num_queries)),
+        size_(per_query_ * num_queries_),
         rows_per_batch_(problem.inputs.value.sizes[1] * shape_.num_heads),
         origins_(context, size_),
         sides_(context, 2 * size_) {
     const HeadMaps maps(problem.inputs);
-    for (int64_t index = 0; index < size_; ++index) {
+    for (int64_t index = 0; index < per_query_; ++index) {
       const HeadMap map =
           maps.of(maps.level(index / shape_.num_points % shape_.num_levels), 0, index / shape_.samples_per_row());
-      origins_[index] = map.origin;
-      sides_[index] = map.height;
-      sides_[size_ + index] = map.width;
+      for (int64_t place = index; place < size_; place += per_query_) {
+        origins_[place] = map.origin;
+        sides_[place] = map.height;
+        sides_[size_ + place] = map.width;
+      }
     }
   }
 
@@ -34,9 +41,11 @@ class MapTable {
     const int32_t* heights = sides_.data();
     const int32_t* widths = heights + size_;
     const int64_t batch_origin = block.batch * rows_per_batch_;
-    for (int64_t query = block.queries.begin; query < block.queries.end; ++query) {
-      const int64_t earlier = ((block.batch * shape_.num_queries) + query) * size_;
-      list.append(block.heads.size() * shape_.samples_per_row(), 0, [=](int64_t offset) DRIVEOPS_INLINE_LAMBDA {
+    const int64_t step = block.heads.size() == shape_.num_heads ? num_queries_ : 1;
+    for (int64_t query = block.queries.begin; query < block.queries.end; query += step) {
+      const int64_t earlier = ((block.batch * shape_.num_queries) + query) * per_query_;
+      const int64_t count = std::min(step, block.queries.end - query) * block.heads.size() * shape_.samples_per_row();
+      list.append(count, 0, [=](int64_t offset) DRIVEOPS_INLINE_LAMBDA {
         const int64_t index = first + offset;
         return make(HeadMap{batch_origin + origins[index], heights[index], widths[index], true}, earlier + index);
       });
@@ -45,6 +54,8 @@ class MapTable {
 
  private:
   SamplingShape shape_;
+  int64_t per_query_;
+  int64_t num_queries_;
   int64_t size_;
   int64_t rows_per_batch_;
   Scratch<int64_t> origins_;

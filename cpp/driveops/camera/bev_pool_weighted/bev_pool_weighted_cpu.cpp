@@ -23,19 +23,24 @@ void pool(const Workers& workers, const char* operator_name, const WeightedPoolI
           const WeightedPoints points, const T* sources, int64_t stride, const TensorView& target, const Route route) {
   using Real = RealOf<T>;
   const int64_t num_channels = target.sizes[2];
+  // A term holds its weight's address, so that fetching it overlaps with the sums.
+  const DenseTensor dense_depth(workers.context(), inputs.depth, kDTypeOf<Real>);
+  const Real* depth = dense_depth.view().as<Real>();
   const auto list_terms = [=, &inputs](int64_t index, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
     const WeightedPoint point = points[index];
-    if (is_kept(point, operator_name, inputs, index)) route(point, points.weight<Real>(point), emit);
+    if (is_kept(point, operator_name, inputs, index)) route(point, depth + point.depth, emit);
   };
   const auto add = [=](auto term, auto upcoming, Real* sum) DRIVEOPS_INLINE_LAMBDA {
     const T* row = sources + (term.source * stride);
     const T* upcoming_row = sources + (upcoming.source * stride);
+    const Vec<T> weight = broadcast(*term.weight);
+    prefetch(upcoming.weight);
     for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       prefetch(upcoming_row + first);
-      accumulate(sum + first, broadcast(term.weight), load(row + first, count));
+      accumulate(sum + first, weight, load(row + first, count));
     });
   };
-  RowScatter<T, Real>(workers, target, kTileBytes).run(points.count(), list_terms, add);
+  RowScatter<T, const Real*>(workers, target, kTileBytes).run(points.count(), list_terms, add);
 }
 
 // `dots` gets the gradient that each point sends to its element of depth, with room for whole vectors.
@@ -102,7 +107,7 @@ void bev_pool_weighted_cpu(Context& context, const WeightedPoolInputs& inputs, c
   dispatch_floating(output.dtype, [&]<class T>() {
     pool(workers, "bev_pool_weighted", inputs, points, feats.view().as<T>(), feats.view().strides[0], grid,
          [cells = grid.sizes[1], per_cell = 1 / static_cast<double>(grid.sizes[1])](
-             const WeightedPoint& point, RealOf<T> weight, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+             const WeightedPoint& point, auto weight, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
            // Exact below 2^48 cells, and several times quicker than a division.
            const auto batch = static_cast<int64_t>((static_cast<double>(point.cell) + 0.5) * per_cell);
            emit(batch, point.cell - (batch * cells), point.feat, weight);
@@ -121,7 +126,7 @@ void bev_pool_weighted_backward_cpu(Context& context, const WeightedPoolInputs& 
     const Dims sizes{1, gradients.feats.sizes[0], gradients.feats.sizes[1]};
     pool(workers, kBackward, inputs, points, grid.view().as<T>(), sizes[2],
          {gradients.feats.data, gradients.feats.dtype, sizes, dense_strides(sizes)},
-         [](const WeightedPoint& point, RealOf<T> weight, const auto& emit)
+         [](const WeightedPoint& point, auto weight, const auto& emit)
              DRIVEOPS_INLINE_LAMBDA { emit(0, point.feat, point.cell, weight); });
   });
 }

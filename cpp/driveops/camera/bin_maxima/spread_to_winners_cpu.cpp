@@ -46,13 +46,19 @@ void spread_bin(const SampleBin& bin, const TensorView& sums, Real* pixels, int6
     const BinSample<Real> sample(bin, column, row, sums);
     if (!sample.is_on_map()) return;
     const int32_t number = (row * bin.x.count) + column;
+    Real* rows[4];
+    Real shares[4];
+#pragma GCC unroll 4
+    for (int corner = 0; corner < 4; ++corner) {
+      rows[corner] = pixels + sample.offset(corner, sums);
+      shares[corner] = sample.share(corner);
+    }
     for_each_vector<Real>(count, [&](int64_t first, auto lanes) DRIVEOPS_INLINE_LAMBDA {
       const Vec<Real> won = load_ints<Real>(winners + first, AllLanes{}) == number ? load(gradient + first) : 0;
 #pragma GCC unroll 4
       for (int corner = 0; corner < 4; ++corner) {
-        if (sample.share(corner) == 0) continue;
-        Real* target = pixels + sample.offset(corner, sums) + first;
-        store(target, load(target, lanes) + (won * sample.share(corner)), lanes);
+        if (shares[corner] != 0)
+          store(rows[corner] + first, load(rows[corner] + first, lanes) + (won * shares[corner]), lanes);
       }
     });
   };

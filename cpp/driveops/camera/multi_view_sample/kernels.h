@@ -39,15 +39,16 @@ class MultiViewFront {
   [[nodiscard]] DRIVEOPS_INLINE Sample<Real> at(const SamplePlace& place) const {
     const int64_t point = (place.batch * num_queries_) + place.query;
     const Real* location = locations_ + (3 * point);
+    const Real x = location[0];
     // In double the product is exact, and so is the half that is added to it.
     const double view = static_cast<double>(location[2]) * static_cast<double>(num_views_ - 1);
-    if (!both(view > -0.5, view + 0.5 < static_cast<double>(num_views_))) return {};
+    const bool is_seen = both(view > -0.5, view + 0.5 < static_cast<double>(num_views_));
     const int32_t height = heights_[place.level];
     const int32_t width = widths_[place.level];
     const auto scale_x = static_cast<Real>(width - 1);
     const auto scale_y = static_cast<Real>(height - 1);
-    const int64_t image = (place.batch * num_views_) + static_cast<int64_t>(std::floor(view + 0.5));
-    return Sample<Real>::bilinear(location[0] * scale_x, location[1] * scale_y,
+    const int64_t image = (place.batch * num_views_) + static_cast<int64_t>(is_seen ? view + 0.5 : 0);
+    return Sample<Real>::bilinear((is_seen ? x : kNotANumber<Real>)*scale_x, location[1] * scale_y,
                                   weights_[(point * num_levels_) + place.level], height, width, image * height * width,
                                   1, scale_x, scale_y);
   }

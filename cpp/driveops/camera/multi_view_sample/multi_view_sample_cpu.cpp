@@ -12,12 +12,10 @@ void with_sampler(Context& context, const MultiViewInputs& inputs, const Body& b
   const DenseTensor weights(context, inputs.weights, kDTypeOf<Real>);
   const MultiViewFront<Real> front(inputs.feature_maps, locations.view(), weights.view());
   const auto lister = [&](const SampleBlock& block, SampleList<Real>& list) {
-    for (int64_t query = block.queries.begin; query < block.queries.end; ++query) {
-      for (int64_t level = block.levels.begin; level < block.levels.end; ++level) {
-        list.append(1, level,
-                    [&](int64_t) DRIVEOPS_INLINE_LAMBDA { return front.at({block.batch, query, 0, level, 0}); });
-      }
-    }
+    list.append_levels(block.queries.size(), block.levels,
+                       [front, block](int64_t index, int64_t level) DRIVEOPS_INLINE_LAMBDA {
+                         return front.at({block.batch, block.queries.begin + index, 0, level, 0});
+                       });
   };
   body(Sampler<Real>{context, shape_of(inputs), front.kCorners, lister});
 }

@@ -45,23 +45,18 @@ class SampleList {
   // Appends `sample_at(0)` to `sample_at(count - 1)`, which read the map of `level`.
   template <class SampleAt>
   DRIVEOPS_INLINE void append(int64_t count, int64_t level, const SampleAt sample_at) {
-    const SampleFields<Real> to = fields_;
-    const auto base = reinterpret_cast<intptr_t>(maps_.of_level(level));
-    const int64_t row_bytes = row_bytes_;
-    const int64_t begin = size_;
-    DRIVEOPS_INDEPENDENT_PASSES
-    for (int64_t index = 0; index < count; ++index) {
-      const Sample<Real> sample = sample_at(index);
-      to.first[begin + index] = base + (sample.first * row_bytes);
-      to.down[begin + index] = sample.down * row_bytes;
-      to.inside[begin + index] = sample.inside;
-      to.weight[begin + index] = sample.weight;
-      to.fraction_x[begin + index] = sample.fraction_x;
-      to.fraction_y[begin + index] = sample.fraction_y;
-      to.scale_x[begin + index] = sample.scale_x;
-      to.scale_y[begin + index] = sample.scale_y;
-    }
+    write(size_, 1, count, level, sample_at);
     size_ += count;
+  }
+
+  // Appends `sample_at(index, level)` for each level of each index below `count`.
+  template <class SampleAt>
+  DRIVEOPS_INLINE void append_levels(int64_t count, Range levels, const SampleAt sample_at) {
+    for (int64_t level = levels.begin; level < levels.end; ++level) {
+      write(size_ + level - levels.begin, levels.size(), count, level,
+            [=](int64_t index) DRIVEOPS_INLINE_LAMBDA { return sample_at(index, level); });
+    }
+    size_ += count * levels.size();
   }
 
   // Sets each row to the sum of its samples.
@@ -79,6 +74,27 @@ class SampleList {
   friend class SampleLists;
 
   SampleList(const MapRows& maps, int num_corners, char* memory, int64_t capacity);
+
+  template <class SampleAt>
+  DRIVEOPS_INLINE void write(int64_t begin, int64_t step, int64_t count, int64_t level,
+                             const SampleAt sample_at) const {
+    const SampleFields<Real> to = fields_;
+    const auto base = reinterpret_cast<intptr_t>(maps_.of_level(level));
+    const int64_t row_bytes = row_bytes_;
+    DRIVEOPS_INDEPENDENT_PASSES
+    for (int64_t index = 0; index < count; ++index) {
+      const Sample<Real> sample = sample_at(index);
+      const int64_t place = begin + (index * step);
+      to.first[place] = base + (sample.first * row_bytes);
+      to.down[place] = sample.down * row_bytes;
+      to.inside[place] = sample.inside;
+      to.weight[place] = sample.weight;
+      to.fraction_x[place] = sample.fraction_x;
+      to.fraction_y[place] = sample.fraction_y;
+      to.scale_x[place] = sample.scale_x;
+      to.scale_y[place] = sample.scale_y;
+    }
+  }
 
   const MapRows& maps_;
   int num_corners_;

@@ -166,6 +166,52 @@ DRIVEOPS_INLINE void blend_span(const SampleFields<Real>& list, const Corners<co
   for (int vector = 0; vector < kVectors; ++vector) store(row + first + (vector * kLanes<T>), sums[vector], count);
 }
 
+// Clears the bits of the corners that lie outside these addresses.
+template <int kCorners, class Real>
+void keep_within(const SampleFields<Real> list, const Corners<Real, kCorners> corners, Range addresses) {
+  DRIVEOPS_INDEPENDENT_PASSES
+  for (int64_t index = 0; index < corners.size; ++index) {
+    auto adds = list.adds[index];
+#pragma GCC unroll 4
+    for (int corner = 0; corner < kCorners; ++corner) {
+      adds &= in_range(corners.address(index, corner) - addresses.begin, addresses.size()) ? ~0 : ~(1 << corner);
+    }
+    list.adds[index] = adds;
+  }
+}
+
+// Adds kVectors of a row's channels from `first` on to the corners of its samples.
+template <int kVectors, int kCorners, class Real, class Count>
+DRIVEOPS_INLINE void spread_span(const SampleFields<Real>& list, const Corners<Real, kCorners>& corners, Range samples,
+                                 int64_t first, Count count, bool fetches, const Real* row) {
+  Vec<Real> upstream[kVectors];
+#pragma GCC unroll 4
+  for (int vector = 0; vector < kVectors; ++vector)
+    upstream[vector] = load(row + first + (vector * kLanes<Real>), count);
+  for (int64_t index = samples.begin; index < samples.end; ++index) {
+    if (fetches) corners.fetch(index + kLookahead);
+    Real* rows[kCorners];  // read before the first store, which for all the compiler knows could change the list
+#pragma GCC unroll 4
+    for (int corner = 0; corner < kCorners; ++corner) rows[corner] = corners.row(index, corner);
+    for_each_bit<kCorners>(list.adds[index], [&](int corner) DRIVEOPS_INLINE_LAMBDA {
+      const Vec<Real> factor = broadcast(list.corners[(4 * index) + corner]);
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector) {
+        Real* sums = rows[corner] + first + (vector * kLanes<Real>);
+        store(sums, multiply_add(factor, upstream[vector], load(sums, count)), count);
+      }
+    });
+  }
+}
+
+// Calls `body(size)`, with a constant for the usual sizes of a head, whose loops are too short to repay their counting.
+template <class Body>
+DRIVEOPS_INLINE void dispatch_head_size(int64_t size, const Body& body) {
+  if (size == 32) return body(std::integral_constant<int64_t, 32>{});
+  if (size == 64) return body(std::integral_constant<int64_t, 64>{});
+  return body(size);
+}
+
 // sums[i] is the sum of the lanes of vectors[i]. Four are folded together, for a third of the shuffles.
 template <class V, int kCount, class Real>
 DRIVEOPS_INLINE void store_lane_sums(const V (&vectors)[kCount], Real* sums) {
@@ -238,20 +284,22 @@ void SampleList<Real>::differentiate(const ListedRows<const Real>& gradient, Rea
   dispatch_corners(num_corners_, [&]<int kCorners>() {
     dispatch_storage<Real>(maps_.dtype, [&]<class T>() {
       const auto corners = corners_of<const T, kCorners>(list, size_, maps_, {0, num_channels});
-      for_each_row(gradient, num_channels, size_, [=](const Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
-        for (int64_t index = samples.begin; index < samples.end; ++index) {
-          corners.fetch(index + kLookahead);
-          const auto inside = list.inside[index];
-          if (inside == 0) continue;
-          Vec<T> dots[kCorners] = {};
-          for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-            const Vec<T> upstream = load(row + first, count);
-            for_each_bit<kCorners>(inside, [&](int corner) DRIVEOPS_INLINE_LAMBDA {
-              dots[corner] = multiply_add(upstream, load(corners.row(index, corner) + first, count), dots[corner]);
+      dispatch_head_size(num_channels, [&](auto size) {
+        for_each_row(gradient, size, size_, [=](const Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
+          for (int64_t index = samples.begin; index < samples.end; ++index) {
+            corners.fetch(index + kLookahead);
+            const auto inside = list.inside[index];
+            if (inside == 0) continue;
+            Vec<T> dots[kCorners] = {};
+            for_each_vector<T>(size, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+              const Vec<T> upstream = load(row + first, count);
+              for_each_bit<kCorners>(inside, [&](int corner) DRIVEOPS_INLINE_LAMBDA {
+                dots[corner] = multiply_add(upstream, load(corners.row(index, corner) + first, count), dots[corner]);
+              });
             });
-          });
-          store_lane_sums(dots, list.corners + (4 * index));
-        }
+            store_lane_sums(dots, list.corners + (4 * index));
+          }
+        });
       });
     });
   });
@@ -262,31 +310,15 @@ template <class Real>
 void SampleList<Real>::spread(const ListedRows<const Real>& gradient, Range map_rows, Range channels) const {
   const SampleFields<Real> list = fields_;
   const int64_t low = reinterpret_cast<intptr_t>(maps_.data[0]) + (map_rows.begin * row_bytes_);
-  const int64_t span = map_rows.size() * row_bytes_;
+  const Range addresses{low, low + (map_rows.size() * row_bytes_)};
   dispatch_corners(num_corners_, [&]<int kCorners>() {
-    const auto corners = corners_of<Real, kCorners>(list, size_, maps_, channels, {low, low + span});
+    const auto corners = corners_of<Real, kCorners>(list, size_, maps_, channels, addresses);
     find_factors(list, size_);
+    keep_within(list, corners, addresses);
     for_each_row(gradient, maps_.num_channels, size_, [=](const Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
-      for (int64_t index = samples.begin; index < samples.end; ++index) {
-        corners.fetch(index + kLookahead);
-        auto adds = list.adds[index];
-        Real* rows[kCorners];
-        Vec<Real> factors[kCorners];
-#pragma GCC unroll 4
-        for (int corner = 0; corner < kCorners; ++corner) {
-          adds &= in_range(corners.address(index, corner) - low, span) ? ~0 : ~(1 << corner);
-          rows[corner] = corners.row(index, corner);
-          factors[corner] = broadcast(list.corners[(4 * index) + corner]);
-        }
-        if (adds == 0) continue;
-        for_each_vector<Real>(channels.size(), [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-          const Vec<Real> upstream = load(row + channels.begin + first, count);
-          for_each_bit<kCorners>(adds, [&](int corner) DRIVEOPS_INLINE_LAMBDA {
-            Real* sums = rows[corner] + channels.begin + first;
-            store(sums, multiply_add(factors[corner], upstream, load(sums, count)), count);
-          });
-        });
-      }
+      for_each_span<Real>(channels.size(), [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+        spread_span<kVectors>(list, corners, samples, channels.begin + first, count, first == 0, row);
+      });
     });
   });
 }

@@ -31,15 +31,21 @@ DRIVEOPS_INLINE void transpose_square(Target* target, int64_t target_stride, con
   }
 }
 
-// A matrix with both sides at least a vector long. Its last squares overlap their neighbours.
+// A matrix with both sides at least a vector long. Its last squares overlap their neighbours. They follow the lines
+// that lie further apart, which are then long runs to the memory.
 template <class Target, class Source>
 void transpose_squares(Target* target, int64_t target_stride, const Source* source, int64_t source_stride, int64_t rows,
                        int64_t columns) {
   constexpr int64_t kSide = kLanes<Source>;
-  for (int64_t next_row = 0; next_row < rows; next_row += kSide) {
-    const int64_t row = std::min(next_row, rows - kSide);
-    for (int64_t next_column = 0; next_column < columns; next_column += kSide) {
-      const int64_t column = std::min(next_column, columns - kSide);
+  const bool follows_source = source_stride > target_stride;
+  const int64_t num_lines = follows_source ? columns : rows;
+  const int64_t length = follows_source ? rows : columns;
+  for (int64_t next_line = 0; next_line < num_lines; next_line += kSide) {
+    const int64_t line = std::min(next_line, num_lines - kSide);
+    for (int64_t next_place = 0; next_place < length; next_place += kSide) {
+      const int64_t place = std::min(next_place, length - kSide);
+      const int64_t row = follows_source ? place : line;
+      const int64_t column = follows_source ? line : place;
       transpose_square(target + (row * target_stride) + column, target_stride, source + (column * source_stride) + row,
                        source_stride);
     }
@@ -94,6 +100,10 @@ void copy_matrix(MatrixView target, MatrixView source, int64_t rows, int64_t col
 }
 
 void clear_matrix(MatrixView target, int64_t rows, int64_t columns) {
+  if ((target.column_stride == 1 && target.row_stride == columns) && rows * columns > 0) {
+    std::memset(target.data, 0, rows * columns * dtype_bytes(target.dtype));
+    return;
+  }
   constexpr float kZero = 0;
   copy_matrix(target, {&kZero, 0, 0}, rows, columns);
 }
