@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "driveops/boxes/shapes.h"
-#include "driveops/core/cpu/simd.h"
+#include "driveops/core/cpu/pairs.h"
 #include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -33,12 +33,19 @@ class ShapeTable {
   ShapeTable(Context& context, int64_t count, const Make& shape)
       : num_groups_(ceil_div(count, kShapeLanes)), groups_(context, num_groups_) {
     Workers(context, 200.0 * static_cast<double>(count)).run_ranges(num_groups_, [&](Range groups, int) {
-      for (int64_t index = groups.begin * kShapeLanes; index < groups.end * kShapeLanes; ++index) {
-        Shape<double> one{};
-        one.bounds = empty_bounds();
-        const auto fields = reinterpret<Fields<double>>(index < count ? shape(index) : one);
-        for (int field = 0; field < kFields; ++field)
-          groups_[index / kShapeLanes].values[field][index % kShapeLanes] = fields.values[field];
+      for (int64_t group = groups.begin; group < groups.end; ++group) {
+        // All are made before any is read, since a processor forwards no narrow stores to a wide load.
+        Shape<double> shapes[kShapeLanes];
+        for (int lane = 0; lane < kShapeLanes; ++lane) {
+          const int64_t index = (group * kShapeLanes) + lane;
+          shapes[lane] = index < count ? shape(index) : Shape<double>{};
+          if (index >= count) shapes[lane].bounds = empty_bounds();
+        }
+        for (int field = 0; field < kFields; ++field) {
+          groups_[group].values[field] = from_lanes<Doubles>([&](int lane) DRIVEOPS_INLINE_LAMBDA {
+            return load_word<double>(reinterpret_cast<const char*>(shapes + lane) + (field * sizeof(double)));
+          });
+        }
       }
     });
   }

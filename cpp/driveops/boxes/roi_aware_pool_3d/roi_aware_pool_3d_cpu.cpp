@@ -15,9 +15,10 @@ struct Member {
 };
 
 // Calls `visit(cell, members, count)` for each cell of a box that takes points. `members` has room for all points.
-template <class Visit>
+// `fetch(cell)` is called well before.
+template <class Fetch, class Visit>
 DRIVEOPS_INLINE void for_each_cell(const RoiAwareProblem& problem, const PointScan& scan, int64_t batch, int64_t box,
-                                   Member* members, const Visit& visit) {
+                                   Member* members, const Fetch& fetch, const Visit& visit) {
   if (problem.max_points == 0) return;
   Member* end = members;
   scan.for_each_inside(batch, box, {0, scan.num_blocks()},
@@ -27,6 +28,7 @@ DRIVEOPS_INLINE void for_each_cell(const RoiAwareProblem& problem, const PointSc
                            *end++ = {problem.cells.cell_of(held, local), static_cast<int32_t>(point)};
                          return true;
                        });
+  for (const Member* member = members; member != end; ++member) fetch(member->cell);
   std::sort(members, end, [](const Member& first, const Member& second) {
     return first.cell != second.cell ? first.cell < second.cell : first.point < second.point;
   });
@@ -51,7 +53,7 @@ void pool(Context& context, const RoiAwareProblem& problem, const TensorView& fe
       T* cells = output + (box * box_elements);
       std::memset(static_cast<void*>(cells), 0, box_elements * sizeof(T));
       for_each_cell(
-          problem, scan, box / num_boxes, box % num_boxes, lists[worker],
+          problem, scan, box / num_boxes, box % num_boxes, lists[worker], [](int32_t) {},
           [&](int32_t cell, const Member* members, int64_t count) {
             const T* rows = features.as<T>() + (box / num_boxes * features.strides[0]);
             for_each_vector<T>(num_channels, [&](int64_t first, auto lanes) DRIVEOPS_INLINE_LAMBDA {
@@ -84,34 +86,39 @@ void spread(Context& context, const RoiAwareProblem& problem, const TensorView& 
     const T* rows = features.as<T>() + (batch * features.strides[0]);
     Real* sample = sums + (batch * features.sizes[1] * num_channels);
     for (int64_t box = 0; box < problem.scene.num_boxes(); ++box) {
-      for_each_cell(problem, scan, batch, box, lists[worker], [&](int32_t cell, const Member* members, int64_t count) {
-        const T* upstream = grad_output.as<T>() + problem.cells.offset_of(grad_output.strides, batch, box, cell);
-        for_each_vector<T>(owned.size(), [&](int64_t offset, auto lanes) DRIVEOPS_INLINE_LAMBDA {
-          const int64_t first = owned.begin + offset;
-          const int64_t stride = grad_output.strides[5];
-          Vec<T> gradient =
-              stride == 1 ? load(upstream + first, lanes) : load_strided(upstream + (first * stride), stride, lanes);
-          Mask<T> winner{};
-          if (problem.mode == Reduction::kMean) {
-            gradient /= static_cast<Real>(count);
-          } else {
-            Vec<T> most = load(rows + (members[0].point * features.strides[1]) + first, lanes);
-            for (int index = 1; index < count; ++index) {
-              const Vec<T> values = load(rows + (members[index].point * features.strides[1]) + first, lanes);
-              winner = exceeds(values, most) ? splat<Mask<T>>(index) : winner;
-              most = exceeds(values, most) ? values : most;
-            }
-          }
-          for (int index = 0; index < count; ++index) {
-            Real* sum = sample + (members[index].point * num_channels) + first;
-            store(sum,
-                  load(sum, lanes) + (problem.mode == Reduction::kMean ? gradient
-                                      : winner == index                ? gradient
-                                                                       : Vec<T>{}),
-                  lanes);
-          }
-        });
-      });
+      const auto row_of = [&](int32_t cell) {
+        return grad_output.as<T>() + problem.cells.offset_of(grad_output.strides, batch, box, cell);
+      };
+      const auto fetch = [&](int32_t cell) { prefetch(row_of(cell) + (owned.begin * grad_output.strides[5])); };
+      for_each_cell(
+          problem, scan, batch, box, lists[worker], fetch, [&](int32_t cell, const Member* members, int64_t count) {
+            const T* upstream = row_of(cell);
+            for_each_vector<T>(owned.size(), [&](int64_t offset, auto lanes) DRIVEOPS_INLINE_LAMBDA {
+              const int64_t first = owned.begin + offset;
+              const int64_t stride = grad_output.strides[5];
+              Vec<T> gradient = stride == 1 ? load(upstream + first, lanes)
+                                            : load_strided(upstream + (first * stride), stride, lanes);
+              Mask<T> winner{};
+              if (problem.mode == Reduction::kMean) {
+                gradient /= static_cast<Real>(count);
+              } else {
+                Vec<T> most = load(rows + (members[0].point * features.strides[1]) + first, lanes);
+                for (int index = 1; index < count; ++index) {
+                  const Vec<T> values = load(rows + (members[index].point * features.strides[1]) + first, lanes);
+                  winner = exceeds(values, most) ? splat<Mask<T>>(index) : winner;
+                  most = exceeds(values, most) ? values : most;
+                }
+              }
+              for (int index = 0; index < count; ++index) {
+                Real* sum = sample + (members[index].point * num_channels) + first;
+                store(sum,
+                      load(sum, lanes) + (problem.mode == Reduction::kMean ? gradient
+                                          : winner == index                ? gradient
+                                                                           : Vec<T>{}),
+                      lanes);
+              }
+            });
+          });
     }
   });
 }

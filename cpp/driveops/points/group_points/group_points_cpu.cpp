@@ -8,79 +8,123 @@ namespace driveops::DRIVEOPS_ISA {
 namespace {
 
 constexpr int64_t kTileBytes = 1 << 18;
-constexpr int64_t kLookahead = 8;
+constexpr int64_t kLookahead = 8;  // in rows
+constexpr int64_t kBlendLookahead = 3;
 
-// Each term's row among those of all clouds, or -1; and its weight.
+// A problem's indices and weights. Points are numbered through all clouds.
 template <class Real>
 class Terms {
  public:
-  Terms(Context& context, const GatherProblem& problem)
-      : rows_(context, problem.num_terms()),
-        weights_(context, problem.has_weights() ? problem.weights : TensorView{nullptr, kDTypeOf<Real>, {0}, {1}},
-                 kDTypeOf<Real>) {
-    const DenseTensor dense(context, problem.indices, problem.indices.dtype);
-    const AnyArray indices(dense.view());
-    const int64_t per_cloud = problem.indices.sizes[1] * problem.indices.sizes[2];
-    const int64_t num_points = problem.num_points;
-    Workers(context, static_cast<double>(problem.num_terms())).run_ranges(problem.num_terms(), [&](Range terms, int) {
-      for (int64_t cloud = terms.begin / per_cloud; terms.size() > 0; ++cloud) {
-        for (const int64_t end = minimum(terms.end, (cloud + 1) * per_cloud); terms.begin < end; ++terms.begin) {
-          const int64_t index = indices.integer_at(terms.begin);
-          if (index < -1 || index >= num_points) refuse_index(problem, index);
-          rows_[terms.begin] = static_cast<int32_t>(index < 0 ? -1 : (cloud * num_points) + index);
-        }
-      }
-    });
+  DRIVEOPS_INLINE Terms(const GatherProblem& problem, const TensorView& indices, const TensorView& weights)
+      : problem_(&problem),
+        indices_(indices),
+        weights_(weights.as<Real>()),
+        num_points_(problem.num_points),
+        rows_per_cloud_(problem.num_rows / problem.indices.sizes[0]) {}
+
+  // Calls `body(row, first_point)` with the first point of each row's cloud.
+  template <class Body>
+  DRIVEOPS_INLINE void for_each_row(Range rows, const Body& body) const {
+    for (int64_t row = rows.begin; row < rows.end;) {
+      const int64_t first = first_point(row);
+      for (const int64_t end = minimum(rows.end, ((row / rows_per_cloud_) + 1) * rows_per_cloud_); row < end; ++row)
+        body(row, first);
+    }
   }
 
-  [[nodiscard]] const int32_t* rows() const { return rows_.data(); }
-  [[nodiscard]] const Real* weights() const { return weights_.view().template as<Real>(); }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t first_point(int64_t row) const { return row / rows_per_cloud_ * num_points_; }
+
+  // Within its cloud, or -1.
+  [[nodiscard]] DRIVEOPS_INLINE int64_t point(int64_t term) const {
+    const int64_t index = indices_.integer_at(term);
+    if (index < -1 || index >= num_points_) refuse_index(*problem_, index);
+    return index;
+  }
+
+  // For prefetching: any index gives a point.
+  [[nodiscard]] DRIVEOPS_INLINE int64_t likely_point(int64_t term) const {
+    const int64_t index = indices_.integer_at(term);
+    return in_range(index, num_points_) ? index : 0;
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE Real weight(int64_t term) const { return weights_ == nullptr ? 1 : weights_[term]; }
 
  private:
-  Scratch<int32_t> rows_;
-  DenseTensor weights_;
+  const GatherProblem* problem_;
+  AnyArray indices_;
+  const Real* weights_;
+  int64_t num_points_;
+  int64_t rows_per_cloud_;
 };
+
+// Calls `body.template operator()<T>(terms)`.
+template <class Body>
+void with_terms(Context& context, const GatherProblem& problem, DType dtype, const Body& body) {
+  const DType real = real_dtype(dtype);
+  const DenseTensor indices(context, problem.indices, problem.indices.dtype);
+  const DenseTensor weights(context, problem.has_weights() ? problem.weights : TensorView{nullptr, real, {0}, {1}},
+                            real);
+  dispatch_floating(dtype, [&]<class T>() {
+    body.template operator()<T>(Terms<RealOf<T>>(problem, indices.view(), weights.view()));
+  });
+}
 
 Workers workers_for(Context& context, const GatherProblem& problem) {
   return {context,
           static_cast<double>(problem.num_terms() + problem.num_rows) * static_cast<double>(problem.num_channels + 8)};
 }
 
-template <class T>
-void copy_rows(const T* features, int64_t num_channels, const int32_t* sources, Range rows, T* output) {
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    T* target = output + (row * num_channels);
-    const int64_t source = sources[row];
-    const T* upcoming = features + (maximum(sources[minimum(row + kLookahead, rows.end - 1)], 0) * num_channels);
-    T* upcoming_target = output + (minimum(row + kLookahead, rows.end - 1) * num_channels);
-    for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-      prefetch(upcoming + first);
-      __builtin_prefetch(upcoming_target + first, 1);
-      store(target + first, source < 0 ? Vec<T>{} : load(features + (source * num_channels) + first, count), count);
-    });
+// Without a call or a conversion. A long row's last vector overlaps the one before.
+DRIVEOPS_INLINE void copy_bytes(char* target, const char* source, int64_t bytes, const char* next_source) {
+  if (bytes < kVectorBytes) {
+    prefetch(next_source);
+    std::memcpy(target, source, bytes);
+    return;
   }
+  for (int64_t first = 0; first < bytes - kVectorBytes; first += kVectorBytes) {
+    prefetch(next_source + first);
+    std::memcpy(target + first, source + first, kVectorBytes);
+  }
+  prefetch(next_source + bytes - 1);
+  std::memcpy(target + bytes - kVectorBytes, source + bytes - kVectorBytes, kVectorBytes);
+}
+
+template <class Real>
+void copy_rows(const char* features, int64_t row_bytes, const Terms<Real> terms, Range rows, char* output) {
+  terms.for_each_row(rows, [=](int64_t row, int64_t first_point) DRIVEOPS_INLINE_LAMBDA {
+    const int64_t point = terms.point(row);
+    if (point < 0) return static_cast<void>(std::memset(output + (row * row_bytes), 0, row_bytes));
+    const int64_t next = minimum(row + kLookahead, rows.end - 1);
+    const char* cloud = features + (first_point * row_bytes);
+    copy_bytes(output + (row * row_bytes), cloud + (point * row_bytes), row_bytes,
+               cloud + (terms.likely_point(next) * row_bytes));
+  });
 }
 
 template <class T>
-void blend(const T* features, const GatherProblem& problem, const Terms<RealOf<T>>& terms, Range rows, T* output) {
+void blend(const T* features, const GatherProblem& problem, const Terms<RealOf<T>> terms, Range rows, T* output) {
   const int64_t num_channels = problem.num_channels;
   const int64_t each = problem.terms_per_row;
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const int32_t* sources = terms.rows() + (row * each);
-    const RealOf<T>* weights = terms.weights() + (row * each);
+  terms.for_each_row(rows, [=](int64_t row, int64_t first_point) DRIVEOPS_INLINE_LAMBDA {
+    const T* cloud = features + (first_point * num_channels);
+    const int64_t ahead = minimum(kBlendLookahead, rows.end - 1 - row);
     for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       Vec<T> sums[kVectors] = {};
-      for (int64_t term = 0; term < each; ++term) {
-        if (sources[term] < 0) continue;
-        const T* source = features + (sources[term] * num_channels) + first;
-        for (int vector = 0; vector < kVectors; ++vector)
-          sums[vector] =
-              multiply_add(broadcast(weights[term]), load(source + (vector * kLanes<T>), count), sums[vector]);
+      for (int64_t term = row * each; term < (row + 1) * each; ++term) {
+        const int64_t point = terms.point(term);
+        if (point < 0) continue;
+        const T* source = cloud + (point * num_channels) + first;
+        const T* upcoming = cloud + (terms.likely_point(term + (ahead * each)) * num_channels) + first;
+        const Vec<T> weight = broadcast(terms.weight(term));
+        for (int vector = 0; vector < kVectors; ++vector) {
+          prefetch(upcoming + (vector * kLanes<T>));
+          sums[vector] = multiply_add(weight, load(source + (vector * kLanes<T>), count), sums[vector]);
+        }
       }
       for (int vector = 0; vector < kVectors; ++vector)
         store(output + (row * num_channels) + first + (vector * kLanes<T>), sums[vector], count);
     });
-  }
+  });
 }
 
 }  // namespace
@@ -88,11 +132,10 @@ void blend(const T* features, const GatherProblem& problem, const Terms<RealOf<T
 void gather_points_cpu(Context& context, const GatherProblem& problem, const TensorView& features,
                        const TensorView& output) {
   const DenseTensor dense(context, features, features.dtype);
-  dispatch_floating(features.dtype, [&]<class T>() {
-    const Terms<RealOf<T>> terms(context, problem);
+  with_terms(context, problem, features.dtype, [&]<class T>(const Terms<RealOf<T>>& terms) {
     workers_for(context, problem).run_ranges(problem.num_rows, [&](Range rows, int) {
       if (problem.has_weights()) return blend(dense.view().as<T>(), problem, terms, rows, output.as<T>());
-      copy_rows(dense.view().as<T>(), problem.num_channels, terms.rows(), rows, output.as<T>());
+      copy_rows(dense.view().as<char>(), problem.num_channels * sizeof(T), terms, rows, output.as<char>());
     });
   });
 }
@@ -106,15 +149,13 @@ void scatter_points_cpu(Context& context, const GatherProblem& problem, const Te
                           grad_features.dtype,
                           {1, grad_features.numel() / num_channels, num_channels},
                           {0, num_channels, 1}};
-  dispatch_floating(grad_output.dtype, [&]<class T>() {
+  with_terms(context, problem, grad_output.dtype, [&]<class T>(const Terms<RealOf<T>> terms) {
     using Real = RealOf<T>;
-    const Terms<Real> terms(context, problem);
-    const int32_t* targets = terms.rows();
-    const Real* weights = terms.weights();
     const T* rows = dense.view().as<T>();
     const auto list_terms = [=](int64_t row, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
       for (int64_t term = row * each; term < (row + 1) * each; ++term) {
-        if (targets[term] >= 0) emit(0, targets[term], row, weights == nullptr ? Real{1} : weights[term]);
+        if (const int64_t point = terms.point(term); point >= 0)
+          emit(0, terms.first_point(row) + point, row, terms.weight(term));
       }
     };
     const auto add = [=](auto term, auto upcoming, Real* sum) DRIVEOPS_INLINE_LAMBDA {
@@ -133,21 +174,21 @@ void dot_points_cpu(Context& context, const GatherProblem& problem, const Tensor
   const DenseTensor dense_gradient(context, grad_output, grad_output.dtype);
   const int64_t num_channels = problem.num_channels;
   const AnyArray results(grad_weights);
-  dispatch_floating(features.dtype, [&]<class T>() {
-    const Terms<RealOf<T>> terms(context, problem);
+  with_terms(context, problem, features.dtype, [&]<class T>(const Terms<RealOf<T>>& terms) {
     workers_for(context, problem).run_ranges(problem.num_rows, [&](Range rows, int) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
+      terms.for_each_row(rows, [&](int64_t row, int64_t first_point) DRIVEOPS_INLINE_LAMBDA {
         const T* gradient = dense_gradient.view().as<T>() + (row * num_channels);
         for (int64_t term = row * problem.terms_per_row; term < (row + 1) * problem.terms_per_row; ++term) {
-          const int64_t source = terms.rows()[term];
+          const int64_t source = terms.point(term);
           Vec<T> sum{};
           for_each_vector<T>(source < 0 ? 0 : num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-            sum = multiply_add(load(dense_features.view().as<T>() + (source * num_channels) + first, count),
-                               load(gradient + first, count), sum);
+            sum = multiply_add(
+                load(dense_features.view().as<T>() + ((first_point + source) * num_channels) + first, count),
+                load(gradient + first, count), sum);
           });
           results.set(term, sum_lanes(sum));
         }
-      }
+      });
     });
   });
 }
