@@ -175,7 +175,7 @@ test-wheel: dist build/torch-oldest
 
 test-install: dist
 	tools/test_wheel.sh build/torch-newest torch
-	tools/test_install.sh build/torch-newest dist/*.tar.gz "git+file://$(CURDIR)"
+	tools/test_install.sh build/torch-newest dist/*.whl dist/*.tar.gz "git+file://$(CURDIR)"
 
 build/mmcv:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge \

@@ -141,6 +141,7 @@ TEST(points_in_boxes_and_their_pooling_match_the_definition) {
     const Array grad_output(upstream);
 
     Array first_boxes(DType::kInt64, {1, num_points}, std::vector<double>(num_points, -1));
+    Array inside(DType::kBool, {1, num_points, num_boxes});
     Array pooled(features.dtype, upstream.sizes);
     Array gradient(features.dtype, features.sizes);
     for (int64_t box = num_boxes - 1; box >= 0; --box) {
@@ -148,6 +149,7 @@ TEST(points_in_boxes_and_their_pooling_match_the_definition) {
       for (int64_t point = 0; point < num_points; ++point) {
         if (!holds(&boxes[{0, box, 0}], &points[{0, point, 0}])) continue;
         first_boxes[{0, point}] = box;
+        inside[{0, point, box}] = 1;
         cells[points[{0, point, 0}] >= boxes[{0, box, 0}] ? 1 : 0].push_back(point);
       }
       for (const auto& [cell, members] : cells) {
@@ -166,9 +168,11 @@ TEST(points_in_boxes_and_their_pooling_match_the_definition) {
     const std::vector<Array> results = results_for_any_threads([&](Context& context) {
       return std::vector{points_in_boxes(context, inputs.points, inputs.boxes), roi_aware_pool_3d(context, inputs),
                          roi_aware_pool_3d_backward(context, upstream, inputs),
-                         sample_points_in_boxes(context, inputs.points, inputs.boxes, 7)};
+                         sample_points_in_boxes(context, inputs.points, inputs.boxes, 7),
+                         points_in_boxes_mask(context, inputs.points, inputs.boxes)};
     });
     expect_equal("first boxes", results[0], first_boxes);
+    expect_equal("mask", results[4], inside);
     expect_equal("pooled", results[1], pooled);
     expect_close("gradient", results[2], gradient, features.dtype);
     for (int64_t slot = 0; slot < num_boxes * 7; ++slot) {

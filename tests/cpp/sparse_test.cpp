@@ -196,7 +196,7 @@ TEST(sparse_max_pool_and_inverse_rules_equal_loops_over_pairs) {
     const Tensor rules = random.with_any_strides(table.values);
     const std::vector<Array> results = results_for_any_threads([&](Context& context) -> std::vector<TensorView> {
       const PooledSites pooled = sparse_max_pool(context, rows, rules);
-      return {pooled.features, sparse_max_pool_backward(context, grad_output, rules, pooled.record, table.num_inputs),
+      return {pooled.features, sparse_max_pool_backward(context, grad_output, rules, pooled.winners, table.num_inputs),
               inverse_rules(context, rules, table.num_inputs)};
     });
     expect_equal("maxima", results[0], maxima);

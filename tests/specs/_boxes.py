@@ -49,7 +49,7 @@ def nms_spec(name, columns):
         build,
         sizes={"boxes": 13},
         large={"boxes": 1500},
-        options=({}, {"iou_threshold": 0.3, "max_count": 20}, {"max_count": 3}),
+        options=({}, {"iou_threshold": 0.3, "max_count": 20}, {"max_count": 3}, {"max_count": -1}),
         optional=("labels",),
         coordinates=("boxes",),
     )

@@ -20,7 +20,7 @@ SPEC = Spec(
     variables=("features",),
     options=(
         {},
-        {"mode": "mean"},
+        {"mode": "mean", "max_points": -1},
         {"output_size": 2, "max_points": 2},
         {"mode": "mean", "max_points": 2},
     ),

@@ -1,14 +1,14 @@
 """Export to ONNX, and the library that runs driveops's own nodes in ONNX Runtime."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable as _Callable
+from typing import Any as _Any
 
-from driveops._native import find_library
+from driveops._native import find_library as _find_library
 
 __all__ = ["library_path", "translation_table"]
 
 
-def translation_table(*, custom_nodes: bool = False) -> dict[Callable[..., Any], Callable[..., Any]]:
+def translation_table(*, custom_nodes: bool = False) -> dict[_Callable[..., _Any], _Callable[..., _Any]]:
     """The `custom_translation_table` for `torch.onnx.export`. It needs `pip install "driveops[onnx]"`.
 
     Args:
@@ -30,7 +30,7 @@ def library_path() -> str:
     Raises:
         FileNotFoundError: if this installation was built without it.
     """
-    if path := find_library("onnxruntime"):
+    if path := _find_library("onnxruntime"):
         return path
     raise FileNotFoundError(
         "driveops: this installation was built without the library for ONNX Runtime. Reinstall it from "

@@ -65,7 +65,7 @@ def _greedy(
     padded: bool,
 ) -> Tensor:
     order = scores.neg().argsort(stable=True)  # NaN sorts last
-    most = len(boxes) if max_count is None else max_count
+    most = len(boxes) if max_count is None or max_count == -1 else max_count
     kept: list[Tensor] = []
     while len(order) and len(kept) < most:
         best, order = order[:1], order[1:]

@@ -33,7 +33,8 @@ def roi_aware_pool_3d(
     table = features.new_full(
         (len(filled), num_places, features.shape[2]), 0 if mode == "mean" else -torch.inf
     )
-    table = table.index_put((row, place), features[batch[order], point[order]])[:, :max_points]
+    table = table.index_put((row, place), features[batch[order], point[order]])
+    table = table if max_points == -1 else table[:, :max_points]
 
     output = features.new_zeros(math.prod(shape), features.shape[2])
     if table.numel():

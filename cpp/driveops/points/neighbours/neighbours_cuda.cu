@@ -224,10 +224,10 @@ DRIVEOPS_CUDA_LAUNCHER void radius_pairs_cuda(Context& context, const SearchProb
     const Scratch<int64_t> starts(context, num_queries + 1);
     launch(context, count_pairs<Real>, warp_per_item(num_queries + 1), task_of(search, problem), starts.data());
     sum_predecessors(context, starts.data(), num_queries + 1);
-    const bool is_batched = num_pairs != kUnlimited;
-    pairs = new_output(context, DType::kInt64, {2, is_batched ? num_pairs : wait_for(context, &starts[num_queries])});
+    const bool is_padded = num_pairs != kUnlimited;
+    pairs = new_output(context, DType::kInt64, {2, is_padded ? num_pairs : wait_for(context, &starts[num_queries])});
     if (pairs.numel() == 0) return;
-    if (is_batched) fill_bytes(context, pairs.data, pairs.numel() * dtype_bytes(pairs.dtype), 0xff);
+    if (is_padded) fill_bytes(context, pairs.data, pairs.numel() * dtype_bytes(pairs.dtype), 0xff);
     launch(context, write_pairs<Real>, warp_per_item(num_queries), task_of(search, problem), starts.data(),
            pairs.as<int64_t>(), pairs.as<int64_t>() + pairs.sizes[1]);
   });

@@ -170,10 +170,10 @@ DRIVEOPS_CUDA_LAUNCHER void voxelize_cuda(Context& context, const VoxelProblem& 
   launch(context, count_kept_voxels, thread_per_item(num_clouds + 1), numbering);
   sum_predecessors(context, first_voxels.data(), num_clouds + 1);
 
-  const bool is_batched = problem.padded_voxels != kUnlimited;
-  problem.add_voxels(context, is_batched ? problem.padded_voxels : wait_for(context, &first_voxels[num_clouds]),
+  const bool is_padded = problem.padded_voxels != kUnlimited;
+  problem.add_voxels(context, is_padded ? problem.padded_voxels : wait_for(context, &first_voxels[num_clouds]),
                      results);
-  if (is_batched) fill_bytes(context, results.coords.data, results.coords.numel() * dtype_bytes(DType::kInt32), 0xff);
+  if (is_padded) fill_bytes(context, results.coords.data, results.coords.numel() * dtype_bytes(DType::kInt32), 0xff);
   clear_tensor(context, results.num_points);
   launch(context, number_rows, thread_per_item(num_rows), numbering, results.coords.as<int32_t>());
   if (problem.is_dynamic()) {
