@@ -46,7 +46,7 @@ SHAPES = {
 }
 
 
-# On the CPU, balls and cylinders scan clouds of up to 256, 512 or 1024 points, and descend a tree in larger ones.
+# On the CPU, balls and cylinders scan clouds of up to 256, 512 or 1024 points, and use a tree past that.
 @pytest.mark.parametrize("count", [253, 1100])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_awkward_clouds_equal_brute_force(shape, count):

@@ -1,6 +1,6 @@
 """Each operator on ten times its benchmark's workload, in little more memory than ten times as much.
 
-Most get ten copies of their queries, rows or samples, so that the usual result says what the large one must be.
+Most get ten copies of their queries, rows or samples, so the usual result says what the large one must be.
 """
 
 import contextlib

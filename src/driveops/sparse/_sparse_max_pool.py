@@ -54,7 +54,8 @@ _forward = define_operator(
     "sparse_max_pool(Tensor features, Tensor rules) -> (Tensor, Tensor)", _fake, _save, _differentiate
 )
 _backward = define_operator(
-    "_sparse_max_pool_backward(Tensor grad_output, Tensor rules, Tensor winners, SymInt num_inputs) -> Tensor",
+    "_sparse_max_pool_backward(Tensor grad_output, Tensor rules, Tensor winners, SymInt num_inputs)"
+    " -> Tensor",
     _fake_backward,
     backward=refuse_second_order,
 )
