@@ -75,13 +75,11 @@ class PointScan {
       uint64_t bits = 0;
 #pragma GCC unroll 16
       for (int lane = 0; lane < 64; lane += kLanes<float>) {
-        unsigned lanes = ~0U;
-#pragma GCC unroll 3
-        for (int axis = 0; axis < 3; ++axis) {
+        const auto within = [&](int axis) DRIVEOPS_INLINE_LAMBDA {
           const Vec<float> values = load(axes[axis] + first + lane);
-          lanes &= lanes_at_most(broadcast(box.low[axis]), values) & lanes_at_most(values, broadcast(box.high[axis]));
-        }
-        bits |= uint64_t{lanes} << lane;
+          return at_most(broadcast(box.low[axis]), values) & at_most(values, broadcast(box.high[axis]));
+        };
+        bits |= uint64_t{set_lanes(within(0) & within(1) & within(2))} << lane;
       }
       return bits;
     }

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "driveops/core/conversions.h"
 #include "support/harness.h"
 
 namespace driveops::testing {
@@ -59,7 +60,7 @@ void store(const TensorView& tensor, int64_t offset, double value) {
 double load(const TensorView& tensor, int64_t offset) {
   if (tensor.dtype == DType::kInt64) return static_cast<double>(tensor.as<int64_t>()[offset]);
   if (tensor.dtype == DType::kInt32) return tensor.as<int32_t>()[offset];
-  if (tensor.dtype == DType::kUInt8) return tensor.as<uint8_t>()[offset];
+  if (tensor.dtype == DType::kUInt8 || tensor.dtype == DType::kBool) return tensor.as<uint8_t>()[offset];
   return dispatch_floating(tensor.dtype, [&]<class T>() -> double { return widen(tensor.as<T>()[offset]); });
 }
 

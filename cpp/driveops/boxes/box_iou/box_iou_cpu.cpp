@@ -50,8 +50,8 @@ struct RoughBounds {
         top(joined(first.top, second.top)) {}
 
   [[nodiscard]] DRIVEOPS_INLINE unsigned near_lanes(const RoughBounds& other) const {
-    return lanes_at_most(left, other.right) & lanes_at_most(other.left, right) & lanes_at_most(bottom, other.top) &
-           lanes_at_most(other.bottom, top);
+    return set_lanes(at_most(left, other.right) & at_most(other.left, right) & at_most(bottom, other.top) &
+                     at_most(other.bottom, top));
   }
 
   DRIVEOPS_INLINE static Vec<float> joined(Doubles first, Doubles second) {

@@ -2,6 +2,7 @@
 // Loads widen half types and stores narrow them, so a kernel only ever computes on float or double lanes.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -157,23 +158,45 @@ DRIVEOPS_INLINE unsigned set_lanes(Condition condition) {
   return sum_lanes(condition & from_lanes<Condition>([](int lane) DRIVEOPS_INLINE_LAMBDA { return 1 << lane; }));
 }
 
-// set_lanes(first <= second). With AVX-512, GCC would make a vector of the comparison's bits, and then bits of that.
-DRIVEOPS_INLINE unsigned lanes_at_most(Vec<float> first, Vec<float> second) {
+// first <= second, to be joined by & and given to set_lanes. With AVX-512 it is bits already: GCC would make a vector
+// of them, and then bits of that.
 #ifdef __AVX512F__
+DRIVEOPS_INLINE unsigned at_most(Vec<float> first, Vec<float> second) {
   return _mm512_cmp_ps_mask(first, second, _CMP_LE_OQ);
-#else
-  return set_lanes(first <= second);
-#endif
 }
+DRIVEOPS_INLINE unsigned set_lanes(unsigned bits) { return bits; }
+#else
+DRIVEOPS_INLINE Mask<float> at_most(Vec<float> first, Vec<float> second) { return first <= second; }
+#endif
+
+// For each byte, the numbers of its set bits in four bits each, the least lowest.
+inline constexpr std::array<int32_t, 256> kSetBits = [] {
+  std::array<int32_t, 256> table{};
+  for (int bits = 0; bits < 256; ++bits) {
+    for (int bit = 7; bit >= 0; --bit) {
+      if (((bits >> bit) & 1) != 0) table[bits] = (table[bits] << 4) | bit;
+    }
+  }
+  return table;
+}();
 
 // Writes the lanes whose bits are set, one after another, and returns how many. `target` has room for all lanes.
-template <class V>
-DRIVEOPS_INLINE int store_chosen(LaneOf<V>* target, V vector, unsigned chosen) {
-  constexpr int kCount = sizeof(V) / sizeof(vector[0]);
-#ifdef __AVX512F__
+template <class Lane, class V>
+DRIVEOPS_INLINE int store_chosen(Lane* target, V vector, unsigned chosen) {
+  static_assert(sizeof(Lane) == sizeof(vector[0]));
+  constexpr int kCount = sizeof(V) / sizeof(Lane);
+#if defined(__AVX512F__)
   if constexpr (kCount == 16) {
     const auto wanted = static_cast<__mmask16>(chosen);
     _mm512_storeu_si512(target, _mm512_maskz_compress_epi32(wanted, reinterpret<__m512i>(vector)));
+    return __builtin_popcount(wanted);
+  }
+#elif defined(__AVX2__)
+  if constexpr (kCount == 8) {
+    const auto wanted = static_cast<uint8_t>(chosen);
+    const auto sources = reinterpret<__m256i>(kSetBits[wanted] >> Ints<float>{0, 4, 8, 12, 16, 20, 24, 28});
+    const __m256i packed = _mm256_permutevar8x32_epi32(reinterpret<__m256i>(vector), sources);
+    std::memcpy(target, &packed, sizeof(packed));
     return __builtin_popcount(wanted);
   }
 #endif
@@ -284,7 +307,7 @@ DRIVEOPS_INLINE Vec<T> load(const T* source, int count) {
 #else
 #if defined(__AVX2__)
   if constexpr (std::is_same_v<T, float>) {
-    return _mm256_maskload_ps(source, reinterpret<__m256i>(Mask<T>{0, 1, 2, 3, 4, 5, 6, 7} < count));
+    return _mm256_maskload_ps(source, reinterpret<__m256i>(lane_numbers<T>() < count));
   }
 #endif
   return load_strided(source, 1, count);
@@ -303,6 +326,12 @@ DRIVEOPS_INLINE void store(T* target, Vec<T> vector, int count) {
     _mm512_mask_storeu_epi16(target, wanted, reinterpret<__m512i>(stored));
   }
 #else
+#if defined(__AVX2__)
+  if constexpr (std::is_same_v<T, float>) {
+    _mm256_maskstore_ps(target, reinterpret<__m256i>(lane_numbers<T>() < count), stored);
+    return;
+  }
+#endif
   store_lanes(target, stored, count);
 #endif
 }
