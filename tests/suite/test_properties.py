@@ -10,7 +10,7 @@ from specs import every_operator
 
 import driveops
 
-pytestmark = [pytest.mark.cpu, pytest.mark.usefixtures("variant")]
+pytestmark = pytest.mark.usefixtures("variant")
 
 AROUND_WIDTHS = (3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
 NOT_FINITE = (torch.nan, torch.inf, -torch.inf)
@@ -115,6 +115,14 @@ def assert_right_unless_on_an_edge(spec, drawn, actual):
         )
 
 
+def assert_right(spec, arguments, actual):
+    if spec.exact:
+        assert_identical(actual, reference_results(spec, arguments))
+    else:
+        assert_right_unless_on_an_edge(spec, arguments, actual)
+
+
+@pytest.mark.cpu
 @every_operator
 def test_any_combination(spec, draw):
     chance = random.Random(f"{spec.id} {draw}")
@@ -134,7 +142,15 @@ def test_any_combination(spec, draw):
     actual = evaluate(
         spec, laid_out, spec.variables, lambda output: LAYOUTS[layouts["upstream"]](upstream_like(output))
     )
-    if spec.exact:
-        assert_identical(actual, reference_results(spec, arguments))
-    else:
-        assert_right_unless_on_an_edge(spec, arguments, actual)
+    assert_right(spec, arguments, actual)
+
+
+@every_operator
+def test_nan_beside_an_empty_axis(spec):
+    """A sum of no terms is 0, whatever would have weighted them."""
+    for axis in sorted(spec.sizes.keys() - spec.needs):
+        finite = spec.arguments(**{axis: 0})
+        for name in sorted({*floating_names(finite)} - {*spec.must_be_finite}):
+            print(axis, name)
+            arguments = finite | {name: torch.full_like(finite[name], torch.nan)}
+            assert_right(spec, arguments, evaluate(spec, arguments, spec.variables))

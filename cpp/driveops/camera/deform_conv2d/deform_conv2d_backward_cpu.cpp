@@ -213,6 +213,8 @@ void deform_conv2d_backward_cpu(Context& context, const DeformConvProblem& probl
   const DenseTensor upstream(context, grad_output, grad_output.dtype, layout);
   dispatch_real(grad_output.dtype,
                 [&]<class Real>() { BackwardPass<Real>(context, problem, upstream.view(), gradients).run(); });
+  // The pass multiplies its empty sums by the mask, which may be NaN.
+  if (problem.sizes.num_channels == 0) clear_tensor(context, gradients.offset);
 }
 
 }  // namespace driveops::DRIVEOPS_ISA
