@@ -5,8 +5,9 @@
 #include <memory>
 #include <numeric>
 #include <span>
-#include <utility>
+#include <vector>
 
+#include "driveops/core/radix_sort.h"
 #include "driveops/core/workers.h"
 #include "driveops/sparse/rules/kernels.h"
 
@@ -35,7 +36,7 @@ class SortedSites {
     std::fill_n(&keys_[count_], kShortSteps, kNoSite);
     if (const int64_t row = std::find(keys_.data(), &keys_[count_], kNoSite) - keys_.data(); row < count_)
       problem.refuse_outside(row, site_text(row));
-    if (!std::ranges::is_sorted(keys())) sort(context, grid.num_bits);
+    sort_by_key(context, keys_.data(), rows_.data(), count_);
     if (const int64_t place = std::ranges::adjacent_find(keys()) - keys().begin(); place < count_)
       problem.refuse_repeat(rows_[place + 1], site_text(rows_[place]));
   }
@@ -44,33 +45,6 @@ class SortedSites {
   [[nodiscard]] const int32_t* rows() const { return rows_.data(); }
 
  private:
-  // A stable radix sort. Few sites get few buckets.
-  void sort(Context& context, int num_bits) {
-    constexpr int kMostDigitBits = 11;
-    const int64_t num_passes = ceil_div(num_bits, count_ < 1 << kMostDigitBits ? 8 : kMostDigitBits);
-    const int64_t digit_bits = ceil_div(num_bits, num_passes);
-    const uint64_t mask = (uint64_t{1} << digit_bits) - 1;
-    const Scratch<uint64_t> other_keys(context, count_);
-    const Scratch<int32_t> other_rows(context, count_);
-    std::pair from(keys_.data(), rows_.data());
-    std::pair to(other_keys.data(), other_rows.data());
-    std::array<int32_t, 1 << kMostDigitBits> starts{};
-    for (int64_t shift = 0; shift < num_bits; shift += digit_bits) {
-      std::fill_n(starts.begin(), mask + 1, 0);
-      for (int64_t place = 0; place < count_; ++place) ++starts[from.first[place] >> shift & mask];
-      std::exclusive_scan(starts.begin(), starts.begin() + mask + 1, starts.begin(), 0);
-      for (int64_t place = 0; place < count_; ++place) {
-        const int32_t target = starts[from.first[place] >> shift & mask]++;
-        to.first[target] = from.first[place];
-        to.second[target] = from.second[place];
-      }
-      std::swap(from, to);
-    }
-    if (from.first == keys_.data()) return;
-    std::copy_n(from.first, count_, keys_.data());
-    std::copy_n(from.second, count_, rows_.data());
-  }
-
   int64_t count_;
   Scratch<uint64_t> keys_;
   Scratch<int32_t> rows_;
@@ -79,12 +53,24 @@ class SortedSites {
 // Ascending keys, followed by kNoSite.
 class KeyList {
  public:
-  // `write(keys)` returns how many it wrote.
-  template <class Write>
-  KeyList(Context& context, size_t capacity, const Write& write)
-      : memory_(std::make_unique<Scratch<uint64_t>>(context, capacity + 1)),
-        keys_(memory_->data(), write(memory_->data())) {
-    (*memory_)[std::ssize(keys_)] = kNoSite;
+  // `write(part, keys)` makes a part of them and returns its size. `room_before(part)` bounds those of the parts
+  // before.
+  template <class Room, class Write>
+  KeyList(const Workers& workers, const Room& room_before, const Write& write) {
+    const int num_parts = workers.count();
+    memory_ = std::make_unique<Scratch<uint64_t>>(workers.context(), room_before(num_parts) + 1);
+    std::vector<int64_t> starts(num_parts + 1);
+    workers.run(num_parts, [&](int64_t part, int) { starts[part + 1] = write(part, &(*memory_)[room_before(part)]); });
+    std::inclusive_scan(starts.begin(), starts.end(), starts.begin());
+    if (num_parts > 1) {
+      auto joined = std::make_unique<Scratch<uint64_t>>(workers.context(), starts.back() + 1);
+      workers.run(num_parts, [&](int64_t part, int) {
+        std::copy_n(&(*memory_)[room_before(part)], starts[part + 1] - starts[part], &(*joined)[starts[part]]);
+      });
+      memory_ = std::move(joined);
+    }
+    keys_ = Keys(memory_->data(), starts.back());
+    (*memory_)[starts.back()] = kNoSite;
   }
 
   [[nodiscard]] Keys keys() const { return keys_; }
@@ -99,9 +85,11 @@ KeyList corners_under_tap(Context& context, Keys keys, const WindowAxis axis, in
   const int32_t distance = tap * axis.dilation;
   // A number under 2^32 is a multiple of the stride just if its product with this is less than this.
   const uint64_t reciprocal = (kNoSite / axis.stride) + 1;
-  return {context, keys.size(), [&](uint64_t* corners) {
-            size_t count = 0;
-            for (const uint64_t key : keys) {
+  const Workers workers(context, 8 * static_cast<double>(keys.size()));
+  const auto start = [&](int64_t part) { return std::ssize(keys) * part / workers.count(); };
+  return {workers, start, [&](int64_t part, uint64_t* corners) {
+            int64_t count = 0;
+            for (const uint64_t key : keys.first(start(part + 1)).subspan(start(part))) {
               const auto corner = static_cast<uint32_t>(axis.position(key) - distance);
               corners[count] = key - axis.step(distance);
               count += both(corner <= static_cast<uint32_t>(axis.last_corner), corner * reciprocal <= reciprocal - 1);
@@ -110,12 +98,23 @@ KeyList corners_under_tap(Context& context, Keys keys, const WindowAxis axis, in
           }};
 }
 
-KeyList united(Context& context, const KeyList& left, const KeyList& right) {
-  return {context, left.keys().size() + right.keys().size(), [&](uint64_t* keys) {
-            const uint64_t* first = left.keys().data();
-            const uint64_t* second = right.keys().data();
-            size_t count = 0;
-            for (uint64_t least = 0; (least = std::min(*first, *second)) != kNoSite; keys[count++] = least) {
+KeyList united(Context& context, const KeyList& one, const KeyList& other) {
+  const auto [shorter, longer] = std::ranges::minmax({one.keys(), other.keys()}, {}, std::ranges::size);
+  const Workers workers(context, 8 * static_cast<double>(shorter.size() + longer.size()));
+  // A part has the keys from its own least to the next one's.
+  const auto least_of = [&](int64_t part) {
+    return part == 0 ? 0 : *(longer.data() + (std::ssize(longer) * part / workers.count()));
+  };
+  const auto start = [&](Keys keys, int64_t part) {
+    return std::ranges::lower_bound(keys, least_of(part)) - keys.begin();
+  };
+  return {workers, [&](int64_t part) { return start(shorter, part) + start(longer, part); },
+          [&](int64_t part, uint64_t* keys) {
+            const uint64_t* first = shorter.data() + start(shorter, part);
+            const uint64_t* second = longer.data() + start(longer, part);
+            const uint64_t end = least_of(part + 1);
+            int64_t count = 0;
+            for (uint64_t least = 0; (least = std::min(*first, *second)) < end; keys[count++] = least) {
               first += static_cast<int>(*first == least);
               second += static_cast<int>(*second == least);
             }
