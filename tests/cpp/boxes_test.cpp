@@ -95,7 +95,7 @@ TEST(box_iou_is_in_range_or_nan_on_hostile_boxes_with_gradients) {
 
 TEST(nms_is_the_greedy_choice) {
   for_each_seed(60, [](Random& random) {
-    const int64_t count = random.size(150);
+    const int64_t count = random.size(random.one_in(8) ? 700 : 150);  // a Front has 256
     Array boxes = on_a_lattice(random, random.floating_type(), {count, 7});
     Array scores(random.floating_type(), {count});
     Array labels(random.index_type(), {count});
@@ -104,7 +104,7 @@ TEST(nms_is_the_greedy_choice) {
       labels[{box}] = random.integer(0, 2);
       if (random.one_in(20)) boxes[{box, 0}] = kInfinity;
     }
-    const NmsOptions options{NmsShape::kFromAbove, random.pick({0.0, 0.25, 0.5}), random.integer(0, 99), true};
+    const NmsOptions options{NmsShape::kFromAbove, random.pick({0.0, 0.25, 0.5}), random.integer(0, count + 9), true};
     std::vector<int64_t> order(count);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, {}, [&](int64_t box) { return std::pair(-scores[{box}], box); });

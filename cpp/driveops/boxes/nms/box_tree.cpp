@@ -1,11 +1,10 @@
 #include "driveops/boxes/nms/box_tree.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <span>
 #include <utility>
-
-#include "driveops/core/workers.h"
 
 namespace driveops {
 namespace {
@@ -20,6 +19,35 @@ bool meet(const float (&first)[4], const float (&second)[4]) {
 
 bool has_area(const BoxTree::Entry& entry) { return entry.sides[0] <= entry.sides[1]; }
 
+// Without a branch, which no processor could predict.
+template <class GoesFirst>
+BoxTree::Entry* partition(BoxTree::Entry* begin, BoxTree::Entry* end, const GoesFirst goes_first) {
+  BoxTree::Entry* border = begin;
+  for (BoxTree::Entry& entry : std::span(begin, end)) {
+    const bool moves = goes_first(entry);
+    std::swap(entry, *border);
+    border += static_cast<int>(moves);
+  }
+  return border;
+}
+
+// Puts the entries that are least on one side before `middle`. The library's search finishes, which bounds the time.
+void part_by_side(BoxTree::Entry* begin, BoxTree::Entry* middle, BoxTree::Entry* end, int side) {
+  const auto key = [side](const BoxTree::Entry& entry) { return entry.sides[side]; };
+  for (auto rounds = 2 * std::bit_width(static_cast<size_t>(end - begin)); rounds > 0 && end - begin > 4; --rounds) {
+    const auto [low, high] = std::minmax({key(*begin), key(end[-1])});
+    const float pivot = std::clamp(key(*middle), low, high);
+    BoxTree::Entry* border = partition(begin, end, [=](const auto& entry) { return key(entry) < pivot; });
+    if (border == begin) {
+      border = partition(begin, end, [=](const auto& entry) { return key(entry) == pivot; });
+      if (middle < border) return;
+    }
+    if (middle == border) return;
+    (middle < border ? end : begin) = border;
+  }
+  std::ranges::nth_element(begin, middle, end, {}, key);
+}
+
 }  // namespace
 
 BoxTree::Entry BoxTree::entry_of(const Bounds<double>& bounds, int64_t label, int64_t index) {
@@ -32,24 +60,23 @@ BoxTree::Entry BoxTree::entry_of(const Bounds<double>& bounds, int64_t label, in
   return entry;
 }
 
-BoxTree::BoxTree(Context& context, Entry* entries, int64_t count)
+BoxTree::BoxTree(const Workers& workers, Entry* entries, int64_t count)
     : entries_(entries),
       count_(count),
       num_leaves_(ceil_div(count, kLeafSize)),
-      nodes_(context, (2 * num_leaves_) - 1),
-      in_play_(context, num_leaves_) {
-  // The top goes level by level, until there are subtrees for all workers.
-  const Workers workers(context, 200.0 * static_cast<double>(count));
+      nodes_(workers.context(), (2 * num_leaves_) - 1),
+      in_play_(workers.context(), num_leaves_) {
+  // The top goes level by level, until there are branches for all workers.
   const int64_t wanted = workers.count() == 1 ? 1 : std::min<int64_t>(2 * workers.count(), num_leaves_ / 2);
-  const auto subtree = [&](int level, int64_t path) {
-    Subtree tree{0, {0, num_leaves_}};
-    for (int step = level - 1; step >= 0; --step) tree = tree.child((path >> step) & 1);
-    return tree;
-  };
-  int level = 0;
-  for (; int64_t{1} << level < wanted; ++level)
-    workers.run(int64_t{1} << level, [&](int64_t path, int) { split(subtree(level, path)); });
-  workers.run(int64_t{1} << level, [&](int64_t path, int) { build(subtree(level, path)); });
+  for (; num_branches() < wanted; ++branch_level_)
+    workers.run(num_branches(), [&](int64_t path, int) { split(subtree(branch_level_, path)); });
+  workers.run(num_branches(), [&](int64_t path, int) { build(subtree(branch_level_, path)); });
+}
+
+BoxTree::Subtree BoxTree::subtree(int level, int64_t path) const {
+  Subtree tree{0, {0, num_leaves_}};
+  for (int step = level - 1; step >= 0; --step) tree = tree.child((path >> step) & 1);
+  return tree;
 }
 
 BoxTree::Subtree BoxTree::Subtree::child(int64_t which) const {
@@ -93,20 +120,23 @@ void BoxTree::split(const Subtree& tree) {
     if (most[side] - least[side] > most[widest] - least[widest]) widest = side;
   }
   if (whole.least_label == whole.most_label) {
-    std::ranges::nth_element(entries, middle, {}, [widest](const Entry& entry) { return entry.sides[widest]; });
+    part_by_side(entries.data(), &*middle, entries.data() + entries.size(), widest);
   } else {
     std::ranges::nth_element(entries, middle, {},
                              [widest](const Entry& entry) { return std::pair(entry.label, entry.sides[widest]); });
   }
 }
 
-void BoxTree::remove_around(int64_t place, FunctionRef<void(int64_t, uint32_t&)> remove) {
-  in_play_[place / kLeafSize] &= ~(1U << (place % kLeafSize));
-  if (has_area(entries_[place])) visit({0, {0, num_leaves_}}, entries_[place], remove);
+bool BoxTree::may_reach(int64_t branch, int64_t place) const {
+  return has_area(entries_[place]) && meet(nodes_[subtree(branch_level_, branch).node].sides, entries_[place].sides);
+}
+
+void BoxTree::remove_around(int64_t branch, int64_t place, Narrow narrow) {
+  visit(subtree(branch_level_, branch), entries_[place], narrow);
 }
 
 // Returns whether the node may still have boxes in play. One that has none is given sides that meet nothing.
-bool BoxTree::visit(const Subtree& tree, const Entry& box, FunctionRef<void(int64_t, uint32_t&)> remove) {
+bool BoxTree::visit(const Subtree& tree, const Entry& box, Narrow narrow) {
   const auto [node, leaves] = tree;
   Node& whole = nodes_[node];
   if (!meet(whole.sides, box.sides) || box.label < whole.least_label || box.label > whole.most_label) {
@@ -121,12 +151,12 @@ bool BoxTree::visit(const Subtree& tree, const Entry& box, FunctionRef<void(int6
         if (entries_[(leaves.begin * kLeafSize) + lane].label != box.label) candidates &= ~(1U << lane);
       }
     }
-    remove(leaves.begin, candidates);
+    narrow(leaves.begin, candidates);
     in_play &= ~candidates;
     has_boxes = in_play != 0;
   } else {
-    has_boxes = visit(tree.child(0), box, remove);
-    has_boxes |= visit(tree.child(1), box, remove);
+    has_boxes = visit(tree.child(0), box, narrow);
+    has_boxes |= visit(tree.child(1), box, narrow);
   }
   if (!has_boxes) whole.sides[0] = kInfinity;
   return has_boxes;

@@ -5,7 +5,7 @@
 
 #include "driveops/boxes/shapes.h"
 #include "driveops/core/arithmetic.h"
-#include "driveops/core/memory.h"
+#include "driveops/core/workers.h"
 
 namespace driveops {
 
@@ -25,15 +25,23 @@ class BoxTree {
   static Entry entry_of(const Bounds<double>& bounds, int64_t label, int64_t index);
 
   // Reorders `entries`, which must outlive it. Leaf i then has the places from i * kLeafSize on.
-  BoxTree(Context& context, Entry* entries, int64_t count);
+  BoxTree(const Workers& workers, Entry* entries, int64_t count);
 
   [[nodiscard]] DRIVEOPS_HOST_INLINE bool is_in_play(int64_t place) const {
     return ((in_play_[place / kLeafSize] >> (place % kLeafSize)) & 1) != 0;
   }
 
-  // Takes the box at `place` out of play. Then calls `remove(leaf, candidates)` for the leaves with boxes of its label
-  // that may be near it. `candidates` has a bit per place, and those that the call leaves set go out of play too.
-  void remove_around(int64_t place, FunctionRef<void(int64_t leaf, uint32_t& candidates)> remove);
+  DRIVEOPS_HOST_INLINE void remove(int64_t place) { in_play_[place / kLeafSize] &= ~(1U << (place % kLeafSize)); }
+
+  // Threads may work on different branches at once.
+  [[nodiscard]] DRIVEOPS_HOST_INLINE int64_t num_branches() const { return int64_t{1} << branch_level_; }
+
+  [[nodiscard]] bool may_reach(int64_t branch, int64_t place) const;
+
+  // For a box that may reach a branch, calls `narrow(leaf, candidates)` for those of its leaves with boxes of the same
+  // label that may be near. `candidates` has a bit per place, and those that the call leaves set go out of play.
+  using Narrow = FunctionRef<void(int64_t leaf, uint32_t& candidates)>;
+  void remove_around(int64_t branch, int64_t place, Narrow narrow);
 
  private:
   struct Node {
@@ -50,13 +58,15 @@ class BoxTree {
     [[nodiscard]] Subtree child(int64_t which) const;
   };
 
+  [[nodiscard]] Subtree subtree(int level, int64_t path) const;
   void split(const Subtree& tree);  // sets its root, and parts its entries among the children
   void build(const Subtree& tree);
-  bool visit(const Subtree& tree, const Entry& box, FunctionRef<void(int64_t, uint32_t&)> remove);
+  bool visit(const Subtree& tree, const Entry& box, Narrow narrow);
 
   Entry* entries_;
   int64_t count_;
   int64_t num_leaves_;
+  int branch_level_ = 0;
   Scratch<Node> nodes_;
   Scratch<uint32_t> in_play_;
 };
