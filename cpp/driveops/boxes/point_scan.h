@@ -49,6 +49,10 @@ class PointScan {
     return containers_[(batch * num_boxes_) + box];
   }
 
+  [[nodiscard]] float x_of(int64_t batch, int64_t point) const {
+    return blocks_[(batch * num_blocks_) + (point / kBlockPoints)].axes[0][point % kBlockPoints];
+  }
+
   // Calls `visit(point, local)` for the points of these blocks that the box holds, in order, while it returns true.
   template <class Visit>
   DRIVEOPS_INLINE void for_each_inside(int64_t batch, int64_t box, Range blocks, const Visit& visit) const {

@@ -70,31 +70,62 @@ void pool(Context& context, const RoiAwareProblem& problem, const TensorView& fe
   });
 }
 
-// Boxes share points, so a task owns a range of channels of one sample. `sums` is [B, N, C] and starts as zeros.
+// The points of a sample whose x is at least `least`, and has not reached `end`.
+struct Slab {
+  float least;
+  float end;
+
+  [[nodiscard]] bool meets(float low, float high) const { return high >= least && !(low >= end); }
+};
+
+// Cuts a sample into slabs with about as many boxes each. `centres` has room for its boxes.
+void cut_slabs(const PointScan& scan, int64_t batch, int64_t num_boxes, float* centres, int64_t num_slabs,
+               Slab* slabs) {
+  slabs[0].least = -__builtin_inff();
+  slabs[num_slabs - 1].end = __builtin_nanf("");
+  if (num_slabs == 1) return;
+  for (int64_t box = 0; box < num_boxes; ++box) {
+    const Container& held = scan.container(batch, box);
+    centres[box] = held.low[0] <= held.high[0] ? static_cast<float>(held.centre[0]) : 0;
+  }
+  std::sort(centres, centres + num_boxes, [](float first, float second) { return first < second; });
+  for (int64_t slab = 1; slab < num_slabs; ++slab)
+    slabs[slab - 1].end = slabs[slab].least = centres[num_boxes * slab / num_slabs];
+}
+
+// Boxes share points, so a task owns a slab of them, and takes each box that reaches into it. `sums` is [B, N, C] and
+// starts as zeros.
 template <class T, class Real = RealOf<T>>
 void spread(Context& context, const RoiAwareProblem& problem, const TensorView& features, const TensorView& grad_output,
             Real* sums) {
+  const int64_t batch_size = problem.scene.batch_size();
+  const int64_t num_boxes = problem.scene.num_boxes();
+  if (batch_size * num_boxes == 0) return;
   const PointScan scan(context, problem.scene);
   const int64_t num_channels = features.sizes[2];
-  const Partition channels{num_channels, 64};
-  const int64_t num_tasks = problem.scene.batch_size() * channels.count();
-  const Workers workers = Workers(context, scan.operations()).limited_to(num_tasks);
+  const Workers workers = Workers(context, scan.operations()).limited_to(batch_size * num_boxes);
+  const int64_t num_slabs = ceil_div(workers.count(), batch_size);
+  const Scratch<Slab> slabs(context, batch_size * num_slabs);
+  const Scratch<float> centres(context, num_boxes);
+  for (int64_t batch = 0; batch < batch_size; ++batch)
+    cut_slabs(scan, batch, num_boxes, centres.data(), num_slabs, &slabs[batch * num_slabs]);
+
   const PerWorker<Member> lists(workers, problem.scene.num_points());
-  workers.run(num_tasks, [&](int64_t task, int worker) {
-    const int64_t batch = task / channels.count();
-    const Range owned = channels[task % channels.count()];
+  workers.run(batch_size * num_slabs, [&](int64_t task, int worker) {
+    const int64_t batch = task / num_slabs;
+    const Slab slab = slabs[task];
     const T* rows = features.as<T>() + (batch * features.strides[0]);
     Real* sample = sums + (batch * features.sizes[1] * num_channels);
-    for (int64_t box = 0; box < problem.scene.num_boxes(); ++box) {
+    for (int64_t box = 0; box < num_boxes; ++box) {
+      if (!slab.meets(scan.container(batch, box).low[0], scan.container(batch, box).high[0])) continue;
       const auto row_of = [&](int32_t cell) {
         return grad_output.as<T>() + problem.cells.offset_of(grad_output.strides, batch, box, cell);
       };
-      const auto fetch = [&](int32_t cell) { prefetch(row_of(cell) + (owned.begin * grad_output.strides[5])); };
+      const auto fetch = [&](int32_t cell) { prefetch(row_of(cell)); };
       for_each_cell(
           problem, scan, batch, box, lists[worker], fetch, [&](int32_t cell, const Member* members, int64_t count) {
             const T* upstream = row_of(cell);
-            for_each_vector<T>(owned.size(), [&](int64_t offset, auto lanes) DRIVEOPS_INLINE_LAMBDA {
-              const int64_t first = owned.begin + offset;
+            for_each_vector<T>(num_channels, [&](int64_t first, auto lanes) DRIVEOPS_INLINE_LAMBDA {
               const int64_t stride = grad_output.strides[5];
               Vec<T> gradient = stride == 1 ? load(upstream + first, lanes)
                                             : load_strided(upstream + (first * stride), stride, lanes);
@@ -110,6 +141,8 @@ void spread(Context& context, const RoiAwareProblem& problem, const TensorView& 
                 }
               }
               for (int index = 0; index < count; ++index) {
+                const float x = scan.x_of(batch, members[index].point);
+                if (!slab.meets(x, x)) continue;
                 Real* sum = sample + (members[index].point * num_channels) + first;
                 store(sum,
                       load(sum, lanes) + (problem.mode == Reduction::kMean ? gradient
