@@ -2,6 +2,7 @@
 // loop, which takes each one's map from a table.
 #include <algorithm>
 #include <numeric>
+#include <type_traits>
 
 #include "driveops/camera/attention/kernels.h"
 #include "driveops/camera/sampling/sampler.h"
@@ -34,7 +35,7 @@ class MapTable {
   }
 
   // Appends `make(map, number)` for each sample of a block that has all levels. Numbers count through the batch.
-  template <class Real, class Make>
+  template <int kCorners, class Real, class Make>
   DRIVEOPS_INLINE void list(const SampleBlock& block, SampleList<Real>& list, const Make make) const {
     const int64_t first = block.heads.begin * shape_.samples_per_row();
     const int64_t* origins = origins_.data();
@@ -45,7 +46,7 @@ class MapTable {
     for (int64_t query = block.queries.begin; query < block.queries.end; query += step) {
       const int64_t earlier = ((block.batch * shape_.num_queries) + query) * per_query_;
       const int64_t count = std::min(step, block.queries.end - query) * block.heads.size() * shape_.samples_per_row();
-      list.append(count, 0, [=](int64_t offset) DRIVEOPS_INLINE_LAMBDA {
+      list.template append<kCorners>(count, 0, [=](int64_t offset) DRIVEOPS_INLINE_LAMBDA {
         const int64_t index = first + offset;
         return make(HeadMap{batch_origin + origins[index], heights[index], widths[index], true}, earlier + index);
       });
@@ -69,23 +70,31 @@ void with_sampler(Context& context, const AttentionProblem& problem, const Body&
   const DenseTensor dense_weights(context, problem.inputs.weights, kDTypeOf<Real>);
   const Real* weights = dense_weights.view().as<Real>();
   const int64_t num_heads = problem.shape.num_heads;
-  const auto run = [&](int num_corners, const auto& make) {
-    const auto lister = [&](const SampleBlock& block, SampleList<Real>& list) { table.list(block, list, make); };
-    body(Sampler<Real>{context, problem.shape, num_corners, lister});
-  };
   const TensorView& given = problem.inputs.sampling_locations;
   const DenseTensor locations(context, given,
                               problem.inputs.kind == Attention::kDeformable ? kDTypeOf<Real> : given.dtype);
+  const int64_t bytes_each = 2 * dtype_bytes(locations.view().dtype);
+  const int64_t bytes_per_query = num_heads * problem.shape.samples_per_row() * bytes_each;
+  const auto run = [&]<int kCorners>(std::integral_constant<int, kCorners>, const auto& make) {
+    const auto lister = [&](const SampleBlock& block, SampleList<Real>& list) {
+      table.list<kCorners>(block, list, make);
+      const int64_t next_query = (block.batch * problem.shape.num_queries) + block.queries.end;
+      list.expect(locations.view().as<char>() + (next_query * bytes_per_query), bytes_each);
+    };
+    body(Sampler<Real>{context, problem.shape, kCorners, lister});
+  };
   if (problem.inputs.kind == Attention::kDeformable) {
-    run(4, [=, at = locations.view().as<Real>()](const HeadMap& map, int64_t sample) DRIVEOPS_INLINE_LAMBDA {
-      return deformable_sample(map, num_heads, at[2 * sample], at[(2 * sample) + 1], weights[sample]);
-    });
+    run(std::integral_constant<int, 4>{},
+        [=, at = locations.view().as<Real>()](const HeadMap& map, int64_t sample) DRIVEOPS_INLINE_LAMBDA {
+          return deformable_sample(map, num_heads, at[2 * sample], at[(2 * sample) + 1], weights[sample]);
+        });
     return;
   }
   dispatch_index(given.dtype, [&]<class Index>() {
-    run(1, [=, at = locations.view().as<Index>()](const HeadMap& map, int64_t sample) DRIVEOPS_INLINE_LAMBDA {
-      return pixel_sample(map, num_heads, at[2 * sample], at[(2 * sample) + 1], weights[sample]);
-    });
+    run(std::integral_constant<int, 1>{},
+        [=, at = locations.view().as<Index>()](const HeadMap& map, int64_t sample) DRIVEOPS_INLINE_LAMBDA {
+          return pixel_sample(map, num_heads, at[2 * sample], at[(2 * sample) + 1], weights[sample]);
+        });
   });
 }
 

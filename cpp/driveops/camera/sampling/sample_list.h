@@ -19,7 +19,8 @@ struct ListedRows {
   int64_t num_heads;
 };
 
-// Each field of all samples in an array, padded to whole vectors. Rows are addresses here.
+// Each field of all samples in an array, padded to whole vectors. Rows are addresses here. Samples of one corner
+// have only `first`, `inside` and `weight`, and the last two serve as `adds` and `corners`.
 template <class Real>
 struct SampleFields {
   using Bits = LaneOf<Mask<Real>>;
@@ -33,19 +34,24 @@ struct SampleFields {
   Real* scale_x;
   Real* scale_y;
   Bits* adds;     // a bit per corner, worked out from the above
-  Real* corners;  // [samples, 4]: a factor for each, or a dot product
+  Real* corners;  // [samples, corners]: a factor for each, or a dot product
 };
 
 DRIVEOPS_INLINE int64_t padded(int64_t num_samples) { return round_up(num_samples, kLanes<float>); }
+
+struct Upcoming {
+  const char* positions = nullptr;
+  int64_t bytes_each = 0;
+};
 
 // A view of a worker's memory.
 template <class Real>
 class SampleList {
  public:
   // Appends `sample_at(0)` to `sample_at(count - 1)`, which read the map of `level`.
-  template <class SampleAt>
+  template <int kCorners = 4, class SampleAt>
   DRIVEOPS_INLINE void append(int64_t count, int64_t level, const SampleAt sample_at) {
-    write(size_, 1, count, level, sample_at);
+    write<kCorners>(size_, 1, count, level, sample_at);
     size_ += count;
   }
 
@@ -53,17 +59,22 @@ class SampleList {
   template <class SampleAt>
   DRIVEOPS_INLINE void append_levels(int64_t count, Range levels, const SampleAt sample_at) {
     for (int64_t level = levels.begin; level < levels.end; ++level) {
-      write(size_ + level - levels.begin, levels.size(), count, level,
-            [=](int64_t index) DRIVEOPS_INLINE_LAMBDA { return sample_at(index, level); });
+      write<4>(size_ + level - levels.begin, levels.size(), count, level,
+               [=](int64_t index) DRIVEOPS_INLINE_LAMBDA { return sample_at(index, level); });
     }
     size_ += count * levels.size();
+  }
+
+  // Where the next list's positions lie. Blending samples of one corner, which has no rows to fetch, fetches those.
+  DRIVEOPS_INLINE void expect(const void* positions, int64_t bytes_each) {
+    upcoming_ = {static_cast<const char*>(positions), bytes_each};
   }
 
   // Sets each row to the sum of its samples.
   void blend(const ListedRows<Real>& rows) const;
 
-  // Sets `weights`, [samples], and `positions`, [samples, 2], from the gradient of the rows. Both have room for
-  // `padded(samples)`.
+  // Sets `weights`, [samples], and for four corners `positions`, [samples, 2], from the gradient of the rows. Both have
+  // room for `padded(samples)`.
   void differentiate(const ListedRows<const Real>& gradient, Real* weights, Real* positions) const;
 
   // Adds the gradient of the rows to the one map, which is of Real: to some of its rows, and of their channels.
@@ -75,7 +86,7 @@ class SampleList {
 
   SampleList(const MapRows& maps, int num_corners, char* memory, int64_t capacity);
 
-  template <class SampleAt>
+  template <int kCorners, class SampleAt>
   DRIVEOPS_INLINE void write(int64_t begin, int64_t step, int64_t count, int64_t level,
                              const SampleAt sample_at) const {
     const SampleFields<Real> to = fields_;
@@ -86,9 +97,10 @@ class SampleList {
       const Sample<Real> sample = sample_at(index);
       const int64_t place = begin + (index * step);
       to.first[place] = base + (sample.first * row_bytes);
-      to.down[place] = sample.down * row_bytes;
       to.inside[place] = sample.inside;
       to.weight[place] = sample.weight;
+      if constexpr (kCorners == 1) continue;
+      to.down[place] = sample.down * row_bytes;
       to.fraction_x[place] = sample.fraction_x;
       to.fraction_y[place] = sample.fraction_y;
       to.scale_x[place] = sample.scale_x;
@@ -100,6 +112,7 @@ class SampleList {
   int num_corners_;
   int64_t row_bytes_;
   SampleFields<Real> fields_;
+  Upcoming upcoming_;
   int64_t size_ = 0;
 };
 

@@ -145,13 +145,14 @@ void find_factors(const SampleFields<Real> list, int64_t size) {
 // kVectors of a row's channels from `first` on, summed in registers.
 template <int kVectors, class T, int kCorners, class Real, class Count>
 DRIVEOPS_INLINE void blend_span(const SampleFields<Real>& list, const Corners<const T, kCorners>& corners,
-                                Range samples, int64_t first, Count count, Real* row) {
+                                Upcoming upcoming, Range samples, int64_t first, Count count, Real* row) {
   Vec<T> sums[kVectors] = {};
   for (int64_t index = samples.begin; index < samples.end; ++index) {
     if (first == 0) corners.fetch(index + kLookahead);
+    if (kCorners == 1 && first == 0) prefetch(upcoming.positions + (index * upcoming.bytes_each));
     Vec<T> blend[kVectors] = {};
     const auto add = [&](int corner) DRIVEOPS_INLINE_LAMBDA {
-      const Vec<T> factor = broadcast(list.corners[(4 * index) + corner]);
+      const Vec<T> factor = broadcast(list.corners[(kCorners * index) + corner]);
 #pragma GCC unroll 4
       for (int vector = 0; vector < kVectors; ++vector) {
         Vec<T>& sum = corner < 2 ? sums[vector] : blend[vector];
@@ -194,7 +195,7 @@ DRIVEOPS_INLINE void spread_span(const SampleFields<Real>& list, const Corners<R
 #pragma GCC unroll 4
     for (int corner = 0; corner < kCorners; ++corner) rows[corner] = corners.row(index, corner);
     for_each_bit<kCorners>(list.adds[index], [&](int corner) DRIVEOPS_INLINE_LAMBDA {
-      const Vec<Real> factor = broadcast(list.corners[(4 * index) + corner]);
+      const Vec<Real> factor = broadcast(list.corners[(kCorners * index) + corner]);
 #pragma GCC unroll 4
       for (int vector = 0; vector < kVectors; ++vector) {
         Real* sums = rows[corner] + first + (vector * kLanes<Real>);
@@ -258,19 +259,23 @@ SampleList<Real>::SampleList(const MapRows& maps, int num_corners, char* memory,
   SampleFields<Real>& all = fields_;
   place(all.first, all.down, all.inside, all.weight, all.fraction_x, all.fraction_y, all.scale_x, all.scale_y, all.adds,
         all.corners);
+  if (num_corners > 1) return;
+  all.adds = all.inside;
+  all.corners = all.weight;
 }
 
 template <class Real>
 void SampleList<Real>::blend(const ListedRows<Real>& rows) const {
   const SampleFields<Real> list = fields_;
+  const Upcoming upcoming = upcoming_;
   const int64_t num_channels = maps_.num_channels;
   dispatch_corners(num_corners_, [&]<int kCorners>() {
     dispatch_storage<Real>(maps_.dtype, [&]<class T>() {
       const auto corners = corners_of<const T, kCorners>(list, size_, maps_, {0, num_channels});
-      find_factors(list, size_);
+      if constexpr (kCorners > 1) find_factors(list, size_);
       for_each_row(rows, num_channels, size_, [=](Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
         for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-          blend_span<kVectors>(list, corners, samples, first, count, row);
+          blend_span<kVectors>(list, corners, upcoming, samples, first, count, row);
         });
       });
     });
@@ -297,13 +302,14 @@ void SampleList<Real>::differentiate(const ListedRows<const Real>& gradient, Rea
                 dots[corner] = multiply_add(upstream, load(corners.row(index, corner) + first, count), dots[corner]);
               });
             });
-            store_lane_sums(dots, list.corners + (4 * index));
+            store_lane_sums(dots, list.corners + (kCorners * index));
           }
         });
       });
     });
   });
-  find_slopes(list, size_, weights, positions);
+  if (num_corners_ > 1) return find_slopes(list, size_, weights, positions);
+  for (int64_t index = 0; index < size_; ++index) weights[index] = list.inside[index] != 0 ? list.corners[index] : 0;
 }
 
 template <class Real>
@@ -313,7 +319,7 @@ void SampleList<Real>::spread(const ListedRows<const Real>& gradient, Range map_
   const Range addresses{low, low + (map_rows.size() * row_bytes_)};
   dispatch_corners(num_corners_, [&]<int kCorners>() {
     const auto corners = corners_of<Real, kCorners>(list, size_, maps_, channels, addresses);
-    find_factors(list, size_);
+    if constexpr (kCorners > 1) find_factors(list, size_);
     keep_within(list, corners, addresses);
     for_each_row(gradient, maps_.num_channels, size_, [=](const Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
       for_each_span<Real>(channels.size(), [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {

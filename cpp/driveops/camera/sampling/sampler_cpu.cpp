@@ -18,9 +18,12 @@ int64_t queries_per_block(const SamplingShape& shape, int64_t num_heads, int64_t
   return clamp_value<int64_t>(rows / num_heads, 1, shape.num_queries);
 }
 
-Workers workers_for(Context& context, const SamplingShape& shape) {
-  return {context, static_cast<double>(shape.num_rows()) * static_cast<double>((4 * shape.samples_per_row()) + 1) *
-                       static_cast<double>(shape.num_channels + 16)};
+template <class Real>
+Workers workers_for(const Sampler<Real>& sampler) {
+  const SamplingShape& shape = sampler.shape;
+  return {sampler.context, static_cast<double>(shape.num_rows()) *
+                               static_cast<double>((sampler.num_corners * shape.samples_per_row()) + 1) *
+                               static_cast<double>(shape.num_channels + 16)};
 }
 
 // A contiguous tensor with the result's shape, a block at a time: in place if it is of Real, or else through a buffer.
@@ -73,7 +76,7 @@ class QueryPass {
       : sampler_(sampler),
         queries_{sampler.shape.num_queries,
                  queries_per_block(sampler.shape, sampler.shape.num_heads, sampler.shape.num_levels)},
-        workers_(workers_for(sampler.context, sampler.shape).limited_to(sampler.shape.batch_size * queries_.count())),
+        workers_(workers_for(sampler).limited_to(sampler.shape.batch_size * queries_.count())),
         maps_(sampler.context, maps),
         lists_(workers_, maps_.rows(sampler.shape), sampler.num_corners, most_samples()),
         rows_(workers_, sampler.shape, tensor, queries_.step * sampler.shape.num_heads) {}
@@ -131,7 +134,7 @@ void spread_to_map(const Sampler<Real>& sampler, const TensorView& grad_output, 
                    const TensorView& grad_map) {
   const SamplingShape& shape = sampler.shape;
   const Accumulator sums(sampler.context, grad_map);
-  const Workers all = workers_for(sampler.context, shape);
+  const Workers all = workers_for(sampler);
   const int64_t parts = all.count() == 1 ? 1 : ceil_div(2 * all.count(), shape.batch_size);
   const Partition heads{shape.num_heads, ceil_div(shape.num_heads, parts)};
   const int64_t map_rows = grad_map.numel() / shape.num_channels / shape.batch_size;
