@@ -11,6 +11,11 @@ constexpr int64_t kTileBytes = 1 << 18;
 constexpr int64_t kLookahead = 8;  // in rows
 constexpr int64_t kBlendLookahead = 3;
 
+// A store waits for its line, and the scattered reads keep the processor from fetching those early enough.
+DRIVEOPS_INLINE void prepare_to_write(const void* target) {
+  __builtin_prefetch(static_cast<const char*>(target) + 4096, 1);
+}
+
 // A problem's indices and weights. Points are numbered through all clouds.
 template <class Real>
 class Terms {
@@ -83,9 +88,11 @@ DRIVEOPS_INLINE void copy_bytes(char* target, const char* source, int64_t bytes,
   }
   for (int64_t first = 0; first < bytes - kVectorBytes; first += kVectorBytes) {
     prefetch(next_source + first);
+    prepare_to_write(target + first);
     std::memcpy(target + first, source + first, kVectorBytes);
   }
   prefetch(next_source + bytes - 1);
+  prepare_to_write(target + bytes - 1);
   std::memcpy(target + bytes - kVectorBytes, source + bytes - kVectorBytes, kVectorBytes);
 }
 
@@ -121,8 +128,11 @@ void blend(const T* features, const GatherProblem& problem, const Terms<RealOf<T
           sums[vector] = multiply_add(weight, load(source + (vector * kLanes<T>), count), sums[vector]);
         }
       }
-      for (int vector = 0; vector < kVectors; ++vector)
-        store(output + (row * num_channels) + first + (vector * kLanes<T>), sums[vector], count);
+      for (int vector = 0; vector < kVectors; ++vector) {
+        T* target = output + (row * num_channels) + first + (vector * kLanes<T>);
+        prepare_to_write(target);
+        store(target, sums[vector], count);
+      }
     });
   });
 }
