@@ -179,6 +179,14 @@ def test_a_slow_contender_is_timed_by_its_second_call_alone(monkeypatch):
     assert not any(durations.values())
 
 
+def test_ours_is_timed_in_turns_however_slow_its_first_calls(monkeypatch):
+    monkeypatch.setattr(timing, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(CpuMeter, "turn", lambda self, call: [123.0])
+    workload = first_half()
+    row, _ = measure(workload, {"torch": workload.composition}, CpuMeter(), CEILINGS, rounds=1)
+    assert row.seconds == 123 != row.peer_seconds["torch"]
+
+
 def test_the_floor_counts_only_lines_that_matter():
     workload = first_half()
     output = workload.ours(*workload.inputs)

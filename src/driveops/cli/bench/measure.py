@@ -58,6 +58,7 @@ def measure(
                 deterministic_mode(True, fill_new_tensors=False)(run), workload.ours
             )
         results, seconds = warm_up(calls)
+        seconds.pop(_OURS, None)  # ours always takes its turns: two slow calls may only have met cold memory
         results |= {name: on_one_thread()(calls[name])() for name in workload.racing_peers if name in calls}
         # Of the gradients only the first is compared, that of the features: those of positions jump at pixel
         # borders, where two right answers may differ.
