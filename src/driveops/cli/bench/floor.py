@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from driveops.cli.bench.meters import Meter
 from driveops.cli.bench.workload import Workload
@@ -24,10 +25,20 @@ class Ceilings:
 def measure_ceilings(meter: Meter) -> Ceilings:
     """The best of reading and copying 512 MB, and of a float32 matrix product, by torch."""
     source, target = torch.rand(2, 2**27, device=meter.device)
-    matrix = torch.rand(2048, 2048, device=meter.device)
     read = source.nbytes / min(meter.turn(source.sum))
     copied = 2 * source.nbytes / min(meter.turn(lambda: target.copy_(source)))
-    return Ceilings(max(read, copied), 2 * len(matrix) ** 3 / min(meter.turn(lambda: matrix @ matrix)))
+    return Ceilings(max(read, copied), _peak(meter))
+
+
+def _peak(meter: Meter) -> float:
+    matrix = torch.rand(2048, 2048, device=meter.device)
+    products = [lambda: matrix @ matrix]
+    # The same product as a convolution, which on AMD's processors is up to four times as fast. A GPU would
+    # round it to TF32.
+    if matrix.is_cpu:
+        pixels = matrix.view(16, 8, 16, -1).movedim(-1, 1)
+        products.append(lambda: F.conv2d(pixels, matrix[:, :, None, None]))
+    return 2 * len(matrix) ** 3 / min(min(meter.turn(product)) for product in products)
 
 
 def least_bytes(
