@@ -56,7 +56,7 @@ bench: build
 	touch $@
 
 # The chart and the table are committed, for those who read the pages on GitHub. Tests keep them in step with the JSON.
-docs: .venv/site-tools
+docs: build .venv/site-tools
 	.venv/bin/python tools/benchmark_chart.py docs/benchmark.json docs/images/benchmark.svg
 	.venv/bin/python tools/benchmark_table.py docs/benchmark.json docs/performance.md
 	mkdocs build

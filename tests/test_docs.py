@@ -102,7 +102,7 @@ def test_the_committed_chart_is_that_of_the_committed_results(report):
 
 def test_the_committed_table_is_that_of_the_committed_results(report):
     page = (ROOT / "docs/performance.md").read_text(encoding="utf-8")
-    assert page == TABLE["with_table"](page, report), "run `make docs`"
+    assert page == TABLE["with_tables"](page, report), "run `make docs`"
 
 
 def test_the_table_has_both_ratios_and_keeps_text_as_text():
@@ -111,6 +111,17 @@ def test_the_table_has_both_ratios_and_keeps_text_as_text():
     assert TABLE["table"]({"results": [row]}).splitlines()[-1] == (
         "| &#60;b&#62;&#124;, max | both | 2.0 | 100 (50x) |  | mmcv 3.0 (1.5x) | 0.5 (4.0x) | 25% |"
     )
+
+
+def test_other_shapes_go_into_the_grid_with_their_fastest_peer():
+    row = {"operator": "<b>|", "variant": "batch-8", "seconds": 2.0}
+    report = {"results": [row | {"peer_seconds": {"torch": 100.0, "mmcv": time}} for time in (1.94, 200.0)]}
+    header, _, cells = (line.split("|") for line in TABLE["grid"](report).splitlines())
+    assert {name.strip(): cell.strip() for name, cell in zip(header, cells, strict=True) if cell.strip()} == {
+        "Operator": "&#60;b&#62;&#124;",
+        "batch-8": "0.97, 50",
+    }
+    assert len(TABLE["table"](report).splitlines()) == 2
 
 
 def test_the_chart_has_the_fastest_peer_and_keeps_text_as_text(report):

@@ -10,17 +10,8 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-# These repeat a model's workload in another size, layout or dtype, or on one thread.
-OTHER_VARIANTS = {
-    "small",
-    "batch-1",
-    "batch-8",
-    "channels-last",
-    "channels-first",
-    "bfloat16",
-    "odd-channels",
-    "one-thread",
-}
+from driveops.cli.bench.variants import WIDE
+
 PASSES = {"forward": ("Forward", "#1f6fb2"), "both": ("With backward", "#e08a1e")}
 WIDTH, LEFT, RIGHT, TOP, BOTTOM = 900, 310, 130, 96, 30
 BAR_HEIGHT, PADDING = 12, 3
@@ -39,7 +30,7 @@ def read_bars(report: dict[str, Any]) -> list[Bar]:
         raise ValueError(f"format_version must be 1, got {report.get('format_version')}")
     bars = []
     for row in report["results"]:
-        if row["variant"] in OTHER_VARIANTS or not row["peer_seconds"]:
+        if row["variant"] in WIDE or not row["peer_seconds"]:
             continue
         peer = min(row["peer_seconds"], key=row["peer_seconds"].get)
         workload = row["operator"] if row["variant"] == "model" else f"{row['operator']}, {row['variant']}"
