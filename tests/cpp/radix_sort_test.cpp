@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "support/harness.h"
@@ -20,7 +21,7 @@ TEST(radix_sort_equals_a_stable_sort_whichever_bits_vary) {
     std::vector<int32_t> rows(keys.size());
     std::iota(rows.begin(), rows.end(), 0);
     std::vector<int32_t> expected = rows;
-    std::ranges::stable_sort(expected, {}, [&](int32_t row) { return keys[row]; });
+    std::ranges::sort(expected, {}, [&](int32_t row) { return std::pair(keys[row], row); });
     for (const int num_threads : {1, 3, 16}) {
       TestContext context(num_threads);
       std::vector<uint64_t> sorted = keys;
