@@ -76,7 +76,7 @@ struct PixelRay {
 
 // A thread per pixel and pack sums along the pixel's ray. `grid` is [B, cells, C].
 template <class T, int kWidth, class Real = RealOf<T>>
-__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> * 3 / 4)
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> / 2)
     differentiate_feats(FrustumSizes sizes, AnyTensor<5> all_cells, AnyTensor<5> depth, const T* grid, T* grad_feats) {
   const int64_t pixel = thread_item() / (sizes.num_channels / kWidth);
   if (pixel >= sizes.num_images() * sizes.height * sizes.width) return;

@@ -55,7 +55,7 @@ struct Group {
 
 // Lane i of group g has leaf i * num_groups + g. Each element of scratch belongs to one thread.
 template <class Real>
-__global__ void __launch_bounds__(kMostThreads)
+__global__ void __launch_bounds__(kMostThreads, 1)
     sample_points(MortonForest<Real> forest, const Real* points, int num_warps, int64_t num_samples,
                   Group<Real>* all_groups, Real* all_least /* [leaves, 32] */, int64_t* samples) {
   const int64_t cloud = blockIdx.x;
