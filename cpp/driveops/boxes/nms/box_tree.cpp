@@ -67,15 +67,20 @@ BoxTree::BoxTree(const Workers& workers, Entry* entries, int64_t count)
       nodes_(workers.context(), (2 * num_leaves_) - 1),
       in_play_(workers.context(), num_leaves_) {
   // The top goes level by level, until there are branches for all workers.
-  const int64_t wanted = workers.count() == 1 ? 1 : std::min<int64_t>(2 * workers.count(), num_leaves_ / 2);
-  for (; num_branches() < wanted; ++branch_level_)
-    workers.run(num_branches(), [&](int64_t path, int) { split(subtree(branch_level_, path)); });
-  workers.run(num_branches(), [&](int64_t path, int) { build(subtree(branch_level_, path)); });
+  const int64_t last_width = num_branches(workers);
+  for (int64_t width = 1; width < last_width; width *= 2)
+    workers.run(width, [&](int64_t index, int) { split(branch(index, width)); });
+  workers.run(last_width, [&](int64_t index, int) { build(branch(index, last_width)); });
 }
 
-BoxTree::Subtree BoxTree::subtree(int level, int64_t path) const {
+int64_t BoxTree::num_branches(const Workers& workers) const {
+  if (workers.count() == 1) return 1;
+  return static_cast<int64_t>(std::bit_ceil(std::min<uint64_t>(2 * workers.count(), num_leaves_ / 2)));
+}
+
+BoxTree::Subtree BoxTree::branch(int64_t index, int64_t num_branches) const {
   Subtree tree{0, {0, num_leaves_}};
-  for (int step = level - 1; step >= 0; --step) tree = tree.child((path >> step) & 1);
+  for (int64_t bit = num_branches / 2; bit > 0; bit /= 2) tree = tree.child((index & bit) == 0 ? 0 : 1);
   return tree;
 }
 
@@ -127,12 +132,12 @@ void BoxTree::split(const Subtree& tree) {
   }
 }
 
-bool BoxTree::may_reach(int64_t branch, int64_t place) const {
-  return has_area(entries_[place]) && meet(nodes_[subtree(branch_level_, branch).node].sides, entries_[place].sides);
+bool BoxTree::may_reach(const Subtree& branch, int64_t place) const {
+  return has_area(entries_[place]) && meet(nodes_[branch.node].sides, entries_[place].sides);
 }
 
-void BoxTree::remove_around(int64_t branch, int64_t place, Narrow narrow) {
-  visit(subtree(branch_level_, branch), entries_[place], narrow);
+void BoxTree::remove_around(const Subtree& branch, int64_t place, Narrow narrow) {
+  visit(branch, entries_[place], narrow);
 }
 
 // Returns whether the node may still have boxes in play. One that has none is given sides that meet nothing.

@@ -21,6 +21,14 @@ class BoxTree {
     int32_t index;
   };
 
+  // A node's first child follows it, and its second follows the first's subtree.
+  struct Subtree {
+    int64_t node;
+    Range leaves;
+
+    [[nodiscard]] Subtree child(int64_t which) const;
+  };
+
   // A box that is empty or not finite gets sides that meet nothing.
   static Entry entry_of(const Bounds<double>& bounds, int64_t label, int64_t index);
 
@@ -33,15 +41,17 @@ class BoxTree {
 
   DRIVEOPS_HOST_INLINE void remove(int64_t place) { in_play_[place / kLeafSize] &= ~(1U << (place % kLeafSize)); }
 
-  // Threads may work on different branches at once.
-  [[nodiscard]] DRIVEOPS_HOST_INLINE int64_t num_branches() const { return int64_t{1} << branch_level_; }
+  // The branches are the subtrees of one level, and threads may work on different ones at once. Each costs a box a
+  // test, so there are only as many as these workers need.
+  [[nodiscard]] int64_t num_branches(const Workers& workers) const;
+  [[nodiscard]] Subtree branch(int64_t index, int64_t num_branches) const;
 
-  [[nodiscard]] bool may_reach(int64_t branch, int64_t place) const;
+  [[nodiscard]] bool may_reach(const Subtree& branch, int64_t place) const;
 
   // For a box that may reach a branch, calls `narrow(leaf, candidates)` for those of its leaves with boxes of the same
   // label that may be near. `candidates` has a bit per place, and those that the call leaves set go out of play.
   using Narrow = FunctionRef<void(int64_t leaf, uint32_t& candidates)>;
-  void remove_around(int64_t branch, int64_t place, Narrow narrow);
+  void remove_around(const Subtree& branch, int64_t place, Narrow narrow);
 
  private:
   struct Node {
@@ -50,15 +60,6 @@ class BoxTree {
     int64_t most_label;
   };
 
-  // A node's first child follows it, and its second follows the first's subtree.
-  struct Subtree {
-    int64_t node;
-    Range leaves;
-
-    [[nodiscard]] Subtree child(int64_t which) const;
-  };
-
-  [[nodiscard]] Subtree subtree(int level, int64_t path) const;
   void split(const Subtree& tree);  // sets its root, and parts its entries among the children
   void build(const Subtree& tree);
   bool visit(const Subtree& tree, const Entry& box, Narrow narrow);
@@ -66,7 +67,6 @@ class BoxTree {
   Entry* entries_;
   int64_t count_;
   int64_t num_leaves_;
-  int branch_level_ = 0;
   Scratch<Node> nodes_;
   Scratch<uint32_t> in_play_;
 };

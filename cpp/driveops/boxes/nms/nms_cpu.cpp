@@ -30,7 +30,7 @@ struct Candidates {
   double threshold;
 
   // The boxes at these places are out of play already.
-  DRIVEOPS_INLINE void suppress_in(int64_t branch, const int32_t* places, int64_t count) const {
+  DRIVEOPS_INLINE void suppress_in(const BoxTree::Subtree& branch, const int32_t* places, int64_t count) const {
     for (int64_t index = 0; index < count; ++index) {
       if (!tree.may_reach(branch, places[index])) continue;
       const Shape<Doubles> box = table.repeated(places[index]);
@@ -45,12 +45,13 @@ struct Candidates {
 template <template <class> class Shape>
 int64_t select_in_turn(const Candidates<Shape>& boxes, const int32_t* ranking, int64_t count, int64_t most_kept,
                        int64_t* kept) {
+  const BoxTree::Subtree whole = boxes.tree.branch(0, 1);
   int64_t num_kept = 0;
   for (int64_t rank = 0; rank < count && num_kept < most_kept; ++rank) {
     if (!boxes.tree.is_in_play(ranking[rank])) continue;
     kept[num_kept++] = boxes.entries[ranking[rank]].index;
     boxes.tree.remove(ranking[rank]);
-    boxes.suppress_in(0, ranking + rank, 1);
+    boxes.suppress_in(whole, ranking + rank, 1);
   }
   return num_kept;
 }
@@ -80,9 +81,10 @@ int64_t select_in_rounds(const Workers& workers, const Candidates<Shape>& boxes,
       is_kept[rank] = true;
       boxes.tree.remove(sure[num_sure++] = ranking[rank]);
     });
-    workers.limited_to(num_sure / kLeastBoxesPerWorker).run(boxes.tree.num_branches(), [&](int64_t branch, int) {
-      boxes.suppress_in(branch, sure, num_sure);
-    });
+    const Workers team = workers.limited_to(num_sure / kLeastBoxesPerWorker);
+    const int64_t num_branches = boxes.tree.num_branches(team);
+    team.run(num_branches,
+             [&](int64_t branch, int) { boxes.suppress_in(boxes.tree.branch(branch, num_branches), sure, num_sure); });
     front.keep_only(is_in_play);
     for (; undecided < unseen && !is_in_play(undecided) && num_kept < most_kept; ++undecided) {
       if (is_kept[undecided]) kept[num_kept++] = boxes.entries[ranking[undecided]].index;
