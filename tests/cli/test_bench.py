@@ -7,12 +7,13 @@ import cuda_stand_ins
 import pytest
 import torch
 from specs import SPECS
+from torch._inductor.utils import run_and_get_code
 
 import driveops
 from driveops._native import cuda_architectures, select_isa
 from driveops.cli.bench import command, timing
 from driveops.cli.bench.floor import Ceilings, least_bytes
-from driveops.cli.bench.measure import measure
+from driveops.cli.bench.measure import measure, on_one_thread
 from driveops.cli.bench.meters import CpuMeter, GpuMeter
 from driveops.cli.bench.variants import OF_MODELS, with_features_as
 from driveops.cli.bench.workload import Workload
@@ -185,6 +186,20 @@ def test_ours_is_timed_in_turns_however_slow_its_first_calls(monkeypatch):
     workload = first_half()
     row, _ = measure(workload, {"torch": workload.composition}, CpuMeter(), CEILINGS, rounds=1)
     assert row.seconds == 123 != row.peer_seconds["torch"]
+
+
+def test_the_compiled_peer_has_one_thread_after_it_had_two():
+    workload = Workload("", (torch.rand(2**20),), torch.sin, lambda x: x.sin(), 0)
+
+    def source():
+        peer = command._peers(workload, compiled=True)["torch.compile"]
+        return "".join(run_and_get_code(peer, *workload.inputs)[1])
+
+    with on_one_thread():  # which also restores the number
+        torch.set_num_threads(2)
+        assert "omp parallel" in source()
+    with on_one_thread():
+        assert "omp parallel" not in source()
 
 
 def test_the_floor_counts_only_lines_that_matter():
