@@ -90,7 +90,7 @@ def _peers(workload: Workload, compiled: bool) -> dict[str, Function]:
     peers = {"torch": workload.composition}
     if compiled and workload.compiles:
         torch.compiler.reset()  # or a second variant would be compiled for dynamic shapes
-        # torch 2.10 writes the number of threads into its kernels, but has it in their cache's key only if told.
+        # torch 2.10 builds the number of threads into its kernels, but caches them by it only if told.
         options: dict[str, str | int | bool] = {"cpp.threads": torch.get_num_threads()}
         peers["torch.compile"] = torch.compile(workload.composition, options=options)
     # Builds of these for the CPU alone are the ones that install with today's torch.
