@@ -91,8 +91,8 @@ def _peers(workload: Workload, compiled: bool) -> dict[str, Function]:
     if compiled and workload.compiles:
         torch.compiler.reset()  # or a second variant would be compiled for dynamic shapes
         # torch 2.10 builds the number of threads into its kernels, but caches them by it only if told.
-        options: dict[str, str | int | bool] = {"cpp.threads": torch.get_num_threads()}
-        peers["torch.compile"] = torch.compile(workload.composition, options=options)
+        threads = torch.get_num_threads()
+        peers["torch.compile"] = torch.compile(workload.composition, options={"cpp.threads": threads})
     # Builds of these for the CPU alone are the ones that install with today's torch.
     for name, function in workload.libraries.items() if workload.inputs[0].is_cpu else ():
         if function is None:
