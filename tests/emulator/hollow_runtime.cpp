@@ -48,6 +48,9 @@ int cudaFree(void* data) {
   return kSuccess;
 }
 
+// The first field is the kind of memory. torch asks whether a CPU tensor is pinned, and 0 says that it is not.
+int cudaPointerGetAttributes(int* attributes, const void* /*data*/) { return answer(attributes, 0); }
+
 int cudaMemcpyAsync(void* target, const void* source, size_t bytes, int /*kind*/, void* /*stream*/) {
   std::memcpy(target, source, bytes);
   return kSuccess;
