@@ -158,9 +158,10 @@ test-shared: build
 	$(DRIVEOPS) demo --frame ../shared/frames/kitti
 
 # It reuses the objects of `make build`. `make test-install` builds from the sdist.
-dist: build/dist-built
-build/dist-built: build/onnxruntime .venv/built .venv/tools pyproject.toml $(CORE) $(shell find src -name '*.py')
-	rm -rf dist
+DIST_STAMP := build/dist-built-$(shell echo $(RELEASE_GPUS) | tr ' ' -)
+dist: $(DIST_STAMP)
+$(DIST_STAMP): build/onnxruntime .venv/built .venv/tools pyproject.toml $(CORE) $(shell find src -name '*.py')
+	rm -rf dist build/dist-built*
 	DRIVEOPS_CUDA=ON DRIVEOPS_ONNXRUNTIME=ON TORCH_CUDA_ARCH_LIST="$(RELEASE_GPUS)" \
 		.venv/bin/python -m build --sdist --wheel --no-isolation -Cbuild-dir=build/python -Ccmake.define.DRIVEOPS_STRICT=ON
 	mkdir -p build && touch $@
