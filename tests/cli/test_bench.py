@@ -188,6 +188,7 @@ def test_ours_is_timed_in_turns_however_slow_its_first_calls(monkeypatch):
     assert row.seconds == 123 != row.peer_seconds["torch"]
 
 
+@pytest.mark.usefixtures("two_threads")
 def test_the_compiled_peer_has_one_thread_after_it_had_two():
     workload = Workload("", (torch.rand(2**20),), torch.sin, lambda x: x.sin(), 0)
 
@@ -195,9 +196,7 @@ def test_the_compiled_peer_has_one_thread_after_it_had_two():
         peer = command._peers(workload, compiled=True)["torch.compile"]
         return "".join(run_and_get_code(peer, *workload.inputs)[1])
 
-    with on_one_thread():  # which also restores the number
-        torch.set_num_threads(2)
-        assert "omp parallel" in source()
+    assert "omp parallel" in source()
     with on_one_thread():
         assert "omp parallel" not in source()
 
