@@ -29,6 +29,7 @@ nav:
       - deployment.md
       - distributed.md
       - architecture.md
+      - changelog.md
   - API reference:
       - api/driveops.md
       - api/driveops.nn.md

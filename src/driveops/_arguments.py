@@ -7,19 +7,20 @@ from typing import Any
 import torch
 
 REDUCTIONS = ("max", "mean")  # in the order of the core's numbers
+_INTEGERS = int, torch.SymInt
 
 
 def repeated(value: Any, count: int) -> Sequence[int]:
     """A size as it is given, or `count` times if it is a single number."""
     # NumPy's integers and 0-dim tensors have an `ndim` of 0.
-    is_single = isinstance(value, int | torch.SymInt) or getattr(value, "ndim", None) == 0
+    is_single = isinstance(value, _INTEGERS) or getattr(value, "ndim", None) == 0
     return (value,) * count if is_single else value
 
 
 def whole_numbers(operator: str, argument: str, values: Any) -> list[Any]:
     """For what Python keeps and compares: configurations hold sizes in arrays and tensors."""
     try:
-        return [value if isinstance(value, int | torch.SymInt) else index(value) for value in values]
+        return [value if isinstance(value, _INTEGERS) else index(value) for value in values]
     except TypeError:
         raise ValueError(f"{operator}: {argument} must be of integers, got {values!r}") from None
 

@@ -43,7 +43,8 @@ def fake_map(like: Tensor, sizes: Sequence[int], channels_last: bool) -> Tensor:
 
 def is_channels_last(tensor: Tensor) -> bool:
     """Whether a gradient should have axis 1 innermost, which spares autograd a copy of it."""
-    return bool(tensor.stride(1) == 1 and tensor.stride(-1) != 1)
+    strides = tensor.stride()
+    return bool(strides[1] == 1 and strides[-1] != 1)
 
 
 def refuse_second_order(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:

@@ -45,7 +45,7 @@ def define_operator(
     torch.library.register_vmap(overload, looping_vmap_rule(overload), lib=_LIBRARY)
     if backward is None:
         _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
-        plain = transformable = overload
+        plain, transformable = overload._op, overload
     else:
         torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
         refuse_forward_mode(_LIBRARY, name, overload)

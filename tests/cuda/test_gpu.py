@@ -13,8 +13,10 @@ from harness import (
     upstream_like,
 )
 from specs import every_operator, operators_with_known_sizes
+from specs._sparse import draw_sites
 
 import driveops
+from driveops.sparse import SparseConv3d, SparseConvTensor, SparseSequential, SubMConv3d
 
 pytestmark = [pytest.mark.gpu, pytest.mark.on_device]
 
@@ -101,3 +103,34 @@ def test_packing_is_captured_too(device):
         actual = driveops.pack_feature_maps(maps)
     graph.replay()
     assert_identical(actual, expected)
+
+
+def test_a_sparse_encoder_with_capacities_is_one_graph(device):
+    """The graph's input has been through the model before, so it has rules that must not be captured."""
+
+    def encoder(capacity):
+        torch.manual_seed(0)
+        layers = SubMConv3d(4, 8, 3), torch.nn.ReLU(), SparseConv3d(8, 8, 3, 2, capacity=capacity)
+        return SparseSequential(*layers, SubMConv3d(8, 8, 3)).requires_grad_(False).to(device)
+
+    def sweep(count):
+        coords = torch.nn.functional.pad(draw_sites(count, 1, *shape), (0, 0, 0, 300 - count), value=-1)
+        return torch.randn(300, 4).to(device), coords.to(device)
+
+    shape, model = (9, 20, 20), encoder(capacity=200)
+    input = SparseConvTensor(*sweep(20), shape, 1, padded=True)
+    model(input)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = model(input)
+        grid, overflowed = output.dense(), output.has_overflowed()
+    for count in 30, 300, 12:
+        features, coords = sweep(count)
+        input.features.copy_(features)
+        input.indices.copy_(coords)
+        graph.replay()
+        assert overflowed == grid.isnan().any() == (count == 300)
+        if count < 300:
+            assert_same(
+                grid, encoder(None)(SparseConvTensor(features[:count], coords[:count], shape, 1)).dense()
+            )

@@ -1,7 +1,8 @@
 # The CUDA library's own sources, compiled as C++. The headers in include/ stand in for CUDA's, for CUB's,
-# and for those of shared memory and tensor cores.
+# and for those of shared memory, asynchronous copies and tensor cores.
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cpp/driveops/*.cu")
 set_source_files_properties(${kernels} planted_faults.cu PROPERTIES LANGUAGE CXX)
+set_property(SOURCE "${PROJECT_SOURCE_DIR}/cpp/driveops/core/cuda/tuning.cu" PROPERTY COMPILE_DEFINITIONS DRIVEOPS_TUNING)
 
 add_library(driveops_emulator OBJECT block_runner.cpp fiber.cpp runtime.cpp)
 target_include_directories(driveops_emulator BEFORE PUBLIC include)

@@ -22,12 +22,25 @@ constexpr size_t kMostSharedBytes = 48 << 10;  // what every GPU gives a block w
 enum class Order : uint8_t { kRising, kFalling, kShuffled };
 
 struct SharedObject {
+  SharedObject(const void* identity, size_t size)
+      : identity(identity), size(size), bytes(static_cast<char*>(operator new(size, kAlignment))) {
+    poison();
+  }
+
+  void poison() const { std::fill_n(bytes.get(), size, -1); }
+
+  static constexpr std::align_val_t kAlignment{32};
+  struct Release {
+    void operator()(char* bytes) const { operator delete(bytes, kAlignment); }
+  };
+
   const void* identity;
-  std::vector<char> bytes;
+  size_t size;
+  std::unique_ptr<char, Release> bytes;
 };
 
 std::mutex one_launch;
-std::atomic<int> num_waits = 0;
+std::atomic<int> counts[4];  // by Work
 Order order = Order::kRising;
 
 std::vector<SharedObject> shared_objects;
@@ -61,26 +74,29 @@ bool is_valid(const cudaLaunchConfig_t& config) {
 
 }  // namespace
 
+void count(Work work) { ++counts[static_cast<int>(work)]; }
+
 void* shared_object(const void* identity, size_t bytes) {
   size_t total = bytes;
-  for (SharedObject& object : shared_objects) {
-    if (object.identity == identity) return object.bytes.data();
-    total += object.bytes.size();
+  for (const SharedObject& object : shared_objects) {
+    if (object.identity == identity) return object.bytes.get();
+    total += object.size;
   }
   if (total > kMostSharedBytes) fail("a block takes more than 48 KB of shared memory");
-  return shared_objects.emplace_back(SharedObject{identity, std::vector<char>(bytes, -1)}).bytes.data();
+  return shared_objects.emplace_back(identity, bytes).bytes.get();
 }
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& kernel) {
   if (!is_valid(config)) return cudaErrorInvalidConfiguration;
   const std::scoped_lock lock(one_launch);
+  count(Work::kKernel);
   if (launch_observer != nullptr) launch_observer(config.stream);
   shared_objects.clear();
   shared_object(nullptr, config.dynamicSmemBytes);
   const std::vector<unsigned> threads = threads_in_order(config.blockDim.x);
   for (const unsigned block : in_order(config.gridDim.x)) {
     blockIdx = {block, 0, 0};
-    for (SharedObject& object : shared_objects) std::ranges::fill(object.bytes, -1);
+    for (const SharedObject& object : shared_objects) object.poison();
     run_block(threads, kernel);
   }
   return cudaSuccess;
@@ -100,13 +116,14 @@ extern "C" {
   launch_observer = observer;
 }
 
-[[gnu::visibility("default")]] int emulator_count_waits() { return num_waits; }
+// Since the library was loaded.
+[[gnu::visibility("default")]] int emulator_count(int work) { return counts[work]; }
 }
 
 }  // namespace emulator
 
 cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
-  ++emulator::num_waits;
+  emulator::count(emulator::Work::kWait);
   return cudaSuccess;
 }
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from backends import emulator
+from counting import counted_work
 from harness import assert_identical, assert_matches_reference, map_tensors, tensor_names
 from specs import SPECS, operators_where
 
@@ -108,9 +108,9 @@ def test_a_limit_of_minus_one_is_none(spec):
 @pytest.mark.emulator
 def test_only_a_result_of_unknown_size_waits_for_the_gpu(spec):
     for padded, waits in (True, 0), (False, 1):
-        before = emulator().emulator_count_waits()
-        spec(**spec.arguments() | {"padded": padded})
-        assert emulator().emulator_count_waits() - before == waits
+        with counted_work() as work:
+            spec(**spec.arguments() | {"padded": padded})
+        assert work["waits"] == waits
 
 
 @operators_of_unknown_size

@@ -12,13 +12,13 @@ from harness import assert_identical
 from specs._sparse import draw_sites
 from torch import nn
 
-from driveops import sparse
+from driveops import reference, sparse
+from driveops.cli.precision import matmul_precision
 from driveops.sparse import (
     SparseConv3d,
     SparseConvTensor,
     SparseSequential,
     SubMConv3d,
-    _sites,
     convert_weights,
 )
 
@@ -46,18 +46,6 @@ def unet():
         SubMConv3d(4, 4, 3),
         sparse.SparseMaxPool3d(2),
     )
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    names = []
-
-    def watch(name, build):
-        monkeypatch.setattr(_sites, name, lambda *arguments: names.append(name) or build(*arguments))
-
-    watch("submanifold_rules", _sites.submanifold_rules)
-    watch("strided_rules", _sites.strided_rules)
-    return names
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
@@ -204,10 +192,47 @@ def test_a_model_compiles_whole_and_exports():
     )
 
 
+def test_a_compiled_layer_follows_the_tf32_setting():
+    flags = []
+
+    def compiler(graph, inputs):
+        flags.extend(node.args[6] for node in graph.graph.nodes if "sparse_conv" in str(node.target))
+        return graph
+
+    torch.compiler.reset()
+    compiled, input = torch.compile(SubMConv3d(2, 2, 3), fullgraph=True, backend=compiler), voxels()
+    for precision in "ieee", "tf32":
+        with matmul_precision(precision):
+            compiled(input)
+    assert flags == [False, True]
+
+
+def test_a_program_with_the_arguments_of_the_first_schemas_loads_and_trains():
+    class Stored(nn.Module):
+        def forward(self, features, coords, weight):
+            ops, ones = torch.ops.driveops, [1, 1, 1]
+            features = ops.sparse_conv(
+                features, ops.submanifold_rules(coords, SHAPE, 2, [3] * 3, ones), weight, None, True
+            )
+            _, rules = ops.strided_rules(coords, SHAPE, 2, [3] * 3, [2] * 3, ones, ones)
+            return ops.sparse_conv(features, rules, weight, None, False)
+
+    input, weight, saved = voxels(), torch.randn(2, 27, 2, requires_grad=True), io.BytesIO()
+    torch.export.save(torch.export.export(Stored(), (input.features, input.indices, weight)), saved)
+    actual = torch.export.load(io.BytesIO(saved.getvalue())).module()(input.features, input.indices, weight)
+    expected, grid = input.features, (input.indices, SHAPE, 2, 3)
+    for rules in reference.submanifold_rules(*grid), reference.strided_rules(*grid, 2, 1)[1]:
+        expected = reference.sparse_conv(expected, rules, weight)
+    results = ((rows, torch.autograd.grad(rows.sum(), weight)) for rows in (actual, expected))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda x: SubMConv3d(2, 2, 3, stride=2), "SubMConv3d: stride must be 1, got 2"),
+        (lambda x: SubMConv3d(2, 2, 3, capacity=9), "SubMConv3d: capacity must be None, since"),
+        (lambda x: SparseConv3d(2, 2, 3, capacity=0), "capacity must be at least 1, got 0"),
         (lambda x: SparseConv3d(2, 2, 3, groups=2), "groups must be 1, got 2"),
         (
             lambda x: SparseConv3d(2, 2, (3, 3)),

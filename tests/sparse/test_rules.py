@@ -2,10 +2,7 @@
 
 import pytest
 import torch
-from backends import emulator
 from harness import assert_identical
-from specs import strided_rules as strided_spec
-from specs import submanifold_rules as submanifold_spec
 from specs._sparse import draw_sites
 
 import driveops
@@ -86,14 +83,6 @@ def test_on_cuda_bad_sites_of_a_submanifold_give_nan(site):
     assert output.isnan().flatten().tolist() == [is_repeat, False, True, is_repeat]
 
 
-@pytest.mark.emulator
-def test_only_strided_rules_wait_and_only_once():
-    for spec, waits in (submanifold_spec.SPEC, 0), (strided_spec.SPEC, 1):
-        before = emulator().emulator_count_waits()
-        spec(**spec.arguments())
-        assert emulator().emulator_count_waits() - before == waits
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -108,6 +97,7 @@ def test_only_strided_rules_wait_and_only_once():
         ({"kernel_size": 200}, r"kernel_size must be of at most 2.15 taps, got \[200, 200\]"),
         ({"dilation": 2}, r"kernel_size must be within spatial_shape \[4, 5\] and its padding"),
         ({"dilation": 0}, "dilation must be 2 integers, each from 1"),
+        ({"capacity": 0}, "capacity must be from 1 to"),
         ({"stride": 0}, "stride must be 2 integers, each from 1"),
         ({"padding": -1}, "padding must be 2 integers, each from 0"),
     ],

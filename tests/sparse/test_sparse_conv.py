@@ -2,22 +2,32 @@
 
 import pytest
 import torch
-from backends import observed_launches
-from harness import FLOATS, assert_identical, assert_matches_reference, evaluate
+from harness import (
+    FLOATS,
+    assert_identical,
+    assert_matches_reference,
+    assert_rounded_once,
+    cast,
+    evaluate,
+    stored_in_order,
+)
 from specs.sparse_conv import SPEC
 
 from driveops import sparse_conv, sparse_max_pool
+from driveops.cli.precision import matmul_precision
 
 pytestmark = pytest.mark.usefixtures("variant")
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize(
-    ("channels", "outputs"), [(4, 16), (16, 17), (33, 32), (64, 64), (72, 113), (136, 48)]
+    ("channels", "outputs"),
+    [(4, 16), (16, 17), (33, 32), (64, 64), (72, 113), (136, 48), (40, 136), (128, 256)],
 )
 def test_each_width_of_both_sides(dtype, channels, outputs):
     """With enough rows that the emulated GPU takes its widest tiles."""
-    sizes = {"inputs": 390, "outputs": 400, "taps": 1 + (channels < 64)}
+    rows = 400 if outputs < 256 else 70
+    sizes = {"inputs": rows - 10, "outputs": rows, "taps": 1 + (channels < 64)}
     assert_matches_reference(SPEC, SPEC.arguments(dtype, **sizes, channels=channels, output_channels=outputs))
 
 
@@ -31,6 +41,69 @@ def test_a_row_that_a_tap_does_not_read_stays_out_of_its_weights_gradient(dtype)
     upstream = torch.tensor([[2.0], [torch.inf]], dtype=dtype)
     results = evaluate(sparse_conv, arguments, ["weight"], lambda _: upstream)
     assert results["weight"].flatten().tolist() == [2, torch.inf]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (1, 0, 2)], ids=["OKC", "KCO", "KOC"])
+@pytest.mark.parametrize(("channels", "outputs"), [(8, 24), (40, 64), (72, 136)])
+def test_a_weight_that_is_read_where_it_lies(dtype, order, channels, outputs):
+    arguments = SPEC.arguments(dtype, outputs=70, channels=channels, output_channels=outputs)
+    assert_matches_reference(SPEC, arguments | {"weight": stored_in_order(arguments["weight"], order)})
+
+
+@pytest.mark.parametrize(("channels", "outputs"), [(4, 8), (40, 128)])
+def test_more_taps_than_a_mask_has_bits(channels, outputs):
+    arguments = SPEC.arguments(outputs=130, inputs=9, taps=70, channels=channels, output_channels=outputs)
+    arguments["rules"][32:64] = -1
+    assert_matches_reference(SPEC, arguments)
+
+
+def test_more_pairs_than_a_block_lists_at_once():
+    sizes = {"inputs": 1700, "outputs": 1700, "taps": 6, "channels": 40, "output_channels": 128}
+    arguments = SPEC.arguments(**sizes)
+    arguments["rules"][1:, 20:] = -1
+    assert_matches_reference(SPEC, arguments)
+
+
+def as_tf32(tensor):
+    """To 11 bits, with ties away from 0."""
+    mantissa, exponent = tensor.double().frexp()
+    return (mantissa * 2**11 + mantissa.sign() / 2).trunc().ldexp(exponent - 11)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0)], ids=["OKC", "KCO"])
+@pytest.mark.parametrize(("channels", "outputs"), [(5, 7), (24, 32), (40, 64), (128, 136)])
+def test_float32_follows_the_tf32_setting_of_matmul(device, order, channels, outputs):
+    if device.type == "cuda" and torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("this GPU has no TF32")
+    arguments = SPEC.arguments(outputs=200, taps=2, channels=channels, output_channels=outputs)
+    arguments["weight"] = stored_in_order(arguments["weight"], order)
+    with matmul_precision("tf32"):
+        actual = evaluate(SPEC, arguments, SPEC.variables)
+    factors = {name: as_tf32(arguments[name]) for name in ("features", "weight")}
+    expected = evaluate(SPEC.reference, cast(arguments, torch.float64) | factors, SPEC.variables)
+    for name in actual:
+        assert_rounded_once(actual[name], expected[name], name)
+    with pytest.raises(AssertionError):  # so the tolerance tells the two apart
+        assert_rounded_once(SPEC(**arguments), expected["output"], "output")
+
+
+@pytest.mark.cpu
+def test_the_cpu_ignores_the_tf32_setting():
+    arguments = SPEC.arguments(channels=16)
+    with matmul_precision("tf32"):
+        assert_matches_reference(SPEC, arguments)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("outputs", [8, 128])
+def test_a_bad_entry_spoils_only_its_row_and_its_tap(outputs):
+    arguments = SPEC.arguments(inputs=150, outputs=200, channels=40, output_channels=outputs)
+    arguments["rules"][1, 77] = 150
+    results = evaluate(SPEC, arguments, ["weight"], torch.ones_like)
+    assert_identical(results["output"].isnan(), (torch.arange(200) == 77)[:, None].expand(-1, outputs))
+    assert_identical(results["weight"].isnan(), (torch.arange(3) == 1)[:, None].expand(outputs, -1, 40))
 
 
 def test_half_sums_do_not_stall():
@@ -47,15 +120,6 @@ def test_a_sample_does_not_depend_on_the_rest_of_its_batch():
     arguments = SPEC.arguments(inputs=900, outputs=1100, channels=20, output_channels=40)
     part = arguments | {"rules": arguments["rules"][:, 701:760]}
     assert_identical(SPEC(**part), SPEC(**arguments)[701:760])
-
-
-@pytest.mark.emulator
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-def test_a_layer_takes_two_launches(dtype):
-    arguments = SPEC.arguments(dtype, channels=16, output_channels=16)
-    with observed_launches() as launches:
-        SPEC(**arguments | {"rules": arguments["rules"].int()})
-    assert len(launches) == 2
 
 
 def test_mismatched_sizes_are_named():

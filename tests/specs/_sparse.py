@@ -26,10 +26,17 @@ def _sites(sites, batch, depth, height, width):
     }
 
 
+def _with_padding(arguments):
+    """In place of every third site."""
+    arguments["coords"][1::3] = -1
+    return arguments | {"padded": True}
+
+
 def rule_spec(name, settings, options, **fields):
+    finish = _with_padding if fields.get("label") == "padded" else dict
     return Spec(
         name,
-        lambda **sizes: _sites(**sizes) | settings,
+        lambda **sizes: finish(_sites(**sizes) | settings),
         sizes={"sites": 70, "batch": 2, "depth": 4, "height": 5, "width": 6},
         large={"sites": 3000, "depth": 9, "height": 20, "width": 31},
         options=options,

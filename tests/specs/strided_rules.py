@@ -11,3 +11,10 @@ SPEC = rule_spec(
     needs=("depth", "height", "width"),
     sized_by_data=True,
 )
+PADDED = rule_spec(
+    "strided_rules",
+    {"padding": 1, "stride": 2, "capacity": 2500},
+    ({}, {"kernel_size": 3, "stride": (2, 3, 2), "dilation": (1, 1, 2), "padding": 2, "capacity": 2400}),
+    needs=("depth", "height", "width"),
+    label="padded",
+)

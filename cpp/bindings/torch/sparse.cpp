@@ -2,23 +2,24 @@
 #include "driveops/sparse/rules/rules.h"
 #include "driveops/sparse/sparse_conv/sparse_conv.h"
 #include "driveops/sparse/sparse_max_pool/sparse_max_pool.h"
+#include "driveops/sparse/stale_rules/stale_rules.h"
 
 namespace driveops::torch_binding {
 namespace {
 
 Tensor submanifold(const Tensor& coords, const Integers& spatial_shape, int64_t batch_size, const Integers& kernel_size,
-                   const Integers& dilation) {
+                   const Integers& dilation, bool padded) {
   TorchContext context("submanifold_rules", coords);
-  submanifold_rules(context, {context.view(coords), Dims(spatial_shape), batch_size}, Dims(kernel_size),
+  submanifold_rules(context, {context.view(coords), Dims(spatial_shape), batch_size, padded}, Dims(kernel_size),
                     Dims(dilation));
   return context.output();
 }
 
 auto strided(const Tensor& coords, const Integers& spatial_shape, int64_t batch_size, const Integers& kernel_size,
-             const Integers& stride, const Integers& padding, const Integers& dilation) {
+             const Integers& stride, const Integers& padding, const Integers& dilation, bool padded, int64_t capacity) {
   TorchContext context("strided_rules", coords);
-  strided_rules(context, {context.view(coords), Dims(spatial_shape), batch_size},
-                {Dims(kernel_size), Dims(stride), Dims(padding), Dims(dilation)});
+  strided_rules(context, {context.view(coords), Dims(spatial_shape), batch_size, padded},
+                {Dims(kernel_size), Dims(stride), Dims(padding), Dims(dilation)}, capacity);
   return context.outputs<2>();
 }
 
@@ -28,19 +29,35 @@ Tensor inverse(const Tensor& rules, int64_t num_inputs) {
   return context.output();
 }
 
+Tensor group(const Tensor& rules) {
+  TorchContext context("group_rules", rules);
+  group_rules(context, context.view(rules));
+  return context.output();
+}
+
+void spoil(const Tensor& indices, const Tensor& coords, const std::vector<Tensor>& targets) {
+  TorchContext context("spoil_unless_equal", indices);
+  std::vector<TensorView> views;
+  views.reserve(targets.size());
+  for (const Tensor& target : targets) views.push_back(context.view(target));
+  spoil_unless_equal(context, context.view(indices), context.view(coords), views);
+}
+
 Tensor convolve(const Tensor& features, const Tensor& rules, const Tensor& weight, const OptionalTensor& bias,
-                bool /*mirrored*/) {
+                bool /*mirrored*/, const OptionalTensor& grouped_rules, bool tf32, int64_t weight_layout) {
   TorchContext context("sparse_conv", features);
-  sparse_conv(context, {context.view(features), context.view(rules), context.view(weight), context.view(bias)});
+  sparse_conv(context, {context.view(features), context.view(rules), context.view(weight), context.view(bias),
+                        context.view(grouped_rules), tf32, static_cast<WeightLayout>(weight_layout)});
   return context.output();
 }
 
 auto convolve_backward(const Tensor& grad_output, const Tensor& features, const Tensor& rules, const Tensor& weight,
                        const OptionalTensor& bias, bool mirrored, bool needs_features, bool needs_weight,
-                       bool needs_bias) {
+                       bool needs_bias, const OptionalTensor& grouped_rules, bool tf32, int64_t weight_layout) {
   TorchContext context("sparse_conv_backward", grad_output);
   sparse_conv_backward(context, context.view(grad_output),
-                       {context.view(features), context.view(rules), context.view(weight), context.view(bias)},
+                       {context.view(features), context.view(rules), context.view(weight), context.view(bias),
+                        context.view(grouped_rules), tf32, static_cast<WeightLayout>(weight_layout)},
                        mirrored, {needs_features, needs_weight, needs_bias});
   return context.outputs<3>();
 }
@@ -63,6 +80,8 @@ DRIVEOPS_REGISTER_KERNELS(library) {
   library.impl("submanifold_rules", TORCH_BOX(&submanifold));
   library.impl("strided_rules", TORCH_BOX(&strided));
   library.impl("inverse_rules", TORCH_BOX(&inverse));
+  library.impl("_group_rules", TORCH_BOX(&group));
+  library.impl("_spoil_unless_equal", TORCH_BOX(&spoil));
   library.impl("sparse_conv", TORCH_BOX(&convolve));
   library.impl("_sparse_conv_backward", TORCH_BOX(&convolve_backward));
   library.impl("sparse_max_pool", TORCH_BOX(&pool));

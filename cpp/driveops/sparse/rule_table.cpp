@@ -59,6 +59,15 @@ void Rules::refuse(int32_t entry) const {
             std::to_string(entry) + (entry == kBadRow ? " or more" : ""));
 }
 
+Rules Rules::grouped_in(const int32_t* grouped) const {
+  return {grouped, num_outputs, num_taps, num_outputs, num_inputs, operator_name, grouped + (num_taps * num_outputs)};
+}
+
+Rules Rules::mirrored() const {
+  return {
+      of_tap(std::max<int64_t>(num_taps - 1, 0)), -tap_stride, num_taps, num_outputs, num_inputs, operator_name, order};
+}
+
 void check_rules(const Checker& check, const TensorView& rules, Axis num_taps, const char* inputs, int64_t num_inputs) {
   check.indices("rules", rules, {num_taps, "M"});
   if (rules.sizes[0] > kMostTaps || rules.sizes[1] > kMostSites)
@@ -93,8 +102,7 @@ InverseTable::InverseTable(Context& context, const Rules& rules, bool mirrored)
   if (!mirrored) {
     invert_rules(context, rules, entries_.data());
   } else if (rules.num_inputs == rules.num_outputs) {
-    rules_.entries = rules.of_tap(rules.num_taps - 1);
-    rules_.tap_stride = -rules.tap_stride;
+    rules_ = rules.mirrored();
   } else {
     Checker(rules.operator_name)
         .fail("mirrored rules", "of one output for each input", std::to_string(rules.num_outputs));

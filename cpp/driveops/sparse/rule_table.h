@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "driveops/core/arithmetic.h"
 #include "driveops/core/checker.h"
 #include "driveops/core/cuda_library.h"
 #include "driveops/core/memory.h"
@@ -12,7 +13,8 @@ namespace driveops {
 
 inline constexpr int32_t kNoRow = -1;
 inline constexpr int32_t kBadRow = std::numeric_limits<int32_t>::max();  // how CUDA reports without waiting
-inline constexpr int64_t kMostSites = kBadRow - 1;
+inline constexpr int32_t kOverflowRow = kBadRow - 1;                     // the same, for too small a capacity
+inline constexpr int64_t kMostSites = kOverflowRow;
 inline constexpr int64_t kMostTaps = int64_t{1} << 15;
 
 DRIVEOPS_INLINE int32_t narrowed_row(int64_t row) {
@@ -27,8 +29,21 @@ struct Rules {
   int64_t num_outputs;
   int64_t num_inputs;
   const char* operator_name;
+  const int32_t* order = nullptr;  // if the columns are grouped: the output that each is for
 
   [[nodiscard]] DRIVEOPS_INLINE const int32_t* of_tap(int64_t tap) const { return entries + (tap * tap_stride); }
+
+  // kNoRow for an order that `group_rules` did not make.
+  [[nodiscard]] DRIVEOPS_INLINE int32_t output_at(int64_t place) const {
+    const int64_t output = order == nullptr ? place : order[place];
+    return in_range(output, num_outputs) ? static_cast<int32_t>(output) : kNoRow;
+  }
+
+  // `grouped` is what `group_rules` gives for these.
+  [[nodiscard]] Rules grouped_in(const int32_t* grouped) const;
+
+  // With the taps in reverse order.
+  [[nodiscard]] Rules mirrored() const;
 
   // For an entry past the input's rows.
   [[noreturn]] void refuse(int32_t entry) const;
@@ -66,5 +81,12 @@ class InverseTable {
 
 DRIVEOPS_CUDA_LAUNCHER void narrow_rules_cuda(const Context& context, const TensorView& rules, int32_t* narrowed);
 DRIVEOPS_CUDA_LAUNCHER void invert_rules_cuda(const Context& context, const Rules& rules, int32_t* inverse);
+DRIVEOPS_CUDA_LAUNCHER void group_rules_cuda(Context& context, const Rules& rules, int32_t* grouped);
 
+namespace gpu {
+
+// Whether `group_rules_cuda` would change the order.
+bool repays_grouping(const Rules& rules);
+
+}  // namespace gpu
 }  // namespace driveops

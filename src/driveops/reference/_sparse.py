@@ -12,11 +12,18 @@ _Size = int | Sequence[int]
 
 
 def submanifold_rules(
-    coords: Tensor, spatial_shape: Sequence[int], batch_size: int, kernel_size: _Size, dilation: _Size = 1
+    coords: Tensor,
+    spatial_shape: Sequence[int],
+    batch_size: int,
+    kernel_size: _Size,
+    dilation: _Size = 1,
+    *,
+    padded: bool = False,
 ) -> Tensor:
     taps = _taps(coords, kernel_size)
     offsets = (taps - (taps[-1] + 1) // 2) * _per_column(coords, dilation, 0)
-    return _rows_at(coords, (batch_size, *spatial_shape), coords + offsets)
+    rules = _rows_at(coords, (batch_size, *spatial_shape), coords + offsets)
+    return rules.where(coords[:, 0] >= 0, -1) if padded else rules
 
 
 def strided_rules(
@@ -27,6 +34,9 @@ def strided_rules(
     stride: _Size = 1,
     padding: _Size = 0,
     dilation: _Size = 1,
+    *,
+    padded: bool = False,
+    capacity: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     strides, paddings = _per_column(coords, stride, 1), _per_column(coords, padding, 0)
     offsets = _taps(coords, kernel_size) * _per_column(coords, dilation, 0) - paddings
@@ -37,7 +47,11 @@ def strided_rules(
     outputs = (starts // strides)[is_window.all(dim=-1)]
     cells, places = _cells(outputs, (sizes + 2 * paddings).tolist()).unique(return_inverse=True)
     outputs = outputs.new_empty(len(cells), len(shape)).index_put_((places,), outputs)
-    return outputs.int(), _rows_at(coords, shape, outputs * strides + offsets)
+    rules = _rows_at(coords, shape, outputs * strides + offsets)  # padding is in no window
+    spare = 0 if capacity is None else capacity - len(outputs)
+    if spare < 0:
+        raise ValueError(f"strided_rules: capacity must be at least {len(outputs)}, got {capacity}")
+    return F.pad(outputs.int(), (0, 0, 0, spare), value=-1), F.pad(rules, (0, spare), value=-1)
 
 
 def inverse_rules(rules: Tensor, num_inputs: int) -> Tensor:
@@ -84,6 +98,6 @@ def _rows_at(coords: Tensor, shape: Sequence[int], wanted: Tensor) -> Tensor:
     """The row of `coords` that equals each of `wanted`, or -1."""
     if len(coords) == 0:
         return wanted.new_full(wanted.shape[:-1], -1, dtype=torch.int32)
-    cells, rows = _cells(coords, shape).sort()
+    cells, rows = _cells(coords, shape).where(coords[:, 0] >= 0, -1).sort()
     nearest = rows[torch.searchsorted(cells, _cells(wanted, shape)).clamp(max=len(rows) - 1)]
     return nearest.where((coords[nearest] == wanted).all(dim=-1), -1).int()

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from driveops._arguments import whole_numbers
 from driveops.sparse._layouts import NATIVE, rearranged
 from driveops.sparse._rules import Size, inverse_rules
-from driveops.sparse._sparse_conv import convolve
+from driveops.sparse._sites import RuleSet
+from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, allows_tf32, convolve
 from driveops.sparse._tensor import SparseConvTensor
 from driveops.sparse._window_layer import WindowLayer
 
@@ -31,12 +32,16 @@ class Convolution(WindowLayer):
         groups: int = 1,
         bias: bool = True,
         indice_key: str | None = None,
+        *,
+        capacity: int | None = None,
     ) -> None:
-        super().__init__(kernel_size, stride, padding, dilation, indice_key)
+        super().__init__(kernel_size, stride, padding, dilation, indice_key, capacity)
         if groups != 1:
             raise self._error("groups", "1", groups)
         if not self._takes_stride and set(self.stride) != {1}:
             raise self._error("stride", "1", stride)
+        if not self._takes_stride and capacity is not None:
+            raise self._error("capacity", "None, since the output has the input's rows", capacity)
         if min(whole_numbers(type(self).__name__, "channels", (in_channels, out_channels))) < 0:
             raise self._error("in_channels and out_channels", "at least 0", (in_channels, out_channels))
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -57,17 +62,17 @@ class Convolution(WindowLayer):
         )
 
     def _submanifold(self, input: SparseConvTensor) -> SparseConvTensor:
-        sites = self._sites_of(input)
+        sites, unverified = self._sites_of(input)
         rules = sites.submanifold(tuple(self.kernel_size), tuple(self.dilation))
-        is_mirrored = all(size % 2 for size in self.kernel_size)
-        return input._moved_to(sites, self._convolve(input.features, rules, is_mirrored))
+        return input._moved_to(
+            sites, self._verified(self._convolve(input.features, rules), sites, unverified)
+        )
 
     def _strided(self, input: SparseConvTensor) -> SparseConvTensor:
-        step = self._step_from(input)
-        return self._after(step, input, self._convolve(input.features, step.rules))
+        return self._stride_over(input, self._convolve)
 
     def _inverse(self, input: SparseConvTensor) -> SparseConvTensor:
-        sites = self._sites_of(input)
+        sites, unverified = self._sites_of(input)
         if self.indice_key not in input._steps:
             known = list(input._steps)
             raise self._error(
@@ -83,18 +88,23 @@ class Convolution(WindowLayer):
             raise self._error(
                 "input", f"on the sites that {self.indice_key!r} gave, in their order", "others"
             )
-        rules = inverse_rules(step.rules, step.inputs.coords.shape[0])
-        return input._moved_to(step.inputs, self._convolve(input.features, rules))
+        rules = RuleSet(inverse_rules(step.rules, step.inputs.coords.shape[0]))
+        features = self._verified(self._convolve(input.features, rules), sites, unverified)
+        return input._moved_to(step.inputs, features)
 
-    def _convolve(self, features: Tensor, rules: Tensor, mirrored: bool = False) -> Tensor:
-        weight = rearranged(self.weight, self._layout, NATIVE).flatten(1, -2)
-        if features.shape[1] != weight.shape[2]:
-            raise self._error("features", f"[N, {weight.shape[2]}]", list(features.shape))
-        device = features.device.type
-        if device != "meta" and torch.is_autocast_enabled(device) and features.dtype != torch.float64:
-            dtype = torch.get_autocast_dtype(device)
-            features, weight = features.to(dtype), weight.to(dtype)
-        return convolve(features, rules, weight, self.bias, mirrored)
+    def _convolve(self, features: Tensor, rules: RuleSet) -> Tensor:
+        weight = self.weight.contiguous()
+        num_channels = weight.shape[-1 if self._layout == NATIVE else -2]
+        if features.shape[1] != num_channels:
+            raise self._error("features", f"[N, {num_channels}]", list(features.shape))
+        if torch._C._is_any_autocast_enabled():
+            device = features.device.type
+            if device != "meta" and torch.is_autocast_enabled(device) and features.dtype != torch.float64:
+                dtype = torch.get_autocast_dtype(device)
+                features, weight = features.to(dtype), weight.to(dtype)
+        options = rules.is_mirrored, rules.grouped(), allows_tf32(), WEIGHT_LAYOUTS[self._layout]
+        output: Tensor = convolve(features, rules.table, weight, self.bias, *options)
+        return output
 
     def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *others: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *others)
@@ -128,7 +138,8 @@ class SubMConv3d(_SubMConv):
 
 class SparseConv3d(Convolution):
     """`nn.Conv3d` at the outputs whose window has an active site, in ascending order. With a kernel and a
-    stride of 1 and no padding, rows keep their order. `indice_key` names the layer for an inverse one."""
+    stride of 1 and no padding, rows keep their order. `indice_key` names the layer for an inverse one. With a
+    `capacity` the output is padded to that many rows, and the layer does not wait for a GPU."""
 
     ndim = 3
     forward = Convolution._strided

@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from driveops.sparse._padded_batch_norm import padded_batch_norm, takes_statistics
 from driveops.sparse._tensor import SparseConvTensor
 
 
@@ -44,15 +45,24 @@ class SparseSequential(nn.Sequential, SparseModule):
     def forward(self, input: Any) -> Any:
         for module in self:
             if isinstance(input, SparseConvTensor) and not isinstance(module, SparseModule):
-                input = input.replace_feature(apply_to_rows(module, input.features))
+                input = input.replace_feature(apply_to_rows(module, input))
             else:
                 input = module(input)
         return input
 
 
-def apply_to_rows(module: nn.Module, features: Tensor) -> Any:
+def apply_to_rows(module: nn.Module, input: SparseConvTensor) -> Any:
     """A batch norm asks whether it has any rows, and in training whether it has several. After a strided
     layer the compiler cannot know, so its graph takes that for granted, and checks it when it runs."""
+    features = input.features
+    if input.padded:
+        if isinstance(module, _BatchNorm) and takes_statistics(module):
+            return padded_batch_norm(module, features, input._coords()[:, 0] >= 0)
+        if any(isinstance(inner, _BatchNorm) and takes_statistics(inner) for inner in module.modules()):
+            raise ValueError(
+                "SparseSequential: a batch norm that trains on a padded tensor must be its own child, got "
+                f"one inside {type(module).__name__}, whose statistics would include the padding"
+            )
     if torch.compiler.is_compiling() and isinstance(module, _BatchNorm):
         has_enough = features.shape[0] > int(module.training)
         if torch.fx.experimental.symbolic_shapes.guard_or_true(has_enough):

@@ -12,14 +12,15 @@ class _SparseMaxPool(WindowLayer):
         padding: Size = 0,
         dilation: Size = 1,
         indice_key: str | None = None,
+        *,
+        capacity: int | None = None,
     ) -> None:
         super().__init__(
-            kernel_size, kernel_size if stride is None else stride, padding, dilation, indice_key
+            kernel_size, kernel_size if stride is None else stride, padding, dilation, indice_key, capacity
         )
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        step = self._step_from(input)
-        return self._after(step, input, sparse_max_pool(input.features, step.rules))
+        return self._stride_over(input, lambda features, rules: sparse_max_pool(features, rules.table))
 
 
 class SparseMaxPool3d(_SparseMaxPool):

@@ -5,14 +5,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._arguments import repeated
+from driveops._arguments import limit, repeated
 from driveops._operator import define_operator
 
 Size = int | Sequence[int]
 
+OVERFLOW = 2**31 - 2  # every entry of rules whose capacity is too small
+
 
 def submanifold_rules(
-    coords: Tensor, spatial_shape: Sequence[int], batch_size: int, kernel_size: Size, dilation: Size = 1
+    coords: Tensor,
+    spatial_shape: Sequence[int],
+    batch_size: int,
+    kernel_size: Size,
+    dilation: Size = 1,
+    *,
+    padded: bool = False,
 ) -> Tensor:
     """The rules of a layer whose outputs are its input sites, for `sparse_conv` and `sparse_max_pool`.
 
@@ -26,6 +34,7 @@ def submanifold_rules(
         batch_size: above every batch element.
         kernel_size: D numbers, or one for all axes. At most 2^15 taps in all.
         dilation: likewise.
+        padded: if true, a row whose batch element is -1 is padding. It reads nothing, and nothing reads it.
 
     Returns:
         `[K, N]` int32: the row that each site reads through each tap, or -1.
@@ -35,7 +44,7 @@ def submanifold_rules(
         [[2, -1, -1], [0, 1, 2], [-1, -1, 0]]
     """
     window = _for_each_axis(spatial_shape, kernel_size, dilation)
-    rules: Tensor = _submanifold(coords, spatial_shape, batch_size, *window)
+    rules: Tensor = _submanifold(coords, spatial_shape, batch_size, *window, padded)
     return rules
 
 
@@ -47,6 +56,9 @@ def strided_rules(
     stride: Size = 1,
     padding: Size = 0,
     dilation: Size = 1,
+    *,
+    padded: bool = False,
+    capacity: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The sites and rules of a layer with an output wherever the dense one would read an input site.
 
@@ -54,6 +66,10 @@ def strided_rules(
     that of `conv3d`. The arguments are those of `submanifold_rules`, but bad sites raise on every device:
     the number of outputs follows the data, so the call waits for a GPU, and `vmap` needs equally many
     for each element.
+
+    With a `capacity` the call does not wait. M is then that number, and the spare outputs come last, as
+    padding with coords and rules of -1. More outputs than that raise on the CPU. On CUDA they make every
+    entry of the rules 2^31 - 2, and bad sites make it 2^31 - 1; either gives NaN in every row.
 
     Returns:
         coords: `[M, 1 + D]` int32, in ascending order.
@@ -63,9 +79,11 @@ def strided_rules(
         >>> coords, rules = strided_rules(torch.tensor([[0, 5], [0, 1], [0, 4]]), [8], 1, 2, stride=2)
         >>> coords.tolist(), rules.tolist()
         ([[0, 0], [0, 2]], [[-1, 2], [1, 0]])
+        >>> strided_rules(torch.tensor([[0, 5], [-1, -1]]), [8], 1, 2, 2, padded=True, capacity=2)[0].tolist()
+        [[0, 2], [-1, -1]]
     """
     window = _for_each_axis(spatial_shape, kernel_size, stride, padding, dilation)
-    output_coords, rules = _strided(coords, spatial_shape, batch_size, *window)
+    output_coords, rules = _strided(coords, spatial_shape, batch_size, *window, padded, limit(capacity))
     return output_coords, rules
 
 
@@ -88,19 +106,33 @@ def inverse_rules(rules: Tensor, num_inputs: int) -> Tensor:
     return inverse
 
 
+def group_rules(rules: Tensor) -> Tensor:
+    """`[K + 1, M]`: the columns sorted by their mask of taps on CUDA, above the number of each."""
+    grouped: Tensor = _group(rules)
+    return grouped
+
+
 def _for_each_axis(spatial_shape: Sequence[int], *sizes: Size) -> list[Sequence[int]]:
     num_axes = len(spatial_shape) if hasattr(spatial_shape, "__len__") else 1  # which the schema refuses
     return [repeated(size, num_axes) for size in sizes]
 
 
-def _fake_submanifold(coords: Tensor, shape: Any, batch_size: int, kernel_size: Any, dilation: Any) -> Tensor:
+def _fake_submanifold(coords: Tensor, shape: Any, batch_size: int, kernel_size: Any, *others: Any) -> Tensor:
     return coords.new_empty(math.prod(kernel_size), coords.shape[0], dtype=torch.int32)
 
 
 def _fake_strided(
-    coords: Tensor, shape: Any, batch_size: int, kernel_size: Any, *others: Any
+    coords: Tensor,
+    shape: Any,
+    batch_size: int,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    padded: bool = False,
+    capacity: int = -1,
 ) -> tuple[Tensor, Tensor]:
-    num_outputs = torch.library.get_ctx().new_dynamic_size()
+    num_outputs = torch.library.get_ctx().new_dynamic_size() if capacity < 0 else capacity
     return (
         coords.new_empty(num_outputs, 1 + len(shape), dtype=torch.int32),
         coords.new_empty(math.prod(kernel_size), num_outputs, dtype=torch.int32),
@@ -111,12 +143,18 @@ def _fake_inverse(rules: Tensor, num_inputs: int) -> Tensor:
     return rules.new_empty(rules.shape[0], num_inputs, dtype=torch.int32)
 
 
+def _fake_group(rules: Tensor) -> Tensor:
+    return rules.new_empty(rules.shape[0] + 1, rules.shape[1], dtype=torch.int32)
+
+
 _INPUTS = "Tensor coords, SymInt[] spatial_shape, SymInt batch_size, SymInt[] kernel_size"
 _submanifold = define_operator(
-    f"submanifold_rules({_INPUTS}, SymInt[] dilation) -> Tensor", _fake_submanifold
+    f"submanifold_rules({_INPUTS}, SymInt[] dilation, bool padded=False) -> Tensor", _fake_submanifold
 )
 _strided = define_operator(
-    f"strided_rules({_INPUTS}, SymInt[] stride, SymInt[] padding, SymInt[] dilation) -> (Tensor, Tensor)",
+    f"strided_rules({_INPUTS}, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool padded=False, "
+    "SymInt capacity=-1) -> (Tensor, Tensor)",
     _fake_strided,
 )
 _inverse = define_operator("inverse_rules(Tensor rules, SymInt num_inputs) -> Tensor", _fake_inverse)
+_group = define_operator("_group_rules(Tensor rules) -> Tensor", _fake_group)

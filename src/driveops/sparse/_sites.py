@@ -1,12 +1,14 @@
 """The rules that have been built on a set of sites, so that later layers need not build them again."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from driveops.sparse._rules import strided_rules, submanifold_rules
+from driveops.sparse import _stamps
+from driveops.sparse._rules import OVERFLOW, group_rules, strided_rules, submanifold_rules
 
 Sizes = tuple[int, ...]
 
@@ -27,45 +29,85 @@ class Window(NamedTuple):
         return all(size == 1 for size in self.kernel_size + self.stride) and not any(self.padding)
 
 
+class RuleSet:
+    """A table of rules, and what convolutions derive from it once."""
+
+    def __init__(self, table: Tensor, is_mirrored: bool = False, overflowed: Tensor | None = None) -> None:
+        self.table = table
+        self.is_mirrored = is_mirrored  # whether `table.flip(0)` is the inverse table
+        self.overflowed = overflowed  # of a table with a capacity
+        self._needs_groups = _stamps.on_gpu(table) and table.shape[0] > 1
+        self._grouped: Tensor | None = None
+
+    def grouped(self) -> Tensor | None:
+        if self._needs_groups and self._grouped is None:
+            self._grouped = group_rules(self.table)
+        return self._grouped
+
+
 class Sites:
     """Its `coords` are never handed out, so nothing writes into them and the rules stay true."""
 
+    padded = False
+
     def __init__(
-        self, coords: Tensor, spatial_shape: Sequence[int], batch_size: int, are_checked: bool = False
+        self,
+        coords: Tensor,
+        spatial_shape: Sequence[int],
+        batch_size: int,
+        padded: bool,
+        are_checked: bool = False,
     ) -> None:
         self.coords, self.spatial_shape, self.batch_size = coords, tuple(spatial_shape), batch_size
-        self.are_checked = are_checked
+        self.padded, self.are_checked = padded, are_checked
         self._built: dict[tuple[Any, ...], Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_built": {}}
 
-    def are_known_to_be(self, indices: Tensor) -> bool:
-        """False where a comparison would wait for a GPU, or cannot be traced."""
-        if torch.compiler.is_compiling():
-            return False
-        are_readable = all(type(each) is Tensor and each.is_cpu for each in (indices, self.coords))
-        return are_readable and indices.dtype == self.coords.dtype and torch.equal(indices, self.coords)
+    def hand_out(self) -> Tensor:
+        """A copy of the coords for the user. A tensor that is built on it finds these sites again."""
+        if not _stamps.is_plain(self.coords):
+            return self.coords.clone()
+        with torch.inference_mode(False):  # whose tensors would not count writes
+            indices = self.coords.clone()
+        _ORIGINS.set(indices, _Origin(weakref.ref(self), _stamps.stamp_of(indices), is_handed_out=True))
+        return indices
 
-    def submanifold(self, kernel_size: Sizes, dilation: Sizes) -> Tensor:
-        key = _cache_key(kernel_size, dilation)
+    def remember_source(self, indices: Tensor) -> None:
+        """The coords were copied from these. In a CUDA graph they are an input, which each run overwrites."""
+        stamp = _stamps.stamp_of(indices) if _stamps.is_plain(indices) and _stamps.on_gpu(indices) else None
+        if stamp is not None and not stamp.is_captured:
+            _ORIGINS.set(indices, _Origin(weakref.ref(self), stamp, is_handed_out=False))
+
+    def submanifold(self, kernel_size: Sizes, dilation: Sizes) -> RuleSet:
+        key = _is_inference(), kernel_size, dilation
         if key not in self._built:
-            self._built[key] = submanifold_rules(
-                self.coords, self.spatial_shape, self.batch_size, kernel_size, dilation
+            table = submanifold_rules(
+                self.coords, self.spatial_shape, self.batch_size, kernel_size, dilation, padded=self.padded
             )
-        rules: Tensor = self._built[key]
+            self._built[key] = RuleSet(table, is_mirrored=all(size % 2 for size in kernel_size))
+        rules: RuleSet = self._built[key]
         return rules
 
-    def strided(self, window: Window) -> tuple["Sites", Tensor]:
+    def strided(self, window: Window, capacity: int | None) -> tuple["Sites", RuleSet]:
         """The output's sites, and the rules."""
-        if window.is_pointwise():  # which keeps its rows' order, since models add them to others
-            return self, self.submanifold(window.kernel_size, window.dilation)
-        key = _cache_key(*window)
+        key = _is_inference(), *window, capacity
         if key not in self._built:
-            coords, rules = strided_rules(self.coords, self.spatial_shape, self.batch_size, *window)
-            shape = window.output_shape(self.spatial_shape)
-            self._built[key] = Sites(coords, shape, self.batch_size, are_checked=True), rules
-        step: tuple[Sites, Tensor] = self._built[key]
+            if window.is_pointwise():  # which keeps its rows' order, since models add them to others
+                return self, self.submanifold(window.kernel_size, window.dilation)
+            coords, table = strided_rules(
+                self.coords,
+                self.spatial_shape,
+                self.batch_size,
+                *window,
+                padded=self.padded,
+                capacity=capacity,
+            )
+            shape, padded = window.output_shape(self.spatial_shape), capacity is not None
+            rules = RuleSet(table, overflowed=table[0, 0] == OVERFLOW if padded else None)
+            self._built[key] = Sites(coords, shape, self.batch_size, padded, are_checked=True), rules
+        step: tuple[Sites, RuleSet] = self._built[key]
         return step
 
 
@@ -78,6 +120,34 @@ class Step(NamedTuple):
     kernel_size: Sizes
 
 
-def _cache_key(*sizes: Sizes) -> tuple[Any, ...]:
+class _Origin(NamedTuple):
+    sites: "weakref.ref[Sites]"  # indices alone must not keep rules alive
+    stamp: _stamps.Stamp | None
+    is_handed_out: bool
+
+
+_ORIGINS = _stamps.ByIdentity[_Origin]()
+
+
+def known_sites(indices: Tensor, own: Sites | None) -> Sites | None:
+    """Those that have these indices, if any: `own`, or the ones that handed them out. On a GPU that is by
+    their stamp, so what comes of them must go through `spoil_unless_equal`."""
+    if not _stamps.is_plain(indices):
+        return None
+    origin = _ORIGINS.get(indices)
+    sites = origin.sites() if origin is not None and origin.is_handed_out else None
+    sites = sites or own
+    if sites is None:
+        return None
+    if _stamps.on_gpu(indices):
+        is_same = origin is not None and origin.sites() is sites and origin.stamp == _stamps.stamp_of(indices)
+    else:
+        coords = sites.coords
+        are_readable = type(coords) is Tensor and indices.is_cpu and coords.is_cpu
+        is_same = are_readable and indices.dtype == coords.dtype and torch.equal(indices, coords)
+    return sites if is_same else None
+
+
+def _is_inference() -> bool:
     """Autograd cannot save rules that were built in inference mode."""
-    return not torch.compiler.is_compiling() and torch.is_inference_mode_enabled(), *sizes
+    return not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()

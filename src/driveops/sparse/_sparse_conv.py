@@ -1,16 +1,22 @@
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
+from driveops._gradients import fake_gradient, only_needed, refuse_second_order
 from driveops._operator import define_operator
+
+# The core's numbers for a weight `[O, K, C]`, and for contiguous ones with the kernel's axes in place of K.
+_FLAT = 0
+WEIGHT_LAYOUTS = {"OKC": 1, "KCO": 2}
 
 
 def sparse_conv(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A convolution on rows: `out[m] = bias + sum(weight[:, k] @ features[rules[k, m]] for each tap k)`.
 
     The layers of `driveops.sparse` build the rules and call this. Results and gradients are repeatable on
-    every device. On CUDA, `features` and `weight` of one half type run on tensor cores.
+    every device. On CUDA, `features` and `weight` of one half type run on tensor cores, and so does
+    float32 if torch's setting for `matmul` allows TF32.
 
     Args:
         features: `[N, C]`, floating point, like `weight` and `bias`.
@@ -29,38 +35,63 @@ def sparse_conv(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | 
         >>> sparse_conv(features, torch.tensor([[-1, 2], [1, 0]]), weight).tolist()
         [[200.0], [130.0]]
     """
-    return convolve(features, rules, weight, bias, mirrored=False)
-
-
-def convolve(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | None, mirrored: bool) -> Tensor:
-    """`mirrored` vouches that `rules.flip(0)` are the inverse rules, which spares the backward pass them."""
-    output: Tensor = _forward(features, rules, weight, bias, mirrored)
+    output: Tensor = convolve(features, rules, weight, bias, False, None, allows_tf32(), _FLAT)
     return output
 
 
-def _fake(features: Tensor, rules: Tensor, weight: Tensor, *others: Any) -> Tensor:
-    return features.new_empty(rules.shape[1], weight.shape[0])
+def allows_tf32() -> bool:
+    """`torch.backends.cuda.matmul.allow_tf32` raises in a program that has used the newer setting."""
+    return bool(torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32")
+
+
+# As `assume_constant_result` does, which is slow to import. torch.compile guards the setting by itself.
+vars(allows_tf32)["_dynamo_marked_constant"] = True
+
+
+def _fake(
+    features: Tensor,
+    rules: Tensor,
+    weight: Tensor,
+    bias: Any,
+    mirrored: bool,
+    grouped_rules: Any = None,
+    tf32: bool = False,
+    weight_layout: int = _FLAT,
+) -> Tensor:
+    return features.new_empty(
+        rules.shape[1], weight.shape[-1 if weight_layout == WEIGHT_LAYOUTS["KCO"] else 0]
+    )
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4], inputs[5])
+    ctx.options = inputs[4], *inputs[6:]
 
 
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-    needs = ctx.needs_input_grad[0], *ctx.needs_input_grad[2:4]
-    gradients = _backward(grad_output, *ctx.saved_tensors, *ctx.options, *needs)
+    needs_features, _, needs_weight, needs_bias, *others = ctx.needs_input_grad
+    needs = needs_features, needs_weight, needs_bias
+    *tensors, grouped_rules = ctx.saved_tensors
+    mirrored, *options = ctx.options
+    gradients = convolve_backward(grad_output, *tensors, mirrored, *needs, grouped_rules, *options)
     to_features, to_weight, to_bias = only_needed(gradients, needs)
-    return to_features, None, to_weight, to_bias, None
+    return to_features, None, to_weight, to_bias, *(None,) * len(others)
 
 
 def _fake_backward(
-    grad_output: Tensor, features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | None, *flags: bool
+    grad_output: Tensor, features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
 ) -> tuple[Tensor, ...]:
     tensors = features, weight, features.new_empty(0) if bias is None else bias
-    return tuple(map(fake_gradient, tensors, flags[1:]))
+    return tuple(map(fake_gradient, tensors, options[1:4]))
 
 
+# `mirrored` vouches that `rules.flip(0)` are the inverse rules, which spares the backward pass them.
 _INPUTS = "Tensor features, Tensor rules, Tensor weight, Tensor? bias, bool mirrored"
-_forward = define_operator(f"sparse_conv({_INPUTS}) -> Tensor", _fake, save_inputs(4), _differentiate)
-_backward = define_operator(
+_OPTIONS = "Tensor? grouped_rules=None, bool tf32=False, int weight_layout=0"
+convolve = define_operator(f"sparse_conv({_INPUTS}, {_OPTIONS}) -> Tensor", _fake, _save, _differentiate)
+convolve_backward = define_operator(
     f"_sparse_conv_backward(Tensor grad_output, {_INPUTS}, bool needs_features, bool needs_weight, "
-    "bool needs_bias) -> (Tensor, Tensor, Tensor)",
+    f"bool needs_bias, {_OPTIONS}) -> (Tensor, Tensor, Tensor)",
     _fake_backward,
     backward=refuse_second_order,
 )

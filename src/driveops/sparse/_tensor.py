@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from driveops._arguments import whole_numbers
 from driveops.camera._bev_pool import bev_pool
 from driveops.points._voxel_reduce import voxel_reduce
-from driveops.sparse._sites import Sites, Step
+from driveops.sparse import _stamps
+from driveops.sparse._sites import Sites, Step, known_sites
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -26,6 +27,8 @@ class SparseConvTensor:
             CUDA in the first strided layer, and until then it gives NaN.
         spatial_shape: the sizes of the D axes.
         batch_size: above every batch element.
+        padded: if true, a row whose batch element is -1 is padding, as from `voxelize(padded=True)`. Layers
+            and `dense` leave it out, and its features mean nothing.
 
     Example:
         >>> x = SparseConvTensor(torch.tensor([[1.0], [2]]), torch.tensor([[0, 1, 2], [0, 0, 0]]), [2, 3], 1)
@@ -33,10 +36,19 @@ class SparseConvTensor:
         [[20.0, 0.0, 0.0], [0.0, 0.0, 10.0]]
     """
 
+    padded = False
+    _overflows: tuple[Tensor, ...] = ()  # of each earlier layer with a capacity
+
     def __init__(
-        self, features: Tensor, indices: Tensor, spatial_shape: Sequence[int], batch_size: int
+        self,
+        features: Tensor,
+        indices: Tensor,
+        spatial_shape: Sequence[int],
+        batch_size: int,
+        *,
+        padded: bool = False,
     ) -> None:
-        self.features = features
+        self.features, self.padded = features, padded
         self.spatial_shape = whole_numbers("SparseConvTensor", "spatial_shape", spatial_shape)
         (self.batch_size,) = whole_numbers("SparseConvTensor", "batch_size", [batch_size])
         # The indices that the user can reach and may write into, if any, and the layers' own copy.
@@ -48,7 +60,7 @@ class SparseConvTensor:
     @property
     def indices(self) -> Tensor:
         if self._indices is None:
-            self._indices = self._coords().clone()
+            self._indices = cast(Sites, self._sites).hand_out()
         return self._indices
 
     @indices.setter
@@ -62,24 +74,40 @@ class SparseConvTensor:
     def replace_feature(self, features: Tensor) -> "Self":
         """Another tensor on the same sites. This one is left as it is."""
         replaced = object.__new__(type(self))
-        replaced.features, replaced._steps = features, dict(self._steps)  # unchecked: the indices may follow
-        replaced._indices, replaced._sites = self._indices, self._sites
-        replaced.spatial_shape, replaced.batch_size = list(self.spatial_shape), self.batch_size
+        replaced._assign(
+            features=features,  # unchecked: the indices may follow
+            spatial_shape=list(self.spatial_shape),
+            batch_size=self.batch_size,
+            padded=self.padded,
+            _indices=self._indices,
+            _sites=self._sites,
+            _steps=dict(self._steps),
+            _overflows=self._overflows,
+        )
         return replaced
+
+    def has_overflowed(self) -> Tensor:
+        """Whether an earlier layer had more outputs than its `capacity`, which on CUDA makes all features
+        NaN. It is a tensor without axes on their device, so asking does not wait."""
+        never = self.features.new_zeros((), dtype=torch.bool)
+        return torch.stack((never, *self._overflows)).any()
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """`[B, C, *spatial_shape]`, or `[B, *spatial_shape, C]`: contiguous, with zeros at inactive sites."""
-        sites, features = self._current_sites(), self.features
+        (sites, unverified), features = self._current_sites(), self.features
         coords, shape = sites.coords, sites.spatial_shape
         if not sites.are_checked:  # the CPU raises, and CUDA marks
             ones = (1,) * len(shape)
-            features = features.masked_fill(
-                (sites.submanifold(ones, ones) >= coords.shape[0]).any(), math.nan
-            )
+            is_bad = (sites.submanifold(ones, ones).table >= coords.shape[0]).any()
+            features = features.masked_fill(is_bad, math.nan)
+        if unverified is not None:
+            features = features.clone(memory_format=torch.contiguous_format)
+            _stamps.spoil_unless_equal(unverified, coords, [features])
         if not channels_first:
             cells = coords[:, 0].long()
             for axis, size in enumerate(shape, start=1):
                 cells = cells * size + coords[:, axis]
+            cells = cells.where(coords[:, 0] >= 0, -1) if sites.padded else cells
             rows = voxel_reduce(features, cells, sites.batch_size * math.prod(shape), mode="sum")
             return rows.view(sites.batch_size, *shape, features.shape[1])
         missing = 3 - len(shape)
@@ -98,35 +126,64 @@ class SparseConvTensor:
         return self._sites.coords if self._indices is None and self._sites else cast(Tensor, self._indices)
 
     def _check_shapes(self) -> None:
-        features, coords = self.features, self._coords()
-        if not isinstance(coords, Tensor) or coords.shape[1:] != (1 + len(self.spatial_shape),):
+        coords = self._coords()
+        if (
+            not isinstance(coords, Tensor)
+            or coords.ndim != 2
+            or coords.shape[1] != 1 + len(self.spatial_shape)
+        ):
             raise ValueError(
                 f"SparseConvTensor: indices must be [N, {1 + len(self.spatial_shape)}] for spatial_shape "
                 f"{list(self.spatial_shape)}, got {_described(coords)}"
             )
+        self._check_features(coords.shape[0])
+
+    def _check_features(self, num_rows: int) -> None:
+        features = self.features
         is_matrix = isinstance(features, Tensor) and features.ndim == 2 and features.is_floating_point()
-        if not is_matrix or features.shape[0] != coords.shape[0]:
+        if not is_matrix or features.shape[0] != num_rows:
             raise ValueError(
-                f"SparseConvTensor: features must be [N={coords.shape[0]}, C] in floating point, "
+                f"SparseConvTensor: features must be [N={num_rows}, C] in floating point, "
                 f"got {_described(features)}"
             )
 
-    def _current_sites(self) -> Sites:
+    def _current_sites(self) -> tuple[Sites, Tensor | None]:
+        """With the indices, if the GPU has yet to verify that those are still the sites' coords."""
+        indices = self._indices
+        sites = self._sites if indices is None else known_sites(indices, self._sites)
+        grid = tuple(self.spatial_shape), self.batch_size, self.padded
+        if sites is not None and grid == (sites.spatial_shape, sites.batch_size, sites.padded):
+            self._check_features(sites.coords.shape[0])
+            if sites is not self._sites:
+                self._sites = sites
+            return sites, indices if indices is not None and _stamps.on_gpu(indices) else None
         self._check_shapes()
-        sites, grid = self._sites, (tuple(self.spatial_shape), self.batch_size)
-        is_on_grid = sites is not None and grid == (sites.spatial_shape, sites.batch_size)
-        if sites and is_on_grid and (self._indices is None or sites.are_known_to_be(self._indices)):
-            return sites
         sites = Sites(self._coords().clone(), *grid)
         if not torch.compiler.is_compiling():
             self._sites = sites
-        return sites
+            if indices is not None:
+                sites.remember_source(indices)
+        return sites, None
 
     def _moved_to(self, sites: Sites, features: Tensor) -> "Self":
         moved = self.replace_feature(features)
-        moved._indices, moved._sites = None, sites
-        moved.spatial_shape, moved.batch_size = list(sites.spatial_shape), sites.batch_size
+        if sites is not self._sites or self._indices is not None:
+            moved._assign(
+                _indices=None,
+                _sites=sites,
+                spatial_shape=list(sites.spatial_shape),
+                batch_size=sites.batch_size,
+                padded=sites.padded,
+            )
         return moved
+
+    def _assign(self, **attributes: object) -> None:
+        """Past `__setattr__`, which would be a fifth of a small layer's time. The compiler needs it."""
+        if torch.compiler.is_compiling():
+            for name, value in attributes.items():
+                setattr(self, name, value)
+        else:
+            self.__dict__.update(attributes)
 
 
 def _described(value: object) -> str:

@@ -1,10 +1,12 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
 from driveops._arguments import repeated, whole_numbers
 from driveops.sparse._modules import SparseModule
-from driveops.sparse._sites import Sites, Sizes, Step, Window
+from driveops.sparse._sites import RuleSet, Sites, Sizes, Step, Window
+from driveops.sparse._stamps import spoil_unless_equal
 from driveops.sparse._tensor import SparseConvTensor
 
 
@@ -12,6 +14,7 @@ class WindowLayer(SparseModule):
     """What convolutions and pools share."""
 
     ndim: int
+    capacity: int | None = None
 
     def __init__(
         self,
@@ -20,6 +23,7 @@ class WindowLayer(SparseModule):
         padding: int | Sequence[int],
         dilation: int | Sequence[int],
         indice_key: str | None,
+        capacity: int | None,
     ) -> None:
         super().__init__()
         self.kernel_size = self._for_each_axis("kernel_size", kernel_size, least=1)
@@ -27,9 +31,20 @@ class WindowLayer(SparseModule):
         self.padding = self._for_each_axis("padding", padding, least=0)
         self.dilation = self._for_each_axis("dilation", dilation, least=1)
         self.indice_key = indice_key
+        if capacity is not None:
+            (self.capacity,) = whole_numbers(type(self).__name__, "capacity", [capacity])
+            if capacity < 1:
+                raise self._error("capacity", "at least 1", capacity)
 
     def extra_repr(self) -> str:
-        names = "kernel_size", "stride", "padding", "dilation", "indice_key"
+        names = (
+            "kernel_size",
+            "stride",
+            "padding",
+            "dilation",
+            "indice_key",
+            *["capacity"] * (self.capacity is not None),
+        )
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
     def _error(self, argument: str, expectation: str, fact: object) -> ValueError:
@@ -41,20 +56,34 @@ class WindowLayer(SparseModule):
             raise self._error(argument, f"{self.ndim} integers, each at least {least}", sizes)
         return tuple(sizes)
 
-    def _sites_of(self, input: SparseConvTensor) -> Sites:
+    def _sites_of(self, input: SparseConvTensor) -> tuple[Sites, Tensor | None]:
         if not isinstance(input, SparseConvTensor):
             raise self._error("input", "a SparseConvTensor of driveops", type(input))
         if len(input.spatial_shape) != self.ndim:
             raise self._error("spatial_shape", f"{self.ndim} integers", list(input.spatial_shape))
         return input._current_sites()
 
-    def _step_from(self, input: SparseConvTensor) -> Step:
-        sites = self._sites_of(input)
-        window = Window(*map(tuple, (self.kernel_size, self.stride, self.padding, self.dilation)))
-        return Step(sites, *sites.strided(window), window.kernel_size)
+    def _verified(self, features: Tensor, sites: Sites, unverified: Tensor | None) -> Tensor:
+        """The layer's result, which the GPU makes NaN if the indices turn out not to be the sites'."""
+        if unverified is None:
+            return features
+        if features.shape[0] > 0:
+            spoil_unless_equal(unverified, sites.coords, [features])
+        elif sites.coords.shape[0] > 0 and not torch.equal(unverified, sites.coords):  # NaN would not show
+            raise self._error("indices", "assigned anew after a write that torch does not count", "others")
+        return features
 
-    def _after(self, step: Step, input: SparseConvTensor, features: Tensor) -> SparseConvTensor:
-        output = input._moved_to(step.outputs, features)
+    def _stride_over(
+        self, input: SparseConvTensor, reduce: Callable[[Tensor, RuleSet], Tensor]
+    ) -> SparseConvTensor:
+        sites, unverified = self._sites_of(input)
+        window = Window(
+            tuple(self.kernel_size), tuple(self.stride), tuple(self.padding), tuple(self.dilation)
+        )
+        outputs, rules = sites.strided(window, self.capacity)
+        output = input._moved_to(outputs, self._verified(reduce(input.features, rules), sites, unverified))
+        if rules.overflowed is not None:
+            output._overflows = (*output._overflows, rules.overflowed)
         if self.indice_key is not None:
-            output._steps[self.indice_key] = step
+            output._steps[self.indice_key] = Step(sites, outputs, rules.table, window.kernel_size)
         return output

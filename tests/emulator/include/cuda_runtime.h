@@ -1,5 +1,5 @@
-// As much of CUDA as the kernels use, on the CPU. It has no call that allocates, and it counts those that wait, because
-// either would break a graph's capture.
+// As much of CUDA as the kernels use, on the CPU. It has no call that allocates, which would break a graph's
+// capture, and it counts the work of the others.
 #pragma once
 
 #include <bit>
@@ -61,6 +61,11 @@ namespace emulator {
 
 using Site = std::source_location;
 
+// What a call puts on its stream. A sort or a scan of CUB's counts once, though it has several kernels.
+enum class Work : uint8_t { kKernel, kFill, kCub, kWait };
+
+void count(Work work);
+
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& kernel);
 
 void wait_for_block(const Site& site);
@@ -91,6 +96,7 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute
 }
 
 inline cudaError_t cudaMemsetAsync(void* data, int value, size_t count, cudaStream_t /*stream*/) {
+  emulator::count(emulator::Work::kFill);
   std::memset(data, value, count);
   return cudaSuccess;
 }

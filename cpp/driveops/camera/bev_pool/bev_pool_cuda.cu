@@ -5,12 +5,12 @@
 #include "driveops/core/cuda/divisor.cuh"
 #include "driveops/core/cuda/elements.cuh"
 #include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
 
-constexpr int kPacksPerThread = 4;                                // in flight at once
-constexpr int kPacksPerBlock = 4 * kPacksPerThread * kBlockSize;  // enough to repay the wait for the coordinates
+constexpr int kPacksPerThread = 4;  // in flight at once
 constexpr int64_t kDropped = -1;
 
 template <class Index>
@@ -72,13 +72,14 @@ DRIVEOPS_CUDA_LAUNCHER void bev_pool_cuda(Context& context, const TensorView& fe
 
 DRIVEOPS_CUDA_LAUNCHER void bev_pool_backward_cuda(Context& context, const TensorView& grad_output,
                                                    const TensorView& coords, const TensorView& grad_feats) {
-  const DenseTensor dense(context, grad_output, grad_output.dtype, layout_to_gather_from(grad_output, grad_feats));
+  const DenseTensor dense(context, grad_output, grad_output.dtype,
+                          layout_to_gather_from(grad_output, grad_feats, tuned("bev_pool_grid_ratio_to_copy")));
   const TensorView grid = dense.view().flattened(2);
   dispatch_packs(grid.dtype, is_packable(grid, 1), [&]<class T, int kWidth>() {
     dispatch_index(coords.dtype, [&]<class Index>() {
       const int64_t num_rows = grad_feats.sizes[0];
       const int64_t row_packs = grid.sizes[1] / kWidth;
-      const int64_t block_rows = std::clamp<int64_t>(kPacksPerBlock / row_packs, 1, kBlockSize);
+      const int64_t block_rows = std::clamp<int64_t>(tuned("bev_pool_gather_block_packs") / row_packs, 1, kBlockSize);
       const Grid blocks{ceil_div(num_rows, block_rows), kBlockSize, block_rows * static_cast<int64_t>(sizeof(int64_t))};
       launch(context, gather_cells<T, kWidth, Index>, blocks, grid, BevCells<Index>(coords, grad_output.sizes),
              num_rows, block_rows, Divisor(row_packs), grad_feats.as<T>());

@@ -55,8 +55,10 @@ class BevCells {
 };
 
 // Turning the grid channels last pays once the rows read a fair part of it.
-DRIVEOPS_HOST_INLINE Layout layout_to_gather_from(const TensorView& grad_output, const TensorView& grad_feats) {
-  const bool few_rows = grad_feats.numel() * 8 < grad_output.numel() && !grad_output.is_dense(Layout::kChannelsLast);
+DRIVEOPS_HOST_INLINE Layout layout_to_gather_from(const TensorView& grad_output, const TensorView& grad_feats,
+                                                  int64_t grid_ratio = 8) {
+  const bool few_rows =
+      grad_feats.numel() * grid_ratio < grad_output.numel() && !grad_output.is_dense(Layout::kChannelsLast);
   return few_rows ? Layout::kContiguous : Layout::kChannelsLast;
 }
 

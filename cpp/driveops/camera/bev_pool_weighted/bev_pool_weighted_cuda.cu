@@ -3,6 +3,7 @@
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/elements.cuh"
 #include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
@@ -57,7 +58,8 @@ void differentiate_depth(Context& context, const WeightedPoints& points, const T
   const RowScatter scatter(context, "bev_pool_weighted_backward", as_target(sums.view(), 1), points.count(),
                            RowScatter::Lists::kNothingElse);
   dispatch_packs(feats.dtype, is_packable(feats, 1) && is_packable(grid, 1), [&]<class T, int kWidth>() {
-    const int team_size = team_size_for(ceil_div(feats.sizes[1] / kWidth, 4), kWarpSize);
+    const int team_size =
+        team_size_for(ceil_div(feats.sizes[1] / kWidth, tuned("bev_pool_weighted_lane_packs")), kWarpSize);
     launch(context, list_dots<T, kWidth>, thread_per_item(points.count() * team_size), points, feats, grid.as<T>(),
            team_size, scatter.rows(), dots.view().as<RealOf<T>>());
   });

@@ -2,11 +2,11 @@
 
 #include "driveops/camera/deformable_aggregation/sampling.cuh"
 #include "driveops/core/cuda/block.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
 
-constexpr int kMostTeamSize = 64;
 constexpr int kMostTeams = 16;
 
 template <class Real>
@@ -74,7 +74,7 @@ DRIVEOPS_CUDA_LAUNCHER void deformable_aggregation_cuda(Context& context, const 
   const AggregationSizes& sizes = problem.sizes;
   dispatch_packs(output.dtype, has_packed_groups(features.view(), sizes), [&]<class T, int kWidth>() {
     const int64_t num_packs = sizes.num_channels / kWidth;
-    const int64_t blocks_per_anchor = ceil_div(num_packs, kMostTeamSize);
+    const int64_t blocks_per_anchor = ceil_div(num_packs, tuned("aggregation_team_packs"));
     launch(context, aggregate<T, kWidth>, {sizes.batch_size * sizes.num_anchors * blocks_per_anchor},
            inputs.as<RealOf<T>>(), features.view(), ceil_div(num_packs, blocks_per_anchor), blocks_per_anchor,
            output.as<T>());

@@ -12,7 +12,6 @@ namespace {
 constexpr int kThreads = 512;
 constexpr int kChannelsAtOnce = 4;
 constexpr int kLineBytes = 128;
-constexpr int64_t kLeastChannelsToRegroup = 8;
 
 // As many as registers and shared memory hold: the more points a block has, the more of them share lines.
 template <class Real>
@@ -32,12 +31,11 @@ class PointBlock {
 
   __device__ __forceinline__ PointBlock(const GridPass& pass, int64_t block, int points_per_block, TapUse use)
       : first_(block * points_per_block), count_(minimum<int64_t>(points_per_block, pass.num_points() - first_)) {
-    const bool regroups = pass.volume.sizes[1] >= kLeastChannelsToRegroup;
-    if (regroups) order_by_line(pass);
+    if (pass.regroups) order_by_line(pass);
 #pragma unroll
     for (int item = 0; item < kEach; ++item) {
       if (!has(item)) continue;
-      points_[item] = regroups ? shared<Shared>().by_line[place(item)] : place(item);
+      points_[item] = pass.regroups ? shared<Shared>().by_line[place(item)] : place(item);
       voxels_[item] = pass.voxels<Real>(number(item), use);
       const int64_t batch = (first_ + place(item)) / pass.points_per_sample;
       own_offsets_[item] = first_ + place(item) + (batch * (pass.volume.sizes[1] - 1) * pass.points_per_sample);

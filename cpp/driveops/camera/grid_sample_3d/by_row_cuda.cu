@@ -1,12 +1,10 @@
 // Channels last: neighbouring threads read neighbouring packs of one voxel.
 #include "driveops/camera/grid_sample_3d/passes.cuh"
 #include "driveops/core/cuda/row_tiles.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
-
-constexpr int kMostTileChannels = 128;
-constexpr int kMostLineLanes = 8;  // packs of float32 in a cache line. More lanes would only repeat the geometry
 
 template <class T, int kWidth, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>) blend_rows(GridPass pass, RowTiles<T, kWidth> tiles) {
@@ -54,7 +52,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> / 2)
 
 void sample_rows(Context& context, const GridPass& pass, const TensorView& output) {
   dispatch_packs(output.dtype, is_packable(pass.volume, 1), [&]<class T, int kWidth>() {
-    const RowTiles<T, kWidth> tiles(output, kMostTileChannels);
+    const RowTiles<T, kWidth> tiles(output, tuned("grid_sample_tile_channels"));
     launch(context, blend_rows<T, kWidth>, tiles.grid(tiles.tile_rows() * sizeof(Voxels<RealOf<T>>)), pass, tiles);
   });
 }
@@ -63,7 +61,7 @@ void differentiate_by_rows(Context& context, const GridPass& pass, const TensorV
                            const TensorView& grad_grid) {
   const bool packable = is_packable(pass.volume, 1) && is_packable(grad_output, 1);
   dispatch_packs(grad_output.dtype, packable, [&]<class T, int kWidth>() {
-    const int team_size = team_size_for(pass.volume.sizes[1] / kWidth, kMostLineLanes);
+    const int team_size = team_size_for(pass.volume.sizes[1] / kWidth, tuned("grid_sample_point_lanes"));
     launch(context, differentiate_rows<T, kWidth>, thread_per_item(pass.num_points() * team_size), pass,
            grad_output.as<T>(), team_size, AnyArray(grad_grid));
   });

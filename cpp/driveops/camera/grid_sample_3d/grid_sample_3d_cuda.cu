@@ -4,12 +4,10 @@
 #include "driveops/camera/grid_sample_3d/passes.cuh"
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
-
-// With fewer, listing a point's corners costs more than adding to them one by one.
-constexpr int64_t kLeastChannelsToList = 8;
 
 // A thread per point. The pass's volume has the strides of its voxels' numbers.
 template <class Real, int kCorners>
@@ -54,7 +52,8 @@ __global__ void __launch_bounds__(kBlockSize) add_to_corners(GridPass pass, Tens
 }
 
 GridPass pass_over(const TensorView& volume, const DenseTensor& grid, const GridSampleOptions& options) {
-  return {Volume(volume), grid.view().data, grid.view().numel() / 3 / volume.sizes[0], options};
+  return {Volume(volume), grid.view().data, grid.view().numel() / 3 / volume.sizes[0], options,
+          volume.sizes[1] >= tuned("grid_sample_least_channels_to_regroup")};
 }
 
 bool has_rows(const TensorView& volume) { return volume.strides[1] == 1 && volume.sizes[1] >= kPackWidth; }
@@ -130,7 +129,7 @@ DRIVEOPS_CUDA_LAUNCHER void grid_sample_3d_backward_cuda(Context& context, const
   if (gradients.input.numel() > 0) {
     const GridPass pass = pass_over(gradients.input, grid, problem.options);
     dispatch_floating(input.dtype, [&]<class T>() {
-      if (context.cuda()->deterministic || input.sizes[1] >= kLeastChannelsToList) {
+      if (context.cuda()->deterministic || input.sizes[1] >= tuned("grid_sample_least_channels_to_list")) {
         pool_listed_corners<RealOf<T>>(context, pass, upstream.rows());
       } else {
         add_corner_by_corner<T>(context, pass, upstream.planes());

@@ -75,6 +75,7 @@ struct GridPass {
   const void* grid;  // [points, 3] of Real
   int64_t points_per_sample;
   GridSampleOptions options;
+  bool regroups;  // whether a block orders its points by cache line, where channels come first
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_points() const { return volume.sizes[0] * points_per_sample; }
 

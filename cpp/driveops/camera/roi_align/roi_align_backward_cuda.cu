@@ -5,11 +5,10 @@
 #include "driveops/core/cuda/elements.cuh"
 #include "driveops/core/cuda/scatter_rows.cuh"
 #include "driveops/core/cuda/sort.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
-
-constexpr int64_t kMostListedRatio = 4;
 
 // A thread per sample, numbered through the bins of each RoI.
 template <class Real>
@@ -201,7 +200,7 @@ DRIVEOPS_CUDA_LAUNCHER void roi_align_backward_cuda(Context& context, const Unch
   const TensorView bins = as_rows(upstream.view(), problem.crops.sizes[1]);
   const int64_t ratio = problem.rois.options().sampling_ratio;
   dispatch_floating(bins.dtype, [&]<class T>() {
-    if (ratio > 0 && ratio <= kMostListedRatio) {
+    if (ratio > 0 && ratio <= tuned("roi_align_listed_ratio")) {
       pool_listed_terms<RealOf<T>>(context, problem, bins);
     } else {
       sum_by_tile<T>(context, problem, bins);

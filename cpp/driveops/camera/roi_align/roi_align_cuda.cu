@@ -4,12 +4,10 @@
 #include "driveops/camera/roi_align/placed_rois.cuh"
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/row_tiles.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
-
-constexpr int kMostTileChannels = 64;  // so few that the pixels under a row of bins stay in the first cache
-constexpr int64_t kMostTableBytes = 16 << 10;
 
 // A sample as an element of its image, worked out once for all channels.
 template <class Real>
@@ -103,13 +101,15 @@ __global__ void __launch_bounds__(kBlockSize, kTableSuffices ? kResidentBlocks<T
 }
 
 // Read in place, each channel of a corner costs a sector of its own. That outweighs turning the map channels last
-// once there is a sample for about every 16 pixels. An adaptive bin is taken to have 2 by 2.
+// once there is a sample for every few pixels. An adaptive bin is taken to have 2 by 2.
 bool repays_transposing(const UncheckedRois& problem) {
   const TensorView& map = problem.map;
   if (map.strides[1] <= 1 || map.sizes[1] < kPackWidth) return false;
   const double ratio =
       problem.rois.options().sampling_ratio > 0 ? static_cast<double>(problem.rois.options().sampling_ratio) : 2;
-  return static_cast<double>(problem.crops.numel()) * ratio * ratio * 16 >= static_cast<double>(map.numel());
+  const auto pixels_per_sample = static_cast<double>(tuned("roi_align_pixels_per_sample_to_copy"));
+  return static_cast<double>(problem.crops.numel()) * ratio * ratio * pixels_per_sample >=
+         static_cast<double>(map.numel());
 }
 
 }  // namespace
@@ -121,10 +121,11 @@ DRIVEOPS_CUDA_LAUNCHER void roi_align_cuda(Context& context, const UncheckedRois
   const TensorView& map = transposed ? transposed->view() : problem.map;
   dispatch_packs(map.dtype, is_packable(map, 1), [&]<class T, int kWidth>() {
     constexpr int64_t kSampleBytes = sizeof(PlacedSample<RealOf<T>>);
-    const RowTiles<T, kWidth> tiles(problem.crops.flattened(2), kMostTileChannels);
+    const RowTiles<T, kWidth> tiles(problem.crops.flattened(2), tuned("roi_align_tile_channels"));
     const int64_t ratio = problem.rois.options().sampling_ratio;
-    const bool table_suffices = ratio > 0 && tiles.tile_rows() * ratio * ratio * kSampleBytes <= kMostTableBytes;
-    const int64_t table_size = table_suffices ? tiles.tile_rows() * ratio * ratio : kMostTableBytes / kSampleBytes;
+    const int64_t table_bytes = tuned("roi_align_table_bytes");
+    const bool table_suffices = ratio > 0 && tiles.tile_rows() * ratio * ratio * kSampleBytes <= table_bytes;
+    const int64_t table_size = table_suffices ? tiles.tile_rows() * ratio * ratio : table_bytes / kSampleBytes;
     launch(context, table_suffices ? crop_rois<T, kWidth, true> : crop_rois<T, kWidth, false>,
            tiles.grid(table_size * kSampleBytes), map, rois.data(), tiles, Divisor(problem.crops.sizes[3]), table_size);
   });

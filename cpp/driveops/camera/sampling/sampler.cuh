@@ -11,6 +11,7 @@
 #include "driveops/core/cuda/divisor.cuh"
 #include "driveops/core/cuda/elements.cuh"
 #include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 
@@ -211,7 +212,7 @@ struct SamplingSteps {
     dispatch(maps, rows, [&]<class T, int kWidth, class Row>() {
       const int64_t samples = std::clamp<int64_t>(shape.samples_per_row(), 1, kMostEntries);
       const int64_t packs = maps.num_channels / kWidth;
-      const int64_t tile_rows = std::clamp<int64_t>(4 * kSamplingThreads / packs, 1, kMostEntries / samples);
+      const int64_t tile_rows = std::clamp<int64_t>(tuned("sampler_block_packs") / packs, 1, kMostEntries / samples);
       const Grid grid{ceil_div(shape.num_rows(), tile_rows), kSamplingThreads,
                       tile_rows * samples * static_cast<int64_t>(sizeof(WeightedCorners<T, Front::kCorners>))};
       launch(context, blend_rows<T, kWidth, Row, Front>, grid, front, maps, Numbering(shape),
@@ -224,8 +225,9 @@ struct SamplingSteps {
     dispatch(maps, grad_rows, [&]<class T, int kWidth, class Row>() {
       launch(context, differentiate_samples<T, kWidth, Row, Front>,
              {ceil_div(shape.num_samples(), kSamplingThreads), kSamplingThreads}, front, maps, Numbering(shape),
-             grad_rows.as<Row>(), team_size_for(ceil_div(maps.num_channels / kWidth, 2), 16), AnyArray(grad_weights),
-             AnyArray(grad_positions));
+             grad_rows.as<Row>(),
+             team_size_for(ceil_div(maps.num_channels / kWidth, tuned("sampler_gradient_lane_packs")), 16),
+             AnyArray(grad_weights), AnyArray(grad_positions));
     });
   }
 

@@ -21,7 +21,7 @@ __device__ __forceinline__ int lane_index() { return thread_index() % kWarpSize;
 __device__ __forceinline__ int first_lane(unsigned ballot) { return __popc((ballot - 1) & ~ballot); }
 
 // The lanes that share `num_items` and then call sum_lanes.
-inline int team_size_for(int64_t num_items, int most_lanes) {
+inline int team_size_for(int64_t num_items, int64_t most_lanes) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(minimum<int64_t>(num_items, most_lanes))));
 }
 

@@ -4,12 +4,12 @@
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/divisor.cuh"
 #include "driveops/core/cuda/elements.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
 
-constexpr int kTileSide = 64;      // whole cache lines of a half type
-constexpr int kLeastTileSide = 8;  // below this, most of a tile's threads would idle
+constexpr int kTileSide = 64;  // whole cache lines of a half type
 
 struct Offsets {
   int64_t target;
@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<Target>)
 
 bool is_transposition(const CopyAxes& copy) {
   return copy.axes[0].target_stride == 1 && copy.axes[1].source_stride == 1 &&
-         std::min(copy.axes[0].size, copy.axes[1].size) >= kLeastTileSide;
+         std::min(copy.axes[0].size, copy.axes[1].size) >= tuned("transpose_least_side");
 }
 
 template <class Target, class Source>

@@ -8,6 +8,7 @@
 #include "driveops/core/cuda/block.cuh"
 #include "driveops/core/cuda/divisor.cuh"
 #include "driveops/core/cuda/elements.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 
@@ -26,7 +27,7 @@ class RowTiles {
   using Real = RealOf<T>;
 
   // `target` is [batch, channels, rows], dense, aligned and not empty. kWidth divides its channels.
-  RowTiles(const TensorView& target, int most_channels)
+  RowTiles(const TensorView& target, int64_t most_channels)
       : target_(target.as<T>()),
         batch_size_(target.sizes[0]),
         num_channels_(target.sizes[1]),
@@ -34,8 +35,8 @@ class RowTiles {
         rows_innermost_(!target.is_dense(Layout::kChannelsLast)),
         tile_channels_(round_up(ceil_div(num_channels_, ceil_div(num_channels_, most_channels)), kWidth)),
         tile_rows_(std::min(
-            num_rows_,
-            std::clamp<int64_t>(kTileBytes / (pitch() * sizeof(Real) * kWarpSize) * kWarpSize, kWarpSize, kBlockSize))),
+            num_rows_, std::clamp<int64_t>(tuned("row_tile_bytes") / (pitch() * sizeof(Real) * kWarpSize) * kWarpSize,
+                                           kWarpSize, kBlockSize))),
         packs_down_(kWidth > 1 && num_rows_ % kWidth == 0),
         packs_per_row_(tile_channels_ / kWidth),
         packs_per_column_(packs_down_ ? tile_rows_ / kWidth : tile_rows_),
@@ -90,8 +91,6 @@ class RowTiles {
   }
 
  private:
-  static constexpr int kTileBytes = 21 << 10;  // leaves room for eight blocks and some cache on one multiprocessor
-
   // Odd, so that a column lies in all banks.
   [[nodiscard]] DRIVEOPS_INLINE int pitch() const { return tile_channels_ | 1; }
 

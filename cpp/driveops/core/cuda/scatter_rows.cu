@@ -6,6 +6,7 @@
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/scatter_rows.cuh"
 #include "driveops/core/cuda/terms.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
@@ -24,9 +25,9 @@ int64_t checked_num_terms(const char* operator_name, const TensorView& target, i
 // Atomics cost a pass over the target to clear it, and two more to turn it over or to round it. Sorting writes the
 // target once, but passes over the terms, and takes some ten launches.
 bool atomics_are_faster(const TensorView& target, int64_t num_terms) {
-  constexpr int64_t kMostElementsOfASmallTarget = 1 << 22;
   const bool in_place = target.dtype == real_dtype(target.dtype) && target.is_dense(Layout::kChannelsLast);
-  return target.numel() <= kMostElementsOfASmallTarget || num_terms >= num_rows_of(target) * (in_place ? 1 : 8);
+  const int64_t least_terms = in_place ? tuned("pool_atomic_terms_in_place") : tuned("pool_atomic_terms_by_copy");
+  return target.numel() <= tuned("pool_small_target") || num_terms >= num_rows_of(target) * least_terms;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "driveops/core/cuda/block.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 #include "driveops/core/memory.h"
 
 namespace driveops::gpu {
@@ -55,8 +56,8 @@ class RowScatter {
   Scratch<uint32_t> sources_;
 };
 
-// How many terms to list at a time, where a sum is added in parts: enough to fill the GPU, and to stay in its cache.
-inline int64_t terms_per_part() { return num_multiprocessors() << 15; }
+// How many terms to list at a time, where a sum is added in parts.
+inline int64_t terms_per_part() { return num_multiprocessors() * tuned("pool_part_terms_per_sm"); }
 
 // A dense tensor whose channels are innermost, as `sources` and as a `target`.
 TensorView as_rows(const TensorView& tensor, int64_t num_channels);

@@ -4,13 +4,13 @@
 #include "driveops/core/cuda/row_tiles.cuh"
 #include "driveops/core/cuda/sort.cuh"
 #include "driveops/core/cuda/terms.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
 
 // The piece from place p of the sorted list has the number p / kPieceTerms, which no other piece shares.
 constexpr uint32_t kPieceTerms = 64;
-constexpr int kMostTileChannels = 128;
 
 template <class T, bool kGrouped, int kWidth, class Real>
 __device__ __forceinline__ void add_places(const Terms& terms, const uint32_t* sorted_terms, KeySpan places,
@@ -126,7 +126,7 @@ void add_in_order(Context& context, const Terms& terms, DType dtype, bool packab
 
 void sum_in_order(Context& context, const Terms& terms, bool packable, const TensorView& target) {
   const auto write = [&]<class T, int kWidth>(const SortedItems& sorted, const RealOf<T>* pieces) {
-    const RowTiles<T, kWidth> tiles(target, kMostTileChannels);
+    const RowTiles<T, kWidth> tiles(target, tuned("pool_tile_channels"));
     launch(context, terms.group_weights == nullptr ? sum_rows<T, kWidth, false> : sum_rows<T, kWidth, true>,
            tiles.grid(tiles.tile_rows() * sizeof(KeySpan)), terms, sorted, pieces, tiles, target.sizes[2]);
   };

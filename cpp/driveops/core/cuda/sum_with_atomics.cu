@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "driveops/core/cuda/terms.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
 
 constexpr int kTermsPerThread = 4;
 constexpr int kMostTermsPerBlock = kBlockSize * kTermsPerThread;
-constexpr int kLeastTermsPerBlock = 128;
 
 // A thread's channels lie a team's width apart, not side by side. Each atomic of a warp then fills whole sectors.
 constexpr int kChannelsPerThread = 4;
@@ -112,9 +112,9 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> * 3 / 4)
 }  // namespace
 
 void add_with_atomics(Context& context, const Terms& terms, DType dtype, const TensorView& sums) {
-  const int64_t blocks_to_fill = 8 * num_multiprocessors();
-  const int64_t terms_per_block =
-      std::clamp<int64_t>(round_up(terms.count / blocks_to_fill, kWarpSize), kLeastTermsPerBlock, kMostTermsPerBlock);
+  const int64_t blocks_to_fill = tuned("pool_blocks_per_sm") * num_multiprocessors();
+  const int64_t terms_per_block = std::clamp<int64_t>(round_up(terms.count / blocks_to_fill, kWarpSize),
+                                                      tuned("pool_least_block_terms"), kMostTermsPerBlock);
   const int64_t team_size = std::min<int64_t>(ceil_div(terms.num_channels, kChannelsPerThread), kBlockSize);
   dispatch_floating(dtype, [&]<class T>() {
     const Grid grid{ceil_div(terms.count, terms_per_block), kBlockSize,

@@ -42,6 +42,7 @@ struct SiteKeys {
   int batch_shift = 0;
   int num_bits = 0;  // at most 62
   WindowAxis axes[kNumAxes];
+  bool padded = false;
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_columns() const { return 1 + kNumAxes - first_axis; }
 
@@ -49,7 +50,9 @@ struct SiteKeys {
     return axes[0].kernel_size * axes[1].kernel_size * axes[2].kernel_size;
   }
 
-  // kNoSite outside the grid.
+  [[nodiscard]] DRIVEOPS_INLINE bool is_padding(int64_t row) const { return padded && coords.integer_at(row, 0) == -1; }
+
+  // kNoSite outside the grid, and so for padding.
   [[nodiscard]] DRIVEOPS_INLINE uint64_t key_of(int64_t row) const {
     const int64_t batch = coords.integer_at(row, 0);
     bool is_inside = in_range(batch, batch_size);
@@ -93,6 +96,7 @@ struct RuleProblem {
   Checker check;
   Sites sites;
   SiteKeys keys;
+  int64_t capacity = kUnlimited;
 
   // `site` says what the row holds, where the host can read that.
   [[noreturn]] DRIVEOPS_HOST_INLINE void refuse_outside(int64_t row, const std::string& site = "another") const {
@@ -106,7 +110,7 @@ struct RuleProblem {
     check.fail("coords", "distinct", site + " again in row " + std::to_string(row));
   }
 
-  // A kernel calls this once it knows M.
+  // A kernel calls this once it knows M, or with the capacity.
   [[nodiscard]] DRIVEOPS_HOST_INLINE StridedRules new_results(Context& context, int64_t num_outputs) const {
     if (num_outputs > kMostSites)
       check.fail("coords", "few enough for under 2^31 - 1 outputs", std::to_string(num_outputs));
@@ -115,7 +119,7 @@ struct RuleProblem {
   }
 };
 
-// There is at least one site. The CPU's are scalar code, so they are compiled once.
+// Only with a capacity may there be no sites. The CPU's are scalar code, so they are compiled once.
 void submanifold_rules_host(Context& context, const RuleProblem& problem, int32_t* rules);
 void strided_rules_host(Context& context, const RuleProblem& problem, StridedRules& results);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <numeric>
 #include <string>
 
 #include "driveops/sparse/rules/kernels.h"
@@ -35,7 +36,8 @@ int check_kernel(const Checker& check, const Sites& sites, const Dims& kernel_si
 
 RuleProblem checked_problem(const Checker& check, const Sites& sites, const SparseWindow& window) {
   const int num_axes = sites.spatial_shape.rank();
-  SiteKeys keys{AnyTensor<2>(sites.coords), sites.coords.sizes[0], sites.batch_size, kNumAxes - num_axes, 0, 0, {}};
+  SiteKeys keys{
+      AnyTensor<2>(sites.coords), sites.coords.sizes[0], sites.batch_size, kNumAxes - num_axes, 0, 0, {}, sites.padded};
   const auto refuse_size = [&] {
     check.fail("spatial_shape", "under 2^31 a side with its padding, and of at most 62 bits with batch_size",
                sites.spatial_shape.to_string() + " padded by " + window.padding.to_string());
@@ -77,7 +79,7 @@ TensorView submanifold_rules(Context& context, const Sites& sites, const Dims& k
   return rules;
 }
 
-StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window) {
+StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window, int64_t capacity) {
   const Checker check("strided_rules");
   const int num_axes = check_kernel(check, sites, window.kernel_size, window.dilation);
   check.integers("stride", window.stride, num_axes, 1, kMostSize);
@@ -89,11 +91,29 @@ StridedRules strided_rules(Context& context, const Sites& sites, const SparseWin
                  window.kernel_size.to_string() + " dilated by " + window.dilation.to_string());
     }
   }
-  const RuleProblem problem = checked_problem(check, sites, window);
-  if (problem.keys.num_sites == 0) return problem.new_results(context, 0);
+  if (capacity != kUnlimited) check.integer("capacity", capacity, 1, kMostSites);
+  RuleProblem problem = checked_problem(check, sites, window);
+  problem.capacity = capacity;
+  if (problem.keys.num_sites == 0 && capacity == kUnlimited) return problem.new_results(context, 0);
   StridedRules results;
   (context.cuda() ? DRIVEOPS_CUDA_KERNEL(context, strided_rules_cuda) : strided_rules_host)(context, problem, results);
   return results;
+}
+
+TensorView group_rules(Context& context, const TensorView& rules) {
+  check_rules(Checker("group_rules"), rules, "K", "rules", 0);
+  const TensorView grouped = new_output(context, DType::kInt32, {rules.sizes[0] + 1, rules.sizes[1]});
+  if (grouped.numel() == 0) return grouped;
+  const RuleTable table(context, "group_rules", rules, 0);
+  auto* row = grouped.as<int32_t>();
+  if (context.cuda() != nullptr) {
+    DRIVEOPS_CUDA_KERNEL(context, group_rules_cuda)(context, table.rules(), row);
+  } else {
+    for (int64_t tap = 0; tap < rules.sizes[0]; ++tap)
+      row = std::copy_n(table.rules().of_tap(tap), rules.sizes[1], row);
+    std::iota(row, row + rules.sizes[1], 0);
+  }
+  return grouped;
 }
 
 TensorView inverse_rules(Context& context, const TensorView& rules, int64_t num_inputs) {

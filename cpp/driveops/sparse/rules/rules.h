@@ -15,6 +15,7 @@ struct Sites {
   TensorView coords;  // [N, 1 + D], int32 or int64: the batch element, then the axes. Distinct, and within the grid
   Dims spatial_shape;
   int64_t batch_size = 1;
+  bool padded = false;  // whether a row whose batch element is -1 is padding, which reads nothing and is never read
 };
 
 // Each has D numbers.
@@ -34,8 +35,15 @@ struct StridedRules {
   TensorView rules;   // [K, M] int32: through tap k, output p reads the site at p * stride - padding + k * dilation
 };
 
-// It waits for a GPU, and refuses bad sites there too.
-StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window);
+// Without a capacity it waits for a GPU, and refuses bad sites there too. With one, that is M, and the spare outputs
+// come last with coords and rules of -1. More outputs are then refused on the CPU. CUDA does not wait, and makes all
+// entries 2^31 - 2 for too many outputs, or 2^31 - 1 for bad sites.
+StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window,
+                           int64_t capacity = kUnlimited);
+
+// [K + 1, M] int32: the columns of `rules` in the order in which this device multiplies them fastest, above the number
+// of each. CUDA brings those with the same taps together, and the CPU leaves them as they are.
+TensorView group_rules(Context& context, const TensorView& rules);
 
 // [K, num_inputs] int32: the output that reads each input through each tap.
 TensorView inverse_rules(Context& context, const TensorView& rules, int64_t num_inputs);

@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kBlockSize) insert_sites(SiteKeys grid, SiteTa
   if (row >= grid.num_sites) return;
   const uint64_t key = grid.key_of(row);
   if (key == kNoSite) {
-    atomicMin(&table.faults->outside, static_cast<uint32_t>(row));
+    if (!grid.is_padding(row)) atomicMin(&table.faults->outside, static_cast<uint32_t>(row));
     return;
   }
   using Word = unsigned long long;  // the type that atomicCAS takes
@@ -78,8 +78,13 @@ class HashedSites {
 __global__ void __launch_bounds__(kBlockSize) find_neighbours(SiteKeys grid, SiteTable table, int32_t* rules) {
   const auto tap = static_cast<int32_t>(minimum<int64_t>(thread_item() / grid.num_sites, kMostTaps));
   if (tap >= grid.num_taps()) return;
-  const uint64_t key = grid.key_of(thread_item() - (tap * grid.num_sites));
-  rules[thread_item()] = key == kNoSite ? kBadRow : table.row_of(key - grid.centre_offset() + grid.tap_offset(tap));
+  const int64_t row = thread_item() - (tap * grid.num_sites);
+  const uint64_t key = grid.key_of(row);
+  if (key == kNoSite) {
+    rules[thread_item()] = grid.is_padding(row) ? kNoRow : kBadRow;
+  } else {
+    rules[thread_item()] = table.row_of(key - grid.centre_offset() + grid.tap_offset(tap));
+  }
 }
 
 // The windows that may hold a site. Along an axis, the taps that can fall on one position are evenly spaced.
@@ -149,16 +154,36 @@ __global__ void __launch_bounds__(kBlockSize)
   if (place == 0 && (faults->outside != kNoKey || faults->repeat != kNoKey)) marks[place] = -count;
 }
 
+// The results, which have `num_rows` outputs, and how many there really are: fewer than none after a fault.
+struct Outputs {
+  [[nodiscard]] __device__ __forceinline__ bool are_valid() const { return in_range(*count, num_rows + 1); }
+
+  int32_t* coords;
+  int32_t* rules;
+  int64_t num_rows;
+  const int64_t* count;
+};
+
+// Makes every output padding. If they are not valid, the first is the grid's first cell, so that its NaN shows.
+__global__ void __launch_bounds__(kBlockSize)
+    strided_rules_clear_kernel(Outputs outputs, int64_t num_taps, int64_t num_columns) {
+  const int64_t item = thread_item();
+  const int32_t failure = *outputs.count < 0 ? kBadRow : kOverflowRow;
+  if (item < num_taps * outputs.num_rows) outputs.rules[item] = outputs.are_valid() ? kNoRow : failure;
+  if (item < num_columns * outputs.num_rows) outputs.coords[item] = outputs.are_valid() || item >= num_columns ? -1 : 0;
+}
+
 __global__ void __launch_bounds__(kBlockSize) write_outputs(Candidates candidates, const uint32_t* items, int64_t count,
-                                                            const int64_t* outputs, int32_t* coords, int32_t* rules) {
+                                                            const int64_t* numbers, Outputs outputs) {
   const int64_t place = thread_item();
-  if (place >= count) return;
+  if (place >= count || *outputs.count < 0) return;
   const auto [corner, tap] = candidates[items[place]];
-  if (corner == candidates.no_corner()) return;
-  const int64_t output = outputs[place];
-  rules[(tap * outputs[count]) + output] = static_cast<int32_t>(items[place] / candidates.per_site);
-  if (outputs[place + 1] != output)
-    candidates.grid.write_coords(corner, coords + (output * candidates.grid.num_columns()));
+  const int64_t output = numbers[place];
+  if (corner == candidates.no_corner() || output >= outputs.num_rows) return;
+  if (outputs.are_valid())
+    outputs.rules[(tap * outputs.num_rows) + output] = static_cast<int32_t>(items[place] / candidates.per_site);
+  if (numbers[place + 1] != output)
+    candidates.grid.write_coords(corner, outputs.coords + (output * candidates.grid.num_columns()));
 }
 
 [[noreturn]] void refuse(const Context& context, const RuleProblem& problem, const Faults* on_device) {
@@ -191,17 +216,18 @@ DRIVEOPS_CUDA_LAUNCHER void strided_rules_cuda(Context& context, const RuleProbl
   }
   const uint32_t* items = by_all_bits ? by_all_bits->items() : by_low_bits.items();
 
-  const Scratch<int64_t> outputs(context, count + 1);
+  const Scratch<int64_t> numbers(context, count + 1);  // of each candidate's output
   launch(context, mark_outputs, thread_per_item(count + 1), candidates, items, count, sites.table().faults,
-         outputs.data());
-  sum_predecessors(context, outputs.data(), count + 1);
-  const int64_t num_outputs = wait_for(context, &outputs[count]);
-  if (num_outputs < 0) refuse(context, problem, sites.table().faults);
+         numbers.data());
+  sum_predecessors(context, numbers.data(), count + 1);
+  const int64_t num_rows = problem.capacity == kUnlimited ? wait_for(context, &numbers[count]) : problem.capacity;
+  if (num_rows < 0) refuse(context, problem, sites.table().faults);
 
-  results = problem.new_results(context, num_outputs);
-  fill_bytes(context, results.rules.data, results.rules.numel() * dtype_bytes(DType::kInt32), 0xff);
-  launch(context, write_outputs, thread_per_item(count), candidates, items, count, outputs.data(),
-         results.coords.as<int32_t>(), results.rules.as<int32_t>());
+  results = problem.new_results(context, num_rows);
+  const Outputs outputs{results.coords.as<int32_t>(), results.rules.as<int32_t>(), num_rows, &numbers[count]};
+  launch(context, strided_rules_clear_kernel, thread_per_item(maximum(results.rules.numel(), results.coords.numel())),
+         outputs, problem.keys.num_taps(), problem.keys.num_columns());
+  launch(context, write_outputs, thread_per_item(count), candidates, items, count, numbers.data(), outputs);
 }
 
 }  // namespace driveops::gpu

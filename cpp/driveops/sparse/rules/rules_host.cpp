@@ -18,7 +18,7 @@ using Keys = std::span<const uint64_t>;
 
 constexpr int kShortSteps = 4;
 
-// The sites' keys, ascending, followed by kShortSteps of kNoSite.
+// The sites' keys without the padding, ascending, followed by kShortSteps of kNoSite.
 class SortedSites {
  public:
   SortedSites(Context& context, const RuleProblem& problem)
@@ -33,9 +33,10 @@ class SortedSites {
       for (int64_t row = rows.begin; row < rows.end; ++row) keys_[row] = grid.key_of(row);
     });
     std::iota(rows_.data(), rows_.data() + count_ + 1, 0);
+    if (grid.padded) drop_padding(grid);
     std::fill_n(&keys_[count_], kShortSteps, kNoSite);
-    if (const int64_t row = std::find(keys_.data(), &keys_[count_], kNoSite) - keys_.data(); row < count_)
-      problem.refuse_outside(row, site_text(row));
+    if (const int64_t place = std::find(keys_.data(), &keys_[count_], kNoSite) - keys_.data(); place < count_)
+      problem.refuse_outside(rows_[place], site_text(rows_[place]));
     sort_by_key(context, keys_.data(), rows_.data(), count_);
     if (const int64_t place = std::ranges::adjacent_find(keys()) - keys().begin(); place < count_)
       problem.refuse_repeat(rows_[place + 1], site_text(rows_[place]));
@@ -45,6 +46,15 @@ class SortedSites {
   [[nodiscard]] const int32_t* rows() const { return rows_.data(); }
 
  private:
+  void drop_padding(const SiteKeys& grid) {
+    count_ = 0;
+    for (int32_t row = 0; row < grid.num_sites; ++row) {
+      keys_[count_] = keys_[row];
+      rows_[count_] = row;
+      count_ += grid.is_padding(row) ? 0 : 1;
+    }
+  }
+
   int64_t count_;
   Scratch<uint64_t> keys_;
   Scratch<int32_t> rows_;
@@ -141,6 +151,7 @@ struct Windows {
   Keys keys;
   uint64_t key_offset;  // from a window's first corner to its key
   const int32_t* rows;  // of the table, for each key; null if they are 0, 1, 2...
+  int64_t num_columns;  // of the table, with those of padding
 };
 
 // Fills the entries of `kTaps` taps, whose keys are consecutive.
@@ -159,7 +170,7 @@ void search_taps(const SortedSites& sites, const Windows windows, Range places, 
     int64_t found = cursor;
     for (int tap = 0; tap < kTaps; ++tap) {
       const int is_site = static_cast<int>(keys[found] == wanted + tap);
-      entries[(tap * std::ssize(windows.keys)) + output] = rows[found] | (is_site - 1);
+      entries[(tap * windows.num_columns) + output] = rows[found] | (is_site - 1);
       found += is_site;
     }
   }
@@ -170,13 +181,14 @@ void search(Context& context, const SiteKeys& grid, const SortedSites& sites, co
   const int32_t run = fastest.dilation == 1 && fastest.kernel_size % 3 == 0 ? 3 : 1;
   const int64_t num_runs = grid.num_taps() / run;
   const int64_t num_outputs = std::ssize(windows.keys);
+  if (num_outputs < windows.num_columns) std::fill_n(rules, grid.num_taps() * windows.num_columns, kNoRow);
   const Workers workers(context, 16 * static_cast<double>(num_outputs * grid.num_taps()));
   const Partition parts = workers.split(num_outputs, num_runs);
   workers.run(num_runs * parts.count(), [&](int64_t task, int) {
     const auto tap = static_cast<int32_t>(task / parts.count() * run);
     (run == 3 ? search_taps<3> : search_taps<1>)(sites, windows, parts[task % parts.count()],
                                                  grid.tap_offset(tap) - windows.key_offset,
-                                                 rules + (tap * num_outputs));
+                                                 rules + (tap * windows.num_columns));
   });
 }
 
@@ -184,7 +196,8 @@ void search(Context& context, const SiteKeys& grid, const SortedSites& sites, co
 
 void submanifold_rules_host(Context& context, const RuleProblem& problem, int32_t* rules) {
   const SortedSites sites(context, problem);
-  search(context, problem.keys, sites, {sites.keys(), problem.keys.centre_offset(), sites.rows()}, rules);
+  search(context, problem.keys, sites,
+         {sites.keys(), problem.keys.centre_offset(), sites.rows(), problem.keys.num_sites}, rules);
 }
 
 void strided_rules_host(Context& context, const RuleProblem& problem, StridedRules& results) {
@@ -192,12 +205,19 @@ void strided_rules_host(Context& context, const RuleProblem& problem, StridedRul
   const SortedSites sites(context, problem);
   const KeyList corners = window_corners(context, sites.keys(), grid);
   const int64_t num_outputs = std::ssize(corners.keys());
-  results = problem.new_results(context, num_outputs);
+  const int64_t num_rows = problem.capacity == kUnlimited ? num_outputs : problem.capacity;
+  if (num_rows < num_outputs) {
+    problem.check.fail("capacity", "at least the number of outputs, " + std::to_string(num_outputs),
+                       std::to_string(num_rows));
+  }
+  results = problem.new_results(context, num_rows);
+  std::fill_n(results.coords.as<int32_t>() + (num_outputs * grid.num_columns()),
+              (num_rows - num_outputs) * grid.num_columns(), -1);
   Workers(context, 64 * static_cast<double>(num_outputs)).run_ranges(num_outputs, [&](Range rows, int) {
     for (int64_t row = rows.begin; row < rows.end; ++row)
       grid.write_coords(corners.keys()[row], results.coords.as<int32_t>() + (row * grid.num_columns()));
   });
-  search(context, grid, sites, {corners.keys(), 0, nullptr}, results.rules.as<int32_t>());
+  search(context, grid, sites, {corners.keys(), 0, nullptr, num_rows}, results.rules.as<int32_t>());
 }
 
 }  // namespace driveops

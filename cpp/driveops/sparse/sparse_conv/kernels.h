@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "driveops/sparse/rule_table.h"
 #include "driveops/sparse/sparse_conv/sparse_conv.h"
 
@@ -11,9 +13,11 @@ struct Convolution {
   TensorView weight;    // [O, K, C]
   TensorView bias;      // [O], or [0]
   Rules rules;
+  std::optional<Rules> grouped;  // the same, which only CUDA reads
+  bool tf32;
 };
 
-// Each result is contiguous, and has elements.
+// Each result has elements, and is contiguous. The weight's gradient may also be so with its axes in another order.
 DRIVEOPS_DECLARE_CPU_KERNELS(
     void sparse_conv_cpu(Context& context, const Convolution& convolution, const TensorView& output);
     void sparse_weight_gradient_cpu(Context& context, const Convolution& convolution, const TensorView& grad_output,

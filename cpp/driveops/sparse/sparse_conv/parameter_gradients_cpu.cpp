@@ -146,9 +146,9 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
   workers.run(rules.num_taps, [&](int64_t tap, int) {
     Real* total = &sums[tap * num_chunks * per_tap];
     for (int64_t chunk = 1; chunk < num_chunks; ++chunk) add_row(total, total + (chunk * per_tap), per_tap);
-    char* target = grad_weight.as<char>() + (tap * num_channels * dtype_bytes(grad_weight.dtype));
-    copy_matrix({target, grad_weight.dtype, grad_weight.strides[0], 1}, {total, num_channels, 1}, grad_weight.sizes[0],
-                num_channels);
+    char* target = grad_weight.as<char>() + (tap * grad_weight.strides[1] * dtype_bytes(grad_weight.dtype));
+    copy_matrix({target, grad_weight.dtype, grad_weight.strides[0], grad_weight.strides[2]}, {total, num_channels, 1},
+                grad_weight.sizes[0], num_channels);
   });
 }
 

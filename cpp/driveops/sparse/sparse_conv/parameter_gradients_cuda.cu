@@ -1,16 +1,49 @@
 // Sums over all rows. Each chunk of rows gets sums of its own, and a second kernel adds those in order, so there are no
 // atomics. For the weight, a warp takes one tap's pairs in a chunk, for 32 input channels and a strip of output ones.
+#include "driveops/core/cuda/pipeline.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 #include "driveops/sparse/sparse_conv/kernels.h"
-#include "driveops/sparse/sparse_conv/warp_tiles.cuh"
+#include "driveops/sparse/sparse_conv/operands.cuh"
 
 namespace driveops::gpu {
 namespace {
 
-constexpr int kPairsPerLane = 4;  // in one step. On tensor cores, each lane of a quad has other ones
-constexpr int64_t kLeastChunkRows = 256;
+constexpr int kPairsPerLane = 4;  // in one step. With MMA, each lane of a quad has other ones
+template <class M>
+constexpr int kPairsPerStep = M::kIsMma ? kQuadSize * kPairsPerLane : kPairsPerLane;
+
+// What a warp sums in the direct kernel, and a block in the staged one.
+struct Task {
+  int64_t chunk;
+  int tap;
+  int first_channel;
+  int first_column;
+};
 
 template <class T>
 struct WeightSums {
+  [[nodiscard]] __device__ __forceinline__ Task task(int64_t index, int band_width, int strip_width) const {
+    const int64_t tile = index / (num_strips * num_bands);
+    return {tile / rules.num_taps, static_cast<int>(tile % rules.num_taps),
+            static_cast<int>(index / num_strips % num_bands) * band_width,
+            static_cast<int>(index % num_strips) * strip_width};
+  }
+
+  template <class Tile>
+  __device__ __forceinline__ void store(const Tile& tile, const Task& task, bool is_spoiled) const {
+    const int channel = task.first_channel + (quad_index() * kRowsPerLane);
+#pragma unroll
+    for (int place = 0; place < Tile::kWidth / kQuadSize; ++place) {
+      const int column = task.first_column + Tile::column(place);
+      const int64_t offset = (task.chunk * strides[0]) + (column * strides[1]) + (task.tap * strides[2]);
+#pragma unroll
+      for (int row = 0; row < kRowsPerLane; ++row) {
+        if (column < num_columns && channel + row < num_channels)
+          sums[offset + ((channel + row) * strides[3])] = is_spoiled ? kNotANumber<RealOf<T>> : tile.sum(row, place);
+      }
+    }
+  }
+
   PackedRows<T> features;
   PackedRows<T> gradient;
   Rules rules;
@@ -20,104 +53,186 @@ struct WeightSums {
   int64_t num_bands;  // of input channels
   int64_t num_strips;
   RealOf<T>* sums;  // [chunks, O, K, C]
+  Dims strides;
 };
+
+// One step. `load_features(pair)` gives a lane's channels of one of its pairs, and `load_gradient` is the tile's.
+template <class Tile, class LoadFeatures, class LoadGradient>
+__device__ __forceinline__ void add_pairs(Tile& tile, const LoadFeatures& load_features,
+                                          const LoadGradient& load_gradient) {
+  Pack<typename Tile::T, kPairsPerLane> left[kRowsPerLane];
+#pragma unroll
+  for (int pair = 0; pair < kPairsPerLane; ++pair) {
+    const Pack<typename Tile::T, kRowsPerLane> channels = load_features(pair);
+#pragma unroll
+    for (int row = 0; row < kRowsPerLane; ++row) left[row].values[pair] = channels.values[row];
+  }
+  tile.add(left, load_gradient);
+}
 
 __device__ __forceinline__ unsigned without_lowest(unsigned bits, int count) {
   for (int dropped = 0; dropped < count; ++dropped) bits &= bits - 1;
   return bits;
 }
 
-// One channel of the lane's pairs, as `multiply_tiles` takes it.
-template <class T, int kWidth>
-__device__ __forceinline__ Pack<uint32_t, 2> across_pairs(const Pack<T, kWidth> (&rows)[kPairsPerLane], int channel) {
-  return {{rows[0].values[channel].bits | (uint32_t{rows[1].values[channel].bits} << 16),
-           rows[2].values[channel].bits | (uint32_t{rows[3].values[channel].bits} << 16)}};
-}
-
-// Adds the pairs of the outputs `first_row` + i for the lowest bits i of `named`.
-template <class T, int kColumns>
-__device__ __forceinline__ void add_pairs(RealOf<T> (&sums)[kRowsPerLane][kColumns], const WeightSums<T>& job,
-                                          const int32_t* entries, int64_t first_row, unsigned named, int64_t channel,
-                                          int64_t first_column) {
-  constexpr int kNumTiles = kColumns / 2;
-  Pack<T, kRowsPerLane> inputs[kPairsPerLane];
-  Pack<T, kNumTiles> of_tiles[kPairsPerLane];  // NOLINT(misc-const-correctness): written for tensor cores
-#pragma unroll
-  for (int pair = 0; pair < kPairsPerLane; ++pair, named &= named - 1) {
-    const int64_t output = first_row + first_lane(named);
-    const int64_t input = named != 0 ? entries[output] : 0;
-    inputs[pair] = load_pack_if<kRowsPerLane>(named != 0 && channel < job.features.num_columns, job.features.data,
-                                              (input * job.features.pitch) + channel);
-    const auto load_gradient = [&]<int kWidth>(int64_t column, Pack<T, kWidth>& pack) {
-      pack = load_pack_if<kWidth>(named != 0 && column < job.gradient.num_columns, job.gradient.data,
-                                  (output * job.gradient.pitch) + column);
-    };
-    if constexpr (kUsesTensorCores<T>) {
-      load_gradient(first_column + (quad_index() * kNumTiles), of_tiles[pair]);
-    } else {
-#pragma unroll
-      for (int place = 0; place < kColumns; place += kPackWidth) {
-        Pack<T, kPackWidth> factors;
-        load_gradient(first_column + column_of(quad_member(), place), factors);
-#pragma unroll
-        for (int row = 0; row < kRowsPerLane; ++row) add_multiple(&sums[row][place], inputs[pair].values[row], factors);
-      }
-    }
-  }
-  if constexpr (kUsesTensorCores<T>) {
-#pragma unroll
-    for (int tile = 0; tile < kNumTiles; ++tile) {
-#pragma unroll
-      for (int row = 0; row < kRowsPerLane; row += 2) {
-        multiply_tiles<T>(&sums[row][2 * tile], &sums[row + 1][2 * tile], across_pairs(inputs, row).values,
-                          across_pairs(inputs, row + 1).values, across_pairs(of_tiles, tile).values);
-      }
-    }
-  }
-}
-
-template <class T, int kColumns>
-__global__ void __launch_bounds__(kTileBlockSize) sum_chunks(WeightSums<T> job) {
-  const Rules& rules = job.rules;
-  const int64_t first_column = tile_index() % job.num_strips * (kQuadSize * kColumns);
-  const int64_t channel = (tile_index() / job.num_strips % job.num_bands * kWarpSize) + (quad_index() * kRowsPerLane);
-  const int64_t tap = tile_index() / (job.num_strips * job.num_bands) % rules.num_taps;
-  const int64_t chunk = tile_index() / (job.num_strips * job.num_bands * rules.num_taps);
-  if (chunk >= job.chunks.count()) return;
-
-  RealOf<T> sums[kRowsPerLane][kColumns] = {};
-  const int32_t* entries = rules.of_tap(tap);
-  const Range rows = job.chunks[chunk];
+template <class M, int kColumns, class T = typename M::Element>
+__global__ void __launch_bounds__(kTileBlockSize) sparse_conv_wgrad_direct_kernel(WeightSums<T> job) {
+  WarpTile<M, Inner::kColumns, kColumns> tile;
+  const Task task = job.task(tile_index(), kWarpSize, tile.kWidth);
+  if (task.chunk >= job.chunks.count()) return;
+  const int channel = task.first_channel + (quad_index() * kRowsPerLane);
+  const int32_t* entries = job.rules.of_tap(task.tap);
+  const Range rows = job.chunks[task.chunk];
   bool is_bad = false;
-  for (int64_t first_row = rows.begin; first_row < rows.end; first_row += kWarpSize) {
-    const int32_t entry = first_row + lane_index() < rows.end ? entries[first_row + lane_index()] : kNoRow;
-    is_bad = is_bad || entry >= rules.num_inputs;
-    constexpr int kSkipped = kUsesTensorCores<T> ? kPairsPerLane : 0;  // from one lane of a quad to the next
-    for (unsigned named = __ballot_sync(kWholeWarp, in_range(entry, rules.num_inputs)); named != 0;
-         named = without_lowest(named, kPairsPerLane + ((kQuadSize - 1) * kSkipped))) {
-      add_pairs(sums, job, entries, first_row, without_lowest(named, quad_member() * kSkipped), channel, first_column);
+  for (int64_t first = rows.begin; first < rows.end; first += kWarpSize) {
+    const int32_t input = first + lane_index() < rows.end ? entries[first + lane_index()] : kNoRow;
+    is_bad = is_bad || input >= job.rules.num_inputs;
+    for (unsigned named = __ballot_sync(kWholeWarp, in_range(input, job.rules.num_inputs)); named != 0;
+         named = without_lowest(named, kPairsPerStep<M>)) {
+      unsigned own = without_lowest(named, M::kIsMma ? quad_member() * kPairsPerLane : 0);
+      int32_t inputs[kPairsPerLane];
+      int32_t outputs[kPairsPerLane];
+#pragma unroll
+      for (int pair = 0; pair < kPairsPerLane; ++pair, own &= own - 1) {
+        outputs[pair] = own == 0 ? kNoRow : static_cast<int32_t>(first) + first_lane(own);
+        inputs[pair] = own == 0 ? kNoRow : entries[outputs[pair]];
+      }
+      add_pairs(
+          tile, [&](int pair) { return job.features.template load<kRowsPerLane>(inputs[pair], channel); },
+          [&]<int kWidth>(Pack<T, kWidth>& pack, int column, int pair) {
+            pack = job.gradient.template load<kWidth>(outputs[pair], task.first_column + column);
+          });
+    }
+  }
+  job.store(tile, task, __ballot_sync(kWholeWarp, is_bad) != 0);
+}
+
+// A block of the staged kernel has two by two tiles.
+constexpr int kStagedChannels = 2 * kWarpSize;
+constexpr int kStagedColumns = 2 * kMaxTileWidth;
+constexpr int kListedPerThread = 4;
+constexpr int kListedRows = kListedPerThread * kStagedBlockSize;
+
+// The pairs of one tap among kListedRows outputs, without gaps.
+struct PairList {
+  // Returns their count. It ends all use of the last list, and of the stages.
+  __device__ __forceinline__ int refill(const Rules& rules, int tap, Range outputs, bool& is_spoiled) {
+    const int warp = thread_index() / kWarpSize;
+    const int64_t first = outputs.begin + (warp * kListedPerThread * kWarpSize) + lane_index();
+    int32_t inputs[kListedPerThread];
+    unsigned named[kListedPerThread];
+    int own_count = 0;
+    bool is_bad = false;
+#pragma unroll
+    for (int item = 0; item < kListedPerThread; ++item) {
+      const int64_t output = first + (item * kWarpSize);
+      inputs[item] = output < outputs.end ? rules.of_tap(tap)[output] : kNoRow;
+      is_bad = is_bad || inputs[item] >= rules.num_inputs;
+      named[item] = __ballot_sync(kWholeWarp, in_range(inputs[item], rules.num_inputs));
+      own_count += __popc(named[item]);
+    }
+    const unsigned bad_lanes = __ballot_sync(kWholeWarp, is_bad);
+    if (lane_index() == 0) warps[warp] = {own_count, bad_lanes != 0};
+    __syncthreads();
+    int place = 0;
+    int total = 0;
+#pragma unroll
+    for (int other = 0; other < kStagedWarps; ++other) {
+      place += other < warp ? warps[other].count : 0;
+      total += warps[other].count;
+      is_spoiled = is_spoiled || warps[other].is_bad;
+    }
+#pragma unroll
+    for (int item = 0; item < kListedPerThread; ++item) {
+      if ((named[item] >> lane_index() & 1U) != 0) {
+        pairs[place + __popc(named[item] & ((1U << lane_index()) - 1))] = {
+            inputs[item], static_cast<int32_t>(first + (item * kWarpSize))};
+      }
+      place += __popc(named[item]);
+    }
+    __syncthreads();
+    return total;
+  }
+
+  struct {
+    int32_t input;
+    int32_t output;
+  } pairs[kListedRows];
+  struct {
+    int count;
+    bool is_bad;
+  } warps[kStagedWarps];
+};
+
+// One row of an operand for each of kStageDepth pairs. The padding keeps a quad's lanes in different banks.
+template <class T, int kWidth>
+struct alignas(32) StagedRows {
+  template <class RowOf>
+  __device__ __forceinline__ void fetch(const PackedRows<T>& matrix, int first_column, const RowOf& row_of) {
+    constexpr int kPerRow = kWidth / kCopyWidth<T>;
+#pragma unroll
+    for (int first = 0; first < kStageDepth<T> * kPerRow; first += kStagedBlockSize) {
+      const int pair = (first / kPerRow) + (thread_index() / kPerRow);
+      const int column = thread_index() % kPerRow * kCopyWidth<T>;
+      const int32_t row = row_of(pair);
+      copy_async(&values[pair][column], matrix.has(row, first_column + column), matrix.data,
+                 matrix.offset(row, first_column + column));
     }
   }
 
-  const bool is_spoiled = __ballot_sync(kWholeWarp, is_bad) != 0;
-#pragma unroll
-  for (int place = 0; place < kColumns; ++place) {
-    const int on_tensor_cores = (((2 * quad_member()) + (place % 2)) * (kColumns / 2)) + (place / 2);
-    const int64_t column = first_column + (kUsesTensorCores<T> ? on_tensor_cores : column_of(quad_member(), place));
-    const int64_t offset =
-        (((((chunk * job.num_columns) + column) * rules.num_taps) + tap) * job.num_channels) + channel;
-#pragma unroll
-    for (int row = 0; row < kRowsPerLane; ++row) {
-      if (column < job.num_columns && channel + row < job.num_channels)
-        job.sums[offset + row] = is_spoiled ? kNotANumber<RealOf<T>> : sums[row][place];
-    }
+  T values[kStageDepth<T>][kWidth + (2 * kCopyWidth<T>)];
+};
+
+template <class M, class T = typename M::Element>
+__global__ void __launch_bounds__(kStagedBlockSize) sparse_conv_wgrad_staged_kernel(WeightSums<T> job) {
+  struct Stage {
+    StagedRows<T, kStagedChannels> features;
+    StagedRows<T, kStagedColumns> gradient;
+  };
+  struct Shared {
+    Stage stages[kNumStages];
+    PairList list;
+  };
+  auto& block = shared<Shared>();
+  const Task task = job.task(blockIdx.x, kStagedChannels, kStagedColumns);
+  const int own_channel = thread_index() / kWarpSize / 2 * kWarpSize;
+  const int own_column = thread_index() / kWarpSize % 2 * kMaxTileWidth;
+
+  WarpTile<M, Inner::kColumns, kMaxTileWidth / kQuadSize> tile;
+  bool is_spoiled = false;
+  for (Range outputs = job.chunks[task.chunk]; outputs.begin < outputs.end; outputs.begin += kListedRows) {
+    const int count = block.list.refill(job.rules, task.tap, outputs, is_spoiled);
+    int fetched = 0;
+    const auto fetch = [&](Stage& stage) {
+      const auto* pairs = &block.list.pairs[fetched];
+      const int left = count - fetched;
+      stage.features.fetch(job.features, task.first_channel,
+                           [&](int pair) { return pair < left ? pairs[pair].input : kNoRow; });
+      stage.gradient.fetch(job.gradient, task.first_column,
+                           [&](int pair) { return pair < left ? pairs[pair].output : kNoRow; });
+      fetched += kStageDepth<T>;
+    };
+    run_pipeline(block.stages, static_cast<int>(ceil_div(count, kStageDepth<T>)), fetch, [&](const Stage& stage) {
+#pragma unroll 1
+      for (int first = 0; first < kStageDepth<T>; first += kPairsPerStep<M>) {
+        const auto line = [&](int pair) { return first + (M::kIsMma ? (pair * kQuadSize) + quad_member() : pair); };
+        const int channel = own_channel + (quad_index() * kRowsPerLane);
+        add_pairs(
+            tile, [&](int pair) { return load_pack<kRowsPerLane>(&stage.features.values[line(pair)][channel]); },
+            [&]<int kWidth>(Pack<T, kWidth>& pack, int column, int pair) {
+              pack = load_pack<kWidth>(&stage.gradient.values[line(pair)][own_column + column]);
+            });
+      }
+    });
   }
+  job.store(tile, {task.chunk, task.tap, task.first_channel + own_channel, task.first_column + own_column}, is_spoiled);
 }
 
 // A thread per chunk and column.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    sum_rows(AnyTensor<2> matrix, Partition chunks, int64_t num_chunks, int64_t num_columns, AnyArray sums) {
+    sparse_conv_sum_rows_kernel(AnyTensor<2> matrix, Partition chunks, int64_t num_chunks, int64_t num_columns,
+                                AnyArray sums) {
   const int64_t chunk = thread_item() / num_columns;
   if (chunk >= num_chunks) return;
   Real sum = 0;
@@ -129,7 +244,7 @@ __global__ void __launch_bounds__(kBlockSize)
 // `sums` is contiguous, with the columns of `matrix` for each chunk of its rows, or once if it has none.
 void sum_rows_in_chunks(const Context& context, const TensorView& matrix, int64_t chunk_rows, const TensorView& sums) {
   dispatch_real(matrix.dtype, [&]<class Real>() {
-    launch(context, sum_rows<Real>, thread_per_item(sums.numel()), AnyTensor<2>(matrix),
+    launch(context, sparse_conv_sum_rows_kernel<Real>, thread_per_item(sums.numel()), AnyTensor<2>(matrix),
            Partition{matrix.sizes[0], chunk_rows}, sums.numel() / matrix.sizes[1], matrix.sizes[1], AnyArray(sums));
   });
 }
@@ -139,34 +254,55 @@ void sum_rows_in_chunks(const Context& context, const TensorView& matrix, int64_
 DRIVEOPS_CUDA_LAUNCHER void sparse_weight_gradient_cuda(Context& context, const Convolution& convolution,
                                                         const TensorView& grad_output, const TensorView& grad_weight) {
   const Dims& sizes = grad_weight.sizes;
-  const DType dtype = has_tensor_cores(grad_output.dtype) ? grad_output.dtype : real_dtype(grad_output.dtype);
-  const PackedMatrix features(context, convolution.features, dtype);
-  const PackedMatrix gradient(context, grad_output, dtype);
+  const auto arithmetic = Arithmetic::of(grad_output.dtype, grad_output.dtype != DType::kFloat32 || convolution.tf32);
+  const PackedMatrix features(context, convolution.features, arithmetic);
+  const PackedMatrix gradient(context, grad_output, arithmetic);
   features.read();
   gradient.read();
 
-  const int width = tile_width_for(sizes[0], dtype);
-  const int64_t num_bands = ceil_div(sizes[2], kWarpSize);
+  const bool is_staged =
+      arithmetic.dtype != DType::kFloat64 && sizes[0] >= tuned("sparse_wgrad_staged_columns") && sizes[2] > kWarpSize;
+  const int width = is_staged ? kStagedColumns : arithmetic.tile_width(sizes[0]);
+  const int64_t num_bands = ceil_div(sizes[2], is_staged ? kStagedChannels : kWarpSize);
   const int64_t num_strips = ceil_div(sizes[0], width);
-  const int64_t tiles_per_chunk = sizes[1] * num_bands * num_strips;
-  const int64_t num_rows = grad_output.sizes[0];
-  const int64_t chunk_rows = ceil_div(num_rows, ceil_div(num_multiprocessors() * kBusyWarps, tiles_per_chunk));
-  const Partition chunks{num_rows, round_up(maximum(chunk_rows, kLeastChunkRows), kWarpSize)};
-  const ScratchTensor sums(context, real_dtype(dtype), {chunks.count(), grad_weight.numel()});
-  dispatch_tiles(dtype, width, [&]<class T, int kColumns>() {
+  const int64_t tasks_per_chunk = sizes[1] * num_bands * num_strips;
+  const int64_t enough_tasks =
+      num_multiprocessors() * tuned("sparse_wgrad_warps_per_sm") / (is_staged ? kStagedWarps : 1);
+  const int64_t chunk_rows = ceil_div(grad_output.sizes[0], ceil_div(enough_tasks, tasks_per_chunk));
+  const Partition chunks{grad_output.sizes[0],
+                         round_up(maximum(chunk_rows, tuned("sparse_wgrad_least_chunk_rows")), kWarpSize)};
+  const int64_t num_tasks = chunks.count() * tasks_per_chunk;
+  const ScratchTensor sums(context, real_dtype(arithmetic.dtype), {chunks.count(), grad_weight.numel()});
+  dispatch_math(arithmetic, [&]<class M>() {
+    using T = typename M::Element;
+    // Groups would put all of a rare tap's pairs into a few chunks, whose warps the others then wait for.
     const WeightSums<T> job{
-        features.rows<T>(), gradient.rows<T>(), convolution.rules,          chunks, sizes[2], sizes[0],
-        num_bands,          num_strips,         sums.view().as<RealOf<T>>()};
-    launch(context, sum_chunks<T, kColumns>, warp_per_tile(chunks.count() * tiles_per_chunk), job);
+        features.rows<T>(),
+        gradient.rows<T>(),
+        convolution.rules,
+        chunks,
+        sizes[2],
+        sizes[0],
+        num_bands,
+        num_strips,
+        sums.view().as<RealOf<T>>(),
+        {grad_weight.numel(), grad_weight.strides[0], grad_weight.strides[1], grad_weight.strides[2]}};
+    if constexpr (!std::is_same_v<T, double>) {
+      if (is_staged) return launch(context, sparse_conv_wgrad_staged_kernel<M>, {num_tasks, kStagedBlockSize}, job);
+    }
+    dispatch_width<M>(width, [&]<int kColumns>() {
+      launch(context, sparse_conv_wgrad_direct_kernel<M, kColumns>, warp_per_tile(num_tasks), job);
+    });
   });
   sum_rows_in_chunks(context, sums.view(), kMostSites, grad_weight);
 }
 
 DRIVEOPS_CUDA_LAUNCHER void sparse_bias_gradient_cuda(Context& context, const TensorView& grad_output,
                                                       const TensorView& grad_bias) {
-  const Dims sizes{ceil_div(grad_output.sizes[0], kLeastChunkRows), grad_bias.numel()};
+  constexpr int64_t kChunkRows = 256;
+  const Dims sizes{ceil_div(grad_output.sizes[0], kChunkRows), grad_bias.numel()};
   const ScratchTensor sums(context, real_dtype(grad_output.dtype), sizes);
-  sum_rows_in_chunks(context, grad_output, kLeastChunkRows, sums.view());
+  sum_rows_in_chunks(context, grad_output, kChunkRows, sums.view());
   sum_rows_in_chunks(context, sums.view(), kMostSites, grad_bias);
 }
 

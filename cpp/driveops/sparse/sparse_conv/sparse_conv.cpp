@@ -5,46 +5,76 @@
 namespace driveops {
 namespace {
 
-void check_inputs(const Checker& check, const SparseConvInputs& inputs) {
+// A weight or its gradient as [O, K, C].
+TensorView flat_weight(const TensorView& weight, WeightLayout layout) {
+  if (layout == WeightLayout::kFlat) return weight;
+  const int rank = weight.sizes.rank();
+  const bool is_okc = layout == WeightLayout::kOKC;
+  int64_t num_taps = 1;
+  for (int axis = 0; axis < rank - 2; ++axis) num_taps *= weight.sizes[axis + (is_okc ? 1 : 0)];
+  if (is_okc) return view_of(weight.data, weight.dtype, {weight.sizes[0], num_taps, weight.sizes[rank - 1]});
+  return view_of(weight.data, weight.dtype, {num_taps, weight.sizes[rank - 2], weight.sizes[rank - 1]})
+      .permuted({2, 0, 1});
+}
+
+// Returns the weight as [O, K, C].
+TensorView check_inputs(const Checker& check, const SparseConvInputs& inputs) {
   check.floating("features", inputs.features, {"N", "C"});
-  check.floating("weight", inputs.weight, {"O", "K", {"C", inputs.features.sizes[1]}});
-  check_rules(check, inputs.rules, {"K", inputs.weight.sizes[1]}, "features", inputs.features.sizes[0]);
-  if (inputs.bias) check.floating("bias", *inputs.bias, {{"O", inputs.weight.sizes[0]}});
-  check.addressable("weight", {inputs.rules.sizes[1], inputs.weight.sizes[0]});
+  const int rank = inputs.weight.sizes.rank();
+  if (inputs.weight_layout != WeightLayout::kFlat && (rank < 3 || rank > Dims::kMaxRank || !inputs.weight.is_dense()))
+    check.fail("weight", "contiguous, with the kernel's axes and two of channels", inputs.weight.sizes.to_string());
+  const TensorView weight = flat_weight(inputs.weight, inputs.weight_layout);
+  check.floating("weight", weight, {"O", "K", {"C", inputs.features.sizes[1]}});
+  check_rules(check, inputs.rules, {"K", weight.sizes[1]}, "features", inputs.features.sizes[0]);
+  if (inputs.bias) check.floating("bias", *inputs.bias, {{"O", weight.sizes[0]}});
+  check.addressable("weight", {inputs.rules.sizes[1], weight.sizes[0]});
+  if (const auto& grouped = inputs.grouped_rules) {
+    const Dims sizes{inputs.rules.sizes[0] + 1, inputs.rules.sizes[1]};
+    if (grouped->dtype != DType::kInt32 || grouped->sizes != sizes || !grouped->is_dense())
+      check.fail("grouped_rules", "those of group_rules", grouped->sizes.to_string());
+  }
+  return weight;
 }
 
 TensorView no_bias(const SparseConvInputs& inputs) { return {nullptr, inputs.features.dtype, {0}, {1}}; }
 
+Convolution forward_pass(const SparseConvInputs& inputs, const TensorView& weight, const Rules& rules) {
+  Convolution forward{inputs.features, weight, inputs.bias.value_or(no_bias(inputs)), rules, {}, inputs.tf32};
+  if (inputs.grouped_rules) forward.grouped = rules.grouped_in(inputs.grouped_rules->as<int32_t>());
+  return forward;
+}
+
 }  // namespace
 
 TensorView sparse_conv(Context& context, const SparseConvInputs& inputs) {
-  check_inputs(Checker("sparse_conv"), inputs);
-  const TensorView output = new_output(context, inputs.features.dtype, {inputs.rules.sizes[1], inputs.weight.sizes[0]});
+  const TensorView weight = check_inputs(Checker("sparse_conv"), inputs);
+  const TensorView output = new_output(context, inputs.features.dtype, {inputs.rules.sizes[1], weight.sizes[0]});
   if (output.numel() == 0) return output;
   const RuleTable table(context, "sparse_conv", inputs.rules, inputs.features.sizes[0]);
-  const Convolution convolution{inputs.features, inputs.weight, inputs.bias.value_or(no_bias(inputs)), table.rules()};
-  DRIVEOPS_KERNEL(context, sparse_conv)(context, convolution, output);
+  DRIVEOPS_KERNEL(context, sparse_conv)(context, forward_pass(inputs, weight, table.rules()), output);
   return output;
 }
 
 SparseConvGradients sparse_conv_backward(Context& context, const TensorView& grad_output,
                                          const SparseConvInputs& inputs, bool mirrored, SparseConvNeeds needs) {
   const Checker check("sparse_conv_backward");
-  check_inputs(check, inputs);
-  check.floating("grad_output", grad_output, {{"M", inputs.rules.sizes[1]}, {"O", inputs.weight.sizes[0]}});
+  const TensorView weight = check_inputs(check, inputs);
+  check.floating("grad_output", grad_output, {{"M", inputs.rules.sizes[1]}, {"O", weight.sizes[0]}});
   check.same_dtype("grad_output", grad_output, "features", inputs.features.dtype);
 
   const RuleTable table(context, "sparse_conv_backward", inputs.rules, inputs.features.sizes[0]);
-  const Convolution forward{inputs.features, inputs.weight, inputs.bias.value_or(no_bias(inputs)), table.rules()};
+  const Convolution forward = forward_pass(inputs, weight, table.rules());
   const SparseConvGradients gradients{new_gradient(context, forward.features, needs.features),
-                                      new_gradient(context, forward.weight, needs.weight),
+                                      new_gradient(context, inputs.weight, needs.weight),
                                       new_gradient(context, forward.bias, needs.bias)};
   if (gradients.weight.numel() > 0)
-    DRIVEOPS_KERNEL(context, sparse_weight_gradient)(context, forward, grad_output, gradients.weight);
+    DRIVEOPS_KERNEL(context, sparse_weight_gradient)(context, forward, grad_output,
+                                                     flat_weight(gradients.weight, inputs.weight_layout));
   if (gradients.bias.numel() > 0) DRIVEOPS_KERNEL(context, sparse_bias_gradient)(context, grad_output, gradients.bias);
   if (gradients.features.numel() > 0) {
     const InverseTable inverse(context, table.rules(), mirrored);
-    const Convolution transposed{grad_output, inputs.weight.permuted({2, 1, 0}), no_bias(inputs), inverse.rules()};
+    Convolution transposed{grad_output, weight.permuted({2, 1, 0}), no_bias(inputs), inverse.rules(), {}, inputs.tf32};
+    if (mirrored && forward.grouped) transposed.grouped = forward.grouped->mirrored();
     DRIVEOPS_KERNEL(context, sparse_conv)(context, transposed, gradients.features);
   }
   return gradients;

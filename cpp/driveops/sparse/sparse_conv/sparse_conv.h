@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "driveops/core/context.h"
@@ -7,11 +8,18 @@
 
 namespace driveops {
 
+// The last two are contiguous, and have any number of the kernel's axes in place of K.
+enum class WeightLayout : uint8_t { kFlat /* [O, K, C] */, kOKC, kKCO };
+
 struct SparseConvInputs {
   TensorView features;             // [N, C], floating point, like weight and bias
   TensorView rules;                // [K, M]: see sparse/rules/rules.h
-  TensorView weight;               // [O, K, C]
+  TensorView weight;               // [O, K, C], or as `weight_layout` says
   std::optional<TensorView> bias;  // [O]
+  // Only CUDA looks at these two: what `group_rules` gave for `rules`, and whether float32 may be multiplied as TF32.
+  std::optional<TensorView> grouped_rules = std::nullopt;
+  bool tf32 = false;
+  WeightLayout weight_layout = WeightLayout::kFlat;
 };
 
 // [M, O], with the dtype of `features`: row m is the bias, plus weight[:, k] features[rules[k, m]] for each tap k that

@@ -1,14 +1,12 @@
-// What the convolution's kernels share. A warp sums a tile of 32 rows and 16, 32 or 64 columns in its registers, and
-// its lanes read their factors straight from memory: there is no shared memory, and no barrier.
+// The warp-level GEMM that the convolution's kernels share. A warp sums a tile of 32 rows and 16, 32 or 64 columns in
+// its registers. Its kernel says where the operands come from: global memory, or a stage of shared memory.
 #pragma once
 
 #include <cstdint>
 
 #include "driveops/core/cuda/block.cuh"
-#include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/elements.cuh"
 #include "driveops/core/cuda/tensor_cores.cuh"
-#include "driveops/core/memory.h"
 
 namespace driveops::gpu {
 
@@ -16,11 +14,15 @@ inline constexpr int kQuadSize = 4;  // lanes that have the same rows
 inline constexpr int kNumQuads = kWarpSize / kQuadSize;
 inline constexpr int kRowsPerLane = kWarpSize / kNumQuads;
 inline constexpr int kTileBlockSize = 2 * kWarpSize;  // small, so that a few thousand sites reach every multiprocessor
-inline constexpr int kBusyWarps = 16;                 // of a multiprocessor
 
-// Half types multiply on tensor cores. Where they cannot, they are widened first.
+// A block of a staged kernel has four of the widest tiles, and each stage is 64 bytes deep.
+inline constexpr int kStagedWarps = 4;
+inline constexpr int kStagedBlockSize = kStagedWarps * kWarpSize;
+inline constexpr int kMaxTileWidth = 64;
 template <class T>
-inline constexpr bool kUsesTensorCores = sizeof(T) == 2;
+inline constexpr int kStageDepth = 64 / sizeof(T);
+template <class T>
+inline constexpr int kCopyWidth = 16 / sizeof(T);  // of copy_async
 
 __device__ __forceinline__ int quad_index() { return lane_index() / kQuadSize; }
 __device__ __forceinline__ int quad_member() { return lane_index() % kQuadSize; }
@@ -32,88 +34,160 @@ __device__ __forceinline__ int64_t tile_index() {
   return ((int64_t{blockIdx.x} * kTileBlockSize) + threadIdx.x) / kWarpSize;
 }
 
-// Which of a tile's columns is a lane's `place`. The packs of a quad are adjacent.
-__device__ __forceinline__ int column_of(int member, int place) {
-  return (((place / kPackWidth * kQuadSize) + member) * kPackWidth) + (place % kPackWidth);
-}
+// How elements are multiplied: on tensor cores (MMA), where float32 is TF32, or one by one (FMA).
+struct Arithmetic {
+  // Half types are widened where they cannot have tensor cores.
+  static Arithmetic of(DType dtype, bool allows_mma) {
+    const bool is_mma = allows_mma && has_tensor_cores(dtype);
+    return {is_mma ? dtype : real_dtype(dtype), is_mma};
+  }
 
-// sums[i] += factor * pack[i]
-template <class Real>
-__device__ __forceinline__ void add_multiple(Real* sums, Real factor, const Pack<Real, kPackWidth>& pack) {
-#pragma unroll
-  for (int index = 0; index < kPackWidth; ++index) sums[index] = std::fma(factor, pack.values[index], sums[index]);
-}
+  // Rows of operands are whole, aligned packs of this many elements.
+  [[nodiscard]] int64_t row_multiple() const { return is_mma ? 8 : kPackWidth; }
 
-// The widest tile that `num_columns` fill more than half of.
-inline int tile_width_for(int64_t num_columns, DType dtype) {
-  return dtype == DType::kFloat64 || num_columns <= 16 ? 16 : num_columns <= 32 ? 32 : 64;
-}
+  // The widest tile that `num_columns` fill more than half of.
+  [[nodiscard]] int tile_width(int64_t num_columns) const {
+    return dtype == DType::kFloat64 || num_columns <= 16 ? 16 : num_columns <= 32 ? 32 : kMaxTileWidth;
+  }
 
-// Calls `body.template operator()<T, kColumns>()`, with the columns that one lane has of a tile.
+  DType dtype;
+  bool is_mma;
+};
+
+// The same at compile time.
+template <class T, bool kMma>
+struct Math {
+  using Element = T;
+  static constexpr bool kIsMma = kMma;
+};
+
+// Calls `body.template operator()<Math>()`.
 template <class Body>
-void dispatch_tiles(DType dtype, int tile_width, const Body& body) {
-  dispatch_floating(dtype, [&]<class T>() {
-    if constexpr (!std::is_same_v<T, double>) {
-      if (tile_width == 64) return body.template operator()<T, 16>();
-      if (tile_width == 32) return body.template operator()<T, 8>();
+void dispatch_math(Arithmetic arithmetic, const Body& body) {
+  dispatch_floating(arithmetic.dtype, [&]<class T>() {
+    if constexpr (std::is_same_v<T, float>) {
+      if (arithmetic.is_mma) return body.template operator()<Math<T, true>>();
     }
-    return body.template operator()<T, 4>();
+    return body.template operator()<Math<T, sizeof(T) == 2>>();
   });
 }
 
-template <class T>
-struct PackedRows {
-  T* data;
-  int64_t pitch;
-  int64_t num_columns;  // with the padding
-};
+// Calls `body.template operator()<kColumns>()`, with the columns that one lane has of a tile.
+template <class M, class Body>
+void dispatch_width(int tile_width, const Body& body) {
+  if constexpr (!std::is_same_v<typename M::Element, double>) {
+    if (tile_width == 64) return body.template operator()<16>();
+    if (tile_width == 32) return body.template operator()<8>();
+  }
+  return body.template operator()<4>();
+}
 
-// A matrix in `dtype` whose rows are whole, aligned packs of 16 bytes or more: the tensor itself if it is one, and
-// otherwise scratch with zeros after each row.
-class PackedMatrix {
+// Which axis of the right operand is adjacent in memory.
+enum class Inner : uint8_t { kDepth, kColumns };
+
+// A lane's sums: kRowsPerLane rows and kColumns columns. The columns are dealt out so that its loads are whole packs.
+template <class M, Inner kInner, int kColumns>
+class WarpTile {
  public:
-  PackedMatrix(Context& context, const TensorView& tensor, DType dtype)
-      : context_(context),
-        tensor_(tensor),
-        num_columns_(round_up(tensor.sizes[1], pack_width(dtype))),
-        scratch_(context, dtype, {fits(tensor, dtype) ? 0 : tensor.sizes[0], num_columns_}) {}
+  using T = typename M::Element;
+  using Real = RealOf<T>;
+  static constexpr int kWidth = kQuadSize * kColumns;
 
-  template <class T>
-  [[nodiscard]] PackedRows<T> rows() const {
-    const TensorView& view = is_scratch() ? scratch_.view() : tensor_;
-    return {view.as<T>(), view.strides[0], num_columns_};
+  // Of the tile, for the lane's `place`. Each kPackWidth places are adjacent.
+  static __device__ __forceinline__ int column(int place) {
+    return kIsInterleaved ? (quad_member() * kColumns) + place : dealt_column(quad_member(), place);
   }
 
-  void read() const {
-    if (!is_scratch()) return;
-    if (num_columns_ != tensor_.sizes[1]) clear_tensor(context_, scratch_.view());
-    copy_tensor(context_, unpadded(), tensor_);
+  [[nodiscard]] __device__ __forceinline__ Real sum(int row, int place) const {
+    return sums_[row][kIsInterleaved ? (2 * (place % kNumTiles)) + (place / kNumTiles) : place];
   }
 
-  void write() const {
-    if (is_scratch()) copy_tensor(context_, tensor_, unpadded());
+  // Adds the products of kDepth terms. With MMA the lanes of a quad bring different terms, and otherwise the same.
+  // `load(pack, column, term)` fills a pack of the right operand, which runs along kInner from there.
+  template <int kDepth, class Load>
+  __device__ __forceinline__ void add(const Pack<T, kDepth> (&left)[kRowsPerLane], const Load& load) {
+    if constexpr (M::kIsMma) {
+      add_by_mma(left, load);
+    } else {
+      add_by_fma(left, load);
+    }
   }
 
  private:
-  static int64_t pack_width(DType dtype) { return maximum<int64_t>(16 / dtype_bytes(dtype), kPackWidth); }
+  static constexpr bool kIsInterleaved = M::kIsMma && kInner == Inner::kColumns;
+  static constexpr int kNumTiles = kColumns / 2;  // of the 8 columns of one `multiply_tiles`
 
-  static bool fits(const TensorView& tensor, DType dtype) {
-    const int64_t width = pack_width(dtype);
-    return tensor.dtype == dtype && tensor.strides[1] == 1 && tensor.sizes[1] % width == 0 &&
-           tensor.strides[0] % width == 0 &&
-           reinterpret_cast<uintptr_t>(tensor.data) % (width * dtype_bytes(dtype)) == 0;
+  template <int kDepth>
+  using Words = Pack<uint32_t, kDepth * sizeof(T) / 4>;
+
+  static __device__ __forceinline__ int dealt_column(int member, int place) {
+    return (((place / kPackWidth * kQuadSize) + member) * kPackWidth) + (place % kPackWidth);
   }
 
-  [[nodiscard]] bool is_scratch() const { return scratch_.view().numel() > 0; }
-
-  [[nodiscard]] TensorView unpadded() const {
-    return {scratch_.view().data, scratch_.view().dtype, tensor_.sizes, scratch_.view().strides};
+  template <int kDepth>
+  static __device__ __forceinline__ Words<kDepth> words_of(const Pack<T, kDepth>& terms) {
+    if constexpr (sizeof(T) == 2) {
+      return std::bit_cast<Words<kDepth>>(terms);
+    } else {
+      Words<kDepth> words;
+#pragma unroll
+      for (int term = 0; term < kDepth; ++term) words.values[term] = rounded_to_tf32(terms.values[term]);
+      return words;
+    }
   }
 
-  Context& context_;
-  TensorView tensor_;
-  int64_t num_columns_;
-  ScratchTensor scratch_;
+  template <int kDepth, class Load>
+  __device__ __forceinline__ void add_by_mma(const Pack<T, kDepth> (&left)[kRowsPerLane], const Load& load) {
+    Words<kDepth> rows[kRowsPerLane];
+#pragma unroll
+    for (int row = 0; row < kRowsPerLane; ++row) rows[row] = words_of(left[row]);
+    [[maybe_unused]] Pack<T, kNumTiles> lines[kDepth];  // NOLINT(misc-const-correctness): written if interleaved
+    if constexpr (kIsInterleaved) {
+#pragma unroll
+      for (int term = 0; term < kDepth; ++term) load(lines[term], quad_index() * kNumTiles, term);
+    }
+#pragma unroll
+    for (int tile = 0; tile < kNumTiles; ++tile) {
+      Pack<T, kDepth> terms;
+      if constexpr (kIsInterleaved) {
+#pragma unroll
+        for (int term = 0; term < kDepth; ++term) terms.values[term] = lines[term].values[tile];
+      } else {
+        load(terms, dealt_column(quad_index() / 2, 2 * tile) + (quad_index() % 2), 0);
+      }
+      const Words<kDepth> right = words_of(terms);
+#pragma unroll
+      for (int word = 0; word < static_cast<int>(sizeof(right)) / 4; word += 2) {
+#pragma unroll
+        for (int row = 0; row < kRowsPerLane; row += 2) {
+          multiply_tiles<T>(&sums_[row][2 * tile], &sums_[row + 1][2 * tile], &rows[row].values[word],
+                            &rows[row + 1].values[word], &right.values[word]);
+        }
+      }
+    }
+  }
+
+  // A square of kPackWidth terms and columns at a time. Each sum takes its terms in order.
+  template <class Load>
+  __device__ __forceinline__ void add_by_fma(const Pack<T, kPackWidth> (&left)[kRowsPerLane], const Load& load) {
+#pragma unroll
+    for (int first = 0; first < kColumns; first += kPackWidth) {
+#pragma unroll
+      for (int line = 0; line < kPackWidth; ++line) {
+        constexpr bool kLineIsTerm = kInner == Inner::kColumns;
+        Pack<T, kPackWidth> right;
+        load(right, column(first) + (kLineIsTerm ? 0 : line), kLineIsTerm ? line : 0);
+#pragma unroll
+        for (int item = 0; item < kPackWidth * kRowsPerLane; ++item) {
+          const int along = item / kRowsPerLane;
+          Real& sum = sums_[item % kRowsPerLane][first + (kLineIsTerm ? along : line)];
+          sum = std::fma(left[item % kRowsPerLane].values[kLineIsTerm ? line : along], right.values[along], sum);
+        }
+      }
+    }
+  }
+
+  Real sums_[kRowsPerLane][kColumns] = {};
 };
 
 }  // namespace driveops::gpu

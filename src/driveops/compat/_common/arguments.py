@@ -12,6 +12,8 @@ Number = int | float | Tensor
 
 def integer(value: Number) -> int:
     """Truncates as `int` does, but leaves a size symbolic while it is traced."""
+    if type(value) is int:
+        return value
     if isinstance(value, Tensor):
         return cast(int, value.long().item())
     return value if isinstance(value, (int, torch.SymInt)) else int(value)
@@ -19,6 +21,8 @@ def integer(value: Number) -> int:
 
 def real(value: Number) -> float:
     """As `float`, but leaves a traced value symbolic, so that an export does not fix it unnoticed."""
+    if type(value) is float:
+        return value
     return cast(float, torch.sym_float(value.item() if isinstance(value, Tensor) else value))
 
 
@@ -28,6 +32,8 @@ def integers(*values: Number) -> list[int]:
 
 def sizes(value: Any) -> int | list[int]:
     """One size for all axes, or one for each."""
+    if type(value) is int:
+        return value
     is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
     return integers(*value) if is_several else integer(value)
 

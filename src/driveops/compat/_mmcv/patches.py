@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.compat._common.arguments import Number, integer, real, sizes
 
 
 @contextmanager
@@ -82,6 +83,33 @@ def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
         return (in_torch if torch.onnx.is_in_onnx_export() else _attend)(*arguments, **keywords)
 
     vars(module)["multi_scale_deformable_attn_pytorch"] = attend
+
+
+@contextmanager
+def crop_without_copies(module: ModuleType) -> Iterator[None]:
+    """Returns the kernel's crops and gradient, and does not copy them into zeros of its own."""
+    yield
+    function = module.RoIAlignRotatedFunction
+    through_buffers = function.apply
+
+    def roi_align_rotated(
+        input: Tensor,
+        rois: Tensor,
+        output_size: Any,
+        spatial_scale: Number,
+        sampling_ratio: Number = 0,
+        aligned: bool = True,
+        clockwise: bool = False,
+    ) -> Any:
+        if torch._C._is_tracing():  # mmcv's exporter looks for its own function
+            return through_buffers(
+                input, rois, output_size, spatial_scale, sampling_ratio, aligned, clockwise
+            )
+        options = real(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
+        return driveops.roi_align_rotated(input, rois, sizes(output_size), *options)
+
+    function.apply = staticmethod(roi_align_rotated)
+    vars(module)["roi_align_rotated"] = roi_align_rotated
 
 
 def _aligned_in_batches(overlap: Callable[..., Tensor], first: Tensor, second: Tensor) -> Tensor:

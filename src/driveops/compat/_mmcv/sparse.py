@@ -1,9 +1,13 @@
 """mmcv's sparse convolution and pooling. Filters are `[*kernel_size, C, O]`, and flags are integers."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import chain
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 import driveops
 from driveops.compat._common.arguments import Number, integer, integers, require_axes
@@ -12,7 +16,7 @@ from driveops.compat._mmcv.sparse_geometry import Geometry
 from driveops.compat._mmcv.sparse_pairs import build_pairs, rules_of
 from driveops.points._group_points import group_points, sum_into_points
 from driveops.sparse._sites import Sizes, Window
-from driveops.sparse._sparse_conv import _backward as _conv_backward
+from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, allows_tf32, convolve, convolve_backward
 
 __all__ = [
     "fused_indice_conv_forward",
@@ -29,6 +33,8 @@ __all__ = [
 
 PairBuilder = Callable[..., list[Tensor]]
 
+_KCO = WEIGHT_LAYOUTS["KCO"]
+
 
 def _pair_builder(num_axes: int) -> PairBuilder:
     name = f"get_indice_pairs_{num_axes}d_forward"
@@ -38,6 +44,22 @@ def _pair_builder(num_axes: int) -> PairBuilder:
         if len(numbers) != num_axes or min(numbers) < least:
             raise ValueError(f"{name}: {argument} must be {num_axes} integers from {least}, got {numbers}")
         return tuple(numbers)
+
+    def geometry_of(batch_size: int, subm: bool, transpose: bool, *sizes: Sequence[Number]) -> Geometry:
+        out_shape, spatial_shape, ksize, stride, padding, dilation = sizes
+        kernel_size = per_axis("ksize", ksize, 1)
+        if subm:
+            out_shape, stride, padding = spatial_shape, [1] * num_axes, [size // 2 for size in kernel_size]
+        window = Window(
+            kernel_size,
+            per_axis("stride", stride, 1),
+            per_axis("padding", padding, 0),
+            per_axis("dilation", dilation, 1),
+        )
+        shapes = per_axis("spatial_shape", spatial_shape, 0), per_axis("out_shape", out_shape, 0)
+        return Geometry(batch_size, *shapes, window, subm, transpose and not subm)
+
+    remembered = lru_cache(maxsize=256)(geometry_of)  # since every layer without a key asks again
 
     def get_indice_pairs(
         indices: Tensor,
@@ -53,18 +75,13 @@ def _pair_builder(num_axes: int) -> PairBuilder:
         transpose: Number,
     ) -> list[Tensor]:
         """The output's sites, the pairs and their counts. `out_shape` already includes `out_padding`."""
-        require_axes(name, indices=(indices, f"N, {1 + num_axes}"))
-        kernel_size = per_axis("ksize", ksize, 1)
-        if subm:
-            out_shape, stride, padding = spatial_shape, [1] * num_axes, [size // 2 for size in kernel_size]
-        window = Window(
-            kernel_size,
-            per_axis("stride", stride, 1),
-            per_axis("padding", padding, 0),
-            per_axis("dilation", dilation, 1),
+        if indices.ndim != 2 or indices.shape[1] != 1 + num_axes:
+            require_axes(name, indices=(indices, f"N, {1 + num_axes}"))
+        sizes = [*map(tuple, (out_shape, spatial_shape, ksize, stride, padding, dilation))]
+        are_constants = not torch.compiler.is_compiling() and set(map(type, chain(*sizes))) == {int}
+        geometry = (remembered if are_constants else geometry_of)(
+            integer(batch_size), bool(subm), bool(transpose), *sizes
         )
-        shapes = per_axis("spatial_shape", spatial_shape, 0), per_axis("out_shape", out_shape, 0)
-        geometry = Geometry(integer(batch_size), *shapes, window, bool(subm), bool(transpose and not subm))
         return build_pairs(name, as_indices(indices), geometry)
 
     return get_indice_pairs
@@ -82,14 +99,16 @@ get_indice_pairs_2d_backward = _with_grid(get_indice_pairs_2d_forward)
 get_indice_pairs_3d_backward = _with_grid(get_indice_pairs_3d_forward)
 
 
-def _weight(operator: str, filters: Tensor, num_taps: int) -> Tensor:
-    """`[O, K, C]`, of the first K taps only: Cylinder3D runs 3x3x3 filters on the pairs of a 1x3x3 layer."""
-    if filters.ndim < 3 or filters.shape[:-2].numel() < num_taps:
+def _used_filters(operator: str, filters: Tensor, num_taps: int) -> Tensor:
+    """Those of the first K taps: Cylinder3D runs 3x3x3 filters on the pairs of a 1x3x3 layer."""
+    shape = filters.shape
+    own_taps = math.prod(shape[:-2])
+    if len(shape) < 3 or own_taps < num_taps:
         raise ValueError(
             f"{operator}: filters must be [*kernel_size, C, O] with at least the pairs' {num_taps} taps, "
-            f"got {list(filters.shape)}"
+            f"got {list(shape)}"
         )
-    return filters.flatten(0, -3)[:num_taps].permute(2, 0, 1)
+    return (filters if own_taps == num_taps else filters.flatten(0, -3)[:num_taps]).contiguous()
 
 
 def fused_indice_conv_forward(
@@ -103,8 +122,12 @@ def fused_indice_conv_forward(
     subm: Number,
 ) -> Tensor:
     name = "indice_conv_forward"
-    rules, _ = rules_of(name, indice_pairs, indice_pair_num, integer(num_activate_out), bool(inverse))
-    return driveops.sparse_conv(features, rules, _weight(name, filters, rules.shape[0]), bias)
+    rules, is_mirrored, grouped = rules_of(
+        name, indice_pairs, indice_pair_num, integer(num_activate_out), bool(inverse)
+    )
+    used = _used_filters(name, filters, rules.shape[0])
+    output: Tensor = convolve(features, rules, used, bias, is_mirrored, grouped, allows_tf32(), _KCO)
+    return output
 
 
 def indice_conv_forward(
@@ -132,11 +155,17 @@ def indice_conv_backward(
 ) -> list[Tensor]:
     """The gradients of `features` and `filters`."""
     name = "indice_conv_backward"
-    rules, is_mirrored = rules_of(name, indice_pairs, indice_pair_num, out_bp.shape[0], bool(inverse))
-    inputs = features, rules, _weight(name, filters, rules.shape[0]), None, is_mirrored
-    grad_features, grad_weight, _ = _conv_backward(out_bp.to(features.dtype), *inputs, True, True, False)
-    grad_filters = torch.zeros_like(filters, memory_format=torch.contiguous_format)
-    _weight(name, grad_filters, rules.shape[0]).copy_(grad_weight)
+    rules, is_mirrored, grouped = rules_of(
+        name, indice_pairs, indice_pair_num, out_bp.shape[0], bool(inverse)
+    )
+    used = _used_filters(name, filters, rules.shape[0])
+    upstream = out_bp if out_bp.dtype == features.dtype else out_bp.to(features.dtype)
+    grad_features, grad_filters, _ = convolve_backward(
+        upstream, features, rules, used, None, is_mirrored, True, True, False, grouped, allows_tf32(), _KCO
+    )
+    if used is not filters:
+        unused_taps = math.prod(filters.shape[:-2]) - rules.shape[0]
+        grad_filters = F.pad(grad_filters.flatten(0, -3), (0, 0, 0, 0, 0, unused_taps)).view(filters.shape)
     return [grad_features, grad_filters]
 
 
@@ -144,7 +173,7 @@ def indice_maxpool_forward(
     features: Tensor, indice_pairs: Tensor, indice_pair_num: Tensor, num_activate_out: Number
 ) -> Tensor:
     """The maximum is at least 0."""
-    rules, _ = rules_of("indice_maxpool_forward", indice_pairs, indice_pair_num, integer(num_activate_out))
+    rules = rules_of("indice_maxpool_forward", indice_pairs, indice_pair_num, integer(num_activate_out)).table
     return driveops.sparse_max_pool(features, rules).clamp(min=0)
 
 
@@ -156,7 +185,7 @@ def indice_maxpool_backward(
     require_axes(
         name, features=(features, "N, C"), out_features=(out_features, "M, C"), out_bp=(out_bp, "M, C")
     )
-    rules, _ = rules_of(name, indice_pairs, indice_pair_num, out_bp.shape[0])
+    rules = rules_of(name, indice_pairs, indice_pair_num, out_bp.shape[0]).table
     taps, outputs = (rules >= 0).nonzero(as_tuple=True)
     inputs = rules[taps, outputs]
     is_maximum = group_points(features, inputs) == group_points(out_features, outputs)

@@ -7,18 +7,26 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from driveops.compat._common.arguments import require_axes
 from driveops.compat._mmcv.sparse_geometry import Geometry, build_rules
+from driveops.sparse import _stamps
 from driveops.sparse._rules import inverse_rules
+from driveops.sparse._sites import RuleSet
+
+
+class Rules(NamedTuple):
+    """In the order of a convolution's arguments."""
+
+    table: Tensor
+    is_mirrored: bool = False
+    grouped: Tensor | None = None
 
 
 class _Source(NamedTuple):
     """The rules that pairs were made from. They hold until torch counts a write into the pairs or counts."""
 
-    rules: Tensor
-    is_mirrored: bool
+    rules: Rules
     counts: Tensor
     versions: tuple[int, int]
 
@@ -27,11 +35,12 @@ class _Submanifolds(NamedTuple):
     """The pairs that were built on a tensor of indices, when it had the values of the private `coords`."""
 
     coords: Tensor
+    stamp: _stamps.Stamp | None
     pairs: dict[Geometry, Tensor]
 
 
-_SOURCES = WeakIdKeyDictionary()  # of pairs
-_SUBMANIFOLDS = WeakIdKeyDictionary()  # of indices
+_SOURCES = _stamps.ByIdentity[_Source]()  # of pairs
+_SUBMANIFOLDS = _stamps.ByIdentity[_Submanifolds]()  # of indices
 
 
 def build_pairs(operator: str, coords: Tensor, geometry: Geometry) -> list[Tensor]:
@@ -39,31 +48,35 @@ def build_pairs(operator: str, coords: Tensor, geometry: Geometry) -> list[Tenso
     if _is_traced():
         output_coords, rules = build_rules(operator, coords, geometry)
         return [output_coords, *_as_pairs(rules, coords.shape[0])]
-    built = _submanifolds_on(coords) if geometry.is_submanifold else {}
-    if geometry in built and (source := _source_of(built[geometry])):
-        return [coords, built[geometry], source.counts]
+    known, is_verified = _submanifolds_on(coords) if geometry.is_submanifold else (None, True)
+    if known and (pairs := known.pairs.get(geometry)) is not None and (source := _source_of(pairs)):
+        if not is_verified:
+            table, _, grouped = source.rules
+            tables = [pairs, table] if grouped is None else [pairs, table, grouped[:-1]]
+            _stamps.spoil_unless_equal(coords, known.coords, tables)
+        return [coords, pairs, source.counts]
     with torch.inference_mode(False):  # whose tensors would not count writes
-        output_coords, rules = build_rules(operator, coords, geometry)
-        pairs, counts = _as_pairs(rules, coords.shape[0])
-    _SOURCES[pairs] = _Source(rules, geometry.is_mirrored(), counts, (pairs._version, counts._version))
-    built[geometry] = pairs
+        output_coords, table = build_rules(operator, coords, geometry)
+        pairs, counts = _as_pairs(table, coords.shape[0])
+        rules = Rules(table, geometry.is_mirrored(), RuleSet(table).grouped())
+    _SOURCES.set(pairs, _Source(rules, counts, (pairs._version, counts._version)))
+    if known:
+        known.pairs[geometry] = pairs
     return [output_coords, pairs, counts]
 
 
-def rules_of(
-    operator: str, pairs: Tensor, counts: Tensor, num_outputs: int, inverse: bool = False
-) -> tuple[Tensor, bool]:
-    """The rules `[K, num_outputs]`, and whether they are mirrored. `inverse` swaps inputs and outputs."""
+def rules_of(operator: str, pairs: Tensor, counts: Tensor, num_outputs: int, inverse: bool = False) -> Rules:
+    """With a table of `[K, num_outputs]`. `inverse` swaps inputs and outputs."""
     source = None if _is_traced() else _source_of(pairs)
     if source and source.counts is counts:
         if inverse:
-            return inverse_rules(source.rules, num_outputs), False
-        if source.rules.shape[1] == num_outputs:
-            return source.rules, source.is_mirrored
+            return Rules(inverse_rules(source.rules.table, num_outputs))
+        if source.rules.table.shape[1] == num_outputs:
+            return source.rules
     require_axes(operator, indice_pairs=(pairs, "K, 2, N"), indice_pair_num=(counts, "K"))
     is_used = torch.arange(pairs.shape[2], device=pairs.device) < counts.to(pairs.device)[:, None]
     inputs, outputs = pairs[:, int(inverse)], pairs[:, int(not inverse)]
-    return _picked(inputs, inverse_rules(outputs.where(is_used, -1), num_outputs)), False
+    return Rules(_picked(inputs, inverse_rules(outputs.where(is_used, -1), num_outputs)))
 
 
 def _is_traced() -> bool:
@@ -71,16 +84,25 @@ def _is_traced() -> bool:
     return torch.compiler.is_compiling() or torch._C._is_tracing()
 
 
-def _submanifolds_on(coords: Tensor) -> dict[Geometry, Tensor]:
-    """Indices are compared by value, since NumPy and inference mode write without a count."""
-    known: _Submanifolds | None = _SUBMANIFOLDS.get(coords)
-    if known is None or not torch.equal(known.coords, coords):
-        known = _SUBMANIFOLDS[coords] = _Submanifolds(coords.clone(), {})
-    return known.pairs
+def _submanifolds_on(coords: Tensor) -> tuple[_Submanifolds | None, bool]:
+    """And whether the indices are sure to be its coords. The CPU compares them, since NumPy and inference
+    mode write without a count. A GPU goes by their stamp."""
+    known, stamp = _SUBMANIFOLDS.get(coords), None
+    if _stamps.on_gpu(coords):
+        stamp = _stamps.stamp_of(coords) if _stamps.is_plain(coords) else None
+        if stamp is None or stamp.is_captured:
+            return None, True
+        if known is not None and known.stamp == stamp:
+            return known, False
+    elif known is not None and torch.equal(known.coords, coords):
+        return known, True
+    known = _Submanifolds(coords.clone(), stamp, {})
+    _SUBMANIFOLDS.set(coords, known)
+    return known, True
 
 
 def _source_of(pairs: Tensor) -> _Source | None:
-    source: _Source | None = _SOURCES.get(pairs)
+    source = _SOURCES.get(pairs)
     return source if source and source.versions == (pairs._version, source.counts._version) else None
 
 

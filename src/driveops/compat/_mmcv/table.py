@@ -26,6 +26,7 @@ PATCHES: Patches = {
         "sample_on_any_device": ("mmcv.ops.furthest_point_sample",),
         "leave_the_current_gpu_alone": ("mmcv.ops.knn", "mmcv.ops.points_in_boxes"),
         "attend_with_the_kernel": ("mmcv.ops.multi_scale_deform_attn",),
+        "crop_without_copies": ("mmcv.ops.roi_align_rotated",),
         "overlap_exactly": ("mmcv.ops.diff_iou_rotated",),
         "load_message_hubs": ("mmengine.logging.history_buffer",),
     }.items()

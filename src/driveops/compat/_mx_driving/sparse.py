@@ -122,10 +122,10 @@ class SparseConvolution(Convolution):
 
     def _leave_key(self, output: sparse.SparseConvTensor, key: str) -> None:
         """A submanifold layer needs no key, but models look for it, and checkpoints depend on its misuse."""
-        sites, kernel_size = output._current_sites(), tuple(self.kernel_size)
+        sites, kernel_size = output._current_sites()[0], tuple(self.kernel_size)
         if key not in output._steps:
             rules = sites.submanifold(kernel_size, tuple(self.dilation))  # those that the layer has just used
-            output._steps[key] = Step(sites, sites, rules, kernel_size)
+            output._steps[key] = Step(sites, sites, rules.table, kernel_size)
         elif output._steps[key].kernel_size != kernel_size and not torch.compiler.is_compiling():
             warnings.warn(
                 f"{type(self).__name__}: indice_key {key!r} is shared by kernels of "

@@ -41,7 +41,7 @@ class SparseSequential(sparse.SparseSequential):
                     self.sparity_dict[name] = input.sparity
                 input = module(input)
             elif is_compiling or input.features.shape[0] > 0:
-                input.features = apply_to_rows(module, input.features)
+                input.features = apply_to_rows(module, input)
         return input
 
     def fused(self) -> "SparseSequential":

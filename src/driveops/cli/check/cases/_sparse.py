@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from driveops.cli.check.cases._draw import Arguments, Cases
 
@@ -25,6 +26,8 @@ def _submanifold_rules() -> Iterator[Arguments]:
 def _strided_rules() -> Iterator[Arguments]:
     for arguments in _submanifold_rules():
         yield arguments | {"stride": 2, "padding": 1}
+        coords = F.pad(arguments["coords"], (0, 0, 2, 3), value=-1)
+        yield arguments | {"coords": coords, "stride": 2, "padding": 1, "padded": True, "capacity": 200}
 
 
 def _rules(num_taps: int, num_outputs: int, num_inputs: int) -> Tensor:
@@ -44,7 +47,13 @@ def _sparse_max_pool() -> Iterator[Arguments]:
 
 
 def _sparse_conv() -> Iterator[Arguments]:
-    for inputs, outputs, dtype in (5, 11, torch.float32), (24, 40, torch.float16), (8, 20, torch.float16):
+    # The last is wide enough for shared memory on CUDA.
+    for inputs, outputs, dtype in (
+        (5, 11, torch.float32),
+        (24, 40, torch.float16),
+        (8, 20, torch.float16),
+        (72, 128, torch.float16),
+    ):
         yield {
             "features": torch.randn(37, inputs).requires_grad_(),
             "weight": torch.randn(outputs, 2, inputs).to(dtype).requires_grad_(),

@@ -28,6 +28,7 @@ struct DeviceRadixSort {
       bytes = kWorkspaceBytes;
       return cudaSuccess;
     }
+    emulator::count(emulator::Work::kCub);
     std::memset(workspace, 0xff, kWorkspaceBytes);
     std::vector<std::tuple<uint64_t, int, Key, Value>> pairs;  // led by their digits and their old place
     for (int index = 0; index < count; ++index) {

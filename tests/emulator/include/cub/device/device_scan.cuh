@@ -13,6 +13,7 @@ struct DeviceScan {
   static cudaError_t ExclusiveSum(void* workspace, size_t& bytes, const T* terms, T* sums, int count,
                                   cudaStream_t /*stream*/) {
     bytes = 1;
+    if (workspace != nullptr) emulator::count(emulator::Work::kCub);
     T sum = 0;
     for (int index = 0; workspace != nullptr && index < count; ++index)
       sums[index] = std::exchange(sum, sum + terms[index]);

@@ -1,0 +1,88 @@
+// Every threshold and choice of variant of the CUDA kernels. Any of a setting's values gives right results.
+// A build with DRIVEOPS_TUNING can change them at run time, which is how `make gpu-tune` tries the alternatives.
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <string_view>
+
+namespace driveops::gpu {
+
+struct Tunable {
+  std::string_view name;
+  int64_t value;
+  std::string_view alternatives;
+  // Of `driveops bench`, each as operator[/variant][+mode]. The modes are in tools/gpu_tune/jobs.py.
+  std::string_view workloads;
+};
+
+// The values come from counting bytes and instructions. No GPU has chosen them.
+// clang-format off
+inline constexpr Tunable kTunables[] = {
+    // The row-pooling engine takes atomics for a target of at most this many elements...
+    {"pool_small_target", 1 << 22, "0 1073741824", "voxel_reduce lift_splat group_points"},
+    // ...and from this many terms a row: where it can add in the target's own memory, and where it cannot.
+    {"pool_atomic_terms_in_place", 1, "0 8 1024", "deformable_aggregation roi_align_rotated/channels-last"},
+    {"pool_atomic_terms_by_copy", 8, "0 2 1024", "bev_pool bev_pool_weighted roi_align_rotated grid_sample_3d"},
+    {"pool_blocks_per_sm", 8, "2 32", "bev_pool deformable_aggregation lift_splat"},
+    {"pool_least_block_terms", 128, "32 512", "voxel_reduce group_points"},
+    {"pool_tile_channels", 128, "32 64", "bev_pool+deterministic deformable_aggregation+deterministic"},
+    // Terms that are listed at a time, where a sum is added in parts: to fill the GPU, and to stay in its cache.
+    {"pool_part_terms_per_sm", 1 << 15, "8192 262144", "deformable_attention deform_conv2d"},
+    // Shared memory for turning a tile of rows over. 21 KB leaves room for eight blocks and some cache.
+    {"row_tile_bytes", 21 << 10, "10240 28672", "roi_align_rotated bev_pool+deterministic"},
+    // Below this side, most threads of a transposing tile would idle.
+    {"transpose_least_side", 8, "2 64", "roi_align_rotated"},
+
+    {"aggregation_team_packs", 64, "16 32", "deformable_aggregation"},
+    // The backward pass gathers from a channels-last copy unless the grid is this many times the gathered rows.
+    {"bev_pool_grid_ratio_to_copy", 8, "0 1024", "bev_pool"},
+    {"bev_pool_gather_block_packs", 4096, "1024 16384", "bev_pool"},
+    {"bev_pool_weighted_lane_packs", 4, "1 2 8", "bev_pool_weighted"},
+    // With fewer channels, listing a point's corners costs more than adding to them one by one.
+    {"grid_sample_least_channels_to_list", 8, "1 1024", "grid_sample_3d"},
+    {"grid_sample_least_channels_to_regroup", 8, "1 1024", "grid_sample_3d"},
+    {"grid_sample_tile_channels", 128, "32 64", "grid_sample_3d/channels-last"},
+    // 8 packs of float32 are a cache line. More lanes repeat the geometry.
+    {"grid_sample_point_lanes", 8, "4 32", "grid_sample_3d/channels-last"},
+    // So few that the pixels under a row of bins stay in the first cache.
+    {"roi_align_tile_channels", 64, "16 32", "roi_align_rotated roi_align"},
+    {"roi_align_table_bytes", 16 << 10, "4096", "roi_align_rotated roi_align"},
+    // The map is turned channels last once there is a sample for every so many pixels.
+    {"roi_align_pixels_per_sample_to_copy", 16, "0 1024", "roi_align_rotated roi_align"},
+    // The largest sampling ratio whose backward pass lists terms. Above it a block owns a tile of pixels.
+    {"roi_align_listed_ratio", 4, "0", "roi_align_rotated roi_align"},
+    {"sampler_block_packs", 512, "128 2048", "deformable_attention multi_view_sample deform_conv2d"},
+    {"sampler_gradient_lane_packs", 2, "1 4", "deformable_attention multi_view_sample deform_conv2d"},
+
+    // How many bits of a row's mask of taps the grouping sorts by. Each 8 cost a pass.
+    {"sparse_group_bits", 24, "0 16 32", "sparse_conv/centerpoint sparse_conv/centerpoint+autocast"},
+    {"sparse_group_least_rows_per_sm", 32, "0 256", "sparse_conv/second sparse_conv/second+autocast"},
+    // Rules that come without groups get them for one call, from this many weights a tap.
+    {"sparse_group_least_weights", 2048, "0 8192 1073741824", "sparse_conv/centerpoint sparse_conv/centerpoint+autocast"},
+    // 1 packs the weight in every call, even if it could be read where it is.
+    {"sparse_conv_packs_weight", 0, "1", "sparse_conv/centerpoint sparse_conv/centerpoint+autocast sparse_conv/centerpoint+tf32"},
+    // The output channels from which operands are staged in shared memory: on tensor cores, and without.
+    {"sparse_conv_staged_mma_columns", 128, "32 64 1073741824", "sparse_conv/centerpoint+autocast sparse_conv/centerpoint+tf32"},
+    {"sparse_conv_staged_fma_columns", 64, "32 128 1073741824", "sparse_conv/centerpoint sparse_conv/second"},
+    // Tiles are narrowed until there are this many for a multiprocessor.
+    {"sparse_conv_tiles_per_sm", 4, "0 16", "sparse_conv/second sparse_conv/second+autocast"},
+    {"sparse_wgrad_staged_columns", 128, "64 1073741824", "sparse_conv/centerpoint sparse_conv/centerpoint+autocast"},
+    {"sparse_wgrad_warps_per_sm", 16, "8 32 64", "sparse_conv/centerpoint sparse_conv/centerpoint+autocast"},
+    {"sparse_wgrad_least_chunk_rows", 256, "64 1024", "sparse_conv/second+autocast"},
+};
+// clang-format on
+
+// A row of the table. A name that it lacks does not compile.
+struct TunableIndex {
+  consteval TunableIndex(const char* name) {  // NOLINT(google-explicit-constructor)
+    while (kTunables[row].name != name) ++row;
+  }
+
+  size_t row = 0;
+};
+
+// For the host.
+int64_t tuned(TunableIndex index);
+
+}  // namespace driveops::gpu

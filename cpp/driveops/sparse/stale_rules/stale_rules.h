@@ -1,0 +1,21 @@
+// A layer on a GPU keeps its rules while torch counts no write into the indices. This is the check, on the GPU, for the
+// writes that torch does not count.
+#pragma once
+
+#include <span>
+
+#include "driveops/core/context.h"
+#include "driveops/core/cuda_library.h"
+#include "driveops/core/tensor_view.h"
+
+namespace driveops {
+
+// If `indices` and `coords` differ, fills each contiguous target: floating point with NaN, and rules with 2^31 - 1.
+// It does not wait. The CPU can compare without it.
+void spoil_unless_equal(Context& context, const TensorView& indices, const TensorView& coords,
+                        std::span<const TensorView> targets);
+
+DRIVEOPS_CUDA_LAUNCHER void spoil_unless_equal_cuda(Context& context, const TensorView& indices,
+                                                    const TensorView& coords, const TensorView& target);
+
+}  // namespace driveops

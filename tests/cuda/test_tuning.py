@@ -1,0 +1,102 @@
+"""Every value in the table of settings is right, and `make gpu-tune` notices one that is not."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from backends import EMULATOR_BUILD, emulator
+from counting import counted_work
+from specs import sparse_conv
+
+from driveops.cli.bench.workloads import variants_of
+from driveops.cli.check.compare import errors
+
+ROOT = Path(__file__).parents[2]
+TOOL = ROOT / "tools/gpu_tune"
+NAMES = re.findall(r'(?m)^    \{"(\w+)"', (ROOT / "cpp/driveops/core/cuda/tuning.cuh").read_text())
+
+
+@pytest.fixture
+def tool(monkeypatch):
+    monkeypatch.syspath_prepend(TOOL)
+    return __import__("sweep")
+
+
+@pytest.fixture
+def settings(tool):
+    return {setting.name: setting for setting in tool.read_settings(emulator())}
+
+
+@pytest.mark.cpu
+def test_every_setting_is_read_by_a_launcher():
+    sources = "".join(path.read_text() for path in (ROOT / "cpp/driveops").rglob("*.cu*"))
+    assert sorted(NAMES) == sorted(set(re.findall(r'tuned\("(\w+)"\)', sources)))
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("name", NAMES)
+def test_each_alternative_passes_the_check(settings, name):
+    setting, jobs = settings[name], __import__("jobs")
+    parts = [jobs.parts_of(job) for job in setting.jobs]
+    assert all(variant in variants_of(operator) and mode in jobs.MODES for operator, variant, mode in parts)
+    assert setting.alternatives
+    for value in setting.alternatives:
+        with setting.at(value):
+            assert max(errors(parts[0][0], torch.device("cpu"))) <= 1, value
+
+
+@pytest.mark.emulator
+def test_a_setting_reaches_its_launcher(settings):
+    arguments = sparse_conv.SPEC.arguments(channels=8, output_channels=8)
+    arguments["rules"] = arguments["rules"].int()
+    for packs in 0, 1:
+        with settings["sparse_conv_packs_weight"].at(packs), counted_work() as work:
+            sparse_conv.SPEC(**arguments)
+        assert work["kernels"] == 1 + packs
+
+
+@pytest.mark.emulator
+def test_a_sweep_times_each_value_and_gives_a_verdict(tmp_path):
+    command = [sys.executable, TOOL / "sweep.py", "aggregation_team", "--output", tmp_path, "--seconds=600"]
+    subprocess.run([*command, "--emulator", EMULATOR_BUILD / "libdriveops_cuda_emulated.so"], check=True)
+    trials = json.loads((tmp_path / "trials.json").read_text())
+    assert [trial["value"] for trial in trials] == [0, 16, 32, 0]
+    assert all("deformable_aggregation" in trial["timing"]["kernel_seconds"] for trial in trials)
+    assert re.search(r"aggregation_team_packs +(keep|CHANGE) 64", (tmp_path / "summary.txt").read_text())
+
+
+@pytest.mark.cpu
+def test_a_job_notices_wrong_values(tool):
+    job = tool.Job("bev_pool", torch.device("cpu"))
+    assert job.problem() == ""
+    job._expected[0] *= 1.01
+    assert "result 0 differs from the CPU's" in job.problem()
+
+
+@pytest.mark.cpu
+def test_the_fastest_right_value_wins(tool):
+    def trial(job, value, seconds, problem=""):
+        return tool.Trial(job, "width" * bool(value), value, problem, tool.Timing(seconds, {"gemm": seconds}))
+
+    def verdict(*trials):
+        setting = tool.Setting(None, 0, "width", 4, (8, 16), ("a", "b"))
+        lines = list(tool.summary_lines([setting], [trial("a", 0, 2), trial("b", 0, 8), *trials]))
+        return " ".join(" ".join(lines[lines.index("") :]).split())
+
+    even = trial("a", 8, 1), trial("b", 8, 16)
+    assert verdict(*even, trial("a", 16, 1), trial("b", 16, 1)) == "width CHANGE 4 to 16 8: 1.00x, 16: 4.00x"
+    assert verdict(*even, trial("a", 16, 4), trial("b", 16, 16)) == "width keep 4 8: 1.00x, 16: 0.50x"
+    assert verdict(*even, trial("a", 16, 1), trial("b", 16, 1, "off")) == (
+        "width UNDECIDED 8: 1.00x WRONG: b with width = 16: off"
+    )
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("tool")
+def test_a_kernels_name_is_cut_to_its_own_part():
+    name = "void driveops::gpu::(anonymous namespace)::sum<driveops::gpu::Math<float, true> >(driveops::Dims)"
+    assert __import__("jobs").short_name(name) == "sum"
