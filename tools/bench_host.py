@@ -50,6 +50,19 @@ def _roi_row(name: str, roi_align_rotated: Callable[..., Tensor]) -> tuple[str, 
     )
 
 
+class _Idle(torch.autograd.Function):
+    """The least that both passes can cost outside torch: its stable ABI has no autograd in C++."""
+
+    @staticmethod
+    def forward(ctx: Any, image: Tensor, *others: object) -> Tensor:
+        ctx.shape = image.shape
+        return image.new_empty(1, 4, 2, 2)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient.new_empty(ctx.shape), *(None,) * 6
+
+
 def _least_seconds(*calls: Call) -> list[float]:
     """Of short rounds, taken in turn: other work on the machine only ever adds time."""
 
@@ -66,6 +79,7 @@ def _least_seconds(*calls: Call) -> list[float]:
 def main() -> None:
     torch.set_num_threads(1)
     rows = [*_sparse_rows("", driveops.sparse), _roi_row("", driveops.roi_align_rotated)]
+    rows.append(("an idle autograd.Function, both", *_roi_row("", _Idle.apply)[1:]))
     if importlib.util.find_spec("mmcv"):
         compat.install()
         ops = importlib.import_module("mmcv.ops")

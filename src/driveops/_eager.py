@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 from driveops._transforms import Backward, Save
 
+_is_compiling = torch.compiler.is_compiling
 _is_transformed = torch._C._are_functorch_transforms_active
 _is_traced = torch._C._is_tracing
 _is_intercepted = torch._C._has_torch_function
@@ -17,7 +18,7 @@ _below_autograd = torch._C._AutoDispatchBelowAutograd
 def is_plain_call(arguments: tuple[Any, ...]) -> bool:
     """Whether nothing traces, transforms or intercepts it, and so would miss the dispatcher's autograd."""
     return not (
-        torch.compiler.is_compiling()
+        _is_compiling()
         or _is_transformed()
         or forward_ad._current_level >= 0
         or _is_traced()

@@ -51,7 +51,8 @@ def layer_rows():
 
     def rows(name, layer, input):
         input = input.replace_feature(torch.randn(200, layer.in_channels).half().requires_grad_())
-        return rows_of(name, lambda: [layer.half()(input).features], [input.features, layer.weight])
+        layer.half()
+        return rows_of(name, lambda: [layer(input).features], [input.features, layer.weight])
 
     first = sparse.SparseConvTensor(torch.ones(200, 1), coords, [8] * 3, 1)
     yield from rows("SubMConv3d 5 to 16, with its rules", sparse.SubMConv3d(5, 16, 3, bias=False), first)

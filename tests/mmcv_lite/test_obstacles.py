@@ -1,6 +1,7 @@
 """What is mended in mmcv's and mmengine's Python. The wrappers that wanted a GPU are with their operators."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -81,3 +82,24 @@ def test_a_checkpoint_with_anything_else_is_still_refused(ops, tmp_path, kind):
     torch.save(HistoryBuffer.update if kind == "another method" else tmp_path, tmp_path / "a.pth")
     with pytest.raises((ValueError, pickle.UnpicklingError), match=r"allowed only for|Unsupported global"):
         torch.load(tmp_path / "a.pth")
+
+
+def test_rotated_crops_are_not_copied_unless_traced(ops):
+    image, rois = torch.randn(1, 2, 5, 6, requires_grad=True), torch.tensor([[0, 3, 2, 3, 2, 0.4]])
+    with torch.profiler.profile(acc_events=True) as profile:
+        crops = ops.roi_align_rotated(image, rois, 2, 1.0)
+        torch.autograd.grad(crops, image, crops)
+    assert not {"aten::copy_", "aten::new_zeros"} & {event.key for event in profile.key_averages()}
+    torch.testing.assert_close(crops, driveops.reference.roi_align_rotated(image, rois, 2))
+    with mock.patch("torch._C._is_tracing", return_value=True):
+        traced = ops.RoIAlignRotated(2, 1.0)(image, rois)
+    assert "RoIAlignRotatedFunction" in traced.grad_fn.name()
+    torch.testing.assert_close(traced, crops)
+
+
+def test_a_first_sparse_layer_gives_its_input_no_gradient(ops):
+    input = ops.SparseConvTensor(torch.ones(1, 3), torch.zeros(1, 3).int(), [2, 2], 1)
+    output = ops.SubMConv2d(3, 4, 3, bias=False)(input).features
+    to_features, _, to_weight, *_ = output.grad_fn.apply(torch.ones_like(output))
+    assert to_features is None
+    assert to_weight.sum(dim=(2, 3)).tolist() == [[0, 0, 0], [0, 12, 0], [0, 0, 0]]

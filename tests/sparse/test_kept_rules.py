@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -131,6 +132,15 @@ def test_mmcvs_pairs_are_kept_in_the_same_way(device, monkeypatch):
     assert_identical(convolve(indices), convolve(indices.clone()))
     indices.data.copy_(indices.flip(0))
     assert convolve(indices)[1].isnan().all()
+
+
+@pytest.mark.cuda
+def test_mmcvs_batch_size_is_read_once_for_each_value(device):
+    batch_size = torch.tensor(2, device=device)
+    with mock.patch.object(torch.Tensor, "item", autospec=True, side_effect=torch.Tensor.item) as reads:
+        sizes = [mmcv.read_batch_size(size) for size in (batch_size, batch_size)]
+        sizes += [mmcv.read_batch_size(size) for size in (batch_size.add_(1), batch_size)]
+    assert (sizes, reads.call_count) == ([2, 2, 3, 3], 2)
 
 
 @pytest.mark.parametrize("kernel_size", [3, (1, 3, 2), 4])

@@ -28,7 +28,8 @@ struct KeyTaps {
   int taps[kKeyBits]{};
 };
 
-__global__ void __launch_bounds__(kBlockSize) group_rules_masks_kernel(Rules rules, KeyTaps key_taps, uint32_t* keys) {
+__global__ void __launch_bounds__(kBlockSize)
+    group_rules_masks_kernel(Rules rules, KeyTaps key_taps, uint32_t* keys, uint32_t* items) {
   if (thread_item() >= rules.num_outputs) return;
   uint32_t key = 0;
 #pragma unroll
@@ -37,6 +38,7 @@ __global__ void __launch_bounds__(kBlockSize) group_rules_masks_kernel(Rules rul
     if (bit < key_taps.count) key = (key << 1) | (rules.of_tap(key_taps.taps[bit])[thread_item()] < 0 ? 1 : 0);
   }
   keys[thread_item()] = key;
+  items[thread_item()] = static_cast<uint32_t>(thread_item());
 }
 
 // Without an `order`, the columns stay as they are.
@@ -63,8 +65,9 @@ DRIVEOPS_CUDA_LAUNCHER void group_rules_cuda(Context& context, const Rules& rule
   if (!repays_grouping(rules)) return launch(context, group_rules_gather_kernel, grid, rules, nullptr, grouped);
   const KeyTaps key_taps(rules.num_taps, tuned("sparse_group_bits"));
   const Scratch<uint32_t> keys(context, rules.num_outputs);
-  launch(context, group_rules_masks_kernel, grid, rules, key_taps, keys.data());
-  const ItemSort sort(context, keys.data(), rules.num_outputs, key_taps.count);
+  const ItemSort sort(context, keys.data(), rules.num_outputs, key_taps.count, [&](uint32_t* items) {
+    launch(context, group_rules_masks_kernel, grid, rules, key_taps, keys.data(), items);
+  });
   launch(context, group_rules_gather_kernel, grid, rules, sort.items(), grouped);
 }
 

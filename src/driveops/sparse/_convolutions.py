@@ -93,7 +93,12 @@ class Convolution(WindowLayer):
         return input._moved_to(step.inputs, features)
 
     def _convolve(self, features: Tensor, rules: RuleSet) -> Tensor:
-        weight = self.weight.contiguous()
+        # A module's `__getattr__` is slow. Parametrizations and sharding take a name out of its parameters.
+        own: dict[str, Any] = self._parameters
+        weight, bias = (
+            (own["weight"], own["bias"]) if "weight" in own and "bias" in own else (self.weight, self.bias)
+        )
+        weight = weight.contiguous()
         num_channels = weight.shape[-1 if self._layout == NATIVE else -2]
         if features.shape[1] != num_channels:
             raise self._error("features", f"[N, {num_channels}]", list(features.shape))
@@ -103,7 +108,7 @@ class Convolution(WindowLayer):
                 dtype = torch.get_autocast_dtype(device)
                 features, weight = features.to(dtype), weight.to(dtype)
         options = rules.is_mirrored, rules.grouped(), allows_tf32(), WEIGHT_LAYOUTS[self._layout]
-        output: Tensor = convolve(features, rules.table, weight, self.bias, *options)
+        output: Tensor = convolve(features, rules.table, weight, bias, *options)
         return output
 
     def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *others: Any) -> None:

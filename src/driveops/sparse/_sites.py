@@ -82,12 +82,12 @@ class Sites:
 
     def submanifold(self, kernel_size: Sizes, dilation: Sizes) -> RuleSet:
         key = _is_inference(), kernel_size, dilation
-        if key not in self._built:
+        rules: RuleSet | None = self._built.get(key)
+        if rules is None:
             table = submanifold_rules(
                 self.coords, self.spatial_shape, self.batch_size, kernel_size, dilation, padded=self.padded
             )
-            self._built[key] = RuleSet(table, is_mirrored=all(size % 2 for size in kernel_size))
-        rules: RuleSet = self._built[key]
+            rules = self._built[key] = RuleSet(table, is_mirrored=all(size % 2 for size in kernel_size))
         return rules
 
     def strided(self, window: Window, capacity: int | None) -> tuple["Sites", RuleSet]:

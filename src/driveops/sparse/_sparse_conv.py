@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._gradients import fake_gradient, only_needed, refuse_second_order
+from driveops._gradients import fake_gradient, refuse_second_order
 from driveops._operator import define_operator
 
 # The core's numbers for a weight `[O, K, C]`, and for contiguous ones with the kernel's axes in place of K.
@@ -69,13 +69,29 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-    needs_features, _, needs_weight, needs_bias, *others = ctx.needs_input_grad
-    needs = needs_features, needs_weight, needs_bias
-    *tensors, grouped_rules = ctx.saved_tensors
-    mirrored, *options = ctx.options
-    gradients = convolve_backward(grad_output, *tensors, mirrored, *needs, grouped_rules, *options)
-    to_features, to_weight, to_bias = only_needed(gradients, needs)
-    return to_features, None, to_weight, to_bias, *(None,) * len(others)
+    needs = ctx.needs_input_grad  # the dispatcher leaves out last arguments that have their defaults
+    features, rules, weight, bias, grouped_rules = ctx.saved_tensors
+    mirrored, tf32, layout = ctx.options
+    to_features, to_weight, to_bias = convolve_backward(
+        grad_output,
+        features,
+        rules,
+        weight,
+        bias,
+        mirrored,
+        needs[0],
+        needs[2],
+        needs[3],
+        grouped_rules,
+        tf32,
+        layout,
+    )
+    return (
+        to_features if needs[0] else None,
+        None,
+        to_weight if needs[2] else None,
+        to_bias if needs[3] else None,
+    ) + (None,) * (len(needs) - 4)
 
 
 def _fake_backward(

@@ -8,9 +8,12 @@
 namespace driveops::gpu {
 namespace {
 
-__global__ void __launch_bounds__(kBlockSize) list_items(const uint32_t* given, int64_t count, uint32_t* items) {
+// It also empties a table of spans, if there is one.
+__global__ void __launch_bounds__(kBlockSize)
+    list_items(const uint32_t* given, int64_t count, uint32_t* items, KeySpan* spans, int64_t num_spans) {
   const int64_t item = thread_item();
   if (item < count) items[item] = given == nullptr ? static_cast<uint32_t>(item) : given[item];
+  if (item < num_spans) spans[item] = {0, 0};
 }
 
 __global__ void __launch_bounds__(kBlockSize) mark_spans(const uint32_t* keys, int64_t count, KeySpan* spans) {
@@ -36,11 +39,16 @@ void with_workspace(Context& context, const Call& call) {
 }  // namespace
 
 ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits, const uint32_t* items)
+    : ItemSort(context, keys, count, num_bits, [&](uint32_t* listed) {
+        launch(context, list_items, thread_per_item(count), items, count, listed, nullptr, 0);
+      }) {}
+
+ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits, FunctionRef<void(uint32_t*)> list)
     : lists_(context, 3 * list_length(count)) {
   if (count == 0) return;
   cub::DoubleBuffer<uint32_t> key_lists(keys, lists_.data());
   cub::DoubleBuffer<uint32_t> item_lists(&lists_[list_length(count)], &lists_[2 * list_length(count)]);
-  launch(context, list_items, thread_per_item(count), items, count, item_lists.Current());
+  list(item_lists.Current());
   with_workspace(context, [&](void* workspace, size_t& bytes) {
     return cub::DeviceRadixSort::SortPairs(workspace, bytes, key_lists, item_lists, static_cast<int>(count), 0,
                                            num_bits, stream_of(context));
@@ -51,11 +59,16 @@ ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits
 
 // Each 8 bits cost a pass. In as many as `num_keys` has, kNoKey is still above every key.
 KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys, bool lists_spans)
-    : sort_(context, keys, count, std::bit_width(static_cast<uint32_t>(num_keys) | 1U)),
-      spans_(context, lists_spans ? num_keys : 0),
+    : spans_(context, lists_spans ? num_keys : 0),
+      sort_(context, keys, count, std::bit_width(static_cast<uint32_t>(num_keys) | 1U),
+            [&](uint32_t* items) {
+              const int64_t num_spans = lists_spans ? num_keys : 0;
+              launch(context, list_items, thread_per_item(maximum(count, num_spans)), nullptr, count, items,
+                     spans_.data(), num_spans);
+            }),
       count_(count) {
   if (!lists_spans) return;
-  fill_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)), 0);
+  if (count == 0) fill_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)), 0);
   launch(context, mark_spans, thread_per_item(count), sort_.keys(), count, spans_.data());
 }
 

@@ -42,6 +42,9 @@ class ItemSort {
   // Overwrites `keys`, which must outlive this. Without `items` they are 0 to count - 1.
   ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits, const uint32_t* items = nullptr);
 
+  // For a caller with a launch of its own, in which `list` fills the items too. It is not called if there are none.
+  ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits, FunctionRef<void(uint32_t* items)> list);
+
   [[nodiscard]] const uint32_t* keys() const { return keys_; }
   [[nodiscard]] const uint32_t* items() const { return items_; }
 
@@ -60,8 +63,8 @@ class KeySort {
   [[nodiscard]] SortedItems sorted() const { return {sort_.keys(), sort_.items(), spans_.data(), count_}; }
 
  private:
-  ItemSort sort_;
   Scratch<KeySpan> spans_;
+  ItemSort sort_;
   uint32_t count_;
 };
 

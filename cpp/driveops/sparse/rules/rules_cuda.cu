@@ -134,11 +134,14 @@ struct Candidates {
   uint32_t per_site = 1;
 };
 
-// 32 bits of the corners of `items`, or of all in turn if that is null.
-__global__ void __launch_bounds__(kBlockSize)
-    list_digits(Candidates candidates, const uint32_t* items, int64_t count, int shift, uint32_t* digits) {
+// Lists `given`, or all candidates in turn if that is null, each with 32 bits of its corner.
+__global__ void __launch_bounds__(kBlockSize) list_digits(Candidates candidates, const uint32_t* given, int64_t count,
+                                                          int shift, uint32_t* digits, uint32_t* items) {
   const int64_t place = thread_item();
-  if (place < count) digits[place] = candidates[items == nullptr ? place : items[place]].corner >> shift;
+  if (place >= count) return;
+  const uint32_t item = given == nullptr ? static_cast<uint32_t>(place) : given[place];
+  items[place] = item;
+  digits[place] = candidates[item].corner >> shift;
 }
 
 // A fault makes the total negative, so that one wait serves for both.
@@ -207,13 +210,15 @@ DRIVEOPS_CUDA_LAUNCHER void strided_rules_cuda(Context& context, const RuleProbl
 
   const int num_bits = problem.keys.num_bits + 1;
   const Scratch<uint32_t> digits(context, count);
-  launch(context, list_digits, thread_per_item(count), candidates, nullptr, count, 0, digits.data());
-  const ItemSort by_low_bits(context, digits.data(), count, minimum(num_bits, 32));
+  const auto listing = [&](const uint32_t* given, int shift) {
+    return [&, given, shift](uint32_t* items) {
+      launch(context, list_digits, thread_per_item(count), candidates, given, count, shift, digits.data(), items);
+    };
+  };
+  const ItemSort by_low_bits(context, digits.data(), count, minimum(num_bits, 32), listing(nullptr, 0));
   std::optional<ItemSort> by_all_bits;
-  if (num_bits > 32) {
-    launch(context, list_digits, thread_per_item(count), candidates, by_low_bits.items(), count, 32, digits.data());
-    by_all_bits.emplace(context, digits.data(), count, num_bits - 32, by_low_bits.items());
-  }
+  if (num_bits > 32)
+    by_all_bits.emplace(context, digits.data(), count, num_bits - 32, listing(by_low_bits.items(), 32));
   const uint32_t* items = by_all_bits ? by_all_bits->items() : by_low_bits.items();
 
   const Scratch<int64_t> numbers(context, count + 1);  // of each candidate's output

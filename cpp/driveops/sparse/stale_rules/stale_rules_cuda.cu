@@ -12,10 +12,12 @@ __global__ void __launch_bounds__(kBlockSize)
                        int64_t count) {
   bool differs = false;
   for (int64_t row = rows[blockIdx.x].begin + thread_index(); row < rows[blockIdx.x].end; row += kBlockSize) {
+#pragma unroll 1
     for (int64_t column = 0; column < num_columns; ++column)
       differs |= indices.integer_at(row, column) != coords.integer_at(row, column);
   }
   if (__ballot_sync(kWholeWarp, differs) == 0) return;
+#pragma unroll 1
   for (int64_t element = lane_index(); element < count; element += kWarpSize) {
     if (target.dtype == DType::kInt32) {
       target.at<int32_t>(element) = kBadRow;

@@ -13,6 +13,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import Number, integer, real, sizes
+from driveops.compat._mmcv.sparse import fused_indice_conv_forward
 
 
 @contextmanager
@@ -110,6 +111,26 @@ def crop_without_copies(module: ModuleType) -> Iterator[None]:
 
     function.apply = staticmethod(roi_align_rotated)
     vars(module)["roi_align_rotated"] = roi_align_rotated
+
+
+@contextmanager
+def convolve_without_wrappers(module: ModuleType) -> Iterator[None]:
+    """Calls the sparse convolution directly, which leaves out the gradients that are not needed."""
+    yield
+
+    def direct(inverse: int, subm: int) -> Callable[..., Tensor]:
+        def convolve(
+            features: Tensor, filters: Tensor, pairs: Tensor, counts: Tensor, num_outputs: Number
+        ) -> Tensor:
+            return fused_indice_conv_forward(
+                features, filters, None, pairs, counts, num_outputs, inverse, subm
+            )
+
+        return convolve
+
+    vars(module).update(
+        indice_conv=direct(0, 0), indice_inverse_conv=direct(1, 0), indice_subm_conv=direct(0, 1)
+    )
 
 
 def _aligned_in_batches(overlap: Callable[..., Tensor], first: Tensor, second: Tensor) -> Tensor:

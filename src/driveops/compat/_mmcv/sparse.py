@@ -13,7 +13,7 @@ import driveops
 from driveops.compat._common.arguments import Number, integer, integers, require_axes
 from driveops.compat._common.arguments import indices as as_indices
 from driveops.compat._mmcv.sparse_geometry import Geometry
-from driveops.compat._mmcv.sparse_pairs import build_pairs, rules_of
+from driveops.compat._mmcv.sparse_pairs import build_pairs, read_batch_size, rules_of
 from driveops.points._group_points import group_points, sum_into_points
 from driveops.sparse._sites import Sizes, Window
 from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, allows_tf32, convolve, convolve_backward
@@ -80,7 +80,7 @@ def _pair_builder(num_axes: int) -> PairBuilder:
         sizes = [*map(tuple, (out_shape, spatial_shape, ksize, stride, padding, dilation))]
         are_constants = not torch.compiler.is_compiling() and set(map(type, chain(*sizes))) == {int}
         geometry = (remembered if are_constants else geometry_of)(
-            integer(batch_size), bool(subm), bool(transpose), *sizes
+            read_batch_size(batch_size), bool(subm), bool(transpose), *sizes
         )
         return build_pairs(name, as_indices(indices), geometry)
 

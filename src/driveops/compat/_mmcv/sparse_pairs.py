@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.compat._common.arguments import require_axes
+from driveops.compat._common.arguments import Number, integer, require_axes
 from driveops.compat._mmcv.sparse_geometry import Geometry, build_rules
 from driveops.sparse import _stamps
 from driveops.sparse._rules import inverse_rules
@@ -41,13 +41,26 @@ class _Submanifolds(NamedTuple):
 
 _SOURCES = _stamps.ByIdentity[_Source]()  # of pairs
 _SUBMANIFOLDS = _stamps.ByIdentity[_Submanifolds]()  # of indices
+_BATCH_SIZES = _stamps.ByIdentity[tuple[_stamps.Stamp, int]]()
+
+
+def read_batch_size(value: Number) -> int:
+    """Models pass a tensor on the GPU to every layer, and only the first is to wait for it. A stale size
+    cannot pass unnoticed where it matters, since it only bounds the sites."""
+    if not isinstance(value, Tensor) or (stamp := _gpu_stamp(value)) is None:
+        return integer(value)
+    known = _BATCH_SIZES.get(value)
+    if known is None or known[0] != stamp:
+        known = stamp, integer(value)
+        _BATCH_SIZES.set(value, known)
+    return known[1]
 
 
 def build_pairs(operator: str, coords: Tensor, geometry: Geometry) -> list[Tensor]:
     """The output's sites, the pairs and their counts. Submanifolds on the same sites share theirs."""
     if _is_traced():
-        output_coords, rules = build_rules(operator, coords, geometry)
-        return [output_coords, *_as_pairs(rules, coords.shape[0])]
+        output_coords, table = build_rules(operator, coords, geometry)
+        return [output_coords, *_as_pairs(table, coords.shape[0])]
     known, is_verified = _submanifolds_on(coords) if geometry.is_submanifold else (None, True)
     if known and (pairs := known.pairs.get(geometry)) is not None and (source := _source_of(pairs)):
         if not is_verified:
@@ -84,12 +97,16 @@ def _is_traced() -> bool:
     return torch.compiler.is_compiling() or torch._C._is_tracing()
 
 
+def _gpu_stamp(tensor: Tensor) -> _stamps.Stamp | None:
+    return _stamps.stamp_of(tensor) if _stamps.is_plain(tensor) and _stamps.on_gpu(tensor) else None
+
+
 def _submanifolds_on(coords: Tensor) -> tuple[_Submanifolds | None, bool]:
     """And whether the indices are sure to be its coords. The CPU compares them, since NumPy and inference
     mode write without a count. A GPU goes by their stamp."""
     known, stamp = _SUBMANIFOLDS.get(coords), None
     if _stamps.on_gpu(coords):
-        stamp = _stamps.stamp_of(coords) if _stamps.is_plain(coords) else None
+        stamp = _gpu_stamp(coords)
         if stamp is None or stamp.is_captured:
             return None, True
         if known is not None and known.stamp == stamp:

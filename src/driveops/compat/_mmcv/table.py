@@ -27,6 +27,7 @@ PATCHES: Patches = {
         "leave_the_current_gpu_alone": ("mmcv.ops.knn", "mmcv.ops.points_in_boxes"),
         "attend_with_the_kernel": ("mmcv.ops.multi_scale_deform_attn",),
         "crop_without_copies": ("mmcv.ops.roi_align_rotated",),
+        "convolve_without_wrappers": ("mmcv.ops.sparse_functional",),
         "overlap_exactly": ("mmcv.ops.diff_iou_rotated",),
         "load_message_hubs": ("mmengine.logging.history_buffer",),
     }.items()
