@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 
-from driveops._native import cuda_problem
+import driveops
+from driveops._native import cuda_problem, select_isa
 
 DEVICE_TYPES = ("cpu", "cuda")
+
+_NVIDIA_DRIVER = Path("/dev/nvidiactl")  # shows a GPU also to a torch without CUDA
 
 
 def gpu_names() -> list[str]:
@@ -20,13 +24,71 @@ def gpu_names() -> list[str]:
 
 
 def require(device_type: str) -> None:
-    """Raises ValueError unless the operators can run on such a device."""
-    if device_type == "cpu":
-        return
+    """Raises ValueError unless torch, the kernels and the driver serve such a device."""
+    if device_type == "cuda":
+        _refuse(_installation_problem())
+
+
+def require_gpu(gpu: torch.device) -> None:
+    """Raises ValueError unless the kernels run on this one."""
+    _refuse(gpu_problem(gpu))
+
+
+def _refuse(problem: str) -> None:
+    if problem:
+        raise ValueError(f"--device cuda needs a GPU on which the kernels run: {problem}")
+
+
+def _installation_problem() -> str:
     if not torch.cuda.is_available():
-        raise ValueError(f"--device cuda needs a GPU, and torch {torch.__version__} finds none it can use")
-    if problem := cuda_problem():
-        raise ValueError(problem.removeprefix("driveops: "))
+        return f"torch {torch.__version__} finds no GPU that it can use"
+    return cuda_problem().removeprefix("driveops: ")
+
+
+def gpu_problem(gpu: torch.device) -> str:
+    """Why the kernels cannot run on this GPU, or "". Only a launch shows whether they were built for it."""
+    if problem := _installation_problem():
+        return problem
+    try:
+        driveops.anchor_response_flags(torch.zeros(1, 4).to(gpu), (1, 1), (1, 1), 1).cpu()
+    except RuntimeError as error:
+        return str(error).removeprefix("driveops: ").partition("\n")[0]
+    return ""
+
+
+def choose_device(device_type: str | None) -> tuple[torch.device, str]:
+    """The first GPU on which the kernels run, or else the CPU; and why a GPU that is there was passed over.
+
+    Raises ValueError if the type is "cuda" and there is no such GPU.
+    """
+    cpu, count = torch.device("cpu"), torch.cuda.device_count()
+    if device_type == "cpu" or not (device_type or count or _NVIDIA_DRIVER.exists()):
+        return cpu, ""
+    problems = []
+    for gpu in (torch.device("cuda", index) for index in range(max(count, 1))):
+        problems.append(gpu_problem(gpu))
+        if not problems[-1]:
+            return gpu, ""
+    if device_type:
+        _refuse(problems[0])
+    return cpu, problems[0]
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return f"cpu ({select_isa()}, threads: {torch.get_num_threads()})"
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """NVIDIA's images turn TF32 on, which rounds the factors of a float32 product to 10 bits."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 @contextmanager

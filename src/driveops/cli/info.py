@@ -6,8 +6,8 @@ import platform
 import torch
 
 import driveops
-from driveops._native import cuda_architectures, cuda_problem, find_library, select_isa, supported_isas
-from driveops.cli.devices import gpu_names
+from driveops._native import cuda_architectures, find_library, select_isa, supported_isas
+from driveops.cli.devices import gpu_names, gpu_problem
 
 
 def describe_installation() -> dict[str, str]:
@@ -32,6 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     for name, value in describe_installation().items():
         print(f"{name:<16} {value}")
-    if torch.cuda.is_available() and (problem := cuda_problem()):
-        print(f"\n{problem}")
+    if torch.cuda.is_available() and (problem := gpu_problem(torch.device("cuda"))):
+        print(f"\ndriveops: {problem}")
     return 0
