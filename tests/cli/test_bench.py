@@ -51,40 +51,6 @@ def test_small_workloads_agree_with_their_peers_and_are_reported(tmp_path, capsy
         assert f"({row['peer_seconds']['torch'] / row['seconds']:.1f}x)" in line
 
 
-def test_the_gpu_path_also_times_the_deterministic_mode(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(command, "require", lambda device_type: None)
-    monkeypatch.setattr(GpuMeter, "device", torch.device("cpu"))
-    monkeypatch.setattr(GpuMeter, "_BALLAST_BYTES", 64)
-    monkeypatch.setattr(GpuMeter, "_CALLS_PER_TURN", 2)
-    modes, bev_pool = set(), driveops.bev_pool
-
-    def watched(*arguments):
-        modes.add(torch.are_deterministic_algorithms_enabled())
-        return bev_pool(*arguments)
-
-    monkeypatch.setattr(driveops, "bev_pool", watched)
-    path = tmp_path / "results.json"
-    with cuda_stand_ins.in_place():
-        arguments = [
-            "bev_pool",
-            "--device",
-            "cuda",
-            "--variant",
-            "small",
-            "--no-compile",
-            "--json",
-            str(path),
-        ]
-        assert main(["bench", *arguments]) == 0
-    report, table = json.loads(path.read_text()), capsys.readouterr().out
-    assert modes == {False, True}
-    assert not torch.are_deterministic_algorithms_enabled()
-    assert report["device"] == "cuda"
-    for row in report["results"]:
-        assert list(row["peer_seconds"]) == ["torch"]
-        assert f"({row['deterministic_seconds'] / row['seconds']:.1f}x)" in table
-
-
 @pytest.mark.parametrize(
     "libraries",
     [set(), pytest.param({"mmcv", "SciPy", "fpsample", "spconv"}, marks=pytest.mark.mmcv)],

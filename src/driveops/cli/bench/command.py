@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import sys
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,13 +13,14 @@ import torch
 from torch import Tensor
 
 from driveops.cli.bench.floor import measure_ceilings
+from driveops.cli.bench.libraries import load
 from driveops.cli.bench.measure import measure, on_one_thread
 from driveops.cli.bench.meters import CpuMeter, GpuMeter
 from driveops.cli.bench.report import Result, as_json, as_table
 from driveops.cli.bench.variants import OF_MODELS, VARIANTS
 from driveops.cli.bench.workload import Function, Workload
 from driveops.cli.bench.workloads import WORKLOADS, build_workload, variants_of
-from driveops.cli.devices import DEVICE_TYPES, require
+from driveops.cli.devices import DEVICE_TYPES, require_gpu, without_tf32
 from driveops.cli.frames import read_frame, read_rig, street_rig, street_scene
 
 
@@ -36,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
 
 
+@without_tf32()
 def run(options: argparse.Namespace) -> int:
     _check(options)
     rig = street_rig() if options.frame is None else read_rig(options.frame)
@@ -49,11 +52,15 @@ def run(options: argparse.Namespace) -> int:
         with on_one_thread() if variant == "one-thread" else contextlib.nullcontext():
             workload = build_workload(operator, variant, rig, sweep).to(meter.device)
             _progress(f"{operator}, {variant}: {workload.description}")
-            peers = _peers(workload, compiled=not options.no_compile)
+            libraries, absent = load(workload.libraries, options.device)
+            peers = _peers(workload, compiled=not options.no_compile) | libraries
             limits = one_core() if variant == "one-thread" else ceilings
             rows = measure(workload, peers, meter, limits, options.rounds)
+        rows = [replace(row, peers_left_out=absent | row.peers_left_out) for row in rows]
+        for name, why in dict.fromkeys(each for row in rows for each in row.peers_left_out.items()):
+            _progress(f"  {name} is left out: {why}")
         results += [Result(operator, variant, workload.description, row) for row in rows]
-        del workload  # frees its tensors before the next are made
+        del workload, libraries, peers  # frees its tensors before the next are made
         if options.json:  # each time, so that a run that is stopped leaves what it had
             options.json.write_text(json.dumps(as_json(results, options.device, ceilings), indent=2) + "\n")
     print(as_table(results, ceilings))
@@ -68,7 +75,8 @@ def _jobs(options: argparse.Namespace) -> list[tuple[str, str]]:
 
 def _check(options: argparse.Namespace) -> None:
     """Refuses at once what would otherwise fail after minutes of work."""
-    require(options.device)
+    if options.device == "cuda":
+        require_gpu(GpuMeter.device)
     if unknown := [name for name in options.operators if name not in WORKLOADS]:
         raise ValueError(f"OPERATOR must be one of {', '.join(WORKLOADS)}, got {unknown[0]}")
     if not _jobs(options):
@@ -93,12 +101,6 @@ def _peers(workload: Workload, compiled: bool) -> dict[str, Function]:
         # torch 2.10 builds the number of threads into its kernels, but caches them by it only if told.
         threads = torch.get_num_threads()
         peers["torch.compile"] = torch.compile(workload.composition, options={"cpp.threads": threads})
-    # Builds of these for the CPU alone are the ones that install with today's torch.
-    for name, function in workload.libraries.items() if workload.inputs[0].is_cpu else ():
-        if function is None:
-            _progress(f"  {name} is not installed, so it is left out")
-        else:
-            peers[name] = function
     return peers
 
 

@@ -16,7 +16,6 @@ class CpuMeter:
     _CALLS_PER_TURN = 200
 
     device = torch.device("cpu")
-    has_deterministic_mode = False
 
     def turn(self, call: Callable[[], object]) -> list[float]:
         """The seconds of each of several calls, which include allocating the result and freeing it."""
@@ -35,9 +34,10 @@ class GpuMeter:
     _SECONDS_PER_TURN = 0.2  # of the host, which some peers keep busy with thousands of launches
     _CALLS_PER_TURN = 10
     _BALLAST_BYTES = 2**30
+    _SECONDS_PER_BURST = 0.02
+    _CALLS_PER_BURST = 100
 
     device = torch.device("cuda")
-    has_deterministic_mode = True
 
     def __init__(self) -> None:
         self._ballast = torch.rand(self._BALLAST_BYTES // 4, device=self.device)
@@ -58,6 +58,20 @@ class GpuMeter:
                 break
         torch.cuda.synchronize()
         return [start.elapsed_time(end) / 1e3 for start, end in spans]
+
+    def wall_turn(self, call: Callable[[], object]) -> list[float]:
+        """One figure: a call's share of the seconds that calls in a row take, host and GPU together."""
+        alone = self._burst(call, 1)
+        count = int(min(self._SECONDS_PER_BURST / alone, self._CALLS_PER_BURST))
+        return [self._burst(call, count) if count > 1 else alone]
+
+    def _burst(self, call: Callable[[], object], count: int) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count
 
     def scratch_bytes(self, call: Callable[[], Sequence[Tensor]]) -> int:
         torch.cuda.reset_peak_memory_stats()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from torch import Tensor
 
-from driveops.cli.bench.meters import Meter
+from driveops.cli.bench.meters import GpuMeter, Meter
 
 _SLOW_SECONDS = 2
 _TOO_SLOW_TO_REPEAT = 60
@@ -38,8 +38,22 @@ def median_seconds(
     contenders: Mapping[str, Callable[[], object]], meter: Meter, rounds: int
 ) -> dict[str, float]:
     """The caller has warmed each contender up."""
+    return _medians(contenders, meter.turn, rounds)
+
+
+def median_wall_seconds(
+    contenders: Mapping[str, Callable[[], object]], meter: GpuMeter, rounds: int
+) -> dict[str, float]:
+    return _medians(contenders, meter.wall_turn, rounds)
+
+
+def _medians(
+    contenders: Mapping[str, Callable[[], object]],
+    turn: Callable[[Callable[[], object]], list[float]],
+    rounds: int,
+) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
-            times[name] += meter.turn(call)
+            times[name] += turn(call)
     return {name: statistics.median(values) for name, values in times.items()}

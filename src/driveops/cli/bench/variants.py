@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from driveops.cli.bench.libraries import wrapped
 from driveops.cli.bench.workload import Function, Workload
 
 # A real model's sizes; with boxes that overlap many others; with queries that look into cameras; with a
@@ -38,7 +39,7 @@ def with_features_as(variant: str, workload: Workload) -> Workload:
     return replace(
         _converted(workload, Tensor.bfloat16),
         composition=workload.composition if workload.takes_half else _widening(workload.composition),
-        libraries={name: peer and _widening(peer) for name, peer in workload.libraries.items()},
+        libraries={name: wrapped(peer, _widening) for name, peer in workload.libraries.items()},
         bytes_read=workload.bytes_read and workload.bytes_read // 2,
         tolerance=max(workload.tolerance * 10, 0.02),  # and maxima tie more often
     )

@@ -1,6 +1,5 @@
 """What the benchmark needs to know about one job."""
 
-import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,6 +11,7 @@ from driveops.cli.frames import Camera, project
 
 Function = Callable[..., Any]  # of tensors, to one or a tuple of them
 Results = Sequence[Tensor]
+Library = dict[str, Callable[[], Function]]  # for each type of device that it serves, what loads the peer
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,10 @@ class Workload:
     composition: Function  # the same job in stock torch
     operations: int  # multiplications and additions of the forward pass
     backward_reads_inputs: bool = False  # for the gradients of positions
-    libraries: Mapping[str, Function | None] = field(default_factory=dict)  # None where not installed
+    libraries: Mapping[str, Library] = field(default_factory=dict)
+    # For each peer whose users keep their data in another form: from our inputs to its, which have the same
+    # shapes. This is not timed, and its upstream gradient comes in the strides of its result.
+    own_inputs: Mapping[str, Callable[..., Sequence[Tensor]]] = field(default_factory=dict)
     compiles: bool = True  # false if the composition's shapes follow its data, or it takes too much memory
     # Of a peer's difference from our result, relative to its norm. Indices need room for a borderline case.
     tolerance: float = 1e-3
@@ -41,22 +44,6 @@ class Workload:
         """Inputs are drawn on the CPU, so that every device gets the same."""
         inputs = (tensor.detach().to(device).requires_grad_(tensor.requires_grad) for tensor in self.inputs)
         return replace(self, inputs=tuple(inputs))
-
-
-def from_library(module: str, name: str, adapt: Callable[[Any], Function]) -> Function | None:
-    try:
-        return adapt(getattr(importlib.import_module(module), name))
-    except ImportError:
-        return None
-
-
-def from_mmcv(name: str, adapt: Callable[[Any], Function] = lambda function: function) -> Function | None:
-    return from_library("mmcv.ops", name, adapt)
-
-
-def on_contiguous(peer: Function) -> Function:
-    """mmcv ignores strides, so its users must make these copies."""
-    return lambda *inputs: peer(*(tensor.contiguous() for tensor in inputs))
 
 
 def random_features(*sizes: int, channels_last: bool = False) -> Tensor:

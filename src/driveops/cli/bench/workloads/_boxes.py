@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.cli.bench.libraries import wrapped
 from driveops.cli.bench.variants import batch
-from driveops.cli.bench.workload import Function, Workload
+from driveops.cli.bench.workload import Function, Library, Workload
 
 ROTATED = [0, 1, 3, 4, 6]  # the columns of a 3-D box that are seen from above
 OPERATIONS_PER_OVERLAP = 200
@@ -34,6 +35,11 @@ def points_and_proposals(batch_size: int, num_points: int, num_boxes: int) -> tu
     points[::5] = objects[torch.randint(30, (len(points[::5]),)), :3] + torch.randn(len(points[::5]), 3) * 0.6
     shuffled = points.view(batch_size, num_points, 3)[:, torch.randperm(num_points)]
     return shuffled, proposals(objects, batch_size * num_boxes).view(batch_size, num_boxes, 7)
+
+
+def from_bottom(boxes: Tensor) -> Tensor:
+    """`[..., 7]` as mmcv takes them to find points: z is the bottom face."""
+    return torch.cat([boxes[..., :2], boxes[..., 2:3] - boxes[..., 5:6] / 2, boxes[..., 3:]], dim=-1)
 
 
 def against_reference(
@@ -65,7 +71,7 @@ def in_boxes(
 
 
 def suppression(
-    operator: str, boxes: Tensor, threshold: float, description: str, **libraries: Function | None
+    operator: str, boxes: Tensor, threshold: float, description: str, **libraries: Library
 ) -> Workload:
     """Each contender's indices become a mask, which can be compared even if a borderline box differs."""
 
@@ -80,7 +86,7 @@ def suppression(
         as_mask(getattr(driveops, operator)),
         as_mask(getattr(driveops.reference, operator)),
         operations=len(boxes) * OPERATIONS_PER_OVERLAP,
-        libraries={name: select and as_mask(select) for name, select in libraries.items()},
+        libraries={name: wrapped(library, as_mask) for name, library in libraries.items()},
         compiles=False,
         tolerance=0.05,
     )

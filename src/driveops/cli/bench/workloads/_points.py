@@ -1,7 +1,7 @@
 """What the workloads of the point operators share. Their sizes shrink with a sweep that is too small."""
 
 import timeit
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import product
 from typing import Any, TypeVar
@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.cli.bench.workload import Function, from_library, from_mmcv
+from driveops.cli.bench.libraries import CPU, from_library, from_mmcv
+from driveops.cli.bench.workload import Function, Library
+from driveops.cli.devices import DEVICE_TYPES
 
 OPERATIONS_PER_DISTANCE = 8
 OPERATIONS_PER_CELL = 6
@@ -42,8 +44,8 @@ def cells(points: Tensor, variant: str) -> tuple[Tensor, Tensor]:
     return steps.int(), ((steps >= 0) & (steps < ((greatest - least) / size).round())).all(dim=1)
 
 
-def mmcv_voxelization(*settings: Any) -> Function | None:
-    return from_mmcv("voxelization", lambda voxelize: lambda points: voxelize(points, *settings))
+def mmcv_voxelization(*settings: Any, on: Sequence[str] = DEVICE_TYPES) -> Library:
+    return from_mmcv("voxelization", lambda voxelize: lambda points: voxelize(points, *settings), on)
 
 
 def draw_clouds(sweep: Tensor, batch_size: int, num_points: int) -> Tensor:
@@ -59,6 +61,11 @@ def thinned(clouds: Tensor, factor: int) -> Tensor:
 def through_batch(indices: Tensor, features: Tensor) -> Tensor:
     """`[B, M, K]` indices as rows of `features.flatten(0, 1)`."""
     return indices + torch.arange(len(features), device=indices.device)[:, None, None] * features.shape[1]
+
+
+def as_mmcv_has_them(features: Tensor, indices: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
+    """`[B, N, C]` features that lie in memory as `[B, C, N]`, and int32 indices."""
+    return features.mT.contiguous().mT, indices.int(), *others
 
 
 def in_parts(rows: Tensor) -> tuple[Tensor, ...]:
@@ -79,7 +86,7 @@ def fastest(settings: Iterable[_Setting], call: Callable[[_Setting], object]) ->
     return min(settings, key=lambda setting: min(timeit.repeat(partial(call, setting), repeat=5, number=1)))
 
 
-def scipy_nearest(sweep: Tensor, k: int, radius: float = torch.inf) -> Function | None:
+def scipy_nearest(sweep: Tensor, k: int, radius: float = torch.inf) -> Library:
     """It builds a tree and gives distances and indices, `[N, k]` each. Missing ones are infinite and N."""
 
     def adapt(tree_type: Any) -> Function:
@@ -92,4 +99,4 @@ def scipy_nearest(sweep: Tensor, k: int, radius: float = torch.inf) -> Function 
         settings = product((16, 32, 64), (False, True), (False, True))
         return partial(search, setting=fastest(settings, partial(search, sweep)))
 
-    return from_library("scipy.spatial", "cKDTree", adapt)
+    return from_library("scipy.spatial", "cKDTree", adapt, CPU)

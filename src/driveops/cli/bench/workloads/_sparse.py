@@ -1,15 +1,16 @@
 """What the workloads of sparse convolution share: the voxels of two detectors, and spconv."""
 
-import importlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 import driveops
-from driveops.cli.bench.workload import Function, from_library
+from driveops.cli.bench.libraries import Adapt, import_peer
+from driveops.cli.bench.workload import Function, Library
 from driveops.cli.bench.workloads._points import ten_sweeps
+from driveops.cli.devices import DEVICE_TYPES
 
 # With one more cell along z than the voxels have, as in mmdetection3d.
 SPATIAL_SHAPES = {"second": [41, 1600, 1408], "centerpoint": [41, 1024, 1024]}
@@ -34,10 +35,20 @@ def first_grid(sweep: Tensor) -> tuple[Tensor, list[int], int]:
     return voxels_of("centerpoint", sweep)[1], SPATIAL_SHAPES["centerpoint"], 1
 
 
-def from_spconv(adapt: Callable[[Any], Function]) -> Function | None:
-    def with_cpu_backward(library: Any) -> Function:
-        # Its backward pass asks for a CUDA stream even on the CPU, where it then uses none.
-        vars(importlib.import_module("spconv.pytorch.ops"))["get_current_stream"] = lambda: 0
-        return adapt(importlib.import_module("spconv.pytorch"))
+def from_spconv(adapt: Adapt) -> Function:
+    """Raises ImportError if it is not installed."""
+    library = import_peer("spconv.pytorch")
+    # Its backward pass asks for a CUDA stream even on the CPU, where it then uses none. Without a GPU there
+    # is none to get, and with one its kernels need the true answer.
+    if not torch.cuda.is_available():
+        vars(import_peer("spconv.pytorch.ops"))["get_current_stream"] = lambda: 0
+    return adapt(library)
 
-    return from_library("spconv.pytorch", "SparseConvTensor", with_cpu_backward)
+
+def spconv_peer(adapt: Adapt, on: Sequence[str] = DEVICE_TYPES) -> Library:
+    def load(device_type: str) -> Function:
+        if device_type == "cuda" and import_peer("spconv.cppconstants").CPU_ONLY_BUILD:
+            raise ImportError("this spconv was built without CUDA")
+        return from_spconv(adapt)
+
+    return {device_type: partial(load, device_type) for device_type in on}

@@ -5,8 +5,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
+from driveops.cli.bench.libraries import CUDA, from_mmcv, on_contiguous
 from driveops.cli.bench.variants import OF_FEATURES, batch, channels
-from driveops.cli.bench.workload import Workload, random_features
+from driveops.cli.bench.workload import Function, Workload, random_features
 from driveops.cli.bench.workloads._queries import cell_centres
 from driveops.cli.frames import Camera
 
@@ -37,8 +38,13 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         lambda input, boxes: driveops.border_align(input, boxes, _POOL_SIZE),
         _composition,
         operations=input.numel() * (_POOL_SIZE + 1) * 9,
+        libraries={"mmcv": from_mmcv("border_align", _as_ours, CUDA)},
         tolerance=0.02,  # a near tie sends a gradient elsewhere
     )
+
+
+def _as_ours(align: Function) -> Function:
+    return on_contiguous(lambda input, boxes: align(input, boxes, _POOL_SIZE))
 
 
 def _composition(input: Tensor, boxes: Tensor) -> Tensor:

@@ -3,7 +3,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from driveops.cli.bench.workload import Workload, from_mmcv
+from driveops.cli.bench.libraries import from_mmcv
+from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._boxes import (
     against_reference,
     cars,

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 
-from driveops.cli.bench.workload import Workload, from_mmcv
+from driveops.cli.bench.libraries import from_mmcv
+from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._boxes import (
     OPERATIONS_PER_OVERLAP,
     ROTATED,

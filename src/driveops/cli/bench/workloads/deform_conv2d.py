@@ -6,15 +6,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
+from driveops.cli.bench.libraries import from_library, from_mmcv, on_contiguous
 from driveops.cli.bench.variants import OF_FEATURES, batch, channels
-from driveops.cli.bench.workload import (
-    Function,
-    Workload,
-    from_library,
-    from_mmcv,
-    on_contiguous,
-    random_features,
-)
+from driveops.cli.bench.workload import Function, Workload, random_features
 from driveops.cli.frames import Camera
 
 VARIANTS = (

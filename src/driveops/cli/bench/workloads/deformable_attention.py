@@ -1,12 +1,14 @@
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
+from driveops.cli.bench.libraries import CPU, CUDA, from_library, on_contiguous
 from driveops.cli.bench.variants import OF_FEATURES, batch, channels
-from driveops.cli.bench.workload import Function, Workload, from_library
+from driveops.cli.bench.workload import Function, Workload
 from driveops.cli.bench.workloads._queries import cell_centres, level_tables, pillars_in_view
 from driveops.cli.frames import Camera
 
@@ -20,6 +22,7 @@ VARIANTS = (
 )
 
 _HEADS = 8
+_IM2COL_STEP = 64  # the default of mmcv's layer
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
@@ -53,7 +56,9 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
             total = total + (samples * factor).sum(dim=3)
         return total.view(batch_size, -1, num_queries).transpose(1, 2).contiguous()
 
-    mmcv = "mmcv.ops.multi_scale_deform_attn", "multi_scale_deformable_attn_pytorch"
+    module = "mmcv.ops.multi_scale_deform_attn"
+    mmcv = from_library(module, "multi_scale_deformable_attn_pytorch", _without_starts, CPU)
+    mmcv |= from_library(module, "MultiScaleDeformableAttnFunction", _with_step, CUDA)
     return Workload(
         f"value {list(value.shape)}, {num_queries:,} queries, {len(levels)} levels of {num_points} points, "
         f"{in_view.float().mean():.0%} in view",
@@ -62,10 +67,14 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         composition,
         operations=int(in_view.sum()) * head_size * 8,
         backward_reads_inputs=True,
-        libraries={"mmcv": from_library(*mmcv, _without_starts)},
+        libraries={"mmcv": mmcv},
         compiles=variant != "cross-attention",
     )
 
 
 def _without_starts(attend: Function) -> Function:
     return lambda value, shapes, starts, *sampling: attend(value, shapes, *sampling)
+
+
+def _with_step(function: Any) -> Function:
+    return on_contiguous(lambda *inputs: function.apply(*inputs, _IM2COL_STEP))

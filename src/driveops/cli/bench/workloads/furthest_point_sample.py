@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -6,7 +5,8 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.cli.bench.workload import Function, Results, Workload, from_library
+from driveops.cli.bench.libraries import CPU, CUDA, from_library, from_mmcv, load
+from driveops.cli.bench.workload import Function, Results, Workload
 from driveops.cli.bench.workloads._points import OPERATIONS_PER_DISTANCE, fastest
 
 VARIANTS = (
@@ -18,25 +18,27 @@ VARIANTS = (
 def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
     num_samples = min(4096, len(sweep) // 4)
     fpsample = from_library(
-        "fpsample", "bucket_fps_kdline_sampling", partial(_at_its_best, sweep, num_samples)
+        "fpsample", "bucket_fps_kdline_sampling", partial(_at_its_best, sweep, num_samples), CPU
     )
-    workload = Workload(
+    # It starts at the first point of its own order, so the others get the sweep with that point in front.
+    sample = load({"fpsample": fpsample}, "cpu")[0].get("fpsample")
+    rolled = sweep if sample is None else sweep.roll(-int(sample(sweep)[0]), dims=0)
+
+    def as_ours(sample: Function) -> Function:
+        return lambda points: sample(points[None], num_samples)[0]
+
+    def gaps(cloud: Tensor, ours: Results, theirs: Results) -> tuple[Results, Results]:
+        return _gaps(rolled[ours[0].cpu()]), _gaps(cloud[theirs[0].cpu()])
+
+    return Workload(
         f"{num_samples:,} of {len(sweep):,} points",
-        (sweep,),
+        (rolled,),
         partial(driveops.furthest_point_sample, num_samples=num_samples),
         partial(_composition, num_samples=num_samples),
         operations=len(sweep) * OPERATIONS_PER_DISTANCE,  # a tree can spare all but one distance a point
-        libraries={"fpsample": fpsample},
+        libraries={"fpsample": fpsample, "mmcv": from_mmcv("furthest_point_sample", as_ours, CUDA)},
         compiles=False,
-    )
-    if fpsample is None:
-        return workload
-    # It starts at the first point of its own order, so the others get the sweep with that point in front.
-    rolled = sweep.roll(-int(torch.as_tensor(fpsample(sweep)[0])), dims=0)
-    return replace(
-        workload,
-        inputs=(rolled,),
-        common_ground={"fpsample": lambda ours, theirs: (_gaps(rolled[ours[0]]), _gaps(sweep[theirs[0]]))},
+        common_ground={"fpsample": partial(gaps, sweep), "mmcv": partial(gaps, rolled)},
     )
 
 

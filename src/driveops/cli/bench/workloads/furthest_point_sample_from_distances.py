@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.cli.bench.libraries import CUDA, from_mmcv
 from driveops.cli.bench.variants import batch
-from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workload import Function, Workload
 from driveops.cli.bench.workloads._points import draw_clouds, thinned
 
 VARIANTS = (
@@ -23,12 +24,17 @@ def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
     rows = torch.cat([points, torch.randn(batch_size, num_points, 64)], dim=2)
     num_samples = max(num_points // 8, 1)
     num_read = batch_size * num_samples * num_points  # the diagonal, and the row of each sample but the last
+
+    def as_ours(sample: Function) -> Function:
+        return lambda distances: sample(distances, num_samples)
+
     return Workload(
         f"{batch_size} clouds, {num_samples} of {num_points:,} points",
         (torch.cdist(rows, rows).square_(),),
         partial(driveops.furthest_point_sample_from_distances, num_samples=num_samples),
         partial(_composition, num_samples=num_samples),
         operations=2 * num_read,
+        libraries={"mmcv": from_mmcv("furthest_point_sample_with_dist", as_ours, CUDA)},
         bytes_read=4 * num_read,
         compiles=False,
         tolerance=0,

@@ -2,9 +2,10 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.cli.bench.libraries import CUDA, from_mmcv
 from driveops.cli.bench.variants import OF_FEATURES, batch, channels
-from driveops.cli.bench.workload import Workload
-from driveops.cli.bench.workloads._points import draw_clouds, thinned, through_batch
+from driveops.cli.bench.workload import Function, Workload
+from driveops.cli.bench.workloads._points import as_mmcv_has_them, draw_clouds, thinned, through_batch
 
 VARIANTS = (
     "model",
@@ -27,8 +28,14 @@ def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
         driveops.group_points,
         _composition,
         operations=0,
+        libraries={"mmcv": from_mmcv("grouping_operation", _as_ours, CUDA)},
+        own_inputs={"mmcv": as_mmcv_has_them},
         takes_half=True,
     )
+
+
+def _as_ours(group: Function) -> Function:
+    return lambda features, indices: group(features.mT, indices).movedim(1, -1)
 
 
 def _composition(features: Tensor, indices: Tensor) -> Tensor:

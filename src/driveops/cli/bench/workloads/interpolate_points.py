@@ -3,9 +3,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
+from driveops.cli.bench.libraries import CUDA, from_mmcv
 from driveops.cli.bench.variants import OF_FEATURES, batch, channels
-from driveops.cli.bench.workload import Workload
-from driveops.cli.bench.workloads._points import draw_clouds, thinned, through_batch
+from driveops.cli.bench.workload import Function, Workload
+from driveops.cli.bench.workloads._points import as_mmcv_has_them, draw_clouds, thinned, through_batch
 
 VARIANTS = (
     "model",
@@ -30,7 +31,13 @@ def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
         driveops.interpolate_points,
         _composition,
         operations=2 * indices.numel() * num_channels,
+        libraries={"mmcv": from_mmcv("three_interpolate", _as_ours, CUDA)},
+        own_inputs={"mmcv": as_mmcv_has_them},
     )
+
+
+def _as_ours(interpolate: Function) -> Function:
+    return lambda features, indices, weights: interpolate(features.mT, indices, weights).mT
 
 
 def _composition(features: Tensor, indices: Tensor, weights: Tensor) -> Tensor:

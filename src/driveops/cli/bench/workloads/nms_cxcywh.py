@@ -3,7 +3,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from driveops.cli.bench.workload import Workload, from_mmcv
+from driveops.cli.bench.libraries import CUDA, from_library, from_mmcv
+from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._boxes import (
     ROTATED,
     cars,
@@ -23,5 +24,8 @@ def build(variant: str, rig: Sequence[Camera]) -> Workload:
         return torch.cat([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2], dim=1)
 
     mmcv = from_mmcv("nms", lambda select: lambda boxes, *others: select(corners(boxes), *others)[1])
+    torchvision = from_library(
+        "torchvision.ops", "nms", lambda select: lambda boxes, *others: select(corners(boxes), *others), CUDA
+    )
     boxes = proposals(cars(30, 100), 200 if variant == "small" else 9000)[:, ROTATED[:4]]
-    return suppression("nms_cxcywh", boxes, 0.8, "proposals of 30 cars", mmcv=mmcv)
+    return suppression("nms_cxcywh", boxes, 0.8, "proposals of 30 cars", mmcv=mmcv, torchvision=torchvision)

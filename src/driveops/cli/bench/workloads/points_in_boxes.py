@@ -1,7 +1,9 @@
 from collections.abc import Sequence
 
+from driveops.cli.bench.libraries import CUDA, from_mmcv
 from driveops.cli.bench.workload import Workload
 from driveops.cli.bench.workloads._boxes import (
+    from_bottom,
     in_boxes,
 )
 from driveops.cli.frames import Camera
@@ -14,4 +16,12 @@ VARIANTS = (
 
 
 def build(variant: str, rig: Sequence[Camera]) -> Workload:
-    return in_boxes("points_in_boxes", variant, (1, 40_000, 64), {}, tolerance=0.02)
+    return in_boxes(
+        "points_in_boxes",
+        variant,
+        (1, 40_000, 64),
+        {},
+        libraries={"mmcv": from_mmcv("points_in_boxes_part", on=CUDA)},
+        own_inputs={"mmcv": lambda points, boxes: (points, from_bottom(boxes))},
+        tolerance=0.02,
+    )

@@ -5,8 +5,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
+from driveops.cli.bench.libraries import from_library, from_mmcv, on_contiguous
 from driveops.cli.bench.variants import OF_FEATURES
-from driveops.cli.bench.workload import Function, Workload, from_library, from_mmcv, on_contiguous
+from driveops.cli.bench.workload import Function, Workload
 from driveops.cli.bench.workloads._crops import BINS, SAMPLES, SCALE, crop, describe, map_and_rois, operations
 from driveops.cli.frames import Camera
 

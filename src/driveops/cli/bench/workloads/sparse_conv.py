@@ -5,7 +5,7 @@ import driveops
 from driveops.cli.bench.variants import OF_FEATURES, channels
 from driveops.cli.bench.workload import Workload, random_features
 from driveops.cli.bench.workloads._encoders import LAYERS, Layer, draw_parameters, in_library, in_torch
-from driveops.cli.bench.workloads._sparse import first_grid, from_spconv, voxels_of
+from driveops.cli.bench.workloads._sparse import first_grid, spconv_peer, voxels_of
 
 VARIANTS = (
     "model",
@@ -54,7 +54,7 @@ def _whole_encoder(model: str, sweep: Tensor) -> Workload:
         in_torch(model),
         operations=sum(operations),
         backward_reads_inputs=True,
-        libraries={"spconv": from_spconv(lambda spconv: in_library(model, spconv))},
+        libraries={"spconv": spconv_peer(lambda spconv: in_library(model, spconv))},
         compiles=False,
         # A few of millions of ReLUs fall on the other side of 0, which moves the first gradient by a percent.
         common_ground=dict.fromkeys(("torch", "spconv"), lambda ours, theirs: (ours[:1], theirs[:1])),

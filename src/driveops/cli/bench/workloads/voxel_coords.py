@@ -2,7 +2,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
-from driveops.cli.bench.workload import Workload
+from driveops.cli.bench.workload import Results, Workload
 from driveops.cli.bench.workloads._points import (
     GRIDS,
     OPERATIONS_PER_CELL,
@@ -33,5 +33,10 @@ def build_on_sweep(variant: str, sweep: Tensor) -> Workload:
         operations=len(points) * OPERATIONS_PER_CELL,
         libraries={"mmcv": mmcv_voxelization(*grid, -1, -1)},
         tolerance=0.01,  # torch.compile may round its division differently
-        common_ground={"mmcv": lambda ours, theirs: ([ours[0][:, 1:]], theirs)},
+        common_ground={"mmcv": _cells_inside},
     )
+
+
+def _cells_inside(ours: Results, theirs: Results) -> tuple[Results, Results]:
+    """On CUDA, mmcv marks a point that is outside in only some of its columns."""
+    return [ours[0][:, 1:]], [theirs[0].where((theirs[0] >= 0).all(dim=1, keepdim=True), -1)]
