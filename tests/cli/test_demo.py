@@ -5,12 +5,18 @@ import math
 import struct
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import pretend_gpu
 import pytest
 import torch
 from PIL import Image
 
 import driveops
+from driveops._native import select_isa
+from driveops.cli import devices
+from driveops.cli.demo import check as check_module
+from driveops.cli.demo import command, picture
 from driveops.cli.demo.bev import CELL
 from driveops.cli.demo.check import TOLERANCE, Checker, near_border
 from driveops.cli.demo.pipeline import perceive
@@ -149,6 +155,95 @@ def test_command_draws_a_frame_without_boxes(tmp_path, monkeypatch, capsys):
         assert picture.convert("RGB").getpixel((280, 300)) == pytest.approx(
             (128, 128, 128), abs=1
         )  # the road
+
+
+def test_by_default_the_operators_run_on_a_gpu_and_nothing_else_does(tmp_path, capsys):
+    """So no product there can be rounded to TF32."""
+    write_frame(tmp_path, boxes=[{"label": "car", "box": [9, 0, -1, 4, 2, 2, 0.5]}])
+    with pretend_gpu.in_place() as calls:
+        assert main(["demo", "--frame", str(tmp_path), "--output", str(tmp_path / "out.png")]) == 0
+    printed = capsys.readouterr().out
+    assert f"Device: cuda:0 ({pretend_gpu.NAME})\n" in printed
+    assert verdicts(printed) == dict.fromkeys(OPERATORS, "ok")
+    computations = set(calls) - {"detach", "requires_grad_", "synchronize"}
+    assert computations == {"grad", *(f"{name}.default" for name in OPERATORS)}
+
+
+def test_a_time_on_a_gpu_lasts_until_it_is_done(monkeypatch):
+    with pretend_gpu.in_place() as calls:
+        clock = SimpleNamespace(perf_counter=lambda: calls.count("synchronize"))
+        monkeypatch.setattr(check_module, "time", clock)
+        checker = Checker("cuda")
+        feats, coords = torch.ones(1, 4, requires_grad=True), torch.zeros(1, 4, dtype=torch.int64)
+        checker.call("bev_pool", {"feats": feats, "coords": coords, "grid_size": (1, 1, 1, 1)})
+    assert checker.checks["bev_pool"].forward_seconds == checker.checks["bev_pool"].backward_seconds == 1
+
+
+def fail_to_launch(*arguments):
+    raise RuntimeError("driveops: CUDA error: no kernel image is available for execution on the device")
+
+
+@pytest.fixture
+def demo_without_work(tmp_path, monkeypatch):
+    """Runs the command, and gives its status and the devices on which it would have run the operators."""
+    write_frame(tmp_path, boxes=[])
+    used = []
+    monkeypatch.setattr(command, "perceive", lambda frame, checker: used.append(str(checker.device)))
+    monkeypatch.setattr(command, "format_table", lambda checks: "")
+    monkeypatch.setattr(picture, "save_picture", lambda *arguments: None)
+    arguments = ["demo", "--frame", str(tmp_path), "--output", str(tmp_path / "out.png")]
+    return lambda *options: (main([*arguments, *options]), used)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "stand_in", "reason"),
+    [
+        (torch.cuda, "is_available", lambda: False, "finds no GPU that it can use"),
+        (
+            devices,
+            "cuda_problem",
+            lambda: "driveops: built without CUDA kernels",
+            "built without CUDA kernels",
+        ),
+        (driveops, "anchor_response_flags", fail_to_launch, "CUDA error: no kernel image is available"),
+    ],
+    ids=["old driver", "no kernels", "kernels for other GPUs"],
+)
+def test_an_unusable_gpu_is_passed_over_with_the_reason(
+    owner, name, stand_in, reason, demo_without_work, capsys
+):
+    with pretend_gpu.in_place(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, stand_in)
+        assert demo_without_work() == (0, ["cpu"])
+        _, device, why, *_ = capsys.readouterr().out.splitlines()
+        assert device.startswith(f"Device: cpu ({select_isa()}, ")
+        assert why.startswith("The GPU is not used: ")
+        assert reason in why
+        assert demo_without_work("--device", "cuda") == (2, ["cpu"])
+        assert main(["bench", "--device", "cuda"]) == 2
+    assert [reason in line for line in capsys.readouterr().err.splitlines()] == [True, True]
+
+
+def test_a_second_gpu_serves_if_the_first_cannot(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(devices, "gpu_problem", lambda gpu: "" if gpu.index else "no kernel image")
+    assert devices.choose_device(None) == (torch.device("cuda", 1), "")
+
+
+def test_a_gpu_that_torch_cannot_see_is_mentioned_only_if_it_is_there(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(devices, "_NVIDIA_DRIVER", tmp_path / "driver")
+    assert devices.choose_device(None) == (torch.device("cpu"), "")
+    (tmp_path / "driver").touch()
+    assert "finds no GPU that it can use" in devices.choose_device(None)[1]
+
+
+def test_the_cpu_can_be_asked_for(demo_without_work, capsys):
+    with pretend_gpu.in_place() as calls:
+        assert demo_without_work("--device", "cpu") == (0, ["cpu"])
+    assert not calls
+    assert "GPU" not in capsys.readouterr().out
 
 
 def test_wrong_operator_gives_status_1(tmp_path, monkeypatch, capsys):

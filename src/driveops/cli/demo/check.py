@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -48,9 +49,14 @@ def near_border(pixels: Tensor) -> Tensor:
 
 
 class Checker:
-    """Calls operators by name, and keeps a `Check` of each."""
+    """Calls operators by name on one device, and keeps a `Check` of each.
 
-    def __init__(self) -> None:
+    Only the operators run there. Arguments, results and the reference are on the CPU, so every device meets
+    the same numbers, and none of them passes through a GPU's TF32 products.
+    """
+
+    def __init__(self, device: torch.device | str = "cpu") -> None:
+        self.device = torch.device(device)
         self.checks: dict[str, Check] = {}
 
     def call(
@@ -62,8 +68,10 @@ class Checker:
         """
         operator = getattr(driveops, name)
         widened = {key: _widen(value) for key, value in arguments.items()}
-        forward_seconds = _time(lambda: operator(**arguments))
-        actual: Tensor = operator(**arguments)
+        moved = {key: _move(value, self.device) for key, value in arguments.items()}
+        forward_seconds = _time(lambda: operator(**moved), self.device)
+        output: Tensor = operator(**moved)
+        actual = output.detach().cpu()
         expected: Tensor = getattr(reference, name)(**widened)
         value_error = float(_error(actual, expected))
         if not expected.requires_grad:
@@ -72,16 +80,23 @@ class Checker:
 
         masks = ambiguous or {}
         upstream = torch.randn(actual.shape, generator=torch.Generator().manual_seed(0))
-        backward_seconds = _time(lambda: _gradients(actual, arguments, upstream))
-        gradients = _gradients(actual, arguments, upstream)
+        backward = partial(_gradients, output, moved, upstream.to(self.device))
+        backward_seconds = _time(backward, self.device)
+        gradients = backward()
         errors = [
-            _error(gradients[key], gradient, masks.get(key))
+            _error(gradients[key].cpu(), gradient, masks.get(key))
             for key, gradient in _gradients(expected, widened, upstream.double()).items()
         ]
         share = max((int(mask.sum()) / max(mask.numel(), 1) for mask in masks.values()), default=0.0)
         gradient_error = float(torch.stack(errors).max())
         self.checks[name] = Check(forward_seconds, value_error, backward_seconds, gradient_error, share)
-        return actual.detach()
+        return actual
+
+
+def _move(argument: Any, device: torch.device) -> Any:
+    if isinstance(argument, Tensor):
+        return argument.detach().to(device).requires_grad_(argument.requires_grad)
+    return argument
 
 
 def _widen(argument: Any) -> Any:
@@ -111,12 +126,13 @@ def _error(actual: Tensor, expected: Tensor, ignored: Tensor | None = None) -> T
     return difference.max() / (largest if largest > 0 else 1.0)
 
 
-def _time(work: Callable[[], object]) -> float:
-    """The median of a few runs, in seconds, after one to warm up."""
-    work()
+def _time(work: Callable[[], object], device: torch.device) -> float:
+    """The median of a few runs, in seconds, after one to warm up. Each lasts until the device is done."""
     seconds = []
-    for _ in range(_TIMED_RUNS):
+    for _ in range(1 + _TIMED_RUNS):
         start = time.perf_counter()
         work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
         seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds)
+    return statistics.median(seconds[1:])

@@ -8,6 +8,7 @@ from pathlib import Path
 from driveops.cli.demo.check import Checker
 from driveops.cli.demo.pipeline import perceive
 from driveops.cli.demo.table import format_table
+from driveops.cli.devices import DEVICE_TYPES, choose_device, describe
 from driveops.cli.frames import read_frame, street_scene
 from driveops.cli.frames.extra import require_demo_extra
 
@@ -17,6 +18,9 @@ _SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--frame", type=Path, metavar="DIR", help="a folder with a frame.json (default: a generated street)"
+    )
+    parser.add_argument(
+        "--device", choices=DEVICE_TYPES, help="default: a GPU on which the kernels run, or else the CPU"
     )
     parser.add_argument(
         "--output",
@@ -33,14 +37,18 @@ def run(options: argparse.Namespace) -> int:
     _check_output(options.output)
     from driveops.cli.demo.picture import save_picture  # needs the demo extra
 
+    device, gpu_problem = choose_device(options.device)
     frame = street_scene() if options.frame is None else read_frame(options.frame)
     source = "generated street" if options.frame is None else options.frame.resolve().name
     title = (
         f"{source} (cameras: {len(frame.cameras)}, points: {len(frame.points):,}, boxes: {len(frame.boxes)})"
     )
-    print(f"Frame: {title}\n", flush=True)
+    print(f"Frame: {title}\nDevice: {describe(device)}")
+    if gpu_problem:
+        print(f"The GPU is not used: {gpu_problem}")
+    print(flush=True)
 
-    checker = Checker()
+    checker = Checker(device)
     results = perceive(frame, checker)
     print(format_table(checker.checks), flush=True)
     save_picture(options.output, title, frame, results, checker.checks)
