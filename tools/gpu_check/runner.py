@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 OK, FAILED, TIMED_OUT, NOT_RUN = "ok", "FAILED", "TIMED OUT", "NOT RUN"
+CUT_SHORT = "cut short"  # a stage that only fills the time that is left
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ class Runner:
     def run(self, stage: str, command: list[str], reserve: float = 0, **environment: str) -> Outcome:
         """`reserve` is the seconds that it must leave for later stages."""
         start = time.monotonic()
-        limit = max(round(self.deadline - reserve - start), 1)
+        limit = round(self.deadline - reserve - start)
+        if limit < 1:  # or dozens of late stages, each slow to start and to stop, would use up the reserve
+            return Outcome(stage, TIMED_OUT, "no time was left to start it")
         # `timeout` also ends the command's children. An interrupt lets pytest print the failures so far.
         done = subprocess.run(
             ["timeout", "--signal=INT", "--kill-after=5", str(limit), *command],

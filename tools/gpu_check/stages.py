@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,9 @@ from runner import NOT_RUN, OK, ROOT, Outcome, Runner
 BUILD = ROOT / "build/gpu-check"
 OPERATORS = sorted(path.stem for path in (ROOT / "tests/specs").glob("[a-z]*.py"))
 
-_BENCH_SECONDS = 70  # kept back from the tests, for the benchmark without torch.compile
+# The closing parts in their order, and what earlier ones leave for each. That of the benchmark is for its run
+# without torch.compile.
+_RESERVED_SECONDS = {"bench": 80, "demo": 25, "training": 25}
 # Each of these takes gigabytes of the GPU, so they are kept out of the operators' own processes.
 _OFFSETS = "tests/suite/test_values.py::test_offsets_past_32_bits"
 _LARGE_TESTS = {"past 2^31 elements": "tests/suite/test_large.py -m large", "offsets past 2^31": _OFFSETS}
@@ -32,29 +34,32 @@ _TESTS = {
 
 
 class Stages:
-    def __init__(self, runner: Runner, rehearsal: bool) -> None:
-        self.runner, self.rehearsal = runner, rehearsal
+    def __init__(self, runner: Runner, rehearsal: bool, frame: Path | None, parts: Collection[str]) -> None:
+        """`parts` are those of the check that will run."""
+        self.runner, self.rehearsal, self.parts = runner, rehearsal, parts
+        self._frame_option = ["--frame", str(frame)] if frame else []
+        self._is_editable = _is_installed_editable()  # which would hide any other copy
+        if not self._is_editable:
+            paths = [str(BUILD / "site"), os.environ.get("PYTHONPATH")]
+            self.runner.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
     def build(self) -> Outcome:
         command = _python("pip install --verbose --no-index --no-deps --no-build-isolation")
         command += ["--config-settings", f"build-dir={BUILD / 'cmake'}"]
-        if _is_installed_editable():  # which would hide any other copy
-            command += ["--editable", "."]
-        else:
-            command += ["--upgrade", "--target", str(BUILD / "site"), "."]
-            paths = [str(BUILD / "site"), os.environ.get("PYTHONPATH")]
-            self.runner.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        command += ["--editable"] if self._is_editable else ["--upgrade", "--target", str(BUILD / "site")]
         gpus = "9.0" if self.rehearsal else ""  # none means those of this machine
-        return self.runner.run("build", command, DRIVEOPS_CUDA="ON", TORCH_CUDA_ARCH_LIST=gpus)
+        return self.runner.run("build", [*command, "."], DRIVEOPS_CUDA="ON", TORCH_CUDA_ARCH_LIST=gpus)
 
-    def side_by_side(self) -> list[Callable[[], Outcome]]:
-        return [
-            *(partial(self._test_large, stage, arguments) for stage, arguments in _LARGE_TESTS.items()),
-            *(partial(self._test_values, name) for name in OPERATORS),
-            *(partial(self._test, stage, arguments) for stage, arguments in _TESTS.items()),
-            *(partial(self._sanitize, tool) for tool in ("racecheck", "synccheck")),
-            *(partial(self._sanitize, "memcheck", name) for name in OPERATORS),
+    def side_by_side(self, operators: list[str]) -> list[Callable[[], Outcome]]:
+        chosen = [] if operators == OPERATORS else operators
+        stages = [
+            *(("tests", partial(self._test_large, *each)) for each in _LARGE_TESTS.items()),
+            *(("values", partial(self._test_values, name)) for name in operators),
+            *(("tests", partial(self._test, *each)) for each in _TESTS.items()),
+            *(("sanitizers", partial(self._sanitize, tool, *chosen)) for tool in ("racecheck", "synccheck")),
+            *(("sanitizers", partial(self._sanitize, "memcheck", name)) for name in operators),
         ]
+        return [stage for part, stage in stages if part in self.parts]
 
     def bench(self, stage: str, operators: list[str], report: Path, *options: str) -> Outcome:
         variants = (
@@ -63,15 +68,33 @@ class Stages:
             else ["model", "channels-last", "max", "fine", "pillars", "second", "centerpoint"]
         )
         command = self._driveops("bench --rounds 3") + [f"--variant={variant}" for variant in variants]
-        return self.runner.run(stage, [*command, "--json", str(report), *options, *operators])
+        command += [*self._frame_option, "--json", str(report), *options, *operators]
+        return self.runner.run(stage, command, self._reserve(after="bench"))
 
-    def _test(self, stage: str, arguments: str) -> Outcome:
+    def demo(self, picture: Path) -> Outcome:
+        command = [*self._driveops("demo"), *self._frame_option, "--output", str(picture)]
+        return self.runner.run("demo", command, self._reserve(after="demo"))
+
+    def training(self) -> Outcome:
+        return self._test("training under autocast", "tests/cuda/test_training.py", part="training")
+
+    def tuner(self) -> Outcome:
+        command = ["tools/with_sanitizers.sh", sys.executable, "tools/gpu_tune", "--rehearse"]
+        return self.runner.run("tuner", command)
+
+    def _reserve(self, after: str) -> int:
+        """The seconds for the parts that are still to come."""
+        closing = list(_RESERVED_SECONDS)
+        later = closing[closing.index(after) + 1 :] if after in closing else closing
+        return sum(_RESERVED_SECONDS[part] for part in later if part in self.parts)
+
+    def _test(self, stage: str, arguments: str, part: str = "tests") -> Outcome:
         command = _python(f"pytest -q --tb=short --maxfail=20 -p no:cacheprovider {arguments} --kernels")
         if self.rehearsal:
             command = ["tools/with_sanitizers.sh", "--hollow-gpus", *command, "rehearsal"]
         else:
             command.append("cuda")
-        return self.runner.run(stage, command, _BENCH_SECONDS, OMP_NUM_THREADS="1")
+        return self.runner.run(stage, command, self._reserve(after=part), OMP_NUM_THREADS="1")
 
     def _test_values(self, operator: str) -> Outcome:
         # -k matches parts of names, and `points_in_boxes` is part of two others.
@@ -84,8 +107,8 @@ class Stages:
             return Outcome(stage, NOT_RUN, "too slow for the emulator")
         return self._test(stage, arguments)
 
-    def _sanitize(self, tool: str, operator: str = "") -> Outcome:
-        stage = f"{tool} {operator}"
+    def _sanitize(self, tool: str, *operators: str) -> Outcome:
+        stage = " ".join([tool, *operators])
         folders = [os.environ["PATH"], f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
         sanitizer = shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
         if sanitizer is None:
@@ -94,10 +117,11 @@ class Stages:
         options = f"--tool {tool} --kernel-name kns=driveops --error-exitcode 1"
         options += " --report-api-errors no --launch-timeout 0"
         options += " --padding 256" * (tool == "memcheck") + " --require-cuda-init no" * self.rehearsal
-        command = [sanitizer, *options.split(), *self._driveops(f"check {operator}")]
+        command = [sanitizer, *options.split(), *self._driveops("check"), *operators]
         # Without torch's cache, each tensor is an allocation whose ends memcheck knows.
+        reserve = self._reserve(after="sanitizers")
         outcome = self.runner.run(
-            stage, command, _BENCH_SECONDS, PYTORCH_NO_CUDA_MEMORY_CACHING="1", OMP_NUM_THREADS="1"
+            stage, command, reserve, PYTORCH_NO_CUDA_MEMORY_CACHING="1", OMP_NUM_THREADS="1"
         )
         if "Device not supported" in outcome.log or (outcome.result == OK and "  ok\n" not in outcome.log):
             return replace(
