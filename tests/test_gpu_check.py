@@ -17,7 +17,7 @@ def check(tmp_path, monkeypatch):
     """`act` gets each command's words and its limit, and gives its status, its output and its seconds."""
     monkeypatch.syspath_prepend(FOLDER)
     main = runpy.run_path(str(FOLDER / "__main__.py"))["main"]
-    modules = {path.stem: sys.modules.pop(path.stem) for path in FOLDER.glob("[a-z]*.py")}
+    modules = {name: sys.modules.pop(name) for name in ("benchmark", "runner", "stages", "targets")}
     now = [0]
     monkeypatch.setattr(modules["runner"], "time", SimpleNamespace(monotonic=lambda: now[0]))
     monkeypatch.setattr(modules["benchmark"], "_REPORT", tmp_path / "bench.json")
@@ -51,9 +51,9 @@ def test_it_ends_with_the_demo_on_the_frame_and_with_training(check, tmp_path, m
     assert training.endswith("tests/cuda/test_training.py --kernels cuda")
 
 
-def test_a_rehearsal_trains_on_hollow_gpus_and_ends_with_the_tuner(check):
+def test_a_rehearsal_uses_hollow_gpus_and_ends_with_the_tuner(check):
     demo, training, tuner = check("--rehearse").commands[-3:]
-    assert "demo --device cpu --output" in demo
+    assert "--hollow-gpus python tools/gpu_check/on_emulator.py demo --device cuda --output" in demo
     assert training.startswith("tools/with_sanitizers.sh --hollow-gpus python")
     assert training.endswith("test_training.py --kernels rehearsal")
     assert tuner == "tools/with_sanitizers.sh python tools/gpu_tune --rehearse"

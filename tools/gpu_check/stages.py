@@ -19,6 +19,7 @@ OPERATORS = sorted(path.stem for path in (ROOT / "tests/specs").glob("[a-z]*.py"
 # The closing parts in their order, and what earlier ones leave for each. That of the benchmark is for its run
 # without torch.compile.
 _RESERVED_SECONDS = {"bench": 80, "demo": 25, "training": 25}
+_ON_HOLLOW_GPUS = "tools/with_sanitizers.sh", "--hollow-gpus"
 # Each of these takes gigabytes of the GPU, so they are kept out of the operators' own processes.
 _OFFSETS = "tests/suite/test_values.py::test_offsets_past_32_bits"
 _LARGE_TESTS = {"past 2^31 elements": "tests/suite/test_large.py -m large", "offsets past 2^31": _OFFSETS}
@@ -72,7 +73,10 @@ class Stages:
         return self.runner.run(stage, command, self._reserve(after="bench"))
 
     def demo(self, picture: Path) -> Outcome:
-        command = [*self._driveops("demo"), *self._frame_option, "--output", str(picture)]
+        """It needs no kernel of torch's, so a rehearsal too has true CUDA tensors."""
+        emulated = [*_ON_HOLLOW_GPUS, sys.executable, "tools/gpu_check/on_emulator.py"]
+        command = emulated if self.rehearsal else _python("driveops")
+        command += ["demo", "--device", "cuda", *self._frame_option, "--output", str(picture)]
         return self.runner.run("demo", command, self._reserve(after="demo"))
 
     def training(self) -> Outcome:
@@ -91,7 +95,7 @@ class Stages:
     def _test(self, stage: str, arguments: str, part: str = "tests") -> Outcome:
         command = _python(f"pytest -q --tb=short --maxfail=20 -p no:cacheprovider {arguments} --kernels")
         if self.rehearsal:
-            command = ["tools/with_sanitizers.sh", "--hollow-gpus", *command, "rehearsal"]
+            command = [*_ON_HOLLOW_GPUS, *command, "rehearsal"]
         else:
             command.append("cuda")
         return self.runner.run(stage, command, self._reserve(after=part), OMP_NUM_THREADS="1")
