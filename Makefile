@@ -23,7 +23,7 @@ FRAME_OPTION = $(if $(FRAME),--frame "$$FRAME")
 export FRAME
 
 .PHONY: demo test build bench docs lint format dist test-cpp test-neon test-large test-wheel test-install test-mmcv test-models test-shared \
-	test-sanitized test-races test-deploy test-cuda-emulated gpu-check gpu-rehearsal clean
+	test-sanitized test-races test-deploy test-cuda-emulated gpu-check gpu-tune gpu-rehearsal clean
 
 demo: build
 	$(DRIVEOPS) demo $(FRAME_OPTION)
@@ -129,22 +129,26 @@ test-cuda-emulated: emulated-rising emulated-falling
 
 # With pytest's usual capture, a sanitizer's report would be lost. Transforms do not depend on the kernels.
 EMULATED_PYTEST := env OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --capture=sys -p no:cacheprovider
-EMULATED_SUITE := tests/{suite,camera,boxes,points,sparse,cuda/test_kernels.py,compat/test_boxes.py} --ignore tests/suite/test_transforms.py
+EMULATED_SUITE := tests/{suite,camera,boxes,points,sparse,cuda/test_{kernels,training}.py,compat/test_boxes.py} --ignore tests/suite/test_transforms.py
 
 emulated-rising: build emulator
 	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order rising $(if $(QUICK),--sixth 0) $(EMULATED_SUITE)
-	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --capture=fd $(if $(QUICK),--sixth 0) tests/cuda/test_emulator.py
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --capture=fd $(if $(QUICK),--sixth 0) tests/cuda/test_{emulator,tuning}.py
+	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --capture=fd tests/cuda/test_work.py
 
 emulated-falling: build emulator
 	tools/with_sanitizers.sh $(EMULATED_PYTEST) --kernels emulated --thread-order falling $(if $(QUICK),--sixth 1) $(EMULATED_SUITE)
-	tools/with_sanitizers.sh --hollow-gpus $(EMULATED_PYTEST) --kernels rehearsal $(if $(QUICK),--sixth 0) tests/cuda/test_{devices,gpu}.py
+	tools/with_sanitizers.sh --hollow-gpus $(EMULATED_PYTEST) --kernels rehearsal $(if $(QUICK),--sixth 0) tests/cuda/test_{devices,gpu,demo_on_gpus,training}.py
 
-# It makes no environment, so that it works offline.
+# These make no environment, so that they work offline.
 gpu-check:
-	$(PYTHON) tools/gpu_check $(GPU_CHECK_OPTIONS)
+	$(PYTHON) tools/gpu_check $(FRAME_OPTION) $(GPU_CHECK_OPTIONS)
+
+gpu-tune:
+	$(PYTHON) tools/gpu_tune $(GPU_TUNE_OPTIONS)
 
 gpu-rehearsal: build emulator
-	.venv/bin/python tools/gpu_check --rehearse
+	.venv/bin/python tools/gpu_check --rehearse $(FRAME_OPTION) $(GPU_CHECK_OPTIONS)
 
 test-large: build
 	.venv/bin/python -m pytest -m large

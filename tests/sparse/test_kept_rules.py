@@ -11,6 +11,7 @@ from specs._sparse import draw_sites
 
 from driveops import reference, sparse, submanifold_rules
 from driveops.compat._mmcv import sparse as mmcv
+from driveops.compat._mmcv import sparse_pairs
 from driveops.sparse._rules import group_rules
 
 SHAPE = [6, 7, 8]
@@ -137,7 +138,7 @@ def test_mmcvs_pairs_are_kept_in_the_same_way(device, monkeypatch):
 @pytest.mark.cuda
 def test_mmcvs_batch_size_is_read_once_for_each_value(device):
     batch_size = torch.tensor(2, device=device)
-    with mock.patch.object(torch.Tensor, "item", autospec=True, side_effect=torch.Tensor.item) as reads:
+    with mock.patch.object(sparse_pairs, "integer", wraps=int) as reads:
         sizes = [mmcv.read_batch_size(size) for size in (batch_size, batch_size)]
         sizes += [mmcv.read_batch_size(size) for size in (batch_size.add_(1), batch_size)]
     assert (sizes, reads.call_count) == ([2, 2, 3, 3], 2)

@@ -44,9 +44,11 @@ class Stages:
             paths = [str(BUILD / "site"), os.environ.get("PYTHONPATH")]
             self.runner.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
-    def build(self) -> Outcome:
+    def build(self, tuning: bool = False) -> Outcome:
+        """`tuning` changes one file, so the check and the tuner share their other objects."""
         command = _python("pip install --verbose --no-index --no-deps --no-build-isolation")
         command += ["--config-settings", f"build-dir={BUILD / 'cmake'}"]
+        command += ["--config-settings", f"cmake.define.DRIVEOPS_TUNING={tuning or self.rehearsal}"]
         command += ["--editable"] if self._is_editable else ["--upgrade", "--target", str(BUILD / "site")]
         gpus = "9.0" if self.rehearsal else ""  # none means those of this machine
         return self.runner.run("build", [*command, "."], DRIVEOPS_CUDA="ON", TORCH_CUDA_ARCH_LIST=gpus)

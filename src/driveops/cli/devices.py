@@ -81,17 +81,6 @@ def describe(device: torch.device) -> str:
 
 
 @contextmanager
-def without_tf32() -> Iterator[None]:
-    """NVIDIA's images turn TF32 on, which rounds the factors of a float32 product to 10 bits."""
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(before)
-
-
-@contextmanager
 def deterministic_mode(enabled: bool, fill_new_tensors: bool = True) -> Iterator[None]:
     """This mode may fill new tensors with NaN, which shows what no kernel wrote but takes time."""
     settings = torch.utils.deterministic

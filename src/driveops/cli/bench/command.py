@@ -20,8 +20,9 @@ from driveops.cli.bench.report import Result, as_json, as_table
 from driveops.cli.bench.variants import OF_MODELS, VARIANTS
 from driveops.cli.bench.workload import Function, Workload
 from driveops.cli.bench.workloads import WORKLOADS, build_workload, variants_of
-from driveops.cli.devices import DEVICE_TYPES, require_gpu, without_tf32
+from driveops.cli.devices import DEVICE_TYPES, require_gpu
 from driveops.cli.frames import read_frame, read_rig, street_rig, street_scene
+from driveops.cli.precision import matmul_precision
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
 
 
-@without_tf32()
+@matmul_precision("ieee")
 def run(options: argparse.Namespace) -> int:
     _check(options)
     rig = street_rig() if options.frame is None else read_rig(options.frame)

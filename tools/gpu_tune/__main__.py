@@ -1,0 +1,45 @@
+"""Builds the kernels with settings that can be changed, and sweeps those on a GPU, in under 8 minutes."""
+
+import argparse
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "gpu_check"))
+
+from runner import OK, ROOT, Runner
+from stages import Stages
+
+_TOTAL_SECONDS = 465
+_JOB_SECONDS = 45  # kept back for the job that is running when the time is up
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="gpu_tune", description=__doc__)
+    parser.add_argument("settings", nargs="*", metavar="PREFIX", help="of the settings to try; default: all")
+    parser.add_argument(
+        "--output", type=Path, default=ROOT / "build/gpu-tune", help="for summary.txt and trials.json"
+    )
+    parser.add_argument("--rehearse", action="store_true", help="on the emulator, through with_sanitizers.sh")
+    options = parser.parse_args()
+    runner = Runner(_TOTAL_SECONDS * (10 if options.rehearse else 1))
+    command = [
+        sys.executable,
+        Path(__file__).with_name("sweep.py"),
+        *options.settings,
+        "--output",
+        options.output,
+    ]
+    if options.rehearse:
+        command += ["--emulator", ROOT / "build/emulator/tests/emulator/libdriveops_cuda_emulated.so"]
+    elif Stages(runner, rehearsal=False, frame=None, parts=()).build(tuning=True).result != OK:
+        return 1
+    seconds = runner.deadline - time.monotonic()
+    command.append(f"--seconds={seconds - _JOB_SECONDS}")
+    return subprocess.run(
+        ["timeout", f"{max(seconds, 1):.0f}", *command], env=runner.environment, check=False
+    ).returncode
+
+
+sys.exit(main())
