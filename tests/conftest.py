@@ -11,6 +11,7 @@ import torch
 
 from driveops._native import select_isa, supported_isas
 from driveops.cli.devices import deterministic_mode
+from driveops.cli.precision import matmul_precision
 from driveops.sparse import _stamps
 
 # For each choice of --kernels, the markers of the tests that it runs besides the unmarked.
@@ -80,7 +81,11 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="session", autouse=True)
 def device(pytestconfig):
     with contextlib.ExitStack() as stack:
-        if pytestconfig.getoption("kernels") == "emulated":  # so that sparse layers work as they do on a GPU
+        stack.enter_context(matmul_precision("ieee"))
+        if pytestconfig.getoption("kernels") in (
+            "emulated",
+            "rehearsal",
+        ):  # so sparse layers work as on a GPU
             stack.enter_context(mock.patch.object(_stamps, "on_gpu", torch.is_tensor))
         yield backends.set_up(
             pytestconfig.getoption("kernels"), pytestconfig.getoption("thread_order"), stack

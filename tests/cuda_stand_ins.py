@@ -8,6 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from driveops.sparse import _stamps
+
 
 class _Graph(TorchDispatchMode):
     """Like a CUDA graph, it runs the captured calls again, on the same memory and into the same memory."""
@@ -28,6 +30,12 @@ class _Graph(TorchDispatchMode):
                     old.copy_(new)
 
 
+@contextlib.contextmanager
+def _capturing(graph):
+    with mock.patch.object(_stamps, "current_queue", return_value=_stamps.Queue(1, is_captured=True)), graph:
+        yield
+
+
 def _event(real, **settings):
     event = mock.create_autospec(real, instance=True)
     event.record.side_effect = lambda: setattr(event, "seconds", time.perf_counter())
@@ -44,7 +52,7 @@ def in_place():
         "Event": lambda **settings: _event(real_event, **settings),
         "Stream": None,
         "_sleep": None,
-        "graph": lambda graph: graph,
+        "graph": _capturing,
         "max_memory_allocated": lambda: 0,
         "memory_allocated": lambda: 0,
         "reset_peak_memory_stats": None,

@@ -40,15 +40,15 @@ def plain_call(name: str, overload: Any, save: Save | None, backward: Backward) 
             save(ctx, arguments, results)
         return results
 
+    # With a `setup_context`, `apply` would inspect the signature on every call.
     members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     recorded: Any = type(name, (torch.autograd.Function,), members)
-    # Both skip Python of torch's that looks for transforms, `setup_context` and `vjp`, none of which is here.
-    record = vars(torch._C._FunctionBase)["apply"].__get__(None, recorded)
+    # This skips Python of torch's that looks for a `vjp`.
     recorded._backward_cls.apply = backward
 
     def call(*arguments: Any) -> Any:
         if is_grad_enabled() and any_requires_grad(*arguments):
-            return record(*arguments)
+            return recorded.apply(*arguments)
         with _below_autograd():
             return kernel(*arguments)
 

@@ -1,14 +1,19 @@
 """The binding with CUDA tensors. It needs no kernel of torch's, so it also runs on the hollow GPUs."""
 
+from unittest import mock
+
 import pytest
 import torch
 from backends import observed_launches
 from harness import assert_matches_reference, evaluate, map_tensors, tensor_names
 from specs import differentiable_operators, every_operator, operators_with_several_tensors
+from specs._sparse import draw_sites
 from torch.autograd import forward_ad
 
 import driveops
+from driveops import sparse
 from driveops.cli.main import main
+from driveops.sparse import _sites
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings(r"ignore:(?s).*Hollow GPU")]
 
@@ -46,6 +51,19 @@ def test_forward_mode_raises(spec):
     arguments, main_input = moved(spec.arguments(), 0), spec.variables[0]
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         spec(**arguments | {main_input: forward_ad.make_dual(arguments[main_input], arguments[main_input])})
+
+
+def test_a_sparse_layer_keeps_its_rules_for_its_own_stream():
+    layer, features = sparse.SubMConv3d(4, 4, 3).requires_grad_(False), torch.randn(150, 4)
+    coords = draw_sites(150, 1, 6, 7, 8)
+    rules = driveops.reference.submanifold_rules(coords, (6, 7, 8), 1, 3)
+    expected = driveops.reference.sparse_conv(features, rules, layer.weight.flatten(1, 3), layer.bias)
+    layer, input = layer.cuda(), sparse.SparseConvTensor(features.cuda(), coords.cuda(), (6, 7, 8), 1)
+    with mock.patch.object(_sites, "group_rules", wraps=_sites.group_rules) as builds:
+        for stream, count in (None, 1), (None, 1), (torch.cuda.Stream(), 2):
+            with torch.cuda.stream(stream):
+                torch.testing.assert_close(layer(input).features.cpu(), expected)
+            assert builds.call_count == count
 
 
 def test_check_covers_each_gpu(capsys):

@@ -103,3 +103,14 @@ def test_a_first_sparse_layer_gives_its_input_no_gradient(ops):
     to_features, _, to_weight, *_ = output.grad_fn.apply(torch.ones_like(output))
     assert to_features is None
     assert to_weight.sum(dim=(2, 3)).tolist() == [[0, 0, 0], [0, 12, 0], [0, 0, 0]]
+
+
+def test_a_subclass_of_the_rotated_crop_keeps_its_passes_and_the_function_pickles(ops):
+    class Blocked(ops.roi_align_rotated.__self__):
+        @staticmethod
+        def backward(ctx, gradient):
+            return torch.zeros(ctx.feature_size), None, None, None
+
+    image, rois = torch.randn(1, 2, 5, 6, requires_grad=True), torch.tensor([[0, 3, 2, 3, 2, 0.4]])
+    assert not torch.autograd.grad(Blocked.apply(image, rois, 2, 1.0).sum(), image)[0].any()
+    assert pickle.loads(pickle.dumps(ops.roi_align_rotated)) == ops.roi_align_rotated

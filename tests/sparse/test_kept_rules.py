@@ -8,10 +8,12 @@ import pytest
 import torch
 from harness import assert_identical
 from specs._sparse import draw_sites
+from torch.utils.checkpoint import checkpoint
 
 from driveops import reference, sparse, submanifold_rules
 from driveops.compat._mmcv import sparse as mmcv
 from driveops.compat._mmcv import sparse_pairs
+from driveops.sparse import _stamps
 from driveops.sparse._rules import group_rules
 
 SHAPE = [6, 7, 8]
@@ -104,6 +106,45 @@ def test_such_a_write_raises_where_the_stale_result_has_no_rows(device):
     coords.data.zero_()
     with pytest.raises(ValueError, match="indices must be assigned anew"):
         layer(input)
+
+
+@pytest.mark.emulator
+def test_a_graphs_result_follows_each_of_its_runs():
+    """A run is imitated: it overwrites what the graph made, and torch counts no write."""
+    down, later = sparse.SparseConv3d(4, 4, 2, 2, capacity=100), sparse.SubMConv3d(4, 4, 3)
+    with mock.patch.object(_stamps, "current_queue", return_value=_stamps.Queue(1, is_captured=True)):
+        unread, read_later, read_inside = (down(voxels("cpu", 30)) for _ in range(3))
+        assert read_inside.indices is not None
+    for _ in range(2):
+        expected = down(voxels("cpu", 30))
+        for result in unread, read_later, read_inside:
+            result.features.data.copy_(expected.features)
+            (result.indices if result is read_inside else result._coords()).data.copy_(expected.indices)
+            assert_identical(later(result).dense(), later(expected).dense())
+        assert_identical(read_later.indices, expected.indices)
+
+
+@pytest.mark.emulator
+def test_streams_do_not_share_what_one_may_still_be_building(builds):
+    layer, own = sparse.SubMConv3d(4, 4, 3), voxels("cpu")
+    for input in own, sparse.SubMConv3d(4, 4, 1)(own):
+        builds.clear()
+        for stream in 1, 1, 2:
+            with mock.patch.object(_stamps, "current_queue", return_value=_stamps.Queue(stream)):
+                layer(input)
+        assert builds.count("submanifold_rules") == 2
+
+
+def test_a_checkpoint_may_outlive_the_sites_that_it_found(device):
+    def dense(features, indices):
+        return sparse.SparseConvTensor(features, indices, [3, 3, 4], 2).dense().square()
+
+    input = voxels(device)
+    output = sparse.SparseMaxPool3d(2)(input.replace_feature(input.features.requires_grad_()))
+    features, indices = output.features, output.indices
+    loss = checkpoint(dense, features, indices, use_reentrant=False).sum()
+    del input, output
+    assert_identical(torch.autograd.grad(loss, features)[0], 2 * features)
 
 
 def test_indices_alone_do_not_keep_rules_alive(device):

@@ -113,6 +113,26 @@ def test_on_cuda_an_overflow_gives_nan_and_a_flag(capacities):
 
 
 @pytest.mark.cuda
+def test_an_overflow_shows_in_a_rebuilt_tensor_and_in_every_row_of_an_inverse_layer():
+    coarse = sparse.SparseConv3d(3, 3, 2, 2, indice_key="down", capacity=2).double()(padded_voxels(60))
+    assert sparse.SparseConvTensor(coarse.features, coarse.indices, coarse.spatial_shape, 2).has_overflowed()
+    fine = sparse.SparseInverseConv3d(3, 3, 2, "down").double()(coarse)
+    assert fine.features.isnan().all()
+    assert fine.has_overflowed()
+
+
+def test_a_tensor_on_the_indices_of_a_padded_one_is_padded():
+    output = sparse.SubMConv3d(3, 3, 3).double()(padded_voxels(9))
+    normed = sparse.SparseSequential(nn.BatchNorm1d(3).double())(
+        sparse.SparseConvTensor(output.features, output.indices, SHAPE, 2)
+    )
+    is_site = output.indices[:, 0] >= 0
+    torch.testing.assert_close(
+        normed.features[is_site], F.batch_norm(output.features[is_site], None, None, training=True)
+    )
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize("site", [[0, 1], [0, 9], [-2, 0]])
 def test_on_cuda_a_bad_site_gives_nan_though_no_window_holds_it(site):
     input = sparse.SparseConvTensor(

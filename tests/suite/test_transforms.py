@@ -22,6 +22,8 @@ from torch.autograd import forward_ad
 from torch.fx.experimental import _config as shape_config
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import driveops
+
 pytestmark = pytest.mark.on_device
 
 
@@ -185,6 +187,13 @@ def test_func_grad(spec):
     gradient = torch.func.grad(loss_of(spec, arguments), argnums=tuple(range(len(spec.variables))))
     actual = gradient(*(arguments[name] for name in spec.variables))
     torch.testing.assert_close(actual, reference_gradients(spec, arguments))
+
+
+def test_a_tensor_that_outlives_a_transform_keeps_its_gradient():
+    features, kept = torch.ones(1, 1, requires_grad=True), []
+    torch.func.grad(lambda value: kept.append(value) or value.sum())(features)
+    driveops.sparse_conv(kept[0], torch.zeros(1, 1).int(), torch.full((1, 1, 1), 3.0)).backward()
+    assert features.grad == 3
 
 
 @differentiable_operators

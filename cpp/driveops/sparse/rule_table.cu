@@ -11,16 +11,21 @@ __global__ void __launch_bounds__(kBlockSize)
   if (entry < count) narrowed[entry] = narrowed_row(rules.integer_at(entry / num_outputs, entry % num_outputs));
 }
 
-// An entry past the end spoils a row, so that it does not go unnoticed. A table full of them spoils rows all over.
+// An entry past the end spoils its share of the rows, so that a table full of them spoils every row.
 __global__ void __launch_bounds__(kBlockSize) invert_entries(Rules rules, int32_t* inverse) {
   const int64_t tap = thread_item() / rules.num_outputs;
   if (tap >= rules.num_taps) return;
   const auto output = static_cast<int32_t>(thread_item() - (tap * rules.num_outputs));
   const int64_t input = rules.of_tap(tap)[output];
   if (input < 0) return;
-  int32_t* target =
-      inverse + (tap * rules.num_inputs) + (input < rules.num_inputs ? input : thread_item() % rules.num_inputs);
-  if (input >= rules.num_inputs || atomicCAS(target, kNoRow, output) != kNoRow) *target = kBadRow;
+  int32_t* of_tap = inverse + (tap * rules.num_inputs);
+  if (input < rules.num_inputs) {
+    if (atomicCAS(of_tap + input, kNoRow, output) != kNoRow) of_tap[input] = kBadRow;
+    return;
+  }
+  const int64_t num_entries = rules.num_taps * rules.num_outputs;
+  for (int64_t row = thread_item() % rules.num_inputs; row < rules.num_inputs; row += num_entries)
+    of_tap[row] = kBadRow;
 }
 
 }  // namespace

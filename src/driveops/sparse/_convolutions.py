@@ -90,7 +90,9 @@ class Convolution(WindowLayer):
             )
         rules = RuleSet(inverse_rules(step.rules, step.inputs.coords.shape[0]))
         features = self._verified(self._convolve(input.features, rules), sites, unverified)
-        return input._moved_to(step.inputs, features)
+        output = input._moved_to(step.inputs, features)
+        output._overflows = (*output._overflows, *sites.overflows)
+        return output
 
     def _convolve(self, features: Tensor, rules: RuleSet) -> Tensor:
         # A module's `__getattr__` is slow. Parametrizations and sharding take a name out of its parameters.

@@ -32,10 +32,9 @@ class Window(NamedTuple):
 class RuleSet:
     """A table of rules, and what convolutions derive from it once."""
 
-    def __init__(self, table: Tensor, is_mirrored: bool = False, overflowed: Tensor | None = None) -> None:
+    def __init__(self, table: Tensor, is_mirrored: bool = False) -> None:
         self.table = table
         self.is_mirrored = is_mirrored  # whether `table.flip(0)` is the inverse table
-        self.overflowed = overflowed  # of a table with a capacity
         self._needs_groups = _stamps.on_gpu(table) and table.shape[0] > 1
         self._grouped: Tensor | None = None
 
@@ -49,6 +48,8 @@ class Sites:
     """Its `coords` are never handed out, so nothing writes into them and the rules stay true."""
 
     padded = False
+    is_captured = False  # then each run of a CUDA graph overwrites the coords
+    overflows: tuple[Tensor, ...] = ()  # of each layer with a capacity that led to these sites
 
     def __init__(
         self,
@@ -60,28 +61,37 @@ class Sites:
     ) -> None:
         self.coords, self.spatial_shape, self.batch_size = coords, tuple(spatial_shape), batch_size
         self.padded, self.are_checked = padded, are_checked
+        self.is_captured = _stamps.current_queue(coords).is_captured
         self._built: dict[tuple[Any, ...], Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_built": {}}
+        return vars(self) | {"_built": {}, "is_captured": False}
+
+    def may_have_changed(self) -> bool:
+        return self.is_captured and not _stamps.current_queue(self.coords).is_captured
 
     def hand_out(self) -> Tensor:
         """A copy of the coords for the user. A tensor that is built on it finds these sites again."""
         if not _stamps.is_plain(self.coords):
             return self.coords.clone()
-        with torch.inference_mode(False):  # whose tensors would not count writes
-            indices = self.coords.clone()
-        _ORIGINS.set(indices, _Origin(weakref.ref(self), _stamps.stamp_of(indices), is_handed_out=True))
+        if self.may_have_changed():  # a graph's result, which follows its runs as the features do
+            indices = self.coords.detach()
+        else:
+            with torch.inference_mode(False):  # whose tensors would not count writes
+                indices = self.coords.clone()
+        origin = _Origin(weakref.ref(self), _stamps.stamp_of(indices), True, self.padded, self.is_captured)
+        _ORIGINS.set(indices, origin)
         return indices
 
     def remember_source(self, indices: Tensor) -> None:
-        """The coords were copied from these. In a CUDA graph they are an input, which each run overwrites."""
+        """The coords were copied from these. A graph's inputs and results change with each of its runs."""
         stamp = _stamps.stamp_of(indices) if _stamps.is_plain(indices) and _stamps.on_gpu(indices) else None
-        if stamp is not None and not stamp.is_captured:
-            _ORIGINS.set(indices, _Origin(weakref.ref(self), stamp, is_handed_out=False))
+        origin = None if stamp is None else _ORIGINS.get(indices)
+        if stamp is not None and not stamp.queue.is_captured and not (origin and origin.is_captured):
+            _ORIGINS.set(indices, _Origin(weakref.ref(self), stamp, False, has_padding(indices), False))
 
     def submanifold(self, kernel_size: Sizes, dilation: Sizes) -> RuleSet:
-        key = _is_inference(), kernel_size, dilation
+        key = self._mode(), kernel_size, dilation
         rules: RuleSet | None = self._built.get(key)
         if rules is None:
             table = submanifold_rules(
@@ -92,7 +102,7 @@ class Sites:
 
     def strided(self, window: Window, capacity: int | None) -> tuple["Sites", RuleSet]:
         """The output's sites, and the rules."""
-        key = _is_inference(), *window, capacity
+        key = self._mode(), *window, capacity
         if key not in self._built:
             if window.is_pointwise():  # which keeps its rows' order, since models add them to others
                 return self, self.submanifold(window.kernel_size, window.dilation)
@@ -104,11 +114,20 @@ class Sites:
                 padded=self.padded,
                 capacity=capacity,
             )
-            shape, padded = window.output_shape(self.spatial_shape), capacity is not None
-            rules = RuleSet(table, overflowed=table[0, 0] == OVERFLOW if padded else None)
-            self._built[key] = Sites(coords, shape, self.batch_size, padded, are_checked=True), rules
+            shape = window.output_shape(self.spatial_shape)
+            outputs = Sites(coords, shape, self.batch_size, padded=capacity is not None, are_checked=True)
+            outputs.overflows = (
+                (*self.overflows, table[0, 0] == OVERFLOW) if outputs.padded else self.overflows
+            )
+            self._built[key] = outputs, RuleSet(table)
         step: tuple[Sites, RuleSet] = self._built[key]
         return step
+
+    def _mode(self) -> tuple[Any, ...]:
+        """Of the rules that may be used now. Autograd cannot save those of inference mode."""
+        if torch.compiler.is_compiling():
+            return ()
+        return torch.is_inference_mode_enabled(), _stamps.current_queue(self.coords)
 
 
 class Step(NamedTuple):
@@ -124,6 +143,8 @@ class _Origin(NamedTuple):
     sites: "weakref.ref[Sites]"  # indices alone must not keep rules alive
     stamp: _stamps.Stamp | None
     is_handed_out: bool
+    padded: bool
+    is_captured: bool
 
 
 _ORIGINS = _stamps.ByIdentity[_Origin]()
@@ -148,6 +169,7 @@ def known_sites(indices: Tensor, own: Sites | None) -> Sites | None:
     return sites if is_same else None
 
 
-def _is_inference() -> bool:
-    """Autograd cannot save rules that were built in inference mode."""
-    return not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()
+def has_padding(indices: Tensor) -> bool:
+    """Whether a padded tensor handed them out."""
+    origin = _ORIGINS.get(indices) if _stamps.is_plain(indices) else None
+    return origin is not None and origin.padded

@@ -30,10 +30,28 @@ class ByIdentity(Generic[Value]):
         entries[key] = value, weakref.ref(tensor, lambda _: entries.pop(key, None))
 
 
+class Queue(NamedTuple):
+    """Where a GPU's work goes. What one queue builds is not for another: it may not have run yet."""
+
+    stream: int = 0
+    is_captured: bool = False  # as a CUDA graph, each run of which overwrites its results without a count
+
+
 class Stamp(NamedTuple):
     version: int
     address: int
-    is_captured: bool  # what a CUDA graph builds is not there before it runs, nor the same in each run
+    queue: Queue
+
+
+_HOST = Queue()
+
+
+def current_queue(tensor: Tensor) -> Queue:
+    if not tensor.is_cuda or not is_plain(tensor):
+        return _HOST
+    return Queue(
+        torch._C._cuda_getCurrentRawStream(tensor.get_device()), torch.cuda.is_current_stream_capturing()
+    )
 
 
 def on_gpu(tensor: Tensor) -> bool:
@@ -51,8 +69,7 @@ def stamp_of(indices: Tensor) -> Stamp | None:
     """Of a plain tensor. None if torch does not count its writes."""
     if indices.is_inference():
         return None
-    is_captured = indices.is_cuda and torch.cuda.is_current_stream_capturing()
-    return Stamp(indices._version, indices.data_ptr(), is_captured)
+    return Stamp(indices._version, indices.data_ptr(), current_queue(indices))
 
 
 def _fake_spoil(*arguments: Any) -> None:

@@ -10,7 +10,7 @@ from driveops._arguments import whole_numbers
 from driveops.camera._bev_pool import bev_pool
 from driveops.points._voxel_reduce import voxel_reduce
 from driveops.sparse import _stamps
-from driveops.sparse._sites import Sites, Step, known_sites
+from driveops.sparse._sites import Sites, Step, has_padding, known_sites
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -28,7 +28,7 @@ class SparseConvTensor:
         spatial_shape: the sizes of the D axes.
         batch_size: above every batch element.
         padded: if true, a row whose batch element is -1 is padding, as from `voxelize(padded=True)`. Layers
-            and `dense` leave it out, and its features mean nothing.
+            and `dense` leave it out, and its features mean nothing. A padded output's `indices` imply it.
 
     Example:
         >>> x = SparseConvTensor(torch.tensor([[1.0], [2]]), torch.tensor([[0, 1, 2], [0, 0, 0]]), [2, 3], 1)
@@ -37,7 +37,7 @@ class SparseConvTensor:
     """
 
     padded = False
-    _overflows: tuple[Tensor, ...] = ()  # of each earlier layer with a capacity
+    _overflows: tuple[Tensor, ...] = ()  # of the layers that an inverse one has undone
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class SparseConvTensor:
         *,
         padded: bool = False,
     ) -> None:
-        self.features, self.padded = features, padded
+        self.features, self.padded = features, padded or has_padding(indices)
         self.spatial_shape = whole_numbers("SparseConvTensor", "spatial_shape", spatial_shape)
         (self.batch_size,) = whole_numbers("SparseConvTensor", "batch_size", [batch_size])
         # The indices that the user can reach and may write into, if any, and the layers' own copy.
@@ -90,7 +90,7 @@ class SparseConvTensor:
         """Whether an earlier layer had more outputs than its `capacity`, which on CUDA makes all features
         NaN. It is a tensor without axes on their device, so asking does not wait."""
         never = self.features.new_zeros((), dtype=torch.bool)
-        return torch.stack((never, *self._overflows)).any()
+        return torch.stack((never, *self._overflows, *self._current_sites()[0].overflows)).any()
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """`[B, C, *spatial_shape]`, or `[B, *spatial_shape, C]`: contiguous, with zeros at inactive sites."""
@@ -99,7 +99,8 @@ class SparseConvTensor:
         if not sites.are_checked:  # the CPU raises, and CUDA marks
             ones = (1,) * len(shape)
             is_bad = (sites.submanifold(ones, ones).table >= coords.shape[0]).any()
-            features = features.masked_fill(is_bad, math.nan)
+            # A sum saves nothing, so a checkpoint may find the sites checked in one run and not the next.
+            features = features + torch.where(is_bad, math.nan, 0)
         if unverified is not None:
             features = features.clone(memory_format=torch.contiguous_format)
             _stamps.spoil_unless_equal(unverified, coords, [features])
@@ -152,14 +153,16 @@ class SparseConvTensor:
         indices = self._indices
         sites = self._sites if indices is None else known_sites(indices, self._sites)
         grid = tuple(self.spatial_shape), self.batch_size, self.padded
-        if sites is not None and grid == (sites.spatial_shape, sites.batch_size, sites.padded):
+        is_in_flux = sites is not None and sites.may_have_changed()
+        if sites and not is_in_flux and grid == (sites.spatial_shape, sites.batch_size, sites.padded):
             self._check_features(sites.coords.shape[0])
             if sites is not self._sites:
                 self._sites = sites
             return sites, indices if indices is not None and _stamps.on_gpu(indices) else None
         self._check_shapes()
-        sites = Sites(self._coords().clone(), *grid)
-        if not torch.compiler.is_compiling():
+        earlier, sites = sites or self._sites, Sites(self._coords().clone(), *grid)
+        sites.overflows = earlier.overflows if earlier else ()
+        if not (torch.compiler.is_compiling() or is_in_flux):
             self._sites = sites
             if indices is not None:
                 sites.remember_source(indices)

@@ -82,8 +82,6 @@ class WindowLayer(SparseModule):
         )
         outputs, rules = sites.strided(window, self.capacity)
         output = input._moved_to(outputs, self._verified(reduce(input.features, rules), sites, unverified))
-        if rules.overflowed is not None:
-            output._overflows = (*output._overflows, rules.overflowed)
         if self.indice_key is not None:
             output._steps[self.indice_key] = Step(sites, outputs, rules.table, window.kernel_size)
         return output

@@ -4,7 +4,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -86,50 +86,55 @@ def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
     vars(module)["multi_scale_deformable_attn_pytorch"] = attend
 
 
+def _crop(
+    input: Tensor,
+    rois: Tensor,
+    output_size: Any,
+    spatial_scale: Number,
+    sampling_ratio: Number = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Tensor:
+    options = real(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
+    return driveops.roi_align_rotated(input, rois, sizes(output_size), *options)
+
+
 @contextmanager
 def crop_without_copies(module: ModuleType) -> Iterator[None]:
     """Returns the kernel's crops and gradient, and does not copy them into zeros of its own."""
     yield
     function = module.RoIAlignRotatedFunction
-    through_buffers = function.apply
 
-    def roi_align_rotated(
-        input: Tensor,
-        rois: Tensor,
-        output_size: Any,
-        spatial_scale: Number,
-        sampling_ratio: Number = 0,
-        aligned: bool = True,
-        clockwise: bool = False,
-    ) -> Any:
-        if torch._C._is_tracing():  # mmcv's exporter looks for its own function
-            return through_buffers(
-                input, rois, output_size, spatial_scale, sampling_ratio, aligned, clockwise
-            )
-        options = real(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
-        return driveops.roi_align_rotated(input, rois, sizes(output_size), *options)
+    def apply(cls: Any, *arguments: Any) -> Any:
+        # A subclass has passes of its own, and mmcv's exporter looks for its function.
+        if cls is not function or torch._C._is_tracing():
+            return super(function, cls).apply(*arguments)
+        return _crop(*arguments)
 
-    function.apply = staticmethod(roi_align_rotated)
-    vars(module)["roi_align_rotated"] = roi_align_rotated
+    function.apply = classmethod(apply)
+    vars(module)["roi_align_rotated"] = function.apply
+
+
+def _convolve(
+    inverse: int,
+    subm: int,
+    features: Tensor,
+    filters: Tensor,
+    pairs: Tensor,
+    counts: Tensor,
+    num_outputs: Number,
+) -> Tensor:
+    return fused_indice_conv_forward(features, filters, None, pairs, counts, num_outputs, inverse, subm)
 
 
 @contextmanager
 def convolve_without_wrappers(module: ModuleType) -> Iterator[None]:
     """Calls the sparse convolution directly, which leaves out the gradients that are not needed."""
     yield
-
-    def direct(inverse: int, subm: int) -> Callable[..., Tensor]:
-        def convolve(
-            features: Tensor, filters: Tensor, pairs: Tensor, counts: Tensor, num_outputs: Number
-        ) -> Tensor:
-            return fused_indice_conv_forward(
-                features, filters, None, pairs, counts, num_outputs, inverse, subm
-            )
-
-        return convolve
-
     vars(module).update(
-        indice_conv=direct(0, 0), indice_inverse_conv=direct(1, 0), indice_subm_conv=direct(0, 1)
+        indice_conv=partial(_convolve, 0, 0),
+        indice_inverse_conv=partial(_convolve, 1, 0),
+        indice_subm_conv=partial(_convolve, 0, 1),
     )
 
 

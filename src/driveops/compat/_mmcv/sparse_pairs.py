@@ -107,7 +107,7 @@ def _submanifolds_on(coords: Tensor) -> tuple[_Submanifolds | None, bool]:
     known, stamp = _SUBMANIFOLDS.get(coords), None
     if _stamps.on_gpu(coords):
         stamp = _gpu_stamp(coords)
-        if stamp is None or stamp.is_captured:
+        if stamp is None or stamp.queue.is_captured:
             return None, True
         if known is not None and known.stamp == stamp:
             return known, False
