@@ -42,6 +42,15 @@ def emulate(thread_order):
     assert _native._library.driveops_emulate_cuda(bytes(_EMULATED_LIBRARY))
 
 
+def count_exchanges(function):
+    """The shuffles and ballots that a call takes on the emulator, each once for its warp."""
+    count = emulator().emulator_count_exchanges
+    count.restype = ctypes.c_int64
+    before = count()
+    function()
+    return count() - before
+
+
 @contextlib.contextmanager
 def observed_launches(describe=lambda stream: stream):
     """Gives a list, to which each launch on the emulator adds `describe` of its stream."""

@@ -33,6 +33,7 @@ std::vector<std::unique_ptr<Fiber>> idle_fibers;
 const std::function<void()>* running_kernel = nullptr;
 std::string dropped_file;
 unsigned dropped_line = 0;
+int64_t num_exchanges = 0;
 
 void wait(State state, const Site& site) {
   Thread& thread = threads[threadIdx.x];
@@ -77,6 +78,7 @@ void run_warp(std::span<const unsigned> lanes) {
   while (true) {
     for (const unsigned index : lanes) advance(index);
     if (!all_wait(lanes, State::kAtShuffle, "not all lanes of a warp reach a shuffle")) return;
+    ++num_exchanges;
     for (const unsigned index : lanes) exchanged[index % kWarpSize] = threads[index].given;
   }
 }
@@ -98,6 +100,9 @@ extern "C" [[gnu::visibility("default")]] void emulator_drop_barrier(const char*
   dropped_file = file;
   dropped_line = line;
 }
+
+// The shuffles and ballots of all warps so far: a measure of work that does not depend on the machine.
+extern "C" [[gnu::visibility("default")]] int64_t emulator_count_exchanges() { return num_exchanges; }
 
 const uint64_t* exchange_in_warp(unsigned mask, uint64_t value, const Site& site) {
   if (mask != 0xffffffffU) fail("only shuffles of a whole warp are emulated");

@@ -70,6 +70,36 @@ def test_counts_around_each_width(dtype, k, count):
     assert_matches_reference(PAIRS, search | {"radius": 2.5, "max_neighbors": k})
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_hundreds_of_results_equal_brute_force(shape):
+    """On CUDA they overflow a pile several times, or never fill it."""
+    points = SHAPES[shape](1500).float()
+    search = {"points": points, "queries": points[::700]}
+    for k in 97, 530:
+        assert_matches_reference(KNN, search | {"k": k})
+        assert_matches_reference(BALL, search | {"radius": 9, "num_samples": k})
+        assert_matches_reference(PAIRS, search | {"radius": 2, "max_neighbors": k, "padded": True})
+    skewed = {"rotations": torch.randn(3, 3, 3), "radius": 9, "height_range": (-9, 9), "num_samples": 200}
+    assert_matches_reference(CYLINDER, search | skewed)
+    assert_matches_reference(PAIRS, search | {"radius": 2})
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_the_tree_holds_each_point_once_whatever_its_bits(dtype):
+    """An order that contradicted itself would put two points in one place."""
+    info = torch.finfo(dtype)
+    least = info.smallest_normal * info.eps
+    sizes = [0, least, 3 * least, info.smallest_normal - least, info.smallest_normal, 1 - info.eps, 1, 2, 1e9]
+    values = torch.tensor([*sizes, *(-size for size in sizes), info.max, math.inf, math.nan], dtype=dtype)
+    search = {
+        "points": values[torch.randint(len(values), (1500, 3))],
+        "queries": torch.zeros(3, 3, dtype=dtype),
+        "point_counts": torch.tensor([1025, 17, 458]),
+        "query_counts": torch.tensor([1, 1, 1]),
+    }
+    assert_matches_reference(PAIRS, search | {"radius": 1e10})
+
+
 def test_a_tree_of_four_levels():
     points = positions(70_000).float()
     assert_matches_reference(KNN, {"points": points, "queries": points[::2000], "k": 5})

@@ -1,106 +1,21 @@
-// A warp per query walks its cloud's tree, the most promising child first. Lane i keeps the i-th point found, and every
-// 32nd after it in the result itself, so no memory passes between lanes.
+// A warp per query walks its cloud's tree, the most promising child first.
+#include <algorithm>
 #include <bit>
 
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/sort.cuh"
 #include "driveops/points/neighbours/kernels.h"
+#include "driveops/points/neighbours/warp_selections.cuh"
 #include "driveops/points/tree/morton_forest.cuh"
 
 namespace driveops::gpu {
 namespace {
 
+// A query with more results keeps them in a Pile. At least 32.
+constexpr int64_t kMostInsertedResults = 64;
+
 template <class Real>
 using Search = BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>>;
-
-template <class Real>
-struct Candidate {
-  Real rank = kInfinite<Real>;
-  int32_t row = -1;  // with that rank, nothing that counts precedes it
-
-  [[nodiscard]] __device__ __forceinline__ bool precedes(const Candidate& other) const {
-    return driveops::precedes(rank, row, other.rank, other.row);
-  }
-  // Field by field, since a choice between two objects would put both on the stack.
-  __device__ __forceinline__ static Candidate choose(bool takes_first, Candidate first, Candidate second) {
-    return {takes_first ? first.rank : second.rank, takes_first ? first.row : second.row};
-  }
-  [[nodiscard]] __device__ __forceinline__ Candidate of_lane(int lane) const {
-    return {__shfl_sync(kWholeWarp, rank, lane), __shfl_sync(kWholeWarp, row, lane)};
-  }
-};
-
-// The k least so far, for a k above 0. `rows` has room for k, and so has `ranks` unless all that count are 0.
-template <class Real>
-class SortedLanes {
- public:
-  __device__ __forceinline__ SortedLanes(int64_t k, int64_t* rows, Real* ranks) : k_(k), rows_(rows), ranks_(ranks) {}
-
-  [[nodiscard]] __device__ __forceinline__ Candidate<Real> bound() const { return bound_; }
-
-  __device__ __forceinline__ void add(const Candidate<Real>& own, bool counts) {
-    for (unsigned lanes = __ballot_sync(kWholeWarp, counts); lanes != 0;) {
-      const int lane = first_lane(lanes);
-      insert(own.of_lane(lane));
-      lanes = __ballot_sync(kWholeWarp, counts && lane_index() > lane && own.precedes(bound_));
-    }
-  }
-
-  // `place` is one of this lane's.
-  __device__ __forceinline__ Candidate<Real> operator[](int64_t place) const {
-    if (place < kWarpSize) return first_;
-    if (place >= size_) return {};
-    return {ranks_ == nullptr ? 0 : ranks_[place], static_cast<int32_t>(rows_[place])};
-  }
-
- private:
-  // It goes through 32 places at a time, and each time pushes the greatest on.
-  __device__ __forceinline__ void insert(Candidate<Real> given) {
-    const int64_t size = minimum(size_ + 1, k_);
-    for (int64_t first = 0; first < size; first += kWarpSize) {
-      const int64_t place = first + lane_index();
-      Candidate<Real> own = (*this)[place];
-      const bool moves = given.precedes(own);
-      const Candidate<Real> before =
-          Candidate<Real>::choose(moves, own, given).of_lane((lane_index() + kWarpSize - 1) % kWarpSize);
-      if (moves) own = Candidate<Real>::choose(lane_index() == 0, given, before);
-      if (first == 0) {
-        first_ = own;
-      } else if (moves && place < size) {
-        rows_[place] = own.row;
-        if (ranks_ != nullptr) ranks_[place] = own.rank;
-      }
-      if (first + kWarpSize < size) {
-        given = before.of_lane(0);
-      } else if (size == k_) {
-        bound_ = own.of_lane(static_cast<int>(k_ - 1 - first));
-      }
-    }
-    size_ = size;
-  }
-
-  int64_t k_;
-  int64_t* rows_;
-  Real* ranks_;
-  int64_t size_ = 0;
-  Candidate<Real> first_;
-  Candidate<Real> bound_;
-};
-
-// Only counts, up to k.
-template <class Real>
-struct Tally {
-  int64_t k;
-  int64_t count = 0;
-
-  [[nodiscard]] __device__ __forceinline__ Candidate<Real> bound() const {
-    return {count < k ? kInfinite<Real> : 0, -1};
-  }
-
-  __device__ __forceinline__ void add(const Candidate<Real>& /*own*/, bool counts) {
-    count = minimum<int64_t>(count + __popc(__ballot_sync(kWholeWarp, counts)), k);
-  }
-};
 
 template <class Real>
 struct Task {
@@ -110,9 +25,18 @@ struct Task {
   int64_t k;
 };
 
-// The second launch bound: a walk needs up to 80 registers, or 128 in float64.
+// The second launch bound: a walk needs up to 80 registers, or 128 in float64, and more with a pile.
 template <class Real>
 constexpr int kResidentWalks = sizeof(Real) == 8 ? 2 : 3;
+
+// The child with the least goes first. Of boxes that are about as near it is the smallest: a wide one, such as one with
+// a far point, holds many queries and has few points near them.
+template <class Real>
+__device__ __forceinline__ uint32_t promise_of(const Position<Real>& centre, const Box<Real>& box, Real rank) {
+  constexpr Real kShareOfFurthest = 1.0 / 256;
+  return std::bit_cast<uint32_t>(
+      static_cast<float>(rank + (kShareOfFurthest * greatest_squared_distance(centre, box))));
+}
 
 // There is no stack: lane `level` remembers which children of that level's node are left.
 template <class Region, class Real, class Selection>
@@ -126,10 +50,9 @@ __device__ __forceinline__ void walk(const Task<Real>& task, int64_t query, int6
   int index = 0;
   for (int level = root_level; level <= root_level;) {
     const auto& node = task.forest.nodes[task.forest.first_node(cloud, level) + index];
-    const Candidate<Real> child{region.rank(box_at(node, lane_index())),
-                                static_cast<int32_t>(node.first_rows[lane_index()])};
-    const uint32_t promise =
-        Region::kRanksByDistance ? std::bit_cast<uint32_t>(static_cast<float>(child.rank)) : child.row;
+    const Box<Real> box = box_at(node, lane_index());
+    const Candidate<Real> child{region.rank(box), static_cast<int32_t>(node.first_rows[lane_index()])};
+    const uint32_t promise = Region::kRanksByDistance ? promise_of(region.centre, box, child.rank) : child.row;
     const uint32_t turn = (promise & ~31U) | lane_index();
     int place = -1;
     while (place < 0) {
@@ -158,16 +81,33 @@ __device__ __forceinline__ void walk(const Task<Real>& task, int64_t query, int6
   }
 }
 
-template <class Real, class Region>
-__global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real>)
-    find(Task<Real> task, int64_t* all_indices, Real* all_distances) {
+// The memory of all queries' piles.
+template <class Real>
+struct Piles {
+  int64_t capacity;
+  int32_t* rows;  // [queries, capacity]
+  Real* ranks;    // the same, or null for a ball or a cylinder
+};
+
+template <class Real, class Region, bool kPiles>
+__global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real> - (kPiles ? 1 : 0))
+    find(Task<Real> task, Piles<Real> piles, int64_t* all_indices, Real* all_distances) {
   const int64_t query = warp_item();
   if (query >= task.query_rows.num_rows) return;
   const int64_t cloud = task.query_rows.cloud_of(query);
   int64_t* indices = all_indices + (query * task.k);
   Real* distances = Region::kRanksByDistance ? all_distances + (query * task.k) : nullptr;
-  SortedLanes<Real> found(task.k, indices, distances);
+  auto found = [&] {
+    if constexpr (kPiles) {
+      const int64_t first = query * piles.capacity;
+      return Pile<Real, Region::kRanksByDistance>(task.k, piles.capacity, piles.rows + first,
+                                                  Region::kRanksByDistance ? piles.ranks + first : nullptr);
+    } else {
+      return SortedLanes<Real>(task.k, indices, distances);
+    }
+  }();
   walk<Region>(task, query, cloud, found);
+  found.finish();
   const int32_t filler = Region::kRanksByDistance ? -1 : __shfl_sync(kWholeWarp, found[lane_index()].row, 0);
   for (int64_t place = lane_index(); place < task.k; place += kWarpSize) {
     const Candidate<Real> own = found[place];
@@ -186,17 +126,36 @@ __global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real>) count_pairs(
   if (lane_index() == 0) counts[query] = tally.count;
 }
 
+struct PairLists {
+  const int64_t* starts;  // [queries + 1]
+  int64_t padded_count;   // of each query, or 0
+  int64_t most_inserted;
+  int32_t* piles;    // [2 pairs], unless no query can have more than `most_inserted`
+  int64_t* queries;  // [pairs]
+  int64_t* points;   // [pairs]
+};
+
+// The places that a query leaves of its padded count come after all pairs, and it fills those too.
 template <class Real>
-__global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real>)
-    write_pairs(Task<Real> task, const int64_t* starts, int64_t* queries, int64_t* points) {
+__global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real>) write_pairs(Task<Real> task, PairLists lists) {
   const int64_t query = warp_item();
-  if (query >= task.query_rows.num_rows || starts[query] == starts[query + 1]) return;
-  const Range own{starts[query], starts[query + 1]};
-  SortedLanes<Real> found(own.size(), points + own.begin, nullptr);
-  walk<Ball<Real>>(task, query, task.query_rows.cloud_of(query), found);
-  for (int64_t place = lane_index(); place < own.size(); place += kWarpSize) {
-    queries[own.begin + place] = query;
-    points[own.begin + place] = found[place].row;
+  if (query >= task.query_rows.num_rows) return;
+  const Range own{lists.starts[query], lists.starts[query + 1]};
+  const int64_t first_spare = lists.starts[task.query_rows.num_rows] + (query * lists.padded_count) - own.begin;
+  for (int64_t spare = lane_index(); spare < lists.padded_count - own.size(); spare += kWarpSize)
+    lists.queries[first_spare + spare] = lists.points[first_spare + spare] = -1;
+  const auto write = [&](auto found) {
+    walk<Ball<Real>>(task, query, task.query_rows.cloud_of(query), found);
+    found.finish();
+    for (int64_t place = lane_index(); place < own.size(); place += kWarpSize) {
+      lists.queries[own.begin + place] = query;
+      lists.points[own.begin + place] = found[place].row;
+    }
+  };
+  if (own.size() > lists.most_inserted) {
+    write(Pile<Real, false>(own.size(), 2 * own.size(), lists.piles + (2 * own.begin), nullptr));
+  } else if (own.size() > 0) {
+    write(SortedLanes<Real>(own.size(), lists.points + own.begin, nullptr));
   }
 }
 
@@ -211,8 +170,14 @@ DRIVEOPS_CUDA_LAUNCHER void find_neighbours_cuda(Context& context, const SearchP
                                                  const NearestPoints& results) {
   dispatch_region(problem, [&]<class Real, class Region>() {
     const Search<Real> search(context, problem);
-    launch(context, find<Real, Region>, warp_per_item(search.query_rows().num_rows), task_of(search, problem),
-           results.indices.as<int64_t>(), results.squared_distances.as<Real>());
+    const int64_t num_queries = search.query_rows().num_rows;
+    const bool piles_up = problem.k > kMostInsertedResults;
+    const int64_t capacity = piles_up ? std::min(2 * problem.k, problem.inputs.points.most_points()) : 0;
+    const Scratch<int32_t> rows(context, num_queries * capacity);
+    const Scratch<Real> ranks(context, Region::kRanksByDistance ? num_queries * capacity : 0);
+    launch(context, piles_up ? find<Real, Region, true> : find<Real, Region, false>, warp_per_item(num_queries),
+           task_of(search, problem), Piles<Real>{capacity, rows.data(), ranks.data()}, results.indices.as<int64_t>(),
+           results.squared_distances.as<Real>());
   });
 }
 
@@ -227,9 +192,10 @@ DRIVEOPS_CUDA_LAUNCHER void radius_pairs_cuda(Context& context, const SearchProb
     const bool is_padded = num_pairs != kUnlimited;
     pairs = new_output(context, DType::kInt64, {2, is_padded ? num_pairs : wait_for(context, &starts[num_queries])});
     if (pairs.numel() == 0) return;
-    if (is_padded) fill_bytes(context, pairs.data, pairs.numel() * dtype_bytes(pairs.dtype), 0xff);
-    launch(context, write_pairs<Real>, warp_per_item(num_queries), task_of(search, problem), starts.data(),
-           pairs.as<int64_t>(), pairs.as<int64_t>() + pairs.sizes[1]);
+    const Scratch<int32_t> piles(context, problem.k > kMostInsertedResults ? pairs.numel() : 0);
+    launch(context, write_pairs<Real>, warp_per_item(num_queries), task_of(search, problem),
+           PairLists{starts.data(), is_padded ? num_pairs / num_queries : 0, kMostInsertedResults, piles.data(),
+                     pairs.as<int64_t>(), pairs.as<int64_t>() + pairs.sizes[1]});
   });
 }
 

@@ -75,6 +75,12 @@ def _searches(for_batch: Arguments, for_stacked: Arguments, num_columns: int = 3
     }
 
 
+def _knn() -> Iterator[Arguments]:
+    """A GPU keeps the first 32 in registers, and sorts a pile for more than 64."""
+    yield from _searches({"k": 35}, {"k": 5})
+    yield {"points": _clouds(200, 3), "queries": _lattice(2, 3), "k": 70}
+
+
 def _cylinder_query() -> Iterator[Arguments]:
     """Along these slanted axes a point is at a multiple of 1/24, and no border is near one."""
     axes = torch.tensor([[1, 2, 2], [2, 1, -2], [-2, 2, -1]]) / 3
@@ -100,7 +106,7 @@ CASES: Cases = {
     "voxel_reduce": _voxel_reduce,
     "furthest_point_sample": _furthest_point_sample,
     "furthest_point_sample_from_distances": _furthest_point_sample_from_distances,
-    "knn": partial(_searches, {"k": 35}, {"k": 5}),  # a GPU keeps the first 32 in registers
+    "knn": _knn,
     "ball_query": partial(
         _searches, {"radius": 3, "num_samples": 4}, {"radius": 2.5, "num_samples": 9, "min_radius": 1.5}
     ),
