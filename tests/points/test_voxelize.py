@@ -93,6 +93,19 @@ def test_threads_share_a_single_cloud(threads, size):
     )
 
 
+@pytest.mark.parametrize("batch", [31, 32, 33])
+def test_as_many_clouds_as_a_warp_has_lanes(batch):
+    """Each has one voxel too many. Padding gives more voxels than there are points."""
+    points = (torch.arange(3.0) + 0.5).view(1, 3, 1).expand(batch, 3, 3)
+    grid = (1, 1, 1), (0, 0, 0, 3, 3, 3)
+    indices, coords, _ = voxelize_dynamic(points, *grid, max_voxels=2)
+    assert indices.tolist() == [[2 * cloud, 2 * cloud + 1, -1] for cloud in range(batch)]
+    assert coords[:, 0].tolist() == [cloud for cloud in range(batch) for _ in range(2)]
+    _, coords, num_points = voxelize_dynamic(points, *grid, max_voxels=20, padded=True)
+    assert num_points.tolist() == [1] * (3 * batch) + [0] * (17 * batch)
+    assert (coords[3 * batch :] == -1).all()
+
+
 def test_the_far_corner_of_the_largest_grid():
     points = torch.tensor([[2.0**21 - 1] * 3, [0, 0, 2**21 - 1], [2**21 - 1] * 3])
     indices, coords, _ = voxelize_dynamic(points, (1, 1, 1), (0, 0, 0, *[2**21] * 3))

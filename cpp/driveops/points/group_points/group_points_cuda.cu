@@ -17,6 +17,24 @@ struct TermTable {
         num_points(problem.num_points),
         count(problem.num_terms()) {}
 
+  struct Place {
+    int64_t cloud;
+    int64_t query;
+    int64_t member;
+  };
+
+  [[nodiscard]] __device__ __forceinline__ Place place_of(int64_t term) const {
+    const int64_t group = term / group_size;
+    const int64_t cloud = group / num_queries;
+    return {cloud, group - (cloud * num_queries), term - (group * group_size)};
+  }
+
+  // A term's row among those of all clouds, kNoKey for -1, or `on_bad`.
+  [[nodiscard]] __device__ __forceinline__ uint32_t row_at(const Place& place, uint32_t on_bad) const {
+    const int64_t index = indices.integer_at(place.cloud, place.query, place.member);
+    return in_range(index, num_points) ? (place.cloud * num_points) + index : index == -1 ? kNoKey : on_bad;
+  }
+
   AnyTensor<3> indices;
   AnyTensor<3> weights;
   int64_t num_queries;
@@ -25,19 +43,15 @@ struct TermTable {
   int64_t count;
 };
 
-// Each term's row among those of all clouds, kNoKey for -1, or `on_bad`; and its weight, unless `weights` is null.
+// Each term's row, and its weight unless `weights` is null.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
     list_terms(TermTable table, uint32_t on_bad, uint32_t* rows, Real* weights) {
   const int64_t term = thread_item();
   if (term >= table.count) return;
-  const int64_t group = term / table.group_size;
-  const int64_t member = term - (group * table.group_size);
-  const int64_t cloud = group / table.num_queries;
-  const int64_t query = group - (cloud * table.num_queries);
-  const int64_t index = table.indices.integer_at(cloud, query, member);
-  rows[term] = in_range(index, table.num_points) ? (cloud * table.num_points) + index : index == -1 ? kNoKey : on_bad;
-  if (weights != nullptr) weights[term] = table.weights.real_at<Real>(cloud, query, member);
+  const TermTable::Place place = table.place_of(term);
+  rows[term] = table.row_at(place, on_bad);
+  if (weights != nullptr) weights[term] = table.weights.real_at<Real>(place.cloud, place.query, place.member);
 }
 
 // A thread per pack of the result.
@@ -64,17 +78,17 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
 // A team of lanes per term.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize)
-    dot_terms(const T* features, const T* gradient, const uint32_t* rows, int64_t terms_per_row, int64_t num_terms,
-              int64_t num_channels, int team_size, AnyArray grad_weights) {
+    dot_terms(const T* features, const T* gradient, TermTable table, int64_t terms_per_row, int64_t num_channels,
+              int team_size, AnyArray grad_weights) {
   const int64_t term = thread_item() / team_size;
-  const uint32_t source = term < num_terms ? rows[term] : kNoKey;
+  const uint32_t source = term < table.count ? table.row_at(table.place_of(term), kNoKey) : kNoKey;
   const int64_t row = term / terms_per_row;
   RealOf<T> sum = 0;
   for (int64_t channel = thread_index() % team_size; source != kNoKey && channel < num_channels; channel += team_size)
     sum = std::fma(widen(features[(source * num_channels) + channel]), widen(gradient[(row * num_channels) + channel]),
                    sum);
   sum = sum_lanes(sum, team_size);
-  if (term < num_terms && thread_index() % team_size == 0) grad_weights.set(term, sum);
+  if (term < table.count && thread_index() % team_size == 0) grad_weights.set(term, sum);
 }
 
 template <class Real>
@@ -111,13 +125,11 @@ DRIVEOPS_CUDA_LAUNCHER void dot_points_cuda(Context& context, const GatherProble
                                             const TensorView& grad_output, const TensorView& grad_weights) {
   const DenseTensor dense_features(context, features, features.dtype);
   const DenseTensor dense_gradient(context, grad_output, grad_output.dtype);
-  const Scratch<uint32_t> rows(context, problem.num_terms());
-  fill_terms<float>(context, problem, kNoKey, rows.data(), nullptr);
   const int team_size = team_size_for(ceil_div(problem.num_channels, kPackWidth), kWarpSize);
   dispatch_floating(features.dtype, [&]<class T>() {
     launch(context, dot_terms<T>, thread_per_item(problem.num_terms() * team_size), dense_features.view().as<T>(),
-           dense_gradient.view().as<T>(), rows.data(), problem.terms_per_row, problem.num_terms(), problem.num_channels,
-           team_size, AnyArray(grad_weights));
+           dense_gradient.view().as<T>(), TermTable(problem), problem.terms_per_row, problem.num_channels, team_size,
+           AnyArray(grad_weights));
   });
 }
 

@@ -45,11 +45,6 @@ __global__ void __launch_bounds__(kBlockSize) list_coords(PointCells points, int
   if (row < points.clouds.num_rows) store_coords(points.clouds.cloud_of(row), points.cell_of(row), coords + (4 * row));
 }
 
-__global__ void __launch_bounds__(kBlockSize) list_cells(PointCells points, uint64_t* cells) {
-  const int64_t row = thread_item();
-  if (row < points.clouds.num_rows) cells[row] = points.cell_of(row);
-}
-
 struct Numbering {
   CloudRows clouds;
   uint64_t* cells;        // [rows]
@@ -59,6 +54,14 @@ struct Numbering {
   int64_t* first_voxels;  // [clouds + 1]
   int64_t max_voxels;
 };
+
+// Also empties the table.
+__global__ void __launch_bounds__(kBlockSize) list_cells(PointCells points, Numbering numbering) {
+  const int64_t row = thread_item();
+  if (row >= points.clouds.num_rows) return;
+  numbering.cells[row] = points.cell_of(row);
+  numbering.table[2 * row] = numbering.table[(2 * row) + 1] = kNoKey;
+}
 
 __global__ void __launch_bounds__(kBlockSize) claim_slots(Numbering numbering) {
   const int64_t row = thread_item();
@@ -85,15 +88,28 @@ __global__ void __launch_bounds__(kBlockSize) mark_first_rows(Numbering numberin
   numbering.num_before[row] = slot != kNoKey && numbering.table[slot] == row ? 1 : 0;
 }
 
-__global__ void __launch_bounds__(kBlockSize) count_kept_voxels(Numbering numbering) {
+// If `sums`, all clouds and the end of the list are in the first warp, which leaves the running sum of the counts.
+__global__ void __launch_bounds__(kBlockSize) count_kept_voxels(Numbering numbering, bool sums) {
   const int64_t cloud = thread_item();
-  if (cloud > numbering.clouds.num_clouds) return;
   const Range rows = cloud < numbering.clouds.num_clouds ? numbering.clouds[cloud] : Range{};
-  numbering.first_voxels[cloud] =
+  const int64_t count =
       minimum(numbering.num_before[rows.end] - numbering.num_before[rows.begin], numbering.max_voxels);
+  int64_t sum = count;
+  for (int distance = 1; sums && distance < kWarpSize; distance *= 2) {
+    const int64_t earlier = __shfl_sync(kWholeWarp, sum, maximum(lane_index() - distance, 0));
+    if (lane_index() >= distance) sum += earlier;
+  }
+  if (cloud <= numbering.clouds.num_clouds) numbering.first_voxels[cloud] = sums ? sum - count : count;
 }
 
-__global__ void __launch_bounds__(kBlockSize) number_rows(Numbering numbering, int32_t* coords) {
+// A thread per row, and per voxel of the result, whose count it clears and whose coords it sets if the voxel is spare.
+__global__ void __launch_bounds__(kBlockSize)
+    number_rows(Numbering numbering, int64_t num_voxels, int32_t* coords, int32_t* num_points) {
+  if (const int64_t voxel = thread_item(); voxel < num_voxels) {
+    num_points[voxel] = 0;
+    if (voxel >= numbering.first_voxels[numbering.clouds.num_clouds])
+      store_pack(coords + (4 * voxel), Pack<int32_t, 4>{{-1, -1, -1, -1}});
+  }
   const int64_t row = thread_item();
   if (row >= numbering.clouds.num_rows || numbering.keys[row] == kNoKey) return;
   const int64_t cloud = numbering.clouds.cloud_of(row);
@@ -162,20 +178,20 @@ DRIVEOPS_CUDA_LAUNCHER void voxelize_cuda(Context& context, const VoxelProblem& 
                             num_before.data(), first_voxels.data(), problem.max_voxels};
 
   const PointCells point_cells{AnyArray(points.view()), problem.clouds.num_columns(), clouds.rows(), problem.grid};
-  launch(context, list_cells, thread_per_item(num_rows), point_cells, cells.data());
-  fill_bytes(context, table.data(), 2 * num_rows * static_cast<int64_t>(sizeof(uint32_t)), 0xff);
+  launch(context, list_cells, thread_per_item(num_rows), point_cells, numbering);
   launch(context, claim_slots, thread_per_item(num_rows), numbering);
   launch(context, mark_first_rows, thread_per_item(num_rows + 1), numbering);
   sum_predecessors(context, num_before.data(), num_rows + 1);
-  launch(context, count_kept_voxels, thread_per_item(num_clouds + 1), numbering);
-  sum_predecessors(context, first_voxels.data(), num_clouds + 1);
+  const bool fits_a_warp = num_clouds < kWarpSize;
+  launch(context, count_kept_voxels, thread_per_item(num_clouds + 1), numbering, fits_a_warp);
+  if (!fits_a_warp) sum_predecessors(context, first_voxels.data(), num_clouds + 1);
 
   const bool is_padded = problem.padded_voxels != kUnlimited;
   problem.add_voxels(context, is_padded ? problem.padded_voxels : wait_for(context, &first_voxels[num_clouds]),
                      results);
-  if (is_padded) fill_bytes(context, results.coords.data, results.coords.numel() * dtype_bytes(DType::kInt32), 0xff);
-  clear_tensor(context, results.num_points);
-  launch(context, number_rows, thread_per_item(num_rows), numbering, results.coords.as<int32_t>());
+  const int64_t num_voxels = results.num_points.numel();
+  launch(context, number_rows, thread_per_item(std::max(num_rows, num_voxels)), numbering, num_voxels,
+         results.coords.as<int32_t>(), results.num_points.as<int32_t>());
   if (problem.is_dynamic()) {
     launch(context, count_points, thread_per_item(num_rows), keys.data(), num_rows, results.indices.as<int64_t>(),
            results.num_points.as<int32_t>());
