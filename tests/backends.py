@@ -17,6 +17,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from driveops import _native
+from driveops.cli.check import rounding
 
 EMULATOR_BUILD = Path(__file__).parents[1] / "build/emulator/tests/emulator"
 _EMULATED_LIBRARY = EMULATOR_BUILD / "libdriveops_cuda_emulated.so"
@@ -28,6 +29,7 @@ def set_up(kernels, thread_order, stack):
         emulate(thread_order)
     if kernels in ("cuda", "rehearsal"):
         _forward_cpu_calls(stack)
+        rounding.DEVICES_WITH_CUDA_KERNELS.add("cpu")
     return torch.device("cuda" if kernels == "cuda" else "cpu")
 
 
@@ -40,6 +42,24 @@ def emulate(thread_order):
     emulator().emulator_set_order(thread_order.encode())
     _native._library.driveops_emulate_cuda.restype = ctypes.c_bool
     assert _native._library.driveops_emulate_cuda(bytes(_EMULATED_LIBRARY))
+    rounding.DEVICES_WITH_CUDA_KERNELS.add("cpu")
+    _supply_half_products()
+
+
+@functools.cache
+def _supply_half_products():
+    """torch has this product on CUDA alone. The cache keeps the library alive, and with it the kernel."""
+
+    def multiply(left, right, out_dtype, *, out):
+        assert left.dtype == right.dtype != out_dtype == out.dtype == torch.float32
+        assert left.dtype == torch.bfloat16 or not torch.backends.cuda.matmul.allow_fp16_accumulation
+        return torch.bmm(left.float(), right.float(), out=out)
+
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that a kernel is overridden, should torch have one
+        library.impl("bmm.dtype_out", multiply, "CPU")
+    return library
 
 
 def count_exchanges(function):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 import driveops
+from driveops.cli.check.rounding import inner_rounding
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 DEVICE = "cpu"  # of the arguments. conftest.py changes it for the tests marked `on_device`
@@ -108,13 +109,17 @@ def tolerance(dtype, exact, arithmetic):
     return torch.finfo(dtype).eps * 0.51, scale * (1e-12 if arithmetic == dtype == torch.float64 else 2e-5)
 
 
-def assert_rounded_once(actual, exact, what, arithmetic=torch.float32):
+def assert_rounded_once(actual, exact, what, arithmetic=torch.float32, inner=None):
+    """`inner` bounds for each element what an earlier rounding adds."""
     if not actual.is_floating_point():
         torch.testing.assert_close(actual, exact, rtol=0, atol=0)
         return
     relative, absolute = tolerance(actual.dtype, exact, arithmetic)
+    actual = actual.double()
+    if inner is not None:
+        actual = actual - (actual - exact).clamp(-inner, inner).nan_to_num(0, 0, 0)
     torch.testing.assert_close(
-        actual.double(),
+        actual,
         exact,
         rtol=relative,
         atol=absolute,
@@ -156,13 +161,14 @@ def assert_matches_reference(spec, arguments, function=None, upstream=upstream_l
     main_input = next(iter(arguments.values()))
     dtypes = [arguments[name].dtype for name in spec.variables if spec.promotes]
     result_dtype = functools.reduce(torch.promote_types, dtypes, main_input.dtype)
+    inner = inner_rounding(spec.name, arguments, upstream(actual["output"]), main_input.device)
     for name, value in actual.items():
         if spec.exact:
             assert_identical(value, exact[name])
             continue
         if value.is_floating_point():
             assert value.dtype == (arguments[name].dtype if name in arguments else result_dtype), name
-        assert_rounded_once(value, exact[name], name, main_input.dtype)
+        assert_rounded_once(value, exact[name], name, main_input.dtype, inner.get(name))
     assert actual["output"].permute(spec.result_order or tuple(range(actual["output"].ndim))).is_contiguous()
 
 

@@ -11,11 +11,35 @@ namespace {
 
 using StreamFunction = int32_t (*)(int32_t device_index, void** stream);
 
+// From a library that torch has loaded, or from one that that depends on. Null if there is none.
+template <class Function>
+Function find_function(const char* library_name, const char* name) {
+  void* library = dlopen(library_name, RTLD_LAZY | RTLD_NOLOAD);
+  return reinterpret_cast<Function>(library == nullptr ? nullptr : dlsym(library, name));
+}
+
 StreamFunction find_stream_function() {
-  void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-  void* function = library == nullptr ? nullptr : dlsym(library, "aoti_torch_get_current_cuda_stream");
+  const auto function = find_function<StreamFunction>("libtorch_cuda.so", "aoti_torch_get_current_cuda_stream");
   if (function == nullptr) throw std::runtime_error("driveops: this torch is not a build for NVIDIA's CUDA");
-  return reinterpret_cast<StreamFunction>(function);
+  return function;
+}
+
+// torch.backends.cuda.matmul.allow_fp16_accumulation. The stable ABI cannot read it, and a schema has no place for it,
+// so at::globalContext() and its getter are looked up by name. Where they are missing, it counts as set.
+bool may_accumulate_in_float16() {
+  static const auto settings = find_function<void* (*)()>("libtorch_cpu.so", "_ZN2at13globalContextEv");
+  static const auto is_allowed =
+      find_function<bool (*)(const void*)>("libtorch_cpu.so", "_ZNK2at7Context27allowFP16AccumulationCuBLASEv");
+  return settings == nullptr || is_allowed == nullptr || is_allowed(settings());
+}
+
+// Of a GPU's compute capability, or 0 if torch's CUDA runtime does not say.
+int major_version(int32_t device_index) {
+  constexpr int kComputeCapabilityMajor = 75;  // a cudaDeviceAttr
+  static const auto get_attribute =
+      find_function<int (*)(int*, int, int)>("libtorch_cuda.so", "cudaDeviceGetAttribute");
+  int major = 0;
+  return get_attribute != nullptr && get_attribute(&major, kComputeCapabilityMajor, device_index) == 0 ? major : 0;
 }
 
 std::string own_folder() {
@@ -44,6 +68,12 @@ void* current_cuda_stream(int32_t device_index) {
     throw std::runtime_error("driveops: torch has no stream for cuda:" + std::to_string(device_index));
   }
   return stream;
+}
+
+// torch refuses a float32 result for bfloat16 before sm_80, and for float16 while it may sum in float16.
+bool has_half_products(DType dtype, int32_t device_index) {
+  if (dtype == DType::kFloat16) return !may_accumulate_in_float16();
+  return dtype == DType::kBFloat16 && (emulated || major_version(device_index) >= 8);
 }
 
 // For ctypes: these concern no tensor, so they are no operators.

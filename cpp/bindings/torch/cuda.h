@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "driveops/core/cuda_library.h"
+#include "driveops/core/dtype.h"
 
 namespace driveops::torch_binding {
 
@@ -14,5 +15,8 @@ const CudaLibrary& cuda_library();
 const CudaLibrary* emulated_cuda_library();
 
 void* current_cuda_stream(int32_t device_index);
+
+// Whether torch will multiply matrices of this half type into float32, on this GPU and with its present settings.
+bool has_half_products(DType dtype, int32_t device_index);
 
 }  // namespace driveops::torch_binding

@@ -111,11 +111,16 @@ Tensor TorchContext::borrow(const TensorView& view) const {
   return Tensor(tensor);
 }
 
-// The form with a result of its own is the one that autocast leaves alone.
+// The forms with a result of their own are those that autocast leaves alone. A reduction in reduced precision is one in
+// the result's type, so torch's setting for it does not reach a float32 result.
 void TorchContext::multiply_matrices(const TensorView& result, const TensorView& left, const TensorView& right) {
   using torch::stable::detail::from;
-  std::array<StableIValue, 3> stack{from(borrow(left)), from(borrow(right)), from(borrow(result))};
-  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::bmm", "out", stack.data(), TORCH_ABI_VERSION));
+  const bool widens = left.dtype != result.dtype;
+  std::array<StableIValue, 4> stack{from(borrow(left)), from(borrow(right))};
+  if (widens) stack[2] = from(torch::headeronly::ScalarType::Float);
+  stack[widens ? 3 : 2] = from(borrow(result));
+  TORCH_ERROR_CODE_CHECK(
+      torch_call_dispatcher("aten::bmm", widens ? "dtype_out" : "out", stack.data(), TORCH_ABI_VERSION));
   torch::stable::detail::to<Tensor>(stack[0]);  // releases the handle that the call returns
 }
 

@@ -25,7 +25,11 @@ def deform_conv2d(
     A tap that is NaN, or a whole pixel or more past the outermost centres, adds nothing and gets zero
     gradients. The groups G of the weight and the groups K that share offsets follow from the shapes.
     Results do not depend on the number of threads. On CUDA the gradient of `input` is repeatable under
-    `torch.use_deterministic_algorithms(True)`, and the products follow torch's TF32 setting for `matmul`.
+    `torch.use_deterministic_algorithms(True)`, and float32 products follow torch's TF32 setting for `matmul`.
+
+    If `input` and `weight` are both float16 or both bfloat16, CUDA rounds each tap's sample to that type, and
+    sums the products in float32. So each term of the result and of the gradient of `weight` may be off by
+    2^-11 of itself in float16, or 2^-8 in bfloat16. A float32 `weight` avoids that rounding.
 
     Args:
         input: `[N, C, H, W]`, floating point, like the other tensors.

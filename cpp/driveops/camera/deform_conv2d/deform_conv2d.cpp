@@ -67,8 +67,13 @@ DeformConvProblem checked_problem(const Checker& check, const DeformConvInputs& 
     check.floating("mask", *inputs.mask, {batch, {"K*kh*kw", inputs.offset.sizes[1] / 2}, height, width});
 
   const TensorView absent{nullptr, inputs.input.dtype, {0}, {1}};
-  return {
-      sizes, inputs.input, inputs.offset, inputs.weight, inputs.bias.value_or(absent), inputs.mask.value_or(absent)};
+  return {sizes,
+          inputs.input,
+          inputs.offset,
+          inputs.weight,
+          inputs.bias.value_or(absent),
+          inputs.mask.value_or(absent),
+          inputs.half_products && inputs.weight.dtype == inputs.input.dtype};
 }
 
 }  // namespace

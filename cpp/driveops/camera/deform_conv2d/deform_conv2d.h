@@ -17,6 +17,9 @@ struct DeformConvInputs {
   Dims stride{1, 1};               // each of the three has y first
   Dims padding{0, 0};
   Dims dilation{1, 1};
+  // Whether the Context multiplies matrices of the input's half type. If the weight has that type too, CUDA kernels
+  // then round each tap's sample to it, which changes the result and the weight's gradient. Sums stay in float32.
+  bool half_products = false;
 };
 
 // A convolution whose taps are zero-padded bilinear samples, each moved by its offset: [N, O, Ho, Wo], contiguous,

@@ -1,12 +1,20 @@
 // Goes through the pixels of the batch in tiles. The sampling engine makes a tile's columns, or takes their gradient
-// apart, and the Context multiplies. Columns and products are float32 or more.
+// apart, and the Context multiplies. Factors may be half, but products are float32 or more.
 #include <numeric>
 
+#include "driveops/camera/deform_conv2d/column_scale.cuh"
 #include "driveops/camera/deform_conv2d/kernels.h"
 #include "driveops/camera/sampling/sampler.cuh"
 
 namespace driveops::gpu {
 namespace {
+
+// Whether half factors are used where they are allowed.
+constexpr bool kMultipliesHalves = true;
+
+// A tile is wide enough for a product to fill the GPU, unless that takes too much memory.
+constexpr int64_t kTilePixelsPerMultiprocessor = 64;
+constexpr int64_t kMostTileElements = 1 << 26;
 
 // Columns are [G, pixels, taps, C / G]. To the engine a row is a segment: channels that share both kinds of group.
 struct Segments {
@@ -48,27 +56,31 @@ struct ColumnFront {
     const uint32_t tap = static_cast<uint32_t>(place.head) / segments.per_group;
     const uint32_t segment =
         (place.batch * segments.per_group.value()) + (static_cast<uint32_t>(place.head) % segments.per_group);
-    return taps.sample<Real>({pixel / tile.per_image, in_image / tile.width, in_image % tile.width,
-                              segment / segments.per_offset_group, tap / kernel_width, tap % kernel_width},
-                             segment, segments.per_pixel);
+    Sample<Real> sample =
+        taps.sample<Real>({pixel / tile.per_image, in_image / tile.width, in_image % tile.width,
+                           segment / segments.per_offset_group, tap / kernel_width, tap % kernel_width},
+                          segment, segments.per_pixel);
+    sample.weight *= scale.reciprocal();
+    return sample;
   }
 
   ConvTaps taps;
   Segments segments;
   PixelTile tile;
   Divisor kernel_width;
+  ColumnScale scale;
 };
 
 // A thread per element of `products`, [O, pixels], which is null where there are no channels.
 template <class Real>
-__global__ void __launch_bounds__(kBlockSize)
-    write_tile(const Real* products, AnyTensor<1> bias, PixelTile tile, int64_t num_outputs, AnyArray output) {
+__global__ void __launch_bounds__(kBlockSize) write_tile(const Real* products, ColumnScale scale, AnyTensor<1> bias,
+                                                         PixelTile tile, int64_t num_outputs, AnyArray output) {
   const auto element = static_cast<uint32_t>(thread_item());
   const uint32_t channel = element / tile.count;
   if (channel >= num_outputs) return;
   const uint32_t pixel = tile.first + (element % tile.count);
-  const Real sum =
-      (products == nullptr ? 0 : products[element]) + (bias.array.data == nullptr ? 0 : bias.real_at<Real>(channel));
+  const Real sum = (products == nullptr ? 0 : products[element] * scale.value()) +
+                   (bias.array.data == nullptr ? 0 : bias.real_at<Real>(channel));
   output.set(((((pixel / tile.per_image) * num_outputs) + channel) * tile.per_image.value()) + (pixel % tile.per_image),
              sum);
 }
@@ -76,32 +88,34 @@ __global__ void __launch_bounds__(kBlockSize)
 // The reverse, for the result's gradient.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    read_tile(AnyTensor<4> grad_output, PixelTile tile, int64_t num_outputs, Real* upstream) {
+    read_tile(AnyTensor<4> grad_output, PixelTile tile, int64_t num_outputs, AnyArray upstream) {
   const auto element = static_cast<uint32_t>(thread_item());
   const uint32_t channel = element / tile.count;
   if (channel >= num_outputs) return;
   const uint32_t pixel = tile.first + (element % tile.count);
   const uint32_t in_image = pixel % tile.per_image;
-  upstream[element] =
-      grad_output.real_at<Real>(pixel / tile.per_image, channel, in_image / tile.width, in_image % tile.width);
+  upstream.set(element, grad_output.real_at<Real>(pixel / tile.per_image, channel, in_image / tile.width,
+                                                  in_image % tile.width));
 }
 
-// A warp per row of `upstream`, [O, pixels].
+// A warp per row of `upstream`, [O, pixels]. The first tile's sums replace what is there, here and below.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    add_row_sums(const Real* upstream, int64_t num_outputs, int64_t num_pixels, Real* sums) {
+    add_row_sums(AnyArray upstream, int64_t num_outputs, int64_t num_pixels, bool is_first, Real* sums) {
   const int64_t channel = thread_item() / kWarpSize;
   if (channel >= num_outputs) return;
   Real sum = 0;
   for (int64_t pixel = thread_index() % kWarpSize; pixel < num_pixels; pixel += kWarpSize)
-    sum += upstream[(channel * num_pixels) + pixel];
+    sum += upstream.real_at<Real>((channel * num_pixels) + pixel);
   sum = sum_lanes(sum, kWarpSize);
-  if (thread_index() % kWarpSize == 0) sums[channel] += sum;
+  if (thread_index() % kWarpSize == 0) sums[channel] = is_first ? sum : sums[channel] + sum;
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kBlockSize) add_elements(const Real* terms, int64_t count, Real* sums) {
-  if (thread_item() < count) sums[thread_item()] += terms[thread_item()];
+__global__ void __launch_bounds__(kBlockSize)
+    add_elements(const Real* terms, ColumnScale scale, int64_t count, bool is_first, Real* sums) {
+  if (thread_item() < count)
+    sums[thread_item()] = (is_first ? 0 : sums[thread_item()]) + (terms[thread_item()] * scale.value());
 }
 
 // A thread per offset group, tap and pixel sums the slopes of its segments.
@@ -128,79 +142,99 @@ __global__ void __launch_bounds__(kBlockSize)
 template <class Real>
 class TiledConvolution {
  public:
-  TiledConvolution(Context& context, const DeformConvProblem& problem)
+  TiledConvolution(Context& context, const DeformConvProblem& problem, bool makes_columns)
       : context_(context),
         problem_(problem),
         sizes_(problem.sizes),
         segments_(sizes_),
         depth_(sizes_.num_taps() * sizes_.group_channels()),
+        factors_(kMultipliesHalves && problem.half_products ? problem.input.dtype : kDTypeOf<Real>),
         input_(context, problem.input, problem.input.dtype, Layout::kChannelsLast),
-        weight_(context, problem.weight, kDTypeOf<Real>, Layout::kChannelsLast) {}
+        weight_(context, problem.weight, factors_, Layout::kChannelsLast),
+        peaks_(context, makes_columns && factors_ == DType::kFloat16 && problem.mask.numel() > 0 ? 2 : 0) {
+    if (peaks_.data() != nullptr) scale_ = find_column_scale(context, input_.view(), problem.mask, peaks_.data());
+  }
 
-  // Wide enough for a product to fill the GPU, unless that takes too much memory.
   [[nodiscard]] Partition tiles() const {
-    constexpr int64_t kMostElements = 1 << 26;
+    constexpr int64_t kAlignedHalves = 8;  // tensor cores are fastest on rows that start on 16-byte boundaries
     const int64_t num_pixels = sizes_.batch_size * sizes_.num_pixels();
     const int64_t per_pixel = checked_count((sizes_.num_groups * depth_) + sizes_.num_outputs);
-    const int64_t most = std::clamp<int64_t>(kMostElements / per_pixel, 1, 64 * num_multiprocessors());
-    return {num_pixels, ceil_div(num_pixels, ceil_div(num_pixels, most))};
+    const int64_t most =
+        std::clamp<int64_t>(kMostTileElements / per_pixel, 1, kTilePixelsPerMultiprocessor * num_multiprocessors());
+    const int64_t even = ceil_div(num_pixels, ceil_div(num_pixels, most));
+    return {num_pixels, has_half_factors() && even > kAlignedHalves ? round_up(even, kAlignedHalves) : even};
   }
 
   void forward(Range pixels, const TensorView& output) const {
-    const ScratchTensor products = matrices(depth_ == 0 ? 0 : sizes_.group_outputs(), pixels.size());
+    const ScratchTensor products = matrices(kDTypeOf<Real>, depth_ == 0 ? 0 : sizes_.group_outputs(), pixels.size());
     if (depth_ > 0) {
-      const ScratchTensor columns = matrices(pixels.size(), depth_);
-      steps(pixels).blend(map_rows(), columns.view());
-      context_.multiply_matrices(products.view(), weight(), transposed(columns));
+      const ScratchTensor columns = matrices(factors_, pixels.size(), depth_);
+      sample_columns(pixels, columns.view());
+      context_.multiply_matrices(products.view(), by_group(weight_.view()), transposed(columns));
     }
     launch(context_, write_tile<Real>, thread_per_item(sizes_.num_outputs * pixels.size()), products.view().as<Real>(),
-           AnyTensor<1>(problem_.bias), PixelTile(sizes_, pixels), sizes_.num_outputs, AnyArray(output));
+           scale_, AnyTensor<1>(problem_.bias), PixelTile(sizes_, pixels), sizes_.num_outputs, AnyArray(output));
   }
 
-  // `sums` has Accumulators for input, weight and bias, channels last.
+  // `sums` has input, weight and bias in Real and channels last. Only the input's starts as zeros.
   void backward(Range pixels, const TensorView& grad_output, const DeformConvGradients& sums) const {
-    const ScratchTensor upstream = matrices(sizes_.group_outputs(), pixels.size());
+    const ScratchTensor upstream = matrices(factors_, sizes_.group_outputs(), pixels.size());
     launch(context_, read_tile<Real>, thread_per_item(upstream.view().numel()), AnyTensor<4>(grad_output),
-           PixelTile(sizes_, pixels), sizes_.num_outputs, upstream.view().as<Real>());
-    launch(context_, add_row_sums<Real>, thread_per_item(sums.bias.numel() * kWarpSize), upstream.view().as<Real>(),
-           sizes_.num_outputs, pixels.size(), sums.bias.as<Real>());
+           PixelTile(sizes_, pixels), sizes_.num_outputs, AnyArray(upstream.view()));
+    launch(context_, add_row_sums<Real>, thread_per_item(sums.bias.numel() * kWarpSize), AnyArray(upstream.view()),
+           sizes_.num_outputs, pixels.size(), pixels.begin == 0, sums.bias.as<Real>());
     if (depth_ == 0) return;
 
-    const ScratchTensor columns = matrices(pixels.size(), depth_);  // and then their gradient
-    if (sums.weight.numel() > 0) {
-      const ScratchTensor terms = matrices(sizes_.group_outputs(), depth_);
-      steps(pixels).blend(map_rows(), columns.view());
-      context_.multiply_matrices(terms.view(), upstream.view(), columns.view());
-      launch(context_, add_elements<Real>, thread_per_item(sums.weight.numel()), terms.view().as<Real>(),
-             sums.weight.numel(), sums.weight.as<Real>());
-    }
+    if (sums.weight.numel() > 0) differentiate_weight(pixels, upstream.view(), sums.weight);
     const TapGradients tap_gradients(sizes_, sums);
     if (sums.input.numel() == 0 && !tap_gradients.are_needed()) return;
-    context_.multiply_matrices(columns.view(), transposed(upstream), weight());
-    if (tap_gradients.are_needed()) differentiate_taps(pixels, columns.view(), tap_gradients);
+    const ScratchTensor grad_columns = matrices(kDTypeOf<Real>, pixels.size(), depth_);
+    context_.multiply_matrices(grad_columns.view(), transposed(upstream), by_group(weight_.view()));
+    if (tap_gradients.are_needed()) differentiate_taps(pixels, grad_columns.view(), tap_gradients);
     if (sums.input.numel() > 0) {
-      steps(pixels).spread("deform_conv2d_backward", columns.view(), {0, 1}, segments_.per_pixel, sums.input);
+      steps(pixels).spread("deform_conv2d_backward", grad_columns.view(), {0, 1}, segments_.per_pixel, sums.input);
     }
   }
 
  private:
-  [[nodiscard]] ScratchTensor matrices(int64_t rows, int64_t columns) const {
-    return {context_, kDTypeOf<Real>, {sizes_.num_groups, rows, columns}};
+  [[nodiscard]] bool has_half_factors() const { return factors_ != kDTypeOf<Real>; }
+
+  [[nodiscard]] ScratchTensor matrices(DType dtype, int64_t rows, int64_t columns) const {
+    return {context_, dtype, {sizes_.num_groups, rows, columns}};
   }
 
   static TensorView transposed(const ScratchTensor& stack) { return stack.view().permuted({0, 2, 1}); }
 
-  [[nodiscard]] TensorView weight() const {
+  // Of a channels-last weight, or its gradient.
+  [[nodiscard]] TensorView by_group(const TensorView& weight) const {
     const Dims sizes{sizes_.num_groups, sizes_.group_outputs(), depth_};
-    return {weight_.view().data, kDTypeOf<Real>, sizes, dense_strides(sizes)};
+    return {weight.data, weight.dtype, sizes, dense_strides(sizes)};
   }
 
   [[nodiscard]] MapRows map_rows() const { return {{{input_.view()}}, segments_.per_pixel, segments_.num_channels}; }
 
-  [[nodiscard]] SamplingSteps<ColumnFront<Real>, true> steps(Range pixels) const {
+  template <bool kRealRows = true>
+  [[nodiscard]] SamplingSteps<ColumnFront<Real>, kRealRows> steps(Range pixels, ColumnScale scale = {}) const {
     return {context_,
-            {ConvTaps(problem_), segments_, PixelTile(sizes_, pixels), Divisor(sizes_.x.kernel_size)},
+            {ConvTaps(problem_), segments_, PixelTile(sizes_, pixels), Divisor(sizes_.x.kernel_size), scale},
             {sizes_.num_groups, pixels.size(), depth_ / segments_.num_channels, 1, 1, segments_.num_channels}};
+  }
+
+  void sample_columns(Range pixels, const TensorView& columns) const {
+    if (has_half_factors()) return steps<false>(pixels, scale_).blend(map_rows(), columns);
+    steps(pixels).blend(map_rows(), columns);
+  }
+
+  void differentiate_weight(Range pixels, const TensorView& upstream, const TensorView& sums) const {
+    const ScratchTensor columns = matrices(factors_, pixels.size(), depth_);
+    sample_columns(pixels, columns.view());
+    const bool is_first = pixels.begin == 0;
+    if (is_first && scale_.peaks == nullptr)
+      return context_.multiply_matrices(by_group(sums), upstream, columns.view());
+    const ScratchTensor terms = matrices(kDTypeOf<Real>, sizes_.group_outputs(), depth_);
+    context_.multiply_matrices(terms.view(), upstream, columns.view());
+    launch(context_, add_elements<Real>, thread_per_item(sums.numel()), terms.view().as<Real>(), scale_, sums.numel(),
+           is_first, sums.as<Real>());
   }
 
   void differentiate_taps(Range pixels, const TensorView& grad_columns, const TapGradients& gradients) const {
@@ -218,8 +252,11 @@ class TiledConvolution {
   ConvSizes sizes_;
   Segments segments_;
   int64_t depth_;  // of a group's product
+  DType factors_;
   DenseTensor input_;
   DenseTensor weight_;
+  Scratch<uint32_t> peaks_;
+  ColumnScale scale_;
 };
 
 }  // namespace
@@ -227,7 +264,7 @@ class TiledConvolution {
 DRIVEOPS_CUDA_LAUNCHER void deform_conv2d_cuda(Context& context, const DeformConvProblem& problem,
                                                const TensorView& output) {
   dispatch_real(output.dtype, [&]<class Real>() {
-    const TiledConvolution<Real> convolution(context, problem);
+    const TiledConvolution<Real> convolution(context, problem, true);
     const Partition tiles = convolution.tiles();
     for (int64_t tile = 0; tile < tiles.count(); ++tile) convolution.forward(tiles[tile], output);
   });
@@ -238,15 +275,18 @@ DRIVEOPS_CUDA_LAUNCHER void deform_conv2d_backward_cuda(Context& context, const 
                                                         const DeformConvGradients& gradients) {
   const DType real = real_dtype(grad_output.dtype);
   const Accumulator input(context, gradients.input, Layout::kChannelsLast);
-  const Accumulator weight(context, gradients.weight, Layout::kChannelsLast, real);
-  const Accumulator bias(context, gradients.bias, Layout::kContiguous, real);
+  const DenseStandIn weight(context, gradients.weight, real, Layout::kChannelsLast);
+  const DenseStandIn bias(context, gradients.bias, real, Layout::kContiguous);
   if (grad_output.numel() == 0 || problem.sizes.num_channels == 0) {
     clear_tensor(context, gradients.offset);
     clear_tensor(context, gradients.mask);
   }
-  if (grad_output.numel() > 0) {
+  if (grad_output.numel() == 0) {
+    clear_tensor(context, weight.view());
+    clear_tensor(context, bias.view());
+  } else {
     dispatch_real(grad_output.dtype, [&]<class Real>() {
-      const TiledConvolution<Real> convolution(context, problem);
+      const TiledConvolution<Real> convolution(context, problem, gradients.weight.numel() > 0);
       const Partition tiles = convolution.tiles();
       for (int64_t tile = 0; tile < tiles.count(); ++tile) {
         convolution.backward(tiles[tile], grad_output,
@@ -255,8 +295,8 @@ DRIVEOPS_CUDA_LAUNCHER void deform_conv2d_backward_cuda(Context& context, const 
     });
   }
   input.finish();
-  weight.finish();
-  bias.finish();
+  if (weight.is_scratch()) copy_tensor(context, gradients.weight, weight.view());
+  if (bias.is_scratch()) copy_tensor(context, gradients.bias, bias.view());
 }
 
 }  // namespace driveops::gpu

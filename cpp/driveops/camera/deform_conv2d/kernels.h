@@ -46,6 +46,7 @@ struct DeformConvProblem {
   TensorView weight;
   TensorView bias;  // empty if it is absent, as is the mask
   TensorView mask;
+  bool half_products;
 };
 
 // A tap of a pixel of the result, in one offset group.

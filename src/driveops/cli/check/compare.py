@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import driveops
 from driveops.cli.check.cases import CASES, Arguments
+from driveops.cli.check.rounding import inner_rounding
 from driveops.cli.devices import deterministic_mode
 
 _DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
@@ -27,11 +28,14 @@ def errors(operator: str, device: torch.device) -> Iterator[float]:
             expected = _evaluate(
                 getattr(driveops.reference, operator), _moved(arguments, "cpu", torch.float64)
             )
+            inner = inner_rounding(operator, arguments, _upstream(expected[0]), device)
+            names = ["output", *(name for name, value in case.items() if _is_variable(value))]
+            margins = {names.index(name): margin for name, margin in inner.items()}
             for deterministic in False, True:
                 with deterministic_mode(deterministic):
                     actual = _evaluate(getattr(driveops, operator), _moved(arguments, device))
-                shares = [_error(*pair, dtype) for pair in zip(actual, expected, strict=True)]
-                yield max(shares)
+                pairs = enumerate(zip(actual, expected, strict=True))
+                yield max(_error(*pair, dtype, margins.get(place, 0)) for place, pair in pairs)
 
 
 def _moved(arguments: Arguments, device: torch.device | str, dtype: torch.dtype | None = None) -> Arguments:
@@ -43,22 +47,30 @@ def _moved(arguments: Arguments, device: torch.device | str, dtype: torch.dtype 
     return moved
 
 
+def _is_variable(value: object) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def _upstream(output: Tensor) -> Tensor:
+    """Exact in every dtype."""
+    return (torch.arange(output.numel()) * 7 % 31 - 15).view(output.shape) / 8
+
+
 def _evaluate(function: Callable[..., Tensor | tuple[Tensor, ...]], arguments: Arguments) -> list[Tensor]:
     outputs: list[Tensor] = tree_leaves(function(**arguments))
-    variables = [value for value in tree_leaves(arguments) if getattr(value, "requires_grad", False)]
+    variables = [value for value in tree_leaves(arguments) if _is_variable(value)]
     if not variables:
         return [output.cpu() for output in outputs]
     output = outputs[0]  # no other has a gradient
-    upstream = (torch.arange(output.numel()) * 7 % 31 - 15).view(output.shape) / 8  # exact in every dtype
-    gradients = torch.autograd.grad(output, variables, upstream.to(output), materialize_grads=True)
+    gradients = torch.autograd.grad(output, variables, _upstream(output).to(output), materialize_grads=True)
     return [result.detach().cpu() for result in (*outputs, *gradients)]
 
 
-def _error(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> float:
+def _error(actual: Tensor, expected: Tensor, dtype: torch.dtype, margin: Tensor | float) -> float:
     if actual.shape != expected.shape or not actual.is_floating_point():
         return 0.0 if torch.equal(actual, expected) else torch.inf
     sizes = expected.abs().nan_to_num(posinf=0)  # a missing neighbour's distance must not widen the bounds
-    allowed = sizes * torch.finfo(actual.dtype).eps
+    allowed = sizes * torch.finfo(actual.dtype).eps + margin
     allowed += _ARITHMETIC_ERROR[dtype == torch.float64] * max(float(sizes.max()), 1)
     differences = (actual - expected).abs().where(actual != expected, 0)
     return float((differences / allowed).nan_to_num(torch.inf, torch.inf).max())

@@ -87,11 +87,15 @@ def _multi_view_sample() -> Iterator[Arguments]:
 
 
 def _deform_conv2d() -> Iterator[Arguments]:
-    for num_channels, groups, channels_last in (3, 1, False), (24, 2, True):
+    # A GPU multiplies in half where the weight is half too.
+    for num_channels, groups, channels_last, dtype in (
+        (3, 1, False, torch.float32),
+        (24, 2, True, torch.float16),
+    ):
         yield {
             "input": random_features(2, num_channels, 5, 7, channels_last=channels_last),
             "offset": torch.randn(2, 3 * 12, 3, 8, requires_grad=True),
-            "weight": torch.randn(6, num_channels // groups, 3, 2, requires_grad=True),
+            "weight": torch.randn(6, num_channels // groups, 3, 2).to(dtype).requires_grad_(),
             "bias": torch.randn(6, requires_grad=True),
             "mask": torch.rand(2, 3 * 6, 3, 8, requires_grad=True),
             "stride": (2, 1),
