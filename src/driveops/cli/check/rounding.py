@@ -31,7 +31,8 @@ def inner_rounding(
     }
     magnitudes = {name: wide[name].abs() for name in ("input", "weight", "mask") if name in wide}
     weight, upstream = magnitudes["weight"].requires_grad_(), upstream.cpu().double().abs()
-    output = reference.deform_conv2d(**arguments | wide | magnitudes | {"bias": None})
+    without_signs: dict[str, Any] = {**arguments, **wide, **magnitudes, "bias": None}
+    output = reference.deform_conv2d(**without_signs)
     (to_weight,) = torch.autograd.grad(output, weight, upstream)
 
     info = torch.finfo(dtype)
