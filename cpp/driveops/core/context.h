@@ -49,7 +49,9 @@ class Context {
   virtual void* allocate_output(DType dtype, const Dims& sizes, const Dims& strides) = 0;
 
   // result[i] = left[i] right[i] for stacks of matrices in float32 or float64, none of them empty. `result` is
-  // contiguous. Only CUDA kernels ask for it: those of the CPU fuse their products, with core/cpu/product.h.
+  // contiguous. Where an operator is told so, as by DeformConvInputs::half_products, both factors may instead be of one
+  // half type, with float32 sums and result. Only CUDA kernels ask for it: those of the CPU fuse their products, with
+  // core/cpu/product.h.
   virtual void multiply_matrices(const TensorView& /*result*/, const TensorView& /*left*/,
                                  const TensorView& /*right*/) {
     throw std::runtime_error("driveops: this Context cannot multiply matrices");
