@@ -29,7 +29,9 @@ def inner_rounding(
     wide = {
         name: value.detach().cpu().double() for name, value in arguments.items() if torch.is_tensor(value)
     }
-    magnitudes = {name: wide[name].abs() for name in ("input", "weight", "mask") if name in wide}
+    magnitudes: dict[str, Tensor] = {
+        name: wide[name].abs() for name in ("input", "weight", "mask") if name in wide
+    }
     weight, upstream = magnitudes["weight"].requires_grad_(), upstream.cpu().double().abs()
     without_signs: dict[str, Any] = {**arguments, **wide, **magnitudes, "bias": None}
     output = reference.deform_conv2d(**without_signs)
