@@ -96,6 +96,8 @@ def _forward_cpu_calls(stack):
         return tree_map_only(torch.Tensor, lambda tensor: _twin(tensor, "cpu"), results)
 
     for operator in operators():
+        if operator._schema.is_mutable:  # which only gets CPU tensors where the emulator takes those
+            continue
         kernel = torch.library.get_kernel(operator, "CUDA")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that a kernel is overridden

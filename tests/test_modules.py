@@ -1,5 +1,8 @@
 """The modules with weights: how they start, and that mmcv's state dicts give mmcv's results."""
 
+from unittest import mock
+
+import pretend_gpu
 import pytest
 import torch
 from torch.nn import functional as F
@@ -130,3 +133,22 @@ def test_attention_loads_mmcvs_weights(batch_first, columns, ratio):
     tensors = query, None, value, identity, position, torch.rand(2, 30) < 0.3
     options = TABLES | {"reference_points": torch.rand(2, 5, 2, columns).double()}
     torch.testing.assert_close(results(ours, *tensors, **options), results(theirs, *tensors, **options))
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "expected"),
+    [
+        ("cuda", torch.bfloat16, torch.bfloat16),
+        ("cuda", torch.float32, torch.float32),
+        ("cpu", torch.bfloat16, torch.float32),
+    ],
+    ids=str,
+)
+def test_under_autocast_on_a_gpu_a_deformable_convolution_casts_its_weight_to_a_half_input(
+    device, dtype, expected
+):
+    with pretend_gpu.in_place(), mock.patch("driveops.nn._deform_conv2d.deform_conv2d") as function:
+        layer = driveops.nn.DeformConv2d(2, 3, 1).to(device)
+        with torch.autocast("cuda", torch.bfloat16):
+            layer(*(torch.ones(1, 2, 4, 4).to(device, dtype) for _ in range(2)))
+    assert function.call_args.args[2].dtype == expected

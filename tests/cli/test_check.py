@@ -4,6 +4,7 @@ import torch
 import driveops
 from driveops.cli.check.cases import CASES
 from driveops.cli.main import main
+from driveops.cli.precision import matmul_precision
 
 
 def results(capsys):
@@ -91,3 +92,17 @@ def test_asking_for_a_gpu_that_is_not_there(command, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert main([command, "--device", "cuda"]) == 2
     assert "--device cuda needs a GPU" in capsys.readouterr().err
+
+
+def test_products_are_checked_without_tf32_and_the_setting_is_put_back(monkeypatch):
+    settings, convolve = set(), driveops.sparse_conv
+
+    def watched(**arguments):
+        settings.add(torch.backends.cuda.matmul.allow_tf32)
+        return convolve(**arguments)
+
+    monkeypatch.setattr(driveops, "sparse_conv", watched)
+    with matmul_precision("tf32"):
+        assert main(["check", "sparse_conv", "--device", "cpu"]) == 0
+        assert torch.backends.cuda.matmul.allow_tf32
+    assert settings == {False}

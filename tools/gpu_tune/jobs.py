@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import torch
@@ -17,7 +17,7 @@ from driveops.cli.devices import deterministic_mode
 from driveops.cli.frames import street_rig, street_scene
 from driveops.cli.precision import matmul_precision
 
-MODES = "", "deterministic", "autocast", "tf32"
+MODES = "", "deterministic", "autocast", "float16", "tf32"
 _ROUNDS, _SECONDS_PER_ROUND = 5, 0.01
 
 # Of a difference from the CPU's float32, relative to the norm, where factors are rounded to 11 bits. Through
@@ -55,12 +55,19 @@ class Job:
         upstream = torch.randn(first.shape)
         self._expected, self._num_outputs = _passes(on_cpu, upstream)
         self._workload, self._upstream = on_cpu.to(device), upstream.to(device)
+        if self._mode == "float16":
+            inputs = list(self._workload.inputs)
+            for position in on_cpu.features:
+                inputs[position] = inputs[position].detach().half().requires_grad_()
+            self._workload = replace(self._workload, inputs=tuple(inputs))
 
     def problem(self) -> str:
         """What is wrong with the values, or ""."""
         if (worst := max(errors(self.operator, self._device))) > 1:
             return f"driveops check is off by {worst:.3g} times its tolerance"
-        tolerance = _ROUNDED_TOLERANCE if self._mode in ("autocast", "tf32") else self._workload.tolerance
+        tolerance = (
+            _ROUNDED_TOLERANCE if self._mode in ("autocast", "float16", "tf32") else self._workload.tolerance
+        )
         for index, (actual, expected) in enumerate(zip(self._run(), self._expected, strict=True)):
             if actual.shape != expected.shape:
                 return f"result {index} is {list(actual.shape)}, and on the CPU {list(expected.shape)}"

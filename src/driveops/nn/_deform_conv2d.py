@@ -85,9 +85,14 @@ class _DeformConv(nn.Module):
                 raise ValueError(
                     f"{type(self).__name__}: {name} must be of {channels} channels, got {list(tensor.shape)}"
                 )
-        return deform_conv2d(
-            input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask
-        )
+        weight: Tensor = self.weight
+        if (
+            input.is_cuda
+            and torch.is_autocast_enabled("cuda")
+            and input.dtype == torch.get_autocast_dtype("cuda")
+        ):
+            weight = weight.to(input.dtype)  # as `nn.Conv2d` does, for tensor cores
+        return deform_conv2d(input, offset, weight, self.bias, self.stride, self.padding, self.dilation, mask)
 
 
 class _ModulatedDeformConv(_DeformConv):

@@ -4,12 +4,10 @@
 #include "driveops/core/any_array.h"
 #include "driveops/core/cuda/block.cuh"
 #include "driveops/core/cuda/copy.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
-
-// Each warp ends in atomics on the same two words, so there are no more warps than fill the GPU.
-constexpr int64_t kPeakBlocksPerMultiprocessor = 4;
 
 template <class ValueAt>
 __device__ __forceinline__ void raise_peak(uint32_t* peak, int64_t count, int64_t num_threads,
@@ -37,7 +35,7 @@ ColumnScale find_column_scale(Context& context, const TensorView& input, const T
   const DenseTensor dense_mask(context, mask, mask.dtype,
                                mask.is_dense(Layout::kChannelsLast) ? Layout::kChannelsLast : Layout::kContiguous);
   const int64_t num_blocks = std::min(ceil_div(std::max(input.numel(), mask.numel()), kBlockSize),
-                                      kPeakBlocksPerMultiprocessor * num_multiprocessors());
+                                      tuned("deform_conv_peak_blocks_per_sm") * num_multiprocessors());
   fill_bytes(context, peaks, 2 * sizeof(uint32_t), 0xff);
   launch(context, deform_conv2d_peaks_kernel, {num_blocks}, input.as<Float16>(), input.numel(),
          AnyArray(dense_mask.view()), mask.numel(), num_blocks * kBlockSize, peaks);

@@ -5,16 +5,10 @@
 #include "driveops/camera/deform_conv2d/column_scale.cuh"
 #include "driveops/camera/deform_conv2d/kernels.h"
 #include "driveops/camera/sampling/sampler.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
-
-// Whether half factors are used where they are allowed.
-constexpr bool kMultipliesHalves = true;
-
-// A tile is wide enough for a product to fill the GPU, unless that takes too much memory.
-constexpr int64_t kTilePixelsPerMultiprocessor = 64;
-constexpr int64_t kMostTileElements = 1 << 26;
 
 // Columns are [G, pixels, taps, C / G]. To the engine a row is a segment: channels that share both kinds of group.
 struct Segments {
@@ -148,7 +142,8 @@ class TiledConvolution {
         sizes_(problem.sizes),
         segments_(sizes_),
         depth_(sizes_.num_taps() * sizes_.group_channels()),
-        factors_(kMultipliesHalves && problem.half_products ? problem.input.dtype : kDTypeOf<Real>),
+        factors_(tuned("deform_conv_half_products") != 0 && problem.half_products ? problem.input.dtype
+                                                                                  : kDTypeOf<Real>),
         input_(context, problem.input, problem.input.dtype, Layout::kChannelsLast),
         weight_(context, problem.weight, factors_, Layout::kChannelsLast),
         peaks_(context, makes_columns && factors_ == DType::kFloat16 && problem.mask.numel() > 0 ? 2 : 0) {
@@ -159,8 +154,8 @@ class TiledConvolution {
     constexpr int64_t kAlignedHalves = 8;  // tensor cores are fastest on rows that start on 16-byte boundaries
     const int64_t num_pixels = sizes_.batch_size * sizes_.num_pixels();
     const int64_t per_pixel = checked_count((sizes_.num_groups * depth_) + sizes_.num_outputs);
-    const int64_t most =
-        std::clamp<int64_t>(kMostTileElements / per_pixel, 1, kTilePixelsPerMultiprocessor * num_multiprocessors());
+    const int64_t most = std::clamp<int64_t>(tuned("deform_conv_tile_elements") / per_pixel, 1,
+                                             tuned("deform_conv_tile_pixels_per_sm") * num_multiprocessors());
     const int64_t even = ceil_div(num_pixels, ceil_div(num_pixels, most));
     return {num_pixels, has_half_factors() && even > kAlignedHalves ? round_up(even, kAlignedHalves) : even};
   }

@@ -54,6 +54,23 @@ inline constexpr Tunable kTunables[] = {
     {"roi_align_listed_ratio", 4, "0", "roi_align_rotated roi_align"},
     {"sampler_block_packs", 512, "128 2048", "deformable_attention multi_view_sample deform_conv2d"},
     {"sampler_gradient_lane_packs", 2, "1 4", "deformable_attention multi_view_sample deform_conv2d"},
+    {"deform_conv_half_products", 1, "0", "deform_conv2d/bfloat16 deform_conv2d+float16"},
+    // A tile of columns is wide enough for a product to fill the GPU, unless that takes too much memory.
+    {"deform_conv_tile_pixels_per_sm", 64, "16 256", "deform_conv2d deform_conv2d/bfloat16"},
+    {"deform_conv_tile_elements", 1 << 26, "8388608", "deform_conv2d deform_conv2d/bfloat16"},
+    // Each warp that seeks the largest input ends in atomics on the same two words.
+    {"deform_conv_peak_blocks_per_sm", 4, "1 16", "deform_conv2d+float16"},
+
+    {"interpolate_lane_channels", 4, "1 16", "interpolate_points"},
+    // A query with more results sorts them in a pile. At least 32.
+    {"search_inserted_results", 64, "32 256", "knn ball_query radius_pairs"},
+    // Up to here, reading all leaves is quicker than the launches of a sort.
+    {"tree_unordered_points", 256, "32 4096", "knn ball_query furthest_point_sample"},
+    // 1 orders points by a radix sort on a grid. One far point makes that coarse, which the workloads do not show.
+    {"tree_orders_by_grid", 0, "1", "knn ball_query furthest_point_sample"},
+    // The runs that the merge sort's first launch merges, and each later one. More save launches and cost comparisons.
+    {"tree_first_merged_runs", 16, "4 64", "knn furthest_point_sample"},
+    {"tree_merged_runs", 4, "2 8 16", "knn furthest_point_sample"},
 
     // How many bits of a row's mask of taps the grouping sorts by. Each 8 cost a pass.
     {"sparse_group_bits", 24, "0 16 32", "sparse_conv/centerpoint sparse_conv/centerpoint+autocast"},

@@ -1,6 +1,7 @@
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/elements.cuh"
 #include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 #include "driveops/points/group_points/kernels.h"
 
 namespace driveops::gpu {
@@ -125,7 +126,7 @@ DRIVEOPS_CUDA_LAUNCHER void dot_points_cuda(Context& context, const GatherProble
                                             const TensorView& grad_output, const TensorView& grad_weights) {
   const DenseTensor dense_features(context, features, features.dtype);
   const DenseTensor dense_gradient(context, grad_output, grad_output.dtype);
-  const int team_size = team_size_for(ceil_div(problem.num_channels, kPackWidth), kWarpSize);
+  const int team_size = team_size_for(ceil_div(problem.num_channels, tuned("interpolate_lane_channels")), kWarpSize);
   dispatch_floating(features.dtype, [&]<class T>() {
     launch(context, dot_terms<T>, thread_per_item(problem.num_terms() * team_size), dense_features.view().as<T>(),
            dense_gradient.view().as<T>(), TermTable(problem), problem.terms_per_row, problem.num_channels, team_size,

@@ -4,15 +4,13 @@
 
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/sort.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 #include "driveops/points/neighbours/kernels.h"
 #include "driveops/points/neighbours/warp_selections.cuh"
 #include "driveops/points/tree/morton_forest.cuh"
 
 namespace driveops::gpu {
 namespace {
-
-// A query with more results keeps them in a Pile. At least 32.
-constexpr int64_t kMostInsertedResults = 64;
 
 template <class Real>
 using Search = BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>>;
@@ -171,7 +169,7 @@ DRIVEOPS_CUDA_LAUNCHER void find_neighbours_cuda(Context& context, const SearchP
   dispatch_region(problem, [&]<class Real, class Region>() {
     const Search<Real> search(context, problem);
     const int64_t num_queries = search.query_rows().num_rows;
-    const bool piles_up = problem.k > kMostInsertedResults;
+    const bool piles_up = problem.k > tuned("search_inserted_results");
     const int64_t capacity = piles_up ? std::min(2 * problem.k, problem.inputs.points.most_points()) : 0;
     const Scratch<int32_t> rows(context, num_queries * capacity);
     const Scratch<Real> ranks(context, Region::kRanksByDistance ? num_queries * capacity : 0);
@@ -192,10 +190,10 @@ DRIVEOPS_CUDA_LAUNCHER void radius_pairs_cuda(Context& context, const SearchProb
     const bool is_padded = num_pairs != kUnlimited;
     pairs = new_output(context, DType::kInt64, {2, is_padded ? num_pairs : wait_for(context, &starts[num_queries])});
     if (pairs.numel() == 0) return;
-    const Scratch<int32_t> piles(context, problem.k > kMostInsertedResults ? pairs.numel() : 0);
+    const Scratch<int32_t> piles(context, problem.k > tuned("search_inserted_results") ? pairs.numel() : 0);
     launch(context, write_pairs<Real>, warp_per_item(num_queries), task_of(search, problem),
-           PairLists{starts.data(), is_padded ? num_pairs / num_queries : 0, kMostInsertedResults, piles.data(),
-                     pairs.as<int64_t>(), pairs.as<int64_t>() + pairs.sizes[1]});
+           PairLists{starts.data(), is_padded ? num_pairs / num_queries : 0, tuned("search_inserted_results"),
+                     piles.data(), pairs.as<int64_t>(), pairs.as<int64_t>() + pairs.sizes[1]});
   });
 }
 

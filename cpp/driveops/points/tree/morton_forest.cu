@@ -1,18 +1,13 @@
 // Puts each cloud's points in Morton order, and fills the levels from the leaves up.
 #include <optional>
 
+#include "driveops/core/cuda/tuning.cuh"
 #include "driveops/points/tree/grid_order.cuh"
 #include "driveops/points/tree/morton_forest.cuh"
 #include "driveops/points/tree/morton_order.cuh"
 
 namespace driveops::gpu {
 namespace {
-
-// Up to here, reading all leaves is quicker than the launches of a sort. At least 1.
-constexpr int64_t kMostUnorderedPoints = 256;
-
-// A batch with more rows is ordered by a grid, which far points make coarse.
-constexpr int64_t kMostMergedRows = kMostRows;
 
 // A warp per child of each slot of a level. Those of level 1 also fill their leaves, with the rows in `order` if there
 // is one.
@@ -63,8 +58,8 @@ __global__ void __launch_bounds__(kBlockSize)
 template <class Real>
 void build_morton_forest(Context& context, const TensorView& points, const MortonForest<Real>& forest,
                          int64_t /*num_searches*/) {
-  const bool is_ordered = forest.clouds.step > kMostUnorderedPoints;
-  const bool merges = is_ordered && forest.clouds.num_rows <= kMostMergedRows;
+  const bool is_ordered = forest.clouds.step > tuned("tree_unordered_points");
+  const bool merges = is_ordered && tuned("tree_orders_by_grid") == 0;
   const Scratch<uint32_t> merged(context, merges ? forest.clouds.num_rows : 0);
   std::optional<GridOrder> by_grid;
   const uint32_t* order = nullptr;

@@ -8,16 +8,12 @@
 #include <utility>
 
 #include "driveops/core/cuda/launch.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 #include "driveops/points/tree/distance.h"
 #include "driveops/points/tree/morton_order.cuh"
 
 namespace driveops::gpu {
 namespace {
-
-// How many runs the first launch merges, which are single points, and how many each later one. Both are 2 or more.
-// More of them save launches and cost comparisons.
-constexpr int64_t kFirstMergedRuns = 16;
-constexpr int64_t kMergedRuns = 4;
 
 template <class Real>
 struct alignas(16) CurvePoint {
@@ -111,12 +107,13 @@ __global__ void __launch_bounds__(kBlockSize) morton_order_merge_kernel(Merge<Re
 void sort_in_morton_order(Context& context, const TensorView& points, const CloudRows& clouds, uint32_t* order) {
   dispatch_real(points.dtype, [&]<class Real>() {
     const Scratch<CurvePoint<Real>> lists(context, 2 * clouds.num_rows);
-    Merge<Real> merge{points.as<Real>(), points.sizes[points.sizes.rank() - 1], clouds, 1, kFirstMergedRuns, {}, {}};
+    Merge<Real> merge{
+        points.as<Real>(), points.sizes[points.sizes.rank() - 1], clouds, 1, tuned("tree_first_merged_runs"), {}, {}};
     for (int pass = 0; merge.run_length < clouds.step; ++pass) {
       merge.merged = merge.merged_length < clouds.step ? lists.data() + (pass % 2 * clouds.num_rows) : nullptr;
       launch(context, morton_order_merge_kernel<Real>, thread_per_item(clouds.num_rows), merge, order);
       merge.runs = merge.merged;
-      merge.run_length = std::exchange(merge.merged_length, merge.merged_length * kMergedRuns);
+      merge.run_length = std::exchange(merge.merged_length, merge.merged_length * tuned("tree_merged_runs"));
     }
   });
 }

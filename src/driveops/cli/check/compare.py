@@ -10,6 +10,7 @@ import driveops
 from driveops.cli.check.cases import CASES, Arguments
 from driveops.cli.check.rounding import inner_rounding
 from driveops.cli.devices import deterministic_mode
+from driveops.cli.precision import matmul_precision
 
 _DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 # Of the largest value, for float32 arithmetic and for float64. One rounding to a result's dtype comes on top.
@@ -32,7 +33,7 @@ def errors(operator: str, device: torch.device) -> Iterator[float]:
             names = ["output", *(name for name, value in case.items() if _is_variable(value))]
             margins = {names.index(name): margin for name, margin in inner.items()}
             for deterministic in False, True:
-                with deterministic_mode(deterministic):
+                with deterministic_mode(deterministic), matmul_precision("ieee"):
                     actual = _evaluate(getattr(driveops, operator), _moved(arguments, device))
                 pairs = enumerate(zip(actual, expected, strict=True))
                 yield max(_error(*pair, dtype, margins.get(place, 0)) for place, pair in pairs)
