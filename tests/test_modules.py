@@ -148,7 +148,7 @@ def test_under_autocast_on_a_gpu_a_deformable_convolution_casts_its_weight_to_a_
     device, dtype, expected
 ):
     with pretend_gpu.in_place(), mock.patch("driveops.nn._deform_conv2d.deform_conv2d") as function:
-        layer = driveops.nn.DeformConv2d(2, 3, 1).to(device)
+        layer = nn.DeformConv2d(2, 3, 1).to(device)
         with torch.autocast("cuda", torch.bfloat16):
             layer(*(torch.ones(1, 2, 4, 4).to(device, dtype) for _ in range(2)))
     assert function.call_args.args[2].dtype == expected

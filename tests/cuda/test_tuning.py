@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from backends import EMULATOR_BUILD, emulator
+from backends import emulator
 from counting import counted_work
 from specs import sparse_conv
 
@@ -62,7 +62,7 @@ def test_a_setting_reaches_its_launcher(settings):
 @pytest.mark.emulator
 def test_a_sweep_times_each_value_and_gives_a_verdict(tmp_path):
     command = [sys.executable, TOOL / "sweep.py", "aggregation_team", "--output", tmp_path, "--seconds=600"]
-    subprocess.run([*command, "--emulator", EMULATOR_BUILD / "libdriveops_cuda_emulated.so"], check=True)
+    subprocess.run([*command, "--rehearse"], check=True)
     trials = json.loads((tmp_path / "trials.json").read_text())
     assert [trial["value"] for trial in trials] == [0, 16, 32, 0]
     assert all("deformable_aggregation" in trial["timing"]["kernel_seconds"] for trial in trials)

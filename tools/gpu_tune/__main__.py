@@ -32,7 +32,7 @@ def main() -> int:
         options.output,
     ]
     if options.rehearse:
-        command += ["--emulator", ROOT / "build/emulator/tests/emulator/libdriveops_cuda_emulated.so"]
+        command.append("--rehearse")
     elif Stages(runner, rehearsal=False, frame=None, parts=()).build(tuning=True).result != OK:
         return 1
     seconds = runner.deadline - time.monotonic()

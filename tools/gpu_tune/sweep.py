@@ -87,20 +87,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("settings", nargs="*", metavar="PREFIX", help="of the settings to try; default: all")
     parser.add_argument("--output", type=Path, required=True, help="for summary.txt and trials.json")
     parser.add_argument("--seconds", type=float, required=True, help="after which no job is started")
-    parser.add_argument("--emulator", type=Path, help="the library to try in place of a GPU")
+    parser.add_argument("--rehearse", action="store_true", help="on the emulator")
     options = parser.parse_args(arguments)
     deadline = time.monotonic() + options.seconds
-    library = ctypes.CDLL(str(options.emulator or _native.find_library("cuda")))
+    if options.rehearse:
+        sys.path.append(str(Path(__file__).parents[2] / "tests"))
+        import backends
+    library = backends.emulator() if options.rehearse else ctypes.CDLL(_native.find_library("cuda"))
     settings = [each for each in read_settings(library) if each.name.startswith((*options.settings,) or "")]
     if not settings:
         parser.error(f"no setting starts with {' or '.join(options.settings)}")
 
     names = list(dict.fromkeys(job for setting in settings for job in setting.jobs))
-    device = torch.device("cpu" if options.emulator else "cuda")
+    device = torch.device("cpu" if options.rehearse else "cuda")
     # The emulator takes all tensors once it is on, so its jobs get the CPU's values beforehand.
-    prepared = {name: Job(name, device) for name in names if options.emulator}
-    if options.emulator:
-        _native._library.driveops_emulate_cuda(bytes(options.emulator))
+    prepared = {name: Job(name, device) for name in names if options.rehearse}
+    if options.rehearse:
+        backends.emulate("shuffled")
 
     options.output.mkdir(parents=True, exist_ok=True)
     trials: list[Trial] = []
@@ -116,7 +119,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if names:
         print(f"Out of time before {', '.join(names)}")
     print(
-        "A rehearsal: these times are the emulator's." if options.emulator else torch.cuda.get_device_name()
+        "A rehearsal: these times are the emulator's." if options.rehearse else torch.cuda.get_device_name()
     )
     return int(bool(names) or any(trial.problem for trial in trials))
 
