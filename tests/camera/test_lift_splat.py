@@ -52,6 +52,20 @@ def test_the_borders_of_the_grid(rounding, expected):
 
 
 @each_variant
+@pytest.mark.parametrize("origin", [0, 4e6])
+def test_depths_within_a_float32_step_of_each_border(origin):
+    """The camera looks up, so a point's z is its depth plus 0.3. Cells are 0.7 high."""
+    borders = (torch.arange(101, dtype=torch.float64) * 0.7 - 0.3).float()
+    depths = torch.cat([borders.nextafter(borders - 1), borders, borders.nextafter(borders + 1)])
+    to_ego = matrix([1, 0, 0, origin], [0, 1, 0, 0], [0, 0, 1, 0.3])[None, None]
+    grid = {"point_range": (origin - 1, -1, 0, origin + 1, 1, 70), "grid_size": (100, 1, 1)}
+    sizes = {"featmap_size": (1, 1), "image_size": (1, 1)}
+    cells = driveops.frustum_cells(depths, torch.eye(3)[None, None], to_ego, **sizes, **grid)
+    expected = ((depths.double() + 0.3) * 100 / 70).floor().int()
+    assert_identical(cells.flatten(), expected.where(expected < 100, -1))
+
+
+@each_variant
 @pytest.mark.usefixtures("deterministic")
 def test_one_plan_serves_every_sample_of_a_fixed_rig():
     arguments, one = SPLAT.arguments(batch=3), CELLS.arguments(batch=1)

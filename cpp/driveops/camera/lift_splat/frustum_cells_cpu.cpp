@@ -12,7 +12,7 @@ void frustum_cells_cpu(Context& context, const Rig& rig, const TensorView& cells
   workers.run(cells.sizes[0] * cells.sizes[1] * depths.count(), [&](int64_t task, int) {
     const int64_t camera = task / depths.count();
     const Range bins = depths[task % depths.count()];
-    const CameraFrustum frustum = rig.frustum(camera);
+    const CameraFrustum<double> frustum = rig.frustum(camera);
     int32_t* row = cells.as<int32_t>() + (((camera * num_depths) + bins.begin) * height * width);
     for (int64_t bin = bins.begin; bin < bins.end; ++bin) {
       const double depth = rig.depth(bin);

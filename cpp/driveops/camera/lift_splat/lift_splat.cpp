@@ -22,7 +22,7 @@ void check_grid_size(const Checker& check, const Dims& grid_size) {
 
 void check_matrices(const Checker& check, const Rig& rig, const Dims& cell_sizes) {
   for (int64_t camera = 0; camera < cell_sizes[0] * cell_sizes[1]; ++camera) {
-    const auto require = [&](const Affine& step, const char* argument, const char* expectation) {
+    const auto require = [&](const Affine<double>& step, const char* argument, const char* expectation) {
       if (step.is_finite()) return;
       check.fail(argument, expectation,
                  "another for camera " + std::to_string(camera % cell_sizes[1]) + " of sample " +

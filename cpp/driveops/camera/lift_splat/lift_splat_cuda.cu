@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <optional>
 
+#include "driveops/camera/lift_splat/filtered_frustum.h"
 #include "driveops/camera/lift_splat/kernels.h"
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/divisor.cuh"
@@ -12,24 +14,44 @@ namespace {
 constexpr int kCellsPerThread = 8;  // enough to repay the wait for the frustum
 constexpr int kDepthsPerTeam = 16;
 
+// Whether a point is placed in float32 first. The results are the same either way.
+constexpr bool kFiltersCells = true;
+
+struct PlacedCamera {
+  CameraFrustum<double> exact;
+  FilteredFrustum filtered;
+  bool is_bad;
+};
+
 // A thread per camera.
-__global__ void __launch_bounds__(kBlockSize, 1) place_cameras(Rig rig, int64_t num_cameras, CameraFrustum* frustums) {
-  if (thread_item() < num_cameras) frustums[thread_item()] = rig.frustum(thread_item());
+__global__ void __launch_bounds__(kBlockSize, 1) place_cameras(Rig rig, int64_t num_cameras, PlacedCamera* cameras) {
+  if (thread_item() >= num_cameras) return;
+  const CameraFrustum<double> exact = rig.frustum(thread_item());
+  cameras[thread_item()] = {exact, FilteredFrustum(rig, exact),
+                            !exact.to_original.is_finite() || !exact.to_grid.is_finite()};
 }
 
-// A block per camera and range of its `num_points`.
+// A block per camera and range of its `num_points`. Only the frustum that most points take is held in registers.
+template <bool kFilters>
 __global__ void __launch_bounds__(kBlockSize, 2)
-    find_cells(Rig rig, const CameraFrustum* frustums, uint32_t num_points, Divisor blocks_per_camera, Divisor height,
+    find_cells(Rig rig, const PlacedCamera* cameras, uint32_t num_points, Divisor blocks_per_camera, Divisor height,
                Divisor width, int32_t* cells) {
   const uint32_t camera = blockIdx.x / blocks_per_camera;
-  const CameraFrustum frustum = frustums[camera];
-  const bool is_bad = !frustum.to_original.is_finite() || !frustum.to_grid.is_finite();
+  const PlacedCamera held = cameras[camera];
+  const auto cell_of = [&](int32_t column, int32_t row, uint32_t bin) {
+    if constexpr (kFilters) {
+      const std::optional<int32_t> cell = held.filtered.cell(column, row, rig.depth<float>(bin));
+      if (cell.has_value()) return *cell;
+      return cameras[camera].exact.cell(rig.u(column), rig.v(row), rig.depth(bin));
+    } else {
+      return held.exact.cell(rig.u(column), rig.v(row), rig.depth(bin));
+    }
+  };
   const uint32_t first = blockIdx.x % blocks_per_camera * kCellsPerThread * kBlockSize;
   const uint32_t end = minimum(first + (kCellsPerThread * kBlockSize), num_points);
   for (uint32_t point = first + threadIdx.x; point < end; point += kBlockSize) {
-    const int32_t cell =
-        frustum.cell(rig.u(point % width), rig.v(point / width % height), rig.depth(point / width / height));
-    cells[(int64_t{camera} * num_points) + point] = is_bad ? kBadCamera : cell;
+    cells[(int64_t{camera} * num_points) + point] =
+        held.is_bad ? kBadCamera : cell_of(point % width, point / width % height, point / width / height);
   }
 }
 
@@ -127,12 +149,13 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> * 3 / 4)
 
 DRIVEOPS_CUDA_LAUNCHER void frustum_cells_cuda(Context& context, const Rig& rig, const TensorView& cells) {
   const int64_t num_images = cells.sizes[0] * cells.sizes[1];
-  const Scratch<CameraFrustum> frustums(context, num_images);
-  launch(context, place_cameras, thread_per_item(num_images), rig, num_images, frustums.data());
+  const Scratch<PlacedCamera> cameras(context, num_images);
+  launch(context, place_cameras, thread_per_item(num_images), rig, num_images, cameras.data());
   const uint32_t num_points = checked_count(cells.numel() / num_images);
   const int64_t blocks_per_camera = ceil_div(num_points, kCellsPerThread * kBlockSize);
-  launch(context, find_cells, {num_images * blocks_per_camera}, rig, frustums.data(), num_points,
-         Divisor(blocks_per_camera), Divisor(cells.sizes[3]), Divisor(cells.sizes[4]), cells.as<int32_t>());
+  launch(context, kFiltersCells ? find_cells<true> : find_cells<false>, {num_images * blocks_per_camera}, rig,
+         cameras.data(), num_points, Divisor(blocks_per_camera), Divisor(cells.sizes[3]), Divisor(cells.sizes[4]),
+         cells.as<int32_t>());
 }
 
 DRIVEOPS_CUDA_LAUNCHER void frustum_pool_cuda(Context& context, const FrustumProblem& problem,
