@@ -1,4 +1,5 @@
-// The overlap of two convex polygons, for every operator, pass and device. A Value is a double or a vector of them.
+// The overlap of two convex polygons, for every operator, pass and device. A Value is a double or a vector of
+// them, or in a filter a float or a FloatPair.
 //
 // The area is a sum of edges clipped to strips. It takes no decision about which edges cross or in what order, so
 // rounding moves it only by as much, however the edges coincide.
@@ -6,6 +7,13 @@
 
 #include "driveops/core/inline.h"
 #include "driveops/core/lanewise.h"
+
+// Unasked, nvcc leaves a loop over FloatPairs rolled for its length, and its arrays in local memory.
+#ifdef __CUDA_ARCH__
+#define DRIVEOPS_UNROLL_CORNERS _Pragma("unroll")
+#else
+#define DRIVEOPS_UNROLL_CORNERS DRIVEOPS_UNROLL(4)
+#endif
 
 namespace driveops {
 
@@ -18,6 +26,12 @@ struct Polygon {
   Value y[kCorners];
 };
 
+// Around the origin.
+template <class Value>
+DRIVEOPS_INLINE Polygon<Value> rectangle(Value half_width, Value half_height) {
+  return {{-half_width, half_width, half_width, -half_width}, {-half_height, -half_height, half_height, half_height}};
+}
+
 // Of a length or an area, the share that is no more than the rounding of its terms.
 inline constexpr double kRoundingShare = 0x1p-47;
 
@@ -29,7 +43,7 @@ struct Edge {
     const Value run = to_x - from_x;
     const Value rise = polygon.y[(corner + 1) % 4] - from_y;
     // An edge that is any steeper has no width to speak of, and its slope could overflow.
-    slope = magnitude(run) > magnitude(rise) * 0x1p-100 ? rise / run : Value{};
+    slope = magnitude(run) > magnitude(rise) * 0x1p-100F ? rise / run : Value{};
   }
 
   [[nodiscard]] DRIVEOPS_INLINE Value left() const { return minimum(from_x, to_x); }
@@ -64,14 +78,14 @@ DRIVEOPS_INLINE Value area_above(const Floor& floor, const Edge<Value>& edge) {
   const Value above = maximum(from_height, Value{}) + maximum(to_height, Value{});
   const Value span = magnitude(from_height) + magnitude(to_height);
   // A trapezium, or a triangle on the share of the width where the edge is above.
-  return (from - to) * 0.5 * (both(above > 0, above < span) ? above / span * above : above);
+  return (from - to) * 0.5F * (both(above > 0, above < span) ? above / span * above : above);
 }
 
 // A box is what lies above its bottom and not above its top.
 template <class Value>
 DRIVEOPS_INLINE Value area_within_box(const Polygon<Value>& polygon, Value half_width, Value half_height) {
   Value area{};
-  DRIVEOPS_UNROLL(4)
+  DRIVEOPS_UNROLL_CORNERS
   for (int corner = 0; corner < 4; ++corner) {
     const Edge<Value> edge(polygon, corner);
     area += area_above(LevelEdge<Value>{half_width, -half_height}, edge) -
@@ -85,7 +99,7 @@ template <class Value>
 DRIVEOPS_INLINE Value area_within(const Polygon<Value>& polygon, const Polygon<Value>& window) {
   const Edge<Value> edges[4] = {{polygon, 0}, {polygon, 1}, {polygon, 2}, {polygon, 3}};
   Value area{};
-  DRIVEOPS_UNROLL(4)
+  DRIVEOPS_UNROLL_CORNERS
   for (int corner = 0; corner < 4; ++corner) {
     const Edge<Value> floor(window, corner);
     const Value above = (area_above(floor, edges[0]) + area_above(floor, edges[1])) +
@@ -93,6 +107,14 @@ DRIVEOPS_INLINE Value area_within(const Polygon<Value>& polygon, const Polygon<V
     area += floor.to_x > floor.from_x ? above : -above;
   }
   return area;
+}
+
+// How far a corner of `polygon` is on the inner side of an edge of `window`, times that edge's length.
+template <class Value>
+DRIVEOPS_INLINE Value depth_within(const Polygon<Value>& window, int side, const Polygon<Value>& polygon, int corner) {
+  const Value run = window.x[(side + 1) % 4] - window.x[side];
+  const Value rise = window.y[(side + 1) % 4] - window.y[side];
+  return (run * (polygon.y[corner] - window.y[side])) - (rise * (polygon.x[corner] - window.x[side]));
 }
 
 // The gradient for the corners of `own`, of `overlap_weight` times its overlap with `other` plus `area_weight` times
@@ -104,18 +126,18 @@ DRIVEOPS_INLINE Polygon<Value> corner_gradients(const Polygon<Value>& own, const
                                                 Value overlap_weight, Value area_weight) {
   const auto one = splat<Value>(1);
   Polygon<Value> gradients{};
-  DRIVEOPS_UNROLL(4)
+  DRIVEOPS_UNROLL_CORNERS
   for (int from = 0; from < 4; ++from) {
     const int to = (from + 1) % 4;
     Value enters{};  // as shares of the edge
     Value leaves = one;
     Value weight = overlap_weight;
-    DRIVEOPS_UNROLL(4)
+    DRIVEOPS_UNROLL_CORNERS
     for (int side = 0; side < 4; ++side) {
       const Value run = other.x[(side + 1) % 4] - other.x[side];
       const Value rise = other.y[(side + 1) % 4] - other.y[side];
-      const Value from_depth = (run * (own.y[from] - other.y[side])) - (rise * (own.x[from] - other.x[side]));
-      const Value to_depth = (run * (own.y[to] - other.y[side])) - (rise * (own.x[to] - other.x[side]));
+      const Value from_depth = depth_within(other, side, own, from);
+      const Value to_depth = depth_within(other, side, own, to);
       const Value rounding = (magnitude(run) + magnitude(rise)) * extent * kRoundingShare;
       const Value distance = maximum(magnitude(from_depth), magnitude(to_depth));
       const auto from_outside = both(distance > rounding, from_depth < 0);

@@ -10,33 +10,52 @@
 namespace driveops {
 
 // A position in a box's frame, from its centre.
+template <class Real>
 struct LocalPoint {
-  double along;
-  double across;
-  double up;
+  Real along;
+  Real across;
+  Real up;
+};
+
+template <class Real>
+struct BoxFrame {
+  Real centre[3];
+  Real half_sizes[3];
+  Real cosine;
+  Real sine;
+
+  [[nodiscard]] DRIVEOPS_INLINE LocalPoint<Real> local(Real x, Real y, Real z) const {
+    return {((x - centre[0]) * cosine) + ((y - centre[1]) * sine),
+            ((y - centre[1]) * cosine) - ((x - centre[0]) * sine), z - centre[2]};
+  }
+};
+
+// Along x, y and z.
+struct BoxBounds {
+  float low[3];
+  float high[3];
+
+  // On floats or vectors of them. NaN is never within.
+  template <class Value>
+  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> may_hold(Value x, Value y, Value z) const {
+    return both(both(both(x >= low[0], x <= high[0]), both(y >= low[1], y <= high[1])),
+                both(z >= low[2], z <= high[2]));
+  }
 };
 
 // A point is first tested against the bounds in float32, which rules out nearly all, and only then exactly.
-struct alignas(16) Container {
+struct alignas(16) Container : BoxBounds, BoxFrame<double> {
   static constexpr int kColumns = 7;
-
-  float low[3];
-  float high[3];
-  double centre[3];
-  double half_sizes[3];
-  double cosine;
-  double sine;
 
   // One that is empty or not finite holds nothing.
   DRIVEOPS_INLINE static Container of(const double (&box)[kColumns]) {
     const Cuboid<double> cuboid = Cuboid<double>::of(box);
     const Bounds<double>& bounds = cuboid.bounds;
-    Container container{{1, 1, 1},
-                        {0, 0, 0},
-                        {box[0], box[1], box[2]},
-                        {box[3] / 2, box[4] / 2, box[5] / 2},
-                        cuboid.footprint.cosine,
-                        cuboid.footprint.sine};
+    Container container{{{1, 1, 1}, {0, 0, 0}},
+                        {{box[0], box[1], box[2]},
+                         {box[3] / 2, box[4] / 2, box[5] / 2},
+                         cuboid.footprint.cosine,
+                         cuboid.footprint.sine}};
     if (bounds.size > 0) {
       container.bound(0, bounds.left, bounds.right);
       container.bound(1, bounds.bottom, bounds.top);
@@ -45,20 +64,8 @@ struct alignas(16) Container {
     return container;
   }
 
-  // On floats or vectors of them. NaN is never within.
-  template <class Value>
-  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> may_hold(Value x, Value y, Value z) const {
-    return both(both(both(x >= low[0], x <= high[0]), both(y >= low[1], y <= high[1])),
-                both(z >= low[2], z <= high[2]));
-  }
-
-  [[nodiscard]] DRIVEOPS_INLINE LocalPoint local(double x, double y, double z) const {
-    return {((x - centre[0]) * cosine) + ((y - centre[1]) * sine),
-            ((y - centre[1]) * cosine) - ((x - centre[0]) * sine), z - centre[2]};
-  }
-
   // For a point that it may hold. All six faces are inside.
-  [[nodiscard]] DRIVEOPS_INLINE bool holds(const LocalPoint& point) const {
+  [[nodiscard]] DRIVEOPS_INLINE bool holds(const LocalPoint<double>& point) const {
     return std::abs(point.along) <= half_sizes[0] && std::abs(point.across) <= half_sizes[1] &&
            std::abs(point.up) <= half_sizes[2];
   }

@@ -63,7 +63,7 @@ class PointScan {
       for (int first = 0; first < kBlockPoints; first += 64) {
         for (uint64_t near = block.near(held, first); near != 0; near &= near - 1) {
           const int64_t point = (number * kBlockPoints) + first + std::countr_zero(near);
-          const LocalPoint local = exactly(held, batch, point, block);
+          const LocalPoint<double> local = exactly(held, batch, point, block);
           if (held.holds(local) && !visit(point, local)) return;
         }
       }
@@ -128,8 +128,8 @@ class PointScan {
     }
   }
 
-  [[nodiscard]] DRIVEOPS_INLINE LocalPoint exactly(const Container& box, int64_t batch, int64_t point,
-                                                   const Block& block) const {
+  [[nodiscard]] DRIVEOPS_INLINE LocalPoint<double> exactly(const Container& box, int64_t batch, int64_t point,
+                                                           const Block& block) const {
     if (points_.dtype != DType::kFloat64) {
       const int64_t index = point % kBlockPoints;
       return box.local(block.axes[0][index], block.axes[1][index], block.axes[2][index]);

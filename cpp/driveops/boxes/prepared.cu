@@ -3,22 +3,42 @@
 namespace driveops::gpu {
 namespace {
 
+// Boxes [N, columns] or [B, N, columns], numbered through the batch.
 struct Rows {
+  Rows(const TensorView& boxes, int num_columns) : values(boxes), count(boxes.numel() / num_columns) {
+    const int last = boxes.sizes.rank() - 1;
+    per_sample = boxes.sizes[last - 1];
+    strides[0] = boxes.strides[0];
+    strides[1] = boxes.strides[last - 1];
+    strides[2] = boxes.strides[last];
+  }
+
+  template <int kColumns>
+  __device__ __forceinline__ void read(int64_t row, double (&columns)[kColumns]) const {
+    const int64_t offset = (row / per_sample * strides[0]) + (row % per_sample * strides[1]);
+#pragma unroll
+    for (int column = 0; column < kColumns; ++column)
+      columns[column] = values.real_at<double>(offset + (column * strides[2]));
+  }
+
+  AnyArray values;
+  int64_t count;
   int64_t per_sample;
   int64_t strides[3];
 };
 
+// The first `count` of the rows of `firsts` and then `seconds`.
 template <class Shape>
 __global__ void __launch_bounds__(kBlockSize)
-    prepare(AnyArray boxes, Rows rows, int64_t count, const uint32_t* order, Shape* shapes) {
+    prepare(Rows firsts, Rows seconds, int64_t count, const uint32_t* order, Shape* shapes) {
   const int64_t index = thread_item();
   if (index >= count) return;
-  const int64_t row = order == nullptr ? index : order[index];
-  const int64_t offset = (row / rows.per_sample * rows.strides[0]) + (row % rows.per_sample * rows.strides[1]);
   double columns[Shape::kColumns];
-#pragma unroll
-  for (int column = 0; column < Shape::kColumns; ++column)
-    columns[column] = boxes.real_at<double>(offset + (column * rows.strides[2]));
+  if (index < firsts.count) {
+    firsts.read(order == nullptr ? index : order[index], columns);
+  } else {
+    seconds.read(index - firsts.count, columns);
+  }
   shapes[index] = Shape::of(columns);
 }
 
@@ -27,10 +47,16 @@ __global__ void __launch_bounds__(kBlockSize)
 template <class Shape>
 Prepared<Shape>::Prepared(Context& context, const TensorView& boxes, const uint32_t* order)
     : shapes_(context, boxes.numel() / Shape::kColumns) {
-  const int last = boxes.sizes.rank() - 1;
-  const Rows rows{boxes.sizes[last - 1], {boxes.strides[0], boxes.strides[last - 1], boxes.strides[last]}};
-  const int64_t count = boxes.numel() / Shape::kColumns;
-  launch(context, prepare<Shape>, thread_per_item(count), AnyArray(boxes), rows, count, order, shapes_.data());
+  const Rows rows(boxes, Shape::kColumns);
+  launch(context, prepare<Shape>, thread_per_item(rows.count), rows, rows, rows.count, order, shapes_.data());
+}
+
+template <class Shape>
+Prepared<Shape>::Prepared(Context& context, const TensorView& firsts, const TensorView& seconds)
+    : shapes_(context, firsts.sizes[0] + seconds.sizes[0]) {
+  const int64_t count = firsts.sizes[0] + seconds.sizes[0];
+  launch(context, prepare<Shape>, thread_per_item(count), Rows(firsts, Shape::kColumns), Rows(seconds, Shape::kColumns),
+         count, nullptr, shapes_.data());
 }
 
 template class Prepared<AxisAlignedBox<double>>;
@@ -38,6 +64,12 @@ template class Prepared<RotatedBox<double>>;
 template class Prepared<BoxFromAbove<double>>;
 template class Prepared<Cuboid<double>>;
 template class Prepared<Quadrilateral<double>>;
-template class Prepared<Container>;
+template class Prepared<Filtered<AxisAlignedBox<double>, float>>;
+template class Prepared<Filtered<RotatedBox<double>, float>>;
+template class Prepared<Filtered<BoxFromAbove<double>, float>>;
+template class Prepared<Filtered<RotatedBox<double>, FloatPair>>;
+template class Prepared<Filtered<Cuboid<double>, FloatPair>>;
+template class Prepared<Filtered<Quadrilateral<double>, FloatPair>>;
+template class Prepared<FilteredContainer>;
 
 }  // namespace driveops::gpu

@@ -2,20 +2,34 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
-#include "driveops/boxes/container.h"
+#include "driveops/boxes/filtered_container.h"
+#include "driveops/boxes/filtered_shape.h"
 #include "driveops/core/cuda/block.cuh"
 #include "driveops/core/cuda/elements.cuh"
 #include "driveops/core/memory.h"
 
 namespace driveops::gpu {
 
-// `Shape` is a shape of doubles, or Container.
+// Whether a point in a box's bounds is placed in float32 first. The results are the same either way.
+inline constexpr bool kFiltersPoints = true;
+
+// Whether float32 holds all their values, as the filters need.
+template <class... Tensors>
+bool fit_float32(const Tensors&... tensors) {
+  return ((tensors.dtype != DType::kFloat64) && ...);
+}
+
+// `Shape` is a shape of doubles, a Filtered one, or FilteredContainer.
 template <class Shape>
 class Prepared {
  public:
   // `boxes` is [N, columns] or [B, N, columns]. Shape i is of row `order[i]`, if there is an order.
   Prepared(Context& context, const TensorView& boxes, const uint32_t* order = nullptr);
+
+  // Two lists [N, columns], one after the other.
+  Prepared(Context& context, const TensorView& firsts, const TensorView& seconds);
 
   [[nodiscard]] const Shape* data() const { return shapes_.data(); }
 
@@ -26,7 +40,10 @@ class Prepared {
 // Points [B, N, 3], read where they are.
 class Points {
  public:
-  explicit Points(const TensorView& points) : values_(points), strides_(points.strides) {}
+  explicit Points(const PointsAndBoxes& scene)
+      : values_(scene.points),
+        strides_(scene.points.strides),
+        filters_(kFiltersPoints && fit_float32(scene.points, scene.boxes)) {}
 
   template <class Real>
   struct Point {
@@ -42,18 +59,29 @@ class Points {
             values_.real_at<Real>(offset + (2 * strides_[2]))};
   }
 
-  // `rounded` is the point in float32. Sets `local` if it is in the box.
-  __device__ __forceinline__ bool is_in(const Container& box, int64_t batch, int64_t index, const Point<float>& rounded,
-                                        LocalPoint& local) const {
-    if (!box.may_hold(rounded.x, rounded.y, rounded.z)) return false;
+  [[nodiscard]] __device__ __forceinline__ bool filters() const { return filters_; }
+
+  [[nodiscard]] __device__ __forceinline__ LocalPoint<double> exactly(const Container& box, int64_t batch,
+                                                                      int64_t index) const {
     const Point<double> exact = at<double>(batch, index);
-    local = box.local(exact.x, exact.y, exact.z);
-    return box.holds(local);
+    return box.local(exact.x, exact.y, exact.z);
+  }
+
+  // `rounded` is the point in float32.
+  [[nodiscard]] __device__ __forceinline__ bool is_in(const FilteredContainer& box, int64_t batch, int64_t index,
+                                                      const Point<float>& rounded) const {
+    if (!box.may_hold(rounded.x, rounded.y, rounded.z)) return false;
+    if (filters_) {
+      const std::optional<bool> holds = box.filtered_holds(box.rounded.local(rounded.x, rounded.y, rounded.z));
+      if (holds.has_value()) return *holds;
+    }
+    return box.holds(exactly(box, batch, index));
   }
 
  private:
   AnyArray values_;
   Dims strides_;
+  bool filters_;
 };
 
 // A block's share of all pairs of two lists: as many columns as a word has bits.

@@ -1,5 +1,6 @@
 // The kinds of box, prepared for comparing with many others. Each is a plain row of Values, so that a table of them
-// can be stored by column. Geometry is double for every dtype: float32 could not place a lane-like box's long sides.
+// can be stored by column. Double defines the geometry for every dtype: float32 could not place a lane-like box's
+// long sides.
 //
 // A shape has `of(columns)`, `overlap(other)` and, if it is differentiable, `differentiate`. That gives the gradient
 // for its columns, of `overlap_weight` times the overlap plus `size_weight` times its own size.
@@ -37,7 +38,7 @@ struct Bounds {
 // Takes the rounding out of a sum whose terms were up to `scale`, so that shapes apart give exactly 0.
 template <class Value>
 DRIVEOPS_INLINE Value settled(Value overlap, Value scale) {
-  return overlap > scale * kRoundingShare ? overlap : Value{};
+  return overlap > scale * float{kRoundingShare} ? overlap : Value{};
 }
 
 // Never less than the overlap, however it rounds.
@@ -67,6 +68,12 @@ DRIVEOPS_INLINE Bounds<double> bounds_around(double x, double y, double reach_x,
   reach_x += (std::abs(x) + reach_x) * kRoundingShare;
   reach_y += (std::abs(y) + reach_y) * kRoundingShare;
   return {x - reach_x, x + reach_x, y - reach_y, y + reach_y, size};
+}
+
+// Both ends count. NaN is within nothing.
+template <class Real>
+DRIVEOPS_INLINE bool is_within(Real value, Real low, Real high) {
+  return both(value >= low, value <= high);
 }
 
 // What two intervals share, whose centres are `offset` apart.
@@ -126,8 +133,7 @@ struct RotatedBox {
 
   DRIVEOPS_INLINE void differentiate(const RotatedBox& other, Value overlap_weight, Value size_weight,
                                      Value (&gradient)[kColumns]) const {
-    const Polygon<Value> own{{-half_width, half_width, half_width, -half_width},
-                             {-half_height, -half_height, half_height, half_height}};
+    const Polygon<Value> own = rectangle(half_width, half_height);
     const auto [dx, dy] = corner_gradients(own, corners_of(other), extent_with(other), overlap_weight, size_weight);
     const Value along = (dx[0] + dx[3]) + (dx[1] + dx[2]);
     const Value across = (dy[0] + dy[1]) + (dy[2] + dy[3]);

@@ -19,7 +19,7 @@ void for_each_point_in_a_box(Context& context, const PointsAndBoxes& scene, cons
     start(Range{first + (blocks.begin * PointScan::kBlockPoints),
                 first + minimum(blocks.end * PointScan::kBlockPoints, scene.num_points())});
     for (int64_t box = 0; box < scene.num_boxes(); ++box) {
-      scan.for_each_inside(batch, box, blocks, [&](int64_t point, const LocalPoint&) DRIVEOPS_INLINE_LAMBDA {
+      scan.for_each_inside(batch, box, blocks, [&](int64_t point, const LocalPoint<double>&) DRIVEOPS_INLINE_LAMBDA {
         visit(first + point, box);
         return true;
       });
@@ -54,7 +54,7 @@ void sample_points_in_boxes_cpu(Context& context, const PointsAndBoxes& scene, c
       int64_t* points = samples.as<int64_t>() + (box * num_samples);
       int64_t count = 0;
       scan.for_each_inside(box / scene.num_boxes(), box % scene.num_boxes(), {0, scan.num_blocks()},
-                           [&](int64_t point, const LocalPoint&) DRIVEOPS_INLINE_LAMBDA {
+                           [&](int64_t point, const LocalPoint<double>&) DRIVEOPS_INLINE_LAMBDA {
                              points[count++] = point;
                              return count < num_samples;
                            });

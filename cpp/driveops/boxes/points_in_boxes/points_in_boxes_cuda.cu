@@ -13,7 +13,7 @@ struct Counts {
 
 // A thread per point; its warp reads each box together. It fills `first_boxes`, or else a mask of zeros.
 __global__ void __launch_bounds__(kBlockSize)
-    find_boxes(Points points, const Container* boxes, Counts counts, int64_t* first_boxes, uint8_t* mask) {
+    find_boxes(Points points, const FilteredContainer* boxes, Counts counts, int64_t* first_boxes, uint8_t* mask) {
   const int64_t number = thread_item();
   const int64_t batch = number / counts.num_points;
   if (batch >= counts.batch_size) return;
@@ -21,8 +21,7 @@ __global__ void __launch_bounds__(kBlockSize)
   const auto rounded = points.at<float>(batch, point);
   int64_t found = -1;
   for (int64_t box = 0; box < counts.num_boxes && found < 0; ++box) {
-    LocalPoint local;
-    if (!points.is_in(boxes[(batch * counts.num_boxes) + box], batch, point, rounded, local)) continue;
+    if (!points.is_in(boxes[(batch * counts.num_boxes) + box], batch, point, rounded)) continue;
     if (first_boxes == nullptr) {
       mask[(number * counts.num_boxes) + box] = 1;
     } else {
@@ -34,16 +33,15 @@ __global__ void __launch_bounds__(kBlockSize)
 
 // A block per box, which goes through the points in order until it has enough.
 __global__ void __launch_bounds__(kBlockSize)
-    sample_points(Points points, const Container* boxes, Counts counts, int64_t num_samples, int64_t* samples) {
+    sample_points(Points points, const FilteredContainer* boxes, Counts counts, int64_t num_samples, int64_t* samples) {
   auto& list = shared<BlockList<int64_t, kBlockSize>>();
   const int64_t batch = blockIdx.x / counts.num_boxes;
   samples += blockIdx.x * num_samples;
   int64_t found = 0;
   for (int64_t first = 0; first < counts.num_points && found < num_samples; first += kBlockSize) {
     const int64_t point = first + thread_index();
-    LocalPoint local;
-    const bool inside = point < counts.num_points &&
-                        points.is_in(boxes[blockIdx.x], batch, point, points.at<float>(batch, point), local);
+    const bool inside =
+        point < counts.num_points && points.is_in(boxes[blockIdx.x], batch, point, points.at<float>(batch, point));
     const int count = list.refill(inside, [&]() { return point; });
     if (thread_index() < count && found + thread_index() < num_samples)
       samples[found + thread_index()] = list.entries[thread_index()];
@@ -57,9 +55,9 @@ __global__ void __launch_bounds__(kBlockSize)
 Counts counts_of(const PointsAndBoxes& scene) { return {scene.batch_size(), scene.num_points(), scene.num_boxes()}; }
 
 void find(Context& context, const PointsAndBoxes& scene, int64_t* first_boxes, uint8_t* mask) {
-  const Prepared<Container> boxes(context, scene.boxes);
-  launch(context, find_boxes, thread_per_item(scene.batch_size() * scene.num_points()), Points(scene.points),
-         boxes.data(), counts_of(scene), first_boxes, mask);
+  const Prepared<FilteredContainer> boxes(context, scene.boxes);
+  launch(context, find_boxes, thread_per_item(scene.batch_size() * scene.num_points()), Points(scene), boxes.data(),
+         counts_of(scene), first_boxes, mask);
 }
 
 }  // namespace
@@ -77,8 +75,8 @@ DRIVEOPS_CUDA_LAUNCHER void points_in_boxes_mask_cuda(Context& context, const Po
 
 DRIVEOPS_CUDA_LAUNCHER void sample_points_in_boxes_cuda(Context& context, const PointsAndBoxes& scene,
                                                         const TensorView& samples) {
-  const Prepared<Container> boxes(context, scene.boxes);
-  launch(context, sample_points, {scene.batch_size() * scene.num_boxes()}, Points(scene.points), boxes.data(),
+  const Prepared<FilteredContainer> boxes(context, scene.boxes);
+  launch(context, sample_points, {scene.batch_size() * scene.num_boxes()}, Points(scene), boxes.data(),
          counts_of(scene), samples.sizes[2], samples.as<int64_t>());
 }
 

@@ -15,9 +15,10 @@ struct BoxCells {
   [[nodiscard]] DRIVEOPS_INLINE int64_t count() const { return int64_t{sizes[0]} * sizes[1] * sizes[2]; }
 
   // Of a point that the box holds.
-  [[nodiscard]] DRIVEOPS_INLINE int32_t cell_of(const Container& box, const LocalPoint& point) const {
-    const auto along = [&](int axis, double position) {
-      const double cells = (position + box.half_sizes[axis]) * sizes[axis] / (2 * box.half_sizes[axis]);
+  template <class Real>
+  [[nodiscard]] DRIVEOPS_INLINE int32_t cell_of(const BoxFrame<Real>& box, const LocalPoint<Real>& point) const {
+    const auto along = [&](int axis, Real position) {
+      const Real cells = (position + box.half_sizes[axis]) * sizes[axis] / (2 * box.half_sizes[axis]);
       return static_cast<int32_t>(clamp_value(cells, 0, sizes[axis] - 1));
     };
     return (((along(0, point.along) * sizes[1]) + along(1, point.across)) * sizes[2]) + along(2, point.up);
@@ -39,7 +40,7 @@ struct RoiAwareProblem {
   bool open_sides;
 
   // For a point that the box holds.
-  [[nodiscard]] DRIVEOPS_INLINE bool takes(const Container& box, const LocalPoint& point) const {
+  [[nodiscard]] DRIVEOPS_INLINE bool takes(const Container& box, const LocalPoint<double>& point) const {
     return !open_sides || (std::abs(point.along) < box.half_sizes[0] && std::abs(point.across) < box.half_sizes[1]);
   }
 };

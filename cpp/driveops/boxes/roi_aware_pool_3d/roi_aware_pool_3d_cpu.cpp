@@ -22,7 +22,7 @@ DRIVEOPS_INLINE void for_each_cell(const RoiAwareProblem& problem, const PointSc
   if (problem.max_points == 0) return;
   Member* end = members;
   scan.for_each_inside(batch, box, {0, scan.num_blocks()},
-                       [&](int64_t point, const LocalPoint& local) DRIVEOPS_INLINE_LAMBDA {
+                       [&](int64_t point, const LocalPoint<double>& local) DRIVEOPS_INLINE_LAMBDA {
                          const Container& held = scan.container(batch, box);
                          if (problem.takes(held, local))
                            *end++ = {problem.cells.cell_of(held, local), static_cast<int32_t>(point)};

@@ -1,7 +1,7 @@
 // A block owns a box, and takes its points in their order. The backward pass does so again, to learn each cell's
 // count or winners, and a warp per point then collects from its boxes. Neither needs an atomic.
 #include "driveops/boxes/prepared.cuh"
-#include "driveops/boxes/roi_aware_pool_3d/kernels.h"
+#include "driveops/boxes/roi_aware_pool_3d/filter.h"
 #include "driveops/core/cuda/copy.cuh"
 
 namespace driveops::gpu {
@@ -32,6 +32,19 @@ struct Records {
   Real* values;
   int32_t* winners;
 };
+
+// kOutsideBox if the box does not take the point, which is `rounded` in float32.
+__device__ __forceinline__ int32_t cell_in(const RoiAwareProblem& problem, const FilteredContainer& box,
+                                           const Points& points, int64_t batch, int64_t point,
+                                           const Points::Point<float>& rounded) {
+  if (!box.may_hold(rounded.x, rounded.y, rounded.z)) return kOutsideBox;
+  if (points.filters() && problem.cells.count() <= kMostFilteredCells) {
+    const std::optional<int32_t> cell = filtered_cell(problem.cells, box, rounded.x, rounded.y, rounded.z);
+    if (cell.has_value()) return *cell;
+  }
+  const LocalPoint<double> local = points.exactly(box, batch, point);
+  return box.holds(local) && problem.takes(box, local) ? problem.cells.cell_of(box, local) : kOutsideBox;
+}
 
 __device__ __forceinline__ void link_member(Round& round, int count, int32_t max_points, Tally* tallies) {
   const int own = thread_index();
@@ -81,23 +94,34 @@ __device__ __forceinline__ void reduce_chain(const Round& round, int member, con
   }
 }
 
-// `tallies` is [boxes, cells] and starts as zeros.
+// A thread per cell of one box. Few have more than one point.
+template <class Real>
+__device__ __forceinline__ void divide_sums(const Tally* tallies, int64_t num_cells, int64_t num_channels, Real* sums) {
+  for (int64_t cell = thread_index(); cell < num_cells; cell += kBlockSize) {
+    const int32_t count = tallies[cell].count;
+    for (int64_t channel = 0; count > 1 && channel < num_channels; ++channel)
+      sums[(cell * num_channels) + channel] /= count;
+  }
+}
+
+// `tallies` is [boxes, cells]. The block clears its own, ahead of the list's barriers.
 template <class T, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kBlockSize, 2)
-    pool_boxes(RoiAwareProblem problem, Points points, const Container* boxes, Tally* tallies, Records<Real> records) {
+    pool_boxes(RoiAwareProblem problem, Points points, const FilteredContainer* boxes, Tally* tallies,
+               Records<Real> records) {
   auto& round = shared<Round>();
   const TensorView& features = problem.features;
   const int64_t num_channels = records.values == nullptr && records.winners == nullptr ? 0 : features.sizes[2];
   const int64_t batch = blockIdx.x / problem.scene.num_boxes();
   const int64_t first_cell = blockIdx.x * problem.cells.count();
+  for (int64_t cell = thread_index(); cell < problem.cells.count(); cell += kBlockSize) tallies[first_cell + cell] = {};
   for (int64_t first = 0; first < problem.scene.num_points(); first += kBlockSize) {
     const int64_t point = first + thread_index();
-    LocalPoint local;
-    const bool inside = point < problem.scene.num_points() &&
-                        points.is_in(boxes[blockIdx.x], batch, point, points.at<float>(batch, point), local) &&
-                        problem.takes(boxes[blockIdx.x], local);
-    const int count = round.list.refill(
-        inside, [&]() { return Member{problem.cells.cell_of(boxes[blockIdx.x], local), static_cast<int32_t>(point)}; });
+    const int32_t cell = point < problem.scene.num_points()
+                             ? cell_in(problem, boxes[blockIdx.x], points, batch, point, points.at<float>(batch, point))
+                             : kOutsideBox;
+    const int count =
+        round.list.refill(cell != kOutsideBox, [&]() { return Member{cell, static_cast<int32_t>(point)}; });
     if (count == 0) continue;
     if (thread_index() < count) link_member(round, count, problem.max_points, tallies + first_cell);
     __syncthreads();
@@ -110,22 +134,15 @@ __global__ void __launch_bounds__(kBlockSize, 2)
                    ((first_cell + round.list.entries[member].cell) * num_channels) + channel);
     }
   }
-}
-
-// A thread per cell. Few have more than one point.
-template <class Real>
-__global__ void __launch_bounds__(kBlockSize)
-    divide_sums(const Tally* tallies, int64_t num_cells, int64_t num_channels, Real* sums) {
-  const int64_t cell = thread_item();
-  const int32_t count = cell < num_cells ? tallies[cell].count : 0;
-  if (count < 2) return;
-  for (int64_t channel = 0; channel < num_channels; ++channel) sums[(cell * num_channels) + channel] /= count;
+  if (problem.mode != Reduction::kMean || records.values == nullptr) return;
+  __syncthreads();
+  divide_sums(tallies + first_cell, problem.cells.count(), num_channels, records.values + (first_cell * num_channels));
 }
 
 // A warp per point and 32 channels. Its lanes test a box each, and then take a channel each.
 template <class T, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kBlockSize, 2)
-    collect_gradients(RoiAwareProblem problem, Points points, const Container* boxes, const Tally* tallies,
+    collect_gradients(RoiAwareProblem problem, Points points, const FilteredContainer* boxes, const Tally* tallies,
                       const int32_t* winners, TensorView grad_output, T* grad_features) {
   const int64_t num_channels = problem.features.sizes[2];
   const int64_t num_boxes = problem.scene.num_boxes();
@@ -141,11 +158,9 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   Real sum = 0;
   for (int64_t first = 0; first < num_boxes; first += kWarpSize) {
     const int64_t own = first + (thread_index() % kWarpSize);
-    LocalPoint local;
-    const bool inside =
-        own < num_boxes && points.is_in(boxes[own], batch, point, rounded, local) && problem.takes(boxes[own], local);
-    const int32_t own_cell = inside ? problem.cells.cell_of(boxes[own], local) : 0;
-    for (unsigned lanes = __ballot_sync(kWholeWarp, inside); lanes != 0; lanes &= lanes - 1) {
+    const int32_t own_cell =
+        own < num_boxes ? cell_in(problem, boxes[own], points, batch, point, rounded) : kOutsideBox;
+    for (unsigned lanes = __ballot_sync(kWholeWarp, own_cell != kOutsideBox); lanes != 0; lanes &= lanes - 1) {
       const int lane = __popc(~lanes & (lanes - 1));
       const int32_t cell = __shfl_sync(kWholeWarp, own_cell, lane);
       const int64_t record = (((batch * num_boxes) + first + lane) * problem.cells.count()) + cell;
@@ -168,25 +183,22 @@ __global__ void __launch_bounds__(kBlockSize, 2)
 class Pooling {
  public:
   Pooling(Context& context, const RoiAwareProblem& problem)
-      : context_(context), problem_(problem), boxes_(context, problem.scene.boxes), tallies_(context, num_cells()) {
-    fill_bytes(context, tallies_.data(), num_cells() * static_cast<int64_t>(sizeof(Tally)), 0);
-  }
+      : context_(context), problem_(problem), boxes_(context, problem.scene.boxes), tallies_(context, num_cells()) {}
 
   template <class T>
   void run(const Records<RealOf<T>>& records) const {
-    launch(context_, pool_boxes<T>, {num_boxes()}, problem_, Points(problem_.scene.points), boxes(), tallies_.data(),
-           records);
+    launch(context_, pool_boxes<T>, {num_boxes()}, problem_, Points(problem_.scene), boxes(), tallies_.data(), records);
   }
 
   [[nodiscard]] int64_t num_boxes() const { return problem_.scene.batch_size() * problem_.scene.num_boxes(); }
   [[nodiscard]] int64_t num_cells() const { return num_boxes() * problem_.cells.count(); }
-  [[nodiscard]] const Container* boxes() const { return boxes_.data(); }
+  [[nodiscard]] const FilteredContainer* boxes() const { return boxes_.data(); }
   [[nodiscard]] const Tally* tallies() const { return tallies_.data(); }
 
  private:
   Context& context_;
   const RoiAwareProblem& problem_;
-  Prepared<Container> boxes_;
+  Prepared<FilteredContainer> boxes_;
   Scratch<Tally> tallies_;
 };
 
@@ -196,14 +208,8 @@ DRIVEOPS_CUDA_LAUNCHER void roi_aware_pool_3d_cuda(Context& context, const RoiAw
                                                    const TensorView& output) {
   const Pooling pooling(context, problem);
   const Accumulator values(context, output, Layout::kContiguous);
-  dispatch_floating(output.dtype, [&]<class T>() {
-    using Real = RealOf<T>;
-    pooling.run<T>(Records<Real>{values.view().as<Real>(), nullptr});
-    if (problem.mode == Reduction::kMean) {
-      launch(context, divide_sums<Real>, thread_per_item(pooling.num_cells()), pooling.tallies(), pooling.num_cells(),
-             problem.features.sizes[2], values.view().as<Real>());
-    }
-  });
+  dispatch_floating(output.dtype,
+                    [&]<class T>() { pooling.run<T>(Records<RealOf<T>>{values.view().as<RealOf<T>>(), nullptr}); });
   values.finish();
 }
 
@@ -216,8 +222,8 @@ DRIVEOPS_CUDA_LAUNCHER void roi_aware_pool_3d_backward_cuda(Context& context, co
       grad_features.sizes[0] * grad_features.sizes[1] * round_up(grad_features.sizes[2], kWarpSize);
   dispatch_floating(grad_features.dtype, [&]<class T>() {
     pooling.run<T>(Records<RealOf<T>>{nullptr, winners.data()});
-    launch(context, collect_gradients<T>, thread_per_item(num_threads), problem, Points(problem.scene.points),
-           pooling.boxes(), pooling.tallies(), winners.data(), grad_output, grad_features.as<T>());
+    launch(context, collect_gradients<T>, thread_per_item(num_threads), problem, Points(problem.scene), pooling.boxes(),
+           pooling.tallies(), winners.data(), grad_output, grad_features.as<T>());
   });
 }
 
