@@ -23,15 +23,20 @@ DRIVEOPS_HOST_INLINE void dispatch_shape(IouShape shape, const Body& body) {
   return body.template operator()<Quadrilateral>();
 }
 
-template <class Shape>
-DRIVEOPS_INLINE auto iou_of(const Shape& first, const Shape& second, IouMode mode) {
-  auto value = bounded_overlap(first, second);
+// `value` is their bounded_overlap.
+template <class Shape, class Value>
+DRIVEOPS_INLINE Value iou_of(const Shape& first, const Shape& second, Value value, IouMode mode) {
   const auto sizes = first.bounds.size + second.bounds.size;
   if (mode != IouMode::kIntersection) {
     const auto divisor = mode == IouMode::kOverUnion ? union_of(first.bounds, second.bounds, value) : first.bounds.size;
     value = value > 0 ? value / divisor : value;
   }
   return sizes >= 0 ? value : sizes;
+}
+
+template <class Shape>
+DRIVEOPS_INLINE auto iou_of(const Shape& first, const Shape& second, IouMode mode) {
+  return iou_of(first, second, bounded_overlap(first, second), mode);
 }
 
 // The gradients are worked out for one list at a time, each box by its owner, so that no sum needs an atomic.
@@ -47,11 +52,10 @@ struct IouSide {
         own_stride(grad_output.strides[is_first || options.paired ? 0 : 1]),
         other_stride(options.paired ? 0 : grad_output.strides[is_first ? 1 : 0]) {}
 
-  // Adds `upstream` times the derivatives of the pair's value by the columns of `own`.
+  // `upstream` times the derivatives of the pair's value by the columns of `own`, for an overlap that is not 0.
   template <class Shape, class Value>
-  DRIVEOPS_INLINE void add_gradient(const Shape& own, const Shape& other, Value upstream,
-                                    Value (&sums)[Shape::kColumns]) const {
-    const Value overlap = bounded_overlap(own, other);
+  DRIVEOPS_INLINE void differentiate(const Shape& own, const Shape& other, Value overlap, Value upstream,
+                                     Value (&gradient)[Shape::kColumns]) const {
     const Value sizes = own.bounds.size + other.bounds.size;
     Value overlap_weight = upstream;
     Value size_weight{};
@@ -63,8 +67,17 @@ struct IouSide {
       overlap_weight = upstream / (is_first ? own.bounds.size : other.bounds.size);
       if (is_first) size_weight = -overlap_weight * (overlap / own.bounds.size);
     }
-    Value gradient[Shape::kColumns];
     own.differentiate(other, overlap_weight, size_weight, gradient);
+  }
+
+  // Adds those, for any pair.
+  template <class Shape, class Value>
+  DRIVEOPS_INLINE void add_gradient(const Shape& own, const Shape& other, Value upstream,
+                                    Value (&sums)[Shape::kColumns]) const {
+    const Value overlap = bounded_overlap(own, other);
+    const Value sizes = own.bounds.size + other.bounds.size;
+    Value gradient[Shape::kColumns];
+    differentiate(own, other, overlap, upstream, gradient);
     const Value without_overlap = sizes >= 0 ? Value{} : sizes;
     DRIVEOPS_UNROLL(8)
     for (int column = 0; column < Shape::kColumns; ++column) {

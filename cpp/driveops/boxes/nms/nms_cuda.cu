@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "driveops/boxes/nms/filter.h"
 #include "driveops/boxes/nms/kernels.h"
 #include "driveops/boxes/prepared.cuh"
 #include "driveops/core/cuda/divisor.cuh"
@@ -15,12 +16,25 @@ namespace {
 constexpr int kChunkWords = 128;
 constexpr int kChunkBoxes = kChunkWords * kWarpSize;
 
+// Whether a pair is decided in float32 first. The results are the same either way.
+constexpr bool kFiltersSuppression = true;
+
+// What must be set before any box is decided. The first kernel does so, which saves two fills.
+struct Blanks {
+  uint32_t* zeros;
+  int64_t num_zeros;
+  int64_t* kept;  // to be -1
+  int64_t num_kept;
+};
+
 enum class KeyPart : uint8_t { kWhole, kLow, kHigh };
 
 // Of the boxes in `order`, or else in their own.
-__global__ void __launch_bounds__(kBlockSize)
-    key_scores(AnyArray scores, int64_t stride, int64_t count, KeyPart part, const uint32_t* order, uint32_t* keys) {
+__global__ void __launch_bounds__(kBlockSize) key_scores(AnyArray scores, int64_t stride, int64_t count, KeyPart part,
+                                                         const uint32_t* order, uint32_t* keys, Blanks blanks) {
   const int64_t place = thread_item();
+  if (place < blanks.num_zeros) blanks.zeros[place] = 0;
+  if (place < blanks.num_kept) blanks.kept[place] = -1;
   if (place >= count) return;
   const int64_t offset = (order == nullptr ? place : order[place]) * stride;
   keys[place] = part == KeyPart::kWhole ? rank_key<uint32_t>(scores.real_at<float>(offset))
@@ -31,10 +45,11 @@ __global__ void __launch_bounds__(kBlockSize)
 // Float64 is sorted by the low half of its keys and then by the high half.
 class Ranking {
  public:
-  Ranking(Context& context, const TensorView& scores) : keys_(context, scores.numel()) {
+  Ranking(Context& context, const TensorView& scores, const Blanks& blanks) : keys_(context, scores.numel()) {
+    const Grid grid = thread_per_item(std::max({scores.numel(), blanks.num_zeros, blanks.num_kept}));
     const auto sort = [&](std::optional<ItemSort>& into, KeyPart part, const uint32_t* order) {
-      launch(context, key_scores, thread_per_item(scores.numel()), AnyArray(scores), scores.strides[0], scores.numel(),
-             part, order, keys_.data());
+      launch(context, key_scores, grid, AnyArray(scores), scores.strides[0], scores.numel(), part, order, keys_.data(),
+             blanks);
       into.emplace(context, keys_.data(), scores.numel(), 32, order);
       return into->items();
     };
@@ -71,22 +86,48 @@ struct Chunk {
   uint32_t count;
 };
 
+// The rule of suppression, for shapes of doubles and for Filtered ones.
+struct Rule {
+  double threshold;
+  SuppressionFilter filter;
+
+  [[nodiscard]] __device__ __forceinline__ bool may_suppress(const Bounds<double>& kept,
+                                                             const Bounds<double>& box) const {
+    return kept.is_near(box) && driveops::may_suppress(kept, box, threshold);
+  }
+  [[nodiscard]] __device__ __forceinline__ bool may_suppress(const Bounds<float>& kept,
+                                                             const Bounds<float>& box) const {
+    return kept.is_near(box) && filter.may_suppress(kept, box);
+  }
+
+  template <class Shape>
+  [[nodiscard]] __device__ __forceinline__ bool suppresses(const Shape& kept, const Shape& box) const {
+    return driveops::suppresses(Shape(kept), Shape(box), threshold);
+  }
+  template <class Shape>
+  [[nodiscard]] __device__ __forceinline__ bool suppresses(const Filtered<Shape, float>& kept,
+                                                           const Filtered<Shape, float>& box) const {
+    const std::optional<bool> settled = filter.suppresses(kept, box);
+    if (settled.has_value()) return *settled;
+    return may_suppress(kept.exact.bounds, box.exact.bounds) && suppresses(kept.exact, box.exact);
+  }
+};
+
 template <class Shape>
 struct Candidates {
   const Shape* shapes;  // by rank
   const uint32_t* order;
   AnyArray labels;
   int64_t label_stride;
-  double threshold;
+  Rule rule;
 
   [[nodiscard]] __device__ __forceinline__ bool may_suppress(uint32_t kept, uint32_t box) const {
-    return shapes[kept].bounds.is_near(shapes[box].bounds) &&
-           driveops::may_suppress(shapes[kept].bounds, shapes[box].bounds, threshold) &&
+    return rule.may_suppress(shapes[kept].bounds, shapes[box].bounds) &&
            (labels.data == nullptr ||
             labels.integer_at(order[kept] * label_stride) == labels.integer_at(order[box] * label_stride));
   }
   [[nodiscard]] __device__ __forceinline__ bool suppresses(uint32_t kept, uint32_t box) const {
-    return driveops::suppresses(Shape(shapes[kept]), Shape(shapes[box]), threshold);
+    return rule.suppresses(shapes[kept], shapes[box]);
   }
 };
 
@@ -183,20 +224,22 @@ __global__ void __launch_bounds__(kChunkWords, 1) walk_matrix(Selection selectio
 }
 
 template <class Shape>
-void select(Context& context, const NmsProblem& problem, int64_t* kept) {
+void select(Context& context, const NmsProblem& problem, const TensorView& kept) {
   const int64_t count = problem.boxes.sizes[0];
-  const Ranking ranking(context, problem.scores);
+  const int64_t num_words = ceil_div(count, kWarpSize);
+  const Scratch<uint32_t> state(context, 1 + num_words);
+  const Ranking ranking(context, problem.scores, {state.data(), 1 + num_words, kept.as<int64_t>(), kept.numel()});
   const Prepared<Shape> shapes(context, problem.boxes, ranking.order());
   const AnyArray labels(problem.labels);
-  const Candidates<Shape> boxes{shapes.data(), ranking.order(), labels, problem.labels.strides[0],
-                                problem.iou_threshold};
+  const Candidates<Shape> boxes{shapes.data(),
+                                ranking.order(),
+                                labels,
+                                problem.labels.strides[0],
+                                {problem.iou_threshold, SuppressionFilter(problem.iou_threshold)}};
 
-  const int64_t num_words = ceil_div(count, kWarpSize);
   const int64_t words_per_row = std::min<int64_t>(num_words, kChunkWords);
-  const Scratch<uint32_t> state(context, 1 + num_words);
   const Scratch<uint32_t> kept_ranks(context, problem.most_kept);
   const Scratch<uint32_t> matrix(context, words_per_row * kWarpSize * words_per_row);
-  fill_bytes(context, state.data(), (1 + num_words) * static_cast<int64_t>(sizeof(uint32_t)), 0);
   const Selection selection{ranking.order(),
                             &state[0],
                             &state[1],
@@ -213,17 +256,20 @@ void select(Context& context, const NmsProblem& problem, int64_t* kept) {
            selection, chunk, Divisor(words));
     launch(context, fill_matrix<Shape>, {ceil_div(chunk.count, kPairRows) * words}, boxes, selection, chunk,
            Divisor(words));
-    launch(context, walk_matrix, {1, kChunkWords}, selection, chunk, kept);
+    launch(context, walk_matrix, {1, kChunkWords}, selection, chunk, kept.as<int64_t>());
   }
 }
 
 }  // namespace
 
 DRIVEOPS_CUDA_LAUNCHER void nms_cuda(Context& context, const NmsProblem& problem, const TensorView& kept) {
-  fill_bytes(context, kept.data, kept.numel() * static_cast<int64_t>(sizeof(int64_t)), 0xff);  // -1
-  if (problem.most_kept == 0) return;
-  dispatch_shape(problem.shape,
-                 [&]<template <class> class Shape>() { select<Shape<double>>(context, problem, kept.as<int64_t>()); });
+  if (problem.most_kept == 0)
+    return fill_bytes(context, kept.data, kept.numel() * static_cast<int64_t>(sizeof(int64_t)), 0xff);  // -1
+  dispatch_shape(problem.shape, [&]<template <class> class Kind>() {
+    if (kFiltersSuppression && fit_float32(problem.boxes))
+      return select<Filtered<Kind<double>, float>>(context, problem, kept);
+    select<Kind<double>>(context, problem, kept);
+  });
 }
 
 }  // namespace driveops::gpu
