@@ -7,7 +7,7 @@
 namespace driveops::gpu {
 namespace {
 
-// Whether a pair is worked out in FloatPair first. That takes about ten times the instructions of float64.
+// Whether a pair is worked out in FloatPair first. A sum is then 20 instructions, and a product 7.
 constexpr bool kFiltersValues = true;
 constexpr bool kFiltersGradients = true;
 
