@@ -8,12 +8,10 @@
 #include "driveops/boxes/filtered_shape.h"
 #include "driveops/core/cuda/block.cuh"
 #include "driveops/core/cuda/elements.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 #include "driveops/core/memory.h"
 
 namespace driveops::gpu {
-
-// Whether a point in a box's bounds is placed in float32 first. The results are the same either way.
-inline constexpr bool kFiltersPoints = true;
 
 // Whether float32 holds all their values, as the filters need.
 template <class... Tensors>
@@ -43,7 +41,7 @@ class Points {
   explicit Points(const PointsAndBoxes& scene)
       : values_(scene.points),
         strides_(scene.points.strides),
-        filters_(kFiltersPoints && fit_float32(scene.points, scene.boxes)) {}
+        filters_(tuned("points_in_boxes_filters") != 0 && fit_float32(scene.points, scene.boxes)) {}
 
   template <class Real>
   struct Point {

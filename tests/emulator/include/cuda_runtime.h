@@ -44,7 +44,7 @@ enum cudaError_t : uint8_t {
   cudaErrorNoKernelImageForDevice,
 };
 
-enum cudaDeviceAttr : uint8_t { cudaDevAttrMultiProcessorCount };
+enum cudaDeviceAttr : uint8_t { cudaDevAttrMultiProcessorCount, cudaDevAttrSingleToDoublePrecisionPerfRatio };
 
 enum cudaMemcpyKind : uint8_t { cudaMemcpyDeviceToHost };
 
@@ -89,9 +89,9 @@ inline cudaError_t cudaGetDevice(int* device) {
   return cudaSuccess;
 }
 
-// So few multiprocessors that small tests meet what only large jobs do on a GPU.
-inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute*/, int /*device*/) {
-  *value = 3;
+// So few multiprocessors that small tests meet what only large jobs do on a GPU, and a consumer GPU's float64.
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  *value = attribute == cudaDevAttrMultiProcessorCount ? 3 : 64;
   return cudaSuccess;
 }
 

@@ -3,13 +3,10 @@
 #include "driveops/boxes/box_iou/filter.h"
 #include "driveops/boxes/prepared.cuh"
 #include "driveops/core/cuda/divisor.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
-
-// Whether a pair is worked out in FloatPair first. A sum is then 20 instructions, and a product 7.
-constexpr bool kFiltersValues = true;
-constexpr bool kFiltersGradients = true;
 
 template <class Shape>
 __device__ __forceinline__ void compare(const Shape& first, const Shape& second, IouMode mode, AnyArray output,
@@ -172,7 +169,8 @@ void dispatch_prepared(IouShape shape, bool filters, const Body& body) {
 }  // namespace
 
 DRIVEOPS_CUDA_LAUNCHER void box_iou_cuda(Context& context, const IouProblem& problem, const TensorView& output) {
-  const bool filters = kFiltersValues && fit_float32(problem.boxes1, problem.boxes2);
+  const bool filters =
+      float64_slowdown() >= tuned("iou_filter_least_slowdown") && fit_float32(problem.boxes1, problem.boxes2);
   dispatch_prepared(problem.options.shape, filters, [&]<class Shape>() {
     const Prepared<Shape> shapes(context, problem.boxes1, problem.boxes2);
     const int64_t num_rows = problem.boxes1.sizes[0];
@@ -193,7 +191,8 @@ DRIVEOPS_CUDA_LAUNCHER void box_iou_cuda(Context& context, const IouProblem& pro
 DRIVEOPS_CUDA_LAUNCHER void box_iou_backward_cuda(Context& context, const IouProblem& problem,
                                                   const TensorView& grad_output, const IouGradients& gradients) {
   const IouOptions& options = problem.options;
-  const bool filters = kFiltersGradients && fit_float32(problem.boxes1, problem.boxes2, grad_output);
+  const bool filters = float64_slowdown() >= tuned("iou_gradient_filter_least_slowdown") &&
+                       fit_float32(problem.boxes1, problem.boxes2, grad_output);
   dispatch_prepared(options.shape, filters, [&]<class Shape>() {
     const Prepared<Shape> shapes(context, problem.boxes1, problem.boxes2);
     const Shape* firsts = shapes.data();

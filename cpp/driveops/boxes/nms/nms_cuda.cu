@@ -9,15 +9,13 @@
 #include "driveops/boxes/prepared.cuh"
 #include "driveops/core/cuda/divisor.cuh"
 #include "driveops/core/cuda/sort.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
 
 constexpr int kChunkWords = 128;
 constexpr int kChunkBoxes = kChunkWords * kWarpSize;
-
-// Whether a pair is decided in float32 first. The results are the same either way.
-constexpr bool kFiltersSuppression = true;
 
 // What must be set before any box is decided. The first kernel does so, which saves two fills.
 struct Blanks {
@@ -266,7 +264,7 @@ DRIVEOPS_CUDA_LAUNCHER void nms_cuda(Context& context, const NmsProblem& problem
   if (problem.most_kept == 0)
     return fill_bytes(context, kept.data, kept.numel() * static_cast<int64_t>(sizeof(int64_t)), 0xff);  // -1
   dispatch_shape(problem.shape, [&]<template <class> class Kind>() {
-    if (kFiltersSuppression && fit_float32(problem.boxes))
+    if (tuned("nms_filters") != 0 && fit_float32(problem.boxes))
       return select<Filtered<Kind<double>, float>>(context, problem, kept);
     select<Kind<double>>(context, problem, kept);
   });

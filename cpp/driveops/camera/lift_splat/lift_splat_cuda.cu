@@ -7,15 +7,13 @@
 #include "driveops/core/cuda/divisor.cuh"
 #include "driveops/core/cuda/elements.cuh"
 #include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
 
 constexpr int kCellsPerThread = 8;  // enough to repay the wait for the frustum
 constexpr int kDepthsPerTeam = 16;
-
-// Whether a point is placed in float32 first. The results are the same either way.
-constexpr bool kFiltersCells = true;
 
 struct PlacedCamera {
   CameraFrustum<double> exact;
@@ -153,9 +151,9 @@ DRIVEOPS_CUDA_LAUNCHER void frustum_cells_cuda(Context& context, const Rig& rig,
   launch(context, place_cameras, thread_per_item(num_images), rig, num_images, cameras.data());
   const uint32_t num_points = checked_count(cells.numel() / num_images);
   const int64_t blocks_per_camera = ceil_div(num_points, kCellsPerThread * kBlockSize);
-  launch(context, kFiltersCells ? find_cells<true> : find_cells<false>, {num_images * blocks_per_camera}, rig,
-         cameras.data(), num_points, Divisor(blocks_per_camera), Divisor(cells.sizes[3]), Divisor(cells.sizes[4]),
-         cells.as<int32_t>());
+  launch(context, tuned("frustum_filters") != 0 ? find_cells<true> : find_cells<false>,
+         {num_images * blocks_per_camera}, rig, cameras.data(), num_points, Divisor(blocks_per_camera),
+         Divisor(cells.sizes[3]), Divisor(cells.sizes[4]), cells.as<int32_t>());
 }
 
 DRIVEOPS_CUDA_LAUNCHER void frustum_pool_cuda(Context& context, const FrustumProblem& problem,
@@ -188,7 +186,8 @@ DRIVEOPS_CUDA_LAUNCHER void frustum_pool_backward_cuda(Context& context, const F
   const DenseTensor dense_feats(context, problem.feats, grid.dtype);
   const TensorView feats = as_rows(dense_feats.view(), sizes.num_channels);
   dispatch_packs(grid.dtype, is_packable(grid, 1) && is_packable(feats, 1), [&]<class T, int kWidth>() {
-    const int team_size = team_size_for(ceil_div(sizes.num_channels / kWidth, 5), kWarpSize);
+    const int team_size =
+        team_size_for(ceil_div(sizes.num_channels / kWidth, tuned("frustum_gradient_lane_packs")), kWarpSize);
     const int64_t num_teams = feats.sizes[0] * ceil_div(sizes.num_depths, kDepthsPerTeam);
     launch(context, differentiate_depth<T, kWidth>, thread_per_item(num_teams * team_size), sizes, cells, feats.as<T>(),
            grid.as<T>(), team_size, AnyArray(gradients.depth));

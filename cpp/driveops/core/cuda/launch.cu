@@ -1,4 +1,5 @@
 #include <limits>
+#include <map>
 #include <stdexcept>
 #include <string>
 
@@ -46,6 +47,16 @@ int64_t num_multiprocessors() {
   check(cudaGetDevice(&device));
   check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
   return count;
+}
+
+int64_t float64_slowdown() {
+  // The driver may take a millisecond to answer.
+  thread_local std::map<int, int> of_devices;
+  int device = 0;
+  check(cudaGetDevice(&device));
+  int& ratio = of_devices[device];
+  if (ratio == 0) check(cudaDeviceGetAttribute(&ratio, cudaDevAttrSingleToDoublePrecisionPerfRatio, device));
+  return ratio;
 }
 
 cudaStream_t stream_of(const Context& context) { return static_cast<cudaStream_t>(context.cuda()->stream); }

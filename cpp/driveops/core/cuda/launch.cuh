@@ -40,6 +40,9 @@ uint32_t checked_count(int64_t count);
 // Of the current GPU. How a job is cut may follow from it, so a sum repeats only on one kind of GPU.
 int64_t num_multiprocessors();
 
+// The current GPU's rate in float32 over that in float64: 2 for an A100 or H100, and 32 or 64 for consumer GPUs.
+int64_t float64_slowdown();
+
 cudaStream_t stream_of(const Context& context);
 
 cudaLaunchConfig_t launch_config(const Context& context, const Grid& grid);

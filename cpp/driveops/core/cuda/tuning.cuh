@@ -60,6 +60,15 @@ inline constexpr Tunable kTunables[] = {
     {"deform_conv_tile_elements", 1 << 26, "8388608", "deform_conv2d deform_conv2d/bfloat16"},
     // Each warp that seeks the largest input ends in atomics on the same two words.
     {"deform_conv_peak_blocks_per_sm", 4, "1 16", "deform_conv2d+float16"},
+    {"frustum_gradient_lane_packs", 5, "1 2 10", "lift_splat"},
+
+    // Whether geometry is decided in float32 first, with float64 for what that cannot settle.
+    {"frustum_filters", 1, "0", "frustum_cells lift_splat"},
+    {"nms_filters", 1, "0", "nms_rotated nms_rotated/crowded nms_cxcywh"},
+    {"points_in_boxes_filters", 1, "0", "points_in_boxes roi_aware_pool_3d"},
+    // IoU needs pairs of float32, at about ten times the instructions: so only where float64 is this many times slower.
+    {"iou_filter_least_slowdown", 16, "0 1024", "box_iou_rotated box_iou_rotated/crowded"},
+    {"iou_gradient_filter_least_slowdown", 16, "0 1024", "box_iou_3d"},
 
     {"interpolate_lane_channels", 4, "1 16", "interpolate_points"},
     // A query with more results sorts them in a pile. At least 32.
