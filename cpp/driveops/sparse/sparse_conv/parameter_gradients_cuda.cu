@@ -184,7 +184,8 @@ struct alignas(32) StagedRows {
 };
 
 template <class M, class T = typename M::Element>
-__global__ void __launch_bounds__(kStagedBlockSize) sparse_conv_wgrad_staged_kernel(WeightSums<T> job) {
+__global__ void __launch_bounds__(kStagedBlockSize, kResidentStagedBlocks)
+    sparse_conv_wgrad_staged_kernel(WeightSums<T> job) {
   struct Stage {
     StagedRows<T, kStagedChannels> features;
     StagedRows<T, kStagedColumns> gradient;

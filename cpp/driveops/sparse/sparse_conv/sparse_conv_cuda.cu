@@ -1,5 +1,6 @@
 // The choice of kernel, and the one for narrow layers. Its lanes load their operands straight from global memory:
 // there is no shared memory, and no barrier.
+#include <array>
 #include <optional>
 
 #include "driveops/core/cuda/tuning.cuh"
@@ -30,8 +31,15 @@ __device__ __forceinline__ void add_tap(WarpTile<M, kInner, kColumns>& tile, con
   }
 }
 
+// These allow 80, 128 and 168 registers for the three widths, and more where a lane holds more operands. Left to
+// choose, ptxas spills a few to fit one more block.
+template <class M, int kColumns>
+constexpr int kResidentBlocks =
+    sizeof(typename M::Element) == 8 ? 8 : std::array{12, 8, M::kIsMma ? 6 : 4}[kColumns / 8];
+
 template <class M, Inner kInner, int kColumns>
-__global__ void __launch_bounds__(kTileBlockSize) sparse_conv_direct_kernel(ImplicitGemm<typename M::Element> job) {
+__global__ void __launch_bounds__(kTileBlockSize, kResidentBlocks<M, kColumns>)
+    sparse_conv_direct_kernel(ImplicitGemm<typename M::Element> job) {
   const int64_t first_place = tile_index() / job.num_strips * kWarpSize;
   if (first_place >= job.rules.num_outputs) return;
   WarpTile<M, kInner, kColumns> tile;

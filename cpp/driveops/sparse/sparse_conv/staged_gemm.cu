@@ -79,7 +79,8 @@ struct Cursor {
 };
 
 template <class M, Inner kInner, int kStrips>
-__global__ void __launch_bounds__(kStagedBlockSize) sparse_conv_staged_kernel(ImplicitGemm<typename M::Element> job) {
+__global__ void __launch_bounds__(kStagedBlockSize, kResidentStagedBlocks)
+    sparse_conv_staged_kernel(ImplicitGemm<typename M::Element> job) {
   using OwnStage = Stage<M, kInner, kStrips>;
   struct Shared {
     OwnStage stages[kNumStages];

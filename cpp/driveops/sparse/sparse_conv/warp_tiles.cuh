@@ -18,6 +18,7 @@ inline constexpr int kTileBlockSize = 2 * kWarpSize;  // small, so that a few th
 // A block of a staged kernel has four of the widest tiles, and each stage is 64 bytes deep.
 inline constexpr int kStagedWarps = 4;
 inline constexpr int kStagedBlockSize = kStagedWarps * kWarpSize;
+inline constexpr int kResidentStagedBlocks = 3;  // allows 168 registers; left to choose, ptxas spills to reach 128
 inline constexpr int kMaxTileWidth = 64;
 template <class T>
 inline constexpr int kStageDepth = 64 / sizeof(T);
