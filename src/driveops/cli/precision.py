@@ -10,10 +10,9 @@ import torch
 def matmul_precision(precision: str) -> Iterator[None]:
     """Either "ieee" or "tf32". NVIDIA's images turn TF32 on, which rounds each factor to 11 bits."""
     before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")  # the CPU's too: torch refuses some mixes of the two
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = before != "highest"
-        if before == "medium":
-            torch.set_float32_matmul_precision(before)
+        torch.set_float32_matmul_precision(before)
