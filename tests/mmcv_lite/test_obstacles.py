@@ -105,6 +105,23 @@ def test_a_first_sparse_layer_gives_its_input_no_gradient(ops):
     assert to_weight.sum(dim=(2, 3)).tolist() == [[0, 0, 0], [0, 12, 0], [0, 0, 0]]
 
 
+@pytest.mark.mmcv  # whose torch still traces
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+def test_a_traced_sparse_convolution_takes_other_numbers_of_sites(ops):
+    weight = torch.randn(3, 3, 2, 4)
+
+    def convolve(features, pairs, counts):
+        return ops.sparse_functional.indice_subm_conv(features, weight, pairs, counts, features.shape[0])
+
+    def inputs(sites):
+        indices = torch.tensor([[0, 1, x] for x in range(sites)]).int()
+        return torch.randn(sites, 2), *ops.sparse_ops.get_indice_pairs(indices, 1, [4, 8], subm=True)[1:]
+
+    traced, fewer = torch.jit.trace(convolve, inputs(5)), inputs(3)
+    assert traced(*fewer).shape == (3, 4)
+    torch.testing.assert_close(traced(*fewer), convolve(*fewer))
+
+
 def test_a_subclass_of_the_rotated_crop_keeps_its_passes_and_the_function_pickles(ops):
     class Blocked(ops.roi_align_rotated.__self__):
         @staticmethod

@@ -116,6 +116,7 @@ def crop_without_copies(module: ModuleType) -> Iterator[None]:
 
 
 def _convolve(
+    wrapper: Callable[..., Tensor],
     inverse: int,
     subm: int,
     features: Tensor,
@@ -124,6 +125,8 @@ def _convolve(
     counts: Tensor,
     num_outputs: Number,
 ) -> Tensor:
+    if torch._C._is_tracing():  # which would keep the example's number of outputs
+        return wrapper(features, filters, pairs, counts, num_outputs)
     return fused_indice_conv_forward(features, filters, None, pairs, counts, num_outputs, inverse, subm)
 
 
@@ -132,9 +135,9 @@ def convolve_without_wrappers(module: ModuleType) -> Iterator[None]:
     """Calls the sparse convolution directly, which leaves out the gradients that are not needed."""
     yield
     vars(module).update(
-        indice_conv=partial(_convolve, 0, 0),
-        indice_inverse_conv=partial(_convolve, 1, 0),
-        indice_subm_conv=partial(_convolve, 0, 1),
+        indice_conv=partial(_convolve, module.indice_conv, 0, 0),
+        indice_inverse_conv=partial(_convolve, module.indice_inverse_conv, 1, 0),
+        indice_subm_conv=partial(_convolve, module.indice_subm_conv, 0, 1),
     )
 
 
