@@ -1,9 +1,11 @@
 """Every value in the table of settings is right, and `make gpu-tune` notices one that is not."""
 
 import json
+import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -67,6 +69,38 @@ def test_a_sweep_times_each_value_and_gives_a_verdict(tmp_path):
     assert [trial["value"] for trial in trials] == [0, 16, 32, 0]
     assert all("deformable_aggregation" in trial["timing"]["kernel_seconds"] for trial in trials)
     assert re.search(r"aggregation_team_packs +(keep|CHANGE) 64", (tmp_path / "summary.txt").read_text())
+
+
+@pytest.mark.emulator
+@pytest.mark.usefixtures("tool")
+def test_a_sweep_goes_on_after_a_value_ends_its_process(tmp_path):
+    crashing = (
+        f"import os, sys; sys.path.append({str(TOOL)!r}); import settings, sweep; at = settings.Setting.at;"
+        "settings.Setting.at = lambda self, value: os._exit(9) if value == 16 else at(self, value);"
+        "sys.exit(sweep.main())"
+    )
+    command = [sys.executable, "-c", crashing, "aggregation_team", "--rehearse"]
+    assert __import__("restarts").sweep_to_the_end(command, tmp_path, time.monotonic() + 600, os.environ) == 3
+    trials = json.loads((tmp_path / "trials.json").read_text())
+    assert [trial["value"] for trial in trials if trial["timing"]] == [0, 32, 0]
+    assert re.findall("WRONG: (.*)", (tmp_path / "summary.txt").read_text()) == [
+        "deformable_aggregation with aggregation_team_packs = 16: it raised, crashed or hung"
+    ]
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("tool")
+def test_a_sweep_that_cannot_start_is_not_restarted(tmp_path):
+    command = [sys.executable, "-c", "raise SystemExit(7)"]
+    assert __import__("restarts").sweep_to_the_end(command, tmp_path, time.monotonic() + 60, os.environ) == 7
+
+
+@pytest.mark.cpu
+def test_a_job_whose_defaults_end_the_process_is_given_up(tool):
+    width = tool.Setting(None, 0, "width", 4, (8,), ("a", "b"))
+    trials = [tool.Trial("a", "", 0, "crashed", None), tool.Trial("b", "", 0, "", tool.Timing(1, {}))]
+    assert tool.steps_after(trials, [width]) == [("b", width, 8), ("b", None, 0)]
+    assert "WRONG: a with the defaults: crashed" in tool.summary_lines([width], trials)
 
 
 @pytest.mark.cpu

@@ -1,18 +1,16 @@
 """Builds the kernels with settings that can be changed, and sweeps those on a GPU, in under 8 minutes."""
 
 import argparse
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "gpu_check"))
 
+from restarts import sweep_to_the_end
 from runner import OK, ROOT, Runner
 from stages import Stages
 
 _TOTAL_SECONDS = 465
-_JOB_SECONDS = 45  # kept back for the job that is running when the time is up
 
 
 def main() -> int:
@@ -24,22 +22,12 @@ def main() -> int:
     parser.add_argument("--rehearse", action="store_true", help="on the emulator, through with_sanitizers.sh")
     options = parser.parse_args()
     runner = Runner(_TOTAL_SECONDS * (10 if options.rehearse else 1))
-    command = [
-        sys.executable,
-        Path(__file__).with_name("sweep.py"),
-        *options.settings,
-        "--output",
-        options.output,
-    ]
+    command = [sys.executable, str(Path(__file__).with_name("sweep.py")), *options.settings]
     if options.rehearse:
         command.append("--rehearse")
     elif Stages(runner, rehearsal=False, frame=None, parts=()).build(tuning=True).result != OK:
         return 1
-    seconds = runner.deadline - time.monotonic()
-    command.append(f"--seconds={seconds - _JOB_SECONDS}")
-    return subprocess.run(
-        ["timeout", f"{max(seconds, 1):.0f}", *command], env=runner.environment, check=False
-    ).returncode
+    return sweep_to_the_end(command, options.output, runner.deadline, runner.environment)
 
 
 sys.exit(main())

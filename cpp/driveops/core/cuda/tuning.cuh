@@ -72,9 +72,9 @@ inline constexpr Tunable kTunables[] = {
 
     {"interpolate_lane_channels", 4, "1 16", "interpolate_points"},
     // A query with more results sorts them in a pile. At least 32.
-    {"search_inserted_results", 64, "32 256", "knn ball_query radius_pairs"},
+    {"search_inserted_results", 64, "32 256", "radius_pairs"},
     // Up to here, reading all leaves is quicker than the launches of a sort.
-    {"tree_unordered_points", 256, "32 4096", "knn ball_query furthest_point_sample"},
+    {"tree_unordered_points", 256, "1024", "radius_pairs"},
     // 1 orders points by a radix sort on a grid. One far point makes that coarse, which the workloads do not show.
     {"tree_orders_by_grid", 0, "1", "knn ball_query furthest_point_sample"},
     // The runs that the merge sort's first launch merges, and each later one. More save launches and cost comparisons.
