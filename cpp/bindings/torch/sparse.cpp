@@ -36,7 +36,7 @@ Tensor group(const Tensor& rules) {
 }
 
 void spoil(const Tensor& indices, const Tensor& coords, const std::vector<Tensor>& targets) {
-  TorchContext context("spoil_unless_equal", indices);
+  const TorchContext context("spoil_unless_equal", indices);
   std::vector<TensorView> views;
   views.reserve(targets.size());
   for (const Tensor& target : targets) views.push_back(context.view(target));

@@ -18,7 +18,7 @@ struct KeyTaps {
     const auto num_central_axes = [](int tap) { return (tap / 9 == 1) + (tap / 3 % 3 == 1) + (tap % 3 == 1); };
     if (num_taps == 27) {
       std::iota(taps, taps + num_taps, 0);
-      std::ranges::stable_sort(taps, taps + num_taps, {}, num_central_axes);
+      std::ranges::sort(taps, taps + num_taps, {}, [&](int tap) { return (num_central_axes(tap) * num_taps) + tap; });
     } else {
       for (int bit = 0; bit < count; ++bit) taps[bit] = static_cast<int>(bit * num_taps / count);
     }

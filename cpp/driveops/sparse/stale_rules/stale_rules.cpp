@@ -4,7 +4,7 @@
 
 namespace driveops {
 
-void spoil_unless_equal(Context& context, const TensorView& indices, const TensorView& coords,
+void spoil_unless_equal(const Context& context, const TensorView& indices, const TensorView& coords,
                         std::span<const TensorView> targets) {
   const Checker check("spoil_unless_equal");
   if (context.cuda() == nullptr) check.fail("indices", "on a GPU", "cpu");

@@ -12,10 +12,10 @@ namespace driveops {
 
 // If `indices` and `coords` differ, fills each contiguous target: floating point with NaN, and rules with 2^31 - 1.
 // It does not wait. The CPU can compare without it.
-void spoil_unless_equal(Context& context, const TensorView& indices, const TensorView& coords,
+void spoil_unless_equal(const Context& context, const TensorView& indices, const TensorView& coords,
                         std::span<const TensorView> targets);
 
-DRIVEOPS_CUDA_LAUNCHER void spoil_unless_equal_cuda(Context& context, const TensorView& indices,
+DRIVEOPS_CUDA_LAUNCHER void spoil_unless_equal_cuda(const Context& context, const TensorView& indices,
                                                     const TensorView& coords, const TensorView& target);
 
 }  // namespace driveops

@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kBlockSize)
 
 }  // namespace
 
-DRIVEOPS_CUDA_LAUNCHER void spoil_unless_equal_cuda(Context& context, const TensorView& indices,
+DRIVEOPS_CUDA_LAUNCHER void spoil_unless_equal_cuda(const Context& context, const TensorView& indices,
                                                     const TensorView& coords, const TensorView& target) {
   const Partition rows{coords.sizes[0], maximum<int64_t>(ceil_div(coords.sizes[0], num_multiprocessors()), kBlockSize)};
   launch(context, stale_rules_kernel, {rows.count()}, AnyTensor<2>(indices), AnyTensor<2>(coords), rows,
