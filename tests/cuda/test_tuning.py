@@ -52,6 +52,16 @@ def test_each_alternative_passes_the_check(settings, name):
 
 
 @pytest.mark.emulator
+@pytest.mark.parametrize(
+    ("name", "values"), [("search_inserted_results", (32, 256)), ("tree_unordered_points", (32, 4096))]
+)
+def test_knn_is_right_with_the_settings_that_only_radius_pairs_times(settings, name, values):
+    for value in values:
+        with settings[name].at(value):
+            assert max(errors("knn", torch.device("cpu"))) <= 1, value
+
+
+@pytest.mark.emulator
 def test_a_setting_reaches_its_launcher(settings):
     arguments = sparse_conv.SPEC.arguments(channels=8, output_channels=8)
     arguments["rules"] = arguments["rules"].int()
