@@ -9,6 +9,13 @@ from torch import Tensor
 
 import driveops._native  # noqa: F401  (registers the kernels)
 from driveops._eager import is_plain_call, plain_call
+from driveops._schema import Schema, parse_schema
+from driveops._torch_internals import (
+    are_functorch_transforms_active,
+    bare_kernel,
+    has_static_value,
+    is_exporting,
+)
 from driveops._transforms import Backward, Save, as_autograd_function, looping_vmap_rule, refuse_forward_mode
 
 _LIBRARY = torch.library.Library("driveops", "DEF")
@@ -16,15 +23,12 @@ _LIBRARY = torch.library.Library("driveops", "DEF")
 # The core's std::invalid_argument, which newer torch turns into RuntimeError, and a schema's own type error.
 _BAD_ARGUMENT = re.compile(r"\w+: [\w ]+ must be |driveops::\w+\(\) Expected a value of type")
 _OUT_OF_MEMORY = re.compile(r"\w+: out of memory")
-_CONSTANT_TYPES = (
-    torch.IntType.get(),
-    torch.FloatType.get(),
-    torch.ListType.ofFloats(),
-)  # of a schema, unlike SymInt
+_CONSTANT_TYPES = ("int", "float", "float[]")  # of a schema, unlike SymInt
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 # What `define_operator` returned, by name. torch.compile can follow a call from here, but not from a closure.
 CALLS: dict[str, Callable[..., Any]] = {}
+SCHEMAS: dict[str, Schema] = {}
 
 
 def define_operator(
@@ -38,56 +42,54 @@ def define_operator(
     `fake` gives empty results of the right shapes. `save` and `backward` are autograd's two callbacks;
     an operator whose results are all integers has neither.
     """
-    name = schema.partition("(")[0]
+    declared = parse_schema(schema)
+    name = declared.name
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     overload = getattr(torch.ops.driveops, name).default
     torch.library.register_fake(overload, _on_one_device(name, fake), lib=_LIBRARY)
     torch.library.register_vmap(overload, looping_vmap_rule(overload), lib=_LIBRARY)
     if backward is None:
         _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
-        plain, transformable = overload._op, overload
+        plain, transformable = bare_kernel(overload), overload
     else:
         torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
         refuse_forward_mode(_LIBRARY, name, overload)
-        transformable = as_autograd_function(name, overload, save, backward).apply
+        transformable = as_autograd_function(declared, overload, save, backward).apply
         plain = plain_call(name, overload, save, backward)
 
     constants = [
         (position, argument.name)
-        for position, argument in enumerate(overload._schema.arguments)
-        if argument.real_type in _CONSTANT_TYPES
+        for position, argument in enumerate(declared.arguments)
+        if argument.type in _CONSTANT_TYPES
     ]
 
     def call(*arguments: Any) -> Any:
         try:
             if is_plain_call(arguments):
                 return plain(*arguments)
-            for position, argument in constants if _is_exporting() else ():
+            for position, argument in constants if is_exporting() else ():
                 _require_constant(name, argument, arguments[position])
             # Under torch.func, registered autograd raises. An autograd.Function works, but costs more.
-            if torch._C._are_functorch_transforms_active():
-                return transformable(*arguments)
+            if are_functorch_transforms_active():
+                try:
+                    return transformable(*arguments)
+                except RuntimeError as error:  # `functionalize` takes only the registered operator
+                    if "Functionalize rule" not in str(error):
+                        raise
             return overload(*arguments)
         except (RuntimeError, ValueError) as error:
-            if message := _bad_argument_message(name, overload, arguments, error):
+            if message := _bad_argument_message(declared, arguments, error):
                 raise ValueError(message) from None
             if _OUT_OF_MEMORY.match(str(error)):
                 raise torch.OutOfMemoryError(str(error)) from None
             raise
 
-    CALLS[name] = call
+    CALLS[name], SCHEMAS[name] = call, declared
     return call
-
-
-def _is_exporting() -> bool:
-    """Inside torch.compile, the function alone is always true on torch 2.10."""
-    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
 
 
 def _require_constant(name: str, argument: str, value: Any) -> None:
     """torch would take the example's value and add a guard, which the ONNX exporter drops."""
-    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
-
     for number in value if isinstance(value, list | tuple) else [value]:
         if isinstance(number, _NUMBERS) and not has_static_value(number):
             raise ValueError(
@@ -96,13 +98,11 @@ def _require_constant(name: str, argument: str, value: Any) -> None:
             )
 
 
-def _bad_argument_message(
-    name: str, overload: Any, arguments: tuple[Any, ...], error: Exception
-) -> str | None:
+def _bad_argument_message(schema: Schema, arguments: tuple[Any, ...], error: Exception) -> str | None:
     # torch lets None pass for a tensor, and then fails in ways that do not name it.
-    for declared, argument in zip(overload._schema.arguments, arguments, strict=True):
-        if argument is None and not isinstance(declared.type, torch.OptionalType):
-            return f"{name}: {declared.name} must be a {declared.type}, got None"
+    for declared, argument in zip(schema.arguments, arguments, strict=False):
+        if argument is None and not declared.type.endswith("?"):
+            return f"{schema.name}: {declared.name} must be a {declared.python_type}, got None"
     return str(error) if _BAD_ARGUMENT.match(str(error)) else None
 
 

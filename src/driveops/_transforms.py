@@ -8,7 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils._pytree import tree_map, tree_map_only
+
+from driveops._schema import Schema
+from driveops._torch_internals import forward_mode_level
+from driveops._trees import map_leaves
 
 Save = Callable[[Any, tuple[Any, ...], Any], None]
 Backward = Callable[..., tuple[Tensor | None, ...]]
@@ -29,7 +32,9 @@ def looping_vmap_rule(overload: Any) -> Callable[..., Any]:
             )
             for index in range(info.batch_size)
         ]
-        return tree_map(lambda *column: torch.stack(column), *results), 0
+        if isinstance(results[0], Tensor):
+            return torch.stack(results), 0
+        return tuple(torch.stack(column) for column in zip(*results, strict=True)), 0
 
     return rule
 
@@ -41,23 +46,23 @@ def _empty_batch(overload: Any, axes: tuple[Any, ...], arguments: tuple[Any, ...
         argument.sum(axis, dtype=argument.dtype) if isinstance(axis, int) else argument
         for argument, axis in zip(arguments, axes, strict=True)
     )
-    shapes = overload(*tree_map_only(Tensor, partial(torch.empty_like, device="meta"), tuple(elements)))
+    shapes = overload(*map_leaves(Tensor, partial(torch.empty_like, device="meta"), tuple(elements)))
 
     def empty(shaped: Tensor) -> Tensor:
         result = tensors[0].new_empty(0, *shaped.shape, dtype=shaped.dtype)
         links = (tensor.sum() for tensor in tensors if shaped.is_floating_point())  # for autograd
         return sum(links, result)
 
-    return tree_map(empty, shapes)
+    return map_leaves(Tensor, empty, shapes)
 
 
-def as_autograd_function(name: str, overload: Any, save: Save | None, backward: Backward) -> Any:
+def as_autograd_function(schema: Schema, overload: Any, save: Save | None, backward: Backward) -> Any:
     def forward(*arguments: Any) -> Any:
         return overload(*arguments)
 
     # torch.compile counts the parameters, to tell whether the first is `ctx`.
     positional = inspect.Parameter.POSITIONAL_ONLY
-    parameters = [inspect.Parameter(argument.name, positional) for argument in overload._schema.arguments]
+    parameters = [inspect.Parameter(argument.name, positional) for argument in schema.arguments]
     vars(forward)["__signature__"] = inspect.Signature(parameters)
     members = {
         "generate_vmap_rule": True,
@@ -65,7 +70,7 @@ def as_autograd_function(name: str, overload: Any, save: Save | None, backward: 
         "setup_context": staticmethod(save or _save_nothing),
         "backward": staticmethod(backward),
     }
-    return type(name, (torch.autograd.Function,), members)
+    return type(schema.name, (torch.autograd.Function,), members)
 
 
 def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -76,7 +81,7 @@ def refuse_forward_mode(library: torch.library.Library, name: str, overload: Any
     """Registered autograd drops tangents silently. The guard is in the dispatcher, so graphs meet it too."""
 
     def guarded(registered: Any, keys: Any, *arguments: Any) -> Any:
-        if forward_ad._current_level >= 0 and any(
+        if forward_mode_level() >= 0 and any(
             isinstance(argument, Tensor) and forward_ad.unpack_dual(argument).tangent is not None
             for argument in arguments
         ):

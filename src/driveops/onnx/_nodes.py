@@ -6,6 +6,7 @@ from typing import Any
 import onnxscript
 from onnx.defs import OpSchema
 
+from driveops._operator import SCHEMAS
 from driveops.onnx._value import BOOL, FLOAT32, FLOAT64, INT64, Value, as_sizes, as_value, size_list
 
 # A node's inputs and outputs are those of its schema, and stored graphs hold them. So a later version only
@@ -46,17 +47,17 @@ _INPUT_BY_TYPE: dict[str, Callable[[Any], Value]] = {
 }
 
 
-def custom_node(operator: Any) -> Callable[..., Any]:
-    name, schema = operator._opname, operator._schema
+def custom_node(name: str) -> Callable[..., Any]:
+    schema = SCHEMAS[name]
 
     def emit(*arguments: Any) -> Any:
         if name.startswith("box_iou"):
             arguments = *_promoted(*arguments[:2]), *arguments[2:]
         inputs = {
-            declared.name: _as_input(str(declared.type), argument)
+            declared.name: _as_input(declared.python_type, argument)
             for declared, argument in zip(schema.arguments, arguments, strict=False)
         }
-        outputs = [f"output_{index}" for index in range(len(schema.returns))]
+        outputs = [f"output_{index}" for index in range(schema.num_results)]
         node = onnxscript.values.Op(_DOMAIN, name, _untyped_schema(name, list(inputs), outputs))
         return node(*(None if value is None else value.raw for value in inputs.values()))
 

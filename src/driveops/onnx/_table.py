@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 from onnxscript import ir
-from torch.utils._pytree import tree_map_only
 
 from driveops import reference
+from driveops._operator import SCHEMAS
+from driveops._trees import map_leaves
 from driveops.onnx import _frustums, _pooling, _rois, _sampling
 from driveops.onnx._nodes import NODES, custom_node, masked_select
 from driveops.onnx._value import Value
@@ -33,11 +34,13 @@ STANDARD_FORMS: dict[str, Translation] = {
 
 
 def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
-    operators = {name: getattr(torch.ops.driveops, name).default for name in reference.__all__}
-    forms = {name: custom_node(operators[name]) for name in NODES} if custom_nodes else STANDARD_FORMS
-    table = {operator: forms.get(name, _refusal(name)) for name, operator in operators.items()}
-    table[torch.ops.aten.masked_select.default] = masked_select
-    return {operator: _for_exporter(operator, form) for operator, form in table.items()}
+    forms = {name: custom_node(name) for name in NODES} if custom_nodes else STANDARD_FORMS
+    table = {torch.ops.aten.masked_select.default: _for_exporter("masked_select", masked_select, 2)}
+    for name in reference.__all__:
+        count = sum(argument.name != "deterministic" for argument in SCHEMAS[name].arguments)
+        form = forms.get(name, _refusal(name))
+        table[getattr(torch.ops.driveops, name).default] = _for_exporter(name, form, count)
+    return table
 
 
 def _refusal(name: str) -> Translation:
@@ -52,12 +55,12 @@ def _refusal(name: str) -> Translation:
     return refuse
 
 
-def _for_exporter(operator: Any, form: Translation) -> Translation:
-    count = sum(argument.name != "deterministic" for argument in operator._schema.arguments)
+def _for_exporter(name: str, form: Translation, count: int) -> Translation:
+    """`form` takes the first `count` arguments."""
 
     def translate(*arguments: Any) -> Any:
-        results = form(*tree_map_only(ir.Value, Value, arguments[:count]))
-        return tree_map_only(Value, lambda result: result.raw, results)
+        results = form(*map_leaves(ir.Value, Value, arguments[:count]))
+        return map_leaves(Value, lambda result: result.raw, results)
 
-    translate.__name__ = operator._opname
+    translate.__name__ = name
     return translate

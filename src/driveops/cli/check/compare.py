@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 import driveops
+from driveops._trees import leaves, map_leaves
 from driveops.cli.check.cases import CASES, Arguments
 from driveops.cli.check.rounding import inner_rounding
 from driveops.cli.devices import deterministic_mode
@@ -44,7 +44,7 @@ def _moved(arguments: Arguments, device: torch.device | str, dtype: torch.dtype 
         moved = tensor.detach().to(device, dtype if tensor.is_floating_point() else None)
         return moved.requires_grad_(tensor.requires_grad)
 
-    moved: Arguments = tree_map_only(Tensor, move, arguments)
+    moved: Arguments = map_leaves(Tensor, move, arguments)
     return moved
 
 
@@ -58,8 +58,8 @@ def _upstream(output: Tensor) -> Tensor:
 
 
 def _evaluate(function: Callable[..., Tensor | tuple[Tensor, ...]], arguments: Arguments) -> list[Tensor]:
-    outputs: list[Tensor] = tree_leaves(function(**arguments))
-    variables = [value for value in tree_leaves(arguments) if _is_variable(value)]
+    outputs: list[Tensor] = leaves(function(**arguments))
+    variables = [value for value in leaves(arguments) if _is_variable(value)]
     if not variables:
         return [output.cpu() for output in outputs]
     output = outputs[0]  # no other has a gradient

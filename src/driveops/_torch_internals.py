@@ -1,0 +1,135 @@
+"""Every private name of torch that the operators use, each with a slower way for a torch that lacks it.
+
+Where torch has the name, ours is the very same object: a call costs no more, and torch.compile knows it.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def private(path: str, fallback: Any = None) -> Any:
+    """What `torch.<path>` names, or the fallback."""
+    try:
+        return reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        return fallback
+
+
+def assume_constant_result(function: _Function) -> _Function:
+    """The public decorator imports the compiler, which is slow. Up to torch 2.16 it only sets this mark."""
+    if torch.__version__ >= "2.17":
+        torch.compiler.assume_constant_result(function)  # type: ignore[no-untyped-call]
+    else:
+        vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+class _RefusedByTransforms(torch.autograd.Function):
+    """For it has no `setup_context`."""
+
+    @staticmethod
+    def forward(ctx: Any) -> None:
+        pass
+
+
+@assume_constant_result
+def _try_transforms() -> bool:
+    try:
+        _RefusedByTransforms.apply()  # type: ignore[no-untyped-call]
+    except RuntimeError:
+        return True
+    return False
+
+
+def _are_sizes_traced() -> bool:
+    return isinstance(torch.empty(0, device="cpu").size(0), Tensor)
+
+
+def _assert_now(condition: Tensor, message: str) -> None:
+    if not torch.compiler.is_compiling() and not condition:
+        raise RuntimeError(message)
+
+
+def _fp32_precision(backend: str, operation: str) -> Any:
+    return private(f"backends.{backend}.{operation}.fp32_precision", "ieee")
+
+
+is_tracing: Callable[[], bool] = private("_C._is_tracing", _are_sizes_traced)  # by torch.jit.trace
+are_functorch_transforms_active: Callable[[], bool] = private(
+    "_C._are_functorch_transforms_active", _try_transforms
+)
+# Only a False is sure: after a True, ask `torch.is_autocast_enabled` about the device.
+is_any_autocast_enabled: Callable[[], bool] = private("_C._is_any_autocast_enabled", lambda: True)
+# Negative only where no tensor has a tangent.
+forward_mode_level: Callable[[], int] = partial(getattr, forward_ad, "_current_level", 0)
+# The `cudaStream_t` of the GPU with this index.
+current_raw_stream: Callable[[int], int] = private(
+    "_C._cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
+)
+# Of writes into a tensor that is no inference tensor. None where torch does not tell: then keep nothing.
+write_count: Callable[[Tensor], int | None] = (
+    attrgetter("_version") if hasattr(Tensor, "_version") else lambda tensor: None
+)
+assert_async: Callable[[Tensor, str], None] = private("_assert_async", _assert_now)
+# Tells the compiler a fact about sizes, which its graph checks when it runs.
+check: Callable[[Any], None] = private("_check", lambda condition: None)
+_precision_of = private("_C._get_fp32_precision_getter", _fp32_precision)
+
+# Both or neither make the short way to a kernel.
+below_autograd: Any = private("_C._AutoDispatchBelowAutograd")
+any_requires_grad: Any = private("_C._any_requires_grad")
+
+if TYPE_CHECKING:
+    from torch.nn.modules.batchnorm import _BatchNorm
+
+    BatchNorm = _BatchNorm
+else:  # the base of all batch norms
+    BatchNorm = next(
+        base for base in torch.nn.BatchNorm1d.__mro__ if issubclass(torch.nn.SyncBatchNorm, base)
+    )
+
+
+@assume_constant_result  # torch.compile guards the setting by itself
+def allows_tf32() -> bool:
+    """`torch.backends.cuda.matmul.allow_tf32` raises in a program that has used the newer setting."""
+    return bool(_precision_of("cuda", "matmul") == "tf32")
+
+
+def is_exporting() -> bool:
+    """Inside torch.compile, the function alone is always true on torch 2.10."""
+    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
+
+
+def has_static_value(number: Any) -> bool:
+    """Whether a number in a graph follows no dynamic size. The compiler has imported the module by then."""
+    shapes = torch.fx.experimental.symbolic_shapes
+    if hasattr(shapes, "has_static_value"):
+        return shapes.has_static_value(number)
+    return isinstance(number, int | float)
+
+
+def guard_or_true(condition: Any) -> bool:
+    """A condition on sizes in a graph, or True if they are not known before it runs."""
+    shapes = torch.fx.experimental.symbolic_shapes
+    if hasattr(shapes, "guard_or_true"):
+        return shapes.guard_or_true(condition)
+    return condition is not False
+
+
+def bare_kernel(overload: Any) -> Any:
+    """An operator without the Python around its call."""
+    return getattr(overload, "_op", overload)
+
+
+def call_backward_directly(function: Any, backward: Callable[..., Any]) -> None:
+    """Skips Python of torch's that looks for a `vjp` in an `autograd.Function`."""
+    if hasattr(function, "_backward_cls"):
+        function._backward_cls.apply = backward
