@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
+import sparse_ranks
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -186,6 +187,10 @@ def test_two_ranks_give_the_gradients_of_one_process(tmp_path):
         results, samples = torch.load(tmp_path / f"{rank}.pt")
         torch.testing.assert_close(results, expected, rtol=1e-10, atol=1e-12)
         assert samples == balanced(range(9), 2, 2)[rank]
+
+
+def test_a_sparse_result_keeps_ranks_in_step_under_every_wrapper(tmp_path):
+    sparse_ranks.assert_ranks_stay_in_step(["native", "mx_driving"], tmp_path)
 
 
 if __name__ == "__main__":

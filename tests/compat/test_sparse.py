@@ -156,12 +156,35 @@ def test_keys_travel_with_the_output(mx, x):
     assert y.find_indice_pair(None) is y.find_indice_pair("other") is None
 
 
-def test_a_key_shared_by_different_kernels_warns(mx, x):
-    first, second = (mx.SubMConv3d(3, 3, size, indice_key="key").double() for size in [(1, 3, 3), (3, 1, 3)])
-    x = first(x)
-    with pytest.warns(UserWarning, match=r"'key' is shared by kernels of \(1, 3, 3\) and \(3, 1, 3\)"):
-        y = second(x)
-    assert_close(y.features, rows(conv3d(x, second, padding=(1, 0, 1)), x.indices))
+@pytest.mark.parametrize("route", ["in a row", "branches", "handed over"])
+def test_a_key_shared_by_different_kernels_is_refused(mx, x, route):
+    sizes = 1, (1, 3, 3), (3, 1, 3)
+    pointwise, first, second = (mx.SubMConv3d(3, 3, size, indice_key="key").double() for size in sizes)
+    y = first(x)
+    middle = pointwise(y)  # which takes no part in the sharing
+    assert_close(first(middle).features, rows(conv3d(middle, first, padding=(0, 1, 1)), x.indices))
+    if route == "handed over":
+        keys, y = y.indice_dict, mx.SparseConvTensor(y.features, y.indices, SHAPE, 2)
+        y.indice_dict = keys
+    with pytest.raises(ValueError, match=r"'key' is shared by kernels of \(1, 3, 3\) and \(3, 1, 3\)"):
+        second(x if route == "branches" else y)
+
+
+@pytest.mark.parametrize("name", ["SubMConv3d", "SparseConv3d"])
+def test_a_dilated_layer_loads_only_a_file_that_is_known_to_mean_the_same(mx, name):
+    layer, twin = (getattr(mx, name)(2, 4, 3, dilation=2, bias=False) for _ in range(2))
+    unmarked = {"weight": layer.weight.detach()}
+    with pytest.raises(ValueError, match=r"weight has a dilation.+convert_weights"):
+        twin.load_state_dict(unmarked, strict=False)
+    with pytest.raises(ValueError, match="than in mx_driving, which ignores its dilation"):
+        sparse.convert_weights(twin, unmarked, layout="mx_driving")
+    for saved in dict(layer.state_dict()), sparse.convert_weights(twin, unmarked, layout="driveops"):
+        twin.reset_parameters()
+        twin.load_state_dict(saved)
+        assert torch.equal(twin.weight, layer.weight)
+    native = getattr(sparse, name)(2, 4, 3, dilation=2, bias=False)
+    native.load_state_dict(sparse.convert_weights(native, layer.state_dict()))
+    assert torch.equal(native.weight, layer.weight.permute(4, 0, 1, 2, 3))
 
 
 def test_sequential_names_and_sparity(mx, modules, x):
@@ -176,13 +199,16 @@ def test_sequential_names_and_sparity(mx, modules, x):
     assert model.sparity_dict == {"conv": 40 / 420, "2": len(y.features) / 36}
 
 
-def test_sequential_writes_into_its_input_and_skips_an_empty_one(mx, x):
+def test_sequential_writes_into_its_input_and_runs_on_an_empty_one(mx, x):
     expected = x.features.tanh().tanh()
     assert mx.SparseSequential(*[nn.Tanh()] * 2)(x) is x
     assert_close(x.features, expected)
     norm, empty = nn.BatchNorm1d(4), mx.SparseConvTensor(torch.ones(0, 3), x.indices[:0], SHAPE, 2)
-    assert mx.SparseSequential(mx.SparseConv3d(3, 4, 3), norm)(empty).features.shape == (0, 4)
-    assert norm.num_batches_tracked == 0
+    model = mx.SparseSequential(mx.SparseConv3d(3, 4, 3), norm, nn.Linear(4, 5))
+    features = model(empty).features
+    assert features.shape == (0, 5)
+    assert not any(gradient.any() for gradient in torch.autograd.grad(features.sum(), [*model.parameters()]))
+    assert (norm.running_mean.tolist(), norm.running_var.tolist()) == ([0] * 4, [1] * 4)
 
 
 def residual_block(mx):

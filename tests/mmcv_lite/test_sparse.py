@@ -7,6 +7,7 @@ import math
 import weakref
 
 import pytest
+import sparse_ranks
 import torch
 from torch.nn import functional as F
 
@@ -53,6 +54,13 @@ def loop_pairs(x, layer, output_shape):
     return [list(site) for site in outputs], [(k, i, rows[site]) for k, i, site in reached if site in rows]
 
 
+def as_mmcv_follows(pairs, num_sites):
+    """In a submanifold, the first tap with the most pairs joins each row to itself instead."""
+    taps = [tap for tap, _, _ in pairs]
+    busiest = max(sorted(set(taps)), key=taps.count)
+    return [pair for pair in pairs if pair[0] != busiest] + [(busiest, row, row) for row in range(num_sites)]
+
+
 def loop_conv(features, layer, pairs, num_outputs):
     taps, inputs, outputs = torch.tensor(pairs).T
     products = features.double()[inputs, None] @ layer.weight.double().flatten(0, -3)[taps]
@@ -70,7 +78,9 @@ LAYERS = [
     ("SubMConv3d", 3, {}),
     ("SubMConv3d", (1, 3, 2), {"stride": 2, "padding": 5}),
     ("SubMConv3d", 3, {"dilation": (2, 1, 3)}),
+    ("SubMConv3d", 3, {"dilation": 2}),
     ("SubMConv2d", (3, 5), {}),
+    ("SubMConv2d", (2, 3), {"dilation": (3, 2)}),
     ("SubMConv4d", 3, {}),
     ("SparseConv3d", 3, {"stride": 2, "padding": (0, 1, 1)}),
     ("SparseConv3d", (3, 1, 1), {"stride": (2, 1, 1)}),
@@ -90,7 +100,8 @@ def test_layers_match_loops(ops, name, kernel_size, options):
     sites, pairs = loop_pairs(x, layer, y.spatial_shape)
     assert y.indices.dtype == torch.int32
     assert y.indices.tolist() == sites
-    expected = loop_conv(x.features, layer, pairs, len(sites))
+    followed = as_mmcv_follows(pairs, len(sites)) if layer.subm else pairs
+    expected = loop_conv(x.features, layer, followed, len(sites))
     assert_same_with_gradients(y.features, expected, x.features, layer.weight, layer.bias)
 
     table, counts = y.indice_dict[None][2:4]
@@ -134,6 +145,63 @@ def test_a_shared_key_keeps_the_first_layers_pairs_as_cylinder3d_needs(ops, kern
         ops.SubMConv3d(3, 3, (3, 1, 1), indice_key="a")(middle)
 
 
+@pytest.mark.parametrize("name", ["SubMConv3d", "SparseConv3d"])
+def test_a_kernel_of_1_ignores_its_stride_and_its_key(ops, name):
+    x, layer = (
+        ops.SubMConv3d(3, 3, 3, indice_key="a")(sample(ops)),
+        getattr(ops, name)(3, 4, 1, 2, 1, indice_key="a"),
+    )
+    y = layer(x)
+    assert (y.indices.tolist(), y.spatial_shape) == (x.indices.tolist(), SHAPES[3])
+    torch.testing.assert_close(y.features, x.features @ layer.weight[0, 0, 0] + layer.bias)
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_the_extension_follows_the_busiest_tap_in_copied_pairs_and_both_passes(ops, functions, dilation):
+    x, layer = sample(ops), ops.SubMConv3d(3, 4, 3, dilation=dilation)
+    pairs, counts = (table.clone() for table in layer(x).indice_dict[None][2:4])
+    expected = loop_conv(x.features, layer, as_mmcv_follows(loop_pairs(x, layer, SHAPES[3])[1], 50), 50)
+    inputs, upstream = (x.features, layer.weight), torch.randn(50, 4)
+    torch.testing.assert_close(
+        functions.indice_conv(*inputs, pairs, counts, 50, False, True) + layer.bias, expected
+    )
+    gradients = functions.indice_conv_backward(*inputs, upstream, pairs, counts, False, True)
+    torch.testing.assert_close(tuple(gradients), torch.autograd.grad(expected, inputs, upstream))
+
+
+def test_a_wider_kernel_gives_what_0_1_0_gave_for_a_dilated_submanifold(ops):
+    """The changelog's upgrade step."""
+    x, old, new = sample(ops), ops.SubMConv3d(3, 4, 3, dilation=2), ops.SubMConv3d(3, 4, 7)
+    weight = torch.zeros_like(new.weight)
+    weight[2::2, 2::2, 2::2] = old.weight
+    new.load_state_dict({"weight": weight, "bias": old.bias})
+    torch.testing.assert_close(
+        new(x).features, loop_conv(x.features, old, loop_pairs(x, old, SHAPES[3])[1], 50)
+    )
+
+
+def test_an_export_returns_mmcvs_tensor(ops):
+    class Encoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = ops.SubMConv3d(3, 4, 3)
+
+        def forward(self, features, indices):
+            return self.layer(ops.SparseConvTensor(features, indices, SHAPES[3], 2))
+
+    model, (example, other) = (
+        Encoder(),
+        ((x.features.detach(), x.indices) for x in (sample(ops), sample(ops))),
+    )
+    actual = torch.export.export(model, example).module()(*other)
+    assert type(actual) is ops.SparseConvTensor
+    torch.testing.assert_close(actual.dense(), model(*other).dense())
+
+
+def test_ranks_stay_in_step(tmp_path):
+    sparse_ranks.assert_ranks_stay_in_step(["mmcv"], tmp_path)
+
+
 @pytest.mark.parametrize(("num_axes", "window"), [(3, (2, 2)), (2, (3, 1, 1))])
 def test_the_pool_starts_from_zero_and_gives_every_tie_the_gradient(ops, num_axes, window):
     x, layer = sample(ops, num_axes), getattr(ops, f"SparseMaxPool{num_axes}d")(*window)
@@ -158,6 +226,7 @@ def test_layers_take_no_rows(ops):
         ops.SubMConv3d(3, 3, 3, dilation=2),
         ops.SparseConvTranspose3d(3, 3, 2, 2),
         ops.SparseMaxPool3d(2, 2),
+        torch.nn.BatchNorm1d(3),
         ops.SparseConv3d(3, 3, 3, 2, indice_key="a"),
         ops.SparseInverseConv3d(3, 4, 3, indice_key="a"),
     )
@@ -203,7 +272,7 @@ def test_submanifolds_share_pairs_until_something_is_written(ops, functions, inf
         return functions.get_indice_pairs(sites, 2, SHAPES[3], kernel_size, subm=True)[1:]
 
     def convolve(pairs, counts):
-        return functions.indice_conv(torch.ones(50, 1), torch.ones(27, 1, 1), pairs, counts, 50, False, True)
+        return functions.indice_conv(torch.ones(50, 1), torch.ones(27, 1, 1), pairs, counts, 50)
 
     with torch.inference_mode(inference):
         sites = sample(ops).indices

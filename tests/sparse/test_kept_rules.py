@@ -156,6 +156,23 @@ def test_indices_alone_do_not_keep_rules_alive(device):
     assert len(indices) == 150
 
 
+@pytest.mark.parametrize("options", [{}, {"indice_key": "key"}, {"capacity": 300}], ids=str)
+@pytest.mark.parametrize("kind", ["convolution", "pool"])
+def test_a_kept_input_holds_nothing_of_later_stages(device, kind, options):
+    down = (
+        sparse.SparseConv3d(4, 4, 2, **options)
+        if kind == "convolution"
+        else sparse.SparseMaxPool3d(2, **options)
+    )
+    input = voxels(device, 30)
+    output = sparse.SparseSequential(down, sparse.SubMConv3d(4, 4, 3)).to(device)(input)
+    sites = output._sites
+    held = [weakref.ref(each) for each in (sites, sites.coords, sites._incoming)]
+    del output, sites
+    assert [each() for each in held] == [None] * 3  # without the cycle collector
+    assert_identical(down(input).dense(), down(anew(input)).dense())
+
+
 @pytest.mark.cuda
 def test_mmcvs_pairs_are_kept_in_the_same_way(device, monkeypatch):
     input, filters = voxels(device), torch.randn(3, 3, 3, 4, 4, device=device)

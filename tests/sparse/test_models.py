@@ -1,4 +1,4 @@
-"""Layers together: shared rules, the container, errors, compilation and checkpoints."""
+"""Layers together: shared rules, the container, errors and compilation."""
 
 import copy
 import io
@@ -19,7 +19,6 @@ from driveops.sparse import (
     SparseConvTensor,
     SparseSequential,
     SubMConv3d,
-    convert_weights,
 )
 
 pytestmark = pytest.mark.cpu
@@ -268,58 +267,3 @@ def test_an_inverse_layer_refuses_what_it_cannot_undo(change):
     change(coarse)
     with pytest.raises(ValueError, match="input must be on the sites that 'down' gave"):
         sparse.SparseInverseConv3d(2, 2, (3, 1, 1), "down")(coarse)
-
-
-# From the dense weight [O, C, z, y, x].
-SAVED_AXES = {
-    "KCO": (2, 3, 4, 1, 0),
-    "KOC": (2, 3, 4, 0, 1),
-    "OKC": (0, 2, 3, 4, 1),
-    "OCK": (0, 1, 2, 3, 4),
-}
-
-
-def saved_as(layout, model):
-    state = copy.deepcopy(model.state_dict())
-    for key, weight in state.items():
-        if weight.ndim == 5:
-            state[key] = weight.movedim(-1, 1).permute(SAVED_AXES[layout]).contiguous()
-    return state
-
-
-@pytest.mark.parametrize("layout", SAVED_AXES)
-def test_a_checkpoint_of_each_layout_loads(layout):
-    """Its square layers alone would not show the layout."""
-    model, other = unet(), unet()
-    saved = saved_as(layout, model)
-    for named in None, layout:
-        converted = convert_weights(other, saved, layout=named)
-        assert converted._metadata == saved._metadata
-        other.load_state_dict(converted)
-        assert_identical(other.state_dict(), model.state_dict())
-    assert_identical(saved, saved_as(layout, model))
-
-
-def test_a_layout_is_never_guessed():
-    layer = SubMConv3d(4, 4, 3)
-    with pytest.raises(ValueError, match=r"layout must be named where the shapes fit \['KOC', 'KCO'\]"):
-        convert_weights(layer, saved_as("KCO", layer))
-    for layout in "KCO", "KOC":
-        assert_identical(convert_weights(layer, saved_as(layout, layer), layout=layout), layer.state_dict())
-    with pytest.raises(
-        RuntimeError, match=r"another library's layout: see driveops\.sparse\.convert_weights"
-    ):
-        layer.load_state_dict(saved_as("KCO", layer))
-
-
-def test_a_checkpoint_that_does_not_fit_is_named():
-    model = unet()
-    saved = saved_as("KCO", model)
-    with pytest.raises(
-        ValueError, match=r"0.weight must be \[4, 2, 3, 3, 3\] \(OCK\), got \[3, 3, 3, 2, 4\]"
-    ):
-        convert_weights(model, saved, layout="OCK")
-    with pytest.raises(ValueError, match=r"keys such as '0.weight', got \['state_dict'\]"):
-        convert_weights(model, {"state_dict": saved})
-    with pytest.raises(ValueError, match="layout must be one of"):
-        convert_weights(model, saved, layout="spconv")

@@ -1,5 +1,6 @@
 """Whole encoders against spconv 2, from the same weights."""
 
+import itertools
 from pathlib import Path
 
 import pytest
@@ -78,3 +79,38 @@ def test_a_u_net_loads_spconvs_state_dict_and_equals_it(spconv):
         theirs(spconv.SparseConvTensor(*inputs)).dense(),
         1e-5,
     )
+
+
+def special_cases():
+    """Where spconv's code branches: one tap, a stride of 1, and equal widths."""
+    for axes, channels, kernel_size in itertools.product("23", [(4, 6), (5, 5), (1, 3)], [1, 3]):
+        for name, options in ("SubMConv", {"dilation": 2}), ("SparseConv", {}), ("SparseConv", {"stride": 2}):
+            yield f"{name}{axes}d", (*channels, kernel_size), options
+
+
+@pytest.mark.parametrize(("name", "sizes", "options"), list(special_cases()), ids=str)
+def test_a_checkpoint_gives_the_same_or_is_refused_both_ways(spconv, name, sizes, options):
+    ours, theirs = (getattr(library, name)(*sizes, **options) for library in (driveops.sparse, spconv))
+    shape = [6, 9, 11][: ours.ndim]
+    coords = torch.rand(2, *shape).gt(0.7).nonzero().int().contiguous()
+    inputs = torch.randn(len(coords), sizes[0]), coords, shape, 2
+
+    def assert_alike():
+        expected = theirs(spconv.SparseConvTensor(*inputs)).dense()
+        assert_near(ours(driveops.sparse.SparseConvTensor(*inputs)).dense(), expected, 1e-5)
+
+    is_pointwise = sizes[0] > 1 and sizes[2] == 1 and "stride" not in options
+    for target, source, conversion in (
+        (ours, theirs, {"layout": "spconv2"}),
+        (theirs, ours, {"to": "spconv2"}),
+    ):
+        source.reset_parameters()
+        if is_pointwise:
+            with pytest.raises((ValueError, RuntimeError), match=r"convert_weights|size mismatch"):
+                target.load_state_dict(source.state_dict(), strict=False)
+        else:
+            target.load_state_dict(source.state_dict())
+            assert_alike()
+        source.reset_parameters()
+        target.load_state_dict(driveops.sparse.convert_weights(ours, source.state_dict(), **conversion))
+        assert_alike()

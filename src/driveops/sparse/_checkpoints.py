@@ -1,35 +1,139 @@
-import copy
-from collections.abc import Mapping
-from typing import Any
+"""Converts checkpoints between libraries, and refuses those that would give other results."""
 
-import torch
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
 from torch import Tensor, nn
 
 from driveops._arguments import choice
 from driveops.sparse._convolutions import Convolution
-from driveops.sparse._layouts import LAYOUTS, rearranged
+from driveops.sparse._layouts import LAYOUTS, NATIVE, rearranged
+
+Layers = Mapping[str, Convolution]  # by their weights' keys
+Differences = Iterator[tuple[str, str]]  # a key, and what the library does differently in its layer
+
+
+def _shared_keys(layers: Layers) -> Differences:
+    first: dict[str, tuple[str, Any]] = {}
+    for key, layer in layers.items():
+        if layer.indice_key is None or layer.inverse or layer._is_pointwise():
+            continue
+        window = layer._window()
+        geometry = (window.kernel_size, window.dilation) if layer.subm else window
+        owner, owners_geometry = first.setdefault(layer.indice_key, (key, geometry))
+        if geometry != owners_geometry:
+            yield key, f"runs it on the rules of {owner}, which has its indice_key and another kernel"
+
+
+def _differences_of_mmcv(layers: Layers) -> Differences:
+    yield from _shared_keys(layers)
+    for key, layer in layers.items():
+        if layer.subm and layer._window().is_dilated():
+            yield key, "moves a dilated submanifold off its centre"
+        if set(layer.kernel_size) == {1} and not layer._is_pointwise():
+            yield key, "ignores the stride and padding of a kernel of 1"
+
+
+def _differences_of_mx_driving(layers: Layers) -> Differences:
+    yield from _shared_keys({key: layer for key, layer in layers.items() if layer.subm})
+    for key, layer in layers.items():
+        if not layer.inverse and layer._window().is_dilated():
+            yield key, "ignores its dilation"
+
+
+def _differences_of_spconv(layers: Layers) -> Differences:
+    yield from _shared_keys(layers)
+    strided = {layer.indice_key for layer in layers.values() if not (layer.subm or layer._is_pointwise())}
+    for key, layer in layers.items():
+        if layer.inverse and layer._is_pointwise() and layer.indice_key in strided:
+            yield key, "leaves an inverse layer with a kernel of 1 on its input's sites"
+
+
+class _Library(NamedTuple):
+    layout: str | None  # None for each layer's own
+    differences: Callable[[Layers], Differences] = lambda layers: iter(())
+    reads_pointwise_as_co: bool = False  # the memory as [C, O], whatever the shape says
+    inverse_layout: str | None = None
+
+    def layout_of(self, layer: Convolution) -> str:
+        return (self.inverse_layout if layer.inverse else None) or self.layout or layer._layout
+
+    def written(self, layer: Convolution, weight: Tensor) -> Tensor:
+        """From `[O, *kernel, C]`."""
+        saved = rearranged(weight, NATIVE, self.layout_of(layer))
+        if self.reads_pointwise_as_co and layer._is_pointwise():
+            return weight.flatten(1).T.reshape(saved.shape)
+        return saved
+
+    def read(self, layer: Convolution, saved: Tensor) -> Tensor:
+        """To `[O, *kernel, C]`."""
+        if self.reads_pointwise_as_co and layer._is_pointwise():
+            return saved.reshape(layer.in_channels, layer.out_channels).T.reshape(layer._shape(NATIVE))
+        return rearranged(saved, self.layout_of(layer), NATIVE)
+
+
+_LIBRARIES = {
+    "driveops": _Library(None),
+    "spconv2": _Library("OKC", _differences_of_spconv, reads_pointwise_as_co=True),
+    "KOC": _Library("KOC", _differences_of_spconv, reads_pointwise_as_co=True),
+    "mmcv": _Library("KCO", _differences_of_mmcv),
+    "mx_driving": _Library("KCO", _differences_of_mx_driving),
+    "OCK": _Library("OCK"),
+    "torch": _Library("OCK", inverse_layout="COK"),
+}
+_NAMES = tuple(dict.fromkeys([*LAYOUTS, *_LIBRARIES]))
 
 
 def convert_weights(
-    model: nn.Module, state_dict: dict[str, Any], *, layout: str | None = None
+    model: nn.Module, state_dict: dict[str, Any], *, layout: str | None = None, to: str = "driveops"
 ) -> dict[str, Any]:
-    """Another library's state dict, with the sparse convolutions' weights as `model` loads them.
+    """A state dict with the sparse convolutions' weights as `model` loads them, or as the library `to` does.
 
     | `layout` | `weight` | Saved by |
     |---|---|---|
-    | `"OKC"` | `[O, *kernel, C]` | driveops; spconv from 2.2, and 2.1 on a GPU by default |
+    | `"driveops"` | The layer's own | driveops, also 0.1.0 |
+    | `"spconv2"` | `[O, *kernel, C]` | spconv from 2.2, and 2.1 on a GPU by default |
     | `"KOC"` | `[*kernel, O, C]` | spconv 2.0, and 2.1 with its native algorithm |
-    | `"KCO"` | `[*kernel, C, O]` | mmcv, mx_driving, spconv 1 |
-    | `"OCK"` | `[O, C, *kernel]` | `nn.Conv3d` |
+    | `"mmcv"`, `"mx_driving"` | `[*kernel, C, O]` | mmcv and spconv 1; mx_driving |
+    | `"torch"` | `[O, C, *kernel]` | `nn.Conv3d`, and `nn.ConvTranspose3d` for an inverse layer |
+    | `"OKC"`, `"KCO"`, `"OCK"` | In that order | Any library with that layout |
 
-    Without `layout` it is the one that fits all the weights. If several do, that raises.
+    Without `layout` it is driveops if `to` is another, and else any library whose shapes fit. It raises if
+    those would give different results, and for a layer that the library computes differently.
 
     Example:
+        >>> import torch
         >>> from driveops.sparse import SubMConv3d
         >>> layer = SubMConv3d(4, 16, 3, bias=False)
         >>> layer.load_state_dict(convert_weights(layer, {"weight": torch.zeros(3, 3, 3, 4, 16)}))
         <All keys matched successfully>
     """
+    layers = _layers_in(model, state_dict)
+    choice("convert_weights", "to", to, tuple(_LIBRARIES))
+    if layout is None and to != "driveops":
+        layout = "driveops"
+    readings = _readings(layers, state_dict, _candidates(layout, layers))
+    first, *others = readings.values()
+    for key, layer in layers.items():
+        if not all(_are_same(first[key], other[key]) for other in others):
+            layouts = list(dict.fromkeys(_LIBRARIES[name].layout_of(layer) for name in readings))
+            raise ValueError(
+                f"convert_weights: layout must be named where the shapes fit {layouts}, got {layout!r}. "
+                f"{key} means different things to {list(readings)}: name the one that saved it"
+            )
+    for name in readings:
+        # Only driveops saves a matrix, so such a layer is as here.
+        _refuse_differences(name, layers, [key for key in layers if state_dict[key].ndim > 2], list(readings))
+    _refuse_differences(to, layers, list(layers), [to])
+    converted = copy.copy(state_dict)  # with the modules' versions, which are an attribute
+    for key, layer in layers.items():
+        weight = _LIBRARIES[to].written(layer, first[key]).contiguous()
+        converted[key] = layer._as_saved(weight) if to == "driveops" else weight
+    return converted
+
+
+def _layers_in(model: nn.Module, state_dict: Mapping[str, Any]) -> Layers:
     layers = {
         f"{name}.weight".lstrip("."): module
         for name, module in model.named_modules(remove_duplicate=False)
@@ -41,31 +145,55 @@ def convert_weights(
             f"convert_weights: state_dict must be the model's, with keys such as {next(iter(layers))!r}, "
             f"got {list(state_dict)[:3]}"
         )
-    if layout is not None:
-        choice("convert_weights", "layout", layout, LAYOUTS)
-    fitting = _fitting(present, state_dict, list(LAYOUTS) if layout is None else [layout])
-    first, *others = fitting.values()
-    if not all(torch.equal(first[key], other[key]) for other in others for key in first):
-        raise ValueError(
-            f"convert_weights: layout must be named where the shapes fit {list(fitting)}, got None"
-        )
-    converted = copy.copy(state_dict)  # with the modules' versions, which are an attribute
-    converted.update(first)
-    return converted
+    return present
 
 
-def _fitting(
-    layers: Mapping[str, Convolution], state_dict: Mapping[str, Tensor], layouts: list[str]
+def _candidates(layout: str | None, layers: Layers) -> dict[str, _Library]:
+    if layout is None:
+        return _LIBRARIES
+    choice("convert_weights", "layout", layout, _NAMES)
+    if layout in _LIBRARIES:
+        return {layout: _LIBRARIES[layout]}
+    return {
+        name: library
+        for name, library in _LIBRARIES.items()
+        if all(library.layout_of(layer) == layout for layer in layers.values())
+    }
+
+
+def _readings(
+    layers: Layers, state_dict: Mapping[str, Tensor], libraries: Mapping[str, _Library]
 ) -> dict[str, dict[str, Tensor]]:
-    """The converted weights, for each layout in which all have their layers' shapes."""
-    fitting: dict[str, dict[str, Tensor]] = {layout: {} for layout in layouts}
+    """The weights as `[O, *kernel, C]`, for each library in which all have their layers' shapes."""
+    readings: dict[str, dict[str, Tensor]] = {name: {} for name in libraries}
     for key, layer in layers.items():
-        saved = state_dict[key]
-        shapes = {layout: list(rearranged(layer.weight, layer._layout, layout).shape) for layout in fitting}
-        fitting = {layout: fitting[layout] for layout, shape in shapes.items() if shape == list(saved.shape)}
-        if not fitting:
-            expected = " or ".join(f"{shape} ({layout})" for layout, shape in shapes.items())
-            raise ValueError(f"convert_weights: {key} must be {expected}, got {list(saved.shape)}")
-        for layout, weights in fitting.items():
-            weights[key] = rearranged(saved, layout, layer._layout).contiguous()
-    return fitting
+        saved, expected = state_dict[key], []
+        for name in list(readings):
+            layout = libraries[name].layout_of(layer)
+            shape = layer._shape(layout)
+            if layer._is_saved_matrix(saved, layout):
+                readings[name][key] = rearranged(saved.reshape(shape), layout, NATIVE)
+            elif list(saved.shape) == shape:
+                readings[name][key] = libraries[name].read(layer, saved)
+            else:
+                del readings[name]
+                expected.append(f"{shape} ({layout})")
+        if not readings:
+            shapes = " or ".join(dict.fromkeys(expected))
+            raise ValueError(f"convert_weights: {key} must be {shapes}, got {list(saved.shape)}")
+    return readings
+
+
+def _are_same(first: Tensor, second: Tensor) -> bool:
+    return bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+def _refuse_differences(name: str, layers: Layers, keys: list[str], candidates: list[str]) -> None:
+    for key, difference in _LIBRARIES[name].differences(layers):
+        if key in keys:
+            others = [other for other in candidates if other != name]
+            raise ValueError(
+                f"convert_weights: {key} would give other results than in {name}, which {difference}. "
+                "Build the layer as that computes it, or run the model on mmcv's own layers under driveops.compat"
+                + (f". If one of {others} saved the file, name it as layout" if others else "")
+            )

@@ -1,15 +1,15 @@
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from driveops._arguments import whole_numbers
-from driveops.sparse._layouts import NATIVE, rearranged
+from driveops._torch_internals import allows_tf32, assert_async, check, is_any_autocast_enabled
+from driveops.sparse._layouts import NATIVE
 from driveops.sparse._rules import Size, inverse_rules
 from driveops.sparse._sites import RuleSet
-from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, allows_tf32, convolve
+from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, convolve
 from driveops.sparse._tensor import SparseConvTensor
 from driveops.sparse._window_layer import WindowLayer
 
@@ -18,8 +18,9 @@ class Convolution(WindowLayer):
     """The weights, and a forward pass for each kind of convolution."""
 
     bias: Tensor | None
+    subm = False
+    inverse = False
     _layout = NATIVE
-    _takes_stride = True
 
     def __init__(
         self,
@@ -38,15 +39,14 @@ class Convolution(WindowLayer):
         super().__init__(kernel_size, stride, padding, dilation, indice_key, capacity)
         if groups != 1:
             raise self._error("groups", "1", groups)
-        if not self._takes_stride and set(self.stride) != {1}:
+        if self.subm and set(self.stride) != {1}:
             raise self._error("stride", "1", stride)
-        if not self._takes_stride and capacity is not None:
+        if self.subm and capacity is not None:
             raise self._error("capacity", "None, since the output has the input's rows", capacity)
         if min(whole_numbers(type(self).__name__, "channels", (in_channels, out_channels))) < 0:
             raise self._error("in_channels and out_channels", "at least 0", (in_channels, out_channels))
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        weight = torch.empty(out_channels, *self.kernel_size, in_channels)
-        self.weight = nn.Parameter(torch.empty(rearranged(weight, NATIVE, self._layout).shape))
+        self.weight = nn.Parameter(torch.empty(self._shape(self._layout)))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
         self.reset_parameters()
 
@@ -84,7 +84,12 @@ class Convolution(WindowLayer):
                 "kernel_size", f"{step.kernel_size} as in {self.indice_key!r}", self.kernel_size
             )
         coords, expected = sites.coords, step.outputs.coords
-        if coords is not expected and not torch.equal(coords, expected):
+        if coords is not expected and torch.compiler.is_compiling():
+            check(coords.shape[0] == expected.shape[0])
+            assert_async(
+                (coords == expected).all(), f"input must be on the sites that {self.indice_key!r} gave"
+            )
+        elif coords is not expected and not torch.equal(coords, expected):
             raise self._error(
                 "input", f"on the sites that {self.indice_key!r} gave, in their order", "others"
             )
@@ -101,10 +106,12 @@ class Convolution(WindowLayer):
             (own["weight"], own["bias"]) if "weight" in own and "bias" in own else (self.weight, self.bias)
         )
         weight = weight.contiguous()
+        if weight.ndim == 2:  # `functional_call` with a state dict
+            weight = weight.view(self._shape(self._layout))
         num_channels = weight.shape[-1 if self._layout == NATIVE else -2]
         if features.shape[1] != num_channels:
             raise self._error("features", f"[N, {num_channels}]", list(features.shape))
-        if torch._C._is_any_autocast_enabled():
+        if is_any_autocast_enabled():
             device = features.device.type
             if device != "meta" and torch.is_autocast_enabled(device) and features.dtype != torch.float64:
                 dtype = torch.get_autocast_dtype(device)
@@ -113,20 +120,65 @@ class Convolution(WindowLayer):
         output: Tensor = convolve(features, rules.table, weight, bias, *options)
         return output
 
-    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *others: Any) -> None:
+    def _shape(self, layout: str) -> list[int]:
+        sizes = {"O": [self.out_channels], "K": self.kernel_size, "C": [self.in_channels]}
+        return [size for axes in layout for size in sizes[axes]]
+
+    def _is_pointwise(self) -> bool:
+        return set(self.kernel_size) == {1} if self.subm or self.inverse else self._window().is_pointwise()
+
+    def _is_ambiguous(self, layout: str) -> bool:
+        """Whether libraries with this layout give the weight different meanings under one shape."""
+        if layout == NATIVE:
+            return self._is_pointwise() and min(self.in_channels, self.out_channels) > 1
+        return layout == "KCO" and not self.inverse and self._window().is_dilated()
+
+    def _as_saved(self, weight: Tensor) -> Tensor:
+        """An ambiguous weight is a matrix, which no other library saves or loads. Unlike a version number or
+        another key, its shape survives every way in which state dicts are filtered, merged and stored."""
+        return weight.flatten(1) if self._is_ambiguous(self._layout) else weight
+
+    def _is_saved_matrix(self, saved: Tensor, layout: str) -> bool:
+        first, *others = self._shape(layout)
+        return self._is_ambiguous(layout) and saved.shape == (first, math.prod(others))
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        key = f"{prefix}weight"
+        if key in destination and not keep_vars:  # which asks for the parameters themselves
+            destination[key] = self._as_saved(destination[key])
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        key, shape, errors = f"{prefix}weight", self._shape(self._layout), others[-1]
+        saved = state_dict.get(key)
+        if isinstance(saved, Tensor) and self._is_saved_matrix(saved, self._layout):
+            state_dict = state_dict | {key: saved.reshape(shape)}
+        elif isinstance(saved, Tensor) and list(saved.shape) != shape:
+            if sorted(saved.shape) == sorted(shape):
+                errors.append(f"{key} has another library's layout: see driveops.sparse.convert_weights")
+        elif saved is not None and self._is_ambiguous(self._layout):
+            # Not one of `errors`, which mmengine and others only log.
+            kind, libraries = (
+                ("a kernel of 1", "'spconv2'")
+                if self._layout == NATIVE
+                else ("a dilation", "'mx_driving', 'mmcv'")
+            )
+            raise ValueError(
+                f"{type(self).__name__}: {key} has {kind}, so its meaning depends on the library that saved "
+                "it, and the file does not tell. Load driveops.sparse.convert_weights(model, state_dict, "
+                f"layout=...) with {libraries} or, for a file of driveops 0.1.0, 'driveops'"
+            )
         super()._load_from_state_dict(state_dict, prefix, *others)
-        shape, errors = self.weight.shape, others[-1]
-        saved = getattr(state_dict.get(f"{prefix}weight"), "shape", shape)
-        if saved != shape and sorted(saved) == sorted(shape):
-            errors.append(f"{prefix}weight has another library's layout: see driveops.sparse.convert_weights")
 
 
 class _SubMConv(Convolution):
-    _takes_stride = False
+    subm = True
     forward = Convolution._submanifold
 
 
 class _SparseInverseConv(Convolution):
+    inverse = True
+
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Size, indice_key: str, bias: bool = True
     ) -> None:
@@ -138,7 +190,7 @@ class _SparseInverseConv(Convolution):
 class SubMConv3d(_SubMConv):
     """`nn.Conv3d` read at the input's sites, whose order it keeps. The kernel is always centred, so `padding`
     has no effect; nor has `indice_key`, since layers on the same sites share their rules anyway. `stride` and
-    `groups` must be 1. `weight` is `[out_channels, *kernel_size, in_channels]`, as in spconv 2.2."""
+    `groups` must be 1. `weight` is `[out_channels, *kernel_size, in_channels]`."""
 
     ndim = 3
 

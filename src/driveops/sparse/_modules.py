@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
+from driveops._torch_internals import BatchNorm, check, guard_or_true
 from driveops.sparse._padded_batch_norm import padded_batch_norm, takes_statistics
 from driveops.sparse._tensor import SparseConvTensor
 
@@ -56,15 +56,15 @@ def apply_to_rows(module: nn.Module, input: SparseConvTensor) -> Any:
     layer the compiler cannot know, so its graph takes that for granted, and checks it when it runs."""
     features = input.features
     if input.padded:
-        if isinstance(module, _BatchNorm) and takes_statistics(module):
+        if isinstance(module, BatchNorm) and takes_statistics(module):
             return padded_batch_norm(module, features, input._coords()[:, 0] >= 0)
-        if any(isinstance(inner, _BatchNorm) and takes_statistics(inner) for inner in module.modules()):
+        if any(isinstance(inner, BatchNorm) and takes_statistics(inner) for inner in module.modules()):
             raise ValueError(
                 "SparseSequential: a batch norm that trains on a padded tensor must be its own child, got "
                 f"one inside {type(module).__name__}, whose statistics would include the padding"
             )
-    if torch.compiler.is_compiling() and isinstance(module, _BatchNorm):
+    if torch.compiler.is_compiling() and isinstance(module, BatchNorm):
         has_enough = features.shape[0] > int(module.training)
-        if torch.fx.experimental.symbolic_shapes.guard_or_true(has_enough):
-            torch._check(has_enough)
+        if guard_or_true(has_enough):
+            check(has_enough)
     return module(features)

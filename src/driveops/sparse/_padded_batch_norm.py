@@ -2,16 +2,17 @@
 
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
+
+from driveops._torch_internals import BatchNorm
 
 
-def takes_statistics(norm: _BatchNorm) -> bool:
+def takes_statistics(norm: BatchNorm) -> bool:
     return norm.training or norm.running_mean is None
 
 
-def padded_batch_norm(norm: _BatchNorm, features: Tensor, is_site: Tensor) -> Tensor:
+def padded_batch_norm(norm: BatchNorm, features: Tensor, is_site: Tensor) -> Tensor:
     """What `norm` gives for `features[is_site]`, with zeros in the other rows."""
-    if type(norm).forward is not _BatchNorm.forward:
+    if type(norm).forward is not BatchNorm.forward:
         raise ValueError(
             f"SparseSequential: a batch norm that trains on a padded tensor must be a BatchNorm1d, got "
             f"{type(norm).__name__}, whose statistics would include the padding"
@@ -33,7 +34,7 @@ def padded_batch_norm(norm: _BatchNorm, features: Tensor, is_site: Tensor) -> Te
 
 
 @torch.no_grad()
-def _track(norm: _BatchNorm, mean: Tensor, variance: Tensor, has_enough: Tensor) -> None:
+def _track(norm: BatchNorm, mean: Tensor, variance: Tensor, has_enough: Tensor) -> None:
     """A batch with too few sites, or the NaN of an overflow, leaves the running statistics as they are."""
     num_batches, running_mean, running_var = norm.num_batches_tracked, norm.running_mean, norm.running_var
     if num_batches is None or running_mean is None or running_var is None:

@@ -28,6 +28,9 @@ class Window(NamedTuple):
     def is_pointwise(self) -> bool:
         return all(size == 1 for size in self.kernel_size + self.stride) and not any(self.padding)
 
+    def is_dilated(self) -> bool:
+        return any(min(axis) > 1 for axis in zip(self.kernel_size, self.dilation, strict=True))
+
 
 class RuleSet:
     """A table of rules, and what convolutions derive from it once."""
@@ -50,6 +53,7 @@ class Sites:
     padded = False
     is_captured = False  # then each run of a CUDA graph overwrites the coords
     overflows: tuple[Tensor, ...] = ()  # of each layer with a capacity that led to these sites
+    _incoming: RuleSet | None = None  # of the strided layer that gave them
 
     def __init__(
         self,
@@ -65,7 +69,7 @@ class Sites:
         self._built: dict[tuple[Any, ...], Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_built": {}, "is_captured": False}
+        return vars(self) | {"_built": {}, "_incoming": None, "is_captured": False}
 
     def may_have_changed(self) -> bool:
         return self.is_captured and not _stamps.current_queue(self.coords).is_captured
@@ -101,27 +105,24 @@ class Sites:
         return rules
 
     def strided(self, window: Window, capacity: int | None) -> tuple["Sites", RuleSet]:
-        """The output's sites, and the rules."""
-        key = self._mode(), *window, capacity
-        if key not in self._built:
-            if window.is_pointwise():  # which keeps its rows' order, since models add them to others
-                return self, self.submanifold(window.kernel_size, window.dilation)
-            coords, table = strided_rules(
-                self.coords,
-                self.spatial_shape,
-                self.batch_size,
-                *window,
-                padded=self.padded,
-                capacity=capacity,
-            )
-            shape = window.output_shape(self.spatial_shape)
-            outputs = Sites(coords, shape, self.batch_size, padded=capacity is not None, are_checked=True)
-            outputs.overflows = (
-                (*self.overflows, table[0, 0] == OVERFLOW) if outputs.padded else self.overflows
-            )
-            self._built[key] = outputs, RuleSet(table)
-        step: tuple[Sites, RuleSet] = self._built[key]
-        return step
+        """The output's sites, and the rules. Both are kept only while a tensor is on those sites, or an
+        input that outlives its forward pass would hold the rules of every later stage."""
+        if window.is_pointwise():  # which keeps its rows' order, since models add them to others
+            return self, self.submanifold(window.kernel_size, window.dilation)
+        key, is_compiling = (self._mode(), *window, capacity), torch.compiler.is_compiling()
+        known = self._built.get(key)
+        outputs: Sites | None = known if known is None or is_compiling else known()
+        if outputs is not None and outputs._incoming is not None:
+            return outputs, outputs._incoming
+        coords, table = strided_rules(
+            self.coords, self.spatial_shape, self.batch_size, *window, padded=self.padded, capacity=capacity
+        )
+        shape = window.output_shape(self.spatial_shape)
+        outputs = Sites(coords, shape, self.batch_size, padded=capacity is not None, are_checked=True)
+        outputs.overflows = (*self.overflows, table[0, 0] == OVERFLOW) if outputs.padded else self.overflows
+        outputs._incoming = rules = RuleSet(table)
+        self._built[key] = outputs if is_compiling else weakref.ref(outputs)
+        return outputs, rules
 
     def _mode(self) -> tuple[Any, ...]:
         """Of the rules that may be used now. Autograd cannot save those of inference mode."""
@@ -161,7 +162,8 @@ def known_sites(indices: Tensor, own: Sites | None) -> Sites | None:
     if sites is None:
         return None
     if _stamps.on_gpu(indices):
-        is_same = origin is not None and origin.sites() is sites and origin.stamp == _stamps.stamp_of(indices)
+        stamp = origin.stamp if origin is not None and origin.sites() is sites else None
+        is_same = stamp is not None and stamp == _stamps.stamp_of(indices)
     else:
         coords = sites.coords
         are_readable = type(coords) is Tensor and indices.is_cpu and coords.is_cpu

@@ -1,10 +1,10 @@
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from driveops._gradients import fake_gradient, refuse_second_order
 from driveops._operator import define_operator
+from driveops._torch_internals import allows_tf32
 
 # The core's numbers for a weight `[O, K, C]`, and for contiguous ones with the kernel's axes in place of K.
 _FLAT = 0
@@ -37,15 +37,6 @@ def sparse_conv(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | 
     """
     output: Tensor = convolve(features, rules, weight, bias, False, None, allows_tf32(), _FLAT)
     return output
-
-
-def allows_tf32() -> bool:
-    """`torch.backends.cuda.matmul.allow_tf32` raises in a program that has used the newer setting."""
-    return bool(torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32")
-
-
-# As `assume_constant_result` does, which is slow to import. torch.compile guards the setting by itself.
-vars(allows_tf32)["_dynamo_marked_constant"] = True
 
 
 def _fake(

@@ -11,6 +11,12 @@ import torch
 from torch import Tensor
 
 from driveops._operator import define_operator
+from driveops._torch_internals import (
+    are_functorch_transforms_active,
+    current_raw_stream,
+    is_tracing,
+    write_count,
+)
 
 Value = TypeVar("Value")
 
@@ -49,9 +55,7 @@ _HOST = Queue()
 def current_queue(tensor: Tensor) -> Queue:
     if not tensor.is_cuda or not is_plain(tensor):
         return _HOST
-    return Queue(
-        torch._C._cuda_getCurrentRawStream(tensor.get_device()), torch.cuda.is_current_stream_capturing()
-    )
+    return Queue(current_raw_stream(tensor.get_device()), torch.cuda.is_current_stream_capturing())
 
 
 def on_gpu(tensor: Tensor) -> bool:
@@ -61,15 +65,14 @@ def on_gpu(tensor: Tensor) -> bool:
 def is_plain(tensor: Tensor) -> bool:
     """Whether it has memory and an identity that last beyond this call."""
     return type(tensor) is Tensor and not (
-        torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
+        torch.compiler.is_compiling() or are_functorch_transforms_active() or is_tracing()
     )
 
 
 def stamp_of(indices: Tensor) -> Stamp | None:
     """Of a plain tensor. None if torch does not count its writes."""
-    if indices.is_inference():
-        return None
-    return Stamp(indices._version, indices.data_ptr(), current_queue(indices))
+    version = None if indices.is_inference() else write_count(indices)
+    return None if version is None else Stamp(version, indices.data_ptr(), current_queue(indices))
 
 
 def _fake_spoil(*arguments: Any) -> None:

@@ -56,6 +56,9 @@ class WindowLayer(SparseModule):
             raise self._error(argument, f"{self.ndim} integers, each at least {least}", sizes)
         return tuple(sizes)
 
+    def _window(self) -> Window:
+        return Window(tuple(self.kernel_size), tuple(self.stride), tuple(self.padding), tuple(self.dilation))
+
     def _sites_of(self, input: SparseConvTensor) -> tuple[Sites, Tensor | None]:
         if not isinstance(input, SparseConvTensor):
             raise self._error("input", "a SparseConvTensor of driveops", type(input))
@@ -77,9 +80,7 @@ class WindowLayer(SparseModule):
         self, input: SparseConvTensor, reduce: Callable[[Tensor, RuleSet], Tensor]
     ) -> SparseConvTensor:
         sites, unverified = self._sites_of(input)
-        window = Window(
-            tuple(self.kernel_size), tuple(self.stride), tuple(self.padding), tuple(self.dilation)
-        )
+        window = self._window()
         outputs, rules = sites.strided(window, self.capacity)
         output = input._moved_to(outputs, self._verified(reduce(input.features, rules), sites, unverified))
         if self.indice_key is not None:

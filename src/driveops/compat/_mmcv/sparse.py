@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import driveops
+from driveops._torch_internals import allows_tf32
 from driveops.compat._common.arguments import Number, integer, integers, require_axes
 from driveops.compat._common.arguments import indices as as_indices
 from driveops.compat._mmcv.sparse_geometry import Geometry
-from driveops.compat._mmcv.sparse_pairs import build_pairs, read_batch_size, rules_of
+from driveops.compat._mmcv.sparse_pairs import build_pairs, read_batch_size, rules_of, submanifold_rules_of
 from driveops.points._group_points import group_points, sum_into_points
 from driveops.sparse._sites import Sizes, Window
-from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, allows_tf32, convolve, convolve_backward
+from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, convolve, convolve_backward
 
 __all__ = [
     "fused_indice_conv_forward",
@@ -122,7 +123,7 @@ def fused_indice_conv_forward(
     subm: Number,
 ) -> Tensor:
     name = "indice_conv_forward"
-    rules, is_mirrored, grouped = rules_of(
+    rules, is_mirrored, grouped = (submanifold_rules_of if subm else rules_of)(
         name, indice_pairs, indice_pair_num, integer(num_activate_out), bool(inverse)
     )
     used = _used_filters(name, filters, rules.shape[0])
@@ -155,7 +156,7 @@ def indice_conv_backward(
 ) -> list[Tensor]:
     """The gradients of `features` and `filters`."""
     name = "indice_conv_backward"
-    rules, is_mirrored, grouped = rules_of(
+    rules, is_mirrored, grouped = (submanifold_rules_of if subm else rules_of)(
         name, indice_pairs, indice_pair_num, out_bp.shape[0], bool(inverse)
     )
     used = _used_filters(name, filters, rules.shape[0])

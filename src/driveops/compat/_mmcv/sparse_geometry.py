@@ -22,8 +22,7 @@ class Geometry(NamedTuple):
 
     def is_centred(self) -> bool:
         """mmcv pads a submanifold by half its kernel whatever the dilation, which moves a dilated one."""
-        axes = zip(self.window.kernel_size, self.window.dilation, strict=True)
-        return self.is_submanifold and all(1 in axis for axis in axes)
+        return self.is_submanifold and not self.window.is_dilated()
 
     def is_mirrored(self) -> bool:
         """Whether the rules with their taps in reverse order are the inverse rules."""

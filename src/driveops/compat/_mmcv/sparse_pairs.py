@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from driveops._torch_internals import is_tracing, write_count
 from driveops.compat._common.arguments import Number, integer, require_axes
 from driveops.compat._mmcv.sparse_geometry import Geometry, build_rules
 from driveops.sparse import _stamps
@@ -28,7 +29,8 @@ class _Source(NamedTuple):
 
     rules: Rules
     counts: Tensor
-    versions: tuple[int, int]
+    versions: tuple[int | None, int | None]
+    is_centred: bool
 
 
 class _Submanifolds(NamedTuple):
@@ -72,7 +74,9 @@ def build_pairs(operator: str, coords: Tensor, geometry: Geometry) -> list[Tenso
         output_coords, table = build_rules(operator, coords, geometry)
         pairs, counts = _as_pairs(table, coords.shape[0])
         rules = Rules(table, geometry.is_mirrored(), RuleSet(table).grouped())
-    _SOURCES.set(pairs, _Source(rules, counts, (pairs._version, counts._version)))
+    _SOURCES.set(
+        pairs, _Source(rules, counts, (write_count(pairs), write_count(counts)), geometry.is_centred())
+    )
     if known:
         known.pairs[geometry] = pairs
     return [output_coords, pairs, counts]
@@ -92,9 +96,24 @@ def rules_of(operator: str, pairs: Tensor, counts: Tensor, num_outputs: int, inv
     return Rules(_picked(inputs, inverse_rules(outputs.where(is_used, -1), num_outputs)))
 
 
+def submanifold_rules_of(
+    operator: str, pairs: Tensor, counts: Tensor, num_outputs: int, inverse: bool
+) -> Rules:
+    """mmcv takes the first tap with the most pairs for the centre: it joins each row to itself, in place of
+    its pairs. In a dilated submanifold that is another tap, and checkpoints were trained so."""
+    rules = rules_of(operator, pairs, counts, num_outputs, inverse)
+    source = None if _is_traced() else _source_of(pairs)
+    if source and source.is_centred and source.counts is counts:
+        return rules
+    table = rules.table
+    taps, rows = (torch.arange(size, dtype=table.dtype, device=table.device) for size in table.shape)
+    is_busiest = taps[:, None] == counts.to(table.device).argmax()
+    return Rules(rows.where(is_busiest & (table < pairs.shape[2]), table))  # CUDA's marks of bad sites stay
+
+
 def _is_traced() -> bool:
     """A graph would keep remembered pairs as constants."""
-    return torch.compiler.is_compiling() or torch._C._is_tracing()
+    return torch.compiler.is_compiling() or is_tracing()
 
 
 def _gpu_stamp(tensor: Tensor) -> _stamps.Stamp | None:
@@ -120,7 +139,9 @@ def _submanifolds_on(coords: Tensor) -> tuple[_Submanifolds | None, bool]:
 
 def _source_of(pairs: Tensor) -> _Source | None:
     source = _SOURCES.get(pairs)
-    return source if source and source.versions == (pairs._version, source.counts._version) else None
+    if source is None or None in source.versions:
+        return None
+    return source if source.versions == (write_count(pairs), write_count(source.counts)) else None
 
 
 def _as_pairs(rules: Tensor, num_inputs: int) -> tuple[Tensor, Tensor]:

@@ -1,27 +1,28 @@
 """mx_driving's sparse tensor and convolutions: its arguments, attributes and weights on the native layers."""
 
+import dataclasses
 import math
-import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from driveops import sparse
 from driveops.compat._common.arguments import Number, integer, integers
 from driveops.sparse._convolutions import Convolution
 from driveops.sparse._rules import Size
-from driveops.sparse._sites import Step, Window
+from driveops.sparse._sites import Sizes, Step, Window
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+@dataclasses.dataclass(init=False, repr=False, eq=False)
 class SparseConvTensor(sparse.SparseConvTensor):
     """The native tensor, with mx_driving's attributes. `grid` is kept, and no layer reads it."""
 
     grid: Tensor | None = None
+    _kernel_sizes: ClassVar[Mapping[str, Sizes]] = {}  # by the keys of earlier submanifold layers
 
     def __init__(
         self,
@@ -30,8 +31,9 @@ class SparseConvTensor(sparse.SparseConvTensor):
         spatial_shape: Sequence[Number],
         batch_size: Number,
         grid: Tensor | None = None,
+        **native: Any,
     ) -> None:
-        super().__init__(features, indices, integers(*spatial_shape), integer(batch_size))
+        super().__init__(features, indices, integers(*spatial_shape), integer(batch_size), **native)
         self.grid = grid
 
     @property
@@ -57,7 +59,7 @@ class SparseConvTensor(sparse.SparseConvTensor):
 
     def replace_feature(self, features: Tensor) -> "Self":
         replaced = super().replace_feature(features)
-        replaced.grid = self.grid
+        replaced._assign(grid=self.grid, _kernel_sizes=self._kernel_sizes)
         return replaced
 
 
@@ -117,22 +119,30 @@ class SparseConvolution(Convolution):
             return self._strided(input_)
         output = self._submanifold(input_)
         if self.indice_key is not None:
-            self._leave_key(output, self.indice_key)
+            self._leave_key(input_, output, self.indice_key)
         return output
 
-    def _leave_key(self, output: sparse.SparseConvTensor, key: str) -> None:
-        """A submanifold layer needs no key, but models look for it, and checkpoints depend on its misuse."""
+    def _leave_key(self, input: sparse.SparseConvTensor, output: sparse.SparseConvTensor, key: str) -> None:
+        """A submanifold layer needs no key, but models look for it. The original also leaves its rules in its
+        input, where they reach the layers of other branches."""
         sites, kernel_size = output._current_sites()[0], tuple(self.kernel_size)
         if key not in output._steps:
             rules = sites.submanifold(kernel_size, tuple(self.dilation))  # those that the layer has just used
             output._steps[key] = Step(sites, sites, rules.table, kernel_size)
-        elif output._steps[key].kernel_size != kernel_size and not torch.compiler.is_compiling():
-            warnings.warn(
-                f"{type(self).__name__}: indice_key {key!r} is shared by kernels of "
-                f"{output._steps[key].kernel_size} and {kernel_size}. Each layer uses its own kernel here. "
-                "mx_driving and mmcv reuse the first one's rules, so their checkpoints give other results",
-                stacklevel=1,
+        if self._is_pointwise():  # which has no use for rules
+            return
+        earlier: dict[str, Sizes] = getattr(input, "_kernel_sizes", {})
+        step = output._steps[key]  # which may have been handed over with `indice_dict`
+        has_rules = step.inputs is step.outputs and max(step.kernel_size) > 1
+        first = earlier.get(key, step.kernel_size if has_rules else kernel_size)
+        if first != kernel_size:
+            raise ValueError(
+                f"{type(self).__name__}: indice_key {key!r} is shared by kernels of {first} and "
+                f"{kernel_size}. mx_driving and mmcv run the second on the first one's rules, so run such a "
+                "checkpoint on mmcv's own layers. To let each use its own kernel, give them different keys"
             )
+        for tensor in input, output:
+            tensor._assign(_kernel_sizes=earlier | {key: kernel_size})
 
 
 class _Convolution3d(SparseConvolution):

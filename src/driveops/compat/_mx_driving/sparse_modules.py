@@ -25,7 +25,8 @@ def is_sparse_conv(module: nn.Module) -> bool:
 
 class SparseSequential(sparse.SparseSequential):
     """Unlike the native container, it stores an ordinary module's result in the tensor that it has at that
-    point, which may be the caller's, and skips such a module if there are no sites."""
+    point, which may be the caller's. The original skips such a module if there are no sites, which would
+    leave that rank's parameters without gradients."""
 
     def __init__(self, *modules: Any, **named_modules: nn.Module) -> None:
         super().__init__(*modules, **named_modules)
@@ -40,7 +41,7 @@ class SparseSequential(sparse.SparseSequential):
                 if not is_compiling and isinstance(input, SparseConvTensor):
                     self.sparity_dict[name] = input.sparity
                 input = module(input)
-            elif is_compiling or input.features.shape[0] > 0:
+            else:
                 input.features = apply_to_rows(module, input)
         return input
 
