@@ -1,4 +1,4 @@
-# `make docs` builds the site. tools/site_pages.py adds index.md, which is README.md, and the pages under api/ and source/.
+# `make docs` builds the site. tools/site_pages.py adds README.md as index.md, the changelog, and the pages under api/ and source/.
 site_name: driveops
 site_dir: build/site
 use_directory_urls: false # so that it can be read without a server

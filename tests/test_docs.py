@@ -19,7 +19,7 @@ import pytest
 import driveops
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", "CHANGELOG.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 EXAMPLE, SIGNATURES = "python", "python signatures"
 UNCHECKED_KINDS = {
     "": "shell commands, and what they print",

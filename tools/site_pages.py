@@ -17,7 +17,10 @@ LISTINGS = {"LICENSE": "text", "examples/camera_to_bev.py": "python"}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    pages = {"index.md": _read("README.md").replace("](docs/", "](")}
+    pages = {
+        page: _read(path).replace("](docs/", "](").replace("](CHANGELOG.md", "](changelog.md")
+        for page, path in {"index.md": "README.md", "changelog.md": "CHANGELOG.md"}.items()
+    }
     for path, language in LISTINGS.items():
         pages[f"source/{path}.md"] = f"# {path}\n\n```{language}\n{_read(path)}```\n"
     package = griffe.load("driveops", search_paths=[ROOT / "src"])

@@ -194,6 +194,6 @@ def _refuse_differences(name: str, layers: Layers, keys: list[str], candidates: 
             others = [other for other in candidates if other != name]
             raise ValueError(
                 f"convert_weights: {key} would give other results than in {name}, which {difference}. "
-                "Build the layer as that computes it, or run the model on mmcv's own layers under driveops.compat"
+                "Build the layer as that computes it, or use mmcv's own layers under driveops.compat"
                 + (f". If one of {others} saved the file, name it as layout" if others else "")
             )
