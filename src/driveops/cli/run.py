@@ -5,6 +5,7 @@ import os
 import sys
 
 from driveops.compat._install import reach_child_processes
+from driveops.compat._notices import JOB
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +18,7 @@ def run(options: argparse.Namespace) -> int:
     program = ["-m", *options.module, *options.script] if options.module else options.script
     if not program:
         raise ValueError("a script, or -m and a module, must follow")
+    os.environ.pop(JOB, None)  # this is a new one
     reach_child_processes()
     if options.report:
         os.environ["DRIVEOPS_COMPAT_REPORT"] = "1"

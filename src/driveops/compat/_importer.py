@@ -9,6 +9,8 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from driveops.compat._probes import is_probe
+
 # Implementing module -> stand-in module -> the names that the second takes from the first, between spaces.
 Exports = Mapping[str, Mapping[str, str]]
 
@@ -35,6 +37,8 @@ class TableImporter(MetaPathFinder, Loader):
         if parent and getattr(sys.modules.get(parent), "__loader__", None) is not self:
             return None  # what a real package lacks is not ours to add
         if fullname in self._members:
+            if not parent and is_probe(fullname):
+                return None
             # All are packages, so that `from module import unknown` also ends at the message below.
             return ModuleSpec(fullname, self, origin="driveops.compat", is_package=True)
         if parent:

@@ -3,13 +3,13 @@
 import importlib
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any
+
+from driveops.compat._extension import Extension
 
 # The end of a compiled module's dotted name -> the modules whose `__all__` it gets.
 Extensions = Mapping[str, Sequence[str]]
@@ -18,9 +18,23 @@ Patches = Mapping[str, str]
 
 
 class Takeover(MetaPathFinder):
-    def __init__(self, extensions: Extensions, patches: Patches) -> None:
-        self._extensions, self._patches = extensions, patches
+    """`forked` are the extensions whose names also serve other contracts.
+
+    `wrapped_by` names the extension that a patched module wraps, or gives "". Such a patch calls our kernels,
+    so it is left out where the compiled extension stays in place.
+    """
+
+    def __init__(
+        self,
+        extensions: Extensions,
+        patches: Patches,
+        forked: Collection[str],
+        wrapped_by: Callable[[str], str],
+    ) -> None:
+        self._extensions, self._patches, self._forked = extensions, patches, forked
+        self._wrapped_by = wrapped_by
         self.changes: dict[str, str] = {}  # by module
+        self._met: dict[str, Extension] = {}
         self._delegated: set[str] = set()  # being asked of all finders, which may ask this one in turn
 
     def find_spec(
@@ -28,9 +42,13 @@ class Takeover(MetaPathFinder):
     ) -> ModuleSpec | None:
         if fullname in self._delegated:
             return None
-        if self._sources_of(fullname):
-            loader = _ExtensionLoader(self, self._spec_from_others(fullname, path))
-            return ModuleSpec(fullname, loader, origin="driveops.compat")
+        if self._end_of(fullname):
+            compiled = self._spec_from_others(fullname, path)
+            if compiled is None or compiled.origin is None:  # or a bare folder
+                compiled = None
+            elif compiled.submodule_search_locations is not None:
+                return compiled  # a package, which only shares the name
+            return ModuleSpec(fullname, _ExtensionLoader(self, compiled), origin="driveops.compat")
         spec = self._spec_from_others(fullname, path) if fullname in self._patches else None
         if spec is not None and spec.loader is not None:
             spec.loader = _PatchingLoader(self, spec.loader)
@@ -39,28 +57,36 @@ class Takeover(MetaPathFinder):
     def catch_up(self) -> None:
         """For modules that are already imported. mmcv's wrappers look their functions up at each call."""
         for name, module in list(sys.modules.items()):
-            if module is None:
+            if module is None or not self._end_of(name) or hasattr(module, "__path__"):
                 continue
-            if self._sources_of(name):
+            if not isinstance(module.__loader__, _ExtensionLoader):
                 self.supply(module)
-            elif name in self._patches:
+        for name, module in list(sys.modules.items()):
+            if module is not None and name in self._patches:
                 self.patch(module, lambda: None)
 
     def supply(self, module: ModuleType) -> None:
-        sources = map(importlib.import_module, self._sources_of(module.__name__))
-        functions = {name: getattr(source, name) for source in sources for name in source.__all__}
-        vars(module).update(functions)
-        self.changes[module.__name__] = f"Supplies {', '.join(sorted(functions))}."
+        self.meet(module.__name__, module).take_over(module)
+
+    def meet(self, name: str, compiled: ModuleSpec | ModuleType | None) -> Extension:
+        end = self._end_of(name)
+        self._met[name] = Extension(name, self._extensions[end], compiled, end in self._forked, self.changes)
+        return self._met[name]
 
     def patch(self, module: ModuleType, execute: Callable[[], None]) -> None:
+        if extension := self._wrapped_by(module.__name__):
+            importlib.import_module(extension)
+            if extension in self._met and not self._met[extension].is_ours:
+                execute()
+                return
         patch = pkgutil.resolve_name(self._patches[module.__name__])
         with patch(module):
             execute()
         self.changes[module.__name__] = patch.__doc__.partition("\n")[0]
 
-    def _sources_of(self, fullname: str) -> Sequence[str]:
-        ends = (end for end in self._extensions if f".{fullname}".endswith(f".{end}"))
-        return self._extensions.get(next(ends, ""), ())
+    def _end_of(self, fullname: str) -> str:
+        """The entry of `extensions` that the name ends in, or ""."""
+        return next((end for end in self._extensions if f".{fullname}".endswith(f".{end}")), "")
 
     def _spec_from_others(self, fullname: str, path: Sequence[str] | None) -> ModuleSpec | None:
         self._delegated.add(fullname)
@@ -86,36 +112,8 @@ class _PatchingLoader(Loader):
 
 
 class _ExtensionLoader(Loader):
-    """Every name can be imported, since mmcv asks for all of them at once, used or not."""
-
     def __init__(self, takeover: Takeover, compiled: ModuleSpec | None) -> None:
         self._takeover, self._compiled = takeover, compiled
 
     def exec_module(self, module: ModuleType) -> None:
-        load_compiled = cache(self._load_compiled)  # on first use: it may be for another torch
-
-        def other_function(name: str) -> Callable[..., Any]:
-            if name.startswith("_"):
-                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-
-            def call(*arguments: Any, **keywords: Any) -> Any:
-                missing = f"{module.__name__}.{name} is not provided by driveops.compat"
-                try:
-                    function = getattr(load_compiled(), name)
-                except (ImportError, AttributeError) as error:
-                    raise NotImplementedError(f"{missing}, nor by a compiled module: {error}") from error
-                return function(*arguments, **keywords)
-
-            return call
-
-        self._takeover.supply(module)
-        vars(module)["__getattr__"] = other_function
-
-    def _load_compiled(self) -> ModuleType:
-        if self._compiled is None or self._compiled.loader is None:
-            raise ImportError("none is installed")
-        ours = sys.modules[self._compiled.name]
-        module = module_from_spec(self._compiled)
-        self._compiled.loader.exec_module(module)
-        sys.modules[self._compiled.name] = ours  # which loading an extension replaces
-        return module
+        self._takeover.meet(module.__name__, self._compiled).fill(module)

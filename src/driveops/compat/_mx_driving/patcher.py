@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NoReturn
 
 from driveops.compat._install import install
-from driveops.compat._torch_npu.patches import transfer_cuda
+from driveops.compat._torch_npu.patches import import_torch_npu, transfer_cuda
 
 
 class Patch:
@@ -177,6 +177,7 @@ class Patcher:
 
     def apply(self, allow_internal_format: bool = False) -> "Patcher":
         install()
+        import_torch_npu()
         transfer_cuda()
         pending, self._pending = self._pending, []
         for patch, module in sorted(pending, key=lambda entry: getattr(entry[0], "priority", 0)):

@@ -7,6 +7,7 @@ import _imp
 import importlib.machinery
 import importlib.util
 import os
+import runpy
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ class _Trigger:
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
         if fullname.rpartition(".")[2] not in self._names:
+            return None
+        probes = runpy.run_path(str(Path(__file__).parents[1] / "_probes.py"))
+        if fullname in probes["PACKAGES"] and probes["is_probe"](fullname):
             return None
         self._names.clear()
         if importlib.util.find_spec("driveops") is None:  # a child in another environment

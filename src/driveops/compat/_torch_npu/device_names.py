@@ -10,10 +10,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode, _push_mode
+from torch.overrides import TorchFunctionMode
 
-_parse_to = torch._C._nn._parse_to  # reads the arguments of `Module.to`
-_tensor_to = torch._C.TensorBase.to
+from driveops._torch_internals import private
+
+PARSE_TO = private("_C._nn._parse_to")  # reads the arguments of `Module.to`
+_tensor_to = private("_C.TensorBase.to", Tensor.to)
+_pop_mode, _push_mode = private("overrides._pop_mode"), private("overrides._push_mode")
+# Without all three, the other modes stay where they are, and ours goes on top.
+_open_modes = (_pop_mode and _push_mode and private("overrides._get_current_function_mode_stack")) or list
 
 
 class _DeviceNames(TorchFunctionMode):
@@ -24,7 +29,7 @@ class _DeviceNames(TorchFunctionMode):
         if func is _tensor_to:
             if len(args) > 1:
                 args = (args[0], translate(args[1]), *args[2:])
-        elif func is _parse_to:
+        elif func is PARSE_TO:
             if args:
                 args = (translate(args[0]), *args[1:])
         elif func is Tensor.unflatten:  # whose Python the compiler of torch 2.10 cannot trace from a mode
@@ -65,14 +70,19 @@ def _device(type: Any = None, index: int | None = None, *, device: Any = None) -
 
 def start_translating() -> None:
     """Goes under the open modes, which will each pop the top one, but above the default device's."""
+    if _open_modes is list:
+        NAMES.__enter__()  # type: ignore[no-untyped-call]
+        return
     modes = _pop_modes()
-    default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    default = private("_GLOBAL_DEVICE_CONTEXT.device_context")
     modes.insert(int(default in modes), NAMES)
     for mode in modes:
         _push_mode(mode)
 
 
 def stop_translating() -> None:
+    if _open_modes is list:
+        NAMES.__exit__(None, None, None)  # type: ignore[no-untyped-call]
     for mode in _pop_modes():
         if mode is not NAMES:
             _push_mode(mode)
@@ -81,7 +91,7 @@ def stop_translating() -> None:
 def with_translation(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if NAMES in _get_current_function_mode_stack():
+        if NAMES in _open_modes():
             return function(*args, **kwargs)
         start_translating()
         try:
@@ -93,4 +103,4 @@ def with_translation(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _pop_modes() -> list[Any]:
-    return [_pop_mode() for _ in _get_current_function_mode_stack()][::-1]
+    return [_pop_mode() for _ in _open_modes()][::-1]

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib
 import inspect
-import sys
 import threading
 from collections.abc import Callable
 from types import ModuleType
@@ -13,17 +12,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from driveops._torch_internals import private
 from driveops.compat._torch_npu import device as stand_in
 from driveops.compat._torch_npu.device_names import (
     NAMES,
+    PARSE_TO,
     start_translating,
     stop_translating,
     translate,
     with_translation,
 )
 
-# These import torch_npu in a `try` block, whatever the program was written for.
-_PROBING_MODULES = ("mmcv.utils.device_type", "mmengine.device.utils")
 _LOAD_PRIORITY = 7  # before torch's own tags, which start at 10
 
 changes = contextlib.ExitStack()  # closing it leaves torch as it was
@@ -40,6 +39,14 @@ def _move_tensor(self: Tensor, device: Any = None, non_blocking: bool = False, *
 
 def _move_module(self: torch.nn.Module, device: Any = None) -> torch.nn.Module:
     return self.to(_local_device(device))
+
+
+def _with_local_device(move: Callable[..., Any]) -> Callable[..., Any]:
+    def to(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        options = {key: translate(value) for key, value in kwargs.items()}
+        return move(self, *map(translate, args), **options)
+
+    return to
 
 
 def _backend(name: Any) -> Any:
@@ -83,8 +90,6 @@ def _convert_arguments(owner: Any, name: str, **converters: Callable[[Any], Any]
 
 
 def enable(torch_npu: ModuleType) -> None:
-    if _importing_module() in _PROBING_MODULES:
-        raise ModuleNotFoundError("No module named 'torch_npu'", name="torch_npu")
     if "npu" not in vars(torch):
         _replace(torch, "npu", torch_npu.npu)
     if NAMES.aliases:
@@ -100,11 +105,14 @@ def enable(torch_npu: ModuleType) -> None:
     start_translating()
     changes.callback(stop_translating)
     for owner, name in (threading.Thread, "_bootstrap_inner"), (torch.autograd, "_engine_run_backward"):
-        _replace(owner, name, with_translation(getattr(owner, name)))
+        if hasattr(owner, name):
+            _replace(owner, name, with_translation(getattr(owner, name)))
+    if PARSE_TO is None:
+        _replace(torch.nn.Module, "to", _with_local_device(torch.nn.Module.to))
 
     entry = _LOAD_PRIORITY, lambda _storage: None, _restore_storage
     torch.serialization.register_package(*entry)
-    changes.callback(torch.serialization._package_registry.remove, entry)
+    changes.callback(private("serialization._package_registry", [entry]).remove, entry)
 
     _convert_arguments(torch.autocast, "__init__", device_type=translate)
     _convert_arguments(torch.amp.GradScaler, "__init__", device=translate)
@@ -123,18 +131,9 @@ def _gpu_only(devices: Any) -> Any:
     return list(map(translate, devices)) if isinstance(devices, list | tuple) else translate(devices)
 
 
-def _importing_module() -> str:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        module: str = frame.f_globals.get("__name__", "")
-        if module.partition(".")[0] not in ("driveops", "importlib", "_frozen_importlib"):
-            return module
-    return ""
-
-
-def import_torch_npu(_mx_driving: ModuleType) -> None:
-    """As the real mx_driving does. `sys.modules["torch_npu"] = None` declines it."""
-    if "torch_npu" not in sys.modules:
+def import_torch_npu(_mx_driving: ModuleType | None = None) -> None:
+    """As the real mx_driving does. `sys.modules["torch_npu"] = None` declines it, as does a probe."""
+    with contextlib.suppress(ModuleNotFoundError):
         importlib.import_module("torch_npu")
 
 
