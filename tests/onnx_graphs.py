@@ -10,6 +10,15 @@ import torch
 import driveops
 
 
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
 def export(model, tensors, custom_nodes, dynamic_shapes=None, **options):
     table = driveops.onnx.translation_table(custom_nodes=custom_nodes)
     program = torch.onnx.export(

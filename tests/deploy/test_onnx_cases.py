@@ -7,9 +7,10 @@ import pytest
 import torch
 from graphs import Model
 from harness import assert_identical
-from onnx_graphs import Session, export
+from onnx_graphs import Calling, Session, export
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from specs import SPECS
+from specs._frustums import MISTAKES, with_baseline
 
 import driveops
 from driveops import reference
@@ -18,15 +19,6 @@ from driveops.compat._mx_driving.camera import roi_align_rotated
 
 FREE = torch.export.Dim.DYNAMIC
 both_ways = pytest.mark.parametrize("custom_nodes", [False, True], ids=["standard", "nodes"])
-
-
-class Calling(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *tensors):
-        return self.function(*tensors)
 
 
 def in_runtime(function, tensors, custom_nodes, *free_axes, **options):
@@ -190,6 +182,35 @@ def test_a_bad_index_or_matrix_is_nan_in_the_standard_form():
         spoiled = dict(zip(model.names, map(torch.clone, tensors), strict=True))
         spoiled[name][1, 2] = spoil(spoiled[name][1, 2]).clone()
         assert session(*spoiled.values())[0][:, 0, 0, 0, 0].isnan().tolist() == [False, True]
+
+
+def test_a_cell_past_the_grid_is_nan_in_the_standard_form():
+    def pool(feats, cells):
+        points = torch.arange(2)
+        return (
+            driveops.frustum_pool(feats, feats, cells.view(feats.shape), (1, 1, 3)),
+            driveops.bev_pool_weighted(feats.view(2, 1), feats.view(2), points, points, cells, (1, 1, 1, 3)),
+        )
+
+    feats = torch.ones(1, 1, 1, 1, 2)
+    session = in_runtime(pool, (feats, torch.tensor([1, 2])), False)
+    for cell, expected in (-5, [0.0, 1, 0]), (3, [torch.nan, 1, 0]):
+        for grid in session(feats, torch.tensor([1, cell])):
+            assert_identical(grid.flatten(), torch.tensor(expected))
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(3, 3), (3, 4), (4, 4)])
+def test_each_shape_of_intrinsics_in_the_standard_form(rows, columns):
+    model, tensors = model_and_tensors("frustum_cells")
+    tensors = dict(zip(model.names, tensors, strict=True))
+    square = tensors["intrinsics"]
+    tensors["intrinsics"] = with_baseline(square)[..., :rows, :columns].contiguous()
+    session = in_runtime(model, tuple(tensors.values()), False)
+    assert_identical(session(*tensors.values())[0], model(*tensors.values()))
+    for name, spoil in MISTAKES.values():
+        spoiled = spoil(square if name == "intrinsics" else tensors[name]).contiguous()
+        if spoiled.shape == tensors[name].shape:
+            assert (session(*(tensors | {name: spoiled}).values())[0] == 1 - 2**31).all()
 
 
 @both_ways

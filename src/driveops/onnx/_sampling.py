@@ -9,14 +9,43 @@ from collections.abc import Sequence
 
 from onnxscript import opset19, opset20
 
-from driveops.onnx._value import INT64, Size, Value, fixed_size, require_opset
+from driveops.onnx._value import (
+    INT64,
+    Value,
+    arange,
+    as_value,
+    fixed_size,
+    opset_version,
+    require_opset,
+    size_list,
+)
 
 _OFF_THE_MAP = -4  # in GridSample's coordinates, for a map of any size
+_PADDINGS = "zeros", "border", "reflection"
+
+
+def _sampling_mode(mode: int) -> str | None:
+    """GridSample's word for torch's number. None leaves the attribute out, which means linear everywhere.
+
+    Opset 20 renamed "bilinear" to "linear", and TensorRT takes a word that it does not know for "nearest".
+    """
+    return (None, "nearest", "cubic" if opset_version() >= 20 else "bicubic")[mode]
+
+
+def grid_sampler(input: Value, grid: Value, mode: int, padding_mode: int, align_corners: bool) -> Value:
+    """torch's own `grid_sample`, whose stock translation writes "linear"."""
+    return input.apply(
+        opset20.GridSample if opset_version() >= 20 else "GridSample",
+        grid,
+        mode=_sampling_mode(mode),
+        padding_mode=_PADDINGS[padding_mode],
+        align_corners=int(align_corners),
+    )
 
 
 def grid_sample_3d(input: Value, grid: Value, mode: int, padding_mode: int, align_corners: bool) -> Value:
     require_opset("grid_sample_3d", 20)
-    padding = ("zeros", "border", "reflection")[padding_mode]
+    padding = _PADDINGS[padding_mode]
     grid = grid.to(input.real_dtype)
     counts = (grid.apply("Abs") >= 0 if padding == "border" else grid.is_finite()).all(4)
     grid = grid.where(counts, 0)
@@ -28,7 +57,7 @@ def grid_sample_3d(input: Value, grid: Value, mode: int, padding_mode: int, alig
     samples = input.to(grid.dtype).apply(
         opset20.GridSample,
         grid.apply("Clip", -reach, reach),
-        mode=("linear", "nearest")[mode],
+        mode=_sampling_mode(mode),
         padding_mode="zeros" if padding == "zeros" else "border",
         align_corners=int(align_corners),
     )
@@ -41,9 +70,9 @@ def deform_conv2d(
     weight: Value,
     bias: Value | None,
     mask: Value | None,
-    stride: Sequence[Size],
-    padding: Sequence[Size],
-    dilation: Sequence[Size],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
 ) -> Value:
     require_opset("deform_conv2d", 19)
     if any(isinstance(size, Value) for size in (*stride, *padding, *dilation)):
@@ -57,19 +86,58 @@ def deform_conv2d(
     real = input.real_dtype
     far = 2.0**25  # pixels: more than any map has a side
     offset = offset.to(real)
+    offset = offset.where(offset.apply("Abs") < far, -far)
+    bias, mask = (None if tensor is None else tensor.to(real) for tensor in (bias, mask))
+    if bias is None and mask is not None:  # TensorRT refuses a gap among the inputs
+        bias = as_value(0, real).expand(weight.size(0))
+
+    # TensorRT reads these pairs as x, y. So the node gets one number for both axes, and the offsets the rest.
+    step, border, spread = min(stride), max(padding), min(dilation)
+    axes_differ = any(first != second for first, second in (stride, padding, dilation))
+    sides = offset.sizes(4)[2:]
+    if axes_differ:
+        surplus = []  # of the node's outputs, which are cut off again
+        for axis, side in enumerate(sides):
+            rest = stride[axis] - step, border - padding[axis], dilation[axis] - spread
+            offset = _moved_along(axis, offset, side, kernel, num_offsets, *rest)
+            span = input.size(2 + axis) + (2 * border - spread * (kernel[axis] - 1) - 1)
+            surplus.append(span / step + 1 - side)
+        pads = size_list([0, 0, 0, 0, 0, 0, *surplus])
+        offset, mask = offset.apply("Pad", pads), mask and mask.apply("Pad", pads)
     output = input.to(real).apply(
         opset19.DeformConv,
         weight.to(real),
-        offset.where(offset.apply("Abs") < far, -far),
-        *(None if tensor is None else tensor.to(real) for tensor in (bias, mask)),
+        offset,
+        bias,
+        mask,
         kernel_shape=kernel,
-        strides=stride,
-        pads=[*padding, *padding],
-        dilations=dilation,
+        strides=[step] * 2,
+        pads=[border] * 4,
+        dilations=[spread] * 2,
         group=num_channels // group_channels,
         offset_group=num_offsets // (2 * kernel[0] * kernel[1]),
     )
+    if axes_differ:
+        output = output.slice(0, sides[0], axis=2).slice(0, sides[1], axis=3)
     return output.to(input.dtype)
+
+
+def _moved_along(
+    axis: int,
+    offset: Value,
+    side: Value,
+    kernel: Sequence[int],
+    count: int,
+    step: int,
+    shift: int,
+    spread: int,
+) -> Value:
+    """Moves each sample along y or x: by `shift`, by `step` for each output and by `spread` for each tap."""
+    taps = [divmod(channel // 2 % (kernel[0] * kernel[1]), kernel[1])[axis] for channel in range(count)]
+    by_tap = as_value([shift + tap * spread for tap in taps], offset.dtype).unsqueeze(1, 2)
+    by_output = (arange(side).to(offset.dtype) * step).unsqueeze(1 - axis)
+    is_along = as_value([int(channel % 2 == axis) for channel in range(count)], offset.dtype).unsqueeze(1, 2)
+    return offset + (by_tap + by_output) * is_along
 
 
 def deformable_attention(
@@ -131,4 +199,4 @@ def _sample_level(maps: Value, shape: Value, start: Value, locations: Value, cou
     start = start.to(INT64)
     start = start.where(start >= 0, maps.size(2))
     level = maps.slice(start, start + height * width, axis=2).reshape(*maps.sizes(2), height, width)
-    return level.apply("GridSample", (locations * 2 - 1).where(counts, _OFF_THE_MAP))
+    return level.apply("GridSample", (locations * 2 - 1).where(counts, _OFF_THE_MAP), mode=_sampling_mode(0))

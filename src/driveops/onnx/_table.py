@@ -35,7 +35,10 @@ STANDARD_FORMS: dict[str, Translation] = {
 
 def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
     forms = {name: custom_node(name) for name in NODES} if custom_nodes else STANDARD_FORMS
-    table = {torch.ops.aten.masked_select.default: _for_exporter("masked_select", masked_select, 2)}
+    table: dict[Callable[..., Any], Translation] = {}
+    table[torch.ops.aten.masked_select.default] = _for_exporter("masked_select", masked_select, 2)
+    for name in "grid_sampler", "grid_sampler_2d":
+        table[getattr(torch.ops.aten, name).default] = _for_exporter(name, _sampling.grid_sampler, 5)
     for name in reference.__all__:
         count = sum(argument.name != "deterministic" for argument in SCHEMAS[name].arguments)
         form = forms.get(name, _refusal(name))

@@ -149,8 +149,13 @@ def fixed_size(operator: str, what: str, tensor: Value, axis: int) -> int:
     return size
 
 
+def opset_version() -> int:
+    """Of the export under way."""
+    recorder: Any = onnxscript.evaluator.default()  # type: ignore[attr-defined]
+    return int(recorder.opset.version)
+
+
 def require_opset(operator: str, version: int) -> None:
     """The exporter would otherwise write a graph that no runtime loads."""
-    recorder: Any = onnxscript.evaluator.default()  # type: ignore[attr-defined]
-    if recorder.opset.version < version:
+    if opset_version() < version:
         raise NotImplementedError(f"{operator} has no form in standard ONNX below opset_version={version}")
