@@ -4,8 +4,10 @@ FRAME ?=
 OLDEST_TORCH := 2.10.*
 # QUICK=1 makes the cuts that docs/architecture.md lists under "Checks".
 QUICK ?=
-# Code for a GPU also runs on later ones of its major number, and PTX on all later ones.
-export RELEASE_GPUS ?= $(if $(QUICK),7.5+PTX,7.5 8.0 9.0 10.0 12.0+PTX)
+# Code for a GPU also runs on later ones of its major number, and PTX on all later ones. Orin and Thor need their own.
+RELEASE_GPUS_x86_64 := 7.5 8.0 9.0 10.0 12.0+PTX
+RELEASE_GPUS_aarch64 := 7.5 8.0 8.7 9.0 10.0 11.0 12.0+PTX
+export RELEASE_GPUS ?= $(if $(QUICK),7.5+PTX,$(RELEASE_GPUS_$(shell uname -m)))
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # `make build` includes the library for ONNX Runtime once these headers are there.
@@ -154,7 +156,10 @@ test-large: build
 	.venv/bin/python -m pytest -m large
 
 # Material that is not ours to ship, and so is not in a user's clone.
-test-shared: build
+# Two of its faults are features still to come: `+` on sparse tensors, and their export to ONNX.
+FAULTS = $(filter-out sparse_tensor_methods onnx_missing_operator,$(basename $(notdir $(wildcard ../shared/checks/faults/*.py))))
+test-shared: build build/models .venv/deployment
+	build/models/bin/python ../shared/checks/run_faults.py $(FAULTS)
 	.venv/bin/python ../shared/checks/run_seeds.py
 	.venv/bin/python ../shared/checks/run_cases.py
 	.venv/bin/python -m pytest -q -m "frames and not mmcv and not models"

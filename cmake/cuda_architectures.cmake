@@ -1,6 +1,7 @@
 # Reads a list in the spelling of TORCH_CUDA_ARCH_LIST, such as "8.0;8.6 9.0+PTX" or "Ampere", into CMake's.
-# `known` are the numbers that nvcc builds for. A later GPU gets the PTX of the latest. Any other is left out with
-# a warning: container images set that variable to every GPU that their torch serves.
+# `known` are the numbers that nvcc builds for. Another GPU gets the PTX of the nearest below it, and that one's code
+# too within a major number. One before 7.0, or before all that are known, is left out with a warning: container
+# images set that variable to every GPU that their torch serves.
 function(driveops_cuda_architectures result list known)
   set(names "Volta=7.0+PTX" "Turing=7.5+PTX" "Ampere\\+Tegra=8.7" "Ampere=8.0 8.6+PTX" "Ada=8.9+PTX" "Hopper=9.0+PTX"
             "Blackwell\\+Tegra=11.0" "Blackwell=10.0 10.3 12.0 12.1+PTX")
@@ -10,7 +11,6 @@ function(driveops_cuda_architectures result list known)
   endforeach()
   string(REGEX MATCHALL "[^ ,;\r\n]+" entries "${list}")
   list(SORT known COMPARE NATURAL)
-  list(GET known -1 latest)
   set(architectures "")
   foreach(entry IN LISTS entries)
     # The kernels use nothing that a suffix such as the "a" of 9.0a would add.
@@ -18,11 +18,22 @@ function(driveops_cuda_architectures result list known)
     if(entry MATCHES "^([0-9]+)\\.([0-9])[af]?(\\+PTX)?$")
       set(number "${CMAKE_MATCH_1}${CMAKE_MATCH_2}")
     endif()
-    if(number GREATER latest)
-      list(APPEND architectures "${latest}-virtual")
-      continue()
-    elseif(number LESS 70 OR NOT number IN_LIST known)
+    set(nearest 0)
+    foreach(code IN LISTS known)
+      # 7.2, 8.7 and 10.1 are Tegras, whose code serves no other GPU.
+      if(code EQUAL number OR (code LESS number AND NOT code MATCHES "^(72|87|101)$"))
+        set(nearest ${code})
+      endif()
+    endforeach()
+    if(nearest LESS 70)
       message(WARNING "driveops builds no CUDA kernels for \"${entry}\" with this nvcc")
+      continue()
+    elseif(NOT nearest EQUAL number)
+      math(EXPR majors_apart "${number} / 10 - ${nearest} / 10")
+      if(majors_apart EQUAL 0)
+        list(APPEND architectures "${nearest}-real")
+      endif()
+      list(APPEND architectures "${nearest}-virtual")
       continue()
     endif()
     list(APPEND architectures "${number}-real")

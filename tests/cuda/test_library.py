@@ -1,7 +1,9 @@
 """A CUDA tensor on an installation that cannot serve it, and the choice of GPUs to build for."""
 
 import ctypes
+import importlib.metadata
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -12,6 +14,7 @@ import pytest
 import torch
 
 from driveops import _native
+from driveops.compat._gpus import serves
 
 pytestmark = pytest.mark.cpu
 
@@ -59,14 +62,38 @@ def test_the_first_thing_in_the_way_is_named():
         assert "install an NVIDIA driver" in problem or "no CUDA-capable device" in problem
 
 
+def release_gpus(machine):
+    return re.search(f"RELEASE_GPUS_{machine} := (.*)", (ROOT / "Makefile").read_text())[1]
+
+
+@pytest.mark.parametrize(
+    ("machine", "gpus"),
+    [("x86_64", [75, 80, 86, 89, 90, 100, 103, 120, 130]), ("aarch64", [75, 80, 87, 90, 100, 103, 110, 121])],
+)
+def test_a_release_serves_the_gpus_of_its_processor(machine, gpus):
+    listed = release_gpus(machine)
+    lists = re.findall(r'TORCH_CUDA_ARCH_LIST = "(.*?)"', (ROOT / "pyproject.toml").read_text())
+    assert lists[machine == "aarch64"] == listed
+    numbers = listed.removesuffix("+PTX").replace(".", "").split()
+    built = [*(f"sm_{number}" for number in numbers), f"compute_{numbers[-1]}"]
+    assert [gpu for gpu in gpus if not serves(built, gpu)] == []
+    assert serves(built, 87) == serves(built, 110) == (machine == "aarch64")
+    assert not serves(built, 70)
+
+
+@pytest.mark.release
+def test_the_release_wheel_has_the_notices_of_what_it_holds():
+    wheel = importlib.metadata.distribution("driveops")
+    assert "BSD-3-Clause" in wheel.metadata["License-Expression"]
+    texts = "".join(wheel.read_text(f"licenses/{name}") for name in wheel.metadata.get_all("License-File"))
+    for words in "Duane Merrill", "libcudart_static.a", "LLVM Exceptions", "Microsoft", "Facebook":
+        assert words in texts
+
+
 @pytest.mark.release
 def test_the_release_wheel_has_every_launcher_for_every_gpu():
-    gpus = (
-        os.environ.get("RELEASE_GPUS", "7.5 8.0 9.0 10.0 12.0+PTX")
-        .removesuffix("+PTX")
-        .replace(".", "")
-        .split()
-    )
+    listed = os.environ.get("RELEASE_GPUS") or release_gpus(platform.machine())
+    gpus = listed.removesuffix("+PTX").replace(".", "").split()
     assert _native.cuda_architectures() == [*(f"sm_{gpu}" for gpu in gpus), f"compute_{gpus[-1]}"]
     assert torch.version.cuda is not None  # or the test above would not reach the stream function
     library = ctypes.CDLL(_native.find_library("cuda"))
@@ -79,7 +106,7 @@ def test_the_release_wheel_has_every_launcher_for_every_gpu():
 def configure(tmp_path, gpus=None, **environment):
     """What cmake/find_cuda.cmake says, with an nvcc and an nvidia-smi that only answer its questions."""
     programs = {
-        "nvcc": 'echo "release $RELEASE.0,"; [ "$1" = --version ] || echo sm_60 sm_75 sm_80 sm_86 sm_90'
+        "nvcc": 'echo "release $RELEASE.0,"; [ "$1" = --version ] || echo sm_60 sm_75 sm_80 sm_86 sm_90 $MORE'
     }
     programs["nvidia-smi"] = f"printf '{gpus}'" if gpus else "echo 'NVIDIA-SMI 5.5 has failed'; exit 9"
     for name, text in programs.items():
@@ -104,7 +131,9 @@ def configure(tmp_path, gpus=None, **environment):
         (r"9.0\n8.6\n9.0\n", "", "CUDA kernels for 90-real;86-real"),
         (r"9.0\n", "7.5;8.0 8.6+PTX", "CUDA kernels for 75-real;80-real;86-real;86-virtual"),
         (None, "Ampere,9.0a", "CUDA kernels for 80-real;86-real;86-virtual;90-real"),
-        (None, "6.0 8.0 8.7", "CUDA kernels for 80-real"),
+        (None, "6.0 7.0 8.0", "CUDA kernels for 80-real"),
+        (r"8.9\n", "", "CUDA kernels for 86-real;86-virtual"),
+        (None, "8.7", "CUDA kernels for 86-real;86-virtual"),
         (r"12.0\n", "", "CUDA kernels for 90-virtual"),
         (None, "", "no CUDA kernels, because there is no GPU, and TORCH_CUDA_ARCH_LIST names none"),
         (None, "sm_80", "builds for none of the GPUs asked for"),
@@ -114,6 +143,12 @@ def test_the_gpus_to_build_for(tmp_path, gpus, listed, expected):
     status, said = configure(tmp_path, gpus, TORCH_CUDA_ARCH_LIST=listed)
     assert status == 0
     assert said.endswith(expected)
+
+
+@pytest.mark.parametrize(("gpu", "expected"), [("10.3", "100-real;100-virtual"), ("11.0", "100-virtual")])
+def test_a_gpu_between_those_that_nvcc_lists(tmp_path, gpu, expected):
+    status, said = configure(tmp_path, gpu, MORE="sm_100 sm_101 sm_120")  # as nvcc 12.8
+    assert (status, said.rpartition(" ")[2]) == (0, expected)
 
 
 def test_an_old_nvcc_stops_only_a_build_that_asks_for_cuda(tmp_path):
