@@ -10,7 +10,7 @@ from specs import points_in_boxes_mask as mask_spec
 from specs import sample_points_in_boxes as sample_spec
 from specs._boxes import scene
 
-from driveops import points_in_boxes, points_in_boxes_mask, reference, roi_point_pool_3d
+from driveops import points_in_boxes, points_in_boxes_mask, reference, roi_aware_pool_3d, roi_point_pool_3d
 from driveops.cli.frames import read_frame
 
 pytestmark = pytest.mark.usefixtures("variant")
@@ -30,6 +30,48 @@ def test_every_face_is_inside_and_the_next_number_is_not(dtype):
         points[0, :, axis] += sign * box[0, 0, 3 + axis] / 2
         points[0, 1, axis] = torch.nextafter(points[0, 1, axis], points.new_tensor(sign * math.inf))
         assert points_in_boxes(points, box).tolist() == [[0, -1]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_tall_box_ends_at_its_face(dtype, sign):
+    """The distance from the centre is the same number for all three points."""
+    box = torch.tensor([[[0, 0, sign * 2.0**60, 2, 2, 2.0**61, 0]]], dtype=dtype)
+    points = torch.tensor([[[0, 0, -0.125], [0, 0, 0], [0, 0, 0.125]]], dtype=dtype) * sign
+    for locate in points_in_boxes, reference.points_in_boxes:
+        assert locate(points, box).tolist() == [[-1, 0, 0]]
+    assert roi_point_pool_3d(points, points, box, 1)[0].flatten().tolist() == [0, 0, 0]
+    assert roi_aware_pool_3d(points * sign, points, box, 1, mode="mean")[..., 2].item() == 0.0625
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_boxes_from_the_bottom_hold_what_lies_between_their_faces(dtype):
+    """For `compat`. Each box is tried with the faces of all, and the numbers beside those."""
+    bottoms, heights = [0, 0.1, -1.7, 100.3, -(2.0**60)], [0, 1e-10, 0.3, 1.7, 1e9, 2.0**60, -1]
+    bottom, height = torch.cartesian_prod(torch.tensor(bottoms), torch.tensor(heights)).to(dtype).unbind(1)
+    faces = torch.cat([bottom, bottom + height]).float()
+    z = torch.cat([faces, faces.nextafter(faces - 1e30), faces.nextafter(faces + 1e30)]).to(dtype)
+    boxes, points = torch.ones(1, len(bottom), 7, dtype=dtype), torch.ones(1, len(z), 3, dtype=dtype)
+    boxes[0, :, 2], boxes[0, :, 5], points[0, :, 2] = bottom, height, z
+    expected = (z[:, None] >= bottom) & (z[:, None] <= bottom.double() + height) & (height >= 0)
+
+    ops = torch.ops.driveops
+    assert_identical(ops.points_in_boxes_mask(points, boxes, True)[0], expected)
+    assert_identical(ops.points_in_boxes(points, boxes, True)[0] >= 0, expected.any(dim=1))
+    assert_identical(ops.sample_points_in_boxes(points, boxes, 1, True)[0, :, 0] >= 0, expected.any(dim=0))
+    pooled = ops.roi_aware_pool_3d(torch.eye(len(z))[None], points, boxes, [1, 1, 1], 0, -1, True, True)
+    assert_identical(pooled.view(len(bottom), len(z)).T > 0, expected)
+
+
+def test_calls_without_the_origin_mean_the_centre():
+    """As those in stored programs do."""
+    arguments = scene(1, 50, 4)
+    points, boxes, ops = arguments["points"], arguments["boxes"], torch.ops.driveops
+    assert_identical(ops.points_in_boxes(points, boxes), reference.points_in_boxes(points, boxes))
+    features = points.clone().requires_grad_()
+    pooled = ops.roi_aware_pool_3d(features, points, boxes, [2, 2, 2], 1, -1, False)
+    expected = reference.roi_aware_pool_3d(features, points, boxes, 2, mode="mean")
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), features) for each in (pooled, expected)))
 
 
 def test_padding_holds_not_even_the_origin():

@@ -5,21 +5,21 @@
 namespace driveops::torch_binding {
 namespace {
 
-Tensor first_boxes(const Tensor& points, const Tensor& boxes) {
+Tensor first_boxes(const Tensor& points, const Tensor& boxes, bool from_bottom) {
   TorchContext context("points_in_boxes", points);
-  points_in_boxes(context, context.view(points), context.view(boxes));
+  points_in_boxes(context, context.view(points), context.view(boxes), from_bottom);
   return context.output();
 }
 
-Tensor mask(const Tensor& points, const Tensor& boxes) {
+Tensor mask(const Tensor& points, const Tensor& boxes, bool from_bottom) {
   TorchContext context("points_in_boxes_mask", points);
-  points_in_boxes_mask(context, context.view(points), context.view(boxes));
+  points_in_boxes_mask(context, context.view(points), context.view(boxes), from_bottom);
   return context.output();
 }
 
-Tensor samples(const Tensor& points, const Tensor& boxes, int64_t num_samples) {
+Tensor samples(const Tensor& points, const Tensor& boxes, int64_t num_samples, bool from_bottom) {
   TorchContext context("sample_points_in_boxes", points);
-  sample_points_in_boxes(context, context.view(points), context.view(boxes), num_samples);
+  sample_points_in_boxes(context, context.view(points), context.view(boxes), num_samples, from_bottom);
   return context.output();
 }
 

@@ -59,7 +59,7 @@ struct alignas(16) Container : BoxBounds, BoxFrame<double> {
     if (bounds.size > 0) {
       container.bound(0, bounds.left, bounds.right);
       container.bound(1, bounds.bottom, bounds.top);
-      container.bound(2, box[2] - cuboid.half_height, box[2] + cuboid.half_height);
+      container.bound_height(box[2] - cuboid.half_height, box[2] + cuboid.half_height);
     }
     return container;
   }
@@ -76,12 +76,35 @@ struct alignas(16) Container : BoxBounds, BoxFrame<double> {
     low[axis] = static_cast<float>(least - room);
     high[axis] = static_cast<float>(most + room);
   }
+
+  // Without room: the distance from the centre of a tall box loses digits, and these bounds then decide.
+  DRIVEOPS_INLINE void bound_height(double bottom, double top) {
+    low[2] = static_cast<float>(bottom);
+    high[2] = static_cast<float>(top);
+  }
+};
+
+// Of a box whose z is its bottom face. With a height of 0 it holds the points at that z.
+struct StandingContainer : Container {
+  DRIVEOPS_INLINE static StandingContainer of(const double (&box)[kColumns]) {
+    const double bottom = box[2];
+    const double top = bottom + box[5];
+    const double middle = bottom + (box[5] / 2);
+    const double centred[kColumns] = {box[0], box[1], middle, box[3], box[4], box[5] == 0 ? 1 : box[5], box[6]};
+    StandingContainer container{Container::of(centred)};
+    if (container.low[0] <= container.high[0]) {
+      container.half_sizes[2] = maximum(middle - bottom, top - middle);  // so that both faces are inside
+      container.bound_height(bottom, top);
+    }
+    return container;
+  }
 };
 
 // Points [B, N, 3] and the boxes [B, M, 7] of the same samples.
 struct PointsAndBoxes {
   TensorView points;
   TensorView boxes;
+  bool from_bottom = false;  // whether the boxes are those of StandingContainer
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t batch_size() const { return points.sizes[0]; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_points() const { return points.sizes[1]; }

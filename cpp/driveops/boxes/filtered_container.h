@@ -9,11 +9,13 @@
 namespace driveops {
 
 struct FilteredContainer : Container {
-  BoxFrame<float> rounded;  // exact but for its angle. Its centre is NaN if its sizes could overflow or underflow
+  BoxFrame<float> rounded;  // exact but for its angle. Its centre is NaN if float32 cannot hold the box
 
-  DRIVEOPS_INLINE static FilteredContainer of(const double (&box)[kColumns]) {
-    FilteredContainer container{Container::of(box), {}};
-    bool in_range = true;
+  DRIVEOPS_INLINE static FilteredContainer of(const double (&box)[kColumns]) { return around(Container::of(box)); }
+
+  DRIVEOPS_INLINE static FilteredContainer around(const Container& exact) {
+    FilteredContainer container{exact, {}};
+    bool in_range = static_cast<float>(exact.centre[2]) == exact.centre[2];
     for (const double half : container.half_sizes) in_range = in_range && is_within(half, 0x1p-60, 0x1p60);
     for (int axis = 0; axis < 3; ++axis) {
       container.rounded.centre[axis] = in_range ? static_cast<float>(container.centre[axis]) : kNotANumber<float>;

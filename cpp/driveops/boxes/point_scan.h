@@ -32,7 +32,8 @@ class PointScan {
       TensorView sample{nullptr, scene.boxes.dtype, {num_boxes_, 7}, {strides[1], strides[2]}};
       for (int64_t box = boxes.begin; box < boxes.end; ++box) {
         sample.data = scene.boxes.as<char>() + (box / num_boxes_ * strides[0] * dtype_bytes(sample.dtype));
-        containers_[box] = shape_at<Container>(sample, box % num_boxes_);
+        containers_[box] = scene.from_bottom ? shape_at<StandingContainer>(sample, box % num_boxes_)
+                                             : shape_at<Container>(sample, box % num_boxes_);
       }
     });
   }

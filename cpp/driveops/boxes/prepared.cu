@@ -42,7 +42,23 @@ __global__ void __launch_bounds__(kBlockSize)
   shapes[index] = Shape::of(columns);
 }
 
+__global__ void __launch_bounds__(kBlockSize)
+    prepare_containers(Rows boxes, bool from_bottom, FilteredContainer* containers) {
+  const int64_t index = thread_item();
+  if (index >= boxes.count) return;
+  double columns[Container::kColumns];
+  boxes.read(index, columns);
+  containers[index] =
+      from_bottom ? FilteredContainer::around(StandingContainer::of(columns)) : FilteredContainer::of(columns);
+}
+
 }  // namespace
+
+Containers::Containers(Context& context, const PointsAndBoxes& scene)
+    : containers_(context, scene.batch_size() * scene.num_boxes()) {
+  const Rows rows(scene.boxes, Container::kColumns);
+  launch(context, prepare_containers, thread_per_item(rows.count), rows, scene.from_bottom, containers_.data());
+}
 
 template <class Shape>
 Prepared<Shape>::Prepared(Context& context, const TensorView& boxes, const uint32_t* order)
@@ -70,6 +86,5 @@ template class Prepared<Filtered<BoxFromAbove<double>, float>>;
 template class Prepared<Filtered<RotatedBox<double>, FloatPair>>;
 template class Prepared<Filtered<Cuboid<double>, FloatPair>>;
 template class Prepared<Filtered<Quadrilateral<double>, FloatPair>>;
-template class Prepared<FilteredContainer>;
 
 }  // namespace driveops::gpu

@@ -19,11 +19,11 @@ bool fit_float32(const Tensors&... tensors) {
   return ((tensors.dtype != DType::kFloat64) && ...);
 }
 
-// `Shape` is a shape of doubles, a Filtered one, or FilteredContainer.
+// `Shape` is a shape of doubles, or a Filtered one.
 template <class Shape>
 class Prepared {
  public:
-  // `boxes` is [N, columns] or [B, N, columns]. Shape i is of row `order[i]`, if there is an order.
+  // `boxes` is [N, columns]. Shape i is of row `order[i]`, if there is an order.
   Prepared(Context& context, const TensorView& boxes, const uint32_t* order = nullptr);
 
   // Two lists [N, columns], one after the other.
@@ -33,6 +33,17 @@ class Prepared {
 
  private:
   Scratch<Shape> shapes_;
+};
+
+// The boxes of a scene, numbered through the batch.
+class Containers {
+ public:
+  Containers(Context& context, const PointsAndBoxes& scene);
+
+  [[nodiscard]] const FilteredContainer* data() const { return containers_.data(); }
+
+ private:
+  Scratch<FilteredContainer> containers_;
 };
 
 // Points [B, N, 3], read where they are.

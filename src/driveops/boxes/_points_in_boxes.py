@@ -24,7 +24,7 @@ def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
         >>> points_in_boxes(points, boxes).tolist()
         [[1, 0, -1]]
     """
-    first_boxes: Tensor = _first_boxes(points, boxes)
+    first_boxes: Tensor = _first_boxes(points, boxes, False)
     return first_boxes
 
 
@@ -37,7 +37,7 @@ def points_in_boxes_mask(points: Tensor, boxes: Tensor) -> Tensor:
         >>> points_in_boxes_mask(points, boxes).sum(dim=1).tolist()
         [[1, 2]]
     """
-    mask: Tensor = _mask(points, boxes)
+    mask: Tensor = _mask(points, boxes, False)
     return mask
 
 
@@ -52,23 +52,27 @@ def sample_points_in_boxes(points: Tensor, boxes: Tensor, num_samples: int) -> T
         >>> sample_points_in_boxes(points, boxes, 3).tolist()
         [[[0, 2, 0], [-1, -1, -1]]]
     """
-    samples: Tensor = _samples(points, boxes, num_samples)
+    samples: Tensor = _samples(points, boxes, num_samples, False)
     return samples
 
 
-def _fake_first_boxes(points: Tensor, boxes: Tensor) -> Tensor:
+def _fake_first_boxes(points: Tensor, boxes: Tensor, from_bottom: bool = False) -> Tensor:
     return points.new_empty(points.shape[:2], dtype=torch.int64)
 
 
-def _fake_mask(points: Tensor, boxes: Tensor) -> Tensor:
+def _fake_mask(points: Tensor, boxes: Tensor, from_bottom: bool = False) -> Tensor:
     return points.new_empty(*points.shape[:2], boxes.shape[1], dtype=torch.bool)
 
 
-def _fake_samples(points: Tensor, boxes: Tensor, num_samples: int) -> Tensor:
+def _fake_samples(points: Tensor, boxes: Tensor, num_samples: int, from_bottom: bool = False) -> Tensor:
     return points.new_empty(*boxes.shape[:2], num_samples, dtype=torch.int64)
 
 
 _INPUTS = "Tensor points, Tensor boxes"
-_first_boxes = define_operator(f"points_in_boxes({_INPUTS}) -> Tensor", _fake_first_boxes)
-_mask = define_operator(f"points_in_boxes_mask({_INPUTS}) -> Tensor", _fake_mask)
-_samples = define_operator(f"sample_points_in_boxes({_INPUTS}, SymInt num_samples) -> Tensor", _fake_samples)
+# Makes z the bottom face, and lets a height of 0 hold the points at that z. Only `compat` sets it.
+_ORIGIN = "bool from_bottom=False"
+_first_boxes = define_operator(f"points_in_boxes({_INPUTS}, {_ORIGIN}) -> Tensor", _fake_first_boxes)
+_mask = define_operator(f"points_in_boxes_mask({_INPUTS}, {_ORIGIN}) -> Tensor", _fake_mask)
+_samples = define_operator(
+    f"sample_points_in_boxes({_INPUTS}, SymInt num_samples, {_ORIGIN}) -> Tensor", _fake_samples
+)

@@ -4,7 +4,7 @@ from typing import Any
 from torch import Tensor
 
 from driveops._arguments import REDUCTIONS, choice, limit, repeated
-from driveops._gradients import refuse_second_order, save_inputs
+from driveops._gradients import no_gradients, refuse_second_order, save_inputs
 from driveops._operator import define_operator
 
 
@@ -46,7 +46,7 @@ def roi_aware_pool_3d(
     """
     number = choice("roi_aware_pool_3d", "mode", mode, REDUCTIONS)
     pooled: Tensor = _forward(
-        features, points, boxes, repeated(output_size, 3), number, limit(max_points), False
+        features, points, boxes, repeated(output_size, 3), number, limit(max_points), False, False
     )
     return pooled
 
@@ -57,17 +57,20 @@ def _fake(features: Tensor, points: Tensor, boxes: Tensor, output_size: list[int
 
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     needed = ctx.needs_input_grad[0]
-    return _backward(grad_output, *ctx.saved_tensors, *ctx.options) if needed else None, *(None,) * 6
+    return _backward(grad_output, *ctx.saved_tensors, *ctx.options) if needed else None, *no_gradients(ctx)[
+        1:
+    ]
 
 
 def _fake_backward(grad_output: Tensor, features: Tensor, *others: Any) -> Tensor:
     return features.new_empty(features.shape)
 
 
-# `open_sides` leaves out the points on the four upright faces. Only `compat` sets it.
+# `open_sides` leaves out the points on the four upright faces, and `from_bottom` is that of
+# `points_in_boxes`. Only `compat` sets them.
 _INPUTS = (
     "Tensor features, Tensor points, Tensor boxes, SymInt[] output_size, "
-    "int mode, SymInt max_points, bool open_sides"
+    "int mode, SymInt max_points, bool open_sides, bool from_bottom=False"
 )
 _forward = define_operator(f"roi_aware_pool_3d({_INPUTS}) -> Tensor", _fake, save_inputs(3), _differentiate)
 _backward = define_operator(

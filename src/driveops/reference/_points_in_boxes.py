@@ -13,7 +13,10 @@ def local_positions(points: Tensor, boxes: Tensor) -> Tensor:
 def points_in_boxes_mask(points: Tensor, boxes: Tensor) -> Tensor:
     sizes = boxes[:, None, :, 3:6]
     within = (local_positions(points, boxes).abs() <= sizes / 2) & (sizes > 0) & sizes.isfinite()
-    return within.all(dim=-1).contiguous()
+    # The distance from the centre of a tall box loses digits that its faces keep.
+    z, middle, half = points[:, :, None, 2].float(), boxes[:, None, :, 2], sizes[..., 2] / 2
+    between = (z >= (middle - half).float()) & (z <= (middle + half).float())
+    return (within.all(dim=-1) & between).contiguous()
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kBlockSize)
 Counts counts_of(const PointsAndBoxes& scene) { return {scene.batch_size(), scene.num_points(), scene.num_boxes()}; }
 
 void find(Context& context, const PointsAndBoxes& scene, int64_t* first_boxes, uint8_t* mask) {
-  const Prepared<FilteredContainer> boxes(context, scene.boxes);
+  const Containers boxes(context, scene);
   launch(context, find_boxes, thread_per_item(scene.batch_size() * scene.num_points()), Points(scene), boxes.data(),
          counts_of(scene), first_boxes, mask);
 }
@@ -75,7 +75,7 @@ DRIVEOPS_CUDA_LAUNCHER void points_in_boxes_mask_cuda(Context& context, const Po
 
 DRIVEOPS_CUDA_LAUNCHER void sample_points_in_boxes_cuda(Context& context, const PointsAndBoxes& scene,
                                                         const TensorView& samples) {
-  const Prepared<FilteredContainer> boxes(context, scene.boxes);
+  const Containers boxes(context, scene);
   launch(context, sample_points, {scene.batch_size() * scene.num_boxes()}, Points(scene), boxes.data(),
          counts_of(scene), samples.sizes[2], samples.as<int64_t>());
 }

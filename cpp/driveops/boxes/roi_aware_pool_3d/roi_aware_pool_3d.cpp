@@ -26,7 +26,7 @@ RoiAwareProblem checked_problem(const Checker& check, const RoiAwareInputs& inpu
   if (is_limited) check.integer("max_points", inputs.max_points, 0);
   const Dims& cells = inputs.output_size;
   return {inputs.features,
-          {inputs.points, inputs.boxes},
+          {inputs.points, inputs.boxes, inputs.from_bottom},
           {{static_cast<int32_t>(cells[0]), static_cast<int32_t>(cells[1]), static_cast<int32_t>(cells[2])}},
           inputs.mode,
           static_cast<int32_t>(is_limited ? std::min(inputs.max_points, kMaxPoints) : kMaxPoints),

@@ -16,6 +16,7 @@ struct RoiAwareInputs {
   Reduction mode = Reduction::kMax;
   int64_t max_points = kUnlimited;  // a cell takes the first so many of its points
   bool open_sides = false;          // leaves out the points on the four upright faces, as mmcv and mx_driving do
+  bool from_bottom = false;  // z is the bottom face, and a height of 0 holds the points at that z, in its lowest cells
 };
 
 // Reduces the features of the points in each cell of each box: [B, M, X, Y, Z, C], with the type of features.

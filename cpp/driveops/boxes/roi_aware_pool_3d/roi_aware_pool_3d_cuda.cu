@@ -183,7 +183,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
 class Pooling {
  public:
   Pooling(Context& context, const RoiAwareProblem& problem)
-      : context_(context), problem_(problem), boxes_(context, problem.scene.boxes), tallies_(context, num_cells()) {}
+      : context_(context), problem_(problem), boxes_(context, problem.scene), tallies_(context, num_cells()) {}
 
   template <class T>
   void run(const Records<RealOf<T>>& records) const {
@@ -198,7 +198,7 @@ class Pooling {
  private:
   Context& context_;
   const RoiAwareProblem& problem_;
-  Prepared<FilteredContainer> boxes_;
+  Containers boxes_;
   Scratch<Tally> tallies_;
 };
 

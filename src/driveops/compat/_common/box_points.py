@@ -7,23 +7,43 @@ from torch import Tensor
 
 import driveops
 from driveops._arguments import repeated
+from driveops.boxes import _points_in_boxes
 from driveops.boxes._roi_aware_pool_3d import _forward as roi_aware_pool_3d
 from driveops.compat._common.arguments import Number, integer, require_columns, sizes
 
+_ENDLESS = 1e100  # stands for an infinite size, which a native box cannot have. Its cube is finite
 
-def from_bottom(operator: str, boxes: Tensor, shrunk: float = 1 - 2.0**-53) -> Tensor:
-    """Native boxes for ones whose z is the bottom face, and whose four sides are outside.
 
-    In float64 the centre is exact, and sizes one step smaller turn the native `<=` into `<`.
-    """
+def finite_boxes(operator: str, boxes: Tensor) -> Tensor:
+    """A copy in float64."""
     require_columns(operator, "boxes", boxes, 7)
-    x, y, z, length, width, height, angle = boxes.detach().double().unbind(dim=-1)
-    return torch.stack([x, y, z + height / 2, length * shrunk, width * shrunk, height, angle], dim=-1)
+    finite = boxes.detach().to(torch.float64, copy=True)
+    finite[..., 3:6].clamp_(max=_ENDLESS)
+    return finite
+
+
+def _without_sides(operator: str, boxes: Tensor) -> Tensor:
+    """A length and a width one step smaller turn the native `<=` into `<`."""
+    smaller = finite_boxes(operator, boxes)
+    smaller[..., 3:5].mul_(1 - 2.0**-53)
+    return smaller
+
+
+def first_boxes(operator: str, boxes: Tensor, points: Tensor) -> Tensor:
+    """`[B, N]` int64: the first box that holds each point, or -1."""
+    found: Tensor = _points_in_boxes._first_boxes(points, _without_sides(operator, boxes), True)
+    return found
+
+
+def box_mask(operator: str, boxes: Tensor, points: Tensor) -> Tensor:
+    """`[B, N, M]` bool."""
+    mask: Tensor = _points_in_boxes._mask(points, _without_sides(operator, boxes), True)
+    return mask
 
 
 def points_in_boxes_all(boxes: Tensor, pts: Tensor) -> Tensor:
     """`[B, N, M]` int32. z is the bottom face; top and bottom are inside, and the sides are not."""
-    return driveops.points_in_boxes_mask(pts, from_bottom("points_in_boxes_all", boxes)).int()
+    return box_mask("points_in_boxes_all", boxes, pts).int()
 
 
 def roiaware_pool3d(
@@ -40,8 +60,9 @@ def roiaware_pool3d(
     if (slots := integer(max_pts_per_voxel)) < 1:
         raise ValueError(f"roiaware_pool3d: max_pts_per_voxel must be at least 1, got {slots}")
     # Smaller sizes would also move the borders between cells, so here the kernel leaves the sides out.
-    scene = pts_feature[None], pts[None], from_bottom("roiaware_pool3d", rois, shrunk=1)[None]
-    pooled: Tensor = roi_aware_pool_3d(*scene, repeated(sizes(out_size), 3), integer(mode), slots - 1, True)
+    scene = pts_feature[None], pts[None], finite_boxes("roiaware_pool3d", rois)[None]
+    cells, open_sides, from_bottom = repeated(sizes(out_size), 3), True, True
+    pooled: Tensor = roi_aware_pool_3d(*scene, cells, integer(mode), slots - 1, open_sides, from_bottom)
     return pooled[0]
 
 
@@ -54,6 +75,6 @@ def roipoint_pool3d(
             f"roipoint_pool3d: points and point_features must be [B, N, 3] and [B, N, C], "
             f"got {list(points.shape)} and {list(point_features.shape)}"
         )
-    rows, boxes = torch.cat([points, point_features], dim=-1), from_bottom("roipoint_pool3d", boxes3d)
-    pooled, is_empty = driveops.roi_point_pool_3d(rows, points, boxes, integer(num_sampled_points))
-    return pooled, is_empty.int()
+    rows, boxes = torch.cat([points, point_features], dim=-1), _without_sides("roipoint_pool3d", boxes3d)
+    samples = _points_in_boxes._samples(points, boxes, integer(num_sampled_points), True)
+    return driveops.group_points(rows, samples), (samples[..., 0] < 0).int()

@@ -3,12 +3,12 @@
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-import driveops
 from driveops.boxes._roi_aware_pool_3d import _backward as roi_aware_pool_3d_backward
 from driveops.compat._common.arguments import Number, integer
 from driveops.compat._common.box_points import (
-    from_bottom,
-    points_in_boxes_all,
+    box_mask,
+    finite_boxes,
+    first_boxes,
     roiaware_pool3d,
     roipoint_pool3d,
 )
@@ -31,18 +31,19 @@ _POOLED_SCENES = WeakTensorKeyDictionary()
 def points_in_boxes_part_forward(boxes: Tensor, points: Tensor, box_idx: Tensor) -> None:
     """`box_idx` is `[B, N]`: the first box that holds each point, or -1."""
     name = "points_in_boxes_part_forward"
-    fill(name, box_idx=(box_idx, driveops.points_in_boxes(points, from_bottom(name, boxes))))
+    fill(name, box_idx=(box_idx, first_boxes(name, boxes, points)))
 
 
 def points_in_boxes_all_forward(boxes: Tensor, points: Tensor, mask: Tensor) -> None:
     """`mask` is `[B, N, M]`."""
     name = "points_in_boxes_all_forward"
-    fill(name, mask=(mask, driveops.points_in_boxes_mask(points, from_bottom(name, boxes))))
+    fill(name, mask=(mask, box_mask(name, boxes, points)))
 
 
 def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, mask: Tensor) -> None:
     """For one sample. `mask` is `[M, N]`."""
-    fill("points_in_boxes_cpu_forward", mask=(mask, points_in_boxes_all(boxes[None], points[None])[0].T))
+    name = "points_in_boxes_cpu_forward"
+    fill(name, mask=(mask, box_mask(name, boxes[None], points[None])[0].T))
 
 
 def roipoint_pool3d_forward(
@@ -84,9 +85,9 @@ def roiaware_pool3d_backward(
         )
     features, points, rois = _POOLED_SCENES[pts_idx_of_voxels]
     *cells, slots = pts_idx_of_voxels.shape[1:]
-    scene = features, points, from_bottom(name, rois, shrunk=1)
-    open_sides = True
+    scene = features, points, finite_boxes(name, rois)
+    open_sides = from_bottom = True
     gradient = roi_aware_pool_3d_backward(
-        grad_out[None], *scene, cells, integer(pool_method), slots - 1, open_sides
+        grad_out[None], *scene, cells, integer(pool_method), slots - 1, open_sides, from_bottom
     )
     fill(name, grad_in=(grad_in, gradient[0]))

@@ -6,11 +6,21 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._common.box_points import points_in_boxes_all, roiaware_pool3d, roipoint_pool3d
+from driveops.compat._common.box_points import (
+    finite_boxes,
+    points_in_boxes_all,
+    roiaware_pool3d,
+    roipoint_pool3d,
+)
+
+_THIN = 1e-100  # stands for a size of 0, with which a native box holds nothing. Its cube is above 0
 
 
 def points_in_box(boxes: Tensor, pts: Tensor) -> Tensor:
-    """`driveops.points_in_boxes` in int32: z is the centre, and all faces are inside."""
+    """`driveops.points_in_boxes` in int32: z is the centre, and all faces are inside, also at a size of 0."""
+    boxes = finite_boxes("points_in_box", boxes)
+    sizes = boxes[..., 3:6]
+    sizes.masked_fill_(sizes == 0, _THIN)
     return driveops.points_in_boxes(pts, boxes).int()
 
 
