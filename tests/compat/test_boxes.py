@@ -1,5 +1,6 @@
 """mx_driving's box operators keep its layouts, directions and borders."""
 
+import itertools
 import math
 
 import pytest
@@ -116,6 +117,48 @@ def test_the_two_rules_for_points(mx):
 
 
 @pytest.mark.parametrize(
+    ("bottom", "height", "inside"),
+    [
+        (0, 0, [0, 1, 0]),
+        (3.5, 0, [0, 1, 0]),
+        (0, 1e18, [0, 1, 1]),
+        (1.5, 1e18, [0, 1, 1]),
+        (1.5, math.inf, [0, 1, 1]),
+    ],
+)
+def test_flat_and_tall_boxes_start_at_their_bottom_face(mx, bottom, height, inside):
+    box = torch.tensor([[[0.0, 0, bottom, 2, 2, height, 0]]])
+    points, features = torch.tensor([[[0, 0, bottom + up] for up in (-1e-3, 0, 1e-3)]]), torch.eye(3)[None]
+    assert mx.points_in_boxes_all(box, points).flatten().tolist() == inside
+    assert mx.roipoint_pool3d(3, points, features, box)[0][0, 0, :, 3:].amax(dim=0).tolist() == inside
+    lower, upper = mx.roiaware_pool3d(box[0], points[0], features[0], (1, 1, 2), 9, 0).view(2, 3).tolist()
+    assert (lower, upper) == (inside, [0, 0, 0])
+
+
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize(("size", "expected"), [(0, [-1, 0, -1]), (math.inf, [0, 0, 0]), (-1, [-1, -1, -1])])
+def test_a_centred_box_may_be_flat_or_endless(mx, axis, size, expected):
+    box, points = torch.tensor([[[5.0, 5, 5, 2, 2, 2, 0]]]), torch.full((1, 3, 3), 5.0)
+    box[..., 3 + axis] = size
+    points[0, :, axis] += torch.tensor([-1e-3, 0, 1e-3])
+    assert mx.points_in_box(box, points).tolist() == [expected]
+
+
+def test_the_corners_of_a_convex_outline_may_come_in_any_order(mx):
+    """Any four points of a 3 x 3 lattice, of which some repeat or are in line."""
+    corners = torch.tensor(list(itertools.product(itertools.product(range(3), repeat=2), repeat=4))).double()
+    first, second, third = (corners.roll(shift, dims=1) for shift in range(3))
+    triangles = torch.linalg.det(torch.stack([second - first, third - first], dim=-1)).abs().round() / 2
+    hulls = triangles.sum(dim=1) / 2  # the four triangles cover the hull twice
+    is_concave = (triangles.amax(dim=1) == hulls) & (triangles > 0).all(dim=1)
+    around = torch.tensor([[-1.0, -1, 3, -1, -1, 3, 3, 3]]).double()  # row by row
+    areas = mx.box_iou_quadri(around, corners.flatten(1), "iof")[0] * 16
+    torch.testing.assert_close(areas[~is_concave], hulls[~is_concave])
+    outlines = torch.linalg.det(torch.stack([first, second], dim=-1)).sum(dim=1).abs() / 2
+    torch.testing.assert_close(areas[is_concave], outlines[is_concave])
+
+
+@pytest.mark.parametrize(
     ("slots", "mode", "expected"), [(3, 0, [2, 8]), (3, 1, [2, 6]), (2, 0, [2, 4]), (1, 1, [0, 0])]
 )
 def test_a_cell_holds_one_point_less_than_its_slots(mx, slots, mode, expected):
@@ -170,5 +213,5 @@ def test_the_bottom_rule_is_that_of_mmcv(mx):
 
     points, boxes = (torch.rand(2, 3000, 3) * 24).round() / 4, (torch.rand(2, 20, 7) * 12).round() / 2
     boxes[:, ::2, 6] = 0  # so that points lie on faces
-    boxes[..., 5] += 1
+    boxes[:, ::3, 5] = 0
     assert_identical(mx.points_in_boxes_all(boxes, points), ops.points_in_boxes_cpu(points, boxes))

@@ -108,10 +108,12 @@ def test_nms_at_the_threshold_by_class_and_of_nothing(ops):
     assert ops.nms(boxes[:0], scores[:0], 0.5)[0].shape == (0, 5)
 
 
-@pytest.mark.parametrize("labels", [None, torch.arange(60)])
-def test_nms_rotated_ignores_labels(ops, labels):
-    boxes, scores = boxes_3d(60)[:, BEV], torch.rand(60)
-    assert_close(ops.nms_rotated(boxes, scores, 0.3, labels)[1], reference.nms_rotated(boxes, scores, 0.3))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("labels", [None, 1000 + torch.arange(60) % 3])  # which bfloat16 cannot tell apart
+def test_nms_rotated_keeps_labels_apart(ops, labels, dtype):
+    boxes, scores = boxes_3d(60)[:, BEV].to(dtype), torch.rand(60)
+    expected = reference.nms_rotated(boxes.double(), scores, 0.3, labels=labels)
+    assert_close(ops.nms_rotated(boxes, scores, 0.3, labels)[1], expected)
 
 
 def test_nms_rotated_keeps_disjoint_boxes_at_threshold_0(ops):
@@ -119,9 +121,10 @@ def test_nms_rotated_keeps_disjoint_boxes_at_threshold_0(ops):
     assert ops.nms_rotated(boxes, torch.tensor([0.1, 0.2]), 0)[1].tolist() == [1, 0]
 
 
-def test_nms_rotated_of_mmcv_1_settles_ties_by_the_order_given(ext):
-    boxes, order = torch.cat([TURNED, TURNED, TURNED + 9]), torch.tensor([1, 2, 0])
-    assert ext.nms_rotated(boxes, torch.ones(3), order, boxes[order], 0.5, False).tolist() == [1, 2]
+@pytest.mark.parametrize(("labelled", "expected"), [(False, [0]), (True, [0, 2])])
+def test_nms_rotated_of_mmcv_1_has_its_labels_in_the_last_column(ext, labelled, expected):
+    boxes, order = torch.cat([TURNED.repeat(3, 1), torch.tensor([[4], [4], [5]])], 1), torch.tensor([1, 2, 0])
+    assert ext.nms_rotated(boxes, torch.ones(3), order, boxes[order], 0.5, labelled).tolist() == expected
 
 
 @pytest.mark.parametrize("count", [60, 0])
@@ -155,6 +158,20 @@ def test_top_and_bottom_are_inside_but_sides_are_not(ops):
     features = torch.ones(5, 1, requires_grad=True)
     ops.RoIAwarePool3d(1, mode="avg")(box[0], points[0], features).sum().backward()
     assert features.grad.flatten().tolist() == [0, 0.5, 0.5, 0, 0]
+
+
+@pytest.mark.parametrize(("bottom", "height"), [(0, 0), (-1.7, 0), (1.5, 1e18), (0, math.inf)])
+def test_flat_and_tall_boxes_start_at_their_bottom_face(ops, bottom, height):
+    box, points = torch.tensor([[[0.0, 0, bottom, 2, 2, height, 0]]]), torch.zeros(1, 3, 3)
+    points[0, :, 2] = box[0, 0, 2] + torch.tensor([-1e-3, 0, 1e-3])
+    inside = [0, 1, int(height > 0)]
+    assert (ops.points_in_boxes_part(points, box) + 1).tolist() == [inside]
+    assert ops.points_in_boxes_all(points, box).flatten().tolist() == inside
+    assert ops.points_in_boxes_cpu(points, box).flatten().tolist() == inside
+    features = torch.tensor([[0.0], [1], [2]], requires_grad=True)
+    assert ops.RoIPointPool3d(2)(points, features[None], box)[0][0, 0, :, 3].tolist() == [1, 1 + inside[2]]
+    ops.RoIAwarePool3d(2, mode="avg")(box[0], points[0], features).sum().backward()
+    assert (features.grad.flatten() > 0).tolist() == inside
 
 
 def test_roipoint_pool3d(ops):

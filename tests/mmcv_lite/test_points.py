@@ -80,17 +80,18 @@ def test_ball_query(ops, least):
     assert ops.ball_query(least, 0.35, 6, points, centres).tolist() == expected
 
 
-def test_stacked_ball_query_counts_within_each_cloud(ops):
+@pytest.mark.parametrize("least", [0, 0.3])
+def test_stacked_ball_query_counts_within_each_cloud(ops, least):
     point_counts, centre_counts = [30, 0, 9, 20], [4, 2, 0, 6]
     points, centres = torch.rand(59, 3), torch.rand(12, 3)
     centres[-1] = 9
     expected = [
-        ball(row, 0, 0.5, 4) or [-1, 0, 0, 0]
+        ball(row, least, 0.5, 4) or [-1, 0, 0, 0]
         for cloud, queries in zip(points.split(point_counts), centres.split(centre_counts), strict=True)
         for row in squared_distances(queries, cloud)
     ]
     counts = torch.tensor(point_counts).int(), torch.tensor(centre_counts).int()
-    assert ops.ball_query(0.2, 0.5, 4, points, centres, *counts).tolist() == expected
+    assert ops.ball_query(least, 0.5, 4, points, centres, *counts).tolist() == expected
 
 
 @pytest.mark.parametrize(("name", "shape"), [("gather_points", (2, 9)), ("grouping_operation", (2, 4, 5))])
@@ -132,11 +133,13 @@ def test_three_interpolate(ops):
     assert_same_with_gradients(ops.three_interpolate(features, indices, weight), expected, features)
 
 
-@pytest.mark.parametrize("aggregate", ["sum", "avg", "max"])
-def test_assign_score_withk_always_sums(ops, aggregate):
+def test_assign_score_withk_only_sums(ops):
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((2, 5, 4, 3), (2, 7, 3, 6), (2, 7, 3, 6))]
     scores, points, centres = (each.double() for each in inputs)
     neighbours, clouds = torch.randint(7, (2, 5, 4)), torch.arange(2)[:, None, None]
     offsets = points[clouds, neighbours] - centres[clouds, neighbours[..., :1]]
     expected = torch.einsum("bpkm,bpkmo->bopk", scores, offsets)
-    assert_same_with_gradients(ops.assign_score_withk(*inputs, neighbours, aggregate), expected, *inputs)
+    assert_same_with_gradients(ops.assign_score_withk(*inputs, neighbours, "sum"), expected, *inputs)
+    for aggregate in "avg", "max":
+        with pytest.raises(ValueError, match="aggregate must be 'sum'"):
+            ops.assign_score_withk(*inputs, neighbours, aggregate)

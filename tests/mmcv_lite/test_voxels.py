@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import sys
 
 import pytest
 import torch
@@ -102,3 +103,66 @@ def test_dynamic_scatter_without_a_voxel(ops, mode, num_points):
 def test_dynamic_scatter_names_a_bad_reduction(ops):
     with pytest.raises(ValueError, match="reduce_type must be one of"):
         ops.dynamic_scatter(torch.ones(1, 2), torch.zeros(1, 3).int(), "min")
+
+
+@pytest.fixture(params=["mmcv", "mmdet3d"])
+def layers(ops, request):
+    """The voxelization and the dynamic scatter."""
+    if request.param == "mmcv":
+        return ops.Voxelization, ops.DynamicScatter
+    copies = importlib.import_module("mmdet3d.models.data_preprocessors.voxelize")
+    return copies.VoxelizationByGridShape, copies.DynamicScatter3D
+
+
+@pytest.mark.parametrize("max_num_points", [5, -1])
+def test_the_grid_holds_the_last_cell_where_the_range_ends_in_half_of_one(layers, max_num_points):
+    grid = {"voxel_size": [0.16, 1, 2], "point_cloud_range": [-10, 0, 0, 40, 3.5, 5]}  # 312.5, 3.5, 2.5
+    layer = layers[0](**grid, max_num_points=max_num_points)
+    results = layer(torch.tensor([[39.95, 3.4, 4.9, 1]]))
+    assert (results if max_num_points < 0 else results[1]).tolist() == [[2, 3, 312]]
+    if hasattr(layer, "grid_size"):
+        assert (layer.grid_size.tolist(), layer.pcd_shape) == ([313, 4, 3], [1, 4, 313])
+    else:
+        assert layer.grid_shape == [313, 4, 3]
+
+
+@pytest.mark.parametrize("max_num_points", [2, -1])
+def test_an_exported_or_compiled_voxelization_serves_other_clouds(layers, points, max_num_points):
+    layer = layers[0](voxel_size=SIZE, point_cloud_range=RANGE, max_num_points=max_num_points, max_voxels=30)
+    exported = torch.export.export(layer, (points,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]).module()
+    for graph in exported, torch.compile(layer, fullgraph=True, backend="eager"):
+        torch.testing.assert_close(graph(points[10:40]), layer(points[10:40]))
+
+
+def test_the_scatter_takes_samples_in_any_order_and_no_points(layers):
+    scatter = layers[1](SIZE, RANGE, average_points=True)
+    coors = torch.tensor([[2, 0, 0, 1], [0, 1, 0, 0], [2, 0, 0, 1], [1, -1, -1, -1], [0, 0, 0, 1]]).int()
+    feats, cells = scatter(torch.tensor([[1.0], [2], [4], [8], [16]]), coors)
+    assert feats.flatten().tolist() == [16, 2, 2.5]
+    assert cells.tolist() == [[0, 0, 0, 1], [0, 1, 0, 0], [2, 0, 0, 1]]
+    assert [each.shape for each in scatter(torch.zeros(0, 1), coors[:0])] == [(0, 1), (0, 4)]
+
+
+BEVFUSION_LAYER = """
+import torch
+
+class _Voxelization(torch.autograd.Function):
+    pass
+
+class Voxelization:
+    def __init__(self, size, extent):
+        self.voxel_size, self.point_cloud_range, self.grid_size = size, extent, torch.tensor([2, 1, 1])
+"""
+
+
+def test_bevfusions_copy_has_the_kernels_grid_and_x_first(ops, tmp_path, monkeypatch):
+    package = tmp_path / "bevfusion/ops/voxel"
+    package.mkdir(parents=True)
+    (package / "voxelize.py").write_text(BEVFUSION_LAYER)
+    monkeypatch.syspath_prepend(tmp_path)
+    copy = importlib.import_module("bevfusion.ops.voxel.voxelize")
+    for name in [name for name in sys.modules if name.partition(".")[0] == "bevfusion"]:
+        del sys.modules[name]
+    grid = [1, 1, 1], [0, 0, 0, 2.5, 1, 1]
+    assert copy.Voxelization(*grid).grid_size.tolist() == [3, 1, 1]
+    assert copy._Voxelization.apply(torch.tensor([[2.25, 0, 0]]), *grid)[1].tolist() == [[2, 0, 0]]

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._common.arguments import Number, integer, real, require_columns
+from driveops.compat._common.arguments import Number, indices, integer, real, require_columns
 from driveops.compat._common.buffers import fill
-from driveops.compat._common.overlap import as_native, boxes_overlap_bev
+from driveops.compat._common.overlap import as_native, boxes_overlap_bev, going_round
 
 __all__ = [
     "box_iou_quadri",
@@ -27,12 +27,14 @@ __all__ = [
 
 def box_iou_rotated(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode_flag: Number, aligned: bool) -> None:
     """`ious` is flat. Mode 0 is IoU, and 1 is IoF. As in mmcv, no overlap has a gradient."""
+    bboxes1, bboxes2 = leading_columns(bboxes1, 5), leading_columns(bboxes2, 5)
     overlaps = driveops.box_iou_rotated(bboxes1, bboxes2, mode=_mode(mode_flag), paired=bool(aligned))
     fill("box_iou_rotated", ious=(ious, overlaps.detach().flatten()))
 
 
 def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode_flag: Number, aligned: bool) -> None:
-    overlaps = driveops.box_iou_quadrilateral(bboxes1, bboxes2, mode=_mode(mode_flag), paired=bool(aligned))
+    rings = (going_round("box_iou_quadri", leading_columns(boxes, 8)) for boxes in (bboxes1, bboxes2))
+    overlaps = driveops.box_iou_quadrilateral(*rings, mode=_mode(mode_flag), paired=bool(aligned))
     fill("box_iou_quadri", ious=(ious, overlaps.detach().flatten()))
 
 
@@ -50,20 +52,20 @@ def iou3d_boxes_iou_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_iou: Tenso
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: Number, offset: Number) -> Tensor:
     """`boxes` are x1, y1, x2, y2, and `offset` is added to each side."""
-    require_columns("nms", "boxes", boxes, 4)
-    first, second = boxes.double().chunk(2, dim=-1)  # so that the centre and the sides are not rounded
-    centred = torch.cat([(first + second) / 2, second - first + integer(offset)], dim=-1)
-    return driveops.nms_cxcywh(centred, scores, real(iou_threshold))
+    return driveops.nms_cxcywh(centred_boxes("nms", boxes, offset), as_scores(scores), real(iou_threshold))
 
 
 def nms_rotated(dets: Tensor, scores: Tensor, order: Tensor, dets_sorted: Tensor, *options: Any) -> Tensor:
     """`options` are labels, which 1.x does not pass, the threshold, and whether there are labels.
 
-    As in mmcv, labels have no effect, and the caller's `order` settles ties.
+    Labels are also the last column of `dets`, where half types round them. `order` is not read, because it
+    comes from a sort that is not stable.
     """
-    *_, iou_threshold, multi_label = options
-    boxes = dets_sorted[..., :-1] if multi_label else dets_sorted
-    return order[_suppress_in_order(driveops.nms_rotated, boxes, iou_threshold)]
+    *given, iou_threshold, multi_label = options
+    labels = indices(given[0] if given else dets[:, -1]) if multi_label else None
+    return driveops.nms_rotated(
+        leading_columns(dets, 5), as_scores(scores), real(iou_threshold), labels=labels
+    )
 
 
 def iou3d_nms3d_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number) -> None:
@@ -91,6 +93,26 @@ def iou3d_nms_normal_forward(
     """The same, with the angles ignored."""
     upright = _from_corners("iou3d_nms_normal_forward", boxes)[..., :4]
     _report(_suppress_in_order(driveops.nms_cxcywh, upright, nms_overlap_thresh, padded=True), keep, num_out)
+
+
+def leading_columns(boxes: Tensor, count: int) -> Tensor:
+    """mmcv's CPU kernels read no further, so callers leave scores on. Nor do they read a list of no rows."""
+    if boxes.ndim > 0 and boxes.shape[-1] < count and boxes.shape[0] == 0:
+        return boxes.new_empty(0, count)
+    return boxes[:, :count] if boxes.ndim == 2 and boxes.shape[1] > count else boxes
+
+
+def centred_boxes(operator: str, boxes: Tensor, offset: Number) -> Tensor:
+    """Centres and sizes for two corners, in float64 so that they are not rounded."""
+    require_columns(operator, "boxes", boxes, 4)
+    first, second = boxes.double().chunk(2, dim=-1)
+    return torch.cat([(first + second) / 2, second - first + integer(offset)], dim=-1)
+
+
+def as_scores(scores: Tensor) -> Tensor:
+    """mmcv only sorts them, so they may be integers, or a column."""
+    scores = scores[:, 0] if scores.shape[1:] == (1,) else scores
+    return scores if scores.is_floating_point() else scores.double()
 
 
 def _mode(flag: Number) -> str:

@@ -170,7 +170,9 @@ def assign_score_withk_forward(
     O: Number,
     aggregate: Number,
 ) -> None:
-    """Like mmcv, it sums whatever `aggregate` is."""
+    """`aggregate` is 0 for a sum. mmcv's kernel also sums when it is asked for a mean or a maximum."""
+    if aggregate != 0:
+        raise ValueError(f"assign_score_withk: aggregate must be 'sum', which is 0, got {aggregate}")
     fill("assign_score_withk_forward", output=(output, assign_score_withk(scores, points, centers, knn_idx)))
 
 

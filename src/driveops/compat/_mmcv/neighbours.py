@@ -94,13 +94,15 @@ def stack_ball_query_forward(
     idx: Tensor,
     max_radius: Number,
     nsample: Number,
+    min_radius: Number = 0.0,
 ) -> None:
-    """An empty ball is -1 and then zeros."""
+    """An empty ball is -1 and then zeros. mmcv's own has no `min_radius`."""
     found = driveops.ball_query(
         xyz,
         new_xyz,
         real(max_radius),
         integer(nsample),
+        min_radius=real(min_radius),
         point_counts=xyz_batch_cnt,
         query_counts=new_xyz_batch_cnt,
     )

@@ -4,15 +4,15 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial, wraps
-from types import ModuleType, SimpleNamespace
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import driveops
-from driveops.compat._common.arguments import Number, integer, real, sizes
+from driveops.compat._common.arguments import Number, widened
+from driveops.compat._mmcv.replacing import Function, wrap_method
 from driveops.compat._mmcv.sparse import fused_indice_conv_forward
 
 
@@ -27,92 +27,6 @@ def accept_mmcv_2_2(package: ModuleType) -> Iterator[None]:
         yield
     finally:
         names["__version__"] = version
-
-
-@contextmanager
-def sample_on_any_device(module: ModuleType) -> Iterator[None]:
-    """Allocates on the points' device, and not always on a GPU."""
-
-    def forward(ctx: Any, points_xyz: Tensor, num_points: int) -> Tensor:
-        batch_size, count = points_xyz.shape[:2]
-        indices = points_xyz.new_empty(batch_size, num_points, dtype=torch.int32)
-        unused = points_xyz.new_empty(0)
-        module.ext_module.furthest_point_sampling_forward(
-            points_xyz, unused, indices, b=batch_size, n=count, m=num_points
-        )
-        ctx.mark_non_differentiable(indices)
-        return indices
-
-    yield
-    module.FurthestPointSampling.forward = staticmethod(forward)
-
-
-class _TorchWithoutCurrentGpu:
-    """Our operators run on their tensors' device, whichever is current."""
-
-    cuda = SimpleNamespace(current_device=lambda: -1, set_device=lambda device: None)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(torch, name)
-
-
-@contextmanager
-def leave_the_current_gpu_alone(module: ModuleType) -> Iterator[None]:
-    """Does not ask for the current GPU, so it also takes CPU tensors."""
-    yield
-    vars(module)["torch"] = _TorchWithoutCurrentGpu()
-
-
-def _attend(
-    value: Tensor, value_spatial_shapes: Tensor, sampling_locations: Tensor, attention_weights: Tensor
-) -> Tensor:
-    shapes = torch.as_tensor(value_spatial_shapes, device=value.device)
-    areas = shapes.prod(dim=1)
-    return driveops.deformable_attention(
-        value, shapes, areas.cumsum(0) - areas, sampling_locations, attention_weights
-    )
-
-
-@contextmanager
-def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
-    """Its path for the CPU, multi_scale_deformable_attn_pytorch, is the kernel too."""
-    yield
-    in_torch = module.multi_scale_deformable_attn_pytorch
-
-    @wraps(in_torch)
-    def attend(*arguments: Any, **keywords: Any) -> Any:
-        return (in_torch if torch.onnx.is_in_onnx_export() else _attend)(*arguments, **keywords)
-
-    vars(module)["multi_scale_deformable_attn_pytorch"] = attend
-
-
-def _crop(
-    input: Tensor,
-    rois: Tensor,
-    output_size: Any,
-    spatial_scale: Number,
-    sampling_ratio: Number = 0,
-    aligned: bool = True,
-    clockwise: bool = False,
-) -> Tensor:
-    options = real(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
-    return driveops.roi_align_rotated(input, rois, sizes(output_size), *options)
-
-
-@contextmanager
-def crop_without_copies(module: ModuleType) -> Iterator[None]:
-    """Returns the kernel's crops and gradient, and does not copy them into zeros of its own."""
-    yield
-    function = module.RoIAlignRotatedFunction
-
-    def apply(cls: Any, *arguments: Any) -> Any:
-        # A subclass has passes of its own, and mmcv's exporter looks for its function.
-        if cls is not function or torch._C._is_tracing():
-            return super(function, cls).apply(*arguments)
-        return _crop(*arguments)
-
-    function.apply = classmethod(apply)
-    vars(module)["roi_align_rotated"] = function.apply
 
 
 def _convolve(
@@ -141,23 +55,15 @@ def convolve_without_wrappers(module: ModuleType) -> Iterator[None]:
     )
 
 
-def _aligned_in_batches(overlap: Callable[..., Tensor], first: Tensor, second: Tensor) -> Tensor:
-    return overlap(first.flatten(0, 1), second.flatten(0, 1), paired=True).view(first.shape[:2])
-
-
-def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
-    return _aligned_in_batches(driveops.box_iou_rotated, box1, box2)
-
-
-def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
-    return _aligned_in_batches(driveops.box_iou_3d, box3d1, box3d2)
+def _in_float32(forward: Function, ctx: Any, input: Tensor, *arguments: Any) -> Any:
+    return forward(ctx, widened("sigmoid_focal_loss", "input", input), *arguments).to(input.dtype)
 
 
 @contextmanager
-def overlap_exactly(module: ModuleType) -> Iterator[None]:
-    """Both IoUs are the kernel's, since mmcv's Python misses corners of boxes that nearly coincide."""
+def sum_losses_in_float32(module: ModuleType) -> Iterator[None]:
+    """The sigmoid loss of half logits is summed and scaled in float32, where it does not overflow."""
     yield
-    vars(module).update(diff_iou_rotated_2d=diff_iou_rotated_2d, diff_iou_rotated_3d=diff_iou_rotated_3d)
+    wrap_method(module.SigmoidFocalLossFunction, "forward", _in_float32)
 
 
 @contextmanager

@@ -1,0 +1,96 @@
+"""Patches of the Python around overlaps of boxes, and points in boxes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.compat._common.arguments import widened
+from driveops.compat._common.box_points import box_mask
+from driveops.compat._mmcv.boxes import leading_columns
+from driveops.compat._mmcv.nms_patches import without_ties
+from driveops.compat._mmcv.point_patches import leave_the_current_gpu_alone
+from driveops.compat._mmcv.replacing import Function, replace, wrap, wrap_method
+
+
+def _of_five_columns(
+    overlap: Function, bboxes1: Tensor, bboxes2: Tensor, *arguments: Any, **keywords: Any
+) -> Any:
+    return overlap(leading_columns(bboxes1, 5), leading_columns(bboxes2, 5), *arguments, **keywords)
+
+
+@contextmanager
+def mirror_the_angle(module: ModuleType) -> Iterator[None]:
+    """Without `clockwise` it negates the angle, and not a score that follows it."""
+    yield
+    wrap(module, box_iou_rotated=_of_five_columns)
+
+
+def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """mmcv's Python multiplies volumes in the boxes' type, and its gradient leaves out the footprints'."""
+    return driveops.box_iou_3d(boxes_a, boxes_b)
+
+
+def _of_wide_corners(overlap: Function, boxes_a: Tensor, boxes_b: Tensor) -> Any:
+    wide = widened("boxes_iou_bev", "boxes_a", boxes_a), widened("boxes_iou_bev", "boxes_b", boxes_b)
+    return overlap(*wide).to(boxes_a.dtype)
+
+
+@contextmanager
+def keep_digits_and_order(module: ModuleType) -> Iterator[None]:
+    """boxes_iou3d is the kernel's, half boxes are taken in float32, and equal scores go by rising index."""
+    yield
+    replace(module, boxes_iou3d=boxes_iou3d)
+    wrap(module, boxes_iou_bev=_of_wide_corners)
+    wrap(module, nms3d=without_ties, nms3d_normal=without_ties, nms_bev=without_ties)
+
+
+def _aligned_in_batches(overlap: Callable[..., Tensor], first: Tensor, second: Tensor) -> Tensor:
+    return overlap(first.flatten(0, 1), second.flatten(0, 1), paired=True).view(first.shape[:2])
+
+
+def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
+    return _aligned_in_batches(driveops.box_iou_rotated, box1, box2)
+
+
+def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
+    return _aligned_in_batches(driveops.box_iou_3d, box3d1[..., :7], box3d2[..., :7])
+
+
+@contextmanager
+def overlap_exactly(module: ModuleType) -> Iterator[None]:
+    """Both IoUs are the kernel's, since mmcv's Python misses corners of boxes that nearly coincide."""
+    yield
+    replace(module, diff_iou_rotated_2d=diff_iou_rotated_2d, diff_iou_rotated_3d=diff_iou_rotated_3d)
+
+
+def points_in_boxes_cpu(points: Tensor, boxes: Tensor) -> Tensor:
+    """Like mmcv's, it also takes integers."""
+    points = points if points.is_floating_point() else points.double()
+    return box_mask("points_in_boxes_cpu", boxes.double(), points).int()
+
+
+@contextmanager
+def locate_points_as_given(module: ModuleType) -> Iterator[None]:
+    """Does not ask for the current GPU, nor round float64 to float32."""
+    with leave_the_current_gpu_alone(module):
+        yield
+    replace(module, points_in_boxes_cpu=points_in_boxes_cpu)
+
+
+def _with_wide_features(
+    forward: Function, ctx: Any, points: Tensor, point_features: Tensor, *arguments: Any
+) -> Any:
+    dtype = torch.promote_types(points.dtype, point_features.dtype)
+    return forward(ctx, points, point_features.to(dtype), *arguments)
+
+
+@contextmanager
+def pool_positions_unrounded(module: ModuleType) -> Iterator[None]:
+    """The pooled positions are not narrowed to the type of half features."""
+    yield
+    wrap_method(module.RoIPointPool3dFunction, "forward", _with_wide_features)

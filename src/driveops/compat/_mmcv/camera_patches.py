@@ -1,0 +1,119 @@
+"""Patches of the Python around deformable attention, deformable convolution and RoI align."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.compat._common.arguments import Number, integer, real, sizes
+from driveops.compat._mmcv.camera import ms_deform_attn_forward
+from driveops.compat._mmcv.replacing import Function, replace, wrap, wrap_method
+
+
+def _attend(
+    in_torch: Function,
+    value: Tensor,
+    value_spatial_shapes: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+) -> Any:
+    if torch.onnx.is_in_onnx_export():
+        return in_torch(value, value_spatial_shapes, sampling_locations, attention_weights)
+    shapes = torch.as_tensor(value_spatial_shapes, device=value.device)
+    areas = shapes.prod(dim=1)
+    return driveops.deformable_attention(
+        value, shapes, areas.cumsum(0) - areas, sampling_locations, attention_weights
+    )
+
+
+def _attend_unrounded(
+    ctx: Any,
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    im2col_step: Number,
+) -> Tensor:
+    """mmcv casts locations to the type of `value`. In bfloat16 that moves them by up to 1/512 of the map."""
+    inputs = value, spatial_shapes, level_start_index, sampling_locations, attention_weights
+    ctx.save_for_backward(*inputs)
+    ctx.im2col_step = im2col_step
+    return ms_deform_attn_forward(*inputs, im2col_step)
+
+
+def _without_a_lone_key(
+    forward: Function,
+    layer: Any,
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    *arguments: Any,
+    **keywords: Any,
+) -> Any:
+    if value is None and key is not None and key is not query:
+        raise ValueError(
+            "MultiScaleDeformableAttention: value must be given with a key, which is never read. "
+            "Pass the features to sample as value"
+        )
+    return forward(layer, query, key, value, *arguments, **keywords)
+
+
+@contextmanager
+def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
+    """Its path for the CPU is the kernel too, locations are not narrowed, and a key needs a value."""
+    yield
+    wrap(module, multi_scale_deformable_attn_pytorch=_attend)
+    module.MultiScaleDeformableAttnFunction.forward = staticmethod(_attend_unrounded)
+    wrap_method(module.MultiScaleDeformableAttention, "forward", _without_a_lone_key)
+
+
+@contextmanager
+def convolve_any_batch(module: ModuleType) -> Iterator[None]:
+    """Takes a batch that im2col_step does not divide, and at any stride a map smaller than the kernel."""
+
+    def forward(layer: Any, x: Tensor, offset: Tensor) -> Any:
+        settings = layer.stride, layer.padding, layer.dilation, layer.groups, layer.deform_groups
+        return module.deform_conv2d(x, offset, layer.weight, *settings, False, layer.im2col_step)
+
+    yield
+    wrap_method(module.DeformConv2dFunction, "forward", _with_a_step_of_one)
+    module.DeformConv2d.forward = forward
+
+
+def _with_a_step_of_one(forward: Function, ctx: Any, *arguments: Any) -> Any:
+    """The step is the tenth argument. Only the wrapper's check reads it."""
+    return forward(ctx, *arguments[:9], im2col_step=1)
+
+
+def _crop(
+    input: Tensor,
+    rois: Tensor,
+    output_size: Any,
+    spatial_scale: Number,
+    sampling_ratio: Number = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Tensor:
+    options = real(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
+    return driveops.roi_align_rotated(input, rois, sizes(output_size), *options)
+
+
+@contextmanager
+def crop_without_copies(module: ModuleType) -> Iterator[None]:
+    """Returns the kernel's crops and gradient, and does not copy them into zeros of its own."""
+    yield
+    function = module.RoIAlignRotatedFunction
+
+    def apply(cls: Any, *arguments: Any) -> Any:
+        # A subclass has passes of its own, and mmcv's exporter looks for its function.
+        if cls is not function or torch._C._is_tracing():
+            return super(function, cls).apply(*arguments)
+        return _crop(*arguments)
+
+    function.apply = classmethod(apply)
+    replace(module, roi_align_rotated=function.apply)

@@ -1,0 +1,40 @@
+"""Puts mended functions and methods in the place of a module's own."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+def replace(module: ModuleType, **functions: Function) -> None:
+    """Also in the modules that already have the function under that name, as after a late `install()`."""
+    # Not `vars`, which would run a module that is loaded lazily.
+    others = [other for other in list(sys.modules.values()) if issubclass(type(other), ModuleType)]
+    namespaces = [object.__getattribute__(other, "__dict__") for other in (module, *others)]
+    for name, function in functions.items():
+        original = getattr(module, name)
+        for namespace in namespaces:
+            if namespace.get(name) is original:
+                namespace[name] = function
+
+
+def wrap(module: ModuleType, **wrappers: Function) -> None:
+    """Each wrapper gets the function of its name, and then that function's arguments."""
+    replace(module, **{name: _around(getattr(module, name), wrapper) for name, wrapper in wrappers.items()})
+
+
+def wrap_method(owner: type, name: str, wrapper: Function) -> None:
+    """The same for a method, or for a pass of an `autograd.Function`."""
+    wrapped = _around(getattr(owner, name), wrapper)
+    setattr(owner, name, staticmethod(wrapped) if isinstance(vars(owner)[name], staticmethod) else wrapped)
+
+
+def _around(original: Function, wrapper: Function) -> Function:
+    @wraps(original)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return wrapper(original, *arguments, **keywords)
+
+    return call
