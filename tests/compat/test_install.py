@@ -119,6 +119,7 @@ PATHS = {
     "mx_driving.ops.sigmoid_focal_loss": "SigmoidFocalLossFunction sigmoid_focal_loss",
     "mx_driving._C": "npu_bev_pool npu_bev_pool_backward npu_bev_pool_v2 npu_deformable_aggregation "
     "npu_deformable_aggregation_backward npu_roi_align_rotated_grad_v2 roi_align_rotated_v2_forward_npu "
+    "npu_bev_pool_v2_backward npu_bev_pool_v3 npu_bev_pool_v3_backward "
     "point_to_voxel unique_voxel voxel_to_point sigmoid_focal_loss sigmoid_focal_loss_backward",
     "torch_npu": "npu_anchor_response_flags",
 }

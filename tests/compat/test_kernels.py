@@ -66,7 +66,13 @@ def test_roi_align_rotated(mx, roi_inputs, num_rois, flags):
 
 @pytest.mark.parametrize(
     ("num_rows", "starts", "lengths"),
-    [(9, [0, 3, 4], [3, 1, 5]), (9, [1, 6], [2, 2]), (9, [], []), (0, [], [])],
+    [
+        (9, [0, 3, 4], [3, 1, 5]),
+        (9, [6, 9, 1, 2], [3, 0, 4, 0]),
+        (9, [1, 6], [2, 2]),
+        (9, [], []),
+        (0, [], []),
+    ],
 )
 def test_bev_pool(mx, num_rows, starts, lengths):
     feats = torch.rand(num_rows, 6, dtype=torch.float64, requires_grad=True)
@@ -75,8 +81,8 @@ def test_bev_pool(mx, num_rows, starts, lengths):
     upstream = torch.randn(2, 3, 4, 5, 6, dtype=torch.float64)
     expected, gradient = torch.zeros_like(upstream), torch.zeros_like(feats)
     for start, length in zip(starts, lengths, strict=True):
-        h, w, d, b = coords[start].tolist()
-        expected[b, d, h, w] = feats[start : start + length].sum(dim=0)
+        h, w, d, b = coords[start % num_rows].tolist()
+        expected[b, d, h, w] += feats[start : start + length].sum(dim=0)
         gradient[start : start + length] = upstream[b, d, h, w]
 
     rest = coords, torch.tensor(lengths).int(), torch.tensor(starts).int(), 2, 3, torch.tensor(4.0), 5
@@ -84,6 +90,93 @@ def test_bev_pool(mx, num_rows, starts, lengths):
     with NativeCalls() as calls:
         assert_plain(mx._C.npu_bev_pool_backward(upstream, *rest), gradient)
     assert calls.names == ["_bev_pool_backward"]
+
+
+GRID = 2, 1, 4, 5
+
+
+@pytest.fixture
+def frustum():
+    """depth, feat and the three ranks, for 50 points sorted by cell. Some ranks of the depth repeat."""
+    depth, feat = (
+        torch.rand(2, 1, 3, 4, 4, dtype=torch.float64),
+        torch.rand(2, 1, 4, 4, 6, dtype=torch.float64),
+    )
+    ranks = [torch.randint(count, (50,), dtype=torch.int32) for count in (96, 32, 40)]
+    return depth.requires_grad_(), feat.requires_grad_(), *ranks[:2], ranks[2].sort().values
+
+
+def pooled(depth, feat, ranks_depth, ranks_feat, ranks_bev):
+    terms = depth.flatten()[ranks_depth, None] * feat.flatten(0, -2)[ranks_feat]
+    return terms.new_zeros(40, 6).index_add(0, ranks_bev, terms).view(*GRID, 6)
+
+
+def runs(ranks):
+    """Lengths and starts."""
+    lengths = ranks.unique_consecutive(return_counts=True)[1].int()
+    return lengths, lengths.cumsum(0).int() - lengths
+
+
+@pytest.mark.parametrize("skipped_runs", [0, 3])
+def test_bev_pool_v2_as_flashocc_pairs_it(mx, frustum, skipped_runs):
+    depth, feat, *ranks = frustum
+    assert_plain(mx._C.npu_bev_pool_v2(*frustum, *runs(ranks[2]), *GRID), pooled(*frustum))
+
+    order = ranks[1].argsort()
+    ranks = [each[order] for each in ranks]
+    lengths, starts = (each[skipped_runs:] for each in runs(ranks[1]))
+    upstream = torch.randn(6, *GRID, dtype=torch.float64).movedim(0, -1)
+    covered = pooled(depth, feat, *(each[starts[0] :] for each in ranks))
+    actual = mx._C.npu_bev_pool_v2_backward(upstream, depth, feat, *ranks, lengths, starts, *GRID)
+    for pair in zip(actual, torch.autograd.grad(covered, (depth, feat), upstream), strict=True):
+        assert_plain(*pair)
+
+
+def test_bev_pool_v3_with_and_without_depth(mx, frustum):
+    expected = pooled(*frustum)
+    upstream = torch.randn_like(expected)
+    assert_plain(mx._C.npu_bev_pool_v3(*frustum, *GRID), expected)
+    gradients = torch.autograd.grad(expected, frustum[:2], upstream)
+    assert_close(mx._C.npu_bev_pool_v3_backward(upstream, *frustum), gradients)
+
+    rows, cells = torch.rand(50, 6, dtype=torch.float64), frustum[4]
+    expected = rows.new_zeros(40, 6).index_add(0, cells, rows).view(*GRID, 6)
+    assert_plain(mx._C.npu_bev_pool_v3(None, rows, None, None, cells, *GRID), expected)
+    gradients = mx._C.npu_bev_pool_v3_backward(upstream, None, rows, None, None, cells)
+    assert_close(gradients, (None, upstream.view(40, 6)[cells]))
+
+
+def test_the_public_bev_pool_v2_follows_its_intervals(mx, frustum):
+    depth, feat, *ranks = frustum
+    points = torch.tensor([*range(30, 50), *range(4, 9)])
+    cells = ranks[2][[30] * 20 + [4] * 5]
+    expected = pooled(depth, feat, ranks[0][points], ranks[1][points], cells).float().movedim(-1, 1)
+    assert_close(mx.bev_pool_v2(*frustum, (*GRID, 6), torch.tensor([30, 4]), torch.tensor([20, 5])), expected)
+
+
+@pytest.mark.parametrize(
+    ("starts", "lengths"), [([0, 20], [21, 30]), ([7, 7], [1, 1]), ([40], [11]), ([-1], [5]), ([9], [-2])]
+)
+def test_every_pooling_refuses_unsound_intervals(mx, frustum, starts, lengths):
+    intervals = torch.tensor(lengths), torch.tensor(starts)
+    upstream, coords = torch.ones(*GRID, 6, dtype=torch.float64), torch.zeros(50, 4, dtype=torch.int32)
+    for name, arguments in {
+        "npu_bev_pool": (torch.ones(50, 6), coords, *intervals, *GRID),
+        "npu_bev_pool_backward": (upstream, coords, *intervals, *GRID),
+        "npu_bev_pool_v2": (*frustum, *intervals, *GRID),
+        "npu_bev_pool_v2_backward": (upstream, *frustum, *intervals, *GRID),
+        "bev_pool_v2": (*frustum, (*GRID, 6), *intervals[::-1]),
+    }.items():
+        with pytest.raises(ValueError, match=f"^{name}: interval_starts and interval_lengths must give runs"):
+            getattr(mx if hasattr(mx, name) else mx._C, name)(*arguments)
+
+
+def test_every_pass_has_its_partner(mx):
+    forward_of = {"npu_roi_align_rotated_grad_v2": "roi_align_rotated_v2_forward_npu"}
+    names = set(mx._C.__all__)
+    forward_of |= {name: name.removesuffix("_backward") for name in names if name.endswith("_backward")}
+    on_keys = {"point_to_voxel", "unique_voxel", "voxel_to_point"}
+    assert names - on_keys == {*forward_of, *forward_of.values()}
 
 
 def test_wrong_layouts_are_refused(mx, roi_inputs, aggregation_inputs):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import Number, indices, integers, require_shape
+from driveops.compat._mx_driving.intervals import Intervals
 
 
 def bev_pool_v2(
@@ -20,8 +21,11 @@ def bev_pool_v2(
     interval_starts: Tensor,
     interval_lengths: Tensor,
 ) -> Tensor:
-    """`bev_pool_v3` in float32. The intervals are the runs of `ranks_bev`, and are not read."""
-    return bev_pool_v3(depth.float(), feat.float(), ranks_depth, ranks_feat, ranks_bev, bev_feat_shape)
+    """`bev_pool_v3` in float32, with each interval of points summed into the cell of its first."""
+    intervals = Intervals("bev_pool_v2", interval_starts, interval_lengths, ranks_bev.numel())
+    cells = intervals.of_first_row("ranks_bev", ranks_bev)
+    weights = intervals.checked(depth.float())
+    return bev_pool_v3(weights, feat.float(), ranks_depth, ranks_feat, cells, bev_feat_shape)
 
 
 def bev_pool_v3(

@@ -54,9 +54,13 @@ EXPORTS: Exports = {
         "multi_scale_deformable_attn npu_multi_scale_deformable_attn_function",
     },
     "driveops.compat._mx_driving.kernels": {
-        "mx_driving._C": "npu_bev_pool npu_bev_pool_backward npu_bev_pool_v2 npu_deformable_aggregation "
-        "npu_deformable_aggregation_backward npu_roi_align_rotated_grad_v2 roi_align_rotated_v2_forward_npu "
-        "sigmoid_focal_loss sigmoid_focal_loss_backward",
+        "mx_driving._C": "npu_deformable_aggregation npu_deformable_aggregation_backward "
+        "npu_roi_align_rotated_grad_v2 roi_align_rotated_v2_forward_npu sigmoid_focal_loss "
+        "sigmoid_focal_loss_backward",
+    },
+    "driveops.compat._mx_driving.pooling_kernels": {
+        "mx_driving._C": "npu_bev_pool npu_bev_pool_backward npu_bev_pool_v2 npu_bev_pool_v2_backward "
+        "npu_bev_pool_v3 npu_bev_pool_v3_backward",
     },
     "driveops.compat._mx_driving.overlap": {
         "mx_driving": "box_iou_quadri box_iou_rotated boxes_iou_bev boxes_overlap_bev diff_iou_rotated_2d "
