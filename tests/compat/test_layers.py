@@ -149,6 +149,22 @@ def test_focal_loss_does_not_saturate(mx, dtype, gamma):
     assert_close(logits.grad, logits.new_tensor([[-0.25, 0.75, 0], [0, 0.75, 0]]))
 
 
+def test_focal_loss_refuses_a_target_past_the_background(mx):
+    logits, target = leaf(3, 4), torch.tensor([4, 5, -1])
+    with pytest.raises(ValueError, match="target must be at most the number of classes"):
+        mx.sigmoid_focal_loss(logits, target)
+    with pytest.raises(ValueError, match="target must be at most the number of classes"):
+        torch.vmap(mx.sigmoid_focal_loss)(logits[:, None], target[:, None])
+    compiled = torch.compile(mx.sigmoid_focal_loss, fullgraph=True, backend="eager")
+    assert compiled(logits, target, reduction="none").isnan().all(dim=1).tolist() == [False, True, False]
+
+
+def test_deform_conv2d_adds_a_bias_that_is_a_tensor(mx):
+    x, weight, bias = leaf(1, 2, 4, 5), leaf(3, 2, 3, 3), leaf(3)
+    actual = mx.deform_conv2d(x, x.new_zeros(1, 18, 2, 3), weight, bias=bias)
+    assert_same_with_gradients(actual, torch.conv2d(x, weight, bias), x, weight, bias)
+
+
 def test_focal_loss_has_defaults_and_takes_no_rows(mx):
     logits, target = leaf(4, 1), torch.tensor([0, 1, 1, 0])
     assert_close(mx.sigmoid_focal_loss(logits, target), focal_losses(logits, target, 2, 0.25, None).mean())

@@ -120,6 +120,21 @@ def test_keys(mx, cloud, layout, step, key):
     assert_close(mx._C.voxel_to_point(keys, SIZE, RANGE, layout), expected)
 
 
+@pytest.mark.parametrize(
+    "spell", [lambda cells: cells.view(torch.float32), torch.Tensor.float, torch.Tensor.long]
+)
+def test_cells_may_be_bits_or_numbers(mx, spell):
+    cells = int32([[3, 1, 4], [0, 0, 0], [2047, 7, 255], [3, 1, 4], [5, -1, 5], [2048, 0, 0], [2**24, 0, 0]])
+    keys = [x * 2**19 + y * 2**8 + z for x, y, z in cells[:4].tolist()] + [-1] * 3
+    assert mx._C.point_to_voxel(spell(cells), [], [], "XYZ").tolist() == keys
+    sums, voxels = mx.dynamic_scatter(torch.arange(7.0)[:, None], spell(cells), "sum")
+    assert_close((sums[:, 0], voxels), (torch.tensor([1.0, 3, 2, 5, 6]), cells[[1, 0, 2, 5, 6]]))
+
+
+def test_scatter_add_is_exact_for_large_integers(mx):
+    assert mx.scatter_add(torch.tensor([2**60, 1, 5]), int32([1, 1, 0])).tolist() == [5, 2**60 + 1]
+
+
 @pytest.mark.parametrize("has_out", [False, True])
 @pytest.mark.parametrize("row", [(), (3,), (2, 3)])
 def test_scatter_max(mx, row, has_out):
@@ -283,6 +298,19 @@ def test_assign_score_withk_rounds_a_half_type_once(mx):
     points, centres = torch.tensor([[256, 1], [256, 0]], dtype=torch.bfloat16).view(2, 1, 1, 2, 1)
     result = mx.assign_score_withk(torch.ones(1, 1, 1, 2), points, centres, int32([[[0]]]))
     assert_close(result, torch.ones(1, 1, 1, 1, dtype=torch.bfloat16))
+
+
+@pytest.mark.parametrize(("num_kernels", "mean"), [(1000, 0), (16, 1000)])
+def test_assign_score_withk_keeps_the_digits_of_differences(mx, num_kernels, mean):
+    """Each half of the cloud has its own mean, so no common offset would do."""
+    offsets = torch.tensor([mean, -mean]).repeat_interleave(4)[:, None, None]
+    inputs = [torch.rand(2, 2, 3, num_kernels), *(torch.rand(2, 2, 8, num_kernels, 5) + offsets)]
+    neighbours = torch.randint(4, (2, 2, 3)) + torch.tensor([[0], [4]])
+    scores, points, centres = (each.requires_grad_().double() for each in inputs)
+    clouds = torch.arange(2)[:, None, None]
+    differences = points[clouds, neighbours] - centres[clouds, neighbours[..., :1]]
+    expected = torch.einsum("bpkm,bpkmo->bopk", scores, differences).float()
+    assert_same(mx.assign_score_withk(*inputs, neighbours), expected, *inputs)
 
 
 def test_assign_score_withk_never_forms_five_axes(mx):

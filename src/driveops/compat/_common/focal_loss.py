@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from driveops.compat._common.arguments import Number, require_axes, require_shape, widened
+from driveops.compat._common.content import refuse_content
 
 _NAME = "sigmoid_focal_loss"
 
@@ -28,6 +29,8 @@ def _margins(
     if weight is not None and weight.numel() > 0:
         require_shape(_NAME, "weight", weight, num_classes)
         factor *= weight.detach().to(logits).where(is_target, 1).prod(dim=1, keepdim=True)
+    message = f"{_NAME}: target must be at most the number of classes, which means background"
+    factor = refuse_content(factor, target[:, None] > num_classes, message)
     return logits.where(is_target, -logits), factor, is_target
 
 
@@ -71,7 +74,7 @@ def sigmoid_focal_loss(
 ) -> Tensor:
     """For logits `[N, C]` and classes `[N]`. A row is scaled by `weight[target]`, and the mean is over N.
 
-    A target that is no class, usually C, is background: its row has no positive, and a weight of 1.
+    A target of C, or a negative one, is background: its row has no positive, and a weight of 1.
     """
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"{_NAME}: reduction must be 'none', 'mean' or 'sum', got {reduction!r}")

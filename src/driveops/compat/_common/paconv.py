@@ -2,22 +2,29 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 import driveops
 from driveops.compat._common.arguments import require_axes
 
 
-def _weighted_over_kernels(scores: Tensor, features: Tensor, points: Tensor) -> Tensor:
-    """`[B, P * K, O]`: the sum over m of `scores[b, p, k, m] * features[b, points[b, p, k], m]`, or 0 for -1.
+def _of_neighbours(scores: Tensor, features: Tensor, neighbours: Tensor) -> Tensor:
+    """`[B, P, K, O]`: the sum over m of `scores[b, p, k, m] * features[b, neighbours[b, p, k], m]`.
 
-    As rows of `[B, N * M, O]` that is an interpolation, which never forms `[B, P, K, M, O]`.
+    As rows of `[B, N * M, O]` that is an interpolation, which never forms `[B, P, K, M, O]`. -1 gives 0.
     """
     num_kernels = features.shape[2]
-    kernels = torch.arange(num_kernels, dtype=points.dtype, device=points.device)
-    rows = (points[..., None] * num_kernels + kernels).clamp(min=-1)
-    # The two sums may nearly cancel, so neither is rounded to a half type.
-    wide = features.to(torch.promote_types(features.dtype, torch.float32))
-    return driveops.interpolate_points(wide.flatten(1, 2), rows.flatten(1, 2), scores.flatten(1, 2))
+    kernels = torch.arange(num_kernels, dtype=neighbours.dtype, device=neighbours.device)
+    rows = (neighbours[..., None] * num_kernels + kernels).clamp(min=-1).flatten(1, 2)
+    sums = driveops.interpolate_points(features.to(scores.dtype).flatten(1, 2), rows, scores.flatten(1, 2))
+    return torch.unflatten(sums, 1, neighbours.shape[1:])
+
+
+def _of_centres(scores: Tensor, features: Tensor, neighbours: Tensor) -> Tensor:
+    """The same with each group's first neighbour in place of all, which makes it a product of matrices."""
+    firsts = F.pad(neighbours, (0, 1), value=-1)[..., 0]  # K may be 0
+    centres = driveops.group_points(features.flatten(2), firsts).to(scores.dtype)
+    return scores @ torch.unflatten(centres, 2, features.shape[2:])
 
 
 def assign_score_withk(
@@ -38,7 +45,9 @@ def assign_score_withk(
         raise ValueError(f"{name}: aggregate must be 'sum', got {aggregate!r}")
     inside = (knn_idx >= 0) & (knn_idx < point_features.shape[1])
     neighbours = knn_idx.int().where(inside, -1)
-    centres = neighbours[..., :1].where(inside, -1)
-    sums = _weighted_over_kernels(scores, point_features, neighbours)
-    sums = sums - _weighted_over_kernels(scores, center_features, centres)
-    return torch.unflatten(sums.to(point_features.dtype).mT.contiguous(), 2, knn_idx.shape[1:])
+    # The two sums may nearly cancel, and so may their gradients by the scores. Products of float32 are exact
+    # in float64, where the sums keep 29 more bits than the result needs.
+    weights = scores.where(inside[..., None], 0).double()
+    sums = _of_centres(weights, center_features, neighbours).neg_()
+    sums += _of_neighbours(weights, point_features, neighbours)
+    return sums.to(point_features.dtype).where(inside[..., None], 0).movedim(-1, 1).contiguous()

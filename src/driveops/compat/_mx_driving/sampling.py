@@ -58,11 +58,12 @@ def deform_conv2d(
     dilation: _Size = 1,
     groups: Number = 1,
     deformable_groups: Number = 1,
-    bias: bool = False,
+    bias: Tensor | bool = False,
     im2col_step: int = 32,
 ) -> Tensor:
-    """`driveops.deform_conv2d`. As in the original, the last two arguments have no effect."""
-    output = driveops.deform_conv2d(x, offset, weight, None, sizes(stride), sizes(padding), sizes(dilation))
+    """`driveops.deform_conv2d`. Unlike the original, it adds a `bias` that is a tensor."""
+    settings = sizes(stride), sizes(padding), sizes(dilation)
+    output = driveops.deform_conv2d(x, offset, weight, bias if isinstance(bias, Tensor) else None, *settings)
     require_groups("deform_conv2d", x, offset, weight, groups, deformable_groups)
     return output
 

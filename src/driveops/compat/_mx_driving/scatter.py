@@ -82,7 +82,11 @@ def _scatter(
     if index.ndim > 1:
         first_rows = torch.arange(outer, device=index.device)[:, None, None] * size
         targets = (first_rows + targets) * inner + torch.arange(inner, device=index.device)
-    reduced, counts = reduce_with_record(_as_rows(src, index), targets.flatten(), outer * size * inner, mode)
+    rows, targets, num_targets = _as_rows(src, index), targets.flatten(), outer * size * inner
+    if src.is_floating_point():
+        reduced, counts = reduce_with_record(rows, targets, num_targets, mode)
+    else:  # a sum, exact in any order
+        reduced = rows.new_zeros(num_targets, rows.shape[1]).index_add_(0, targets, rows)
     if out is not None:
         initial = out.detach().reshape(reduced.shape)
         reduced = reduced + (initial / counts.clamp(min=1)[:, None] if mode == "mean" else initial)
@@ -102,8 +106,7 @@ def scatter_add(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim: Number = 0, dim_size: Number | None = None
 ) -> Tensor:
     """Sums along `dim`, onto `out` if given. `index` has the leading axes of `src`, `dim` among them."""
-    values = src if src.is_floating_point() else src.double()
-    return _scatter("scatter_add", "sum", values, index, out, integer(dim), dim_size).to(src.dtype)
+    return _scatter("scatter_add", "sum", src, index, out, integer(dim), dim_size).to(src.dtype)
 
 
 class ScatterMaxFunction:

@@ -19,13 +19,29 @@ def _as_integers(operator: str, voxels: Tensor) -> Tensor:
     return voxels.view(torch.int32)
 
 
+def cell_numbers(cells: Tensor) -> Tensor:
+    """`cells` as numbers, where float32 may be numbers already or, as in the original, the bits of int32.
+
+    The two cannot be confused: the bits of a cell below 2^29 are a float below 1e-19, and those of a negative
+    cell are negative or NaN, so in no voxel either way.
+    """
+    if cells.dtype != torch.float32:
+        return cells
+    bits = cells.detach().view(torch.int32)
+    return bits.double().where((bits > 0) & (bits < 2**29), cells.detach())
+
+
 def point_to_voxel(
     points: Tensor, voxel_sizes: Sequence[float], coor_ranges: Sequence[float], layout: str, /
 ) -> Tensor:
-    """`[N]` int32 for rows that start with x, y and z; -1 outside the grid. Empty lists mean unit cells."""
+    """`[N]` int32 for rows that start with x, y and z; -1 outside the grid.
+
+    Without `voxel_sizes` the rows are cells, and without `coor_ranges` the grid is all that a key holds.
+    """
     require_axes("point_to_voxel", points=(points, "N, F"))
     size, extent = reals(voxel_sizes) or (1, 1, 1), reals(coor_ranges) or (0, 0, 0, *_NUM_CELLS)
-    positions = points if points.is_floating_point() else points.float()
+    rows = points if len(voxel_sizes) else cell_numbers(points)
+    positions = rows if rows.is_floating_point() else rows.float()
     _, z, y, x = driveops.voxel_coords(positions, size, extent).unbind(dim=1)
     grid = tuple(int((extent[axis + 3] - extent[axis]) / size[axis] + 0.5) for axis in range(3))
     if any(count > most for count, most in zip(grid, _NUM_CELLS, strict=True)):

@@ -9,6 +9,7 @@ import driveops
 from driveops._arguments import repeated
 from driveops.compat._common.arguments import Number, integers, require_axes, sizes
 from driveops.compat._common.dynamic_scatter import scatter_into_voxels
+from driveops.compat._mx_driving.voxel_keys import cell_numbers
 
 Voxels = Tensor | tuple[int, Tensor, Tensor, Tensor]
 
@@ -66,7 +67,9 @@ class Voxelization(torch.nn.Module):
 
 def dynamic_scatter(feats: Tensor, coors: Tensor, reduce_type: str = "max") -> tuple[Tensor, Tensor]:
     """Features `[V, C]` and int32 `coors` of the distinct rows, sorted. A row with a negative is dropped."""
-    voxel_feats, voxel_coors, *_ = scatter_into_voxels("dynamic_scatter", feats, coors, reduce_type)
+    voxel_feats, voxel_coors, *_ = scatter_into_voxels(
+        "dynamic_scatter", feats, cell_numbers(coors), reduce_type
+    )
     return voxel_feats, voxel_coors.int()
 
 
