@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 from driveops.compat._common.arguments import Number, integer, require_axes, widened
 
+_BATCH_CELLS = 2**16  # of windows drawn at once, unless one alone has more
+
 
 def _counts(name: str, **values: Number) -> list[int]:
     for argument, value in values.items():
@@ -88,6 +90,17 @@ def _window(centres: Tensor, radii: Tensor, size: int, span: int) -> tuple[Tenso
     return cells, distances.float().square().where(distances <= radii[:, None], torch.inf)
 
 
+def _draw(heatmap: Tensor, planes: Tensor, centres: Tensor, radii: Tensor, span: int) -> None:
+    """Raises `heatmap` to Gaussians whose windows are at most `span` cells wide. `centres` is `[2, n]`."""
+    _, height, width = heatmap.shape
+    columns, along_x = _window(centres[0], radii, width, span)
+    rows, along_y = _window(centres[1], radii, height, span)
+    sigma = (2 * radii[:, None, None] + 1).float() / 6
+    values = ((along_y[:, :, None] + along_x[:, None]) / (-2 * sigma.square())).exp()
+    cells = (planes[:, None] * height + rows)[:, :, None] * width + columns[:, None]
+    heatmap.view(-1).scatter_reduce_(0, cells.flatten(), values.flatten(), "amax")
+
+
 def npu_draw_gaussian_to_heatmap(
     mask: Tensor,
     cur_class_id: Tensor,
@@ -113,16 +126,16 @@ def npu_draw_gaussian_to_heatmap(
     heatmap = radius.new_zeros((depth, height, width), dtype=torch.float32)
     planes = cur_class_id.long() - 1
     drawn = ((mask[: len(radius)] != 0) & (planes >= 0) & (planes < depth) & (radius >= 0)).nonzero()[:, 0]
-    if len(drawn) == 0:
-        return heatmap
-    centres, radii = center_int[:, drawn].long(), radius[drawn].long()
-    span = 2 * int(radii.max()) + 1
-    columns, along_x = _window(centres[0], radii, width, span)
-    rows, along_y = _window(centres[1], radii, height, span)
-    sigma = (2 * radii[:, None, None] + 1).float() / 6
-    values = ((along_y[:, :, None] + along_x[:, None]) / (-2 * sigma.square())).exp()
-    cells = (planes[drawn, None] * height + rows)[:, :, None] * width + columns[:, None]
-    heatmap.view(-1).scatter_reduce_(0, cells.flatten(), values.flatten(), "amax")
+    # Largest first, each batch has windows of its first box's size. So padding adds one batch's work at most.
+    radii, order = radius[drawn].long().sort(descending=True)
+    planes, centres = planes[drawn[order]], center_int[:, drawn[order]].long()
+    host_radii, first = radii.tolist(), 0
+    while first < len(host_radii):
+        span = 2 * host_radii[first] + 1
+        window_cells = max(min(span, width) * min(span, height), 1)
+        batch = slice(first, first + max(_BATCH_CELLS // window_cells, 1))
+        _draw(heatmap, planes[batch], centres[:, batch], radii[batch], span)
+        first = batch.stop
     return heatmap
 
 

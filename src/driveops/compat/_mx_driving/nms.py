@@ -7,6 +7,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import Number, real, require_columns, require_shape
+from driveops.compat._mx_driving.on_sight import kept_on_sight
 
 
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor:
@@ -25,31 +26,11 @@ def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor
 
 @torch.no_grad()
 def nms3d_on_sight(boxes: Tensor, scores: Tensor, threshold: Number) -> Tensor:
-    """Suppresses boxes of like heading that lie within `threshold` of one ray from the origin.
-
-    Time and memory are quadratic: it is meant for a few thousand boxes.
-    """
+    """Suppresses boxes of like heading that lie within `threshold` of one ray from the origin."""
     require_shape("nms3d_on_sight", "boxes", boxes, scores.numel(), 7)
     require_shape("nms3d_on_sight", "scores", scores, len(boxes))
     order = scores.neg().argsort(stable=True)
-    x, y, angle = boxes[order][:, [0, 1, 6]].to(torch.promote_types(boxes.dtype, torch.float32)).unbind(dim=1)
-    in_front = x > 1.73205 / 3 * y.abs()  # a cone of 120 degrees
-    eligible = (
-        (x[:, None] * x + y[:, None] * y > 0)
-        & ~(in_front[:, None] | in_front)
-        & ((x[:, None] - x).square() + (y[:, None] - y).square() < 25)
-        & ((angle[:, None] - angle).abs() < 0.523598)
-    )
-    squared_range = x.square() + y.square()
-    off_ray = (x[:, None] * y - y[:, None] * x).square() / (
-        torch.maximum(squared_range[:, None], squared_range) + 1e-4
-    )
-    suppresses = (off_ray.where(eligible, 100) < float(threshold) ** 2).triu(diagonal=1)
-    # Each pass settles at least one more link of every chain of suppressions.
-    kept = torch.ones_like(in_front)
-    while not torch.equal(kept, settled := ~suppresses[kept].any(dim=0)):
-        kept = settled
-    return order[kept]
+    return order[kept_on_sight(boxes[:, [0, 1, 6]][order].double(), float(threshold))]
 
 
 npu_nms3d, npu_nms3d_normal, npu_nms3d_on_sight = nms3d, nms3d_normal, nms3d_on_sight

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+import driveops
 from driveops.compat._common.arguments import Number, integer, require_axes, widened
 
 
@@ -43,12 +44,12 @@ def pixel_group(
         )
     is_seed = labels > 0
     centres, _ = _means(features[is_seed], labels[is_seed], count)
-    is_free = mask.flatten().bool() & ~is_seed
-    distances = torch.cdist(
-        features[is_free], centres.to(features), compute_mode="donot_use_mm_for_euclid_dist"
+    free = (mask.flatten().bool() & ~is_seed).nonzero()[:, 0]
+    # Nothing is near the NaN of label 0 and of the empty labels.
+    joining, joined = driveops.radius_pairs(
+        centres.to(features), features[free], abs(float(distance_threshold)), max_neighbors=1
     )
-    # Nothing is near the NaN of label 0, so the first maximum is 0 only where no label is near.
-    labels = labels.masked_scatter(is_free, (distances < abs(float(distance_threshold))).byte().argmax(dim=1))
+    labels = labels.index_put((free[joining],), joined)
 
     pixels = labels.nonzero()[:, 0]
     labels, order = labels[pixels].sort(stable=True)

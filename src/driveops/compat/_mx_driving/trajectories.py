@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+import driveops
 from driveops.compat._common.arguments import require_axes, require_columns, require_shape, widened
 
 
@@ -27,6 +28,13 @@ def _rows(values: Tensor, index: Tensor) -> Tensor:
     return values.gather(-2, index[..., None].expand(*index.shape, values.shape[-1]))
 
 
+def _nearest_vertices(points: Tensor, line: Tensor) -> Tensor:
+    """`[..., K]` indices into `line`; 0 for a point that is not finite."""
+    count = points.shape[:-2].numel()
+    vertices, queries = (F.pad(rows, (0, 1)).reshape(count, rows.shape[-2], 3) for rows in (line, points))
+    return driveops.knn(vertices, queries, 1)[1].clamp(min=0).view(points.shape[:-1])
+
+
 def cartesian_to_frenet(pt: Tensor, poly_line: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For each point, the two ends of a segment at its nearest vertex, and (arc length, offset to the left).
 
@@ -42,8 +50,7 @@ def cartesian_to_frenet(pt: Tensor, poly_line: Tensor) -> tuple[Tensor, Tensor, 
         )
     points, line = widened(name, "pt", pt), widened(name, "poly_line", poly_line)
     with torch.no_grad():
-        dx, dy = (points[..., :, None, axis] - line[..., None, :, axis] for axis in (0, 1))
-        nearest = (dx.square() + dy.square()).argmin(dim=-1)
+        nearest = _nearest_vertices(points, line)
         vertex, previous = _rows(line, nearest), _rows(line, (nearest - 1).clamp(min=0))
         is_before = ((points - vertex) * (previous - vertex)).sum(dim=-1) > 0
         segment = (nearest - is_before.long()).clamp(max=line.shape[-2] - 2)
