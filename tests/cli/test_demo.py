@@ -6,6 +6,7 @@ import struct
 import subprocess
 import sys
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import pretend_gpu
 import pytest
@@ -19,6 +20,7 @@ from driveops.cli.demo import check as check_module
 from driveops.cli.demo import command, picture
 from driveops.cli.demo.bev import CELL
 from driveops.cli.demo.check import TOLERANCE, Checker, near_border
+from driveops.cli.demo.lift import _fit_ground
 from driveops.cli.demo.pipeline import perceive
 from driveops.cli.frames import street_rig, street_scene
 from driveops.cli.frames.scenery import ROAD_USERS
@@ -128,14 +130,14 @@ def test_checker_finds_a_fault(monkeypatch, fault, values_right, gradients_right
 
 
 def write_frame(folder, boxes):
-    """One camera over a few ground points. Its name would be an error as mathtext."""
+    """One camera over a few ground points. Its name would be an error as mathtext, in XML and in UTF-8."""
     camera = street_rig()[0]
     Image.new("L", (camera.width, camera.height), 128).save(folder / "image.png")
     (folder / "sweep.bin").write_bytes(struct.pack("<9f", 5, 0, -2, 9, 1, -2, 9, -1, -2))
     calibration = {"cam2img": camera.cam2img.tolist(), "lidar2cam": camera.lidar2cam.tolist()}
     manifest = {
         "lidar": {"file": "sweep.bin", "columns": 3},
-        "cameras": [{"name": r"$\nope$", "image": "image.png", **calibration}],
+        "cameras": [{"name": "$\\no$\0<\ud800", "image": "image.png", **calibration}],
         "boxes": boxes,
     }
     (folder / "frame.json").write_text(json.dumps(manifest))
@@ -246,8 +248,10 @@ def test_the_cpu_can_be_asked_for(demo_without_work, capsys):
     assert "GPU" not in capsys.readouterr().out
 
 
-def test_wrong_operator_gives_status_1(tmp_path, monkeypatch, capsys):
-    write_frame(tmp_path, boxes=[{"label": "$a^^b$", "box": [9, 0, -1, 4, 2, 2, 0.5]}])
+def test_wrong_operator_gives_status_1_and_names_stay_text(tmp_path, monkeypatch, capsys):
+    tmp_path /= "\x1b[2J--><"
+    tmp_path.mkdir()
+    write_frame(tmp_path, boxes=[{"label": "$a^^b$\x08\uffff", "box": [9, 0, -1, 4, 2, 2, 0.5]}])
     roi_align_rotated = driveops.roi_align_rotated
     monkeypatch.setattr(
         driveops, "roi_align_rotated", lambda **arguments: roi_align_rotated(**arguments).flip(2)
@@ -256,7 +260,18 @@ def test_wrong_operator_gives_status_1(tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr()
     assert verdicts(printed.out) == {**dict.fromkeys(OPERATORS, "ok"), "roi_align_rotated": "FAILED"}
     assert "past the tolerance: roi_align_rotated\n" in printed.err
-    assert "roi_align_rotated: FAILED" in (tmp_path / "out.svg").read_text(encoding="utf-8")
+    assert "\x1b" not in printed.out
+    svg = (tmp_path / "out.svg").read_text(encoding="utf-8")
+    assert "roi_align_rotated: FAILED" in svg
+    assert r"$a^^b$\x08\uffff" in svg
+    assert ElementTree.fromstring(svg).tag.endswith("svg")
+
+
+def test_beams_without_a_return_do_not_lift_the_ground():
+    road = torch.rand(50, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([20, 20, 0]) - 1.7
+    assert _fit_ground(torch.cat([road, torch.zeros(450, 3)])).tolist() == pytest.approx(
+        [0, 0, -1.7], abs=1e-5
+    )
 
 
 @pytest.mark.parametrize(

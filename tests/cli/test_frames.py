@@ -116,12 +116,12 @@ def test_points_that_are_not_finite_are_dropped(folder):
         (lambda m: m["cameras"][0].pop("cam2img"), "cameras[0].cam2img is missing"),
         (lambda m: m["cameras"][0].update(name=[]), "cameras[0].name must be a string, got []"),
         (
-            lambda m: m["cameras"][0]["lidar2cam"].pop(),
-            "cameras[0].lidar2cam must be 4 x 4 finite numbers, got 3 x 4",
+            lambda m: m["cameras"][0].update(lidar2cam=CAM2IMG),
+            "cameras[0].lidar2cam must be 3 x 4 or 4 x 4 finite numbers, got 3 x 3",
         ),
         (
             lambda m: m["cameras"][0].update(cam2img=[[1], []]),
-            "cameras[0].cam2img must be 3 x 3 finite numbers, got [[1], []]",
+            "cameras[0].cam2img must be 3 x 3 or 3 x 4 or 4 x 4 finite numbers, got [[1], []]",
         ),
         (
             lambda m: m["boxes"][0].update(box=[math.nan] * 7),
@@ -140,6 +140,7 @@ def test_faulty_key_is_named(folder, edit, message):
     [
         ("frame.json", lambda path: path.unlink(), "{}: no such file"),
         ("frame.json", lambda path: path.write_text("{"), "{}: not valid JSON"),
+        ("frame.json", lambda path: path.write_text("[" * 100_000), "{}: not valid JSON"),
         ("sweep 1.bin", lambda path: path.unlink(), "lidar.file names {}, but there is no such file"),
         (
             "sweep 1.bin",

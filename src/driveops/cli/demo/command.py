@@ -11,6 +11,7 @@ from driveops.cli.demo.table import format_table
 from driveops.cli.devices import DEVICE_TYPES, choose_device, describe
 from driveops.cli.frames import read_frame, street_scene
 from driveops.cli.frames.extra import require_demo_extra
+from driveops.cli.frames.text import printable
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 
@@ -39,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
 
     device, gpu_problem = choose_device(options.device)
     frame = street_scene() if options.frame is None else read_frame(options.frame)
-    source = "generated street" if options.frame is None else options.frame.resolve().name
+    source = "generated street" if options.frame is None else printable(options.frame.resolve().name)
     title = (
         f"{source} (cameras: {len(frame.cameras)}, points: {len(frame.points):,}, boxes: {len(frame.boxes)})"
     )
@@ -52,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     results = perceive(frame, checker)
     print(format_table(checker.checks), flush=True)
     save_picture(options.output, title, frame, results, checker.checks)
-    print(f"\nWrote {options.output}")
+    print(f"\nWrote {printable(str(options.output))}")
 
     failed = [name for name, check in checker.checks.items() if not check.passed]
     if failed:

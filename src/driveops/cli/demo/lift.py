@@ -31,7 +31,8 @@ def lift(frame: Frame, grid: BevGrid) -> tuple[Tensor, Tensor]:
 
 def _fit_ground(points: Tensor) -> Tensor:
     """(a, b, c) of the plane z = a x + b y + c, refitted to ever closer points from a low level start."""
-    points = points.double()
+    has_return = points.any(dim=1)  # drivers write zeros for a beam without one
+    points = (points[has_return] if has_return.any() else points).double()
     start = points[:, 2].kthvalue(len(points) // 5 + 1).values
     plane = torch.tensor([0.0, 0.0, 1.0]) * start.view(1)
     for band in (0.4, 0.3, 0.2, 0.1):

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from driveops.cli.frames.text import printable
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -18,7 +20,11 @@ class Entry:
     value: Any
 
     def error(self, cause: str) -> ValueError:
-        return ValueError(f"{self.file}: {self.key or 'the top level'} {cause}")
+        return ValueError(printable(f"{self.file}: {self.key or 'the top level'} {cause}"))
+
+    def content_error(self, cause: str) -> ValueError:
+        """For a fault in the file that this value names."""
+        return self.error(f"names {self.path()}, which {cause}")
 
     def __getitem__(self, name: str) -> "Entry":
         if not isinstance(self.value, dict):
@@ -31,6 +37,10 @@ class Entry:
     def optional_list(self, name: str) -> list["Entry"]:
         """The elements under `name`, which may be absent or null."""
         return [] if self.value.get(name) is None else self[name].elements()
+
+    def flag(self, name: str) -> bool:
+        """Whether there is a `name` that is true."""
+        return self.value.get(name) is True
 
     def elements(self) -> list["Entry"]:
         if not isinstance(self.value, list):
@@ -48,14 +58,14 @@ class Entry:
             raise self._expected(f"an integer of at least {minimum}")
         return int(self.value)
 
-    def numbers(self, *shape: int) -> Tensor:
-        """A float64 tensor of this shape."""
-        expectation = f"{' x '.join(map(str, shape))} finite numbers"
+    def numbers(self, *shapes: tuple[int, ...]) -> Tensor:
+        """A float64 tensor of one of these shapes."""
+        expectation = " or ".join(" x ".join(map(str, shape)) for shape in shapes) + " finite numbers"
         try:
             tensor = torch.tensor(self.value, dtype=torch.float64)
         except (TypeError, ValueError, OverflowError):
             raise self._expected(expectation) from None
-        if tensor.shape != shape:
+        if tensor.shape not in shapes:
             raise self.error(f"must be {expectation}, got {' x '.join(map(str, tensor.shape)) or 1}")
         if not tensor.float().isfinite().all():
             raise self._expected(expectation)
@@ -75,8 +85,8 @@ class Entry:
 def read_manifest(folder: str | Path) -> Entry:
     file = Path(folder) / "frame.json"
     if not file.is_file():
-        raise ValueError(f"{file}: no such file; a frame is a folder that holds a frame.json")
+        raise ValueError(printable(f"{file}: no such file; a frame is a folder that holds a frame.json"))
     try:
         return Entry(file, "", json.loads(file.read_bytes()))
-    except ValueError as error:
-        raise ValueError(f"{file}: not valid JSON: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(printable(f"{file}: not valid JSON: {error}")) from None

@@ -1,14 +1,20 @@
 """Reads a frame from a folder. docs/demo.md describes the format."""
 
+import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from driveops.cli.frames.calibration import read_camera
 from driveops.cli.frames.camera import Camera
-from driveops.cli.frames.extra import require_demo_extra
 from driveops.cli.frames.frame import Frame
+from driveops.cli.frames.image import read_image
 from driveops.cli.frames.manifest import Entry, read_manifest
+from driveops.cli.frames.sweep import read_sweep
+from driveops.cli.frames.text import printable
+
+_GREATEST_SHORT_SIDE, _FARTHEST_NEAREST_BOX = 15.0, 300.0  # metres
 
 
 def read_frame(folder: str | Path) -> Frame:
@@ -16,13 +22,12 @@ def read_frame(folder: str | Path) -> Frame:
     manifest = read_manifest(folder)
     cameras, images = _read_cameras(manifest["cameras"])
     annotations = manifest.optional_list("boxes")
-    boxes = [annotation["box"].numbers(7).tolist() for annotation in annotations]
     return Frame(
-        points=_read_sweep(manifest["lidar"]),
+        points=read_sweep(manifest["lidar"]),
         cameras=cameras,
         images=images,
-        boxes=torch.tensor(boxes, dtype=torch.float32).reshape(-1, 7),
-        labels=[annotation["label"].text() for annotation in annotations],
+        boxes=_read_boxes([annotation["box"] for annotation in annotations]),
+        labels=[printable(annotation["label"].text()) for annotation in annotations],
     )
 
 
@@ -36,50 +41,28 @@ def _read_cameras(listing: Entry) -> tuple[list[Camera], list[Tensor]]:
     entries = listing.elements()
     if not entries:
         raise listing.error("must list at least one camera")
-    images = [_read_image(entry["image"]) for entry in entries]
+    images = [read_image(entry["image"]) for entry in entries]
     cameras = [
-        Camera(
-            name=entry["name"].text(),
-            cam2img=entry["cam2img"].numbers(3, 3),
-            lidar2cam=entry["lidar2cam"].numbers(4, 4),
-            width=image.shape[2],
-            height=image.shape[1],
-        )
+        read_camera(entry, width=image.shape[2], height=image.shape[1])
         for entry, image in zip(entries, images, strict=True)
     ]
     return cameras, images
 
 
-def _read_image(entry: Entry) -> Tensor:
-    require_demo_extra("numpy", "PIL")
-    import numpy as np
-    from PIL import Image
-
-    path = entry.path()
-    try:
-        with Image.open(path) as image:
-            if image.mode.startswith(("I", "F")):  # Pillow would clip these to white
-                raise entry.error(f"names {path}, which has more than 8 bits a channel; save it with 8")
-            pixels = np.array(image.convert("RGBA"))
-    except OSError as error:
-        raise entry.error(f"names {path}, which is not a readable image: {error}") from None
-    return torch.from_numpy(pixels)[..., :3].permute(2, 0, 1).contiguous()
-
-
-def _read_sweep(lidar: Entry) -> Tensor:
-    import numpy as np
-
-    entry, columns = lidar["file"], lidar["columns"].integer(minimum=3)
-    path = entry.path()
-    content = path.read_bytes()
-    if len(content) % (4 * columns):
-        raise entry.error(
-            f"names {path}, whose {len(content)} bytes are not whole rows of {columns} float32 values; "
-            "it is truncated, or lidar.columns is wrong"
+def _read_boxes(entries: list[Entry]) -> Tensor:
+    boxes = [entry.numbers((7,)).tolist() for entry in entries]
+    units = "it must be in metres, not millimetres or centimetres"
+    distances = {}
+    for index, (x, y, z, *sides, yaw) in enumerate(boxes):
+        if min(sides) > _GREATEST_SHORT_SIDE:
+            raise entries[index].error(f"has the sides {sides}; {units}")
+        if abs(yaw) > 4 * math.pi:
+            raise entries[index].error(f"has the yaw {yaw:g}; it must be in radians, not degrees")
+        if min(sides) > 0:  # KITTI puts what is to be ignored far away, with sides of -1
+            distances[index] = math.hypot(x, y, z)
+    if distances and min(distances.values()) > _FARTHEST_NEAREST_BOX:
+        nearest = min(distances, key=distances.__getitem__)
+        raise entries[nearest].error(
+            f"is the nearest box, {distances[nearest]:.4g} from the origin; {units}, and in the LiDAR's frame"
         )
-    rows = np.frombuffer(content, dtype="<f4").reshape(-1, columns)
-    points = torch.from_numpy(rows[:, :3].astype(np.float32))
-    points = points[points.isfinite().all(dim=1)]
-    if len(points) == 0:
-        raise entry.error(f"names {path}, which holds no finite point")
-    return points
+    return torch.tensor(boxes, dtype=torch.float32).reshape(-1, 7)
