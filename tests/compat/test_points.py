@@ -313,6 +313,14 @@ def test_assign_score_withk_keeps_the_digits_of_differences(mx, num_kernels, mea
     assert_same(mx.assign_score_withk(*inputs, neighbours), expected, *inputs)
 
 
+def test_assign_score_withk_maps_over_the_points_alone(mx):
+    scores, centres, neighbours = variable(1, 2, 3, 4), variable(1, 5, 4, 6), torch.randint(5, (1, 2, 3))
+    clouds = variable(3, 1, 5, 4, 6)
+    assign = torch.vmap(mx.assign_score_withk, (None, 0, None, None))
+    expected = [mx.assign_score_withk(scores, points, centres, neighbours) for points in clouds]
+    assert_close(assign(scores, clouds, centres, neighbours), torch.stack(expected))
+
+
 def test_assign_score_withk_never_forms_five_axes(mx):
     inputs = variable(1, 32, 16, 16), variable(1, 32, 16, 16), variable(1, 32, 16, 16)
     with torch.profiler.profile(profile_memory=True) as profile:

@@ -48,6 +48,6 @@ def assign_score_withk(
     # The two sums may nearly cancel, and so may their gradients by the scores. Products of float32 are exact
     # in float64, where the sums keep 29 more bits than the result needs.
     weights = scores.where(inside[..., None], 0).double()
-    sums = _of_centres(weights, center_features, neighbours).neg_()
-    sums += _of_neighbours(weights, point_features, neighbours)
+    sums = _of_neighbours(weights, point_features, neighbours)
+    sums = sums - _of_centres(weights, center_features, neighbours)
     return sums.to(point_features.dtype).where(inside[..., None], 0).movedim(-1, 1).contiguous()
