@@ -32,7 +32,7 @@ def is_plain_call(arguments: tuple[Any, ...]) -> bool:
 
 
 def plain_call(name: str, overload: Any, save: Save | None, backward: Backward) -> Callable[..., Any]:
-    if below_autograd is None or any_requires_grad is None:
+    if below_autograd is None:
         return overload  # type: ignore[no-any-return]
     kernel, is_grad_enabled = bare_kernel(overload), torch.is_grad_enabled
 

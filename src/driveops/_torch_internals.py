@@ -26,7 +26,7 @@ def private(path: str, fallback: Any = None) -> Any:
 def assume_constant_result(function: _Function) -> _Function:
     """The public decorator imports the compiler, which is slow. Up to torch 2.16 it only sets this mark."""
     if torch.__version__ >= "2.17":
-        torch.compiler.assume_constant_result(function)  # type: ignore[no-untyped-call]
+        torch.compiler.assume_constant_result(function)
     else:
         vars(function)["_dynamo_marked_constant"] = True
     return function
@@ -43,7 +43,7 @@ class _RefusedByTransforms(torch.autograd.Function):
 @assume_constant_result
 def _try_transforms() -> bool:
     try:
-        _RefusedByTransforms.apply()  # type: ignore[no-untyped-call]
+        _RefusedByTransforms.apply()
     except RuntimeError:
         return True
     return False
@@ -82,10 +82,11 @@ assert_async: Callable[[Tensor, str], None] = private("_assert_async", _assert_n
 # Tells the compiler a fact about sizes, which its graph checks when it runs.
 check: Callable[[Any], None] = private("_check", lambda condition: None)
 _precision_of = private("_C._get_fp32_precision_getter", _fp32_precision)
-
-# Both or neither make the short way to a kernel.
-below_autograd: Any = private("_C._AutoDispatchBelowAutograd")
-any_requires_grad: Any = private("_C._any_requires_grad")
+any_requires_grad: Callable[..., bool] = private(
+    "_C._any_requires_grad",
+    lambda *arguments: any(getattr(each, "requires_grad", False) for each in arguments),
+)
+below_autograd: Any = private("_C._AutoDispatchBelowAutograd")  # None: there is no short way to a kernel
 
 if TYPE_CHECKING:
     from torch.nn.modules.batchnorm import _BatchNorm

@@ -78,6 +78,14 @@ def test_a_child_imports_nothing_until_it_needs_it_and_keeps_its_own_sitecustomi
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True set()\n"
 
 
+def test_a_librarys_probe_imports_nothing_in_a_child(write, tmp_path, monkeypatch):
+    write("site-packages/library.py", "try: import torch_npu\nexcept ImportError: pass")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
+    reach_child_processes()
+    code = "import sys, library; print({'torch', 'driveops'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
 def test_run_reaches_torchruns_ranks_and_their_spawned_workers(write):
     script = write(
         "my folder/träin.py",

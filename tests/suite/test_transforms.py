@@ -189,6 +189,27 @@ def test_func_grad(spec):
     torch.testing.assert_close(actual, reference_gradients(spec, arguments))
 
 
+@every_operator
+def test_functionalize(spec):
+    def functional(**arguments):
+        names = tensor_names(arguments)
+        function = torch.func.functionalize(
+            lambda *each: spec(**arguments | dict(zip(names, each, strict=True)))
+        )
+        return function(*(arguments[name] for name in names))
+
+    arguments = spec.arguments(torch.float64)
+    torch.testing.assert_close(functional(**arguments), spec.reference(**arguments), check_dtype=False)
+
+
+@differentiable_operators
+def test_backward_through_functionalize(spec):
+    arguments = with_gradients(spec.arguments(torch.float64), spec.variables)
+    variables = [arguments[name] for name in spec.variables]
+    loss = torch.func.functionalize(loss_of(spec, arguments))(*variables)
+    torch.testing.assert_close(torch.autograd.grad(loss, variables), reference_gradients(spec, arguments))
+
+
 def test_a_tensor_that_outlives_a_transform_keeps_its_gradient():
     features, kept = torch.ones(1, 1, requires_grad=True), []
     torch.func.grad(lambda value: kept.append(value) or value.sum())(features)

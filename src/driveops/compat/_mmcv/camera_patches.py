@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops._torch_internals import is_tracing
 from driveops.compat._common.arguments import Number, integer, real, sizes
 from driveops.compat._mmcv.camera import ms_deform_attn_forward
 from driveops.compat._mmcv.replacing import Function, replace, wrap, wrap_method
@@ -111,7 +112,7 @@ def crop_without_copies(module: ModuleType) -> Iterator[None]:
 
     def apply(cls: Any, *arguments: Any) -> Any:
         # A subclass has passes of its own, and mmcv's exporter looks for its function.
-        if cls is not function or torch._C._is_tracing():
+        if cls is not function or is_tracing():
             return super(function, cls).apply(*arguments)
         return _crop(*arguments)
 

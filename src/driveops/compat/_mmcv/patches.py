@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from driveops._torch_internals import is_tracing
 from driveops.compat._common.arguments import Number, widened
 from driveops.compat._mmcv.replacing import Function, wrap_method
 from driveops.compat._mmcv.sparse import fused_indice_conv_forward
@@ -39,7 +40,7 @@ def _convolve(
     counts: Tensor,
     num_outputs: Number,
 ) -> Tensor:
-    if torch._C._is_tracing():  # which would keep the example's number of outputs
+    if is_tracing():  # which would keep the example's number of outputs
         return wrapper(features, filters, pairs, counts, num_outputs)
     return fused_indice_conv_forward(features, filters, None, pairs, counts, num_outputs, inverse, subm)
 
