@@ -8,6 +8,7 @@ from specs._boxes import ROTATED, cuboids
 from specs.nms_rotated import SPEC
 
 from driveops import box_iou_rotated, nms_bev, nms_cxcywh, nms_rotated
+from driveops.cli.bench.memory import scratch_bytes
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -117,6 +118,60 @@ def test_counts_around_each_width_with_far_and_huge_boxes(count):
     scores, labels = torch.rand(count), torch.randint(count // 8, (count,))
     assert_identical(nms_rotated(boxes, scores, 0.02), greedy(boxes, scores, 0.02))
     assert_identical(nms_rotated(boxes, scores, 0.02, labels=labels), greedy(boxes, scores, 0.02, labels))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("threshold", [0.51, 0.7, 0.9, 0.99, 1 - 1e-9])
+def test_centres_as_far_apart_as_a_threshold_allows(threshold, dtype):
+    """Each box lies in the end of a longer one, with an IoU just above the threshold or just below it."""
+    first = torch.tensor([[0.0, 20 * row, 4, 0.01 + row % 3, row % 4 * 0.5] for row in range(60)]).double()
+    growth = 4 * (1 / threshold - 1) * (1 + torch.linspace(-1e-3, 1e-3, 60).double())
+    second = first.clone()
+    second[:, :3] += growth[:, None] * torch.stack(
+        [first[:, 4].cos() / 2, first[:, 4].sin() / 2, first[:, 2] / 4], dim=1
+    )
+    boxes, scores = torch.cat([first, second]).to(dtype), torch.rand(120)
+    expected = greedy(boxes, scores, threshold)
+    assert len(expected) < 120
+    assert_identical(nms_rotated(boxes, scores, threshold), expected)
+
+
+@pytest.mark.parametrize("centre", [0, 5e4])
+@pytest.mark.parametrize("threshold", [0.6, 0.9, 0.99])
+def test_a_crowd_at_a_high_threshold(threshold, centre):
+    boxes = torch.tensor([centre, -centre, 4, 2, 0.6]) + torch.randn(300, 5) * (1 - threshold)
+    scores = torch.rand(300)
+    expected = greedy(boxes, scores, threshold)
+    assert 10 < len(expected) < 290
+    assert_identical(nms_rotated(boxes, scores, threshold), expected)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("threshold", [0.3, 0.99])
+def test_boxes_of_many_sizes_around_one_centre(threshold, scale):
+    """Their areas lie outside float32's range, or within it."""
+    boxes = (
+        torch.tensor([0, 0, 2, 1, 0]).double()
+        * scale
+        * (torch.rand(200, 1).double() * 20 * (1 - threshold)).exp()
+    )
+    scores = torch.rand(200)
+    assert_identical(nms_rotated(boxes, scores, threshold), greedy(boxes, scores, threshold))
+
+
+@pytest.mark.host_memory
+@pytest.mark.parametrize("threshold", [1, math.inf])
+@pytest.mark.parametrize(("function", "columns"), [(nms_cxcywh, 4), (nms_rotated, 5), (nms_bev, 7)])
+def test_a_threshold_of_one_only_sorts(function, columns, threshold):
+    """Preparing a box for comparisons would take over 70 bytes."""
+    boxes, scores = torch.ones(3000, columns), torch.rand(3000)
+    expected = scores.neg().argsort(stable=True)
+    assert_identical(function(boxes, scores, threshold, max_count=5), expected[:5])
+    assert function(boxes, scores, threshold, max_count=3001, padded=True).tolist() == [
+        *expected.tolist(),
+        -1,
+    ]
+    assert scratch_bytes(lambda: [function(boxes, scores, threshold, padded=True)]) < 40 * 3000
 
 
 def test_more_boxes_than_a_gpu_decides_at_once():

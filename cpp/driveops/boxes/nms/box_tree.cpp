@@ -17,6 +17,12 @@ bool meet(const float (&first)[4], const float (&second)[4]) {
                            (second[2] <= first[3]));
 }
 
+// Keeps the order of numbers, too.
+float rounded(double value) {
+  constexpr double kMost = std::numeric_limits<float>::max();
+  return static_cast<float>(std::clamp(value, -kMost, kMost));
+}
+
 bool has_area(const BoxTree::Entry& entry) { return entry.sides[0] <= entry.sides[1]; }
 
 // Without a branch, which no processor could predict.
@@ -51,11 +57,11 @@ void part_by_side(BoxTree::Entry* begin, BoxTree::Entry* middle, BoxTree::Entry*
 }  // namespace
 
 BoxTree::Entry BoxTree::entry_of(const Bounds<double>& bounds, int64_t label, int64_t index) {
-  Entry entry{{kInfinity, -kInfinity, kInfinity, -kInfinity}, label, static_cast<int32_t>(index)};
+  Entry entry{{kInfinity, -kInfinity, kInfinity, -kInfinity}, label, static_cast<int32_t>(index), 0};
   if (bounds.size > 0) {
     const double sides[4] = {bounds.left, bounds.right, bounds.bottom, bounds.top};
-    constexpr double kMost = std::numeric_limits<float>::max();
-    for (int side = 0; side < 4; ++side) entry.sides[side] = static_cast<float>(std::clamp(sides[side], -kMost, kMost));
+    for (int side = 0; side < 4; ++side) entry.sides[side] = rounded(sides[side]);
+    entry.size = rounded(bounds.size);
   }
   return entry;
 }
@@ -104,16 +110,22 @@ void BoxTree::split(const Subtree& tree) {
   float most[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity};
   Node& whole = nodes_[node];
   whole.least_label = whole.most_label = entries[0].label;
+  float least_size = kInfinity;
+  float most_size = 0;
   for (const Entry& entry : entries) {
     whole.least_label = std::min(whole.least_label, entry.label);
     whole.most_label = std::max(whole.most_label, entry.label);
     if (!has_area(entry)) continue;
+    least_size = minimum(least_size, entry.size);
+    most_size = maximum(most_size, entry.size);
     for (int side = 0; side < 4; ++side) {
       least[side] = minimum(least[side], entry.sides[side]);
       most[side] = maximum(most[side], entry.sides[side]);
     }
   }
   for (int side = 0; side < 4; ++side) whole.sides[side] = side % 2 == 0 ? least[side] : most[side];
+  whole.least_size = least_size;
+  whole.most_size = most_size;
   if (leaves.size() == 1) {
     in_play_[leaves.begin] = (1U << entries.size()) - 1;
     return;
@@ -136,15 +148,24 @@ bool BoxTree::may_reach(const Subtree& branch, int64_t place) const {
   return has_area(entries_[place]) && meet(nodes_[branch.node].sides, entries_[place].sides);
 }
 
-void BoxTree::remove_around(const Subtree& branch, int64_t place, Narrow narrow) {
-  visit(branch, entries_[place], narrow);
+void BoxTree::remove_around(const Subtree& branch, int64_t place, double size, double ratio, Narrow narrow) {
+  const Entry& box = entries_[place];
+  const double least = ratio * (1 - kRoundingShare);
+  const Node sought{{box.sides[0], box.sides[1], box.sides[2], box.sides[3]},
+                    box.label,
+                    box.label,
+                    rounded(size * least),
+                    least > 0 ? rounded(size / least) : kInfinity};
+  visit(branch, sought, narrow);
 }
 
 // Returns whether the node may still have boxes in play. One that has none is given sides that meet nothing.
-bool BoxTree::visit(const Subtree& tree, const Entry& box, Narrow narrow) {
+bool BoxTree::visit(const Subtree& tree, const Node& sought, Narrow narrow) {
   const auto [node, leaves] = tree;
   Node& whole = nodes_[node];
-  if (!meet(whole.sides, box.sides) || box.label < whole.least_label || box.label > whole.most_label) {
+  if (!meet(whole.sides, sought.sides) || sought.most_label < whole.least_label ||
+      sought.least_label > whole.most_label || sought.most_size < whole.least_size ||
+      sought.least_size > whole.most_size) {
     return whole.sides[0] != kInfinity;
   }
   bool has_boxes = false;
@@ -153,15 +174,15 @@ bool BoxTree::visit(const Subtree& tree, const Entry& box, Narrow narrow) {
     uint32_t candidates = in_play;
     if (whole.least_label != whole.most_label) {
       for (int lane = 0; (in_play >> lane) != 0; ++lane) {
-        if (entries_[(leaves.begin * kLeafSize) + lane].label != box.label) candidates &= ~(1U << lane);
+        if (entries_[(leaves.begin * kLeafSize) + lane].label != sought.least_label) candidates &= ~(1U << lane);
       }
     }
     narrow(leaves.begin, candidates);
     in_play &= ~candidates;
     has_boxes = in_play != 0;
   } else {
-    has_boxes = visit(tree.child(0), box, narrow);
-    has_boxes |= visit(tree.child(1), box, narrow);
+    has_boxes = visit(tree.child(0), sought, narrow);
+    has_boxes |= visit(tree.child(1), sought, narrow);
   }
   if (!has_boxes) whole.sides[0] = kInfinity;
   return has_boxes;

@@ -19,6 +19,7 @@ class BoxTree {
     float sides[4];  // left, right, bottom, top
     int64_t label;
     int32_t index;
+    float size;
   };
 
   // A node's first child follows it, and its second follows the first's subtree.
@@ -49,20 +50,23 @@ class BoxTree {
   [[nodiscard]] bool may_reach(const Subtree& branch, int64_t place) const;
 
   // For a box that may reach a branch, calls `narrow(leaf, candidates)` for those of its leaves with boxes of the same
-  // label that may be near. `candidates` has a bit per place, and those that the call leaves set go out of play.
+  // label that may be near, and whose sizes may be within `ratio` of its `size`. `candidates` has a bit per place, and
+  // those that the call leaves set go out of play.
   using Narrow = FunctionRef<void(int64_t leaf, uint32_t& candidates)>;
-  void remove_around(const Subtree& branch, int64_t place, Narrow narrow);
+  void remove_around(const Subtree& branch, int64_t place, double size, double ratio, Narrow narrow);
 
  private:
   struct Node {
     float sides[4];
     int64_t least_label;
     int64_t most_label;
+    float least_size;
+    float most_size;
   };
 
   void split(const Subtree& tree);  // sets its root, and parts its entries among the children
   void build(const Subtree& tree);
-  bool visit(const Subtree& tree, const Entry& box, Narrow narrow);
+  bool visit(const Subtree& tree, const Node& sought, Narrow narrow);
 
   Entry* entries_;
   int64_t count_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 
@@ -20,6 +21,9 @@ struct NmsProblem {
   int64_t most_kept;
 
   [[nodiscard]] DRIVEOPS_INLINE bool has_labels() const { return labels.sizes.rank() == 1; }
+
+  // No IoU is above 1.
+  [[nodiscard]] DRIVEOPS_INLINE bool keeps_all() const { return iou_threshold >= 1; }
 };
 
 // Calls `body.template operator()<Shape>()` with the template of this shape.
@@ -36,6 +40,34 @@ DRIVEOPS_INLINE Key rank_key(Real score) {
   constexpr Key kSign = Key{1} << ((8 * sizeof(Key)) - 1);
   const auto bits = std::bit_cast<Key>(score == 0 ? Real{0} : score);
   return score >= 0 ? ~bits ^ kSign : score < 0 ? bits : ~Key{0};
+}
+
+// A box's core is its bounds, shrunk about its centre to this share. Boxes whose cores do not meet have an IoU of at
+// most t: a box is its own mirror image in its centre, so above t = 1/2 it shares more than t with another only if the
+// centres are nearer, along each axis, than 1 / t - 1 times what either box reaches. The last term is for rounding.
+DRIVEOPS_INLINE double core_share(double threshold) {
+  return threshold > 0.5 ? ((1 - minimum(threshold, 1.0)) / (2 * threshold)) + 0x1p-20 : 1;
+}
+
+template <class Shape>
+DRIVEOPS_INLINE Bounds<double> core_of(const Shape& box, double share) {
+  if (share == 1) return box.bounds;
+  const auto side = [share](double centre, double outer) { return centre + (share * (outer - centre)); };
+  return {side(box.x, box.bounds.left), side(box.x, box.bounds.right), side(box.y, box.bounds.bottom),
+          side(box.y, box.bounds.top), box.bounds.size};
+}
+
+// The same test on bounds alone, whose sides may have been rounded outwards. False only if the cores are apart.
+template <class Real>
+DRIVEOPS_INLINE bool cores_may_meet(const Bounds<Real>& first, const Bounds<Real>& second, Real share) {
+  const auto are_apart = [share](Real low, Real high, Real other_low, Real other_high) {
+    const Real scale = (std::abs(low) + std::abs(high)) + (std::abs(other_low) + std::abs(other_high));
+    const Real rounding = (scale * 8 * std::numeric_limits<Real>::epsilon()) + std::numeric_limits<Real>::min();
+    return std::abs((low - other_low) + (high - other_high)) >
+           (share * ((high - low) + (other_high - other_low))) + rounding;
+  };
+  return !either(are_apart(first.left, first.right, second.left, second.right),
+                 are_apart(first.bottom, first.top, second.bottom, second.top));
 }
 
 // False only if `suppresses` is, at a fraction of its cost.

@@ -1,4 +1,5 @@
 // Each kept box removes those that it suppresses, a vector at a time, from the leaves of a tree that are near it.
+// The tree holds the boxes' cores, so a high threshold leaves few of a crowd near each other.
 #include "driveops/boxes/nms/box_tree.h"
 #include "driveops/boxes/nms/front.h"
 #include "driveops/boxes/nms/kernels.h"
@@ -34,7 +35,7 @@ struct Candidates {
     for (int64_t index = 0; index < count; ++index) {
       if (!tree.may_reach(branch, places[index])) continue;
       const Shape<Doubles> box = table.repeated(places[index]);
-      tree.remove_around(branch, places[index], [&](int64_t leaf, uint32_t& candidates) {
+      tree.remove_around(branch, places[index], box.bounds.size[0], threshold, [&](int64_t leaf, uint32_t& candidates) {
         keep_suppressed(table, box, threshold, leaf, candidates);
       });
     }
@@ -100,11 +101,12 @@ int64_t prepare_and_select(Context& context, const NmsProblem& problem, int64_t*
   const Scratch<Shape<double>> shapes(context, count);
   const Scratch<BoxTree::Entry> entries(context, count);
   const Scratch<uint64_t> keys(context, count);
+  const double share = core_share(problem.iou_threshold);
   workers.run_ranges(count, [&](Range boxes, int) {
     for (int64_t box = boxes.begin; box < boxes.end; ++box) {
       shapes[box] = shape_at<Shape<double>>(problem.boxes, box);
-      entries[box] =
-          BoxTree::entry_of(shapes[box].bounds, problem.has_labels() ? problem.labels.integer_at({box}) : 0, box);
+      entries[box] = BoxTree::entry_of(core_of(shapes[box], share),
+                                       problem.has_labels() ? problem.labels.integer_at({box}) : 0, box);
       keys[box] = rank_key<uint64_t>(problem.scores.real_at({box}));
     }
   });
@@ -119,11 +121,26 @@ int64_t prepare_and_select(Context& context, const NmsProblem& problem, int64_t*
                               : select_in_rounds(workers, boxes, ranking.data(), count, problem.most_kept, kept);
 }
 
+int64_t rank_all(Context& context, const NmsProblem& problem, int64_t* kept) {
+  const int64_t count = problem.scores.numel();
+  const Scratch<uint64_t> keys(context, count);
+  const Scratch<int32_t> ranking(context, count);
+  for (int32_t box = 0; box < count; ++box) {
+    keys[box] = rank_key<uint64_t>(problem.scores.real_at({box}));
+    ranking[box] = box;
+  }
+  sort_by_key(context, keys.data(), ranking.data(), count);
+  for (int64_t rank = 0; rank < problem.most_kept; ++rank) kept[rank] = ranking[rank];
+  return problem.most_kept;
+}
+
 }  // namespace
 
 void nms_cpu(Context& context, const NmsProblem& problem, const TensorView& kept) {
   int64_t num_kept = 0;
-  if (problem.most_kept > 0) {
+  if (problem.keeps_all()) {
+    num_kept = rank_all(context, problem, kept.as<int64_t>());
+  } else if (problem.most_kept > 0) {
     dispatch_shape(problem.shape, [&]<template <class> class Shape>() {
       num_kept = prepare_and_select<Shape>(context, problem, kept.as<int64_t>());
     });

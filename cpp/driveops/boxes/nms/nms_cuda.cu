@@ -88,14 +88,16 @@ struct Chunk {
 struct Rule {
   double threshold;
   SuppressionFilter filter;
+  double core_share;
+  float rounded_core_share;
 
   [[nodiscard]] __device__ __forceinline__ bool may_suppress(const Bounds<double>& kept,
                                                              const Bounds<double>& box) const {
-    return kept.is_near(box) && driveops::may_suppress(kept, box, threshold);
+    return kept.is_near(box) && cores_may_meet(kept, box, core_share) && driveops::may_suppress(kept, box, threshold);
   }
   [[nodiscard]] __device__ __forceinline__ bool may_suppress(const Bounds<float>& kept,
                                                              const Bounds<float>& box) const {
-    return kept.is_near(box) && filter.may_suppress(kept, box);
+    return kept.is_near(box) && cores_may_meet(kept, box, rounded_core_share) && filter.may_suppress(kept, box);
   }
 
   template <class Shape>
@@ -221,6 +223,16 @@ __global__ void __launch_bounds__(kChunkWords, 1) walk_matrix(Selection selectio
   }
 }
 
+__global__ void __launch_bounds__(kBlockSize) keep_best(const uint32_t* order, int64_t count, int64_t* kept) {
+  if (thread_item() < count) kept[thread_item()] = order[thread_item()];
+}
+
+void rank_all(Context& context, const NmsProblem& problem, const TensorView& kept) {
+  const Ranking ranking(context, problem.scores, {nullptr, 0, kept.as<int64_t>(), kept.numel()});
+  launch(context, keep_best, thread_per_item(problem.most_kept), ranking.order(), problem.most_kept,
+         kept.as<int64_t>());
+}
+
 template <class Shape>
 void select(Context& context, const NmsProblem& problem, const TensorView& kept) {
   const int64_t count = problem.boxes.sizes[0];
@@ -229,11 +241,13 @@ void select(Context& context, const NmsProblem& problem, const TensorView& kept)
   const Ranking ranking(context, problem.scores, {state.data(), 1 + num_words, kept.as<int64_t>(), kept.numel()});
   const Prepared<Shape> shapes(context, problem.boxes, ranking.order());
   const AnyArray labels(problem.labels);
-  const Candidates<Shape> boxes{shapes.data(),
-                                ranking.order(),
-                                labels,
-                                problem.labels.strides[0],
-                                {problem.iou_threshold, SuppressionFilter(problem.iou_threshold)}};
+  const double share = core_share(problem.iou_threshold);
+  const Candidates<Shape> boxes{
+      shapes.data(),
+      ranking.order(),
+      labels,
+      problem.labels.strides[0],
+      {problem.iou_threshold, SuppressionFilter(problem.iou_threshold), share, static_cast<float>(share)}};
 
   const int64_t words_per_row = std::min<int64_t>(num_words, kChunkWords);
   const Scratch<uint32_t> kept_ranks(context, problem.most_kept);
@@ -263,6 +277,7 @@ void select(Context& context, const NmsProblem& problem, const TensorView& kept)
 DRIVEOPS_CUDA_LAUNCHER void nms_cuda(Context& context, const NmsProblem& problem, const TensorView& kept) {
   if (problem.most_kept == 0)
     return fill_bytes(context, kept.data, kept.numel() * static_cast<int64_t>(sizeof(int64_t)), 0xff);  // -1
+  if (problem.keeps_all()) return rank_all(context, problem, kept);
   dispatch_shape(problem.shape, [&]<template <class> class Kind>() {
     if (tuned("nms_filters") != 0 && fit_float32(problem.boxes))
       return select<Filtered<Kind<double>, float>>(context, problem, kept);
