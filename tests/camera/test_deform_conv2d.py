@@ -1,6 +1,8 @@
+import math
+
 import pytest
 import torch
-from harness import assert_matches_reference, channels_last, evaluate
+from harness import assert_identical, assert_matches_reference, channels_last, evaluate
 from specs.deform_conv2d import MODULATED, SPEC
 from torch.nn import functional as F
 
@@ -54,6 +56,54 @@ def test_a_tap_on_the_padding_has_no_slope():
 @pytest.mark.parametrize("outputs", [15, 17, 33, 48, 65, 257])
 def test_outputs_around_each_width(outputs):
     assert_matches_reference(SPEC, SPEC.arguments(outputs=outputs, batch=1))
+
+
+def grouped(per_offset_group, per_group, outputs, height=9, width=13):
+    """48 channels, with a mask and a bias. The results' pixels make two tiles."""
+    offset_groups = 48 // per_offset_group
+    return {
+        "input": torch.randn(2, 48, height, width),
+        "offset": (torch.randn(2, 4 * offset_groups, height, width + 1) * 16).round() / 8,
+        "weight": torch.randn(outputs, per_group, 1, 2),
+        "bias": torch.randn(outputs),
+        "mask": torch.randn(2, 2 * offset_groups, height, width + 1),
+        "padding": (0, 1),
+    }
+
+
+# On the CPU a vector holds channels or pixels, in the sampling and in the products, in all four pairings.
+GROUPINGS = [(1, 1, 48), (2, 4, 24), (8, 48, 20), (3, 2, 72), (48, 1, 96), (16, 24, 2), (24, 24, 40)]
+
+
+@pytest.mark.parametrize("sizes", GROUPINGS, ids=str)
+def test_few_channels_in_either_kind_of_group(sizes):
+    arguments = grouped(*sizes)
+    arguments["offset"][0, :2, 0, :2] = torch.tensor([[math.nan, 1e30], [0, -math.inf]])
+    assert_matches_reference(MODULATED, arguments)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("sizes", GROUPINGS[:5:2], ids=str)
+def test_an_infinity_stays_with_the_samples_that_have_a_share_of_it(sizes):
+    """Its neighbours in memory are the other end of a row, and another channel."""
+    arguments = grouped(*sizes)
+    arguments["offset"].zero_()
+    arguments["input"][:, :, [0, -1], [0, -1]] = math.inf
+    expected = torch.zeros(9, 14, dtype=torch.bool)
+    expected[0, :2] = expected[-1, -2:] = True
+    assert (~deform_conv2d(**arguments).isfinite() == expected).all()
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("sizes", GROUPINGS[:5:2], ids=str)
+def test_few_channels_with_any_thread_count_and_any_one_gradient(sizes):
+    arguments = grouped(*sizes, height=30)
+    expected = evaluate(deform_conv2d, arguments, MODULATED.variables)
+    for threads, name in zip((1, 3, 1, 5, 16), MODULATED.variables, strict=True):
+        torch.set_num_threads(threads)
+        assert_identical(evaluate(deform_conv2d, arguments, MODULATED.variables), expected)
+        assert_identical(evaluate(deform_conv2d, arguments, [name])[name], expected[name])
 
 
 def test_an_input_smaller_than_the_kernel_gives_no_pixels():

@@ -1,13 +1,15 @@
-// What the CPU kernels of both passes share: tiles of the result's pixels, their samples, and the weight's layout.
+// What the CPU kernels of both passes share: tiles of the result's pixels, their layouts, and the weight's.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "driveops/camera/deform_conv2d/kernels.h"
-#include "driveops/camera/sampling/sample_list.h"
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/product.h"
+#include "driveops/core/cpu/simd.h"
+#include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
 
@@ -16,19 +18,56 @@ struct ConvTile {
   Range pixels;
 };
 
+// How a matrix [pixels, channels] of a tile lies in memory. Each row has a vector to spare.
+struct TileLayout {
+  [[nodiscard]] int64_t channel_stride() const { return by_channel ? pitch : 1; }
+
+  template <class Real>
+  [[nodiscard]] MatrixView view(const Real* data) const {
+    return {data, by_channel ? 1 : pitch, channel_stride()};
+  }
+
+  bool by_channel;  // whether a row is a channel, and not a pixel
+  int64_t num_channels;
+  int64_t pitch;
+  int64_t size;
+};
+
+// From a step that makes a tile in one layout to one that wants it in the same, or in the other.
+template <class Real>
+class TileRelay {
+ public:
+  TileRelay(const Workers& workers, const TileLayout& made, const TileLayout& wanted)
+      : made_(made), wanted_(wanted), buffers_(workers, made.by_channel == wanted.by_channel ? 0 : made.size) {}
+
+  // `make(matrix)` writes the tile in the first layout.
+  template <class Make>
+  void fill(Real* target, int64_t num_pixels, int worker, const Make& make) const {
+    if (made_.by_channel == wanted_.by_channel) return make(target);
+    make(buffers_[worker]);
+    copy_matrix(wanted_.view(target), made_.view(buffers_[worker]), num_pixels, made_.num_channels);
+  }
+
+ private:
+  TileLayout made_;
+  TileLayout wanted_;
+  PerWorker<Real> buffers_;
+};
+
 // Tiles follow from the sizes alone, since the gradients' sums go tile by tile.
 class ConvTiles {
  public:
+  static constexpr int64_t kMostPixels = 96;  // enough to repay fetching the weight
+  static_assert(kMostPixels % kProductRows == 0);
+
   // The result is not empty.
-  explicit ConvTiles(const DeformConvProblem& problem) : sizes_(problem.sizes), taps_(problem) {
-    constexpr int64_t kMostPixels = 96;  // enough to repay fetching the weight
+  explicit ConvTiles(const DeformConvProblem& problem) : sizes_(problem.sizes) {
     const int64_t num_pixels = sizes_.num_pixels();
     pixels_ = {num_pixels, round_up(ceil_div(num_pixels, ceil_div(num_pixels, kMostPixels)), kProductRows)};
   }
 
   [[nodiscard]] int64_t count() const { return sizes_.batch_size * pixels_.count(); }
   [[nodiscard]] int64_t most_pixels() const { return std::min(pixels_.step, pixels_.total); }
-  [[nodiscard]] int64_t most_samples() const { return most_pixels() * sizes_.num_offset_groups; }
   ConvTile operator[](int64_t index) const { return {index / pixels_.count(), pixels_[index % pixels_.count()]}; }
 
   [[nodiscard]] Workers workers(Context& context) const {
@@ -37,31 +76,13 @@ class ConvTiles {
     return {context, columns * static_cast<double>(sizes_.group_outputs() + 16) / 4};
   }
 
-  // A channels-last tensor with the input's sizes. To the engine, offset groups are heads.
-  [[nodiscard]] MapRows map_rows(const TensorView& map) const {
-    return {{{map}}, sizes_.num_offset_groups, sizes_.num_channels / sizes_.num_offset_groups};
-  }
-
-  // Appends the samples of one tap, pixel by pixel.
-  template <class Real>
-  void list(const ConvTile& tile, int64_t tap, Range offset_groups, SampleList<Real>& list) const {
-    const ConvTaps taps = taps_;
-    const int64_t width = sizes_.x.output_size;
-    ConvTap at{tile.image, tile.pixels.begin / width,  tile.pixels.begin % width,
-               0,          tap / sizes_.x.kernel_size, tap % sizes_.x.kernel_size};
-    for (int64_t pixel = tile.pixels.begin; pixel < tile.pixels.end; ++pixel) {
-      for (at.offset_group = offset_groups.begin; at.offset_group < offset_groups.end; ++at.offset_group) {
-        list.append(1, 0, [&](int64_t) DRIVEOPS_INLINE_LAMBDA {
-          return taps.sample<Real>(at, at.offset_group, sizes_.num_offset_groups);
-        });
-      }
-      if (++at.x == width) at.x = 0, ++at.y;
-    }
+  [[nodiscard]] TileLayout layout(int64_t num_channels, bool by_channel) const {
+    const int64_t pitch = tile_pitch(by_channel ? most_pixels() : num_channels);
+    return {by_channel, num_channels, pitch, pitch * (by_channel ? num_channels : most_pixels())};
   }
 
  private:
   ConvSizes sizes_;
-  ConvTaps taps_;
   Partition pixels_;
 };
 
@@ -118,11 +139,40 @@ class TapMatrices {
   ScratchTensor storage_;
 };
 
-// A tile of the result, or of its gradient, as [pixels, O]. Its last two axes are evenly spaced together.
-DRIVEOPS_INLINE MatrixView tile_of(const TensorView& output, const ConvTile& tile) {
-  const TensorView flat = output.flattened(2);
-  const int64_t first = (tile.image * flat.strides[0]) + (tile.pixels.begin * flat.strides[2]);
-  return {flat.as<char>() + (first * dtype_bytes(flat.dtype)), flat.dtype, flat.strides[2], flat.strides[1]};
-}
+// A tensor [N, channels, Ho, Wo] by tiles. It is a copy if its pixels are not evenly spaced, as a result's always are.
+class TiledTensor {
+ public:
+  TiledTensor(Context& context, const TensorView& tensor) : view_(tensor), exists_(tensor.numel() > 0) {
+    if (!exists_) return;
+    const bool is_even = tensor.strides[2] == tensor.strides[3] * tensor.sizes[3] ||
+                         tensor.is_dense(Layout::kChannelsLast) || tensor.is_dense();
+    view_ = (is_even ? tensor : copy_.emplace(context, tensor, tensor.dtype).view()).flattened(2);
+  }
+
+  [[nodiscard]] bool exists() const { return exists_; }
+
+  // [pixels, channels], from `channel` on.
+  [[nodiscard]] MatrixView at(const ConvTile& tile, int64_t channel = 0) const {
+    const int64_t first =
+        (tile.image * view_.strides[0]) + (channel * view_.strides[1]) + (tile.pixels.begin * view_.strides[2]);
+    return {view_.as<char>() + (first * dtype_bytes(view_.dtype)), view_.dtype, view_.strides[2], view_.strides[1]};
+  }
+
+  // Starts fetching those of these channels that exist. A tile's runs are too short for the processor to foresee.
+  void fetch(const ConvTile& tile, Range channels) const {
+    if (exists_ && view_.strides[2] == 1) {
+      const int64_t bytes = tile.pixels.size() * dtype_bytes(view_.dtype);
+      for (int64_t channel = channels.begin; channel < std::min(channels.end, view_.sizes[1]); ++channel) {
+        const auto* run = static_cast<const char*>(at(tile, channel).data);
+        for (int64_t byte = 0; byte < bytes; byte += kCacheLineBytes) prefetch(run + byte);
+      }
+    }
+  }
+
+ private:
+  std::optional<DenseTensor> copy_;
+  TensorView view_;
+  bool exists_;
+};
 
 }  // namespace driveops::DRIVEOPS_ISA

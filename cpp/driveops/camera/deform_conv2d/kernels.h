@@ -37,6 +37,7 @@ struct ConvSizes {
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_pixels() const { return y.output_size * x.output_size; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t group_channels() const { return num_channels / num_groups; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t group_outputs() const { return num_outputs / num_groups; }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t head_channels() const { return num_channels / num_offset_groups; }
 };
 
 struct DeformConvProblem {
