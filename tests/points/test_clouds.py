@@ -83,10 +83,24 @@ def test_bad_counts_leave_all_clouds_empty_on_cuda(spec, change, fact):
     for name in spec.optional:
         arguments = spec.arguments()
         without_points = arguments | {"points": arguments["points"] * torch.nan}
+        expected = spec.all_results(driveops.reference, **without_points)
+        if spec.name == "knn":
+            expected = tuple(x * torch.nan if x.is_floating_point() else x for x in expected)
         assert_identical(
-            spec.all_results(**arguments | {name: arguments[name] + torch.tensor(change)}),
-            spec.all_results(driveops.reference, **without_points),
+            spec.all_results(**arguments | {name: arguments[name] + torch.tensor(change)}), expected
         )
+
+
+@operators_of_unknown_size
+@pytest.mark.cuda
+def test_bad_counts_raise_on_cuda_where_the_call_waits(spec):
+    arguments = spec.arguments() | {"padded": False}
+    assert_matches_reference(
+        spec, arguments | {"points": arguments["points"] * torch.nan}
+    )  # empty, but no error
+    for name in spec.optional:
+        with pytest.raises(ValueError, match=rf"^{spec.name}: {name} must be sizes that sum to \d+, got a s"):
+            spec(**arguments | {name: arguments[name] + 1})
 
 
 @cloud_operators

@@ -89,6 +89,28 @@ def test_a_search_skips_most_leaves_wherever_the_cloud_lies(scale, shift, dtype)
     assert work < 40 * 256 / 2
 
 
+IDLE_COLUMNS = {
+    "constant": lambda points: torch.zeros(len(points), 3),
+    "constant_but_for_a_far_point": lambda points: torch.zeros(len(points), 3).index_fill(
+        0, torch.tensor(7), 1e6
+    ),
+    "within_the_radius": lambda points: torch.rand(len(points), 3) / 1000,
+    "copies": lambda points: points[:, [0, 0, 0]],
+}
+
+
+@pytest.mark.parametrize("name", IDLE_COLUMNS)
+def test_pairs_take_the_same_work_in_any_order_of_columns(name):
+    points = torch.rand(4096, 3)
+    rows = torch.cat([points, IDLE_COLUMNS[name](points)], dim=1)
+    alone, early, late = (
+        search_work(lambda *clouds: radius_pairs(*clouds, 0.02), each, each[:64])
+        for each in (points, rows, rows.roll(3, dims=1))
+    )
+    print(name, alone, early, late)
+    assert max(early, late) < 1.3 * alone
+
+
 def test_a_far_point_leaves_sampling_as_quick():
     cloud = 1 + torch.rand(6000, 3)
     alone, together = (

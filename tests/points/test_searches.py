@@ -171,6 +171,28 @@ def test_pairs_are_numbered_through_the_batch_and_use_every_column():
     assert radius_pairs(points, points, 0).shape == (2, 0)
 
 
+@pytest.mark.parametrize("count", [70, 1100])
+@pytest.mark.parametrize("columns", [4, 7, 19])
+def test_pairs_whichever_columns_vary(columns, count):
+    """Eighths put many pairs exactly at the radius. The tree knows none of the columns of small steps."""
+    steps = torch.tensor([1 / 8] * 3 + [1 / 16] + [0] * (columns - 4))[torch.randperm(columns)]
+    points = torch.randint(6, (count, columns)) * steps
+    points[torch.arange(columns), torch.arange(columns)] = torch.tensor([math.nan, math.inf, 1e30] * 7)[
+        :columns
+    ]
+    search = {"points": points, "queries": points[:40], "radius": 0.25}
+    assert_matches_reference(PAIRS, search)
+    counts = {"point_counts": torch.tensor([count - 30, 0, 30]), "query_counts": torch.tensor([30, 5, 5])}
+    assert_matches_reference(PAIRS, search | counts | {"max_neighbors": 3})
+
+
+@pytest.mark.parametrize("k", [1, 20, 150])
+def test_queries_at_the_centre_of_a_sphere(k):
+    points = torch.nn.functional.normalize(torch.randn(1100, 3), dim=1)
+    queries = torch.randn(4, 3) * torch.tensor([[0], [1e-7], [1e-3], [0.1]])
+    assert_matches_reference(KNN, {"points": points, "queries": queries, "k": k})
+
+
 def test_sampling_takes_the_lowest_of_equals_and_then_repeats_the_first():
     assert furthest_point_sample(along_x(math.nan, 0, 2, -2, 2, math.inf), 5).tolist() == [1, 2, 3, 1, 1]
 

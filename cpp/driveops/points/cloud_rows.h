@@ -38,6 +38,9 @@ struct CloudRows {
   }
   DRIVEOPS_INLINE Range operator[](int64_t cloud) const { return {start(cloud), start(cloud + 1)}; }
 
+  // Only on a GPU, where they leave all clouds empty.
+  [[nodiscard]] DRIVEOPS_INLINE bool has_bad_counts() const { return start(num_clouds) != num_rows; }
+
   // With bad counts, that cloud does not hold the row.
   [[nodiscard]] DRIVEOPS_INLINE int64_t cloud_of(int64_t row) const {
     return last_at_most(num_clouds, row, [&](int64_t cloud) DRIVEOPS_INLINE_LAMBDA { return start(cloud); });
@@ -76,6 +79,10 @@ namespace gpu {
 
 void list_starts(const Context& context, const TensorView& counts, int64_t num_rows, int32_t* starts);
 using CloudTable = BasicCloudTable<list_starts>;
+
+// Waits for the GPU if the rows came from counts, and throws if those were bad. For a call that has waited already,
+// and found its result empty.
+void check_counts(Context& context, const Checker& check, const char* name, const CloudRows& rows);
 
 }  // namespace gpu
 }  // namespace driveops

@@ -1,3 +1,5 @@
+#include <string>
+
 #include "driveops/core/any_array.h"
 #include "driveops/core/cuda/block.cuh"
 #include "driveops/points/cloud_rows.h"
@@ -25,7 +27,19 @@ __global__ void __launch_bounds__(kWarpSize)
   for (int64_t cloud = lane_index(); cloud < num_clouds; cloud += kWarpSize) starts[cloud + 1] = 0;
 }
 
+__global__ void __launch_bounds__(kWarpSize) report_counts(CloudRows rows, int64_t* are_bad) {
+  if (lane_index() == 0) *are_bad = rows.has_bad_counts() ? 1 : 0;
+}
+
 }  // namespace
+
+void check_counts(Context& context, const Checker& check, const char* name, const CloudRows& rows) {
+  if (rows.starts == nullptr) return;
+  const Scratch<int64_t> are_bad(context, 1);
+  launch(context, report_counts, {1, kWarpSize}, rows, are_bad.data());
+  if (wait_for(context, are_bad.data()) != 0)
+    check.fail(name, "sizes that sum to " + std::to_string(rows.num_rows), "a size below 0 or another sum");
+}
 
 void list_starts(const Context& context, const TensorView& counts, int64_t num_rows, int32_t* starts) {
   launch(context, sum_counts, {1, kWarpSize}, AnyTensor<1>(counts), counts.sizes[0], num_rows, starts);

@@ -14,7 +14,8 @@ namespace driveops {
 //   stacked  [N, columns], with `counts` [B] in int32 or int64 that sum to N. Indices are rows of `points`
 //   single   [N, columns]
 //
-// Counts that are negative or have another sum are an error on the CPU. On CUDA they leave all clouds empty.
+// Counts that are negative or have another sum are an error on the CPU. On CUDA they are one for a call that
+// waits for the GPU, and otherwise leave all clouds empty, with NaN for distances.
 struct Clouds {
   TensorView points;
   std::optional<TensorView> counts;

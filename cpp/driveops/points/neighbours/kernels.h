@@ -7,6 +7,7 @@
 #include "driveops/points/cloud_rows.h"
 #include "driveops/points/neighbours/neighbours.h"
 #include "driveops/points/neighbours/regions.h"
+#include "driveops/points/neighbours/tree_columns.h"
 
 namespace driveops {
 
@@ -24,8 +25,8 @@ struct SearchProblem {
   TensorView rotations = {nullptr, DType::kFloat32, {0}, {1}};
 };
 
-// A problem's tensors as a kernel reads them. The three types are those of its device.
-template <class Real, class Dense, class Table, class OwnedForest>
+// A problem's tensors as a kernel reads them. The last four parameters are those of its device.
+template <class Real, class Dense, class Table, class OwnedForest, KeepTreeColumns<Real> kKeepTreeColumns>
 class BasicSearch {
  public:
   BasicSearch(Context& context, const SearchProblem& problem, bool keeps_order = false)
@@ -34,8 +35,11 @@ class BasicSearch {
         rotations_(context, problem.rotations, kDTypeOf<Real>),
         point_table_(context, problem.inputs.points),
         query_table_(context, problem.inputs.queries),
-        forest_(context, points_.view(), point_table_.rows(), keeps_order ? 0 : query_table_.rows().num_rows),
-        queries_{centres_.view().template as<Real>(),
+        positions_(context, {points_.view(), centres_.view(), point_table_.rows(), query_table_.rows(),
+                             rounded(problem.radius) * rounded(problem.radius)}),
+        forest_(context, positions_.of_points(), point_table_.rows(), keeps_order ? 0 : query_table_.rows().num_rows),
+        queries_{positions_.of_queries().template as<Real>(),
+                 centres_.view().template as<Real>(),
                  points_.view().template as<Real>(),
                  rotations_.view().template as<Real>(),
                  problem.inputs.points.num_columns(),
@@ -56,6 +60,7 @@ class BasicSearch {
   Dense rotations_;
   Table point_table_;
   Table query_table_;
+  TreePositions<Real, kKeepTreeColumns> positions_;
   OwnedForest forest_;
   Queries<Real> queries_;
 };

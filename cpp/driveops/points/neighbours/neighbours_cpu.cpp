@@ -9,6 +9,7 @@
 #include "driveops/core/workers.h"
 #include "driveops/points/neighbours/kernels.h"
 #include "driveops/points/neighbours/selections.h"
+#include "driveops/points/neighbours/wide_points.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -27,18 +28,21 @@ bool suits_scanning(const SearchProblem& problem) {
 }
 
 template <class Real>
-struct Search : BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>> {
+struct Search : BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>, keep_tree_columns<Real>> {
   Search(Context& context, const SearchProblem& problem, bool scans)
-      : Search::BasicSearch(context, problem, scans), scans(scans) {}
+      : Search::BasicSearch(context, problem, scans),
+        scans(scans),
+        wide_leaves(context, this->forest(), this->queries()) {}
 
   bool scans;
+  WideLeaves<Real> wide_leaves;
 };
 
 template <class Real, class Region, class Selection>
 class Walk {
  public:
-  DRIVEOPS_INLINE Walk(const Tree<Real>& tree, const Region& region, Selection& selection)
-      : tree_(tree), region_(region), selection_(selection) {}
+  DRIVEOPS_INLINE Walk(const Search<Real>& search, const Tree<Real>& tree, const Region& region, Selection& selection)
+      : wide_leaves_(search.wide_leaves), tree_(tree), region_(region), selection_(selection) {}
 
   DRIVEOPS_INLINE void descend() {
     if (region_.is_valid()) visit_node(tree_.root_level, 0);
@@ -68,7 +72,8 @@ class Walk {
     return precedes(ranks, rows, broadcast(bound.rank), splat<Mask<Real>>(bound.row));
   }
 
-  DRIVEOPS_INLINE void visit_leaf(const Leaf<Real, kTreeWidth>& leaf) {
+  // Returns whether it had a candidate.
+  DRIVEOPS_INLINE bool visit_leaf(const Leaf<Real, kTreeWidth>& leaf) {
     alignas(kVectorBytes) Real ranks[kTreeWidth];
     unsigned places = 0;
     for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
@@ -76,12 +81,12 @@ class Walk {
       store(ranks + first, own);
       places |= set_lanes(can_matter(own, load_rows<Real>(leaf.rows + first))) << first;
     });
-    if (region_.has_more_columns()) {
-      for (int place = 0; place < kTreeWidth; ++place) {
-        if (((places >> place) & 1) != 0 && !region_.confirms(leaf.rows[place])) places ^= 1U << place;
-      }
+    if constexpr (Region::kTakesMoreColumns) {
+      if (region_.has_more_columns() && places != 0) places &= wide_leaves_.confirmed(region_, leaf);
     }
+    if (Region::kRanksByDistance && places == 0) return false;
     selection_.add(ranks, leaf.rows, places);
+    return places != 0;
   }
 
   void visit_node(int level, int64_t index) {
@@ -94,25 +99,34 @@ class Walk {
           Region::kRanksByDistance ? reinterpret<Mask<Real>>(own) : load_rows<Real>(node.first_rows + first) >> 1;
       turns[first / kLanes<Real>] = (promise & -kTreeWidth) | (lane_numbers<Real>() + first);
     });
-    for (RowFor<Real> last = -1;;) {
+    RowFor<Real> last = -1;
+    const auto waits = [&](int first) DRIVEOPS_INLINE_LAMBDA {
+      return both(turns[first / kLanes<Real>] > last,
+                  can_matter(ranks[first / kLanes<Real>], load_rows<Real>(node.first_rows + first)));
+    };
+    while (true) {
       auto next = splat<Mask<Real>>(kNever);
       for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
-        const Mask<Real> turn = turns[first / kLanes<Real>];
-        const Mask<Real> waits =
-            both(turn > last, can_matter(ranks[first / kLanes<Real>], load_rows<Real>(node.first_rows + first)));
-        next = waits ? minimum(next, turn) : next;
+        next = waits(first) ? minimum(next, turns[first / kLanes<Real>]) : next;
       });
       if (set_lanes(next != kNever) == 0) return;
       last = least_lane(next)[0];
       const int64_t child = (index * kTreeWidth) + (last & (kTreeWidth - 1));
-      if (level == 1) {
-        visit_leaf(tree_.leaves[child]);
-      } else {
+      if (level > 1) {
         visit_node(level - 1, child);
+      } else if (!visit_leaf(tree_.leaves[child]) && Region::kRanksByDistance) {
+        break;
       }
     }
+    // The most promising leaf gave nothing, so putting the rest in order would cost more than reading them. Where
+    // boxes rule nothing out, as from the centre of a sphere, that makes the search a plain pass over the points.
+    unsigned children = 0;
+    for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA { children |= set_lanes(waits(first)) << first; });
+    for (; children != 0; children &= children - 1)
+      visit_leaf(tree_.leaves[(index * kTreeWidth) + std::countr_zero(children)]);
   }
 
+  const WideLeaves<Real>& wide_leaves_;
   const Tree<Real>& tree_;
   const Region region_;
   Selection& selection_;
@@ -146,7 +160,7 @@ void select(const Workers& workers, const Search<Real>& search, int64_t most, co
       const PerWorker<RowFor<Real>> lists(workers, k + kTreeWidth);
       return for_each_query(workers, search, [&](int64_t query, int64_t cloud, const Tree<Real>& tree, int worker) {
         RowList<Real> list(k, lists[worker]);
-        Walk(tree, Region(search.queries(), query), list).scan();
+        Walk(search, tree, Region(search.queries(), query), list).scan();
         write(query, cloud, list, list.finish());
       });
     }
@@ -160,7 +174,7 @@ void select(const Workers& workers, const Search<Real>& search, int64_t most, co
   }
   for_each_query(workers, search, [&](int64_t query, int64_t cloud, const Tree<Real>& tree, int worker) {
     const auto run = [&](auto&& selection) DRIVEOPS_INLINE_LAMBDA {
-      Walk(tree, Region(search.queries(), query), selection).descend();
+      Walk(search, tree, Region(search.queries(), query), selection).descend();
       write(query, cloud, selection, selection.finish());
     };
     if (is_small) {
@@ -200,7 +214,7 @@ TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t nu
   const Scratch<int64_t> starts(context, num_queries + 1);
   for_each_query(workers, search, [&](int64_t query, int64_t, const Tree<Real>& tree, int) {
     Tally<Real> tally{problem.k};
-    Walk walk(tree, Ball<Real>(search.queries(), query), tally);
+    Walk walk(search, tree, Ball<Real>(search.queries(), query), tally);
     search.scans ? walk.scan() : walk.descend();
     starts[query + 1] = tally.count;
   });

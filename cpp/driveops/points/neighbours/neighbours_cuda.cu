@@ -6,6 +6,7 @@
 #include "driveops/core/cuda/sort.cuh"
 #include "driveops/core/cuda/tuning.cuh"
 #include "driveops/points/neighbours/kernels.h"
+#include "driveops/points/neighbours/tree_columns.cuh"
 #include "driveops/points/neighbours/warp_selections.cuh"
 #include "driveops/points/tree/morton_forest.cuh"
 
@@ -13,7 +14,7 @@ namespace driveops::gpu {
 namespace {
 
 template <class Real>
-using Search = BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>>;
+using Search = BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>, keep_tree_columns<Real>>;
 
 template <class Real>
 struct Task {
@@ -34,6 +35,15 @@ __device__ __forceinline__ uint32_t promise_of(const Position<Real>& centre, con
   constexpr Real kShareOfFurthest = 1.0 / 256;
   return std::bit_cast<uint32_t>(
       static_cast<float>(rank + (kShareOfFurthest * greatest_squared_distance(centre, box))));
+}
+
+template <class Region>
+__device__ __forceinline__ bool is_confirmed(const Region& region, int64_t row) {
+  if constexpr (Region::kTakesMoreColumns) {
+    const auto* values = region.queries.points + (row * region.queries.num_columns);
+    if (region.has_more_columns()) return region.confirms([values](int64_t column) { return values[column]; });
+  }
+  return true;
 }
 
 // There is no stack: lane `level` remembers which children of that level's node are left.
@@ -63,8 +73,7 @@ __device__ __forceinline__ void walk(const Task<Real>& task, int64_t query, int6
       const auto& leaf = leaves[(index * kWarpSize) + place];
       const Candidate<Real> point{region.rank(position_at(leaf.at, lane_index())),
                                   static_cast<int32_t>(leaf.rows[lane_index()])};
-      selection.add(point,
-                    point.precedes(selection.bound()) && (!region.has_more_columns() || region.confirms(point.row)));
+      selection.add(point, point.precedes(selection.bound()) && is_confirmed(region, point.row));
       place = -1;
     }
     if (place >= 0) {
@@ -106,11 +115,12 @@ __global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real> - (kPiles ? 1
   }();
   walk<Region>(task, query, cloud, found);
   found.finish();
+  const bool has_bad_counts = task.forest.clouds.has_bad_counts() || task.query_rows.has_bad_counts();
   const int32_t filler = Region::kRanksByDistance ? -1 : __shfl_sync(kWholeWarp, found[lane_index()].row, 0);
   for (int64_t place = lane_index(); place < task.k; place += kWarpSize) {
     const Candidate<Real> own = found[place];
     indices[place] = task.forest.clouds.index_of(cloud, own.row < 0 ? filler : own.row);
-    if (Region::kRanksByDistance) distances[place] = own.rank;
+    if (Region::kRanksByDistance) distances[place] = has_bad_counts ? kNotANumber<Real> : own.rank;
   }
 }
 
@@ -189,7 +199,10 @@ DRIVEOPS_CUDA_LAUNCHER void radius_pairs_cuda(Context& context, const SearchProb
     sum_predecessors(context, starts.data(), num_queries + 1);
     const bool is_padded = num_pairs != kUnlimited;
     pairs = new_output(context, DType::kInt64, {2, is_padded ? num_pairs : wait_for(context, &starts[num_queries])});
-    if (pairs.numel() == 0) return;
+    if (pairs.numel() == 0) {
+      check_counts(context, Checker("radius_pairs"), "point_counts", search.forest().clouds);
+      return check_counts(context, Checker("radius_pairs"), "query_counts", search.query_rows());
+    }
     const Scratch<int32_t> piles(context, problem.k > tuned("search_inserted_results") ? pairs.numel() : 0);
     launch(context, write_pairs<Real>, warp_per_item(num_queries), task_of(search, problem),
            PairLists{starts.data(), is_padded ? num_pairs / num_queries : 0, tuned("search_inserted_results"),

@@ -23,6 +23,7 @@ DRIVEOPS_INLINE Value rank_if(ConditionOf<Value> counts) {
 // The dense tensors and the settings from which each query's region is made.
 template <class Real>
 struct Queries {
+  const Real* positions;  // the centres in the tree's columns, of which there are three at most
   const Real* centres;
   const Real* points;
   const Real* rotations;
@@ -36,9 +37,10 @@ struct Queries {
 template <class Real>
 struct Nearest {
   static constexpr bool kRanksByDistance = true;
+  static constexpr bool kTakesMoreColumns = false;
 
   DRIVEOPS_INLINE Nearest(const Queries<Real>& queries, int64_t query)
-      : centre(position_of(queries.centres, queries.num_columns, query)) {}
+      : centre(position_of(queries.positions, minimum<int64_t>(queries.num_columns, 3), query)) {}
 
   template <class Shape>
   [[nodiscard]] DRIVEOPS_INLINE auto rank(const Shape& shape) const {
@@ -48,16 +50,13 @@ struct Nearest {
   // Whether it is worth a search.
   [[nodiscard]] DRIVEOPS_INLINE bool is_valid() const { return is_finite(centre); }
 
-  // Whether the tree, which knows three columns, leaves `confirms(row)` to decide on each point that it finds.
-  [[nodiscard]] DRIVEOPS_INLINE static bool has_more_columns() { return false; }
-  [[nodiscard]] DRIVEOPS_INLINE static bool confirms(int64_t /*row*/) { return true; }
-
   Position<Real> centre;
 };
 
 template <class Real>
 struct Ball : Nearest<Real> {
   static constexpr bool kRanksByDistance = false;
+  static constexpr bool kTakesMoreColumns = true;
 
   DRIVEOPS_INLINE Ball(const Queries<Real>& queries, int64_t query)
       : Nearest<Real>(queries, query), queries(queries), query(query) {}
@@ -77,13 +76,15 @@ struct Ball : Nearest<Real> {
     return rank_if<Value>(both(least < queries.squared_radius, either(leaves_the_hollow, least == 0)));
   }
 
+  // Whether the tree, which knows three columns, leaves `confirms` to decide on each point that it finds.
   [[nodiscard]] DRIVEOPS_INLINE bool has_more_columns() const { return queries.num_columns > 3; }
 
-  [[nodiscard]] DRIVEOPS_INLINE bool confirms(int64_t row) const {
-    Real sum = 0;
+  // `value_in(column)` is of one point, or of a vector of them.
+  template <class ValueIn>
+  [[nodiscard]] DRIVEOPS_INLINE auto confirms(const ValueIn& value_in) const {
+    decltype(value_in(0)) sum{};
     for (int64_t column = 0; column < queries.num_columns; ++column) {
-      const Real difference = queries.points[(row * queries.num_columns) + column] -
-                              queries.centres[(query * queries.num_columns) + column];
+      const auto difference = value_in(column) - queries.centres[(query * queries.num_columns) + column];
       sum += difference * difference;
     }
     return sum < queries.squared_radius;

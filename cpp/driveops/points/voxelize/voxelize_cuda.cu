@@ -190,6 +190,9 @@ DRIVEOPS_CUDA_LAUNCHER void voxelize_cuda(Context& context, const VoxelProblem& 
   problem.add_voxels(context, is_padded ? problem.padded_voxels : wait_for(context, &first_voxels[num_clouds]),
                      results);
   const int64_t num_voxels = results.num_points.numel();
+  if (!is_padded && num_voxels == 0)
+    check_counts(context, Checker(problem.is_dynamic() ? "voxelize_dynamic" : "voxelize"), "point_counts",
+                 clouds.rows());
   launch(context, number_rows, thread_per_item(std::max(num_rows, num_voxels)), numbering, num_voxels,
          results.coords.as<int32_t>(), results.num_points.as<int32_t>());
   if (problem.is_dynamic()) {
