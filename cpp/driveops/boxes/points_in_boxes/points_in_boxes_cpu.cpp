@@ -7,7 +7,8 @@ namespace driveops::DRIVEOPS_ISA {
 namespace {
 
 // A task owns a few blocks of points, which stay in the first cache while every box meets them. It calls
-// `start(points)` for them, numbered through the batch, and then `visit(point, box)` by rising box.
+// `start(points)` for them, numbered through the batch, and then `visit(point, box)` by rising box. That returns
+// whether it has just settled the point, and the task ends once all are settled.
 template <class Start, class Visit>
 void for_each_point_in_a_box(Context& context, const PointsAndBoxes& scene, const Start& start, const Visit& visit) {
   const PointScan scan(context, scene);
@@ -16,11 +17,12 @@ void for_each_point_in_a_box(Context& context, const PointsAndBoxes& scene, cons
     const int64_t batch = task / runs.count();
     const Range blocks = runs[task % runs.count()];
     const int64_t first = batch * scene.num_points();
-    start(Range{first + (blocks.begin * PointScan::kBlockPoints),
-                first + minimum(blocks.end * PointScan::kBlockPoints, scene.num_points())});
-    for (int64_t box = 0; box < scene.num_boxes(); ++box) {
+    const Range points{first + (blocks.begin * PointScan::kBlockPoints),
+                       first + minimum(blocks.end * PointScan::kBlockPoints, scene.num_points())};
+    start(points);
+    for (int64_t box = 0, unsettled = points.size(); box < scene.num_boxes() && unsettled > 0; ++box) {
       scan.for_each_inside(batch, box, blocks, [&](int64_t point, const LocalPoint<double>&) DRIVEOPS_INLINE_LAMBDA {
-        visit(first + point, box);
+        unsettled -= visit(first + point, box) ? 1 : 0;
         return true;
       });
     }
@@ -33,7 +35,11 @@ void points_in_boxes_cpu(Context& context, const PointsAndBoxes& scene, const Te
   auto* boxes = first_boxes.as<int64_t>();
   for_each_point_in_a_box(
       context, scene, [&](Range points) { std::memset(boxes + points.begin, 0xff, points.size() * sizeof(int64_t)); },
-      [&](int64_t point, int64_t box) { boxes[point] = boxes[point] < 0 ? box : boxes[point]; });
+      [&](int64_t point, int64_t box) {
+        const bool is_first = boxes[point] < 0;
+        boxes[point] = is_first ? box : boxes[point];
+        return is_first;
+      });
 }
 
 void points_in_boxes_mask_cpu(Context& context, const PointsAndBoxes& scene, const TensorView& mask) {
@@ -42,7 +48,10 @@ void points_in_boxes_mask_cpu(Context& context, const PointsAndBoxes& scene, con
   for_each_point_in_a_box(
       context, scene,
       [&](Range points) { std::memset(flags + (points.begin * num_boxes), 0, points.size() * num_boxes); },
-      [&](int64_t point, int64_t box) { flags[(point * num_boxes) + box] = 1; });
+      [&](int64_t point, int64_t box) {
+        flags[(point * num_boxes) + box] = 1;
+        return false;
+      });
 }
 
 void sample_points_in_boxes_cpu(Context& context, const PointsAndBoxes& scene, const TensorView& samples) {
