@@ -1,6 +1,7 @@
 """Pairs of float32 boxes from the families on which other libraries fail, and their exact overlap."""
 
 import math
+from fractions import Fraction
 
 import torch
 
@@ -116,6 +117,16 @@ def exact_iou(polygon, window):
     sizes = _area(polygon), _area(window)
     if min(sizes) <= 0:
         return 0.0
+    common = _area(_clipped(polygon, window))
+    return common / (sum(sizes) - common)
+
+
+def exact_intersection(polygon, window):
+    return Fraction(_area(_clipped(polygon, window)), 2**401)
+
+
+def _clipped(polygon, window):
+    """To a convex window."""
     for (x0, y0, w), (x1, y1, _) in _edges(window):
         line = (y0 - y1) * w, (x1 - x0) * w, x0 * y1 - y0 * x1
         depths = [line[0] * x + line[1] * y + line[2] * w for x, y, w in polygon]
@@ -126,5 +137,4 @@ def exact_iou(polygon, window):
             if from_depth < 0 < to_depth or to_depth < 0 < from_depth:
                 clipped.append([a * abs(to_depth) + b * abs(from_depth) for a, b in zip(p, q, strict=True)])
         polygon = clipped
-    common = _area(polygon)
-    return common / (sum(sizes) - common)
+    return polygon

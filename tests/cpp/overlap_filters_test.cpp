@@ -171,6 +171,32 @@ TEST(filtered_gradients_are_accurate_on_borderline_pairs) {
 
 TEST(filtered_gradients_settle_ordinary_pairs) { sweep_iou_shapes(ordinary_pair, 0, 0.005, kSettlesGradient); }
 
+// Convex, concave and crossed ones. On a lattice their corners repeat, and lie on one another's sides.
+TEST(filters_are_accurate_on_any_four_corners) {
+  using Quad = Filtered<Quadrilateral<double>, FloatPair>;
+  for (const bool on_lattice : {false, true}) {
+    Float64Share values;
+    Float64Share gradients;
+    for_each_seed(10, [&](Random& random) {
+      const auto draw = [&]() {
+        double columns[8];
+        for (double& column : columns)
+          column = rounded(DType::kFloat32,
+                           on_lattice ? random.integer(0, 4) + any_magnitude(random, -40, -8) : random.real(0, 4));
+        return Quad::of(columns);
+      };
+      for (int trial = 0; trial < 500; ++trial) {
+        const Quad first = draw();
+        const Quad second = draw();
+        values.count(kSettlesValue(random, first, second));
+        gradients.count(kSettlesGradient(random, first, second));
+      }
+    });
+    values.expect_between(0, 0.5);
+    gradients.expect_between(0, on_lattice ? 0.9 : 0.5);
+  }
+}
+
 TEST(filtered_suppression_agrees_with_float64_around_the_threshold) {
   const auto settles = [](Random& random, const auto& kept, const auto& box) {
     const double iou = iou_of(kept.exact, box.exact, IouMode::kOverUnion);

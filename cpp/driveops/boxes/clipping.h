@@ -1,9 +1,11 @@
-// The overlap of two convex polygons, for every operator, pass and device. A Value is a double or a vector of
-// them, or in a filter a float or a FloatPair.
+// The overlap of two polygons whose sides do not cross, for every operator, pass and device. A Value is a double or a
+// vector of them, or in a filter a float or a FloatPair.
 //
 // The area is a sum of edges clipped to strips. It takes no decision about which edges cross or in what order, so
 // rounding moves it only by as much, however the edges coincide.
 #pragma once
+
+#include <limits>
 
 #include "driveops/core/inline.h"
 #include "driveops/core/lanewise.h"
@@ -117,39 +119,92 @@ DRIVEOPS_INLINE Value depth_within(const Polygon<Value>& window, int side, const
   return (run * (polygon.y[corner] - window.y[side])) - (rise * (polygon.x[corner] - window.x[side]));
 }
 
-// The gradient for the corners of `own`, of `overlap_weight` times its overlap with `other` plus `area_weight` times
-// its area. An area grows by as much as its border moves outwards, so the overlap follows the parts of own's edges
-// that lie in `other`. An edge on one of other's counts half, the mean of the derivatives on its two sides.
-// `extent` is about the largest coordinate.
+// What lies within a polygon of an edge that goes from 0 to 1. Where it is on the polygon's border it counts half,
+// the mean of the derivatives on its two sides.
 template <class Value>
-DRIVEOPS_INLINE Polygon<Value> corner_gradients(const Polygon<Value>& own, const Polygon<Value>& other, Value extent,
-                                                Value overlap_weight, Value area_weight) {
+struct EdgePart {
+  Value length;
+  Value moment;  // the length times its mean position
+};
+
+// Of the edge of `own` from corner `from`, in a convex window. `extent` is about the largest coordinate.
+template <class Value>
+DRIVEOPS_INLINE EdgePart<Value> part_within_convex(const Polygon<Value>& own, int from, const Polygon<Value>& window,
+                                                   Value extent) {
   const auto one = splat<Value>(1);
+  Value enters{};
+  Value leaves = one;
+  Value weight = one;
+  DRIVEOPS_UNROLL_CORNERS
+  for (int side = 0; side < 4; ++side) {
+    const Value run = window.x[(side + 1) % 4] - window.x[side];
+    const Value rise = window.y[(side + 1) % 4] - window.y[side];
+    const Value from_depth = depth_within(window, side, own, from);
+    const Value to_depth = depth_within(window, side, own, (from + 1) % 4);
+    const Value rounding = (magnitude(run) + magnitude(rise)) * extent * kRoundingShare;
+    const Value distance = maximum(magnitude(from_depth), magnitude(to_depth));
+    const auto from_outside = both(distance > rounding, from_depth < 0);
+    const auto to_outside = both(distance > rounding, to_depth < 0);
+    const Value crossing = from_depth / (from_depth - to_depth);
+    enters = from_outside ? maximum(enters, to_outside ? one : crossing) : enters;
+    leaves = to_outside ? minimum(leaves, from_outside ? Value{} : crossing) : leaves;
+    weight = distance < rounding ? splat<Value>(0.5) : weight;
+  }
+  const Value length = maximum(leaves - enters, Value{}) * weight;
+  return {length, length * (enters + leaves) * 0.5};
+}
+
+// The same in any window, at more cost. The edge's line enters or leaves it wherever a side passes over it, and by half
+// at a corner that is on it. No side's direction is asked for, so one between two corners that nearly meet does no
+// harm.
+template <class Value>
+DRIVEOPS_INLINE EdgePart<Value> part_within(const Polygon<Value>& own, int from, const Polygon<Value>& window,
+                                            Value extent) {
+  const Value run = own.x[(from + 1) % 4] - own.x[from];
+  const Value rise = own.y[(from + 1) % 4] - own.y[from];
+  const Value square = (run * run) + (rise * rise);
+  const Value per_square = square > std::numeric_limits<LaneOf<Value>>::min() ? 1 / square : Value{};
+  const Value along_x = run * per_square;  // so that depths and positions are in lengths of the edge
+  const Value along_y = rise * per_square;
+  const Value rounding = (magnitude(along_x) + magnitude(along_y)) * extent * kRoundingShare;
+  Value depths[4];
+  Value sides[4];      // 1/2 on the inner side of the line, 0 on it, and -1/2
+  Value positions[4];  // along it
+  DRIVEOPS_UNROLL_CORNERS
+  for (int corner = 0; corner < 4; ++corner) {
+    const Value x = window.x[corner] - own.x[from];
+    const Value y = window.y[corner] - own.y[from];
+    const Value depth = (along_x * y) - (along_y * x);
+    sides[corner] = depth > rounding ? splat<Value>(0.5) : depth < -rounding ? splat<Value>(-0.5) : Value{};
+    depths[corner] = sides[corner] == 0 ? Value{} : depth;
+    positions[corner] = (along_x * x) + (along_y * y);
+  }
+  EdgePart<Value> part{};
+  DRIVEOPS_UNROLL_CORNERS
+  for (int side = 0; side < 4; ++side) {
+    const int next = (side + 1) % 4;
+    const Value share = sides[side] == sides[next] ? Value{} : depths[side] / (depths[side] - depths[next]);
+    const Value crossing = clamp_value(positions[side] + (share * (positions[next] - positions[side])), 0, 1);
+    const Value before = (sides[next] - sides[side]) * crossing;
+    part.length += before;
+    part.moment += before * crossing;
+  }
+  return {part.length, part.moment * 0.5};
+}
+
+// The gradient for the corners of `own`, of `overlap_weight` times its overlap with another polygon plus `area_weight`
+// times its area. An area grows by as much as its border moves outwards, so the overlap follows the parts of own's
+// edges that lie in the other: `part_of(corner)` is that of the edge from a corner.
+template <class Value, class PartOf>
+DRIVEOPS_INLINE Polygon<Value> corner_gradients(const Polygon<Value>& own, Value overlap_weight, Value area_weight,
+                                                const PartOf& part_of) {
   Polygon<Value> gradients{};
   DRIVEOPS_UNROLL_CORNERS
   for (int from = 0; from < 4; ++from) {
     const int to = (from + 1) % 4;
-    Value enters{};  // as shares of the edge
-    Value leaves = one;
-    Value weight = overlap_weight;
-    DRIVEOPS_UNROLL_CORNERS
-    for (int side = 0; side < 4; ++side) {
-      const Value run = other.x[(side + 1) % 4] - other.x[side];
-      const Value rise = other.y[(side + 1) % 4] - other.y[side];
-      const Value from_depth = depth_within(other, side, own, from);
-      const Value to_depth = depth_within(other, side, own, to);
-      const Value rounding = (magnitude(run) + magnitude(rise)) * extent * kRoundingShare;
-      const Value distance = maximum(magnitude(from_depth), magnitude(to_depth));
-      const auto from_outside = both(distance > rounding, from_depth < 0);
-      const auto to_outside = both(distance > rounding, to_depth < 0);
-      const Value crossing = from_depth / (from_depth - to_depth);
-      enters = from_outside ? maximum(enters, to_outside ? one : crossing) : enters;
-      leaves = to_outside ? minimum(leaves, from_outside ? Value{} : crossing) : leaves;
-      weight = distance < rounding ? overlap_weight * 0.5 : weight;
-    }
-    const Value inside = maximum(leaves - enters, Value{}) * weight;
-    const Value to_share = (inside * (enters + leaves) * 0.5) + (area_weight * 0.5);
-    const Value from_share = inside + area_weight - to_share;
+    const EdgePart<Value> part = part_of(from);
+    const Value to_share = (part.moment * overlap_weight) + (area_weight * 0.5);
+    const Value from_share = (part.length * overlap_weight) + area_weight - to_share;
     const Value outward_x = own.y[to] - own.y[from];  // as long as the edge
     const Value outward_y = own.x[from] - own.x[to];
     gradients.x[from] += from_share * outward_x;

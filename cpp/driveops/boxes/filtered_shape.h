@@ -41,7 +41,8 @@ DRIVEOPS_INLINE Quadrilateral<To> mapped(const Quadrilateral<Value>& quad, const
   return {mapped(quad.bounds, map),
           {{map(x[0], 1), map(x[1], 1), map(x[2], 1), map(x[3], 1)},
            {map(y[0], 1), map(y[1], 1), map(y[2], 1), map(y[3], 1)}},
-          map(quad.turn, 0)};
+          map(quad.swaps, 0),
+          map(quad.irregular, 0)};
 }
 
 // For `mapped`: multiplies lengths by a power of two.

@@ -103,21 +103,33 @@ DRIVEOPS_INLINE bool are_apart(const Cuboid<float>& first, const Cuboid<float>& 
          are_apart(first.footprint, second.footprint);
 }
 
-// Whether no edge of the first lies nearly on the line of one of the second. A depth of corner_gradients is within
-// 220 e X^2. Where one end of each edge is 2^-13 X^2 deep, float32 cannot have taken it for 0, and FloatPair finds
-// each crossing within 2^-22 of the edge.
-template <class Shape>
-DRIVEOPS_INLINE bool has_distinct_sides(const Shape& first, const Shape& second) {
-  const Outlines outlines = outlines_of(first, second);
-  const float enough = outlines.reach() * outlines.reach() * 0x1p-13F;
+// Whether no edge of `edges` lies nearly on the line of one of `lines`. A depth_within is within 220 e X^2. Where one
+// end of each edge is 2^-13 X^2 deep, float32 cannot have taken it for 0, and FloatPair finds each crossing within
+// 2^-22 of the edge.
+DRIVEOPS_INLINE bool cross_clearly(const Polygon<float>& edges, const Polygon<float>& lines, float reach) {
+  const float enough = reach * reach * 0x1p-13F;
   bool distinct = true;
   for (int side = 0; side < 4; ++side) {
     bool is_deep[4];
     for (int corner = 0; corner < 4; ++corner)
-      is_deep[corner] = std::abs(depth_within(outlines.other, side, outlines.own, corner)) > enough;
+      is_deep[corner] = std::abs(depth_within(lines, side, edges, corner)) > enough;
     distinct = both(distinct, either(both(is_deep[0], is_deep[2]), both(is_deep[1], is_deep[3])));
   }
   return distinct;
+}
+
+// Whether the gradient for the first is well conditioned, as part_within_convex finds it.
+DRIVEOPS_INLINE bool has_distinct_sides(const RotatedBox<float>& first, const RotatedBox<float>& second) {
+  const Outlines outlines = outlines_of(first, second);
+  return cross_clearly(outlines.own, outlines.other, outlines.reach());
+}
+
+// part_within takes the first's lines instead. These corners are exact, so a depth's error is a share of its line's
+// edge, and so is that of a crossing.
+DRIVEOPS_INLINE bool has_distinct_sides(const Quadrilateral<float>& first, const Quadrilateral<float>& second) {
+  const Outlines outlines = outlines_of(first, second);
+  return second.irregular > 0 ? cross_clearly(outlines.other, outlines.own, outlines.reach())
+                              : cross_clearly(outlines.own, outlines.other, outlines.reach());
 }
 
 // FloatPair compares level faces exactly. So does float64, where it holds these differences.

@@ -134,7 +134,11 @@ struct RotatedBox {
   DRIVEOPS_INLINE void differentiate(const RotatedBox& other, Value overlap_weight, Value size_weight,
                                      Value (&gradient)[kColumns]) const {
     const Polygon<Value> own = rectangle(half_width, half_height);
-    const auto [dx, dy] = corner_gradients(own, corners_of(other), extent_with(other), overlap_weight, size_weight);
+    const Polygon<Value> window = corners_of(other);
+    const Value extent = extent_with(other);
+    const auto [dx, dy] = corner_gradients(own, overlap_weight, size_weight, [&](int corner) DRIVEOPS_INLINE_LAMBDA {
+      return part_within_convex(own, corner, window, extent);
+    });
     const Value along = (dx[0] + dx[3]) + (dx[1] + dx[2]);
     const Value across = (dy[0] + dy[1]) + (dy[2] + dy[3]);
     gradient[0] = (along * cosine) - (across * sine);
@@ -226,27 +230,65 @@ struct Cuboid {
   }
 };
 
-// x and y of four corners, going round either way.
+// In any lane.
+template <class Value>
+DRIVEOPS_INLINE bool any_is_set(Value flags) {
+  if constexpr (requires { flags[0]; }) {
+    bool any = false;
+    for (size_t lane = 0; lane < sizeof(Value) / sizeof(flags[0]); ++lane) any = either(any, flags[lane] > 0);
+    return any;
+  } else {
+    return flags > 0;
+  }
+}
+
+// x and y of four corners, going round either way. Where two sides would cross, the corners are those of a convex
+// quadrilateral and of no other, and it is that one.
 template <class Value>
 struct Quadrilateral {
   static constexpr int kColumns = 8;
 
   Bounds<Value> bounds;
   Polygon<Value> corners;
-  Value turn;  // -1 if corners 1 and 3 were swapped to make it anticlockwise
+  // Which two of the given corners were swapped to uncross its sides: 1 with 2 for ±1, 2 with 3 for ±2, none for ±3.
+  // Negative if corners 1 and 3 were then swapped to make it anticlockwise.
+  Value swaps;
+  Value irregular;  // 0 if it is clearly convex, and 1 if a corner is concave, or nearly straight or repeated
 
   DRIVEOPS_INLINE static Quadrilateral of(const double (&quad)[kColumns]) {
-    const double area = (((quad[4] - quad[0]) * (quad[7] - quad[3])) - ((quad[5] - quad[1]) * (quad[6] - quad[2]))) / 2;
-    const auto pick = [&](int column) { return area < 0 ? quad[column ^ 4] : quad[column]; };
+    Polygon<double> ring{{quad[0], quad[2], quad[4], quad[6]}, {quad[1], quad[3], quad[5], quad[7]}};
+    const auto turn_at = [&](int corner) {
+      const int last = (corner + 3) % 4;
+      const int next = (corner + 1) % 4;
+      return ((ring.x[next] - ring.x[corner]) * (ring.y[last] - ring.y[corner])) -
+             ((ring.y[next] - ring.y[corner]) * (ring.x[last] - ring.x[corner]));
+    };
     const auto least = [&](int axis) {
       return minimum(minimum(quad[axis], quad[axis + 2]), minimum(quad[axis + 4], quad[axis + 6]));
     };
     const auto most = [&](int axis) {
       return maximum(maximum(quad[axis], quad[axis + 2]), maximum(quad[axis + 4], quad[axis + 6]));
     };
-    return {checked_bounds({least(0), most(0), least(1), most(1), std::abs(area)}, quad, true),
-            {{quad[0], pick(2), quad[4], pick(6)}, {quad[1], pick(3), quad[5], pick(7)}},
-            area < 0 ? -1.0 : 1.0};
+    const double extent = (most(0) - least(0)) + (most(1) - least(1));
+    const double clear_turn = extent * extent * 0x1p-20;
+    const double turns[4] = {turn_at(0), turn_at(1), turn_at(2), turn_at(3)};
+    const bool is_regular = either(minimum(minimum(turns[0], turns[1]), minimum(turns[2], turns[3])) > clear_turn,
+                                   maximum(maximum(turns[0], turns[1]), maximum(turns[2], turns[3])) < -clear_turn);
+    const auto differ = [&](int one, int other) {
+      return minimum(turns[one], turns[other]) < 0 && maximum(turns[one], turns[other]) > 0;
+    };
+    double swaps = 3;
+    // A concave ring turns backwards at one corner, and one that crosses itself at two.
+    if (!is_regular && differ(0, 2) && differ(1, 3)) {
+      swaps = differ(0, 1) ? 1 : 2;
+      swap_if(swaps == 1, ring, 1, 2);
+      swap_if(swaps == 2, ring, 2, 3);
+    }
+    const auto& [x, y] = ring;
+    const double area = (((x[2] - x[0]) * (y[3] - y[1])) - ((y[2] - y[0]) * (x[3] - x[1]))) / 2;
+    swap_if(area < 0, ring, 1, 3);
+    return {checked_bounds({least(0), most(0), least(1), most(1), std::abs(area)}, quad, true), ring,
+            area < 0 ? -swaps : swaps, is_regular ? 0.0 : 1.0};
   }
 
   [[nodiscard]] DRIVEOPS_INLINE Value overlap(const Quadrilateral& other) const {
@@ -256,13 +298,34 @@ struct Quadrilateral {
 
   DRIVEOPS_INLINE void differentiate(const Quadrilateral& other, Value overlap_weight, Value size_weight,
                                      Value (&gradient)[kColumns]) const {
-    const auto [dx, dy] =
-        corner_gradients(corners_of(*this), corners_of(other), extent_with(other), overlap_weight, size_weight);
+    const Polygon<Value> own = corners_of(*this);
+    const Polygon<Value> window = corners_of(other);
+    const Value extent = extent_with(other);
+    const bool any_irregular = any_is_set(other.irregular);
+    Polygon<Value> gradients =
+        corner_gradients(own, overlap_weight, size_weight, [&](int corner) DRIVEOPS_INLINE_LAMBDA {
+          const EdgePart<Value> quick = part_within_convex(own, corner, window, extent);
+          if (!any_irregular) return quick;
+          const EdgePart<Value> general = part_within(own, corner, window, extent);
+          return EdgePart<Value>{other.irregular > 0 ? general.length : quick.length,
+                                 other.irregular > 0 ? general.moment : quick.moment};
+        });
+    swap_if(swaps < 0, gradients, 1, 3);
+    swap_if(magnitude(swaps) == 2, gradients, 2, 3);
+    swap_if(magnitude(swaps) == 1, gradients, 1, 2);
     DRIVEOPS_UNROLL(4)
     for (int corner = 0; corner < 4; ++corner) {
-      gradient[2 * corner] = turn < 0 ? dx[(4 - corner) % 4] : dx[corner];
-      gradient[(2 * corner) + 1] = turn < 0 ? dy[(4 - corner) % 4] : dy[corner];
+      gradient[2 * corner] = gradients.x[corner];
+      gradient[(2 * corner) + 1] = gradients.y[corner];
     }
+  }
+
+  DRIVEOPS_INLINE static void swap_if(ConditionOf<Value> condition, Polygon<Value>& polygon, int one, int other) {
+    const Polygon<Value> before = polygon;
+    polygon.x[one] = condition ? before.x[other] : before.x[one];
+    polygon.y[one] = condition ? before.y[other] : before.y[one];
+    polygon.x[other] = condition ? before.x[one] : before.x[other];
+    polygon.y[other] = condition ? before.y[one] : before.y[other];
   }
 
   // From this one's first corner.

@@ -61,10 +61,10 @@ def box_iou_3d(boxes1: Tensor, boxes2: Tensor, *, mode: str = "iou", paired: boo
 def box_iou_quadrilateral(
     boxes1: Tensor, boxes2: Tensor, *, mode: str = "iou", paired: bool = False
 ) -> Tensor:
-    """`box_iou_rotated` for convex quadrilaterals.
+    """`box_iou_rotated` for quadrilaterals, convex or concave.
 
-    A triangle repeats a corner, exactly. For one that is concave, however slightly, the value is still right
-    but neither box's gradient is. For one whose sides cross, the value is not either.
+    A triangle repeats a corner. Where two sides would cross, as for a rectangle's corners row by row, the
+    corners are those of one quadrilateral only, which is convex. That one is taken.
 
     Args:
         boxes1: `[M, 8]`, floating point: x and y of four corners, going round either way.

@@ -10,7 +10,7 @@ namespace driveops {
 enum class IouShape : uint8_t {
   kRotated,        // x, y, width, height, angle in radians from +x towards +y
   kCuboid,         // x, y, z of the centre, length, width, height, angle
-  kQuadrilateral,  // x and y of the four corners of a convex one, going round either way
+  kQuadrilateral,  // x and y of four corners, going round either way. If sides would cross, their convex hull
 };
 
 // Of the operator for that shape.
