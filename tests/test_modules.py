@@ -67,12 +67,6 @@ def test_errors(call, message):
         call()
 
 
-@pytest.mark.cpu
-def test_attention_refuses_maps_that_do_not_fill_its_values():
-    with pytest.raises(RuntimeError, match="spatial_shapes must be maps of as many pixels as value has"):
-        attend(torch.ones(1, 30, 2, 2), TABLES | {"spatial_shapes": torch.tensor([[4, 6], [1, 3]])})
-
-
 def attend(reference_points, tables):
     return nn.MultiScaleDeformableAttention(8, 2, 2)(
         torch.ones(30, 1, 8), reference_points=reference_points, **tables

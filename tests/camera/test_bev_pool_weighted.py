@@ -12,7 +12,7 @@ def test_repeated_indices_add_up_in_both_gradients():
         "depth": torch.tensor([0.5, 4, torch.nan]),
         "feat_index": torch.tensor([0, 1, 1, 99]),
         "depth_index": torch.tensor([0, 0, 1, 2]),
-        "cell_index": torch.tensor([1, 1, 2, 4]),  # the last is past both grids, so nothing of it is read
+        "cell_index": torch.tensor([1, 1, 2, -1]),  # the last is dropped, so nothing of it is read
         "grid_size": (2, 1, 1, 2),
     }
     results = evaluate(SPEC, arguments, SPEC.variables, lambda output: torch.arange(8.0).view(output.shape))

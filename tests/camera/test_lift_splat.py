@@ -80,7 +80,7 @@ def test_one_plan_serves_every_sample_of_a_fixed_rig():
 def test_a_dropped_point_is_not_read():
     arguments = POOL.arguments()
     expected = evaluate(POOL, arguments, POOL.variables)
-    arguments["depth"][(arguments["cells"] < 0) | (arguments["cells"] >= 108)] = torch.nan
+    arguments["depth"][arguments["cells"] < 0] = torch.nan
     torch.testing.assert_close(evaluate(POOL, arguments, POOL.variables), expected)
 
 
@@ -205,7 +205,9 @@ def test_a_border_is_exact_though_the_size_of_a_cell_has_no_exact_inverse():
     [
         (SPLAT, {"depth": torch.ones(2, 3, 5, 7, 4)}, r"depth must be \[B=2, N=3, D, H=4, W=7\]"),
         (SPLAT, {"depth_bins": torch.ones(4)}, r"depth_bins must be \[D=5\]"),
-        (SPLAT, {"intrinsics": torch.ones(2, 3, 4, 4)}, r"intrinsics must be \[B=2, N=3, 3, 3\]"),
+        (SPLAT, {"intrinsics": torch.ones(2, 3, 4, 3)}, "intrinsics must be matrices of 3x3, 3x4 or 4x4"),
+        (SPLAT, {"intrinsics": torch.ones(2, 3, 5, 5)}, "intrinsics must be matrices of 3x3, 3x4 or 4x4"),
+        (SPLAT, {"intrinsics": torch.ones(2, 3, 3)}, r"intrinsics must be \[B=2, N=3, 3 or 4, 3 or 4\]"),
         (SPLAT, {"camera_to_ego": torch.ones(2, 2, 4, 4)}, r"camera_to_ego must be \[B=2, N=3, 4, 4\]"),
         (
             SPLAT,

@@ -30,12 +30,12 @@ TEST(depth_weighted_poolings_match_the_definition) {
 
     for (int64_t p = 0; p < count; ++p) {
       const int64_t image = p / pixels / bins, row = (image * pixels) + (p % pixels), b = image / cameras;
-      const double fresh = random.one_in(8) ? random.pick({-2.0, 0x1p32, -0x1p63}) : random.integer(0, num_cells);
+      const double fresh = random.one_in(8) ? random.pick({-2.0, -0x1p32, -0x1p63}) : random.integer(-1, num_cells - 1);
       const double cell = cells.values[p] = p >= width && !random.one_in(3) ? cells.values[p - width] : fresh;
-      const bool kept = cell >= 0 && cell < num_cells;
+      const bool kept = cell >= 0;
       feat_index.values[p] = kept ? row : -7;
       depth_index.values[p] = kept ? p : 0x1p40;
-      cell_index.values[p] = kept ? (b * num_cells) + cell : random.pick<double>({-1, 1.0 * batch * num_cells, 0x1p32});
+      cell_index.values[p] = kept ? (b * num_cells) + cell : random.pick<double>({-1, -0x1p32});
       for (int64_t c = 0; kept && c < channels; ++c) {
         const int64_t element = (((b * channels) + c) * num_cells) + cell;
         rows[{row, c}] = feats.values[(((image * channels) + c) * pixels) + (p % pixels)];

@@ -46,3 +46,27 @@ def features(batch, cameras, channels, bins, height, width):
 OPTIONAL = ("image_augmentation", "bev_augmentation")
 MATRICES = ("intrinsics", "camera_to_ego", *OPTIONAL)
 OPTIONS = ({}, {"image_augmentation": None, "bev_augmentation": None}, {"rounding": "trunc"})
+
+
+def with_baseline(intrinsics):
+    """4x4, with a fourth column as KITTI's."""
+    projections = torch.nn.functional.pad(intrinsics, (0, 1, 0, 1))
+    projections[..., 3] = projections.new_tensor([4.5, -2, 0.3, 1])
+    return projections
+
+
+def _padded(intrinsics):
+    return with_baseline(intrinsics) * torch.block_diag(torch.ones(3, 3), torch.ones(1, 1))
+
+
+_SHIFT_IN_3X3 = torch.tensor([[0, 0, 0, 0], [0, 0, -2, 0], [0, 0, 0, 0], [0, 0, 0, 0]])
+
+MISTAKES = {
+    "transposed 3x3": ("intrinsics", lambda matrices: matrices.mT),
+    "transposed 4x4": ("intrinsics", lambda matrices: with_baseline(matrices).mT),
+    "padded and transposed": ("intrinsics", lambda matrices: _padded(matrices).mT),
+    "padded with zeros": ("intrinsics", lambda matrices: torch.nn.functional.pad(matrices, (0, 1, 0, 1))),
+    "resized in all rows": ("intrinsics", lambda matrices: matrices * 0.5),
+    "shift of a 3x3": ("image_augmentation", lambda matrices: matrices + _SHIFT_IN_3X3),
+    "transposed pose": ("camera_to_ego", lambda matrices: matrices.mT),
+}

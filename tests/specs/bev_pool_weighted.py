@@ -4,13 +4,16 @@ from harness import Spec
 
 def build(points, rows, bins, channels, batch, depth, height, width):
     """Indices repeat, and about one point in six is outside the grid. Without rows or bins, all are."""
-    cells = (torch.rand(points) * 1.2 - 0.1) * (batch * depth * height * width)
+    count = batch * depth * height * width
+    cells = (torch.rand(points) * 1.2 - 0.2) * count
     return {
         "feats": torch.randn(rows, channels, dtype=torch.float64),
         "depth": torch.randn(bins, dtype=torch.float64),
         "feat_index": torch.randint(max(rows, 1), (points,)),
         "depth_index": torch.randint(max(bins, 1), (points,)),
-        "cell_index": cells.floor().long() if rows and bins else torch.full((points,), -1),
+        "cell_index": cells.floor().long().clamp(max=count - 1)
+        if rows and bins
+        else torch.full((points,), -1),
         "grid_size": (batch, depth, height, width),
     }
 

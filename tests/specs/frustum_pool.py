@@ -10,7 +10,7 @@ def build(batch, cameras, channels, bins, height, width, cells_z, cells_y, cells
     changes = torch.randint(count + 9, (batch, cameras, bins, height, width))
     cells = (changes * (torch.rand(changes.shape) < 0.3)).cumsum(dim=3) + changes[:, :, :, :1]
     return features(batch, cameras, channels, bins, height, width) | {
-        "cells": cells % (count + 9) - 4,
+        "cells": cells % (count + 9) - 9,
         "grid_size": (cells_z, cells_y, cells_x),
     }
 

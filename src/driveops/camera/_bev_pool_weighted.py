@@ -19,8 +19,8 @@ def bev_pool_weighted(
     """Sums depth-weighted rows of features into a bird's-eye-view grid, as BEVDet's `bev_pool_v2` does.
 
     Point r adds `depth[depth_index[r]] * feats[feat_index[r]]` to the cell `cell_index[r]`, without that
-    product being stored. Points need no sorting, and any index may repeat. A point whose cell is outside the
-    grid, such as -1, is dropped. Sums use float32 or more. They are repeatable on the CPU for any number of
+    product being stored. Points need no sorting, and any index may repeat. A point whose cell is negative,
+    such as -1, is dropped. Sums use float32 or more. They are repeatable on the CPU for any number of
     threads, and on CUDA under `torch.use_deterministic_algorithms(True)`.
 
     Args:
@@ -35,8 +35,8 @@ def bev_pool_weighted(
         `[B, C, D, H, W]`, contiguous, with the dtype of `feats`. Differentiable once, in `feats` and `depth`.
 
     Raises:
-        ValueError: if a point in the grid has an index outside `feats` or `depth`. On CUDA, its cell is NaN
-            instead, and it adds nothing to the gradients.
+        ValueError: if any other point has an index outside `feats`, `depth` or the grid. On CUDA, its cell is
+            NaN instead, or the first cell for one past the grid, and it adds nothing to the gradients.
 
     Example:
         >>> feats, depth = torch.tensor([[1.0], [10.0]]), torch.tensor([0.5, 0.25, 2.0])

@@ -14,6 +14,7 @@ from driveops._gradients import (
     save_inputs,
 )
 from driveops._operator import define_operator
+from driveops.camera._plan_grids import note_grid, require_noted_grid
 
 _ROUNDINGS = ("floor", "trunc")
 
@@ -45,7 +46,8 @@ def lift_splat(
         feats: `[B, N, C, H, W]`, for N cameras. All tensors are floating point.
         depth: `[B, N, D, H, W]`: each bin's weight, used as given.
         depth_bins: `[D]`: each bin's depth along the optical axis.
-        intrinsics: `[B, N, 3, 3]`: from a camera's frame to the pixels of its original image.
+        intrinsics: `[B, N, 3, 3]`: from a camera's frame to `(u * depth, v * depth, depth)` in its original
+            image. Or projections of 3x4 or 4x4, as KITTI's, whose fourth column is added to that.
         camera_to_ego: `[B, N, 4, 4]`: from a camera's frame to the vehicle's, or the LiDAR's.
         image_size: `(height, width)` of the network's input. Column i of the features lies at its pixel
             `i * (width - 1) / (W - 1)`, and rows likewise.
@@ -62,8 +64,9 @@ def lift_splat(
         `[B, C, Z, Y, X]`, contiguous, with the dtype of `feats`. Differentiable once, in `feats` and `depth`.
 
     Raises:
-        ValueError: if a matrix is not finite, a 4x4 one does not end in the row 0, 0, 0, 1, or
-            `intrinsics` or `image_augmentation` has no inverse. On CUDA, the sample's first cell is NaN.
+        ValueError: if a matrix is not finite, a 4x4 one does not end in the row 0, 0, 0, 1, `intrinsics` or
+            `image_augmentation` has no inverse, the first is transposed or has a scaled third row, or the
+            second has a shift in its third column. On CUDA, the sample's first cell is NaN.
 
     Example:
         >>> feats, depth = torch.full((1, 1, 1, 1, 1), 10.0), torch.tensor([0.25, 0.75]).view(1, 1, 2, 1, 1)
@@ -102,7 +105,7 @@ def frustum_cells(
 
     Raises:
         ValueError: for a matrix that `lift_splat` refuses. On CUDA, that camera's cells are
-            `1 - 2**31` instead, for which `frustum_pool` there makes the sample's first cell NaN.
+            `1 - 2**31` instead, which `frustum_pool` takes for an error.
 
     Example:
         >>> camera = torch.tensor([0.5, 2.5, 9.0]), torch.eye(3)[None, None], torch.eye(4)[None, None]
@@ -113,6 +116,7 @@ def frustum_cells(
     calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
     settings = image_size, point_range, grid_size, choice("frustum_cells", "rounding", rounding, _ROUNDINGS)
     cells: Tensor = _find_cells(*calibration, *settings, featmap_size)
+    note_grid(cells, grid_size)
     return cells
 
 
@@ -123,11 +127,15 @@ def frustum_pool(feats: Tensor, depth: Tensor, cells: Tensor, grid_size: Sequenc
         feats: `[B, N, C, H, W]`, floating point.
         depth: `[B, N, D, H, W]`, floating point.
         cells: `[B, N, D, H, W]`, or with 1 for B to serve all samples; int32 or int64: `(z * Y + y) * X + x`.
-            A point whose cell is outside the grid is dropped.
+            A point whose cell is negative, such as -1, is dropped.
         grid_size: `(Z, Y, X)`, as in the plan.
 
     Returns:
         `[B, C, Z, Y, X]`, contiguous, with the dtype of `feats`. Differentiable once, in `feats` and `depth`.
+
+    Raises:
+        ValueError: if a cell is past the grid's last; on CUDA, the sample's first cell is NaN instead. Also
+            if `cells` is the tensor that `frustum_cells` returned for another `grid_size`.
 
     Example:
         >>> feats, depth = torch.full((1, 1, 1, 1, 1), 10.0), torch.tensor([0.25, 0.75]).view(1, 1, 2, 1, 1)
@@ -135,6 +143,7 @@ def frustum_pool(feats: Tensor, depth: Tensor, cells: Tensor, grid_size: Sequenc
         [7.5, 0.0, 2.5]
     """
     grid: Tensor = _pool(feats, depth, cells, grid_size, torch.are_deterministic_algorithms_enabled())
+    require_noted_grid(cells, grid_size)
     return grid
 
 

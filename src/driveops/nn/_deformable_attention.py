@@ -1,7 +1,10 @@
 import torch
 from torch import Tensor, nn
 
+from driveops._torch_internals import assert_async
 from driveops.camera._attention import deformable_attention
+
+_NAME = "MultiScaleDeformableAttention"
 
 
 class MultiScaleDeformableAttention(nn.Module):
@@ -40,9 +43,7 @@ class MultiScaleDeformableAttention(nn.Module):
         super().__init__()
         value_dims = int(embed_dims * value_proj_ratio)
         if num_heads < 1 or value_dims % num_heads:
-            raise ValueError(
-                f"MultiScaleDeformableAttention: num_heads must be a divisor of {value_dims}, got {num_heads}"
-            )
+            raise ValueError(f"{_NAME}: num_heads must be a divisor of {value_dims}, got {num_heads}")
         self.embed_dims, self.batch_first = embed_dims, batch_first
         self.num_heads, self.num_levels, self.num_points = num_heads, num_levels, num_points
         self.sampling_offsets = nn.Linear(embed_dims, num_heads * num_levels * num_points * 2)
@@ -85,7 +86,8 @@ class MultiScaleDeformableAttention(nn.Module):
 
         Args:
             query: Q queries.
-            key: not used. It keeps the order of other attention layers' arguments.
+            key: not used, since the queries choose where to look. It keeps the order of other attention
+                layers' arguments, and is refused without a `value`.
             value: the S pixels of all maps. Default: `query`.
             identity: what is added to the result. Default: `query`.
             query_pos: what is added to `query` before the predictions.
@@ -94,18 +96,23 @@ class MultiScaleDeformableAttention(nn.Module):
                 pixels. Or `[B, Q, L, 4]`, with a box's width and height, of which an offset of P is half.
             spatial_shapes: `[L, 2]`, as for `driveops.deformable_attention`.
             level_start_index: `[L]`, likewise.
+
+        Raises:
+            RuntimeError: if the maps of the two tables do not fill `value`, each pixel once. On CUDA, the
+                result is NaN instead.
         """
+        if key is not None and value is None:
+            raise ValueError(
+                f"{_NAME}: value must be given with a key, which is not used, got None. "
+                "Pass the maps as value=..., or no key for attention to the queries"
+            )
         value = query if value is None else value
         identity = query if identity is None else identity
         query = query if query_pos is None else query + query_pos
         if not self.batch_first:
             query, value = query.transpose(0, 1), value.transpose(0, 1)
         locations = self._locations(query, reference_points, spatial_shapes)
-        if spatial_shapes.is_cpu:  # on a GPU, a failed assertion would end all use of it
-            torch._assert_async(
-                spatial_shapes.prod(dim=-1).sum() == value.shape[1],
-                "MultiScaleDeformableAttention: spatial_shapes must be maps of as many pixels as value has",
-            )
+        level_start_index = _checked_starts(spatial_shapes, level_start_index, value.shape[1])
         value = self.value_proj(value)
         if key_padding_mask is not None:
             value = value.masked_fill(key_padding_mask[..., None], 0)
@@ -118,18 +125,22 @@ class MultiScaleDeformableAttention(nn.Module):
             weights.unflatten(3, (self.num_levels, self.num_points)),
         )
         output = self.output_proj(attended)
-        result: Tensor = identity + self.dropout(output if self.batch_first else output.transpose(0, 1))
+        output = output if self.batch_first else output.transpose(0, 1)
+        result: Tensor = identity + self.dropout(output)
+        if result.shape != output.shape:
+            raise ValueError(
+                f"{_NAME}: identity must be {list(output.shape)} like query, got {list(identity.shape)}"
+            )
         return result
 
     def _locations(self, query: Tensor, reference_points: Tensor, spatial_shapes: Tensor) -> Tensor:
-        name = "MultiScaleDeformableAttention"
         if reference_points.dim() != 4 or reference_points.shape[3] not in (2, 4):
             raise ValueError(
-                f"{name}: reference_points must be [B, Q, L, 2 or 4], got {list(reference_points.shape)}"
+                f"{_NAME}: reference_points must be [B, Q, L, 2 or 4], got {list(reference_points.shape)}"
             )
         if spatial_shapes.shape != (self.num_levels, 2):
             raise ValueError(
-                f"{name}: spatial_shapes must be [{self.num_levels}, 2], got {list(spatial_shapes.shape)}"
+                f"{_NAME}: spatial_shapes must be [{self.num_levels}, 2], got {list(spatial_shapes.shape)}"
             )
         offsets: Tensor = self.sampling_offsets(query).unflatten(
             2, (self.num_heads, self.num_levels, self.num_points, 2)
@@ -140,3 +151,22 @@ class MultiScaleDeformableAttention(nn.Module):
         if reference_points.shape[3] == 2:
             return references + offsets / spatial_shapes.flip(1)[:, None]
         return references[..., :2] + offsets * references[..., 2:] / (2 * self.num_points)
+
+
+def _checked_starts(spatial_shapes: Tensor, starts: Tensor, num_pixels: int) -> Tensor:
+    """`starts` if the maps fill `num_pixels` rows, in any order. Otherwise -1, which the operator refuses."""
+    if starts.shape != spatial_shapes.shape[:1]:
+        raise ValueError(
+            f"{_NAME}: level_start_index must be [{len(spatial_shapes)}], got {list(starts.shape)}"
+        )
+    sizes = spatial_shapes[:, 0] * spatial_shapes[:, 1]
+    ends = starts + sizes
+    shared = (torch.minimum(ends, ends[:, None]) - torch.maximum(starts, starts[:, None])).clamp(min=0)
+    fills = (sizes.sum() == num_pixels) & (shared.sum() == num_pixels)  # each shares rows with itself only
+    if starts.is_cpu:  # on a GPU, a failed assertion would end all use of it
+        assert_async(
+            fills,
+            f"{_NAME}: spatial_shapes must be maps of as many pixels as value has, "
+            "and level_start_index must put each after another",
+        )
+    return starts.where(fills, -1)

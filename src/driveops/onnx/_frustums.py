@@ -33,6 +33,10 @@ class _Affine(NamedTuple):
         linear = adjugate * determinant.apply("Reciprocal")
         return _Affine(linear, _product(linear, -self.shift))
 
+    def only_if(self, condition: Value) -> "_Affine":
+        """Itself, or else one that is not finite."""
+        return _Affine(self.linear, self.shift.where(condition, float("nan")))
+
     def is_finite(self) -> Value:
         return (self.linear.is_finite() & self.shift.is_finite()).all(2).all(3)
 
@@ -57,13 +61,15 @@ def frustum_cells(
     to_grid = _read(camera_to_ego)
     if bev_augmentation is not None:
         to_grid = _read(bev_augmentation.unsqueeze(1)).after(to_grid)
-    to_grid = to_grid.after(_Affine(intrinsics.to(FLOAT64), as_value([[[[0]] * 3]], FLOAT64)).inverse())
+    to_grid = to_grid.after(_read_projections(intrinsics).inverse())
     is_sound = to_grid.is_finite()
 
     sizes = depth_bins.size(0), *as_sizes(featmap_size)
     pixels = _pixels(depth_bins.to(FLOAT64), as_sizes(image_size), sizes)
     if image_augmentation is not None:
-        to_original = _read(image_augmentation).inverse()
+        augmentation = _read(image_augmentation)
+        per_depth = augmentation.linear.take([0, 1], axis=2).take([2], axis=3)
+        to_original = augmentation.only_if((per_depth.apply("Abs") < 1).all(2)).inverse()
         pixels, is_sound = to_original(pixels), is_sound & to_original.is_finite()
     depths = pixels.take([2], axis=2)
     points = to_grid((pixels.take([0, 1], axis=2) * depths).apply("Concat", depths, axis=2))
@@ -90,7 +96,18 @@ def _read(matrices: Value) -> _Affine:
     matrices = matrices.to(FLOAT64)
     stray = (matrices.take([3], axis=2) - as_value([0, 0, 0, 1], FLOAT64)).apply("Abs").sum(3).unsqueeze(3)
     rows = matrices.slice(0, 3, axis=2)
-    return _Affine(rows.slice(0, 3, axis=3), rows.take([3], axis=3).where(stray < 1e-2, float("nan")))
+    return _Affine(rows.slice(0, 3, axis=3), rows.take([3], axis=3)).only_if(stray < 1e-2)
+
+
+def _read_projections(intrinsics: Value) -> _Affine:
+    """Of 3x3, 3x4 or 4x4. The third row must give a depth, which that of a transposed matrix does not."""
+    num_rows, num_columns = intrinsics.sizes(4)[2:]
+    padded = intrinsics.to(FLOAT64).apply("Pad", size_list([0] * 6 + [4 - num_rows, 4 - num_columns]))
+    corner = as_value([[0] * 4] * 3 + [[0, 0, 0, 1]], FLOAT64) * (4 - num_rows).to(FLOAT64)
+    projections = _read(padded + corner)
+    axis = projections.linear.take([2], axis=2)
+    square = _product(axis, axis.permute(0, 1, 3, 2))
+    return projections.only_if((square > 0.81) & (square < 1.21))
 
 
 def _pixels(depth_bins: Value, image_size: Sequence[Value], sizes: Sequence[Value]) -> Value:

@@ -26,8 +26,9 @@ def anchor_response_flags(
     column, row = (position.where(inside, 0).to(INT64) for position in (column, row))
     cells = (row * width + column).where(inside, height * width)
     counts = _sum_into_cells(inside.to(FLOAT32).unsqueeze(1), cells, height * width)
-    flags = (counts > 0).to(ir.DataType.UINT8).expand(height * width, num_base_anchors)
-    return flags.reshape(height * width * as_sizes([num_base_anchors])[0])
+    flags = (counts > 0).expand(height * width, num_base_anchors)
+    # The cast comes last: TensorRT has uint8 only in a graph's inputs and results.
+    return flags.reshape(height * width * as_sizes([num_base_anchors])[0]).to(ir.DataType.UINT8)
 
 
 def bev_pool(feats: Value, coords: Value, grid_size: Sequence[Size]) -> Value:
@@ -49,7 +50,9 @@ def bev_pool_weighted(
     sizes, cells = as_sizes(grid_size), cell_index.to(INT64)
     rows = _take_or_nan(feats.to(feats.real_dtype), feat_index)
     factors = _take_or_nan(depth.to(feats.real_dtype).unsqueeze(1), depth_index)
-    cells = cells.where(cells.is_index(_product(sizes)), _product(sizes))
+    fits = cells < _product(sizes)
+    factors = factors.where(fits.unsqueeze(1), math.nan)
+    cells = cells.where(fits, 0).where(cells >= 0, _product(sizes))
     return _as_grid(rows * factors, cells, sizes).to(feats.dtype)
 
 
@@ -57,8 +60,8 @@ def frustum_pool(feats: Value, depth: Value, cells: Value, grid_size: Sequence[S
     batch_size, *frustums = depth.sizes(5)
     num_channels, num_cells = feats.size(2), _product(as_sizes(grid_size))
     cells = cells.to(INT64)
-    is_bad = cells.apply("Equal", BAD_CAMERA, dtype=ir.DataType.BOOL)
-    cells = as_value(0, INT64).where(is_bad, cells.where(cells.is_index(num_cells), num_cells))
+    is_bad = cells.apply("Equal", BAD_CAMERA, dtype=ir.DataType.BOOL).apply("Or", cells >= num_cells)
+    cells = as_value(0, INT64).where(is_bad, cells.where(cells >= 0, num_cells))
     factors = as_value(math.nan, feats.real_dtype).where(is_bad, depth.to(feats.real_dtype))
 
     maps = feats.to(feats.real_dtype).permute(0, 2, 1, 3, 4).unsqueeze(3)  # [B, C, N, 1, H, W]

@@ -12,7 +12,7 @@ def bev_pool_weighted(
     cell_index: Tensor,
     grid_size: Sequence[int],
 ) -> Tensor:
-    kept = (cell_index >= 0) & (cell_index < math.prod(grid_size))
+    kept = cell_index >= 0
     terms = depth[depth_index[kept], None] * feats[feat_index[kept]]
     grid = feats.new_zeros(math.prod(grid_size), feats.shape[1]).index_add(0, cell_index[kept], terms)
     return grid.view(*grid_size, feats.shape[1]).movedim(-1, 1).contiguous()

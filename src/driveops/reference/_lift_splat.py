@@ -4,6 +4,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from driveops._arguments import choice
+
 
 def lift_splat(
     feats: Tensor,
@@ -47,6 +49,7 @@ def frustum_cells(
     bev_augmentation: Tensor | None = None,
     rounding: str = "floor",
 ) -> Tensor:
+    choice("frustum_cells", "rounding", rounding, ("floor", "trunc"))
     v, u = (
         torch.linspace(0, size - 1, count, dtype=depth_bins.dtype, device=depth_bins.device)
         for size, count in zip(image_size, featmap_size, strict=True)
@@ -56,7 +59,9 @@ def frustum_cells(
     if image_augmentation is not None:
         points = image_augmentation[..., :3, :3].inverse() @ (points - image_augmentation[..., :3, 3:])
     points = torch.cat([points[..., :2, :] * points[..., 2:, :], points[..., 2:, :]], dim=-2)
-    points = _moved(intrinsics.inverse() @ points, camera_to_ego)
+    if intrinsics.shape[3] == 4:
+        points = points - intrinsics[..., :3, 3:]
+    points = _moved(intrinsics[..., :3, :3].inverse() @ points, camera_to_ego)
     if bev_augmentation is not None:
         points = _moved(points, bev_augmentation[:, None])
 
@@ -73,10 +78,10 @@ def frustum_cells(
 def frustum_pool(feats: Tensor, depth: Tensor, cells: Tensor, grid_size: Sequence[int]) -> Tensor:
     batch_size, _, num_channels, _, _ = feats.shape
     cells = cells.expand(depth.shape)
-    batch, camera, bin, y, x = points = ((cells >= 0) & (cells < math.prod(grid_size))).nonzero(as_tuple=True)
+    batch, camera, bin, y, x = points = (cells >= 0).nonzero(as_tuple=True)
     terms = depth[batch, camera, bin, y, x, None] * feats[batch, camera, :, y, x]
-    grid = feats.new_zeros(batch_size * math.prod(grid_size), num_channels)
-    grid = grid.index_add(0, batch * math.prod(grid_size) + cells[points], terms)
+    grid = feats.new_zeros(batch_size, math.prod(grid_size), num_channels)
+    grid = grid.index_put((batch, cells[points].long()), terms, accumulate=True)
     return grid.view(batch_size, *grid_size, num_channels).movedim(-1, 1).contiguous()
 
 

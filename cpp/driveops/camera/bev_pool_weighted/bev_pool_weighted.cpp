@@ -20,7 +20,12 @@ void check_inputs(const Checker& check, const WeightedPoolInputs& inputs) {
 
 }  // namespace
 
-void refuse_point(const char* operator_name, const WeightedPoolInputs& inputs, int64_t index) {
+void refuse_point(const char* operator_name, const WeightedPoolInputs& inputs, int64_t num_cells, int64_t index) {
+  if (const int64_t cell = inputs.cell_index.integer_at({index}); cell >= num_cells) {
+    Checker(operator_name)
+        .fail("cell_index", "for this grid_size, of " + std::to_string(num_cells) + " cells and with -1 outside it",
+              std::to_string(cell) + " for point " + std::to_string(index));
+  }
   const bool in_feats = in_range(inputs.feat_index.integer_at({index}), inputs.feats.sizes[0]);
   const int64_t size = (in_feats ? inputs.depth : inputs.feats).sizes[0];
   const int64_t value = (in_feats ? inputs.depth_index : inputs.feat_index).integer_at({index});

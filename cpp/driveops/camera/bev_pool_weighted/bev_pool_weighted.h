@@ -17,8 +17,8 @@ struct WeightedPoolInputs {
 // Sums each point's depth times its row into its cell: [B, C, D, H, W] for a `grid_size` of (B, D, H, W), contiguous,
 // with the type of feats. On the CPU a cell sums its points in their order.
 //
-// A point whose cell is outside the grid is dropped. For any other, an index outside feats or depth is an error;
-// on CUDA its cell is NaN, and it adds nothing to the gradients.
+// A point whose cell is negative is dropped. For any other, an index outside feats, depth or the grid is an error;
+// on CUDA its cell is NaN, or else the first, and it adds nothing to the gradients.
 TensorView bev_pool_weighted(Context& context, const WeightedPoolInputs& inputs, const Dims& grid_size);
 
 // Contiguous, each with the sizes and type of its input, or empty if it is not needed.

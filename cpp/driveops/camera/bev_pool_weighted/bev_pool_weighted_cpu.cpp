@@ -12,9 +12,9 @@ constexpr const char* kBackward = "bev_pool_weighted_backward";
 
 // Whether a point counts.
 DRIVEOPS_INLINE bool is_kept(const WeightedPoint& point, const char* operator_name, const WeightedPoolInputs& inputs,
-                             int64_t index) {
-  if (point.kept && !point.valid) refuse_point(operator_name, inputs, index);
-  return point.kept;
+                             int64_t num_cells, int64_t index) {
+  if (!point.valid && point.kept) refuse_point(operator_name, inputs, num_cells, index);
+  return point.valid;
 }
 
 // `target` is [batch, rows, C], and `sources` are `stride` apart. `route(point, weight, emit)` emits a point's term.
@@ -28,7 +28,7 @@ void pool(const Workers& workers, const char* operator_name, const WeightedPoolI
   const Real* depth = dense_depth.view().as<Real>();
   const auto list_terms = [=, &inputs](int64_t index, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
     const WeightedPoint point = points[index];
-    if (is_kept(point, operator_name, inputs, index)) route(point, depth + point.depth, emit);
+    if (is_kept(point, operator_name, inputs, points.num_cells(), index)) route(point, depth + point.depth, emit);
   };
   const auto add = [=](auto term, auto upcoming, Real* sum) DRIVEOPS_INLINE_LAMBDA {
     const T* row = sources + (term.source * stride);
@@ -58,7 +58,7 @@ void multiply_rows(const Workers& workers, const WeightedPoolInputs& inputs, con
       for (int lane = 0; lane < kLanes<T>; ++lane) {
         const int64_t index = std::min((group * kLanes<T>)+lane, points.count() - 1);
         Vec<T> dot{};
-        if (const WeightedPoint point = points[index]; is_kept(point, kBackward, inputs, index)) {
+        if (const WeightedPoint point = points[index]; is_kept(point, kBackward, inputs, points.num_cells(), index)) {
           for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
             dot = multiply_add(load(feats + (point.feat * stride) + first, count),
                                load(grid + (point.cell * num_channels) + first, count), dot);

@@ -8,7 +8,7 @@
 namespace driveops::gpu {
 namespace {
 
-// A thread per point. Forward, one that is not valid adds NaN times the first source.
+// A thread per point. Forward, one that is not valid adds NaN times the first source, to the first cell if it has none.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
     list_points(WeightedPoints points, bool backward, uint32_t* rows, Real* weights, uint32_t* sources) {
@@ -16,7 +16,8 @@ __global__ void __launch_bounds__(kBlockSize)
   if (index >= points.count()) return;
   const WeightedPoint point = points[index];
   const bool counts = backward ? point.valid : point.kept;
-  rows[index] = counts ? static_cast<uint32_t>(backward ? point.feat : point.cell) : kNoKey;
+  const int64_t cell = point.cell < points.num_cells() ? point.cell : 0;
+  rows[index] = counts ? static_cast<uint32_t>(backward ? point.feat : cell) : kNoKey;
   sources[index] = point.valid ? static_cast<uint32_t>(backward ? point.cell : point.feat) : 0;
   weights[index] = point.valid ? points.weight<Real>(point) : NAN;
 }

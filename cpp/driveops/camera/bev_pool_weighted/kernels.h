@@ -14,8 +14,8 @@ struct WeightedPoint {
   int64_t feat;
   int64_t depth;
   int64_t cell;
-  bool kept;   // its cell is in the grid
-  bool valid;  // and its other two indices are in their tensors
+  bool kept;   // its cell is not negative
+  bool valid;  // and all three indices are in their tensors
 };
 
 class WeightedPoints {
@@ -32,13 +32,14 @@ class WeightedPoints {
         num_cells_(grid.sizes[0] * grid.sizes[2] * grid.sizes[3] * grid.sizes[4]) {}
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t count() const { return count_; }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t num_cells() const { return num_cells_; }
 
   DRIVEOPS_INLINE WeightedPoint operator[](int64_t index) const {
     const int64_t feat = feat_index_.integer_at(index);
     const int64_t depth = depth_index_.integer_at(index);
     const int64_t cell = cell_index_.integer_at(index);
-    const bool kept = in_range(cell, num_cells_);
-    return {feat, depth, cell, kept, kept && in_range(feat, num_feats_) && in_range(depth, num_depths_)};
+    return {feat, depth, cell, cell >= 0,
+            in_range(cell, num_cells_) && in_range(feat, num_feats_) && in_range(depth, num_depths_)};
   }
 
   // Of a valid point.
@@ -59,7 +60,8 @@ class WeightedPoints {
 };
 
 // For a CPU kernel that meets a point that is kept but not valid.
-[[noreturn]] void refuse_point(const char* operator_name, const WeightedPoolInputs& inputs, int64_t index);
+[[noreturn]] void refuse_point(const char* operator_name, const WeightedPoolInputs& inputs, int64_t num_cells,
+                               int64_t index);
 
 DRIVEOPS_DECLARE_CPU_KERNELS(void bev_pool_weighted_cpu(Context& context, const WeightedPoolInputs& inputs,
                                                         const TensorView& output);

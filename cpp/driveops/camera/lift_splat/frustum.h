@@ -28,10 +28,11 @@ struct Affine {
   Point columns[3] = {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}};
   Point shift = {0, 0, 0};
 
-  // The identity if the tensor is absent. `first` is the offset of the matrix, which is 4x4 if it `has_shift`.
-  // One with another last row than 0, 0, 0, 1, as a transposed one has, is not finite.
+  // The identity if the tensor is absent. `first` is the offset of the matrix, which is 3x3, 3x4 or 4x4.
+  // One with another fourth row than 0, 0, 0, 1, as a transposed one has, is not finite.
   template <int kRank>
-  DRIVEOPS_INLINE static Affine read(const AnyTensor<kRank>& tensor, int64_t first, bool has_shift) {
+  DRIVEOPS_INLINE static Affine read(const AnyTensor<kRank>& tensor, int64_t first, int64_t num_rows = 4,
+                                     int64_t num_columns = 4) {
     if (tensor.array.data == nullptr) return {};
     const auto at = [&](int row, int column) DRIVEOPS_INLINE_LAMBDA {
       return tensor.array.template real_at<Real>(first + (row * tensor.strides[kRank - 2]) +
@@ -39,7 +40,8 @@ struct Affine {
     };
     const auto column = [&](int index)
                             DRIVEOPS_INLINE_LAMBDA { return Point{at(0, index), at(1, index), at(2, index)}; };
-    if (!has_shift) return {{column(0), column(1), column(2)}};
+    if (num_columns == 3) return {{column(0), column(1), column(2)}};
+    if (num_rows == 3) return {{column(0), column(1), column(2)}, column(3)};
     constexpr Real kRoundingOfAnInverse = 1e-2;
     const Real stray = std::abs(at(3, 0)) + std::abs(at(3, 1)) + std::abs(at(3, 2)) + std::abs(at(3, 3) - 1);
     return {{column(0), column(1), column(2)}, stray < kRoundingOfAnInverse ? column(3) : Point{NAN, NAN, NAN}};
@@ -76,12 +78,32 @@ struct Affine {
     return result;
   }
 
+  // Itself, or else one that is not finite.
+  [[nodiscard]] DRIVEOPS_INLINE Affine only_if(bool condition) const {
+    return {{columns[0], columns[1], columns[2]}, condition ? shift : Point{NAN, NAN, NAN}};
+  }
+
   // Zero times each element is 0 only if all are finite.
   [[nodiscard]] DRIVEOPS_INLINE bool is_finite() const {
     const Point zeros = turn({0, 0, 0});
     return zeros.x + zeros.y + zeros.z + (0 * shift.x) + (0 * shift.y) + (0 * shift.z) == 0;
   }
 };
+
+// Whether the third row of a projection gives a length along one axis, as 0, 0, 1 does, also after a rotation or the
+// slight scaling of an augmentation. That of a transposed matrix is hundreds long, and that of a resized one its
+// factor.
+DRIVEOPS_INLINE bool yields_depth(const Affine<double>& projection) {
+  const auto& [x, y, z] = projection.columns;
+  const double square = (x.z * x.z) + (y.z * y.z) + (z.z * z.z);
+  return square > 0.81 && square < 1.21;
+}
+
+// Whether an augmentation moves a pixel by less than one for each unit of depth. A 3x3 matrix for (u, v, 1) has its
+// shift in that place.
+DRIVEOPS_INLINE bool keeps_rays(const Affine<double>& augmentation) {
+  return std::abs(augmentation.columns[2].x) < 1 && std::abs(augmentation.columns[2].y) < 1;
+}
 
 // A camera's four matrices, each as it applies on the way from a pixel to the grid.
 struct CameraSteps {
@@ -139,10 +161,14 @@ class Rig {
   [[nodiscard]] DRIVEOPS_INLINE CameraSteps steps(int64_t camera) const {
     const int64_t batch = camera / num_cameras_;
     const int64_t own = camera % num_cameras_;
-    return {Affine<double>::read(image_augmentation_, image_augmentation_.offset_of(batch, own, 0, 0), true).inverse(),
-            Affine<double>::read(intrinsics_, intrinsics_.offset_of(batch, own, 0, 0), false).inverse(),
-            Affine<double>::read(camera_to_ego_, camera_to_ego_.offset_of(batch, own, 0, 0), true),
-            Affine<double>::read(bev_augmentation_, bev_augmentation_.offset_of(batch, 0, 0), true)};
+    const auto augmentation =
+        Affine<double>::read(image_augmentation_, image_augmentation_.offset_of(batch, own, 0, 0));
+    const auto projection =
+        Affine<double>::read(intrinsics_, intrinsics_.offset_of(batch, own, 0, 0), intrinsic_rows_, intrinsic_columns_);
+    return {augmentation.only_if(keeps_rays(augmentation)).inverse(),
+            projection.only_if(yields_depth(projection)).inverse(),
+            Affine<double>::read(camera_to_ego_, camera_to_ego_.offset_of(batch, own, 0, 0)),
+            Affine<double>::read(bev_augmentation_, bev_augmentation_.offset_of(batch, 0, 0))};
   }
 
   [[nodiscard]] DRIVEOPS_INLINE CameraFrustum<double> frustum(int64_t camera) const {
@@ -164,6 +190,8 @@ class Rig {
   AnyTensor<4> camera_to_ego_;
   AnyTensor<4> image_augmentation_;
   AnyTensor<3> bev_augmentation_;
+  int64_t intrinsic_rows_;
+  int64_t intrinsic_columns_;
   int64_t num_cameras_;
   double step_u_;  // pixels of the input from one of the features to the next
   double step_v_;

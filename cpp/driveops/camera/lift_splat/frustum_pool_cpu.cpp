@@ -82,7 +82,10 @@ void pool(const Workers& workers, const FrustumPoints<T, Index>& points, const T
       for (; ended != 0; ended &= ended - 1) {
         const int x = std::countr_zero(ended);
         const int64_t first = std::exchange(firsts[x], y);
-        if (!in_range(cells[x], sizes.num_cells)) continue;
+        if (!in_range(cells[x], sizes.num_cells)) {
+          if (is_bad_cell(cells[x], sizes.num_cells)) refuse_cell(cells[x], sizes.num_cells);
+          continue;
+        }
         emit(batch, cells[x], point + (first * sizes.width) + x,
              Run<T>{feats + (x * points.feats.strides[2]) + (first * feat_step), y - first});
       }

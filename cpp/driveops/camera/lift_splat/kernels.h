@@ -31,6 +31,12 @@ struct FrustumProblem {
   TensorView cells;  // with the sizes of depth
 };
 
+// Whether a cell shows that its plan is for another grid, or from matrices that were refused.
+DRIVEOPS_INLINE bool is_bad_cell(int64_t cell, int64_t num_cells) { return cell >= num_cells || cell == kBadCamera; }
+
+// For the CPU kernel that meets such a cell.
+[[noreturn]] void refuse_cell(int64_t cell, int64_t num_cells);
+
 DRIVEOPS_DECLARE_CPU_KERNELS(void frustum_cells_cpu(Context& context, const Rig& rig, const TensorView& cells);
                              void frustum_pool_cpu(Context& context, const FrustumProblem& problem,
                                                    const TensorView& output);

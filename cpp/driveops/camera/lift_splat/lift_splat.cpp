@@ -30,8 +30,11 @@ void check_matrices(const Checker& check, const Rig& rig, const Dims& cell_sizes
     };
     const CameraSteps steps = rig.steps(camera);
     require(steps.to_original, "image_augmentation",
-            "finite matrices that have an inverse, and a last row of 0, 0, 0, 1");
-    require(steps.to_camera, "intrinsics", "finite matrices that have an inverse");
+            "finite matrices that have an inverse, their shift in the fourth column and not the third, "
+            "and a last row of 0, 0, 0, 1");
+    require(steps.to_camera, "intrinsics",
+            "finite matrices that have an inverse, are not transposed or scaled (the third row starts with a unit "
+            "vector, such as 0, 0, 1), and if 4x4 have a last row of 0, 0, 0, 1");
     require(steps.to_ego, "camera_to_ego", "finite matrices with a last row of 0, 0, 0, 1");
     require(steps.to_grid, "bev_augmentation", "finite matrices with a last row of 0, 0, 0, 1");
   }
@@ -40,7 +43,11 @@ void check_matrices(const Checker& check, const Rig& rig, const Dims& cell_sizes
 // `cell_sizes` are [B, N, D, H, W], of which the first three may be Axis::kAnySize until they are checked.
 Rig checked_rig(const Context& context, const Checker& check, const FrustumGeometry& geometry, Dims& cell_sizes) {
   check.floating("depth_bins", geometry.depth_bins, {{"D", cell_sizes[2]}});
-  check.floating("intrinsics", geometry.intrinsics, {{"B", cell_sizes[0]}, {"N", cell_sizes[1]}, 3, 3});
+  check.floating("intrinsics", geometry.intrinsics, {{"B", cell_sizes[0]}, {"N", cell_sizes[1]}, "3 or 4", "3 or 4"});
+  const int64_t num_rows = geometry.intrinsics.sizes[2];
+  const int64_t num_columns = geometry.intrinsics.sizes[3];
+  if (num_rows < 3 || num_rows > num_columns || num_columns > 4)
+    check.fail("intrinsics", "matrices of 3x3, 3x4 or 4x4", geometry.intrinsics.sizes.to_string());
   cell_sizes = {geometry.intrinsics.sizes[0], geometry.intrinsics.sizes[1], geometry.depth_bins.sizes[0], cell_sizes[3],
                 cell_sizes[4]};
   const Axis batch{"B", cell_sizes[0]};
@@ -106,6 +113,8 @@ Rig::Rig(const FrustumGeometry& geometry, const Dims& cell_sizes)
       camera_to_ego_(geometry.camera_to_ego),
       image_augmentation_(geometry.image_augmentation.value_or(TensorView{})),
       bev_augmentation_(geometry.bev_augmentation.value_or(TensorView{})),
+      intrinsic_rows_(geometry.intrinsics.sizes[2]),
+      intrinsic_columns_(geometry.intrinsics.sizes[3]),
       num_cameras_(cell_sizes[1]),
       step_u_(static_cast<double>(geometry.image_size[1] - 1) /
               static_cast<double>(std::max<int64_t>(cell_sizes[4] - 1, 1))),
@@ -118,6 +127,14 @@ Rig::Rig(const FrustumGeometry& geometry, const Dims& cell_sizes)
     const double low = geometry.point_range[axis];
     axes_[axis] = {low, geometry.point_range[axis + 3] - low, num_cells > 0 ? least : 0, num_cells};
   }
+}
+
+void refuse_cell(int64_t cell, int64_t num_cells) {
+  const Checker check("frustum_pool");
+  if (cell == kBadCamera)
+    check.fail("cells", "a plan from sound matrices", "the mark of a camera that frustum_cells refused on CUDA");
+  check.fail("cells", "a plan for this grid_size, of " + std::to_string(num_cells) + " cells and with -1 outside it",
+             "cell " + std::to_string(cell));
 }
 
 TensorView frustum_cells(Context& context, const FrustumGeometry& geometry, const Dims& featmap_size) {

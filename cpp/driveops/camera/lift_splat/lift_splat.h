@@ -14,9 +14,9 @@ enum class Rounding : int64_t { kFloor = 0, kTruncate = 1 };  // NOLINT(performa
 
 // B samples of N cameras, and a grid. The tensors are floating point; a 4x4 matrix ends in the row 0, 0, 0, 1.
 struct FrustumGeometry {
-  TensorView depth_bins;                         // [D]  along the optical axis
-  TensorView intrinsics;                         // [B, N, 3, 3]  from a camera's frame to its original pixels
-  TensorView camera_to_ego;                      // [B, N, 4, 4]
+  TensorView depth_bins;     // [D]  along the optical axis
+  TensorView intrinsics;     // [B, N, 3x3, 3x4 or 4x4]  from its frame to (u * depth, v * depth, depth)
+  TensorView camera_to_ego;  // [B, N, 4, 4]
   std::optional<TensorView> image_augmentation;  // [B, N, 4, 4]  from (u, v, depth, 1) in those pixels to the input's
   std::optional<TensorView> bev_augmentation;    // [B, 4, 4]  from the ego frame to the grid's
   Dims image_size;                               // height and width of the input, whose pixels the features span evenly
@@ -28,18 +28,19 @@ struct FrustumGeometry {
 // The cell (z * Y + y) * X + x of each depth of each pixel of features of `featmap_size` (H, W), or -1 outside the
 // grid: [B, N, D, H, W], int32. The geometry is float64.
 //
-// A matrix that is not finite, or cannot be inverted where it must, is an error. On CUDA its camera's cells are
-// 1 - 2^31, for which frustum_pool there makes the sample's first cell NaN.
+// A matrix that is not finite, or cannot be inverted where it must, is an error. So are intrinsics whose third row does
+// not start with about a unit vector, and an image_augmentation with a shift in its third column. On CUDA that camera's
+// cells are 1 - 2^31, which frustum_pool takes for an error.
 TensorView frustum_cells(Context& context, const FrustumGeometry& geometry, const Dims& featmap_size);
 
 struct Frustums {
   TensorView feats;  // [B, N, C, H, W]  floating point
   TensorView depth;  // [B, N, D, H, W]  floating point
-  TensorView cells;  // the same, or with 1 for B; int32 or int64. A point whose cell is outside the grid is dropped
+  TensorView cells;  // the same, or with 1 for B; int32 or int64. A point whose cell is negative is dropped
 };
 
 // Sums each point's depth times its pixel's features into its cell: [B, C, Z, Y, X], contiguous, with the type of
-// feats.
+// feats. A cell past the grid's last is an error; on CUDA the sample's first cell is NaN.
 TensorView frustum_pool(Context& context, const Frustums& frustums, const Dims& grid_size);
 
 struct Splatted {

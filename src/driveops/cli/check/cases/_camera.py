@@ -110,7 +110,7 @@ def _bev_pool_weighted() -> Iterator[Arguments]:
             "depth": torch.rand(300, requires_grad=True),
             "feat_index": torch.randint(50, (900,)),
             "depth_index": torch.randint(300, (900,)),
-            "cell_index": torch.randint(-2, 26, (900,)),
+            "cell_index": torch.randint(-2, 24, (900,)),
             "grid_size": (2, 1, 3, 4),
         }
 
@@ -122,7 +122,7 @@ def _affine(spread: float, *sizes: int) -> Tensor:
 def _geometry(rounding: str) -> Arguments:
     return {
         "depth_bins": uniform(1, 3, 5),
-        "intrinsics": torch.eye(3) + uniform(-0.1, 0.1, 2, 3, 3, 3),
+        "intrinsics": torch.eye(3) + uniform(-0.08, 0.08, 2, 3, 3, 3),
         "camera_to_ego": _affine(1, 2, 3),
         "image_augmentation": _affine(0.1, 2, 3),
         "bev_augmentation": _affine(0.5, 2),
@@ -173,7 +173,7 @@ CASES: Cases = {
     "lift_splat": partial(_frustums, partial(_geometry, "floor")),
     "frustum_cells": _frustum_cells,
     "frustum_pool": partial(
-        _frustums, lambda: {"cells": torch.randint(-1, 5, (1, 3, 5, 4, 19)), "grid_size": (1, 2, 2)}
+        _frustums, lambda: {"cells": torch.randint(-1, 4, (1, 3, 5, 4, 19)), "grid_size": (1, 2, 2)}
     ),
     "roi_align": _roi_align,
     "border_align": _border_align,
