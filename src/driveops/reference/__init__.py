@@ -1,6 +1,6 @@
 """Each operator in plain torch, with the same signature: its definition, and the oracle of the tests.
 
-They check nothing and compute in the dtype of their inputs. Give them float64.
+They check only the names of options, and compute in the dtype of their inputs. Give them float64.
 """
 
 from driveops.reference._anchor_response_flags import anchor_response_flags

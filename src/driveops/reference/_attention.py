@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from driveops.reference._interpolation import interpolate_inside
+from driveops.reference._zeros import linked
 
 
 def deformable_attention(
@@ -44,7 +45,7 @@ def _attend(
     weights: Tensor,
 ) -> Tensor:
     batch_size, num_queries, num_heads, num_levels, num_points = weights.shape
-    output = value.new_zeros(batch_size, num_queries, *value.shape[2:])
+    output = linked(value.new_zeros(batch_size, num_queries, *value.shape[2:]), value, locations, weights)
     for batch, head, level in itertools.product(range(batch_size), range(num_heads), range(num_levels)):
         height, width = shapes[level].tolist()
         rows = value[batch, :, head].narrow(0, int(starts[level]), height * width)

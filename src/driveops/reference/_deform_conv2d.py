@@ -6,6 +6,7 @@ from torch import Tensor
 
 from driveops._arguments import repeated
 from driveops.reference._interpolation import interpolate_inside
+from driveops.reference._zeros import linked
 
 
 def deform_conv2d(
@@ -36,7 +37,8 @@ def deform_conv2d(
     factors = torch.ones_like(y) if mask is None else mask.reshape(y.shape)
 
     maps = input.unflatten(1, (y.shape[1], num_channels // y.shape[1]))
-    columns = input.new_zeros(*maps.shape[:3], *y.shape[2:])  # [N, K, C / K, kh, kw, Ho, Wo]
+    # [N, K, C / K, kh, kw, Ho, Wo]
+    columns = linked(input.new_zeros(*maps.shape[:3], *y.shape[2:]), input, offset, factors)
     for at in itertools.product(range(batch_size), range(y.shape[1])):
         samples = interpolate_inside(maps[at].flatten(1).T, sizes, (y[at].flatten(), x[at].flatten()))
         columns[at] = samples.T.unflatten(1, y.shape[2:]) * factors[at]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from driveops.reference._interpolation import interpolate
+from driveops.reference._zeros import linked
 
 
 def deformable_aggregation(
@@ -18,7 +19,9 @@ def deformable_aggregation(
     in_view = ((sampling_locations > 0) & (sampling_locations < 1)).all(dim=-1)
     group_of_channel = torch.arange(num_channels, device=features.device) * num_groups // max(num_channels, 1)
 
-    output = features.new_zeros(batch_size * num_anchors, num_channels)
+    output = linked(
+        features.new_zeros(batch_size * num_anchors, num_channels), features, sampling_locations, weights
+    )
     for batch, camera, level in itertools.product(range(batch_size), range(num_cameras), range(num_levels)):
         anchor, point = in_view[batch, :, :, camera].nonzero(as_tuple=True)
         x, y = sampling_locations[batch, anchor, point, camera].unbind(dim=1)

@@ -1,7 +1,9 @@
 import torch
 from torch import Tensor
 
+from driveops._arguments import choice
 from driveops.reference._interpolation import interpolate
+from driveops.reference._zeros import linked
 
 
 def grid_sample_3d(
@@ -11,8 +13,10 @@ def grid_sample_3d(
     padding_mode: str = "zeros",
     align_corners: bool = False,
 ) -> Tensor:
+    choice("grid_sample_3d", "mode", mode, ("bilinear", "nearest"))
+    choice("grid_sample_3d", "padding_mode", padding_mode, ("zeros", "border", "reflection"))
     sizes = input.shape[2:]
-    output = input.new_zeros(*input.shape[:2], *grid.shape[1:4])
+    output = linked(input.new_zeros(*input.shape[:2], *grid.shape[1:4]), input, grid)
     for batch, (volume, points) in enumerate(zip(input, grid, strict=True)):
         x, y, z = points.flatten(0, 2).unbind(dim=1)
         positions = [

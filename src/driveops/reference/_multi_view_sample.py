@@ -4,13 +4,19 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from driveops.reference._interpolation import interpolate_inside
+from driveops.reference._zeros import linked
 
 
 def multi_view_sample(feature_maps: Sequence[Tensor], sampling_locations: Tensor, weights: Tensor) -> Tensor:
     batch_size, num_views, _, _, num_channels = feature_maps[0].shape
     position = sampling_locations[..., 2].detach() * (num_views - 1)
     views = position.sign() * (position.abs() + 0.5).floor()
-    output = feature_maps[0].new_zeros(*weights.shape[:3], num_channels)
+    output = linked(
+        feature_maps[0].new_zeros(*weights.shape[:3], num_channels),
+        *feature_maps,
+        sampling_locations,
+        weights,
+    )
     for batch, view, level in itertools.product(
         range(batch_size), range(num_views), range(len(feature_maps))
     ):

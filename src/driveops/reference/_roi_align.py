@@ -4,8 +4,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from driveops._arguments import repeated
+from driveops._arguments import REDUCTIONS, choice, repeated
 from driveops.reference._interpolation import interpolate_clamped, largest_samples
+from driveops.reference._zeros import linked
 
 
 def roi_align(
@@ -25,9 +26,10 @@ def roi_align(
         shares = (torch.arange(num_bins * per_bin, dtype=torch.float64) + 0.5) / (num_bins * per_bin)
         return (first * spatial_scale - 0.5 * aligned + side * shares).view(num_bins, per_bin).to(input)
 
+    choice("roi_align", "mode", mode, REDUCTIONS)
     bins_y, bins_x = repeated(output_size, 2)
     images = input.unbind()
-    output = input.new_zeros(len(rois), input.shape[1], bins_y * bins_x)
+    output = linked(input.new_zeros(len(rois), input.shape[1], bins_y * bins_x), input)
     for index, (image, x1, y1, x2, y2) in enumerate(rois.tolist()):
         down, across = positions(y1, y2, bins_y), positions(x1, x2, bins_x)
         y, x = (

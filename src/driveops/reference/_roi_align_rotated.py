@@ -6,6 +6,7 @@ from torch import Tensor
 
 from driveops._arguments import repeated
 from driveops.reference._interpolation import interpolate_clamped
+from driveops.reference._zeros import linked
 
 
 def roi_align_rotated(
@@ -21,7 +22,7 @@ def roi_align_rotated(
     bins_y, bins_x = repeated(output_size, 2)
     shift = 0.5 if aligned else 0
     images = input.unbind()
-    output = input.new_zeros(len(rois), num_channels, bins_y, bins_x)
+    output = linked(input.new_zeros(len(rois), num_channels, bins_y, bins_x), input)
     for index, (image, *box, angle) in enumerate(rois.tolist()):
         centre_x, centre_y, roi_width, roi_height = (value * spatial_scale for value in box)
         across = _offsets(roi_width if aligned else max(roi_width, 1), bins_x, sampling_ratio).to(input)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from driveops._arguments import repeated
+from driveops._arguments import REDUCTIONS, choice, repeated
 from driveops.reference._points_in_boxes import local_positions, points_in_boxes_mask
+from driveops.reference._zeros import linked
 
 
 def roi_aware_pool_3d(
@@ -17,6 +18,7 @@ def roi_aware_pool_3d(
     mode: str = "max",
     max_points: int | None = None,
 ) -> Tensor:
+    choice("roi_aware_pool_3d", "mode", mode, REDUCTIONS)
     sizes = repeated(output_size, 3)
     shape = (*boxes.shape[:2], *sizes)
     batch, point, box = points_in_boxes_mask(points, boxes).nonzero(as_tuple=True)
@@ -36,7 +38,7 @@ def roi_aware_pool_3d(
     table = table.index_put((row, place), features[batch[order], point[order]])
     table = table if max_points == -1 else table[:, :max_points]
 
-    output = features.new_zeros(math.prod(shape), features.shape[2])
+    output = linked(features.new_zeros(math.prod(shape), features.shape[2]), features)
     if table.numel():
         taken = members.clamp(max=table.shape[1])[:, None]
         output = output.index_put(

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from driveops._arguments import repeated
+from driveops.reference._zeros import linked
 
 _Size = int | Sequence[int]
 
@@ -61,7 +62,7 @@ def inverse_rules(rules: Tensor, num_inputs: int) -> Tensor:
 
 
 def sparse_conv(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    output = features.new_zeros(rules.shape[1], len(weight))
+    output = linked(features.new_zeros(rules.shape[1], len(weight)), features, weight)
     for tap, inputs in enumerate(rules):
         (outputs,) = (inputs >= 0).nonzero(as_tuple=True)
         output.index_add_(0, outputs, features.index_select(0, inputs[outputs]) @ weight[:, tap].T)

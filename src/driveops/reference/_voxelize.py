@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from driveops._arguments import REDUCTIONS, choice
 from driveops.reference._clouds import arithmetic_dtype, cloud_sizes
 
 
@@ -81,6 +82,7 @@ def voxelize(
 
 
 def voxel_reduce(features: Tensor, indices: Tensor, num_voxels: int, *, mode: str = "max") -> Tensor:
+    choice("voxel_reduce", "mode", mode, (*REDUCTIONS, "sum"))
     is_kept = (indices >= 0) & (indices < num_voxels)
     rows, voxel = features[is_kept], indices[is_kept].long()
     zeros = features.new_zeros(num_voxels, features.shape[-1])
