@@ -1,5 +1,7 @@
 """What mmcv's Python gets wrong around a sound kernel, other than NMS and voxels."""
 
+import ast
+import inspect
 import itertools
 import pickle
 import sys
@@ -25,6 +27,21 @@ def _seed():
 def test_each_patch_of_mmcv_is_in_the_report(ops):
     assert {name for name in PATCHES if name.startswith("mmcv.")} <= set(driveops.compat.report())
     assert pickle.loads(pickle.dumps(ops.batched_nms)) is ops.batched_nms
+
+
+def test_patches_keep_the_names_of_parameters(ops):
+    """Newer torch also lets an `autograd.Function` take keywords."""
+    for module in (
+        sys.modules[name] for name in PATCHES if name.startswith("mmcv.") and "sparse" not in name
+    ):
+        for node in ast.parse(inspect.getsource(module)).body:
+            if isinstance(node, ast.FunctionDef):
+                actual = inspect.signature(getattr(module, node.name)).parameters
+                assert list(actual) == [argument.arg for argument in node.args.args]
+            elif isinstance(node, ast.ClassDef) and hasattr(owner := getattr(module, node.name), "backward"):
+                (forward,) = (member for member in node.body if getattr(member, "name", "") == "forward")
+                actual = inspect.signature(owner.forward, follow_wrapped=False).parameters
+                assert list(actual) == [argument.arg for argument in forward.args.args]
 
 
 def test_a_late_patch_reaches_modules_that_imported_the_function(monkeypatch):

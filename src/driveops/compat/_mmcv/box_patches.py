@@ -14,7 +14,7 @@ from driveops.compat._common.box_points import box_mask
 from driveops.compat._mmcv.boxes import leading_columns
 from driveops.compat._mmcv.nms_patches import without_ties
 from driveops.compat._mmcv.point_patches import leave_the_current_gpu_alone
-from driveops.compat._mmcv.replacing import Function, replace, wrap, wrap_method
+from driveops.compat._mmcv.replacing import Function, replace, wrap
 
 
 def _of_five_columns(
@@ -82,15 +82,16 @@ def locate_points_as_given(module: ModuleType) -> Iterator[None]:
     replace(module, points_in_boxes_cpu=points_in_boxes_cpu)
 
 
-def _with_wide_features(
-    forward: Function, ctx: Any, points: Tensor, point_features: Tensor, *arguments: Any
-) -> Any:
-    dtype = torch.promote_types(points.dtype, point_features.dtype)
-    return forward(ctx, points, point_features.to(dtype), *arguments)
-
-
 @contextmanager
 def pool_positions_unrounded(module: ModuleType) -> Iterator[None]:
     """The pooled positions are not narrowed to the type of half features."""
     yield
-    wrap_method(module.RoIPointPool3dFunction, "forward", _with_wide_features)
+    original = module.RoIPointPool3dFunction.forward
+
+    def forward(
+        ctx: Any, points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int = 512
+    ) -> Any:
+        dtype = torch.promote_types(points.dtype, point_features.dtype)
+        return original(ctx, points, point_features.to(dtype), boxes3d, num_sampled_points)
+
+    module.RoIPointPool3dFunction.forward = staticmethod(forward)

@@ -34,14 +34,14 @@ def _attend(
 def _attend_unrounded(
     ctx: Any,
     value: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    value_spatial_shapes: Tensor,
+    value_level_start_index: Tensor,
     sampling_locations: Tensor,
     attention_weights: Tensor,
     im2col_step: Number,
 ) -> Tensor:
     """mmcv casts locations to the type of `value`. In bfloat16 that moves them by up to 1/512 of the map."""
-    inputs = value, spatial_shapes, level_start_index, sampling_locations, attention_weights
+    inputs = value, value_spatial_shapes, value_level_start_index, sampling_locations, attention_weights
     ctx.save_for_backward(*inputs)
     ctx.im2col_step = im2col_step
     return ms_deform_attn_forward(*inputs, im2col_step)
@@ -76,19 +76,31 @@ def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
 @contextmanager
 def convolve_any_batch(module: ModuleType) -> Iterator[None]:
     """Takes a batch that im2col_step does not divide, and at any stride a map smaller than the kernel."""
+    yield
+    original = module.DeformConv2dFunction.forward
 
-    def forward(layer: Any, x: Tensor, offset: Tensor) -> Any:
+    def forward(
+        ctx: Any,
+        input: Tensor,
+        offset: Tensor,
+        weight: Tensor,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        deform_groups: int = 1,
+        bias: bool = False,
+        im2col_step: int = 32,
+    ) -> Any:
+        settings = stride, padding, dilation, groups, deform_groups, bias
+        return original(ctx, input, offset, weight, *settings, im2col_step=1)  # which only a check reads
+
+    def without_padding(layer: Any, x: Tensor, offset: Tensor) -> Any:
         settings = layer.stride, layer.padding, layer.dilation, layer.groups, layer.deform_groups
         return module.deform_conv2d(x, offset, layer.weight, *settings, False, layer.im2col_step)
 
-    yield
-    wrap_method(module.DeformConv2dFunction, "forward", _with_a_step_of_one)
-    module.DeformConv2d.forward = forward
-
-
-def _with_a_step_of_one(forward: Function, ctx: Any, *arguments: Any) -> Any:
-    """The step is the tenth argument. Only the wrapper's check reads it."""
-    return forward(ctx, *arguments[:9], im2col_step=1)
+    module.DeformConv2dFunction.forward = staticmethod(forward)
+    module.DeformConv2d.forward = without_padding
 
 
 def _crop(
@@ -110,11 +122,11 @@ def crop_without_copies(module: ModuleType) -> Iterator[None]:
     yield
     function = module.RoIAlignRotatedFunction
 
-    def apply(cls: Any, *arguments: Any) -> Any:
+    def apply(cls: Any, *arguments: Any, **keywords: Any) -> Any:
         # A subclass has passes of its own, and mmcv's exporter looks for its function.
         if cls is not function or is_tracing():
-            return super(function, cls).apply(*arguments)
-        return _crop(*arguments)
+            return super(function, cls).apply(*arguments, **keywords)
+        return _crop(*arguments, **keywords)
 
     function.apply = classmethod(apply)
     replace(module, roi_align_rotated=function.apply)

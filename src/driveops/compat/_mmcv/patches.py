@@ -13,7 +13,6 @@ from torch import Tensor
 
 from driveops._torch_internals import is_tracing
 from driveops.compat._common.arguments import Number, widened
-from driveops.compat._mmcv.replacing import Function, wrap_method
 from driveops.compat._mmcv.sparse import fused_indice_conv_forward
 
 
@@ -56,15 +55,25 @@ def convolve_without_wrappers(module: ModuleType) -> Iterator[None]:
     )
 
 
-def _in_float32(forward: Function, ctx: Any, input: Tensor, *arguments: Any) -> Any:
-    return forward(ctx, widened("sigmoid_focal_loss", "input", input), *arguments).to(input.dtype)
-
-
 @contextmanager
 def sum_losses_in_float32(module: ModuleType) -> Iterator[None]:
     """The sigmoid loss of half logits is summed and scaled in float32, where it does not overflow."""
     yield
-    wrap_method(module.SigmoidFocalLossFunction, "forward", _in_float32)
+    original = module.SigmoidFocalLossFunction.forward
+
+    def forward(
+        ctx: Any,
+        input: Tensor,
+        target: Tensor,
+        gamma: float = 2.0,
+        alpha: float = 0.25,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+    ) -> Any:
+        logits = widened("sigmoid_focal_loss", "input", input)
+        return original(ctx, logits, target, gamma, alpha, weight, reduction).to(input.dtype)
+
+    module.SigmoidFocalLossFunction.forward = staticmethod(forward)
 
 
 @contextmanager

@@ -27,9 +27,11 @@ def wrap(module: ModuleType, **wrappers: Function) -> None:
 
 
 def wrap_method(owner: type, name: str, wrapper: Function) -> None:
-    """The same for a method, or for a pass of an `autograd.Function`."""
-    wrapped = _around(getattr(owner, name), wrapper)
-    setattr(owner, name, staticmethod(wrapped) if isinstance(vars(owner)[name], staticmethod) else wrapped)
+    """The same for a method.
+
+    Not for the `forward` of an `autograd.Function`, whose `apply` looks for keywords among its parameters.
+    """
+    setattr(owner, name, _around(getattr(owner, name), wrapper))
 
 
 def _around(original: Function, wrapper: Function) -> Function:
