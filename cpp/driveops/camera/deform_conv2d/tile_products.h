@@ -74,7 +74,8 @@ class TileProducts {
   static bool has_narrow_groups(const ConvSizes& sizes) {
     const int64_t fewer = std::min(sizes.group_channels(), sizes.group_outputs());
     const int64_t more = std::max(sizes.group_channels(), sizes.group_outputs());
-    return fewer > 0 && fewer <= kLanes<Real> / 4 && sizes.num_pixels() >= std::min<int64_t>(more, kLanes<Real>);
+    return in_range(fewer - 1, ceil_div(kLanes<Real>, 4)) &&
+           sizes.num_pixels() >= std::min<int64_t>(more, kLanes<Real>);
   }
 
   DRIVEOPS_INLINE static Real dot(const Real* left, const Real* right, int64_t size) {
