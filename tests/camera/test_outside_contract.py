@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import assert_identical
+from harness import assert_identical, evaluate
 from specs import bev_pool_weighted, frustum_cells, frustum_pool, lift_splat
 from specs._frustums import MISTAKES, with_baseline
 
@@ -71,6 +71,18 @@ def test_a_cell_past_the_grid_is_refused(spec, name, count):
             spec(**arguments)
         with pytest.raises((IndexError, RuntimeError), match="out of"):
             spec.reference(**arguments)
+
+
+@each_table_of_cells
+def test_a_program_of_the_first_schemas_still_drops_such_a_cell(spec, name, count):
+    def stored(**arguments):
+        return getattr(torch.ops.driveops, spec.name)(*arguments.values(), False)
+
+    arguments = spec.arguments(torch.float64)
+    arguments[name].view(-1)[5] = -1
+    expected = evaluate(spec.reference, arguments, spec.variables)
+    arguments[name].view(-1)[5] = count
+    torch.testing.assert_close(evaluate(stored, arguments, spec.variables), expected)
 
 
 @pytest.mark.cuda

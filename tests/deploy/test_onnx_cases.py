@@ -184,7 +184,7 @@ def test_a_bad_index_or_matrix_is_nan_in_the_standard_form():
         assert session(*spoiled.values())[0][:, 0, 0, 0, 0].isnan().tolist() == [False, True]
 
 
-def test_a_cell_past_the_grid_is_nan_in_the_standard_form():
+def test_a_cell_past_the_grid_is_nan_in_the_standard_form_and_an_error_in_a_node():
     def pool(feats, cells):
         points = torch.arange(2)
         return (
@@ -197,6 +197,12 @@ def test_a_cell_past_the_grid_is_nan_in_the_standard_form():
     for cell, expected in (-5, [0.0, 1, 0]), (3, [torch.nan, 1, 0]):
         for grid in session(feats, torch.tensor([1, cell])):
             assert_identical(grid.flatten(), torch.tensor(expected))
+    for index in 0, 1:
+        session = in_runtime(
+            lambda *inputs, index=index: pool(*inputs)[index], (feats, torch.tensor([1, 2])), True
+        )
+        with pytest.raises(Exception, match="for this grid_size, of 3 cells"):
+            session(feats, torch.tensor([1, 3]))
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(3, 3), (3, 4), (4, 4)])

@@ -20,17 +20,9 @@ from driveops.onnx._nodes import NODES
 GRAPHS = sorted(Path(__file__).with_name("stored").glob("*.onnx"))
 
 
-def stored_arrays(path):
-    """Version 1's inputs drop some points by a cell past the grid, which is an error. -1 means the same."""
-    arrays = dict(np.load(path.with_suffix(".npz")))
-    for name, count in ("frustum_pool.cells", 30), ("bev_pool_weighted.cell_index", 72):
-        arrays[name] = np.where(arrays[name] < count, arrays[name], -1)
-    return arrays
-
-
 @pytest.mark.parametrize("path", GRAPHS, ids=lambda path: path.stem)
 def test_a_stored_graph_gives_its_stored_results(path):
-    graph, arrays = onnx.load(path), stored_arrays(path)
+    graph, arrays = onnx.load(path), np.load(path.with_suffix(".npz"))
     inputs, expected = (
         [torch.from_numpy(arrays[each.name]) for each in values]
         for values in (graph.graph.input, graph.graph.output)
@@ -43,7 +35,7 @@ def test_every_node_is_in_a_stored_graph():
     assert {node.op_type for node in nodes if node.domain == "driveops"} == set(NODES)
 
 
-def test_the_library_serves_a_process_without_torch_and_outlives_each_session(tmp_path):
+def test_the_library_serves_a_process_without_torch_and_outlives_each_session():
     script = """
 import sys, numpy, onnxruntime
 library, graph, arrays = sys.argv[1], sys.argv[2], numpy.load(sys.argv[3])
@@ -56,6 +48,5 @@ for _ in range(3):
     del options, session
 print("torch" in sys.modules, (kept == arrays["nms_rotated.result_0"]).all())
 """
-    np.savez(tmp_path / "arrays.npz", **stored_arrays(GRAPHS[0]))
-    files = driveops.onnx.library_path(), GRAPHS[0], tmp_path / "arrays.npz"
+    files = driveops.onnx.library_path(), GRAPHS[0], GRAPHS[0].with_suffix(".npz")
     assert subprocess.check_output([sys.executable, "-c", script, *files], text=True) == "False True\n"

@@ -94,11 +94,9 @@ def test_a_compiled_function_follows_the_deterministic_flag(spec):
 
     def compiler(graph, inputs):
         for node in graph.graph.nodes:
-            if (
-                getattr(node.target, "namespace", "") == "driveops"
-                and node.target._schema.arguments[-1].name == "deterministic"
-            ):
-                flags.append(node.args[-1])
+            if getattr(node.target, "namespace", "") == "driveops":
+                given = zip(node.target._schema.arguments, node.args, strict=False)
+                flags.extend(value for declared, value in given if declared.name == "deterministic")
         return make_boxed_func(graph)
 
     compiled = torch.compile(

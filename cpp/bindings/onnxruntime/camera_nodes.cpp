@@ -20,8 +20,10 @@ void pool_rows(Context& context, const Tensor& feats, const Tensor& coords, cons
 }
 
 void pool_weighted_rows(Context& context, const Tensor& feats, const Tensor& depth, const Tensor& feat_index,
-                        const Tensor& depth_index, const Tensor& cell_index, const Dims& grid_size) {
-  bev_pool_weighted(context, {feats, depth, feat_index, depth_index, cell_index}, grid_size);
+                        const Tensor& depth_index, const Tensor& cell_index, const Dims& grid_size,
+                        OptionalFlag checks_cells) {
+  bev_pool_weighted(context, {feats, depth, feat_index, depth_index, cell_index, checks_cells.value_or(false)},
+                    grid_size);
 }
 
 void convolve(Context& context, const Tensor& input, const Tensor& offset, const Tensor& weight,
@@ -60,8 +62,8 @@ void find_cells(Context& context, const Tensor& depth_bins, const Tensor& intrin
 }
 
 void pool_frustums(Context& context, const Tensor& feats, const Tensor& depth, const Tensor& cells,
-                   const Dims& grid_size) {
-  frustum_pool(context, {feats, depth, cells}, grid_size);
+                   const Dims& grid_size, OptionalFlag checks_cells) {
+  frustum_pool(context, {feats, depth, cells, checks_cells.value_or(false)}, grid_size);
 }
 
 }  // namespace

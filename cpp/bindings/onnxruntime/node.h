@@ -16,6 +16,7 @@ namespace driveops::ort_binding {
 
 using Tensor = TensorView;
 using OptionalTensor = std::optional<TensorView>;
+using OptionalFlag = std::optional<bool>;
 using Reals = std::vector<double>;
 
 // For an input, any type, which the core then checks. For an output, that of the first input.
@@ -38,6 +39,7 @@ struct Node {
 template <class T>
 constexpr Input input_for() {
   if (std::is_same_v<T, Tensor> || std::is_same_v<T, OptionalTensor>) return {kUnstated, !std::is_same_v<T, Tensor>};
+  if (std::is_same_v<T, OptionalFlag>) return {DType::kBool, true};
   if (std::is_same_v<T, double> || std::is_same_v<T, Reals>) return {DType::kFloat64};
   return {std::is_same_v<T, bool> ? DType::kBool : DType::kInt64};
 }
@@ -50,6 +52,8 @@ T argument(const char* name, const OrtContext& context, size_t index) {
     return given;
   } else if constexpr (std::is_same_v<T, Tensor>) {
     return tensor;
+  } else if constexpr (std::is_same_v<T, OptionalFlag>) {
+    return given ? OptionalFlag(argument<bool>(name, context, index)) : std::nullopt;
   } else {
     if (!given || tensor.sizes.rank() != (std::is_scalar_v<T> ? 0 : 1)) {
       Checker(name).fail("input " + std::to_string(index), std::is_scalar_v<T> ? "a scalar" : "a list",
@@ -81,7 +85,7 @@ Node node(const char* name, std::vector<DType> outputs, void (*run)(Context&, Pa
           }};
 }
 
-// Version 1 of the domain. Exported graphs hold these, so a later version only adds others.
+// Version 1 of the domain. Exported graphs hold these, so a later version only adds others, or optional last inputs.
 std::vector<Node> camera_nodes();
 std::vector<Node> box_nodes();
 std::vector<Node> point_nodes();

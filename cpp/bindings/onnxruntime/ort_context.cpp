@@ -40,6 +40,9 @@ void OrtContext::check(OrtStatus* status) const {
 }
 
 std::optional<TensorView> OrtContext::input(size_t index) const {
+  size_t count = 0;
+  check(api_.KernelContext_GetInputCount(kernel_, &count));
+  if (index >= count) return std::nullopt;
   const OrtValue* value = nullptr;
   check(api_.KernelContext_GetInput(kernel_, index, &value));
   if (value == nullptr) return std::nullopt;

@@ -31,9 +31,9 @@ Tensor find_cells(const Tensor& depth_bins, const Tensor& intrinsics, const Tens
 }
 
 Tensor pool(const Tensor& feats, const Tensor& depth, const Tensor& cells, const Integers& grid_size,
-            bool deterministic) {
+            bool deterministic, bool checks_cells) {
   TorchContext context("frustum_pool", feats, deterministic);
-  frustum_pool(context, {context.view(feats), context.view(depth), context.view(cells)}, Dims(grid_size));
+  frustum_pool(context, {context.view(feats), context.view(depth), context.view(cells), checks_cells}, Dims(grid_size));
   return context.output();
 }
 

@@ -45,12 +45,14 @@ def bev_pool_weighted(
         [20.0, 0.0, 3.0]
     """
     indices = feat_index, depth_index, cell_index
-    pooled: Tensor = _forward(feats, depth, *indices, grid_size, torch.are_deterministic_algorithms_enabled())
+    pooled: Tensor = _forward(
+        feats, depth, *indices, grid_size, torch.are_deterministic_algorithms_enabled(), True
+    )
     return pooled
 
 
 def _fake(feats: Tensor, *others: Any) -> Tensor:
-    batch_size, *sides = others[-2]
+    batch_size, *sides = others[4]
     return feats.new_empty(batch_size, feats.shape[1], *sides)
 
 
@@ -59,7 +61,7 @@ def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     gradients = _backward(
         grad_output, *ctx.saved_tensors, *needs, torch.are_deterministic_algorithms_enabled()
     )
-    return *only_needed(gradients, needs), *(None,) * 5
+    return *only_needed(gradients, needs), *(None,) * (len(ctx.needs_input_grad) - 2)
 
 
 def _fake_backward(grad_output: Tensor, feats: Tensor, depth: Tensor, *others: Any) -> tuple[Tensor, ...]:
@@ -67,8 +69,9 @@ def _fake_backward(grad_output: Tensor, feats: Tensor, depth: Tensor, *others: A
 
 
 _INPUTS = "Tensor feats, Tensor depth, Tensor feat_index, Tensor depth_index, Tensor cell_index"
+# A program that was stored without `checks_cells` drops the cells past the grid.
 _forward = define_operator(
-    f"bev_pool_weighted({_INPUTS}, SymInt[] grid_size, bool deterministic) -> Tensor",
+    f"bev_pool_weighted({_INPUTS}, SymInt[] grid_size, bool deterministic, bool checks_cells=False) -> Tensor",
     _fake,
     save_inputs(5),
     _differentiate,

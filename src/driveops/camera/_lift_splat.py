@@ -142,7 +142,7 @@ def frustum_pool(feats: Tensor, depth: Tensor, cells: Tensor, grid_size: Sequenc
         >>> frustum_pool(feats, depth, torch.tensor([2, 0]).view(1, 1, 2, 1, 1), (1, 1, 3)).flatten().tolist()
         [7.5, 0.0, 2.5]
     """
-    grid: Tensor = _pool(feats, depth, cells, grid_size, torch.are_deterministic_algorithms_enabled())
+    grid: Tensor = _pool(feats, depth, cells, grid_size, torch.are_deterministic_algorithms_enabled(), True)
     require_noted_grid(cells, grid_size)
     return grid
 
@@ -194,8 +194,9 @@ _splat = define_operator(
     _differentiate,
 )
 _find_cells = define_operator(f"frustum_cells({_GEOMETRY}, SymInt[] featmap_size) -> Tensor", _fake_cells)
+# A program that was stored without `checks_cells` drops the cells past the grid.
 _pool = define_operator(
-    f"frustum_pool({_FRUSTUMS}, SymInt[] grid_size, bool deterministic) -> Tensor",
+    f"frustum_pool({_FRUSTUMS}, SymInt[] grid_size, bool deterministic, bool checks_cells=False) -> Tensor",
     _fake_pool,
     save_inputs(3),
     _differentiate,

@@ -10,7 +10,7 @@ from driveops._operator import SCHEMAS
 from driveops.onnx._value import BOOL, FLOAT32, FLOAT64, INT64, Value, as_sizes, as_value, size_list
 
 # A node's inputs and outputs are those of its schema, and stored graphs hold them. So a later version only
-# adds nodes: ONNX Runtime would run a changed one with an older library's kernel.
+# adds nodes and optional last inputs: ONNX Runtime would run a changed one with an older library's kernel.
 _DOMAIN = onnxscript.values.Opset("driveops", 1)
 
 NODES = (
@@ -49,13 +49,14 @@ _INPUT_BY_TYPE: dict[str, Callable[[Any], Value]] = {
 
 def custom_node(name: str) -> Callable[..., Any]:
     schema = SCHEMAS[name]
+    parameters = [each for each in schema.arguments if each.name != "deterministic"]
 
     def emit(*arguments: Any) -> Any:
         if name.startswith("box_iou"):
             arguments = *_promoted(*arguments[:2]), *arguments[2:]
         inputs = {
             declared.name: _as_input(declared.python_type, argument)
-            for declared, argument in zip(schema.arguments, arguments, strict=False)
+            for declared, argument in zip(parameters, arguments, strict=False)
         }
         outputs = [f"output_{index}" for index in range(schema.num_results)]
         node = onnxscript.values.Op(_DOMAIN, name, _untyped_schema(name, list(inputs), outputs))

@@ -46,22 +46,27 @@ def bev_pool_weighted(
     depth_index: Value,
     cell_index: Value,
     grid_size: Sequence[Size],
+    checks_cells: bool = False,
 ) -> Value:
     sizes, cells = as_sizes(grid_size), cell_index.to(INT64)
     rows = _take_or_nan(feats.to(feats.real_dtype), feat_index)
     factors = _take_or_nan(depth.to(feats.real_dtype).unsqueeze(1), depth_index)
     fits = cells < _product(sizes)
     factors = factors.where(fits.unsqueeze(1), math.nan)
-    cells = cells.where(fits, 0).where(cells >= 0, _product(sizes))
+    cells = cells.where(fits, 0 if checks_cells else _product(sizes)).where(cells >= 0, _product(sizes))
     return _as_grid(rows * factors, cells, sizes).to(feats.dtype)
 
 
-def frustum_pool(feats: Value, depth: Value, cells: Value, grid_size: Sequence[Size]) -> Value:
+def frustum_pool(
+    feats: Value, depth: Value, cells: Value, grid_size: Sequence[Size], checks_cells: bool = False
+) -> Value:
     batch_size, *frustums = depth.sizes(5)
     num_channels, num_cells = feats.size(2), _product(as_sizes(grid_size))
     cells = cells.to(INT64)
-    is_bad = cells.apply("Equal", BAD_CAMERA, dtype=ir.DataType.BOOL).apply("Or", cells >= num_cells)
-    cells = as_value(0, INT64).where(is_bad, cells.where(cells >= 0, num_cells))
+    is_bad = cells.apply("Equal", BAD_CAMERA, dtype=ir.DataType.BOOL)
+    if checks_cells:
+        is_bad = is_bad.apply("Or", cells >= num_cells)
+    cells = as_value(0, INT64).where(is_bad, cells.where(cells.is_index(num_cells), num_cells))
     factors = as_value(math.nan, feats.real_dtype).where(is_bad, depth.to(feats.real_dtype))
 
     maps = feats.to(feats.real_dtype).permute(0, 2, 1, 3, 4).unsqueeze(3)  # [B, C, N, 1, H, W]

@@ -1,6 +1,6 @@
 """Chooses each operator's translation, and adapts it to the exporter's calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
@@ -36,13 +36,13 @@ STANDARD_FORMS: dict[str, Translation] = {
 def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
     forms = {name: custom_node(name) for name in NODES} if custom_nodes else STANDARD_FORMS
     table: dict[Callable[..., Any], Translation] = {}
-    table[torch.ops.aten.masked_select.default] = _for_exporter("masked_select", masked_select, 2)
+    table[torch.ops.aten.masked_select.default] = _for_exporter("masked_select", masked_select, range(2))
     for name in "grid_sampler", "grid_sampler_2d":
-        table[getattr(torch.ops.aten, name).default] = _for_exporter(name, _sampling.grid_sampler, 5)
+        table[getattr(torch.ops.aten, name).default] = _for_exporter(name, _sampling.grid_sampler, range(5))
     for name in reference.__all__:
-        count = sum(argument.name != "deterministic" for argument in SCHEMAS[name].arguments)
+        taken = [index for index, each in enumerate(SCHEMAS[name].arguments) if each.name != "deterministic"]
         form = forms.get(name, _refusal(name))
-        table[getattr(torch.ops.driveops, name).default] = _for_exporter(name, form, count)
+        table[getattr(torch.ops.driveops, name).default] = _for_exporter(name, form, taken)
     return table
 
 
@@ -58,11 +58,12 @@ def _refusal(name: str) -> Translation:
     return refuse
 
 
-def _for_exporter(name: str, form: Translation, count: int) -> Translation:
-    """`form` takes the first `count` arguments."""
+def _for_exporter(name: str, form: Translation, taken: Container[int]) -> Translation:
+    """`form` takes the arguments at these positions."""
 
     def translate(*arguments: Any) -> Any:
-        results = form(*map_leaves(ir.Value, Value, arguments[:count]))
+        given = tuple(argument for index, argument in enumerate(arguments) if index in taken)
+        results = form(*map_leaves(ir.Value, Value, given))
         return map_leaves(Value, lambda result: result.raw, results)
 
     translate.__name__ = name

@@ -7,11 +7,12 @@ namespace driveops {
 
 // R points, in any order. Each names a row of feats, an element of depth and a cell, in int32 or int64.
 struct WeightedPoolInputs {
-  TensorView feats;        // [M, C]  floating point
-  TensorView depth;        // [P]  floating point
-  TensorView feat_index;   // [R]
-  TensorView depth_index;  // [R]
-  TensorView cell_index;   // [R]  ((b * D + d) * H + h) * W + w
+  TensorView feats;          // [M, C]  floating point
+  TensorView depth;          // [P]  floating point
+  TensorView feat_index;     // [R]
+  TensorView depth_index;    // [R]
+  TensorView cell_index;     // [R]  ((b * D + d) * H + h) * W + w
+  bool checks_cells = true;  // else a cell past the grid is dropped, as format 1 of stored graphs defines
 };
 
 // Sums each point's depth times its row into its cell: [B, C, D, H, W] for a `grid_size` of (B, D, H, W), contiguous,

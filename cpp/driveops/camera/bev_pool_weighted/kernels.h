@@ -14,7 +14,7 @@ struct WeightedPoint {
   int64_t feat;
   int64_t depth;
   int64_t cell;
-  bool kept;   // its cell is not negative
+  bool kept;   // its cell does not drop it
   bool valid;  // and all three indices are in their tensors
 };
 
@@ -29,7 +29,8 @@ class WeightedPoints {
         count_(inputs.cell_index.sizes[0]),
         num_feats_(inputs.feats.sizes[0]),
         num_depths_(inputs.depth.sizes[0]),
-        num_cells_(grid.sizes[0] * grid.sizes[2] * grid.sizes[3] * grid.sizes[4]) {}
+        num_cells_(grid.sizes[0] * grid.sizes[2] * grid.sizes[3] * grid.sizes[4]),
+        checks_cells_(inputs.checks_cells) {}
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t count() const { return count_; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_cells() const { return num_cells_; }
@@ -38,7 +39,7 @@ class WeightedPoints {
     const int64_t feat = feat_index_.integer_at(index);
     const int64_t depth = depth_index_.integer_at(index);
     const int64_t cell = cell_index_.integer_at(index);
-    return {feat, depth, cell, cell >= 0,
+    return {feat, depth, cell, cell >= 0 && (checks_cells_ || cell < num_cells_),
             in_range(cell, num_cells_) && in_range(feat, num_feats_) && in_range(depth, num_depths_)};
   }
 
@@ -57,6 +58,7 @@ class WeightedPoints {
   int64_t num_feats_;
   int64_t num_depths_;
   int64_t num_cells_;
+  bool checks_cells_;
 };
 
 // For a CPU kernel that meets a point that is kept but not valid.

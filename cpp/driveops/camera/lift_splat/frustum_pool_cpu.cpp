@@ -83,7 +83,7 @@ void pool(const Workers& workers, const FrustumPoints<T, Index>& points, const T
         const int x = std::countr_zero(ended);
         const int64_t first = std::exchange(firsts[x], y);
         if (!in_range(cells[x], sizes.num_cells)) {
-          if (is_bad_cell(cells[x], sizes.num_cells)) refuse_cell(cells[x], sizes.num_cells);
+          if (is_bad_cell(cells[x], sizes)) refuse_cell(cells[x], sizes.num_cells);
           continue;
         }
         emit(batch, cells[x], point + (first * sizes.width) + x,

@@ -16,6 +16,7 @@ struct FrustumSizes {
   int64_t width;
   int64_t num_channels;
   int64_t num_cells;  // of one sample
+  bool checks_cells = true;
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_images() const { return batch_size * num_cameras; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_points() const { return num_images() * num_depths * height * width; }
@@ -32,7 +33,9 @@ struct FrustumProblem {
 };
 
 // Whether a cell shows that its plan is for another grid, or from matrices that were refused.
-DRIVEOPS_INLINE bool is_bad_cell(int64_t cell, int64_t num_cells) { return cell >= num_cells || cell == kBadCamera; }
+DRIVEOPS_INLINE bool is_bad_cell(int64_t cell, const FrustumSizes& sizes) {
+  return (sizes.checks_cells && cell >= sizes.num_cells) || cell == kBadCamera;
+}
 
 // For the CPU kernel that meets such a cell.
 [[noreturn]] void refuse_cell(int64_t cell, int64_t num_cells);

@@ -94,6 +94,7 @@ FrustumProblem checked_problem(const Checker& check, const Frustums& frustums, c
   const bool shared = frustums.cells.sizes[0] == 1;
   check.indices("cells", frustums.cells,
                 {{"B", shared ? 1 : sizes[0]}, {"N", sizes[1]}, {"D", sizes[2]}, {"H", sizes[3]}, {"W", sizes[4]}});
+  problem.sizes.checks_cells = frustums.checks_cells;
   problem.cells = frustums.cells;
   problem.cells.sizes = sizes;
   if (shared) problem.cells.strides[0] = 0;

@@ -34,9 +34,10 @@ struct FrustumGeometry {
 TensorView frustum_cells(Context& context, const FrustumGeometry& geometry, const Dims& featmap_size);
 
 struct Frustums {
-  TensorView feats;  // [B, N, C, H, W]  floating point
-  TensorView depth;  // [B, N, D, H, W]  floating point
-  TensorView cells;  // the same, or with 1 for B; int32 or int64. A point whose cell is negative is dropped
+  TensorView feats;          // [B, N, C, H, W]  floating point
+  TensorView depth;          // [B, N, D, H, W]  floating point
+  TensorView cells;          // the same, or with 1 for B; int32 or int64. A point whose cell is negative is dropped
+  bool checks_cells = true;  // else so is one past the grid, as format 1 of stored graphs defines
 };
 
 // Sums each point's depth times its pixel's features into its cell: [B, C, Z, Y, X], contiguous, with the type of

@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kBlockSize)
   const uint32_t x = point / height / depths % width;
   const uint32_t image = point / height / depths / width;
   const int64_t cell = all_cells.integer_at(image / cameras, image % cameras, bin, y, x);
-  const bool is_bad = is_bad_cell(cell, sizes.num_cells);
+  const bool is_bad = is_bad_cell(cell, sizes);
   const bool counts = is_bad || in_range(cell, sizes.num_cells);
   rows[point] = counts ? static_cast<uint32_t>((image / cameras * sizes.num_cells) + (is_bad ? 0 : cell)) : kNoKey;
   weights[point] = is_bad ? NAN : depth.real_at<Real>(image / cameras, image % cameras, bin, y, x);
