@@ -13,7 +13,7 @@ from mkdocs.structure.pages import Page
 ROOT = Path(__file__).parents[1]
 MODULES = ["driveops", *(f"driveops.{name}" for name in ("nn", "sparse", "data", "onnx", "compat"))]
 # Files outside docs/ that pages link to, with their languages.
-LISTINGS = {"LICENSE": "text", "examples/camera_to_bev.py": "python"}
+LISTINGS = {"LICENSE": "text", "NOTICE": "text", "examples/camera_to_bev.py": "python"}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

@@ -124,3 +124,8 @@ def test_columns_after_a_box_are_not_read(ops, clockwise):
     detections, kept = ops.nms_rotated(scored, scores, 0.3, clockwise=clockwise)
     assert_close(kept, reference.nms_rotated(turned, scores, 0.3))
     assert_close(detections[:, :6], scored[kept])
+
+
+def test_no_rotated_boxes_give_no_indices(ops):
+    detections, kept = ops.nms_rotated(torch.zeros(0, 5), torch.zeros(0), 0.5)
+    assert (detections.shape, kept.shape, kept.dtype) == ((0, 6), (0,), torch.int64)

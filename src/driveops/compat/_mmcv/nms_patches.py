@@ -86,9 +86,12 @@ def _of_five_columns(
     nms_rotated: Function, dets: Tensor, scores: Tensor, *arguments: Any, **keywords: Any
 ) -> Any:
     """mmcv takes the last column for the angle when it mirrors boxes, and the fifth when it compares them."""
-    if dets.ndim != 2 or dets.shape[1] <= 5 or dets.shape[0] == 0:
+    if dets.ndim == 2 and dets.shape[0] == 0:  # for which its indices are None, and `x[None]` adds an axis
+        kept = dets.new_empty(0, dtype=torch.int64)
+    elif dets.ndim == 2 and dets.shape[1] > 5:
+        kept = nms_rotated(dets[:, :5], scores, *arguments, **keywords)[1]
+    else:
         return nms_rotated(dets, scores, *arguments, **keywords)
-    kept = nms_rotated(dets[:, :5], scores, *arguments, **keywords)[1]
     return torch.cat([dets[kept], scores[kept].reshape(-1, 1)], dim=1), kept
 
 
@@ -133,8 +136,7 @@ def without_ties(suppress: Function, boxes: Tensor, scores: Tensor, *arguments: 
     Half boxes are widened, or their corners would be rounded into centres.
     """
     ranks = _by_falling_score(scores).argsort(dim=0).double()
-    kept = suppress(widened(suppress.__name__, "boxes", boxes), -ranks, *arguments, **keywords)
-    return kept.flatten()  # of no boxes, nms_bev gives [1, 0]
+    return suppress(widened(suppress.__name__, "boxes", boxes), -ranks, *arguments, **keywords)
 
 
 @contextmanager
