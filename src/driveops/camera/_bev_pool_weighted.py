@@ -71,7 +71,8 @@ def _fake_backward(grad_output: Tensor, feats: Tensor, depth: Tensor, *others: A
 _INPUTS = "Tensor feats, Tensor depth, Tensor feat_index, Tensor depth_index, Tensor cell_index"
 # A program that was stored without `checks_cells` drops the cells past the grid.
 _forward = define_operator(
-    f"bev_pool_weighted({_INPUTS}, SymInt[] grid_size, bool deterministic, bool checks_cells=False) -> Tensor",
+    f"bev_pool_weighted({_INPUTS}, SymInt[] grid_size, bool deterministic, bool checks_cells=False)"
+    " -> Tensor",
     _fake,
     save_inputs(5),
     _differentiate,
