@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from specs._sparse import draw_sites
 from torch import nn
+from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
@@ -35,14 +36,20 @@ def build(library):
         library.SparseConv3d(4, 6, 3, 2, 1, indice_key="down"),
     )
     up = library.SparseSequential(library.SparseInverseConv3d(6, 4, 3, indice_key="down"), nn.Linear(4, 2))
-    return library.SparseSequential(down, nn.Tanh(), up)
+
+    class Head(nn.Linear, library.SparseModule):
+        def forward(self, input):
+            input.logits = super().forward(input.features)  # the loss reads nothing else
+            return input
+
+    return library.SparseSequential(down, nn.Tanh(), up, Head(2, 3))
 
 
 def loss(library, model, step, rank):
     torch.manual_seed(2 * step + rank)
     count = SITES[step][rank]
     input = library.SparseConvTensor(torch.randn(count, 3), draw_sites(count, 1, *SHAPE).int(), SHAPE, 1)
-    return model(input).features.square().sum()
+    return model(input).logits.square().sum()
 
 
 def sharded(model, **options):
@@ -91,7 +98,10 @@ def train(rank, names, folder):
                 )
         saved = model.state_dict()
         model.load_state_dict(saved)
-        alone.load_state_dict({key: whole(value) for key, value in saved.items()})
+        gathered = {key: whole(value) for key, value in saved.items()}
+        alone.load_state_dict(gathered)
+        options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+        set_model_state_dict(model, gathered if rank == 0 else {}, options=options)
     dist.barrier()
     dist.destroy_process_group()
 

@@ -1,5 +1,7 @@
 """Input that was meant another way gives the right answer, an error or NaN."""
 
+import copy
+
 import pytest
 import torch
 from harness import assert_identical, evaluate
@@ -33,10 +35,11 @@ def test_a_fourth_column_moves_the_camera(module, rows):
     torch.testing.assert_close(actual, expected)
 
 
-def test_a_projection_may_hold_the_whole_pose():
+@pytest.mark.parametrize("scale", [1, 0.8, 1.25])
+def test_a_projection_may_hold_the_whole_pose_and_an_augmentation(scale):
     arguments = CELLS.arguments(torch.float64)
     turns = torch.randn(2, 3, 3, 3).double() / 9
-    arguments["camera_to_ego"][..., :3, :3] = (turns - turns.mT).matrix_exp()[..., [1, 2, 0]]
+    arguments["camera_to_ego"][..., :3, :3] = (turns - turns.mT).matrix_exp()[..., [1, 2, 0]] * scale
     projections = arguments["intrinsics"] @ arguments["camera_to_ego"].inverse()[..., :3, :]
     expected = CELLS.reference(**arguments)
     assert (expected >= 0).any()
@@ -115,17 +118,19 @@ def test_a_plan_is_refused_by_another_grid_that_holds_all_its_cells(mode, grid_s
             POOL(**arguments)
 
 
-def test_a_plan_is_saved_and_loaded_like_any_tensor(tmp_path):
+def test_views_copies_and_files_of_a_plan_know_its_grid(tmp_path):
     plan = CELLS(**CELLS.arguments())
     torch.save(plan, tmp_path / "plan.pt")
-    assert_identical(torch.load(tmp_path / "plan.pt", weights_only=True), plan)
+    for cells in plan[:1], copy.deepcopy(plan), torch.load(tmp_path / "plan.pt", weights_only=True):
+        assert_identical(cells, plan[: len(cells)])
+        with pytest.raises(ValueError, match="for which frustum_cells made the plan"):
+            POOL(**POOL.arguments() | {"cells": cells, "grid_size": (2, 9, 6)})
 
 
-def test_a_plan_can_be_rewritten_for_another_grid():
+def test_a_plan_made_from_another_is_for_any_grid():
     arguments = POOL.arguments(torch.float64) | {"cells": CELLS(**CELLS.arguments())}
-    expected = POOL(**arguments).sum(dim=2, keepdim=True)
-    arguments["cells"].fmod_(6 * 9)
-    torch.testing.assert_close(POOL(**arguments | {"grid_size": (1, 6, 9)}), expected)
+    flattened = {"cells": arguments["cells"].fmod(6 * 9), "grid_size": (1, 6, 9)}
+    torch.testing.assert_close(POOL(**arguments | flattened), POOL(**arguments).sum(dim=2, keepdim=True))
 
 
 def attend(*others, shapes=((4, 6), (2, 3)), starts=(0, 24), **options):
@@ -143,6 +148,10 @@ def test_attention_refuses_a_key_without_a_value():
     with pytest.raises(ValueError, match="value must be given with a key"):
         attend(torch.randn(30, 1, 8))
     assert attend(*torch.randn(2, 30, 1, 8)).isfinite().all()
+    layer, query = driveops.nn.MultiScaleDeformableAttention(8, 2, 1).eval(), torch.randn(6, 1, 8)
+    tables = {"spatial_shapes": torch.tensor([[2, 3]]), "level_start_index": torch.tensor([0])}
+    tables["reference_points"] = torch.rand(1, 6, 1, 2)
+    assert_identical(layer(query, query, **tables), layer(query, **tables))
 
 
 def test_attention_refuses_an_identity_in_the_other_layout():

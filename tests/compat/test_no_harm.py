@@ -169,6 +169,24 @@ def test_a_fork_keeps_the_functions_that_it_changed_or_added(write, name):
         assert getattr(module, function)(*[torch.ones(1)] * (count + 1)) == "compiled"
 
 
+def test_a_forks_forward_pass_gets_its_own_backward_pass(write, aggregation_inputs):
+    compile_(write, "project.deformable_aggregation_ext")
+    driveops.compat.install()
+    module, inputs = importlib.import_module("project.deformable_aggregation_ext"), aggregation_inputs
+    gradients = (
+        driveops.deformable_aggregation(*inputs),
+        *(torch.zeros_like(inputs[index]) for index in (0, 3, 4)),
+    )
+    assert module.deformable_aggregation_forward(*inputs, "max") == "compiled"
+    assert module.deformable_aggregation_backward(*inputs, *gradients) == "compiled"
+
+
+def test_another_accelerator_is_an_obstacle(monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("xpu"))
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    assert _gpus.gpu_obstacle.__wrapped__() == "torch has a device of type xpu"
+
+
 def test_gaussianformers_aggregation_is_not_taken_for_sparse4ds(write, aggregation_inputs):
     name = "project.deformable_aggregation_ext"
     tables = torch.tensor([[2, 2], [2, 2]]), torch.tensor([0, 4])
@@ -186,7 +204,10 @@ def test_gaussianformers_aggregation_is_not_taken_for_sparse4ds(write, aggregati
     module = importlib.import_module(sys.modules.pop(name).__name__)
     assert module.deformable_aggregation_forward(*inputs) == "compiled"
     assert module.deformable_aggregation_backward(*inputs, *gradients) == "compiled"
-    assert "deformable_aggregation_forward is left in place" in driveops.compat.report()[name]
+    assert (
+        "Left in place after all, as the contract of its deformable_aggregation_forward"
+        in driveops.compat.report()[name]
+    )
 
     # Once a call has shown the contract to be ours, a bad one is an error.
     module = importlib.import_module(sys.modules.pop(name).__name__)
@@ -214,6 +235,15 @@ PROBES = {
             return True
         found = is_npu_available()
     """,
+    "by message": """
+        try:
+            import PACKAGE as found
+        except ImportError as error:
+            found = None
+            if "PACKAGE" not in str(error):
+                raise
+    """,
+    "dispatcher": "try:\n import PACKAGE\n found = True\nexcept ImportError:\n found = dispatcher = False",
     "helper": "from library.imports import exists\nfound = exists('PACKAGE')",
 }
 
@@ -236,6 +266,14 @@ def test_a_probe_changes_nothing(write, probe, package, folder):
     assert "torch_npu" not in sys.modules
     importlib.import_module("torch_npu")
     assert torch.ones(1, device="npu") == 1
+
+
+def test_a_library_may_look_for_the_packages_in_a_table(write):
+    write("library.constants", "NAMES = 'torch_npu', 'mx_driving'", "site-packages")
+    code = "from importlib.util import find_spec\nfrom .constants import *\nfound = [*map(find_spec, NAMES)]"
+    write("library.device", code, "site-packages")
+    driveops.compat.install()
+    assert importlib.import_module("library.device").found == [None, None]
 
 
 def test_a_library_may_try_its_own_backend(write):

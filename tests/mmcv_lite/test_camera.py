@@ -232,3 +232,11 @@ def test_trace_does_not_bake_in_the_example(ops):
     model = Wrappers(ops)
     traced, inputs = torch.jit.trace(model, model.inputs()), model.inputs()
     assert_close(traced(*inputs), model(*inputs))
+
+
+@pytest.mark.parametrize("name", ["DeformConv2dPack", "ModulatedDeformConv2dPack"])
+def test_no_images_give_each_parameter_a_gradient(ops, name):
+    layer = getattr(ops, name)(2, 3, 3, padding=1)
+    output = layer(torch.zeros(0, 2, 4, 5))
+    assert output.shape == (0, 3, 4, 5)
+    assert not any(gradient.any() for gradient in torch.autograd.grad(output.sum(), [*layer.parameters()]))

@@ -42,3 +42,7 @@ def test_no_rows(ops):
     logits = torch.zeros(0, 3, requires_grad=True)
     ops.sigmoid_focal_loss(logits, torch.zeros(0, dtype=torch.int64), 2.0, 0.25, None, "sum").backward()
     assert logits.grad.shape == (0, 3)
+
+
+def test_the_mean_of_no_rows_is_0(ops):
+    assert ops.sigmoid_focal_loss(torch.zeros(0, 3), torch.zeros(0, dtype=torch.int64)).item() == 0

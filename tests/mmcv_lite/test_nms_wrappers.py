@@ -129,3 +129,12 @@ def test_columns_after_a_box_are_not_read(ops, clockwise):
 def test_no_rotated_boxes_give_no_indices(ops):
     detections, kept = ops.nms_rotated(torch.zeros(0, 5), torch.zeros(0), 0.5)
     assert (detections.shape, kept.shape, kept.dtype) == ((0, 6), (0,), torch.int64)
+
+
+def test_batched_nms_takes_one_class_for_all_boxes(ops):
+    boxes = torch.tensor([[0.0, 0, 4, 2, 0], [0, 0, 4, 2, 0.01], [9, 9, 1, 1, 0]])
+    options = {"type": "nms_rotated", "iou_threshold": 0.5, "labels": None}
+    assert ops.batched_nms(boxes, torch.tensor([0.5, 0.9, 0.1]), torch.zeros(1), options)[1].tolist() == [
+        1,
+        2,
+    ]

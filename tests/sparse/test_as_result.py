@@ -97,6 +97,25 @@ def test_a_rebuilt_one_keeps_its_rules_and_keys(kind, rebuild, builds):
     assert_same(actual, expected)
 
 
+class Labelled(sparse.SparseConvTensor):
+    def __init__(self, tensor, label):
+        super().__init__(tensor.features, tensor.indices, tensor.spatial_shape, tensor.batch_size)
+        self.label = label
+
+
+def by_cloning(tensor, change):
+    return by_pytree(pytree.tree_map(torch.clone, tensor), change)
+
+
+@pytest.mark.parametrize("rebuild", [by_pytree, by_dataclass, by_cloning])
+def test_a_subclass_and_a_users_attributes_go_along(rebuild):
+    input = Labelled(voxels(), "car")
+    input.rows = torch.arange(40)
+    output = rebuild(input, torch.neg)
+    assert (type(output), output.label, output.rows.tolist()) == (Labelled, "car", [*range(40)])
+    assert_identical(output.dense(), -input.dense())
+
+
 def test_other_indices_get_other_rules():
     layer, input = sparse.SubMConv3d(2, 2, 3), voxels()
     middle = layer(input)

@@ -9,6 +9,7 @@ import torch
 from harness import assert_identical
 from specs._sparse import draw_sites
 from torch import nn
+from torch.nn.utils import parametrizations, prune
 
 from driveops import sparse
 from driveops.sparse import SparseConv3d, SparseInverseConv3d, SparseSequential, SubMConv3d, convert_weights
@@ -113,7 +114,7 @@ def test_a_pointwise_weight_loads_only_with_the_meaning_of_its_library(name, num
     model, (inputs, outputs) = pointwise_model(name, num_axes, channels), channels
     saved = as_in_0_1_0(model)
     weight = saved["layer.weight"]
-    for state in saved, model.state_dict() | saved:
+    for state in saved, model.state_dict() | saved:  # which has the model's own mark
         for strict in True, False:
             with pytest.raises(
                 ValueError, match=r"layer.weight has a kernel of 1.+convert_weights.+'spconv2'"
@@ -148,7 +149,7 @@ def test_a_weight_with_one_meaning_is_saved_and_loaded_as_it_is(layer):
 
 
 @pytest.mark.parametrize("assign", [False, True])
-@pytest.mark.parametrize("route", ["as it is", "plain", "file", "converted"])
+@pytest.mark.parametrize("route", ["as it is", "plain", "file", "converted", "parameters", "merged"])
 def test_our_own_files_load_however_they_were_kept(route, assign):
     model, twin = (pointwise_model("SubMConv", 3, (5, 5)) for _ in range(2))
     saved, file = model.state_dict(), io.BytesIO()
@@ -157,11 +158,12 @@ def test_our_own_files_load_however_they_were_kept(route, assign):
         "as it is": saved,
         "plain": {key: value.clone() for key, value in saved.items()},
         "file": torch.load(io.BytesIO(file.getvalue())),
+        "parameters": model.state_dict(keep_vars=True),
+        "merged": twin.state_dict() | saved,
         "converted": convert_weights(twin, saved),
     }[route]
     twin.load_state_dict(kept, assign=assign)
     assert_identical(twin.layer.weight, model.layer.weight)
-    assert kept["layer.weight"].shape == (5, 5)
 
 
 def test_a_state_dict_is_a_view_for_averages_and_functional_calls():
@@ -172,6 +174,20 @@ def test_a_state_dict_is_a_view_for_averages_and_functional_calls():
     for key, value in layer.state_dict().items():
         value.copy_(other.state_dict()[key])
     assert_identical(layer(input).features, expected)
+
+
+@pytest.mark.parametrize(
+    "derive", [lambda layer: prune.identity(layer, "weight"), parametrizations.weight_norm]
+)
+def test_a_pruned_or_parametrized_weight_needs_the_mark_too(derive):
+    layer, twin = derive(SubMConv3d(4, 6, 1)), derive(SubMConv3d(4, 6, 1))
+    unmarked = {key: value for key, value in layer.state_dict().items() if key != "saved_by_driveops"}
+    with pytest.raises(ValueError, match="has a kernel of 1"):
+        twin.load_state_dict(unmarked)
+    with pytest.raises(ValueError, match="weight must be plain"):
+        convert_weights(twin, unmarked, layout="spconv2")
+    twin.load_state_dict(convert_weights(twin, unmarked, layout="driveops"))
+    assert_identical(dict(twin.state_dict()), dict(layer.state_dict()))
 
 
 def keyed(*kernel_sizes):

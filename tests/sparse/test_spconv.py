@@ -106,8 +106,10 @@ def test_a_checkpoint_gives_the_same_or_is_refused_both_ways(spconv, name, sizes
     ):
         source.reset_parameters()
         if is_pointwise:
-            with pytest.raises((ValueError, RuntimeError), match=r"convert_weights|size mismatch"):
-                target.load_state_dict(source.state_dict(), strict=False)
+            with pytest.raises(
+                (ValueError, RuntimeError), match=r"convert_weights|Unexpected key.+saved_by_driveops"
+            ):
+                target.load_state_dict(source.state_dict())
         else:
             target.load_state_dict(source.state_dict())
             assert_alike()

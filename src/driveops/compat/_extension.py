@@ -31,6 +31,7 @@ class Extension:
         self._installed = SimpleNamespace(**vars(compiled)) if isinstance(compiled, ModuleType) else compiled
         self._changes = changes
         self._why_not_compiled = "none is installed"
+        self._is_another = False
         self.is_ours = False
 
     def fill(self, module: ModuleType) -> None:
@@ -76,25 +77,27 @@ class Extension:
             sys.modules[self._name] = ours
 
     def _on_trial(self, name: str, ours: Callable[..., Any]) -> Callable[..., Any]:
-        """The first call shows whose contract it is: if ours refuses that, the compiled function stays."""
-        chosen: Callable[..., Any] | None = None
+        """A function's first call shows whose contract it is. If ours refuses it, all compiled functions
+        stay, since a fork's forward pass needs its own backward pass."""
+        has_passed = False
 
         @wraps(ours)
         def call(*arguments: Any, **keywords: Any) -> Any:
-            nonlocal chosen
-            if chosen is not None:
-                return chosen(*arguments, **keywords)
+            nonlocal has_passed
+            if self._is_another and hasattr(self._compiled, name):
+                return getattr(self._compiled, name)(*arguments, **keywords)
             try:
                 result = ours(*arguments, **keywords)
             except (AttributeError, IndexError, TypeError, ValueError) as error:
-                if not hasattr(self._compiled, name):
+                if has_passed or not hasattr(self._compiled, name):
                     raise
-                reason = f"Its own {name} is left in place, as its contract is another: {error}."
-                self._changes[self._name] += f" {reason}"
-                say_once(f"{self._name}: {reason}")
-                theirs = chosen = getattr(self._compiled, name)
-                return theirs(*arguments, **keywords)
-            chosen = ours
+                self._is_another = True
+                self._changes[self._name] = (
+                    f"Left in place after all, as the contract of its {name} is another: {error}."
+                )
+                say_once(f"{self._name}: {self._changes[self._name]}")
+                return call(*arguments, **keywords)
+            has_passed = True
             return result
 
         return call

@@ -14,6 +14,11 @@ _TEGRA = (72, 87, 101)  # which run no code for a lower number, except as PTX
 @cache
 def gpu_obstacle() -> str:
     """Why the kernels cannot serve a GPU that torch sees. "" if they can, or if it sees none."""
+    accelerator = (
+        torch.accelerator.current_accelerator()
+    )  # that of this build, or of a package like torch_npu
+    if accelerator is not None and accelerator.type != "cuda" and torch.accelerator.is_available():
+        return f"torch has a device of type {accelerator.type}"
     if not torch.cuda.device_count():  # which asks NVML
         return ""
     if torch.version.cuda is None or not _native.cuda_architectures():  # known before the driver is asked

@@ -1,5 +1,6 @@
 """Lines on standard error that a job says once, however many ranks and workers it has."""
 
+import atexit
 import os
 import sys
 import tempfile
@@ -23,8 +24,9 @@ def say_once(line: str) -> None:
     if not is_first_rank():
         return
     try:
-        name = f"driveops-{join_job()}-{zlib.crc32(os.fsencode(line)):x}"
-        Path(tempfile.gettempdir(), name).touch(exist_ok=False)
+        said = Path(tempfile.gettempdir(), f"driveops-{join_job()}-{zlib.crc32(os.fsencode(line)):x}")
+        said.touch(exist_ok=False)
+        atexit.register(said.unlink, missing_ok=True)
     except FileExistsError:
         return
     except OSError:

@@ -10,6 +10,7 @@ import linecache
 import re
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 from types import FrameType
@@ -19,7 +20,7 @@ PACKAGES = "mx_driving", "torch_npu"
 _MACHINERY = "driveops", "importlib", "_frozen_importlib", "_frozen_importlib_external", "sitecustomize"
 # These look in every program, and are often installed from a clone.
 _PROBING_MODULES = "mmcv.utils.device_type", "mmengine.device.utils"
-_USES_THE_DEVICE = re.compile(r"\bnpu\b|\bhccl\b|transfer_to_npu|torch_npu\.npu_|patcher")
+_USES_THE_DEVICE = re.compile(r"\bnpu\b|\bhccl\b|transfer_to_npu|torch_npu\.npu_|\bpatcher\b|default_patcher")
 _ASKS_FOR_THE_DEVICE = re.compile(r"npu\.is_available|npu_available")
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 _ALL_ERRORS = _IMPORT_ERRORS | {"Exception", "BaseException"}
@@ -35,8 +36,9 @@ def is_probe(package: str) -> bool:
         source = _source(frame)
         if any(name in source for name in PACKAGES):
             inner = stack[: stack.index(frame)]
-            is_question = any(_module(each) in ("importlib.util", "pkgutil") for each in inner)
-            is_optional = is_question or any(_survives(each, _ALL_ERRORS) for each in callers[: depth + 1])
+            is_optional = _is_question(inner) or any(
+                _survives(each, _ALL_ERRORS) for each in callers[: depth + 1]
+            )
             if not _is_library(frame):
                 # A program gets mx_driving's operators in any case, and with them the device if it needs it.
                 if any(each.f_code.co_name == "import_torch_npu" for each in inner):
@@ -46,7 +48,12 @@ def is_probe(package: str) -> bool:
             return is_optional or any(_survives(each, _IMPORT_ERRORS) for each in own)
         if frame.f_code.co_name == "<module>":
             break
-    return False  # the name came from data, such as a configuration's `custom_imports`
+    # The name came from data: a library's table of devices, or a configuration's `custom_imports`.
+    return bool(callers) and _is_library(callers[0]) and _is_question(stack[: stack.index(callers[0])])
+
+
+def _is_question(frames: list[FrameType]) -> bool:
+    return any(_module(frame) in ("importlib.util", "pkgutil") for frame in frames)
 
 
 def _stack() -> Iterator[FrameType]:
@@ -88,22 +95,28 @@ def _source(frame: FrameType) -> str:
 
 def _survives(frame: FrameType, errors: set[str]) -> bool:
     """Whether its current line is in a `try` or `suppress` that ends one of these errors."""
+    return any(frame.f_lineno in lines and errors & caught for lines, caught in _guards(_source(frame)))
+
+
+@lru_cache(maxsize=32)  # a probe may be in a function that runs at each step
+def _guards(source: str) -> list[tuple[range, set[str]]]:
+    """The lines of each `try` and `suppress`, and the errors that it may end."""
     try:
-        tree = ast.parse(_source(frame))
+        tree = ast.parse(source)
     except SyntaxError:  # a notebook's cell, or a file that has changed
-        return False
+        return []
+    guards = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Try):
             caught = [
                 ast.unparse(handler.type) if handler.type else "BaseException"
                 for handler in node.handlers
-                if not any(isinstance(each, ast.Raise) for each in ast.walk(handler))
+                if not any(isinstance(each, ast.Raise) for each in handler.body)
             ]
         elif isinstance(node, ast.With):
             caught = [text for text in map(ast.unparse, node.items) if "suppress(" in text]
         else:
             continue
-        is_inside = node.body[0].lineno <= frame.f_lineno <= (node.body[-1].end_lineno or 0)
-        if is_inside and errors.intersection(re.findall(r"\w+", " ".join(caught))):
-            return True
-    return False
+        lines = range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1)
+        guards.append((lines, set(re.findall(r"\w+", " ".join(caught)))))
+    return guards

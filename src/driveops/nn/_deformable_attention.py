@@ -101,7 +101,7 @@ class MultiScaleDeformableAttention(nn.Module):
             RuntimeError: if the maps of the two tables do not fill `value`, each pixel once. On CUDA, the
                 result is NaN instead.
         """
-        if key is not None and value is None:
+        if key is not None and key is not query and value is None:
             raise ValueError(
                 f"{_NAME}: value must be given with a key, which is not used, got None. "
                 "Pass the maps as value=..., or no key for attention to the queries"

@@ -69,7 +69,9 @@ def frustum_cells(
     if image_augmentation is not None:
         augmentation = _read(image_augmentation)
         per_depth = augmentation.linear.take([0, 1], axis=2).take([2], axis=3)
-        to_original = augmentation.only_if((per_depth.apply("Abs") < 1).all(2)).inverse()
+        per_pixel = augmentation.linear.take([2], axis=2).take([0, 1], axis=3)
+        keeps_rays = (per_depth.apply("Abs") < 1).all(2) & (per_pixel.apply("Abs") < 1).all(3)
+        to_original = augmentation.only_if(keeps_rays).inverse()
         pixels, is_sound = to_original(pixels), is_sound & to_original.is_finite()
     depths = pixels.take([2], axis=2)
     points = to_grid((pixels.take([0, 1], axis=2) * depths).apply("Concat", depths, axis=2))
@@ -107,7 +109,12 @@ def _read_projections(intrinsics: Value) -> _Affine:
     projections = _read(padded + corner)
     axis = projections.linear.take([2], axis=2)
     square = _product(axis, axis.permute(0, 1, 3, 2))
-    return projections.only_if((square > 0.81) & (square < 1.21))
+    sizes = projections.linear.apply("Abs")
+    aside = sizes.take([2], axis=2).take([0], axis=3) + sizes.take([2], axis=2).take([1], axis=3)
+    above = sizes.take([0], axis=2).take([2], axis=3) + sizes.take([1], axis=2).take([2], axis=3)
+    stray = aside + (sizes.take([2], axis=2).take([2], axis=3) - 1).apply("Abs")
+    has_pose = (aside > 0) & (above > 0)
+    return projections.only_if((has_pose & (square > 0.3) & (square < 3.5)).apply("Or", stray < 0.01))
 
 
 def _pixels(depth_bins: Value, image_size: Sequence[Value], sizes: Sequence[Value]) -> Value:

@@ -4,11 +4,13 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from driveops._arguments import choice
 from driveops.sparse._convolutions import Convolution
 from driveops.sparse._layouts import LAYOUTS, NATIVE, rearranged
+from driveops.sparse._marks import MARK, has_weight, is_marked
 
 Layers = Mapping[str, Convolution]  # by their weights' keys
 Differences = Iterator[tuple[str, str]]  # a key, and what the library does differently in its layer
@@ -103,13 +105,13 @@ def convert_weights(
     those would give different results, and for a layer that the library computes differently.
 
     Example:
-        >>> import torch
         >>> from driveops.sparse import SubMConv3d
         >>> layer = SubMConv3d(4, 16, 3, bias=False)
         >>> layer.load_state_dict(convert_weights(layer, {"weight": torch.zeros(3, 3, 3, 4, 16)}))
         <All keys matched successfully>
     """
-    layers = _layers_in(model, state_dict)
+    weighted = _layers_in(model, state_dict)
+    layers = {key: layer for key, layer in weighted.items() if key in state_dict}
     choice("convert_weights", "to", to, tuple(_LIBRARIES))
     if layout is None and to != "driveops":
         layout = "driveops"
@@ -122,15 +124,25 @@ def convert_weights(
                 f"convert_weights: layout must be named where the shapes fit {layouts}, got {layout!r}. "
                 f"{key} means different things to {list(readings)}: name the one that saved it"
             )
+    unmarked = [key for key in layers if not is_marked(state_dict, _prefix(key))]
     for name in readings:
-        # Only driveops saves a matrix, so such a layer is as here.
-        _refuse_differences(name, layers, [key for key in layers if state_dict[key].ndim > 2], list(readings))
+        _refuse_differences(name, layers, unmarked, list(readings))
     _refuse_differences(to, layers, list(layers), [to])
     converted = copy.copy(state_dict)  # with the modules' versions, which are an attribute
     for key, layer in layers.items():
-        weight = _LIBRARIES[to].written(layer, first[key]).contiguous()
-        converted[key] = layer._as_saved(weight) if to == "driveops" else weight
+        converted[key] = _LIBRARIES[to].written(layer, first[key]).contiguous()
+    for key, layer in weighted.items():
+        if key not in layers and layer._is_ambiguous() and (layout, to) != ("driveops", "driveops"):
+            raise ValueError(f"convert_weights: {key} must be plain, got a pruned or parametrized one")
+        converted.pop(_prefix(key) + MARK, None)
+        if to == "driveops" and layer._is_ambiguous():
+            like = converted.get(key, layer.weight)
+            converted[_prefix(key) + MARK] = torch.ones((), dtype=like.dtype, device=like.device)
     return converted
+
+
+def _prefix(key: str) -> str:
+    return key.removesuffix("weight")
 
 
 def _layers_in(model: nn.Module, state_dict: Mapping[str, Any]) -> Layers:
@@ -139,7 +151,7 @@ def _layers_in(model: nn.Module, state_dict: Mapping[str, Any]) -> Layers:
         for name, module in model.named_modules(remove_duplicate=False)
         if isinstance(module, Convolution)
     }
-    present = {key: layer for key, layer in layers.items() if key in state_dict}
+    present = {key: layer for key, layer in layers.items() if has_weight(state_dict, _prefix(key))}
     if layers and not present:
         raise ValueError(
             f"convert_weights: state_dict must be the model's, with keys such as {next(iter(layers))!r}, "
@@ -171,13 +183,13 @@ def _readings(
         for name in list(readings):
             layout = libraries[name].layout_of(layer)
             shape = layer._shape(layout)
-            if layer._is_saved_matrix(saved, layout):
-                readings[name][key] = rearranged(saved.reshape(shape), layout, NATIVE)
-            elif list(saved.shape) == shape:
-                readings[name][key] = libraries[name].read(layer, saved)
-            else:
+            if list(saved.shape) != shape:
                 del readings[name]
                 expected.append(f"{shape} ({layout})")
+            elif is_marked(state_dict, _prefix(key)):
+                readings[name][key] = rearranged(saved, layout, NATIVE)
+            else:
+                readings[name][key] = libraries[name].read(layer, saved)
         if not readings:
             shapes = " or ".join(dict.fromkeys(expected))
             raise ValueError(f"convert_weights: {key} must be {shapes}, got {list(saved.shape)}")

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from driveops._arguments import whole_numbers
 from driveops._torch_internals import allows_tf32, assert_async, check, is_any_autocast_enabled
 from driveops.sparse._layouts import NATIVE
+from driveops.sparse._marks import MARK, has_weight, is_marked, remember_pair
 from driveops.sparse._rules import Size, inverse_rules
 from driveops.sparse._sites import RuleSet
 from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, convolve
@@ -48,6 +50,8 @@ class Convolution(WindowLayer):
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.weight = nn.Parameter(torch.empty(self._shape(self._layout)))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
+        if self._is_ambiguous():
+            self.register_buffer(MARK, torch.ones(()))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -106,8 +110,6 @@ class Convolution(WindowLayer):
             (own["weight"], own["bias"]) if "weight" in own and "bias" in own else (self.weight, self.bias)
         )
         weight = weight.contiguous()
-        if weight.ndim == 2:  # `functional_call` with a state dict
-            weight = weight.view(self._shape(self._layout))
         num_channels = weight.shape[-1 if self._layout == NATIVE else -2]
         if features.shape[1] != num_channels:
             raise self._error("features", f"[N, {num_channels}]", list(features.shape))
@@ -127,46 +129,32 @@ class Convolution(WindowLayer):
     def _is_pointwise(self) -> bool:
         return set(self.kernel_size) == {1} if self.subm or self.inverse else self._window().is_pointwise()
 
-    def _is_ambiguous(self, layout: str) -> bool:
-        """Whether libraries with this layout give the weight different meanings under one shape."""
-        if layout == NATIVE:
-            return self._is_pointwise() and min(self.in_channels, self.out_channels) > 1
-        return layout == "KCO" and not self.inverse and self._window().is_dilated()
-
-    def _as_saved(self, weight: Tensor) -> Tensor:
-        """An ambiguous weight is a matrix, which no other library saves or loads. Unlike a version number or
-        another key, its shape survives every way in which state dicts are filtered, merged and stored."""
-        return weight.flatten(1) if self._is_ambiguous(self._layout) else weight
-
-    def _is_saved_matrix(self, saved: Tensor, layout: str) -> bool:
-        first, *others = self._shape(layout)
-        return self._is_ambiguous(layout) and saved.shape == (first, math.prod(others))
+    def _is_ambiguous(self) -> bool:
+        """Whether libraries with this layout compute different things from one weight."""
+        if self._layout == NATIVE:
+            return self._is_pointwise() and (self.inverse or min(self.in_channels, self.out_channels) > 1)
+        return not self.inverse and self._window().is_dilated()
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        key = f"{prefix}weight"
-        if key in destination and not keep_vars:  # which asks for the parameters themselves
-            destination[key] = self._as_saved(destination[key])
+        remember_pair(destination, prefix)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        key, shape, errors = f"{prefix}weight", self._shape(self._layout), others[-1]
-        saved = state_dict.get(key)
-        if isinstance(saved, Tensor) and self._is_saved_matrix(saved, self._layout):
-            state_dict = state_dict | {key: saved.reshape(shape)}
-        elif isinstance(saved, Tensor) and list(saved.shape) != shape:
-            if sorted(saved.shape) == sorted(shape):
+    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *others: Any) -> None:
+        key, shape, errors = f"{prefix}weight", self.weight.shape, others[-1]
+        saved = getattr(state_dict.get(key), "shape", shape)
+        if saved != shape:
+            if sorted(saved) == sorted(shape):
                 errors.append(f"{key} has another library's layout: see driveops.sparse.convert_weights")
-        elif saved is not None and self._is_ambiguous(self._layout):
+        elif self._is_ambiguous() and has_weight(state_dict, prefix) and not is_marked(state_dict, prefix):
             # Not one of `errors`, which mmengine and others only log.
+            is_native = self._layout == NATIVE
             kind, libraries = (
-                ("a kernel of 1", "'spconv2'")
-                if self._layout == NATIVE
-                else ("a dilation", "'mx_driving', 'mmcv'")
+                ("a kernel of 1", "'spconv2'") if is_native else ("a dilation", "'mx_driving', 'mmcv'")
             )
             raise ValueError(
                 f"{type(self).__name__}: {key} has {kind}, so its meaning depends on the library that saved "
                 "it, and the file does not tell. Load driveops.sparse.convert_weights(model, state_dict, "
-                f"layout=...) with {libraries} or, for a file of driveops 0.1.0, 'driveops'"
+                f"layout=...) with {libraries} or, for a weight of driveops, 'driveops'"
             )
         super()._load_from_state_dict(state_dict, prefix, *others)
 

@@ -1,4 +1,3 @@
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -11,26 +10,16 @@ from driveops._arguments import whole_numbers
 from driveops.camera._bev_pool import bev_pool
 from driveops.points._voxel_reduce import voxel_reduce
 from driveops.sparse import _stamps
-from driveops.sparse._pytree import register_pytree
+from driveops.sparse._container import expose
 from driveops.sparse._sites import Sites, Step, has_padding, known_sites
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-
-@dataclasses.dataclass(init=False, repr=False, eq=False)
-class _Fields:
-    """What DDP and FSDP read. FSDP copies with `dataclasses.replace`, which passes `_like` on."""
-
-    features: Tensor
-    indices: Tensor
-    spatial_shape: list[int]
-    batch_size: int
-    padded: bool = False
-    _like: dataclasses.InitVar[Any] = property(lambda self: self)  # noqa: RUF009
+_FIELDS = "features", "indices", "spatial_shape", "batch_size", "padded"
 
 
-class SparseConvTensor(_Fields):
+class SparseConvTensor:
     """Features at the active sites of a batch of grids. It carries the rules that layers have built on those
     sites, and drops them if `indices`, `spatial_shape` or `batch_size` change.
 
@@ -50,6 +39,7 @@ class SparseConvTensor(_Fields):
         [[20.0, 0.0, 0.0], [0.0, 0.0, 10.0]]
     """
 
+    padded = False
     _overflows: tuple[Tensor, ...] = ()  # of the layers that an inverse one has undone
 
     def __init__(
@@ -60,7 +50,6 @@ class SparseConvTensor(_Fields):
         batch_size: int,
         *,
         padded: bool = False,
-        _like: "SparseConvTensor | None" = None,
     ) -> None:
         self.features, self.padded = features, padded or has_padding(indices)
         self.spatial_shape = whole_numbers("SparseConvTensor", "spatial_shape", spatial_shape)
@@ -69,13 +58,15 @@ class SparseConvTensor(_Fields):
         self._indices: Tensor | None = indices
         self._sites: Sites | None = None
         self._steps: dict[str, Step] = {}  # by `indice_key`
-        if _like is not None:
-            self._sites, self._steps, self._overflows = _like._sites, dict(_like._steps), _like._overflows
         self._check_shapes()
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        register_pytree(cls, f"{cls.__module__}.{cls.__qualname__}", cls._split, cls._join)
+        _expose(cls, f"{cls.__module__}.{cls.__qualname__}")
+
+    @staticmethod
+    def _new_caches() -> dict[str, Any]:
+        return {"_sites": None, "_steps": {}}
 
     @property
     def indices(self) -> Tensor:
@@ -143,28 +134,6 @@ class SparseConvTensor(_Fields):
             f"spatial_shape={list(self.spatial_shape)}, batch_size={self.batch_size})"
         )
 
-    def _split(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        attributes = {
-            "features": self.features,
-            "indices": self.indices,
-            "spatial_shape": list(self.spatial_shape),
-            "batch_size": self.batch_size,
-            "padded": self.padded,
-        }
-        overflows = (*self._overflows, *(self._sites.overflows if self._sites else ()))
-        if overflows:
-            attributes["_overflows"] = overflows if len(overflows) == 1 else (torch.stack(overflows).any(),)
-        if torch.compiler.is_dynamo_compiling():  # torch 2.10's cannot read `__dict__`
-            return attributes, {"_sites": self._sites, "_steps": self._steps}
-        return attributes, {name: value for name, value in self.__dict__.items() if name not in attributes}
-
-    @classmethod
-    def _join(cls, attributes: dict[str, Any], others: dict[str, Any] | None) -> "Self":
-        joined = object.__new__(cls)
-        for name, value in {"_sites": None, "_steps": {}, **(others or {}), **attributes}.items():
-            setattr(joined, name, dict(value) if name == "_steps" else value)
-        return joined
-
     def _coords(self) -> Tensor:
         return self._sites.coords if self._indices is None and self._sites else cast(Tensor, self._indices)
 
@@ -231,9 +200,20 @@ class SparseConvTensor(_Fields):
             self.__dict__.update(attributes)
 
 
-register_pytree(
-    SparseConvTensor, "driveops.sparse.SparseConvTensor", SparseConvTensor._split, SparseConvTensor._join
-)
+def _leaves_of(tensor: SparseConvTensor) -> dict[str, Any]:
+    attributes = {name: getattr(tensor, name) for name in _FIELDS}
+    attributes["spatial_shape"] = list(tensor.spatial_shape)
+    overflows = (*tensor._overflows, *(tensor._sites.overflows if tensor._sites else ()))
+    if overflows:
+        attributes["_overflows"] = overflows if len(overflows) == 1 else (torch.stack(overflows).any(),)
+    return attributes
+
+
+def _expose(cls: type[SparseConvTensor], name: str) -> None:
+    expose(cls, name, _FIELDS, cls._new_caches, _leaves_of)
+
+
+_expose(SparseConvTensor, "driveops.sparse.SparseConvTensor")
 
 
 def _described(value: object) -> str:

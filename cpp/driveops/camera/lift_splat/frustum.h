@@ -90,19 +90,22 @@ struct Affine {
   }
 };
 
-// Whether the third row of a projection gives a length along one axis, as 0, 0, 1 does, also after a rotation or the
-// slight scaling of an augmentation. That of a transposed matrix is hundreds long, and that of a resized one its
-// factor.
+// Whether the third row of a projection gives a length along one axis. In a pinhole's matrix, which has zeros below or,
+// if it is transposed, beside its last element, that row is 0, 0, 1. With a pose in it the row is rotated, and an
+// augmentation may have scaled it.
 DRIVEOPS_INLINE bool yields_depth(const Affine<double>& projection) {
   const auto& [x, y, z] = projection.columns;
+  const double aside = std::abs(x.z) + std::abs(y.z);
+  if (aside == 0 || (z.x == 0 && z.y == 0)) return aside + std::abs(std::abs(z.z) - 1) < 0.01;
   const double square = (x.z * x.z) + (y.z * y.z) + (z.z * z.z);
-  return square > 0.81 && square < 1.21;
+  return square > 0.3 && square < 3.5;
 }
 
-// Whether an augmentation moves a pixel by less than one for each unit of depth. A 3x3 matrix for (u, v, 1) has its
-// shift in that place.
+// Whether an augmentation moves a pixel by less than one for each unit of depth, and the reverse. A 3x3 matrix for
+// (u, v, 1) has its shift in the first place, or transposed in the second.
 DRIVEOPS_INLINE bool keeps_rays(const Affine<double>& augmentation) {
-  return std::abs(augmentation.columns[2].x) < 1 && std::abs(augmentation.columns[2].y) < 1;
+  const auto& [x, y, z] = augmentation.columns;
+  return std::abs(z.x) < 1 && std::abs(z.y) < 1 && std::abs(x.z) < 1 && std::abs(y.z) < 1;
 }
 
 // A camera's four matrices, each as it applies on the way from a pixel to the grid.

@@ -67,7 +67,7 @@ def _check_rotation(entry: Entry, rotation: Tensor) -> None:
     if (rotation @ rotation.T - torch.eye(3)).abs().max() > _ROUNDING or rotation.det() < 0:
         raise entry.error("must be rigid, but it scales, shears or mirrors")
     # Its rows are the camera's right, down and forward; those of its inverse are its columns.
-    if rotation[1, 2] > -0.3 and rotation[2, 1] < -0.8:
+    if rotation[1, 2] > -0.75 and rotation[2, 1] < -0.8:
         raise entry.error("is of a camera that is not upright, while its inverse is; is it cam2lidar?")
     if rotation[2, 2] > 0.9:
         raise entry.error("is of a camera that looks straight up; the LiDAR's z axis must point up")

@@ -38,6 +38,16 @@ def apparent_columns(values: Tensor, declared: int) -> int:
     return max(rivals, key=rivals.__getitem__, default=declared)
 
 
+def is_transposed(values: Tensor, columns: int) -> bool:
+    """Whether `values` [n] clearly hold all of x, then all of y, and so on."""
+    if len(values) < columns * _LEAST_ROWS:
+        return False
+    levels = values.double().nan_to_num(0, 0, 0).asinh()
+    levels = torch.stack([levels, levels.abs()])
+    by_planes = _explained(levels.view(2, columns, -1).mT.contiguous(), columns)
+    return by_planes > 10 * _explained(levels, columns) + 0.05 + 5 * columns / len(values)
+
+
 def _explained(levels: Tensor, count: int) -> float:
     """The share of the variance of `levels` [2, ...] that lies between `count` columns."""
     rows = levels.view(2, -1, count)

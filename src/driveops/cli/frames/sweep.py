@@ -6,7 +6,7 @@ import re
 import torch
 from torch import Tensor
 
-from driveops.cli.frames.columns import apparent_columns
+from driveops.cli.frames.columns import apparent_columns, is_transposed
 from driveops.cli.frames.manifest import Entry
 
 _NPY = b"\x93NUMPY"
@@ -99,7 +99,12 @@ def _as_rows(file: Entry, values: Tensor, columns: int) -> Tensor:
         return values.view(0, 3)
     if len(values) % columns:
         raise file.content_error(f"has {len(values)} values, not whole rows of lidar.columns = {columns}")
-    if (apparent := apparent_columns(values, columns)) != columns:
+    apparent = apparent_columns(values, columns)
+    if apparent == columns and is_transposed(values, columns):
+        raise file.content_error(
+            "seems to be transposed, with all of x first; save it as a row for each point"
+        )
+    if apparent != columns:
         raise file.content_error(
             f"seems to have {apparent} columns, but lidar.columns is {columns}; correct that, or save the "
             "rows with np.save, which records their shape"

@@ -73,6 +73,25 @@ def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
     wrap_method(module.MultiScaleDeformableAttention, "forward", _without_a_lone_key)
 
 
+def _take_no_images(function: Any) -> None:
+    """mmcv takes a batch of 0, as from a rank without RoIs, for an output that is too small."""
+    of_images = function._output_size
+
+    def output_size(ctx: Any, input: Tensor, weight: Tensor) -> tuple[int, ...]:
+        return input.shape[0], *of_images(ctx, input.new_empty(1, *input.shape[1:], device="meta"), weight)[
+            1:
+        ]
+
+    function._output_size = staticmethod(output_size)
+
+
+@contextmanager
+def modulate_any_batch(module: ModuleType) -> Iterator[None]:
+    """Takes a batch of 0."""
+    yield
+    _take_no_images(module.ModulatedDeformConv2dFunction)
+
+
 @contextmanager
 def convolve_any_batch(module: ModuleType) -> Iterator[None]:
     """Takes a batch that im2col_step does not divide, and at any stride a map smaller than the kernel."""
@@ -93,7 +112,8 @@ def convolve_any_batch(module: ModuleType) -> Iterator[None]:
         im2col_step: int = 32,
     ) -> Any:
         settings = stride, padding, dilation, groups, deform_groups, bias
-        return original(ctx, input, offset, weight, *settings, im2col_step=1)  # which only a check reads
+        # Only a check reads the step: that the lesser of it and the batch divides the batch, even one of 0.
+        return original(ctx, input, offset, weight, *settings, im2col_step=-1)
 
     def without_padding(layer: Any, x: Tensor, offset: Tensor) -> Any:
         settings = layer.stride, layer.padding, layer.dilation, layer.groups, layer.deform_groups
@@ -101,6 +121,7 @@ def convolve_any_batch(module: ModuleType) -> Iterator[None]:
 
     module.DeformConv2dFunction.forward = staticmethod(forward)
     module.DeformConv2d.forward = without_padding
+    _take_no_images(module.DeformConv2dFunction)
 
 
 def _crop(

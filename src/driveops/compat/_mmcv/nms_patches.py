@@ -77,6 +77,7 @@ def _class_by_class(
 
 
 def _as_labels(idxs: Tensor, boxes: Tensor) -> Tensor:
+    idxs = idxs.expand(boxes.shape[0]) if idxs.shape == (1,) else idxs  # as mmcv's shifts broadcast
     require_shape("batched_nms", "idxs", idxs, boxes.shape[0])
     idxs = idxs.to(boxes.device)
     return idxs.unique(return_inverse=True)[1] if idxs.is_floating_point() else indices(idxs)
@@ -112,6 +113,7 @@ def separate_classes_by_label(module: ModuleType) -> Iterator[None]:
             return torch.cat([boxes[kept], scores[kept, None]], dim=1), kept
         options = {"iou_threshold" if name == "iou_thr" else name: value for name, value in nms_cfg.items()}
         options.pop("split_thr", None)  # which only bounds the memory of mmcv's kernel
+        options.pop("labels", None)  # which mmcv's nms_rotated takes, and ignores
         labels = None if options.pop("class_agnostic", class_agnostic) else _as_labels(idxs, boxes)
         max_num = integer(options.pop("max_num", -1))
         max_count = max_num if max_num > 0 else None

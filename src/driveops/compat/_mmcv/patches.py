@@ -71,6 +71,8 @@ def sum_losses_in_float32(module: ModuleType) -> Iterator[None]:
         reduction: str = "mean",
     ) -> Any:
         logits = widened("sigmoid_focal_loss", "input", input)
+        if reduction == "mean" and len(logits) == 0:  # a rank without rows is not to give NaN
+            reduction = "sum"
         return original(ctx, logits, target, gamma, alpha, weight, reduction).to(input.dtype)
 
     module.SigmoidFocalLossFunction.forward = staticmethod(forward)

@@ -39,6 +39,7 @@ PATCHES: Patches = {
         "box_patches:pool_positions_unrounded": ("mmcv.ops.roipoint_pool3d",),
         "camera_patches:attend_with_the_kernel": ("mmcv.ops.multi_scale_deform_attn",),
         "camera_patches:convolve_any_batch": ("mmcv.ops.deform_conv",),
+        "camera_patches:modulate_any_batch": ("mmcv.ops.modulated_deform_conv",),
         "camera_patches:crop_without_copies": ("mmcv.ops.roi_align_rotated",),
         "point_patches:sample_on_any_device": ("mmcv.ops.furthest_point_sample",),
         "point_patches:leave_the_current_gpu_alone": ("mmcv.ops.knn",),

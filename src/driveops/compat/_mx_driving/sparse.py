@@ -1,6 +1,5 @@
 """mx_driving's sparse tensor and convolutions: its arguments, attributes and weights on the native layers."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-@dataclasses.dataclass(init=False, repr=False, eq=False)
 class SparseConvTensor(sparse.SparseConvTensor):
     """The native tensor, with mx_driving's attributes. `grid` is kept, and no layer reads it."""
 
@@ -31,10 +29,13 @@ class SparseConvTensor(sparse.SparseConvTensor):
         spatial_shape: Sequence[Number],
         batch_size: Number,
         grid: Tensor | None = None,
-        **native: Any,
     ) -> None:
-        super().__init__(features, indices, integers(*spatial_shape), integer(batch_size), **native)
+        super().__init__(features, indices, integers(*spatial_shape), integer(batch_size))
         self.grid = grid
+
+    @staticmethod
+    def _new_caches() -> dict[str, Any]:
+        return {**sparse.SparseConvTensor._new_caches(), "_kernel_sizes": {}}
 
     @property
     def indice_dict(self) -> dict[str, Step]:
@@ -94,14 +95,14 @@ class SparseConvolution(Convolution):
             raise self._error("ndim", "1, 2 or 3", ndim)
         if transposed:
             raise self._error("transposed", "False (SparseInverseConv3d undoes a strided layer)", transposed)
-        self.ndim, self.mode = ndim, mode  # which the base class needs to make the weight
+        self.ndim, self.mode, self.inverse = ndim, mode, inverse  # which the base class needs
         super().__init__(
             in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, indice_key
         )
         self.output_padding = self._for_each_axis("output_padding", output_padding, least=0)
         if any(self.output_padding):
             raise self._error("output_padding", "0", output_padding)
-        self.subm, self.inverse, self.transposed, self.fused_bn = subm, inverse, transposed, fused_bn
+        self.subm, self.transposed, self.fused_bn = subm, transposed, fused_bn
         self.conv1x1 = math.prod(self.kernel_size) == 1
         for name in "kernel_size", "stride", "padding", "dilation", "output_padding":
             setattr(self, name, list(getattr(self, name)))  # models compare them with lists
