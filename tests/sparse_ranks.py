@@ -39,7 +39,9 @@ def build(library):
 
     class Head(nn.Linear, library.SparseModule):
         def forward(self, input):
-            input.logits = super().forward(input.features)  # the loss reads nothing else
+            input.logits = super().forward(
+                input.features.to(self.weight.dtype)
+            )  # the loss reads nothing else
             return input
 
     return library.SparseSequential(down, nn.Tanh(), up, Head(2, 3))

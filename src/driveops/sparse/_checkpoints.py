@@ -137,7 +137,7 @@ def convert_weights(
         converted.pop(_prefix(key) + MARK, None)
         if to == "driveops" and layer._is_ambiguous():
             like = converted.get(key, layer.weight)
-            converted[_prefix(key) + MARK] = torch.ones((), dtype=like.dtype, device=like.device)
+            converted[_prefix(key) + MARK] = torch.ones(1, dtype=like.dtype, device=like.device)
     return converted
 
 

@@ -51,7 +51,7 @@ class Convolution(WindowLayer):
         self.weight = nn.Parameter(torch.empty(self._shape(self._layout)))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
         if self._is_ambiguous():
-            self.register_buffer(MARK, torch.ones(()))
+            self.register_buffer(MARK, torch.ones(1))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

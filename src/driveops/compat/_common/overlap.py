@@ -27,6 +27,29 @@ def as_native(
     return torch.stack([x, y, width, height, angle if clockwise else -angle], dim=-1)
 
 
+def going_round(operator: str, quadrilaterals: Tensor) -> Tensor:
+    """`[N, 8]` with the corners reordered where two sides cross, as when they are listed row by row.
+
+    The outline is then their convex hull. A concave quadrilateral stays as it is. The kernel does the same
+    for sides that cross, but not for sides that only touch, as with three corners on a line.
+    """
+    require_columns(operator, "boxes", quadrilaterals, 8)
+    first, second, third, fourth = quadrilaterals.detach().chunk(4, dim=-1)
+
+    def side(start: Tensor, end: Tensor, point: Tensor) -> Tensor:
+        along, to_point = end.double() - start, point.double() - start
+        return (along[..., :1] * to_point[..., 1:] - along[..., 1:] * to_point[..., :1]).sign()
+
+    # The turn at each corner. Two sides cross if the turns at the ends of each are opposite.
+    at_first, at_second = side(fourth, first, second), side(first, second, third)
+    at_third, at_fourth = side(second, third, fourth), side(third, fourth, first)
+    crosses_first = (at_first * at_second <= 0) & (at_third * at_fourth <= 0)
+    crosses_second = (at_second * at_third <= 0) & (at_fourth * at_first <= 0)
+    return torch.cat([first, third, second, fourth], dim=-1).where(
+        crosses_first, torch.cat([first, second, fourth, third], dim=-1).where(crosses_second, quadrilaterals)
+    )
+
+
 def overlap(
     operator: str,
     first: Tensor,

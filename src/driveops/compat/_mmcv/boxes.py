@@ -9,7 +9,7 @@ from torch import Tensor
 import driveops
 from driveops.compat._common.arguments import Number, indices, integer, real, require_columns
 from driveops.compat._common.buffers import fill
-from driveops.compat._common.overlap import as_native, boxes_overlap_bev
+from driveops.compat._common.overlap import as_native, boxes_overlap_bev, going_round
 
 __all__ = [
     "box_iou_quadri",
@@ -33,8 +33,8 @@ def box_iou_rotated(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode_flag: N
 
 
 def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode_flag: Number, aligned: bool) -> None:
-    corners = (leading_columns(boxes, 8) for boxes in (bboxes1, bboxes2))
-    overlaps = driveops.box_iou_quadrilateral(*corners, mode=_mode(mode_flag), paired=bool(aligned))
+    rings = (going_round("box_iou_quadri", leading_columns(boxes, 8)) for boxes in (bboxes1, bboxes2))
+    overlaps = driveops.box_iou_quadrilateral(*rings, mode=_mode(mode_flag), paired=bool(aligned))
     fill("box_iou_quadri", ious=(ious, overlaps.detach().flatten()))
 
 

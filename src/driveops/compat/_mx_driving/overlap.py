@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._common.overlap import FORMATS, boxes_overlap_bev, overlap
+from driveops.compat._common.overlap import FORMATS, boxes_overlap_bev, going_round, overlap
 
 _MODES = {"overlap": "intersection", "iou": "iou", "iof": "iof"}
 
@@ -26,8 +26,9 @@ def box_iou_rotated(
 @torch.no_grad()
 def box_iou_quadri(boxes_a: Tensor, boxes_b: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
     """`driveops.box_iou_quadrilateral`, with the corners in any order. An unknown mode means IoU."""
+    rings = (going_round("box_iou_quadri", boxes) for boxes in (boxes_a, boxes_b))
     return driveops.box_iou_quadrilateral(
-        boxes_a, boxes_b, mode="iof" if mode == "iof" else "iou", paired=bool(aligned)
+        *rings, mode="iof" if mode == "iof" else "iou", paired=bool(aligned)
     )
 
 
