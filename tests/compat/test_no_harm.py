@@ -270,7 +270,14 @@ def test_a_probe_changes_nothing(write, probe, package, folder):
 
 def test_a_library_may_look_for_the_packages_in_a_table(write):
     write("library.constants", "NAMES = 'torch_npu', 'mx_driving'", "site-packages")
-    code = "from importlib.util import find_spec\nfrom .constants import *\nfound = [*map(find_spec, NAMES)]"
+    code = """
+        import contextlib, importlib.util
+        from .constants import NAMES
+        found = [*map(importlib.util.find_spec, NAMES)]
+        for name in NAMES:
+            with contextlib.suppress(ImportError):
+                found.append(importlib.import_module(name))
+    """
     write("library.device", code, "site-packages")
     driveops.compat.install()
     assert importlib.import_module("library.device").found == [None, None]

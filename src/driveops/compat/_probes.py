@@ -20,6 +20,7 @@ PACKAGES = "mx_driving", "torch_npu"
 _MACHINERY = "driveops", "importlib", "_frozen_importlib", "_frozen_importlib_external", "sitecustomize"
 # These look in every program, and are often installed from a clone.
 _PROBING_MODULES = "mmcv.utils.device_type", "mmengine.device.utils"
+_CONFIGURED_IMPORTS = "mmcv.utils.misc", "mmengine.utils.misc"
 _USES_THE_DEVICE = re.compile(r"\bnpu\b|\bhccl\b|transfer_to_npu|torch_npu\.npu_|\bpatcher\b|default_patcher")
 _ASKS_FOR_THE_DEVICE = re.compile(r"npu\.is_available|npu_available")
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
@@ -49,7 +50,9 @@ def is_probe(package: str) -> bool:
         if frame.f_code.co_name == "<module>":
             break
     # The name came from data: a library's table of devices, or a configuration's `custom_imports`.
-    return bool(callers) and _is_library(callers[0]) and _is_question(stack[: stack.index(callers[0])])
+    if not callers or not _is_library(callers[0]) or _module(callers[0]) in _CONFIGURED_IMPORTS:
+        return False
+    return _is_question(stack[: stack.index(callers[0])]) or _survives(callers[0], _IMPORT_ERRORS)
 
 
 def _is_question(frames: list[FrameType]) -> bool:
