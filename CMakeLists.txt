@@ -44,6 +44,7 @@ endif()
 add_compile_options(${sanitizers})
 add_link_options(${sanitizers})
 
+include(cmake/public_headers.cmake)
 add_subdirectory(cpp/driveops)
 include(cmake/find_cuda.cmake)
 if(cuda_architectures)

@@ -1,13 +1,10 @@
-# What `cmake --install` gives a C++ program: the headers that driveops.h lists, the core, and a package to find.
+# What `cmake --install` gives a C++ program: the public headers, the core, and a package to find.
 include(CMakePackageConfigHelpers)
 
-set(umbrella "${PROJECT_SOURCE_DIR}/cpp/driveops/driveops.h")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${umbrella}")
-file(STRINGS "${umbrella}" headers REGEX "^#include")
-list(TRANSFORM headers REPLACE "#include \"(.*)\"" "\\1")
-foreach(header driveops/driveops.h ${headers})
+install(FILES "${PROJECT_BINARY_DIR}/include/driveops/driveops.h" DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/driveops")
+foreach(header ${public_headers})
   cmake_path(GET header PARENT_PATH folder)
-  install(FILES "cpp/${header}" DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/${folder}")
+  install(FILES "cpp/driveops/${header}" DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/driveops/${folder}")
 endforeach()
 
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/driveops")

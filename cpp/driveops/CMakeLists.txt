@@ -16,7 +16,8 @@ target_link_libraries(driveops_base PUBLIC ${CMAKE_DL_LIBS})
 add_library(driveops_core STATIC $<TARGET_OBJECTS:driveops_base>)
 add_library(driveops::driveops ALIAS driveops_core)
 find_package(Threads REQUIRED)
-target_include_directories(driveops_core PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp>")
+target_include_directories(driveops_core PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp>"
+                                                "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>")
 target_compile_features(driveops_core PUBLIC cxx_std_20)
 target_link_libraries(driveops_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 

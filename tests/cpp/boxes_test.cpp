@@ -95,7 +95,7 @@ TEST(box_iou_is_in_range_or_nan_on_hostile_boxes_with_gradients) {
 
 TEST(nms_is_the_greedy_choice) {
   for_each_seed(60, [](Random& random) {
-    const int64_t count = random.size(random.one_in(8) ? 700 : 150);  // a Front has 256
+    const int64_t count = random.size(random.one_in(8) ? 700 : 150);  // a Frontier has 256
     Array boxes = on_a_lattice(random, random.floating_type(), {count, 7});
     Array scores(random.floating_type(), {count});
     Array labels(random.index_type(), {count});
@@ -154,10 +154,10 @@ TEST(points_in_boxes_and_their_pooling_match_the_definition) {
       }
       for (const auto& [cell, members] : cells) {
         for (int64_t channel = 0; channel < num_channels; ++channel) {
-          const int64_t winner =
+          const int64_t argmax =
               std::ranges::max(members, {}, [&](int64_t point) { return features[{0, point, channel}]; });
-          pooled[{0, box, cell, 0, 0, channel}] = features[{0, winner, channel}];
-          gradient[{0, winner, channel}] += grad_output[{0, box, cell, 0, 0, channel}];
+          pooled[{0, box, cell, 0, 0, channel}] = features[{0, argmax, channel}];
+          gradient[{0, argmax, channel}] += grad_output[{0, box, cell, 0, 0, channel}];
         }
       }
     }

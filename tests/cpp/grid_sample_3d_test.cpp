@@ -16,7 +16,7 @@ namespace {
 struct Tap {
   int64_t index;
   double share;
-  double slope;
+  double derivative;
 };
 
 std::vector<Tap> taps_of(double coordinate, int64_t size, const GridSampleOptions& options) {
@@ -26,25 +26,25 @@ std::vector<Tap> taps_of(double coordinate, int64_t size, const GridSampleOption
   const double span = options.align_corners ? last : size;
   const double low = options.align_corners ? 0 : -0.5;
   double position = low + ((coordinate + 1) / 2 * span);
-  double slope = span / 2;
+  double derivative = span / 2;
   while (options.padding_mode == Padding::kReflection && (position < low || position > low + span)) {
     position = (2 * (position < low ? low : low + span)) - position;
-    slope = -slope;
+    derivative = -derivative;
   }
   if (options.padding_mode != Padding::kZeros && (position <= 0 || position >= last)) {
     position = std::clamp(position, 0.0, last);
-    slope = 0;
+    derivative = 0;
   }
   std::vector<Tap> taps;
-  const auto add = [&](double index, double share, double share_slope) {
-    if (index >= 0 && index <= last) taps.push_back({static_cast<int64_t>(index), share, share_slope});
+  const auto add = [&](double index, double share, double share_derivative) {
+    if (index >= 0 && index <= last) taps.push_back({static_cast<int64_t>(index), share, share_derivative});
   };
   if (options.mode == Interpolation::kNearest) {
     add(std::nearbyint(position), 1, 0);
   } else {
     const double lower = std::floor(position);
-    add(lower, 1 - (position - lower), -slope);
-    add(lower + 1, position - lower, slope);
+    add(lower, 1 - (position - lower), -derivative);
+    add(lower + 1, position - lower, derivative);
   }
   return taps;
 }
@@ -73,9 +73,9 @@ Expected expected_results(const Array& input, const Array& grid, const Array& up
         out.reads.values[voxel] = 1;
         out.output.values[result] += x.share * y.share * z.share * input.values[voxel];
         out.grad_input.values[voxel] += x.share * y.share * z.share * upstream.values[result];
-        grad_coordinates[0] += product * x.slope * y.share * z.share;
-        grad_coordinates[1] += product * x.share * y.slope * z.share;
-        grad_coordinates[2] += product * x.share * y.share * z.slope;
+        grad_coordinates[0] += product * x.derivative * y.share * z.share;
+        grad_coordinates[1] += product * x.share * y.derivative * z.share;
+        grad_coordinates[2] += product * x.share * y.share * z.derivative;
       }
     };
     for (const Tap& z : taps_of(coordinates[2], input.sizes[2], options)) {

@@ -92,10 +92,10 @@ IouMode any_mode(Random& random) {
 }
 
 template <class Settles>
-void sweep_iou_shapes(Pair (*draw)(Random&), double least_share, double most_share, const Settles& settles) {
-  sweep<RotatedBox<double>, FloatPair>(draw, settles).expect_between(least_share, most_share);
-  sweep<Cuboid<double>, FloatPair>(draw, settles).expect_between(least_share, most_share);
-  sweep<Quadrilateral<double>, FloatPair>(draw, settles).expect_between(least_share, most_share);
+void sweep_iou_shapes(Pair (*draw)(Random&), double min_share, double max_share, const Settles& settles) {
+  sweep<RotatedBox<double>, FloatPair>(draw, settles).expect_between(min_share, max_share);
+  sweep<Cuboid<double>, FloatPair>(draw, settles).expect_between(min_share, max_share);
+  sweep<Quadrilateral<double>, FloatPair>(draw, settles).expect_between(min_share, max_share);
 }
 
 constexpr auto kSettlesValue = [](Random& random, const auto& first, const auto& second) {
@@ -120,7 +120,7 @@ constexpr auto kSettlesGradient = []<class Box>(Random& random, const Box& own, 
   // Where terms cancel, as for a box within another, the error is a share of those: of the box's own growth.
   const double divisor = (side.mode == IouMode::kOverFirst && !side.is_first ? other : own).exact.bounds.size;
   double terms[Box::kColumns];
-  own.exact.differentiate(other.exact, 0, upstream / (side.mode == IouMode::kIntersection ? 1 : divisor), terms);
+  own.exact.backward(other.exact, 0, upstream / (side.mode == IouMode::kIntersection ? 1 : divisor), terms);
   double scale = 0;
   for (const double term : terms) scale = std::max(scale, std::abs(term) * 1e-4);
   for (const double derivative : exact) scale = std::max(scale, std::abs(derivative));

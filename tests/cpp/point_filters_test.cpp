@@ -22,7 +22,7 @@ Float64Share sweep_boxes(bool borderline) {
     if (borderline && random.one_in(5)) columns[random.integer(3, 5)] *= std::exp2(random.real(-25, 0));
     for (int column = 0; column < 7; ++column)
       columns[column] = rounded(DType::kFloat32, columns[column] * (column < 6 ? unit : 1));
-    const FilteredContainer box = FilteredContainer::of(columns);
+    const FilteredOrientedBox box = FilteredOrientedBox::of(columns);
     const BoxCells cells{{14, 12, 5}};
     for (int trial = 0; trial < 300; ++trial) {
       double place[3];
@@ -33,13 +33,13 @@ Float64Share sweep_boxes(bool borderline) {
       const float x = nudged(random, columns[0] + (place[0] * box.cosine) - (place[1] * box.sine));
       const float y = nudged(random, columns[1] + (place[0] * box.sine) + (place[1] * box.cosine));
       const float z = nudged(random, columns[2] + place[2]);
-      if (!box.may_hold(x, y, z)) continue;
+      if (!box.may_contain(x, y, z)) continue;
       const LocalPoint<double> local = box.local(x, y, z);
-      const int32_t exact = box.holds(local) ? cells.cell_of(box, local) : kOutsideBox;
+      const int32_t exact = box.contains(local) ? cells.cell_of(box, local) : kOutsideBox;
       const std::optional<int32_t> cell = filtered_cell(cells, box, x, y, z);
       share.count(cell.has_value());
       EXPECT(cell.value_or(exact) == exact);
-      EXPECT(box.filtered_holds(box.rounded.local(x, y, z)).value_or(box.holds(local)) == box.holds(local));
+      EXPECT(box.filtered_contains(box.rounded.local(x, y, z)).value_or(box.contains(local)) == box.contains(local));
     }
   });
   return share;

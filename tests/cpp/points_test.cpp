@@ -18,8 +18,8 @@ namespace {
 
 // Stacked clouds, with NaN here and there.
 struct Stack {
-  Stack(Random& random, DType dtype, int64_t num_clouds, int64_t most_points, int64_t num_columns = 3)
-      : starts(draw_starts(random, num_clouds, most_points)),
+  Stack(Random& random, DType dtype, int64_t num_clouds, int64_t max_points, int64_t num_columns = 3)
+      : starts(draw_starts(random, num_clouds, max_points)),
         values(draw_values(random, dtype, {starts.back(), num_columns})),
         points(random.with_any_strides(values)),
         counts(random.with_any_strides(list_counts(random.index_type()))) {}
@@ -33,9 +33,9 @@ struct Stack {
   Tensor counts;
 
  private:
-  static std::vector<int64_t> draw_starts(Random& random, int64_t num_clouds, int64_t most_points) {
+  static std::vector<int64_t> draw_starts(Random& random, int64_t num_clouds, int64_t max_points) {
     std::vector<int64_t> starts(num_clouds + 1);
-    for (int64_t cloud = 0; cloud < num_clouds; ++cloud) starts[cloud + 1] = starts[cloud] + random.size(most_points);
+    for (int64_t cloud = 0; cloud < num_clouds; ++cloud) starts[cloud + 1] = starts[cloud] + random.size(max_points);
     return starts;
   }
 
@@ -74,7 +74,7 @@ TEST(voxelize_equals_a_map_of_cells) {
         const double* point = stack.row(row);
         std::vector<double> cell{static_cast<double>(cloud)};
         for (int axis = 2; axis >= 0; --axis) cell.push_back(std::floor(point[axis] + 2));
-        if (!std::ranges::all_of(cell, [](double place) { return place >= 0 && place < 4; })) continue;
+        if (!std::ranges::all_of(cell, [](double slot) { return slot >= 0 && slot < 4; })) continue;
         std::ranges::copy(cell, &of_points[{row, 0}]);
         if (!numbers.contains(cell)) {
           if (std::ssize(numbers) == max_voxels) continue;
@@ -139,10 +139,10 @@ TEST(searches_equal_brute_force) {
         ranked.resize(k, {kInfinity, -1});
         hits.resize(k, hits.empty() ? -1 : hits[0]);
         cylinder_hits.resize(k, cylinder_hits.empty() ? -1 : cylinder_hits[0]);
-        for (int64_t place = 0; place < k; ++place) {
-          nearest[{query, place}] = ranked[place].second;
-          in_ball[{query, place}] = hits[place];
-          in_cylinder[{query, place}] = cylinder_hits[place];
+        for (int64_t slot = 0; slot < k; ++slot) {
+          nearest[{query, slot}] = ranked[slot].second;
+          in_ball[{query, slot}] = hits[slot];
+          in_cylinder[{query, slot}] = cylinder_hits[slot];
         }
       }
     }
@@ -165,14 +165,15 @@ TEST(sampling_equals_brute_force) {
   for_each_seed(30, [](Random& random) {
     const Stack stack(random, random.floating_type(), random.size(3), 700);
     Array expected(DType::kInt64, {stack.counts.sizes[0], random.size(90)});
-    std::vector<double> least(stack.starts.back(), kInfinity);
+    std::vector<double> min_distances(stack.starts.back(), kInfinity);
     for (int64_t cloud = 0; cloud < expected.sizes[0]; ++cloud) {
       for (int64_t sample = 0, last = -1; sample < expected.sizes[1]; ++sample) {
         int64_t best = -1;
         for (int64_t row = stack.starts[cloud]; row < stack.starts[cloud + 1]; ++row) {
           if (std::isnan(squared_gap(stack.row(row), stack.row(row)))) continue;
-          if (last >= 0) least[row] = std::min(least[row], squared_gap(stack.row(row), stack.row(last)));
-          if (best < 0 || least[row] > least[best]) best = row;
+          if (last >= 0)
+            min_distances[row] = std::min(min_distances[row], squared_gap(stack.row(row), stack.row(last)));
+          if (best < 0 || min_distances[row] > min_distances[best]) best = row;
         }
         expected[{cloud, sample}] = last = best;
       }
@@ -189,11 +190,12 @@ TEST(sampling_from_distances_equals_brute_force) {
     const Array distances = random.array(random.floating_type(), {random.size(5), num_points, num_points});
     Array expected(DType::kInt64, {distances.sizes[0], random.size(20)});
     for (int64_t cloud = 0; cloud < expected.sizes[0]; ++cloud) {
-      std::vector<double> least(num_points, kInfinity);
+      std::vector<double> min_distances(num_points, kInfinity);
       for (int64_t sample = 0; sample < expected.sizes[1]; ++sample) {
-        const int64_t best = std::ranges::max_element(least) - least.begin();
+        const int64_t best = std::ranges::max_element(min_distances) - min_distances.begin();
         expected[{cloud, sample}] = best;
-        for (int64_t row = 0; row < num_points; ++row) least[row] = std::min(least[row], distances[{cloud, best, row}]);
+        for (int64_t row = 0; row < num_points; ++row)
+          min_distances[row] = std::min(min_distances[row], distances[{cloud, best, row}]);
       }
     }
     const Tensor stored = random.with_any_strides(distances);

@@ -1,4 +1,4 @@
-// The fronts of the sampling engine.
+// The operators that use the bilinear sampler.
 #include <algorithm>
 
 #include "driveops/camera/attention/attention.h"
@@ -62,8 +62,8 @@ void check_attention(Random& random, Attention kind, int64_t num_queries) {
         output[{b, q, (m * size) + d}] += weight * n.share * stored;
         to_value[{b, row, m, d}] += weight * n.share * gradient;
         to_weights.values[s] += n.share * stored * gradient;
-        to_locations.values[2 * s] += weight * n.slope_x * width * stored * gradient;
-        to_locations.values[(2 * s) + 1] += weight * n.slope_y * height * stored * gradient;
+        to_locations.values[2 * s] += weight * n.grad_x * width * stored * gradient;
+        to_locations.values[(2 * s) + 1] += weight * n.grad_y * height * stored * gradient;
       }
     }
   }
@@ -119,8 +119,8 @@ TEST(multi_view_sample_matches_the_definition) {
             output.values[(p * channels) + c] += weight * n.share * stored;
             to_map.values[element] += weight * n.share * gradient;
             to_weights.values[(p * levels) + l] += n.share * stored * gradient;
-            to_locations.values[3 * p] += weight * n.slope_x * (width - 1) * stored * gradient;
-            to_locations.values[(3 * p) + 1] += weight * n.slope_y * (height - 1) * stored * gradient;
+            to_locations.values[3 * p] += weight * n.grad_x * (width - 1) * stored * gradient;
+            to_locations.values[(3 * p) + 1] += weight * n.grad_y * (height - 1) * stored * gradient;
           }
         }
       }
@@ -190,8 +190,8 @@ void check_convolution(Random& random, int64_t side, int64_t channels, int64_t o
         to_input[{b, c, n.y, n.x}] += factor * gate * n.share * gradient;
         to_weight.values[element] += gate * n.share * stored * gradient;
         to_mask[{b, k, i, j}] += factor * n.share * stored * gradient;
-        to_offset[{b, 2 * k, i, j}] += factor * gate * n.slope_y * stored * gradient;
-        to_offset[{b, (2 * k) + 1, i, j}] += factor * gate * n.slope_x * stored * gradient;
+        to_offset[{b, 2 * k, i, j}] += factor * gate * n.grad_y * stored * gradient;
+        to_offset[{b, (2 * k) + 1, i, j}] += factor * gate * n.grad_x * stored * gradient;
       }
     }
   }

@@ -66,19 +66,20 @@ TEST(rules_equal_a_lookup_of_every_window) {
     std::map<Cell, double> rows;
     for (const Cell& site : sites) rows.emplace(site, rows.size());
 
-    const std::vector<Cell> taps = all_cells(kernel);
-    const auto row_read = [&](Cell cell, const Cell& tap) {
+    const std::vector<Cell> offsets = all_cells(kernel);
+    const auto row_read = [&](Cell cell, const Cell& kernel_offset) {
       for (int axis = 0; axis < num_axes; ++axis)
-        cell[1 + axis] = (cell[1 + axis] * stride[axis]) - padding[axis] + (tap[axis] * dilation[axis]);
+        cell[1 + axis] = (cell[1 + axis] * stride[axis]) - padding[axis] + (kernel_offset[axis] * dilation[axis]);
       return rows.contains(cell) ? rows[cell] : -1;
     };
     std::vector<Cell> outputs = is_strided ? all_cells(output_grid) : sites;
     std::erase_if(outputs, [&](const Cell& output) {
-      return std::ranges::all_of(taps, [&](const Cell& tap) { return row_read(output, tap) < 0; });
+      return std::ranges::all_of(offsets,
+                                 [&](const Cell& kernel_offset) { return row_read(output, kernel_offset) < 0; });
     });
-    Array expected(DType::kInt32, {std::ssize(taps), std::ssize(outputs)});
+    Array expected(DType::kInt32, {std::ssize(offsets), std::ssize(outputs)});
     for (size_t index = 0; index < expected.values.size(); ++index)
-      expected.values[index] = row_read(outputs[index % outputs.size()], taps[index / outputs.size()]);
+      expected.values[index] = row_read(outputs[index % outputs.size()], offsets[index / outputs.size()]);
 
     const Tensor coords = random.with_any_strides(as_coords(random.index_type(), sites, 1 + num_axes));
     const Sites given{coords, Dims(std::span(grid).subspan(1)), grid[0]};
@@ -100,18 +101,19 @@ struct Table {
         values(random.index_type(), {random.size(4), random.size(random.one_in(6) ? 3000 : 140)}) {
     std::vector<int64_t> rows(std::max(num_inputs, values.sizes[1]) + 20);
     std::iota(rows.begin(), rows.end(), 0);
-    for (int64_t tap = 0; tap < values.sizes[0]; ++tap) {
+    for (int64_t kernel_offset = 0; kernel_offset < values.sizes[0]; ++kernel_offset) {
       shuffle(random, rows);
       for (int64_t output = 0; output < values.sizes[1]; ++output)
-        values[{tap, output}] = static_cast<double>(rows[output] < num_inputs ? rows[output] : -1);
+        values[{kernel_offset, output}] = static_cast<double>(rows[output] < num_inputs ? rows[output] : -1);
     }
   }
 
   template <class Body>
   void for_each_pair(const Body& body) const {
-    for (int64_t tap = 0; tap < values.sizes[0]; ++tap) {
+    for (int64_t kernel_offset = 0; kernel_offset < values.sizes[0]; ++kernel_offset) {
       for (int64_t output = 0; output < values.sizes[1]; ++output) {
-        if (values[{tap, output}] >= 0) body(tap, static_cast<int64_t>(values[{tap, output}]), output);
+        if (values[{kernel_offset, output}] >= 0)
+          body(kernel_offset, static_cast<int64_t>(values[{kernel_offset, output}]), output);
       }
     }
   }
@@ -139,15 +141,15 @@ TEST(sparse_conv_equals_a_loop_over_pairs) {
       output.values[index] = bias.values[index % num_columns];
       gradients[2].values[index % num_columns] += upstream.values[index];
     }
-    table.for_each_pair([&](int64_t tap, int64_t input, int64_t row) {
+    table.for_each_pair([&](int64_t kernel_offset, int64_t input, int64_t row) {
       for (int64_t column = 0; column < num_columns; ++column) {
-        const int64_t taps = weight.position({column, tap, 0});
+        const int64_t offsets = weight.position({column, kernel_offset, 0});
         const int64_t result = (row * num_columns) + column;
         for (int64_t channel = 0; channel < num_channels; ++channel) {
           const int64_t source = (input * num_channels) + channel;
-          output.values[result] += weight.values[taps + channel] * features.values[source];
-          gradients[0].values[source] += weight.values[taps + channel] * upstream.values[result];
-          gradients[1].values[taps + channel] += features.values[source] * upstream.values[result];
+          output.values[result] += weight.values[offsets + channel] * features.values[source];
+          gradients[0].values[source] += weight.values[offsets + channel] * upstream.values[result];
+          gradients[1].values[offsets + channel] += features.values[source] * upstream.values[result];
         }
       }
     });
@@ -177,19 +179,19 @@ TEST(sparse_max_pool_and_inverse_rules_equal_loops_over_pairs) {
     Array gradient(dtype, features.sizes);
     Array inverse(DType::kInt32, {table.values.sizes[0], table.num_inputs});
     std::ranges::fill(inverse.values, -1);
-    std::vector<int64_t> winners(maxima.values.size(), -1);
-    table.for_each_pair([&](int64_t tap, int64_t input, int64_t row) {
-      inverse[{tap, input}] = static_cast<double>(row);
+    std::vector<int64_t> argmax(maxima.values.size(), -1);
+    table.for_each_pair([&](int64_t kernel_offset, int64_t input, int64_t row) {
+      inverse[{kernel_offset, input}] = static_cast<double>(row);
       for (int64_t channel = 0; channel < num_channels; ++channel) {
-        int64_t& winner = winners[(row * num_channels) + channel];
+        int64_t& best = argmax[(row * num_channels) + channel];
         const int64_t own = (input * num_channels) + channel;
-        if (winner < 0 || features.values[own] > features.values[winner]) winner = own;
+        if (best < 0 || features.values[own] > features.values[best]) best = own;
       }
     });
-    for (size_t index = 0; index < winners.size(); ++index) {
-      if (winners[index] < 0) continue;
-      maxima.values[index] = features.values[winners[index]];
-      gradient.values[winners[index]] += upstream.values[index];
+    for (size_t index = 0; index < argmax.size(); ++index) {
+      if (argmax[index] < 0) continue;
+      maxima.values[index] = features.values[argmax[index]];
+      gradient.values[argmax[index]] += upstream.values[index];
     }
 
     const Tensor rows = random.with_any_strides(features);

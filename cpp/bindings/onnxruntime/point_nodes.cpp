@@ -4,22 +4,23 @@
 namespace driveops::ort_binding {
 namespace {
 
-void hard(Context& context, const Tensor& points, const OptionalTensor& counts, const Reals& voxel_size,
-          const Reals& point_range, int64_t max_points, int64_t max_voxels, bool padded) {
+void run_voxelize(Context& context, const Tensor& points, const OptionalTensor& counts, const Reals& voxel_size,
+                  const Reals& point_range, int64_t max_points, int64_t max_voxels, bool padded) {
   voxelize(context, {{points, counts}, voxel_size, point_range}, max_points, {max_voxels, padded});
 }
 
-void dynamic(Context& context, const Tensor& points, const OptionalTensor& counts, const Reals& voxel_size,
-             const Reals& point_range, int64_t max_voxels, bool padded) {
+void run_voxelize_dynamic(Context& context, const Tensor& points, const OptionalTensor& counts, const Reals& voxel_size,
+                          const Reals& point_range, int64_t max_voxels, bool padded) {
   voxelize_dynamic(context, {{points, counts}, voxel_size, point_range}, {max_voxels, padded});
 }
 
-void coords(Context& context, const Tensor& points, const OptionalTensor& counts, const Reals& voxel_size,
-            const Reals& point_range) {
+void run_voxel_coords(Context& context, const Tensor& points, const OptionalTensor& counts, const Reals& voxel_size,
+                      const Reals& point_range) {
   voxel_coords(context, {{points, counts}, voxel_size, point_range});
 }
 
-void reduce(Context& context, const Tensor& features, const Tensor& indices, int64_t num_voxels, Reduction mode) {
+void run_voxel_reduce(Context& context, const Tensor& features, const Tensor& indices, int64_t num_voxels,
+                      Reduction mode) {
   voxel_reduce(context, features, indices, num_voxels, mode);
 }
 
@@ -27,10 +28,10 @@ void reduce(Context& context, const Tensor& features, const Tensor& indices, int
 
 std::vector<Node> point_nodes() {
   return {
-      node("voxel_coords", {DType::kInt32}, coords),
-      node("voxel_reduce", {kUnstated, DType::kInt32}, reduce),
-      node("voxelize", {kUnstated, DType::kInt64, DType::kInt32, DType::kInt32}, hard, {1, 0}),
-      node("voxelize_dynamic", {DType::kInt64, DType::kInt32, DType::kInt32}, dynamic),
+      node("voxel_coords", {DType::kInt32}, run_voxel_coords),
+      node("voxel_reduce", {kUnstated, DType::kInt32}, run_voxel_reduce),
+      node("voxelize", {kUnstated, DType::kInt64, DType::kInt32, DType::kInt32}, run_voxelize, {1, 0}),
+      node("voxelize_dynamic", {DType::kInt64, DType::kInt32, DType::kInt32}, run_voxelize_dynamic),
   };
 }
 

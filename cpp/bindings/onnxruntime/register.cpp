@@ -4,6 +4,7 @@
 #include <string>
 
 #include "bindings/onnxruntime/node.h"
+#include "driveops/core/error.h"
 
 namespace driveops::ort_binding {
 namespace {
@@ -29,10 +30,9 @@ struct Kernel : OrtCustomOp {
       OrtContext context(*api, kernel_context, node.positions);
       node.run(context);
       return nullptr;
-    } catch (const std::invalid_argument& error) {
-      return api->CreateStatus(ORT_INVALID_ARGUMENT, error.what());
     } catch (const std::exception& error) {
-      return api->CreateStatus(ORT_RUNTIME_EXCEPTION, error.what());
+      const bool is_invalid = kind_of(error) == ErrorKind::kInvalidArgument;
+      return api->CreateStatus(is_invalid ? ORT_INVALID_ARGUMENT : ORT_RUNTIME_EXCEPTION, error.what());
     }
   }
 

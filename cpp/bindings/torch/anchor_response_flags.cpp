@@ -13,6 +13,6 @@ Tensor forward(const Tensor& boxes, const Integers& featmap_size, const Integers
 
 }  // namespace
 
-DRIVEOPS_REGISTER_KERNELS(library) { library.impl("anchor_response_flags", TORCH_BOX(&forward)); }
+DRIVEOPS_REGISTER_KERNELS(library) { library.impl("anchor_response_flags", boxed<&forward>); }
 
 }  // namespace driveops::torch_binding

@@ -29,10 +29,10 @@ auto backward(const Tensor& grad_output, const Tensor& value, const Tensor& spat
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("deformable_attention", TORCH_BOX(&forward<Attention::kDeformable>));
-  library.impl("_deformable_attention_backward", TORCH_BOX(&backward<Attention::kDeformable>));
-  library.impl("geometric_kernel_attention", TORCH_BOX(&forward<Attention::kGeometricKernel>));
-  library.impl("_geometric_kernel_attention_backward", TORCH_BOX(&backward<Attention::kGeometricKernel>));
+  library.impl("deformable_attention", boxed<&forward<Attention::kDeformable>>);
+  library.impl("_deformable_attention_backward", boxed<&backward<Attention::kDeformable>>);
+  library.impl("geometric_kernel_attention", boxed<&forward<Attention::kGeometricKernel>>);
+  library.impl("_geometric_kernel_attention_backward", boxed<&backward<Attention::kGeometricKernel>>);
 }
 
 }  // namespace driveops::torch_binding

@@ -20,8 +20,8 @@ Tensor backward(const Tensor& grad_output, const Tensor& coords) {
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("bev_pool", TORCH_BOX(&forward));
-  library.impl("_bev_pool_backward", TORCH_BOX(&backward));
+  library.impl("bev_pool", boxed<&forward>);
+  library.impl("_bev_pool_backward", boxed<&backward>);
 }
 
 }  // namespace driveops::torch_binding

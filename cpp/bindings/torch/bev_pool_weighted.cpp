@@ -29,8 +29,8 @@ auto backward(const Tensor& grad_output, const Tensor& feats, const Tensor& dept
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("bev_pool_weighted", TORCH_BOX(&forward));
-  library.impl("_bev_pool_weighted_backward", TORCH_BOX(&backward));
+  library.impl("bev_pool_weighted", boxed<&forward>);
+  library.impl("_bev_pool_weighted_backward", boxed<&backward>);
 }
 
 }  // namespace driveops::torch_binding

@@ -11,19 +11,19 @@ auto forward(const Tensor& input, const Tensor& boxes, int64_t pool_size) {
   return context.outputs<2>();
 }
 
-Tensor backward(const Tensor& grad_output, const Tensor& boxes, const Tensor& winners, const Integers& input_size,
+Tensor backward(const Tensor& grad_output, const Tensor& boxes, const Tensor& argmax, const Integers& input_size,
                 int64_t pool_size, bool channels_last, bool deterministic) {
   TorchContext context("border_align_backward", grad_output, deterministic);
-  border_align_backward(context, context.view(grad_output), context.view(boxes), context.view(winners),
-                        Dims(input_size), pool_size, layout_for(channels_last));
+  border_align_backward(context, context.view(grad_output), context.view(boxes), context.view(argmax), Dims(input_size),
+                        pool_size, layout_for(channels_last));
   return context.output();
 }
 
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("border_align", TORCH_BOX(&forward));
-  library.impl("_border_align_backward", TORCH_BOX(&backward));
+  library.impl("border_align", boxed<&forward>);
+  library.impl("_border_align_backward", boxed<&backward>);
 }
 
 }  // namespace driveops::torch_binding

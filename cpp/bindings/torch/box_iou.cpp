@@ -24,12 +24,12 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad_output, const Tensor& box
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("box_iou_rotated", TORCH_BOX(&forward<IouShape::kRotated>));
-  library.impl("box_iou_3d", TORCH_BOX(&forward<IouShape::kCuboid>));
-  library.impl("box_iou_quadrilateral", TORCH_BOX(&forward<IouShape::kQuadrilateral>));
-  library.impl("_box_iou_rotated_backward", TORCH_BOX(&backward<IouShape::kRotated>));
-  library.impl("_box_iou_3d_backward", TORCH_BOX(&backward<IouShape::kCuboid>));
-  library.impl("_box_iou_quadrilateral_backward", TORCH_BOX(&backward<IouShape::kQuadrilateral>));
+  library.impl("box_iou_rotated", boxed<&forward<IouShape::kRotated>>);
+  library.impl("box_iou_3d", boxed<&forward<IouShape::kCuboid>>);
+  library.impl("box_iou_quadrilateral", boxed<&forward<IouShape::kQuadrilateral>>);
+  library.impl("_box_iou_rotated_backward", boxed<&backward<IouShape::kRotated>>);
+  library.impl("_box_iou_3d_backward", boxed<&backward<IouShape::kCuboid>>);
+  library.impl("_box_iou_quadrilateral_backward", boxed<&backward<IouShape::kQuadrilateral>>);
 }
 
 }  // namespace driveops::torch_binding

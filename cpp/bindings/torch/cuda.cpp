@@ -71,7 +71,7 @@ void* current_cuda_stream(int32_t device_index) {
 }
 
 // torch refuses a float32 result for bfloat16 before sm_80, and for float16 while it may sum in float16.
-bool has_half_products(DType dtype, int32_t device_index) {
+bool supports_half_gemm(DType dtype, int32_t device_index) {
   if (dtype == DType::kFloat16) return !may_accumulate_in_float16();
   return dtype == DType::kBFloat16 && (emulated || major_version(device_index) >= 8);
 }

@@ -16,7 +16,7 @@ const CudaLibrary* emulated_cuda_library();
 
 void* current_cuda_stream(int32_t device_index);
 
-// Whether torch will multiply matrices of this half type into float32, on this GPU and with its present settings.
-bool has_half_products(DType dtype, int32_t device_index);
+// Whether torch has a GEMM of this half type with a float32 result, on this GPU and with its present settings.
+bool supports_half_gemm(DType dtype, int32_t device_index);
 
 }  // namespace driveops::torch_binding

@@ -6,9 +6,9 @@
 namespace driveops::torch_binding {
 namespace {
 
-bool allows_half_products(const TorchContext& context, const Tensor& input) {
+bool allows_half_gemm(const TorchContext& context, const Tensor& input) {
   return context.cuda() != nullptr && input.defined() &&
-         has_half_products(context.view(input).dtype, input.get_device_index());
+         supports_half_gemm(context.view(input).dtype, input.get_device_index());
 }
 
 Tensor forward(const Tensor& input, const Tensor& offset, const Tensor& weight, const OptionalTensor& bias,
@@ -16,7 +16,7 @@ Tensor forward(const Tensor& input, const Tensor& offset, const Tensor& weight, 
   TorchContext context("deform_conv2d", input);
   deform_conv2d(
       context, {context.view(input), context.view(offset), context.view(weight), context.view(bias), context.view(mask),
-                Dims(stride), Dims(padding), Dims(dilation), allows_half_products(context, input)});
+                Dims(stride), Dims(padding), Dims(dilation), allows_half_gemm(context, input)});
   return context.output();
 }
 
@@ -28,7 +28,7 @@ auto backward(const Tensor& grad_output, const Tensor& input, const Tensor& offs
   deform_conv2d_backward(
       context, context.view(grad_output),
       {context.view(input), context.view(offset), context.view(weight), context.view(bias), context.view(mask),
-       Dims(stride), Dims(padding), Dims(dilation), allows_half_products(context, input)},
+       Dims(stride), Dims(padding), Dims(dilation), allows_half_gemm(context, input)},
       {needs_input, needs_offset, needs_weight, needs_bias, needs_mask}, layout_for(channels_last));
   return context.outputs<5>();
 }
@@ -36,8 +36,8 @@ auto backward(const Tensor& grad_output, const Tensor& input, const Tensor& offs
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("deform_conv2d", TORCH_BOX(&forward));
-  library.impl("_deform_conv2d_backward", TORCH_BOX(&backward));
+  library.impl("deform_conv2d", boxed<&forward>);
+  library.impl("_deform_conv2d_backward", boxed<&backward>);
 }
 
 }  // namespace driveops::torch_binding

@@ -31,8 +31,8 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad_output, const Ten
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("deformable_aggregation", TORCH_BOX(&forward));
-  library.impl("_deformable_aggregation_backward", TORCH_BOX(&backward));
+  library.impl("deformable_aggregation", boxed<&forward>);
+  library.impl("_deformable_aggregation_backward", boxed<&backward>);
 }
 
 }  // namespace driveops::torch_binding

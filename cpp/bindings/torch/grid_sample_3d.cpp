@@ -28,8 +28,8 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad_output, const Tensor& inp
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("grid_sample_3d", TORCH_BOX(&forward));
-  library.impl("_grid_sample_3d_backward", TORCH_BOX(&backward));
+  library.impl("grid_sample_3d", boxed<&forward>);
+  library.impl("_grid_sample_3d_backward", boxed<&backward>);
 }
 
 }  // namespace driveops::torch_binding

@@ -5,10 +5,10 @@
 namespace driveops::torch_binding {
 namespace {
 
-auto lift_and_pool(const Tensor& feats, const Tensor& depth, const Tensor& depth_bins, const Tensor& intrinsics,
-                   const Tensor& camera_to_ego, const OptionalTensor& image_augmentation,
-                   const OptionalTensor& bev_augmentation, const Integers& image_size, const Reals& point_range,
-                   const Integers& grid_size, int64_t rounding, bool deterministic) {
+auto run_lift_splat(const Tensor& feats, const Tensor& depth, const Tensor& depth_bins, const Tensor& intrinsics,
+                    const Tensor& camera_to_ego, const OptionalTensor& image_augmentation,
+                    const OptionalTensor& bev_augmentation, const Integers& image_size, const Reals& point_range,
+                    const Integers& grid_size, int64_t rounding, bool deterministic) {
   TorchContext context("lift_splat", feats, deterministic);
   lift_splat(context, context.view(feats), context.view(depth),
              {context.view(depth_bins), context.view(intrinsics), context.view(camera_to_ego),
@@ -17,10 +17,10 @@ auto lift_and_pool(const Tensor& feats, const Tensor& depth, const Tensor& depth
   return context.outputs<2>();
 }
 
-Tensor find_cells(const Tensor& depth_bins, const Tensor& intrinsics, const Tensor& camera_to_ego,
-                  const OptionalTensor& image_augmentation, const OptionalTensor& bev_augmentation,
-                  const Integers& image_size, const Reals& point_range, const Integers& grid_size, int64_t rounding,
-                  const Integers& featmap_size) {
+Tensor run_frustum_cells(const Tensor& depth_bins, const Tensor& intrinsics, const Tensor& camera_to_ego,
+                         const OptionalTensor& image_augmentation, const OptionalTensor& bev_augmentation,
+                         const Integers& image_size, const Reals& point_range, const Integers& grid_size,
+                         int64_t rounding, const Integers& featmap_size) {
   TorchContext context("frustum_cells", depth_bins);
   frustum_cells(context,
                 {context.view(depth_bins), context.view(intrinsics), context.view(camera_to_ego),
@@ -30,15 +30,15 @@ Tensor find_cells(const Tensor& depth_bins, const Tensor& intrinsics, const Tens
   return context.output();
 }
 
-Tensor pool(const Tensor& feats, const Tensor& depth, const Tensor& cells, const Integers& grid_size,
-            bool deterministic, bool checks_cells) {
+Tensor run_frustum_pool(const Tensor& feats, const Tensor& depth, const Tensor& cells, const Integers& grid_size,
+                        bool deterministic, bool checks_cells) {
   TorchContext context("frustum_pool", feats, deterministic);
   frustum_pool(context, {context.view(feats), context.view(depth), context.view(cells), checks_cells}, Dims(grid_size));
   return context.output();
 }
 
-auto backward(const Tensor& grad_output, const Tensor& feats, const Tensor& depth, const Tensor& cells,
-              bool needs_feats, bool needs_depth) {
+auto run_frustum_pool_backward(const Tensor& grad_output, const Tensor& feats, const Tensor& depth, const Tensor& cells,
+                               bool needs_feats, bool needs_depth) {
   TorchContext context("frustum_pool_backward", grad_output);
   frustum_pool_backward(context, context.view(grad_output),
                         {context.view(feats), context.view(depth), context.view(cells)}, needs_feats, needs_depth);
@@ -48,10 +48,10 @@ auto backward(const Tensor& grad_output, const Tensor& feats, const Tensor& dept
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("lift_splat", TORCH_BOX(&lift_and_pool));
-  library.impl("frustum_cells", TORCH_BOX(&find_cells));
-  library.impl("frustum_pool", TORCH_BOX(&pool));
-  library.impl("_frustum_pool_backward", TORCH_BOX(&backward));
+  library.impl("lift_splat", boxed<&run_lift_splat>);
+  library.impl("frustum_cells", boxed<&run_frustum_cells>);
+  library.impl("frustum_pool", boxed<&run_frustum_pool>);
+  library.impl("_frustum_pool_backward", boxed<&run_frustum_pool_backward>);
 }
 
 }  // namespace driveops::torch_binding

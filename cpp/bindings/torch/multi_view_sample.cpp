@@ -44,8 +44,8 @@ constexpr auto kBackward = &backward<Map, Map, Map, Map, Map, Map, Map>;
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("multi_view_sample", TORCH_BOX(kForward));
-  library.impl("_multi_view_sample_backward", TORCH_BOX(kBackward));
+  library.impl("multi_view_sample", boxed<kForward>);
+  library.impl("_multi_view_sample_backward", boxed<kBackward>);
 }
 
 }  // namespace driveops::torch_binding

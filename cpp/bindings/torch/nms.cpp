@@ -17,9 +17,9 @@ Tensor forward(const Tensor& boxes, const Tensor& scores, double iou_threshold, 
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("nms_cxcywh", TORCH_BOX(&forward<NmsShape::kAxisAligned>));
-  library.impl("nms_rotated", TORCH_BOX(&forward<NmsShape::kRotated>));
-  library.impl("nms_bev", TORCH_BOX(&forward<NmsShape::kFromAbove>));
+  library.impl("nms_cxcywh", boxed<&forward<NmsShape::kAxisAligned>>);
+  library.impl("nms_rotated", boxed<&forward<NmsShape::kRotated>>);
+  library.impl("nms_bev", boxed<&forward<NmsShape::kFromAbove>>);
 }
 
 }  // namespace driveops::torch_binding

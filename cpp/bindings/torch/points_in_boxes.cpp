@@ -5,19 +5,19 @@
 namespace driveops::torch_binding {
 namespace {
 
-Tensor first_boxes(const Tensor& points, const Tensor& boxes, bool from_bottom) {
+Tensor run_points_in_boxes(const Tensor& points, const Tensor& boxes, bool from_bottom) {
   TorchContext context("points_in_boxes", points);
   points_in_boxes(context, context.view(points), context.view(boxes), from_bottom);
   return context.output();
 }
 
-Tensor mask(const Tensor& points, const Tensor& boxes, bool from_bottom) {
+Tensor run_points_in_boxes_mask(const Tensor& points, const Tensor& boxes, bool from_bottom) {
   TorchContext context("points_in_boxes_mask", points);
   points_in_boxes_mask(context, context.view(points), context.view(boxes), from_bottom);
   return context.output();
 }
 
-Tensor samples(const Tensor& points, const Tensor& boxes, int64_t num_samples, bool from_bottom) {
+Tensor run_sample_points_in_boxes(const Tensor& points, const Tensor& boxes, int64_t num_samples, bool from_bottom) {
   TorchContext context("sample_points_in_boxes", points);
   sample_points_in_boxes(context, context.view(points), context.view(boxes), num_samples, from_bottom);
   return context.output();
@@ -26,9 +26,9 @@ Tensor samples(const Tensor& points, const Tensor& boxes, int64_t num_samples, b
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("points_in_boxes", TORCH_BOX(&first_boxes));
-  library.impl("points_in_boxes_mask", TORCH_BOX(&mask));
-  library.impl("sample_points_in_boxes", TORCH_BOX(&samples));
+  library.impl("points_in_boxes", boxed<&run_points_in_boxes>);
+  library.impl("points_in_boxes_mask", boxed<&run_points_in_boxes_mask>);
+  library.impl("sample_points_in_boxes", boxed<&run_sample_points_in_boxes>);
 }
 
 }  // namespace driveops::torch_binding

@@ -29,11 +29,11 @@ auto forward(const Tensor& input, const Tensor& rois, const Integers& output_siz
   return context.outputs<2>();
 }
 
-Tensor backward(const Tensor& grad_output, const Tensor& rois, const Tensor& winners, const Integers& input_size,
+Tensor backward(const Tensor& grad_output, const Tensor& rois, const Tensor& argmax, const Integers& input_size,
                 double spatial_scale, int64_t sampling_ratio, bool aligned, int64_t mode, bool channels_last,
                 bool deterministic) {
   TorchContext context("roi_align_backward", grad_output, deterministic);
-  roi_align_backward(context, {context.view(grad_output), context.view(winners)}, context.view(rois), Dims(input_size),
+  roi_align_backward(context, {context.view(grad_output), context.view(argmax)}, context.view(rois), Dims(input_size),
                      {spatial_scale, sampling_ratio, aligned}, static_cast<Reduction>(mode), layout_for(channels_last));
   return context.output();
 }
@@ -41,10 +41,10 @@ Tensor backward(const Tensor& grad_output, const Tensor& rois, const Tensor& win
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("roi_align", TORCH_BOX(&forward));
-  library.impl("_roi_align_backward", TORCH_BOX(&backward));
-  library.impl("roi_align_rotated", TORCH_BOX(&rotated_forward));
-  library.impl("_roi_align_rotated_backward", TORCH_BOX(&rotated_backward));
+  library.impl("roi_align", boxed<&forward>);
+  library.impl("_roi_align_backward", boxed<&backward>);
+  library.impl("roi_align_rotated", boxed<&rotated_forward>);
+  library.impl("_roi_align_rotated_backward", boxed<&rotated_backward>);
 }
 
 }  // namespace driveops::torch_binding

@@ -25,8 +25,8 @@ Tensor backward(const Tensor& grad_output, const Tensor& features, const Tensor&
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("roi_aware_pool_3d", TORCH_BOX(&forward));
-  library.impl("_roi_aware_pool_3d_backward", TORCH_BOX(&backward));
+  library.impl("roi_aware_pool_3d", boxed<&forward>);
+  library.impl("_roi_aware_pool_3d_backward", boxed<&backward>);
 }
 
 }  // namespace driveops::torch_binding

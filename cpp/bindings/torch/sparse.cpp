@@ -7,35 +7,36 @@
 namespace driveops::torch_binding {
 namespace {
 
-Tensor submanifold(const Tensor& coords, const Integers& spatial_shape, int64_t batch_size, const Integers& kernel_size,
-                   const Integers& dilation, bool padded) {
+Tensor run_submanifold_rules(const Tensor& coords, const Integers& spatial_shape, int64_t batch_size,
+                             const Integers& kernel_size, const Integers& dilation, bool padded) {
   TorchContext context("submanifold_rules", coords);
   submanifold_rules(context, {context.view(coords), Dims(spatial_shape), batch_size, padded}, Dims(kernel_size),
                     Dims(dilation));
   return context.output();
 }
 
-auto strided(const Tensor& coords, const Integers& spatial_shape, int64_t batch_size, const Integers& kernel_size,
-             const Integers& stride, const Integers& padding, const Integers& dilation, bool padded, int64_t capacity) {
+auto run_strided_rules(const Tensor& coords, const Integers& spatial_shape, int64_t batch_size,
+                       const Integers& kernel_size, const Integers& stride, const Integers& padding,
+                       const Integers& dilation, bool padded, int64_t capacity) {
   TorchContext context("strided_rules", coords);
   strided_rules(context, {context.view(coords), Dims(spatial_shape), batch_size, padded},
                 {Dims(kernel_size), Dims(stride), Dims(padding), Dims(dilation)}, capacity);
   return context.outputs<2>();
 }
 
-Tensor inverse(const Tensor& rules, int64_t num_inputs) {
+Tensor run_inverse_rules(const Tensor& rules, int64_t num_inputs) {
   TorchContext context("inverse_rules", rules);
   inverse_rules(context, context.view(rules), num_inputs);
   return context.output();
 }
 
-Tensor group(const Tensor& rules) {
+Tensor run_group_rules(const Tensor& rules) {
   TorchContext context("group_rules", rules);
   group_rules(context, context.view(rules));
   return context.output();
 }
 
-void spoil(const Tensor& indices, const Tensor& coords, const std::vector<Tensor>& targets) {
+void run_spoil_unless_equal(const Tensor& indices, const Tensor& coords, const std::vector<Tensor>& targets) {
   const TorchContext context("spoil_unless_equal", indices);
   std::vector<TensorView> views;
   views.reserve(targets.size());
@@ -43,17 +44,18 @@ void spoil(const Tensor& indices, const Tensor& coords, const std::vector<Tensor
   spoil_unless_equal(context, context.view(indices), context.view(coords), views);
 }
 
-Tensor convolve(const Tensor& features, const Tensor& rules, const Tensor& weight, const OptionalTensor& bias,
-                bool /*mirrored*/, const OptionalTensor& grouped_rules, bool tf32, int64_t weight_layout) {
+Tensor run_sparse_conv(const Tensor& features, const Tensor& rules, const Tensor& weight, const OptionalTensor& bias,
+                       bool /*mirrored*/, const OptionalTensor& grouped_rules, bool tf32, int64_t weight_layout) {
   TorchContext context("sparse_conv", features);
   sparse_conv(context, {context.view(features), context.view(rules), context.view(weight), context.view(bias),
                         context.view(grouped_rules), tf32, static_cast<WeightLayout>(weight_layout)});
   return context.output();
 }
 
-auto convolve_backward(const Tensor& grad_output, const Tensor& features, const Tensor& rules, const Tensor& weight,
-                       const OptionalTensor& bias, bool mirrored, bool needs_features, bool needs_weight,
-                       bool needs_bias, const OptionalTensor& grouped_rules, bool tf32, int64_t weight_layout) {
+auto run_sparse_conv_backward(const Tensor& grad_output, const Tensor& features, const Tensor& rules,
+                              const Tensor& weight, const OptionalTensor& bias, bool mirrored, bool needs_features,
+                              bool needs_weight, bool needs_bias, const OptionalTensor& grouped_rules, bool tf32,
+                              int64_t weight_layout) {
   TorchContext context("sparse_conv_backward", grad_output);
   sparse_conv_backward(context, context.view(grad_output),
                        {context.view(features), context.view(rules), context.view(weight), context.view(bias),
@@ -62,30 +64,31 @@ auto convolve_backward(const Tensor& grad_output, const Tensor& features, const 
   return context.outputs<3>();
 }
 
-auto pool(const Tensor& features, const Tensor& rules) {
+auto run_sparse_max_pool(const Tensor& features, const Tensor& rules) {
   TorchContext context("sparse_max_pool", features);
   sparse_max_pool(context, context.view(features), context.view(rules));
   return context.outputs<2>();
 }
 
-Tensor pool_backward(const Tensor& grad_output, const Tensor& rules, const Tensor& winners, int64_t num_inputs) {
+Tensor run_sparse_max_pool_backward(const Tensor& grad_output, const Tensor& rules, const Tensor& argmax,
+                                    int64_t num_inputs) {
   TorchContext context("sparse_max_pool_backward", grad_output);
-  sparse_max_pool_backward(context, context.view(grad_output), context.view(rules), context.view(winners), num_inputs);
+  sparse_max_pool_backward(context, context.view(grad_output), context.view(rules), context.view(argmax), num_inputs);
   return context.output();
 }
 
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
-  library.impl("submanifold_rules", TORCH_BOX(&submanifold));
-  library.impl("strided_rules", TORCH_BOX(&strided));
-  library.impl("inverse_rules", TORCH_BOX(&inverse));
-  library.impl("_group_rules", TORCH_BOX(&group));
-  library.impl("_spoil_unless_equal", TORCH_BOX(&spoil));
-  library.impl("sparse_conv", TORCH_BOX(&convolve));
-  library.impl("_sparse_conv_backward", TORCH_BOX(&convolve_backward));
-  library.impl("sparse_max_pool", TORCH_BOX(&pool));
-  library.impl("_sparse_max_pool_backward", TORCH_BOX(&pool_backward));
+  library.impl("submanifold_rules", boxed<&run_submanifold_rules>);
+  library.impl("strided_rules", boxed<&run_strided_rules>);
+  library.impl("inverse_rules", boxed<&run_inverse_rules>);
+  library.impl("_group_rules", boxed<&run_group_rules>);
+  library.impl("_spoil_unless_equal", boxed<&run_spoil_unless_equal>);
+  library.impl("sparse_conv", boxed<&run_sparse_conv>);
+  library.impl("_sparse_conv_backward", boxed<&run_sparse_conv_backward>);
+  library.impl("sparse_max_pool", boxed<&run_sparse_max_pool>);
+  library.impl("_sparse_max_pool_backward", boxed<&run_sparse_max_pool_backward>);
 }
 
 }  // namespace driveops::torch_binding

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <stdexcept>
 #include <string>
 
 #include "bindings/torch/cuda.h"
 #include "driveops/core/checker.h"
+#include "driveops/core/error.h"
 
 namespace driveops::torch_binding {
 namespace {
@@ -77,7 +77,7 @@ AtenTensorHandle TorchContext::allocate(DType dtype, const Dims& sizes, const Di
                                device_.type, device_.index, &tensor) != AOTI_TORCH_SUCCESS) {
     // The ABI does not give the reason.
     const bool on_cpu = device_.type == aoti_torch_device_type_cpu();
-    throw std::runtime_error(
+    throw OutOfMemory(
         std::string(operator_name_) + ": out of memory, asking for " +
         std::to_string(sizes.product() * dtype_bytes(dtype)) + " bytes" +
         (on_cpu ? "" : " on " + device_.name() + ", unless an earlier CUDA error has made that GPU unusable"));

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "bindings/torch/last_error.h"
 #include "driveops/core/context.h"
 
 namespace driveops::torch_binding {

@@ -1,5 +1,7 @@
-// Shapes of float32 or half columns, for the CUDA kernels' filters: those work a pair out in float or FloatPair, and
-// leave it to the shapes of doubles only where a bound on their error does not settle it.
+// Shapes for the CUDA kernels' floating-point filters, from float32 or half inputs. A filter, as in computational
+// geometry, evaluates a pair in low precision (float or FloatPair) beside a bound on the error, and falls back to
+// float64 only where that bound leaves the result open. Consumer GPUs and Orin run float64 at 1/32 to 1/64 of the rate
+// of float32.
 #pragma once
 
 #include <bit>
@@ -80,7 +82,7 @@ struct alignas(16) Filtered {
   static constexpr int kColumns = Shape::kColumns;
   using Rounded = decltype(mapped(Shape{}, Narrowing<Value>{}));
 
-  Bounds<float> bounds;  // whose sides hold those of `exact`
+  Bounds<float> bounds;  // rounded outwards from those of `exact`
   float unit;            // a power of two near its extent, or NaN if it is empty or out of the filters' range
   Rounded rounded;       // in that unit. Centres, sides and corners are exact
   Shape exact;
@@ -97,14 +99,14 @@ struct alignas(16) Filtered {
       in_range = in_range && (field == 0 || is_within(std::abs(field), 0x1p-60, 0x1p40));
       return field;
     });
-    const auto down = [](double side) { return std::nextafter(static_cast<float>(side), -kInfinite<float>); };
+    const auto down = [](double side) { return std::nextafter(static_cast<float>(side), -kInf<float>); };
     return {{down(left), -down(-right), down(bottom), -down(-top), static_cast<float>(size)},
-            in_range ? static_cast<float>(unit) : kNotANumber<float>,
+            in_range ? static_cast<float>(unit) : kNaN<float>,
             mapped(scaled, Narrowing<Value>{}),
             exact};
   }
 
-  // Whether it can be had in another unit, which is a power of two.
+  // Whether it can be rescaled to another unit, which is a power of two.
   [[nodiscard]] DRIVEOPS_INLINE bool fits(float other_unit) const {
     return is_within(unit, other_unit * 0x1p-16F, other_unit * 0x1p16F);
   }

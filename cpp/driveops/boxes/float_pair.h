@@ -1,5 +1,6 @@
-// A number as the sum of two float32, for geometry that needs more than 24 bits on a GPU whose float64 is slow.
-// It relies on each operation being rounded as written, without contraction. Whatever overflows becomes NaN.
+// Double-word (float-float) arithmetic: a number as the unevaluated sum of two float32, for geometry that needs more
+// than 24 bits on a GPU whose float64 is slow. It relies on each operation being rounded as written, without FMA
+// contraction. Whatever overflows becomes NaN.
 #pragma once
 
 #include <cmath>
@@ -13,7 +14,7 @@ namespace driveops {
 template <class Value>
 inline constexpr float kRoundoff = 0x1p-24F;
 
-// Errors are in units of u^2 = 2^-48, of the result.
+// Each operator's relative error is given in units of u^2 = 2^-48.
 struct FloatPair {
   float high;  // the float32 nearest to the number
   float low;
@@ -25,31 +26,31 @@ struct FloatPair {
 
   DRIVEOPS_INLINE static FloatPair of(double number) {
     const auto high = static_cast<float>(number);
-    return ordered_sum(high, static_cast<float>(number - high));
+    return fast_two_sum(high, static_cast<float>(number - high));
   }
 
   [[nodiscard]] DRIVEOPS_INLINE double widened() const { return double{high} + low; }
 
-  // 3, however much cancels.
+  // Error 3, however much cancels.
   DRIVEOPS_INLINE friend FloatPair operator+(FloatPair first, FloatPair second) {
-    const FloatPair highs = exact_sum(first.high, second.high);
-    const FloatPair lows = exact_sum(first.low, second.low);
-    const FloatPair most = ordered_sum(highs.high, highs.low + lows.high);
-    return ordered_sum(most.high, most.low + lows.low);
+    const FloatPair highs = two_sum(first.high, second.high);
+    const FloatPair lows = two_sum(first.low, second.low);
+    const FloatPair partial = fast_two_sum(highs.high, highs.low + lows.high);
+    return fast_two_sum(partial.high, partial.low + lows.low);
   }
 
-  // 6: the last two steps round 2u and 3u of it, and the product of the lows is left out.
+  // Error 6: the last two steps round 2u and 3u of it, and the product of the lows is left out.
   DRIVEOPS_INLINE friend FloatPair operator*(FloatPair first, FloatPair second) {
     const float high = first.high * second.high;
-    const float rest = std::fma(first.high, second.high, -high);
-    return ordered_sum(high, std::fma(first.low, second.high, std::fma(first.high, second.low, rest)));
+    const float residual = std::fma(first.high, second.high, -high);
+    return fast_two_sum(high, std::fma(first.low, second.high, std::fma(first.high, second.low, residual)));
   }
 
-  // 11: 2 and 3 in the remainder, which is under 3u, and 6 in dividing that by the high part alone.
+  // Error 11: 2 and 3 in the remainder, which is under 3u, and 6 in dividing that by the high part alone.
   DRIVEOPS_INLINE friend FloatPair operator/(FloatPair first, FloatPair second) {
     const float high = first.high / second.high;
-    const float rest = std::fma(-high, second.high, first.high) + first.low;
-    return ordered_sum(high, std::fma(-high, second.low, rest) / second.high);
+    const float residual = std::fma(-high, second.high, first.high) + first.low;
+    return fast_two_sum(high, std::fma(-high, second.low, residual) / second.high);
   }
 
   DRIVEOPS_INLINE friend FloatPair operator-(FloatPair number) { return {-number.high, -number.low}; }
@@ -69,14 +70,15 @@ struct FloatPair {
   }
 
  private:
-  DRIVEOPS_INLINE static FloatPair exact_sum(float first, float second) {
+  // Knuth's error-free TwoSum.
+  DRIVEOPS_INLINE static FloatPair two_sum(float first, float second) {
     const float sum = first + second;
     const float of_second = sum - first;
     return {sum, (first - (sum - of_second)) + (second - of_second)};
   }
 
-  // The same, where the first is 0 or has no lower exponent than the second.
-  DRIVEOPS_INLINE static FloatPair ordered_sum(float first, float second) {
+  // Dekker's Fast2Sum: the same, where the first is 0 or has no lower exponent than the second.
+  DRIVEOPS_INLINE static FloatPair fast_two_sum(float first, float second) {
     const float sum = first + second;
     return {sum, second - (sum - first)};
   }

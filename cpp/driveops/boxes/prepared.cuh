@@ -1,10 +1,10 @@
-// Boxes for the CUDA kernels, prepared by a kernel of their own, and the points that are tested against them.
+// Preprocessed boxes for the CUDA kernels, the points that are tested against them, and the loop over a tile of pairs.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
-#include "driveops/boxes/filtered_container.h"
+#include "driveops/boxes/filtered_oriented_box.h"
 #include "driveops/boxes/filtered_shape.h"
 #include "driveops/core/cuda/block.cuh"
 #include "driveops/core/cuda/elements.cuh"
@@ -13,7 +13,7 @@
 
 namespace driveops::gpu {
 
-// Whether float32 holds all their values, as the filters need.
+// Whether float32 represents all their values exactly, as the floating-point filters need.
 template <class... Tensors>
 bool fit_float32(const Tensors&... tensors) {
   return ((tensors.dtype != DType::kFloat64) && ...);
@@ -35,18 +35,18 @@ class Prepared {
   Scratch<Shape> shapes_;
 };
 
-// The boxes of a scene, numbered through the batch.
-class Containers {
+// The boxes of a scene, indexed through the batch.
+class PreparedOrientedBoxes {
  public:
-  Containers(Context& context, const PointsAndBoxes& scene);
+  PreparedOrientedBoxes(Context& context, const PointsAndBoxes& scene);
 
-  [[nodiscard]] const FilteredContainer* data() const { return containers_.data(); }
+  [[nodiscard]] const FilteredOrientedBox* data() const { return oriented_boxes_.data(); }
 
  private:
-  Scratch<FilteredContainer> containers_;
+  Scratch<FilteredOrientedBox> oriented_boxes_;
 };
 
-// Points [B, N, 3], read where they are.
+// Points [B, N, 3], read in place.
 class Points {
  public:
   explicit Points(const PointsAndBoxes& scene)
@@ -70,21 +70,21 @@ class Points {
 
   [[nodiscard]] __device__ __forceinline__ bool filters() const { return filters_; }
 
-  [[nodiscard]] __device__ __forceinline__ LocalPoint<double> exactly(const Container& box, int64_t batch,
-                                                                      int64_t index) const {
+  [[nodiscard]] __device__ __forceinline__ LocalPoint<double> local_in_double(const OrientedBox& box, int64_t batch,
+                                                                              int64_t index) const {
     const Point<double> exact = at<double>(batch, index);
     return box.local(exact.x, exact.y, exact.z);
   }
 
   // `rounded` is the point in float32.
-  [[nodiscard]] __device__ __forceinline__ bool is_in(const FilteredContainer& box, int64_t batch, int64_t index,
+  [[nodiscard]] __device__ __forceinline__ bool is_in(const FilteredOrientedBox& box, int64_t batch, int64_t index,
                                                       const Point<float>& rounded) const {
-    if (!box.may_hold(rounded.x, rounded.y, rounded.z)) return false;
+    if (!box.may_contain(rounded.x, rounded.y, rounded.z)) return false;
     if (filters_) {
-      const std::optional<bool> holds = box.filtered_holds(box.rounded.local(rounded.x, rounded.y, rounded.z));
-      if (holds.has_value()) return *holds;
+      const std::optional<bool> contains = box.filtered_contains(box.rounded.local(rounded.x, rounded.y, rounded.z));
+      if (contains.has_value()) return *contains;
     }
-    return box.holds(exactly(box, batch, index));
+    return box.contains(local_in_double(box, batch, index));
   }
 
  private:
@@ -93,15 +93,15 @@ class Points {
   bool filters_;
 };
 
-// A block's share of all pairs of two lists: as many columns as a word has bits.
+// A block's tile of the pairs of two lists: as many columns as a word has bits.
 inline constexpr int kPairRows = 64;
 inline constexpr int kPairColumns = kWarpSize;
 
-// Calls `compare(row, column)` for the pairs of a block's tile that are `wanted`. Few are, and a warp would wait
-// for each of them, so the block queues them first. All threads call it, once per kernel.
+// Calls `compare(row, column)` for the pairs of a block's tile that pass `is_candidate`. Few do, so the block first
+// compacts them into a queue in shared memory, which avoids warp divergence. All threads call it, once per kernel.
 template <class Wanted, class Compare>
-__device__ __forceinline__ void for_each_wanted_pair(int num_rows, int num_columns, const Wanted& wanted,
-                                                     const Compare& compare) {
+__device__ __forceinline__ void for_each_candidate_pair(int num_rows, int num_columns, const Wanted& is_candidate,
+                                                        const Compare& compare) {
   struct Queue {
     uint16_t pairs[kPairRows * kPairColumns];
     int length;
@@ -112,7 +112,7 @@ __device__ __forceinline__ void for_each_wanted_pair(int num_rows, int num_colum
   const int column = thread_index() % kPairColumns;
   for (int row = thread_index() / kPairColumns; row < num_rows && column < num_columns;
        row += kBlockSize / kPairColumns) {
-    if (wanted(row, column)) queue.pairs[atomicAdd(&queue.length, 1)] = (row * kPairColumns) + column;
+    if (is_candidate(row, column)) queue.pairs[atomicAdd(&queue.length, 1)] = (row * kPairColumns) + column;
   }
   __syncthreads();
   for (int index = thread_index(); index < queue.length; index += kBlockSize) {

@@ -1,4 +1,4 @@
-// Shapes for the CPU kernels, stored by field, so that a vector holds one field of several.
+// Shapes for the CPU kernels as an array of structures of arrays (AoSoA): a SIMD vector holds one field of several.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ DRIVEOPS_INLINE Shape shape_at(const TensorView& boxes, int64_t index) {
   return Shape::of(columns);
 }
 
-// In groups of kShapeLanes, the last of which is filled up with empty shapes.
+// In groups of kShapeLanes, the last of which is padded with empty shapes.
 template <template <class> class Shape>
 class ShapeTable {
  public:
@@ -34,7 +34,7 @@ class ShapeTable {
       : num_groups_(ceil_div(count, kShapeLanes)), groups_(context, num_groups_) {
     Workers(context, 200.0 * static_cast<double>(count)).run_ranges(num_groups_, [&](Range groups, int) {
       for (int64_t group = groups.begin; group < groups.end; ++group) {
-        // All are made before any is read, since a processor forwards no narrow stores to a wide load.
+        // All are made before any is read, since store forwarding fails from narrow stores to a wide load.
         Shape<double> shapes[kShapeLanes];
         for (int lane = 0; lane < kShapeLanes; ++lane) {
           const int64_t index = (group * kShapeLanes) + lane;

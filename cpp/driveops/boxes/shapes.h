@@ -1,9 +1,10 @@
-// The kinds of box, prepared for comparing with many others. Each is a plain row of Values, so that a table of them
-// can be stored by column. Double defines the geometry for every dtype: float32 could not place a lane-like box's
-// long sides.
+// The kinds of box, preprocessed for pairwise tests. Each is a plain row of Values, so that many can be stored as a
+// structure of arrays. The geometry is in double for every dtype: float32 could not resolve the long sides of a box as
+// thin as a lane marking.
 //
-// A shape has `of(columns)`, `overlap(other)` and, if it is differentiable, `differentiate`. That gives the gradient
-// for its columns, of `overlap_weight` times the overlap plus `size_weight` times its own size.
+// A shape has `of(columns)`, `overlap(other)` for the area or volume of the intersection and, if it is differentiable,
+// `backward`. That gives the gradient with respect to its columns, of `overlap_weight` times the overlap plus
+// `size_weight` times its own size.
 #pragma once
 
 #include <cmath>
@@ -14,8 +15,9 @@
 
 namespace driveops {
 
-// What every shape starts with. An empty shape has a size of 0 and is near nothing that is finite.
-// One that is not finite has a size of NaN and is near everything.
+// The axis-aligned bounding box (AABB) and size that every shape starts with. Two shapes are near if their AABBs
+// intersect. An empty shape has a size of 0 and is near nothing that is finite. One that is not finite has a size of
+// NaN and is near everything.
 template <class Value>
 struct Bounds {
   Value left;
@@ -28,17 +30,17 @@ struct Bounds {
     return both(both(left < other.right, other.left < right), both(bottom < other.top, other.bottom < top));
   }
 
-  // No overlap is larger.
-  [[nodiscard]] DRIVEOPS_INLINE Value common_area(const Bounds& other) const {
+  // An upper bound on the shapes' overlap.
+  [[nodiscard]] DRIVEOPS_INLINE Value intersection_area(const Bounds& other) const {
     return maximum(minimum(right, other.right) - maximum(left, other.left), Value{}) *
            maximum(minimum(top, other.top) - maximum(bottom, other.bottom), Value{});
   }
 };
 
-// Takes the rounding out of a sum whose terms were up to `scale`, so that shapes apart give exactly 0.
+// Flushes the rounding noise of a sum whose terms were up to `scale`, so that disjoint shapes give exactly 0.
 template <class Value>
-DRIVEOPS_INLINE Value settled(Value overlap, Value scale) {
-  return overlap > scale * float{kRoundingShare} ? overlap : Value{};
+DRIVEOPS_INLINE Value flush_to_zero(Value overlap, Value scale) {
+  return overlap > scale * float{kRelativeRounding} ? overlap : Value{};
 }
 
 // Never less than the overlap, however it rounds.
@@ -48,8 +50,8 @@ DRIVEOPS_INLINE Value union_of(const Bounds<Value>& first, const Bounds<Value>& 
 }
 
 DRIVEOPS_INLINE Bounds<double> empty_bounds() {
-  constexpr double kMost = std::numeric_limits<double>::max();
-  return {kMost, -kMost, kMost, -kMost, 0};
+  constexpr double kMaxValue = std::numeric_limits<double>::max();
+  return {kMaxValue, -kMaxValue, kMaxValue, -kMaxValue, 0};
 }
 
 // `bounds` for a shape of these columns, unless it is empty or not finite.
@@ -63,22 +65,23 @@ DRIVEOPS_INLINE Bounds<double> checked_bounds(const Bounds<double>& bounds, cons
   return has_sides && bounds.size > 0 ? bounds : empty_bounds();
 }
 
-// Rounded outwards, so that they hold a box however far out it lies.
-DRIVEOPS_INLINE Bounds<double> bounds_around(double x, double y, double reach_x, double reach_y, double size) {
-  reach_x += (std::abs(x) + reach_x) * kRoundingShare;
-  reach_y += (std::abs(y) + reach_y) * kRoundingShare;
-  return {x - reach_x, x + reach_x, y - reach_y, y + reach_y, size};
+// Rounded outwards, so that they contain a box however far from the origin it lies.
+DRIVEOPS_INLINE Bounds<double> bounds_around(double x, double y, double half_extent_x, double half_extent_y,
+                                             double size) {
+  half_extent_x += (std::abs(x) + half_extent_x) * kRelativeRounding;
+  half_extent_y += (std::abs(y) + half_extent_y) * kRelativeRounding;
+  return {x - half_extent_x, x + half_extent_x, y - half_extent_y, y + half_extent_y, size};
 }
 
-// Both ends count. NaN is within nothing.
+// A closed interval. NaN is within nothing.
 template <class Real>
 DRIVEOPS_INLINE bool is_within(Real value, Real low, Real high) {
   return both(value >= low, value <= high);
 }
 
-// What two intervals share, whose centres are `offset` apart.
+// Of two intervals whose centres are `offset` apart.
 template <class Value>
-DRIVEOPS_INLINE Value common_length(Value half, Value other_half, Value offset) {
+DRIVEOPS_INLINE Value intersection_length(Value half, Value other_half, Value offset) {
   return maximum(minimum(half, offset + other_half) - maximum(-half, offset - other_half), Value{});
 }
 
@@ -99,8 +102,8 @@ struct AxisAlignedBox {
   }
 
   [[nodiscard]] DRIVEOPS_INLINE Value overlap(const AxisAlignedBox& other) const {
-    return common_length(half_width, other.half_width, other.x - x) *
-           common_length(half_height, other.half_height, other.y - y);
+    return intersection_length(half_width, other.half_width, other.x - x) *
+           intersection_length(half_height, other.half_height, other.y - y);
   }
 };
 
@@ -120,24 +123,24 @@ struct RotatedBox {
   DRIVEOPS_INLINE static RotatedBox of(const double (&box)[kColumns]) {
     const double cosine = std::cos(box[4]);
     const double sine = std::sin(box[4]);
-    const double reach_x = ((std::abs(cosine) * box[2]) + (std::abs(sine) * box[3])) / 2;
-    const double reach_y = ((std::abs(sine) * box[2]) + (std::abs(cosine) * box[3])) / 2;
-    const Bounds<double> bounds = bounds_around(box[0], box[1], reach_x, reach_y, box[2] * box[3]);
+    const double half_extent_x = ((std::abs(cosine) * box[2]) + (std::abs(sine) * box[3])) / 2;
+    const double half_extent_y = ((std::abs(sine) * box[2]) + (std::abs(cosine) * box[3])) / 2;
+    const Bounds<double> bounds = bounds_around(box[0], box[1], half_extent_x, half_extent_y, box[2] * box[3]);
     return {checked_bounds(bounds, box, box[2] > 0), box[0], box[1], box[2] / 2, box[3] / 2, cosine, sine};
   }
 
   [[nodiscard]] DRIVEOPS_INLINE Value overlap(const RotatedBox& other) const {
-    return settled(area_within_box(corners_of(other), half_width, half_height),
-                   minimum(half_width, other.half_width + other.half_height) * extent_with(other));
+    return flush_to_zero(area_within_box(corners_of(other), half_width, half_height),
+                         minimum(half_width, other.half_width + other.half_height) * extent_with(other));
   }
 
-  DRIVEOPS_INLINE void differentiate(const RotatedBox& other, Value overlap_weight, Value size_weight,
-                                     Value (&gradient)[kColumns]) const {
+  DRIVEOPS_INLINE void backward(const RotatedBox& other, Value overlap_weight, Value size_weight,
+                                Value (&gradient)[kColumns]) const {
     const Polygon<Value> own = rectangle(half_width, half_height);
     const Polygon<Value> window = corners_of(other);
     const Value extent = extent_with(other);
     const auto [dx, dy] = corner_gradients(own, overlap_weight, size_weight, [&](int corner) DRIVEOPS_INLINE_LAMBDA {
-      return part_within_convex(own, corner, window, extent);
+      return clip_edge_convex(own, corner, window, extent);
     });
     const Value along = (dx[0] + dx[3]) + (dx[1] + dx[2]);
     const Value across = (dy[0] + dy[1]) + (dy[2] + dy[3]);
@@ -153,16 +156,16 @@ struct RotatedBox {
   [[nodiscard]] DRIVEOPS_INLINE Polygon<Value> corners_of(const RotatedBox& other) const {
     const Value centre_x = ((other.x - x) * cosine) + ((other.y - y) * sine);
     const Value centre_y = ((other.y - y) * cosine) - ((other.x - x) * sine);
-    const Value turn_sine = (other.sine * cosine) - (other.cosine * sine);
+    const Value relative_sine = (other.sine * cosine) - (other.cosine * sine);
     // Exactly 1 for equal angles, so that an IoU which equals a threshold is not rounded above it.
-    const Value turn_cosine = both(other.cosine == cosine, other.sine == sine)
-                                  ? splat<Value>(1)
-                                  : (other.cosine * cosine) + (other.sine * sine);
+    const Value relative_cosine = both(other.cosine == cosine, other.sine == sine)
+                                      ? splat<Value>(1)
+                                      : (other.cosine * cosine) + (other.sine * sine);
     // From its centre to its corners 1 and 2.
-    const Value x1 = (other.half_width * turn_cosine) + (other.half_height * turn_sine);
-    const Value y1 = (other.half_width * turn_sine) - (other.half_height * turn_cosine);
-    const Value x2 = (other.half_width * turn_cosine) - (other.half_height * turn_sine);
-    const Value y2 = (other.half_width * turn_sine) + (other.half_height * turn_cosine);
+    const Value x1 = (other.half_width * relative_cosine) + (other.half_height * relative_sine);
+    const Value y1 = (other.half_width * relative_sine) - (other.half_height * relative_cosine);
+    const Value x2 = (other.half_width * relative_cosine) - (other.half_height * relative_sine);
+    const Value y2 = (other.half_width * relative_sine) + (other.half_height * relative_cosine);
     return {{centre_x - x2, centre_x + x1, centre_x + x2, centre_x - x1},
             {centre_y - y2, centre_y + y1, centre_y + y2, centre_y - y1}};
   }
@@ -173,12 +176,12 @@ struct RotatedBox {
   }
 };
 
-// The footprint of x, y, z, length, width, height, angle.
+// The bird's-eye-view footprint of x, y, z, length, width, height, angle.
 template <class Value>
-struct BoxFromAbove : RotatedBox<Value> {
+struct BevBox : RotatedBox<Value> {
   static constexpr int kColumns = 7;
 
-  DRIVEOPS_INLINE static BoxFromAbove of(const double (&box)[kColumns]) {
+  DRIVEOPS_INLINE static BevBox of(const double (&box)[kColumns]) {
     return {RotatedBox<double>::of({box[0], box[1], box[3], box[4], box[6]})};
   }
 };
@@ -194,39 +197,39 @@ struct Cuboid {
   Value half_height;
 
   DRIVEOPS_INLINE static Cuboid of(const double (&box)[kColumns]) {
-    const RotatedBox<double> footprint = BoxFromAbove<double>::of(box);
+    const RotatedBox<double> footprint = BevBox<double>::of(box);
     Bounds<double> bounds = footprint.bounds;
     bounds.size *= box[5];
     return {checked_bounds(bounds, box, true), footprint, box[2], box[5] / 2};
   }
 
   [[nodiscard]] DRIVEOPS_INLINE Value overlap(const Cuboid& other) const {
-    return footprint.overlap(other.footprint) * common_height(other);
+    return footprint.overlap(other.footprint) * intersection_height(other);
   }
 
-  DRIVEOPS_INLINE void differentiate(const Cuboid& other, Value overlap_weight, Value size_weight,
-                                     Value (&gradient)[kColumns]) const {
-    Value flat[5];
-    footprint.differentiate(other.footprint, overlap_weight * common_height(other), size_weight * 2 * half_height,
-                            flat);
-    // A face bounds the overlap if it is within the other box, and half does if it is level with the other's.
-    const auto share = [](Value depth) DRIVEOPS_INLINE_LAMBDA {
+  DRIVEOPS_INLINE void backward(const Cuboid& other, Value overlap_weight, Value size_weight,
+                                Value (&gradient)[kColumns]) const {
+    Value grad_footprint[5];
+    footprint.backward(other.footprint, overlap_weight * intersection_height(other), size_weight * 2 * half_height,
+                       grad_footprint);
+    // A face bounds the overlap if it is within the other box, and counts half if it is coplanar with the other's.
+    const auto face_weight = [](Value depth) DRIVEOPS_INLINE_LAMBDA {
       return depth > 0 ? splat<Value>(1) : depth < 0 ? Value{} : splat<Value>(0.5);
     };
-    const Value top = share((other.z - z) + (other.half_height - half_height));
-    const Value bottom = share((z - other.z) + (other.half_height - half_height));
+    const Value top = face_weight((other.z - z) + (other.half_height - half_height));
+    const Value bottom = face_weight((z - other.z) + (other.half_height - half_height));
     const Value per_height = overlap_weight * footprint.overlap(other.footprint);
-    gradient[0] = flat[0];
-    gradient[1] = flat[1];
+    gradient[0] = grad_footprint[0];
+    gradient[1] = grad_footprint[1];
     gradient[2] = per_height * (top - bottom);
-    gradient[3] = flat[2];
-    gradient[4] = flat[3];
+    gradient[3] = grad_footprint[2];
+    gradient[4] = grad_footprint[3];
     gradient[5] = (per_height * (top + bottom) * 0.5) + (size_weight * footprint.bounds.size);
-    gradient[6] = flat[4];
+    gradient[6] = grad_footprint[4];
   }
 
-  [[nodiscard]] DRIVEOPS_INLINE Value common_height(const Cuboid& other) const {
-    return common_length(half_height, other.half_height, other.z - z);
+  [[nodiscard]] DRIVEOPS_INLINE Value intersection_height(const Cuboid& other) const {
+    return intersection_length(half_height, other.half_height, other.z - z);
   }
 };
 
@@ -257,28 +260,29 @@ struct Quadrilateral {
 
   DRIVEOPS_INLINE static Quadrilateral of(const double (&quad)[kColumns]) {
     Polygon<double> ring{{quad[0], quad[2], quad[4], quad[6]}, {quad[1], quad[3], quad[5], quad[7]}};
-    const auto turn_at = [&](int corner) {
+    const auto cross_at = [&](int corner) {
       const int last = (corner + 3) % 4;
       const int next = (corner + 1) % 4;
       return ((ring.x[next] - ring.x[corner]) * (ring.y[last] - ring.y[corner])) -
              ((ring.y[next] - ring.y[corner]) * (ring.x[last] - ring.x[corner]));
     };
-    const auto least = [&](int axis) {
+    const auto min_of = [&](int axis) {
       return minimum(minimum(quad[axis], quad[axis + 2]), minimum(quad[axis + 4], quad[axis + 6]));
     };
-    const auto most = [&](int axis) {
+    const auto max_of = [&](int axis) {
       return maximum(maximum(quad[axis], quad[axis + 2]), maximum(quad[axis + 4], quad[axis + 6]));
     };
-    const double extent = (most(0) - least(0)) + (most(1) - least(1));
-    const double clear_turn = extent * extent * 0x1p-20;
-    const double turns[4] = {turn_at(0), turn_at(1), turn_at(2), turn_at(3)};
-    const bool is_regular = either(minimum(minimum(turns[0], turns[1]), minimum(turns[2], turns[3])) > clear_turn,
-                                   maximum(maximum(turns[0], turns[1]), maximum(turns[2], turns[3])) < -clear_turn);
+    const double extent = (max_of(0) - min_of(0)) + (max_of(1) - min_of(1));
+    const double min_cross = extent * extent * 0x1p-20;
+    const double crosses[4] = {cross_at(0), cross_at(1), cross_at(2), cross_at(3)};
+    const bool is_regular =
+        either(minimum(minimum(crosses[0], crosses[1]), minimum(crosses[2], crosses[3])) > min_cross,
+               maximum(maximum(crosses[0], crosses[1]), maximum(crosses[2], crosses[3])) < -min_cross);
     const auto differ = [&](int one, int other) {
-      return minimum(turns[one], turns[other]) < 0 && maximum(turns[one], turns[other]) > 0;
+      return minimum(crosses[one], crosses[other]) < 0 && maximum(crosses[one], crosses[other]) > 0;
     };
     double swaps = 3;
-    // A concave ring turns backwards at one corner, and one that crosses itself at two.
+    // The cross product has the opposite sign at one corner of a concave ring, and at two of a self-intersecting one.
     if (!is_regular && differ(0, 2) && differ(1, 3)) {
       swaps = differ(0, 1) ? 1 : 2;
       swap_if(swaps == 1, ring, 1, 2);
@@ -287,28 +291,29 @@ struct Quadrilateral {
     const auto& [x, y] = ring;
     const double area = (((x[2] - x[0]) * (y[3] - y[1])) - ((y[2] - y[0]) * (x[3] - x[1]))) / 2;
     swap_if(area < 0, ring, 1, 3);
-    return {checked_bounds({least(0), most(0), least(1), most(1), std::abs(area)}, quad, true), ring,
+    return {checked_bounds({min_of(0), max_of(0), min_of(1), max_of(1), std::abs(area)}, quad, true), ring,
             area < 0 ? -swaps : swaps, is_regular ? 0.0 : 1.0};
   }
 
   [[nodiscard]] DRIVEOPS_INLINE Value overlap(const Quadrilateral& other) const {
-    return settled(area_within(corners_of(other), corners_of(*this)),
-                   minimum(bounds.right - bounds.left, other.bounds.right - other.bounds.left) * extent_with(other));
+    return flush_to_zero(
+        area_within(corners_of(other), corners_of(*this)),
+        minimum(bounds.right - bounds.left, other.bounds.right - other.bounds.left) * extent_with(other));
   }
 
-  DRIVEOPS_INLINE void differentiate(const Quadrilateral& other, Value overlap_weight, Value size_weight,
-                                     Value (&gradient)[kColumns]) const {
+  DRIVEOPS_INLINE void backward(const Quadrilateral& other, Value overlap_weight, Value size_weight,
+                                Value (&gradient)[kColumns]) const {
     const Polygon<Value> own = corners_of(*this);
     const Polygon<Value> window = corners_of(other);
     const Value extent = extent_with(other);
     const bool any_irregular = any_is_set(other.irregular);
     Polygon<Value> gradients =
         corner_gradients(own, overlap_weight, size_weight, [&](int corner) DRIVEOPS_INLINE_LAMBDA {
-          const EdgePart<Value> quick = part_within_convex(own, corner, window, extent);
-          if (!any_irregular) return quick;
-          const EdgePart<Value> general = part_within(own, corner, window, extent);
-          return EdgePart<Value>{other.irregular > 0 ? general.length : quick.length,
-                                 other.irregular > 0 ? general.moment : quick.moment};
+          const ClippedEdge<Value> convex = clip_edge_convex(own, corner, window, extent);
+          if (!any_irregular) return convex;
+          const ClippedEdge<Value> general = clip_edge(own, corner, window, extent);
+          return ClippedEdge<Value>{other.irregular > 0 ? general.length : convex.length,
+                                    other.irregular > 0 ? general.moment : convex.moment};
         });
     swap_if(swaps < 0, gradients, 1, 3);
     swap_if(magnitude(swaps) == 2, gradients, 2, 3);
@@ -348,7 +353,7 @@ struct Quadrilateral {
 
 // The overlap of two shapes, from 0 to the smaller's size. It is 0 if either is not finite.
 template <class Shape>
-DRIVEOPS_INLINE auto bounded_overlap(const Shape& first, const Shape& second) {
+DRIVEOPS_INLINE auto clamped_overlap(const Shape& first, const Shape& second) {
   using Value = decltype(first.bounds.size);
   const auto counts = both(first.bounds.is_near(second.bounds), first.bounds.size + second.bounds.size > 0);
   return counts ? minimum(first.overlap(second), minimum(first.bounds.size, second.bounds.size)) : Value{};

@@ -1,4 +1,5 @@
 // Linear interpolation along one axis, for every operator, pass and device. Pixel i has its centre at i.
+// A tap is the two pixels around a position, with their weights.
 // Pixels are named by whole numbers in floating point, so that NaN and huge positions never reach an integer.
 #pragma once
 
@@ -48,7 +49,7 @@ template <class Value>
 DRIVEOPS_INLINE EdgeClampedTap<Value> edge_clamped_tap(Value position, int64_t size) {
   const auto last = static_cast<LaneOf<Value>>(size - 1);
   const Value clamped = clamp_value(position, 0, last);
-  const Value lower = whole_part(clamped);
+  const Value lower = integer_part(clamped);
   return {lower, lower < clamped ? lower + 1 : lower, clamped - lower, both(position >= -1, position <= last + 1)};
 }
 

@@ -6,7 +6,7 @@ namespace driveops {
 
 // Feature maps: one tensor for all levels, or one for each.
 struct Maps {
-  static constexpr int kMostCount = 8;
+  static constexpr int kMostCount = 8;  // the maximum number of maps
 
   TensorView views[kMostCount];
   int count = 1;

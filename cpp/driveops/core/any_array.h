@@ -1,4 +1,4 @@
-// Single elements of a tensor whose type is known only at run time, on any device.
+// Type-erased accessors: single elements of a tensor whose dtype is known only at run time, on any device.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,8 @@
 
 namespace driveops {
 
-// An array of any floating-point or index type, for what a thread touches once or twice. It spares a kernel for
-// each combination of its arguments' types.
+// An array of any floating-point or index type, for what a thread touches once or twice. It spares a kernel
+// instantiation for each combination of its arguments' types.
 struct AnyArray {
   DRIVEOPS_HOST_INLINE explicit AnyArray(const TensorView& tensor)
       : data(tensor.numel() > 0 ? tensor.data : nullptr), dtype(tensor.dtype) {}

@@ -76,7 +76,7 @@ void Checker::point_range(std::span<const double> range) const {
     return range[axis] < range[axis + 3] && std::isfinite(range[axis + 3] - range[axis]);
   };
   if (range.size() != 6 || !spans(0) || !spans(1) || !spans(2)) {
-    fail("point_range", "6 finite numbers: the least x, y and z, and then greater ones", numbers_text(range));
+    fail("point_range", "6 finite numbers: the min x, y and z, and then a greater max for each", numbers_text(range));
   }
 }
 

@@ -47,7 +47,7 @@ class Checker {
   // `count` integers, each from `low` to `high`.
   void integers(const char* argument, const Dims& values, int count, int64_t low, int64_t high = kNoLimit) const;
 
-  // The least x, y and z, and then greater ones, all finite.
+  // The minimum x, y and z, and then the maximum, which is greater. All are finite.
   void point_range(std::span<const double> range) const;
 
   // The sizes of a result that `argument` decides: no offset into it may overflow.

@@ -20,7 +20,7 @@ class CudaLibrary;
 struct CudaCall {
   const CudaLibrary* library = nullptr;
   void* stream = nullptr;      // a cudaStream_t. Memory is released in its order, not when the host gets there
-  bool deterministic = false;  // whether sums must have a fixed order
+  bool deterministic = false;  // whether sums must be bitwise reproducible, which rules out floating-point atomics
 };
 
 // What an operator borrows from the framework that calls it. Only the calling thread uses it.
@@ -36,7 +36,7 @@ class Context {
 
   [[nodiscard]] virtual int num_threads() const = 0;
 
-  // The least work, in scalar operations, that repays waking one more thread.
+  // The grain size: the minimum work, in scalar operations, that repays waking one more thread.
   [[nodiscard]] virtual int64_t min_operations_per_thread() const { return int64_t{1} << 17; }
 
   // Calls `work(0)` to `work(count - 1)`, concurrently where it can, and waits. `work` does not throw.
@@ -48,10 +48,10 @@ class Context {
   // Uninitialised memory for the operator's next result. The context owns it.
   virtual void* allocate_output(DType dtype, const Dims& sizes, const Dims& strides) = 0;
 
-  // result[i] = left[i] right[i] for stacks of matrices in float32 or float64, none of them empty. `result` is
-  // contiguous. Where an operator is told so, as by DeformConvInputs::half_products, both factors may instead be of one
-  // half type, with float32 sums and result. Only CUDA kernels ask for it: those of the CPU fuse their products, with
-  // core/cpu/product.h.
+  // Batched GEMM: result[i] = left[i] right[i] for matrices in float32 or float64, none of them empty. `result` is
+  // contiguous. Where an operator is told so, as by DeformConvInputs::half_products, both operands may instead be of
+  // one half type, with float32 accumulation and result. Only CUDA kernels ask for it: those of the CPU fuse their
+  // GEMMs, with core/cpu/gemm.h.
   virtual void multiply_matrices(const TensorView& /*result*/, const TensorView& /*left*/,
                                  const TensorView& /*right*/) {
     throw std::runtime_error("driveops: this Context cannot multiply matrices");

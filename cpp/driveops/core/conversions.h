@@ -1,4 +1,4 @@
-// How a kernel gets from a DType to a C++ type, and from a number as it is stored to one that it computes with.
+// Dtype dispatch, and conversions between storage types and the types that kernels compute in.
 #pragma once
 
 #include <bit>
@@ -14,7 +14,7 @@
 
 namespace driveops {
 
-// The type of positions, weights and sums for elements stored as T.
+// The accumulation type for elements stored as T, like PyTorch's opmath_t. Positions and weights have it too.
 template <class T>
 using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
@@ -78,7 +78,7 @@ DRIVEOPS_HOST_INLINE decltype(auto) dispatch_floating(DType dtype, const Body& b
   }
 }
 
-// The same with the type in which elements of `dtype` are summed.
+// The same with the accumulation type of `dtype`.
 template <class Body>
 DRIVEOPS_HOST_INLINE decltype(auto) dispatch_real(DType dtype, const Body& body) {
   return dtype == DType::kFloat64 ? body.template operator()<double>() : body.template operator()<float>();

@@ -21,15 +21,15 @@ DenseStandIn::DenseStandIn(Context& context, const TensorView& tensor)
       view_(is_scratch() ? TensorView{scratch_.data(), tensor.dtype, tensor.sizes, dense_strides(tensor.sizes)}
                          : tensor) {}
 
-CopyAxes arrange_axes(const TensorView& target, const TensorView& source) {
+CopyAxes coalesce_axes(const TensorView& target, const TensorView& source) {
   CopyAxes sorted;
   for (int axis = 0; axis < target.sizes.rank(); ++axis) {
     if (target.sizes[axis] == 1) continue;
-    int place = sorted.rank++;
-    for (; place > 0 && sorted.axes[place - 1].target_stride > target.strides[axis]; --place) {
-      sorted.axes[place] = sorted.axes[place - 1];
+    int position = sorted.rank++;
+    for (; position > 0 && sorted.axes[position - 1].target_stride > target.strides[axis]; --position) {
+      sorted.axes[position] = sorted.axes[position - 1];
     }
-    sorted.axes[place] = {target.sizes[axis], target.strides[axis], source.strides[axis]};
+    sorted.axes[position] = {target.sizes[axis], target.strides[axis], source.strides[axis]};
   }
   CopyAxes merged;
   for (int axis = 0; axis < sorted.rank; ++axis) {

@@ -9,7 +9,7 @@
 
 namespace driveops {
 
-// A tensor itself if it is stored as a kernel wants it, and otherwise uninitialised scratch of its sizes that is.
+// The tensor itself if it has the dtype and layout that a kernel needs, and otherwise uninitialised scratch that has.
 class DenseStandIn {
  public:
   // Dense, in this type and layout.
@@ -50,11 +50,12 @@ class BasicDenseRows : public DenseStandIn {
   }
 };
 
-// Zeros in float32 or more to add to, which become `target`: in its own memory where that will do.
+// A zeroed accumulation buffer in float32 or more, which `finish` copies to `target`. It is the target's own memory
+// where dtype and layout allow.
 template <auto kCopy, auto kClear>
 class BasicAccumulator : public DenseStandIn {
  public:
-  // For terms that are stored in the target's type.
+  // For addends that are stored in the target's type.
   BasicAccumulator(Context& context, const TensorView& target, Layout layout = Layout::kContiguous)
       : BasicAccumulator(context, target, layout, real_dtype(target.dtype)) {}
 
@@ -84,7 +85,7 @@ struct CopyAxes {
   int rank = 0;
 };
 
-// For tensors of equal sizes. Axes that run together on both sides become one.
-CopyAxes arrange_axes(const TensorView& target, const TensorView& source);
+// For tensors of equal sizes. Axes that are contiguous with each other on both sides become one.
+CopyAxes coalesce_axes(const TensorView& target, const TensorView& source);
 
 }  // namespace driveops

@@ -14,11 +14,11 @@
 // After the parameter list of a lambda in a hot loop, so that its captures stay in registers.
 #define DRIVEOPS_INLINE_LAMBDA __attribute__((always_inline))
 
-// Before a loop for the compiler to vectorize, in which no pass reads what another writes.
+// Before a loop for the compiler to vectorize, in which no iteration reads what another writes.
 #ifdef __clang__
-#define DRIVEOPS_INDEPENDENT_PASSES _Pragma("clang loop vectorize(assume_safety)")
+#define DRIVEOPS_IVDEP _Pragma("clang loop vectorize(assume_safety)")
 #else
-#define DRIVEOPS_INDEPENDENT_PASSES _Pragma("GCC ivdep")
+#define DRIVEOPS_IVDEP _Pragma("GCC ivdep")
 #endif
 
 // Before a loop that both g++ and nvcc compile. The second unrolls a short loop of fixed length unasked.

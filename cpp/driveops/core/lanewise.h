@@ -88,7 +88,7 @@ DRIVEOPS_INLINE Value round_down(Value value) {
 
 // round_down for numbers from 0 to 2^31, in fewer instructions.
 template <class Value>
-DRIVEOPS_INLINE Value whole_part(Value value) {
+DRIVEOPS_INLINE Value integer_part(Value value) {
   if constexpr (std::is_arithmetic_v<Value>) {
     return std::trunc(value);
   } else {
@@ -110,17 +110,17 @@ DRIVEOPS_INLINE Condition either(Condition first, Condition second) {
   return first | second;
 }
 
-// Whether a later value takes the maximum from an earlier one. On numbers or vectors.
+// The comparison of an argmax: NaN beats any number, and the earlier of equal values stays. On scalars or vectors.
 template <class Value>
-DRIVEOPS_INLINE ConditionOf<Value> exceeds(Value later, Value earlier) {
+DRIVEOPS_INLINE ConditionOf<Value> greater_or_nan(Value later, Value earlier) {
   // NOLINTNEXTLINE(misc-redundant-expression, readability-simplify-*): both are for NaN
   return both(earlier == earlier, !(later <= earlier));
 }
 
 template <class Real>
-inline constexpr Real kInfinite = std::numeric_limits<Real>::infinity();
+inline constexpr Real kInf = std::numeric_limits<Real>::infinity();
 
 template <class Real>
-inline constexpr Real kNotANumber = std::numeric_limits<Real>::quiet_NaN();
+inline constexpr Real kNaN = std::numeric_limits<Real>::quiet_NaN();
 
 }  // namespace driveops

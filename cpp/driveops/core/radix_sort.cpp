@@ -1,3 +1,4 @@
+// Parallel LSD radix sort, over only those bits in which the keys differ.
 #include "driveops/core/radix_sort.h"
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 namespace driveops {
 namespace {
 
-constexpr int kMostDigitBits = 11;
+constexpr int kMaxDigitBits = 11;
 
 struct Pairs {
   uint64_t* keys;
@@ -41,10 +42,10 @@ void sort_by_digit(const Workers& workers, const Partition& parts, const Digit& 
   workers.run(num_parts, [&](int64_t part, int) {
     const Digit own = digit;  // which no store can then change
     int32_t* next = cursors + (part * own.num_buckets);
-    for (auto [place, end] = parts[part]; place < end; ++place) {
-      const int32_t target = next[own.of(from.keys[place])]++;
-      to.keys[target] = from.keys[place];
-      to.values[target] = from.values[place];
+    for (auto [position, end] = parts[part]; position < end; ++position) {
+      const int32_t target = next[own.of(from.keys[position])]++;
+      to.keys[target] = from.keys[position];
+      to.values[target] = from.values[position];
     }
   });
 }
@@ -58,7 +59,7 @@ void sort_by_key(Context& context, uint64_t* keys, int32_t* values, int64_t coun
   const int lowest = std::countr_zero(varying);
   const auto num_bits = static_cast<int64_t>(std::bit_width(varying >> lowest));
   // Few keys get few buckets.
-  const int64_t num_passes = ceil_div(num_bits, count < 1 << kMostDigitBits ? 8 : kMostDigitBits);
+  const int64_t num_passes = ceil_div(num_bits, count < 1 << kMaxDigitBits ? 8 : kMaxDigitBits);
   const int64_t digit_bits = ceil_div(num_bits, num_passes);
 
   const Workers workers(context, 8 * static_cast<double>(count));

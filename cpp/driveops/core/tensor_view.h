@@ -12,7 +12,7 @@
 
 namespace driveops {
 
-// In place of the most rows that a result may have.
+// In place of a maximum number of rows for a result.
 inline constexpr int64_t kUnlimited = -1;
 
 // One number per axis. Of more than kMaxRank it keeps the count and the first few: enough to refuse them.

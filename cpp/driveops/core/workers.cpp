@@ -12,12 +12,12 @@ constexpr int64_t kTasksPerWorker = 8;
 
 // In a small test the first thread would finish every task before the second starts, and TSan would see no race.
 #ifdef __SANITIZE_THREAD__
-constexpr bool kWorkersHelpOthers = false;
+constexpr bool kWorkStealing = false;
 #else
-constexpr bool kWorkersHelpOthers = true;
+constexpr bool kWorkStealing = true;
 #endif
 
-// A worker starts on a run of neighbouring tasks, which share cache lines and pages, and then helps the others.
+// A worker starts on a run of neighbouring tasks, which share cache lines and pages, and then steals from the others.
 struct alignas(kCacheLineBytes) Queue {
   std::atomic<int64_t> next;
   int64_t end = 0;
@@ -55,7 +55,7 @@ void Workers::run(int64_t num_tasks, FunctionRef<void(int64_t, int)> body) const
   }
   context_->run_concurrently(active, [&](int worker) {
     try {
-      for (int visited = 0; visited < (kWorkersHelpOthers ? active : 1); ++visited) {
+      for (int visited = 0; visited < (kWorkStealing ? active : 1); ++visited) {
         Queue& queue = queues[(worker + visited) % active];
         for (int64_t task = queue.next++; task < queue.end; task = queue.next++) body(task, worker);
       }

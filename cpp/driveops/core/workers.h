@@ -1,4 +1,4 @@
-// Threads for CPU kernels. A task owns what it writes, so kernels need no atomics, and their results
+// The parallel for of CPU kernels. A task owns what it writes, so kernels need no atomics, and their results
 // do not depend on which worker runs which task.
 #pragma once
 
@@ -33,7 +33,7 @@ class Workers {
   // Calls `body(range, worker)` on ranges that together cover `total` items.
   void run_ranges(int64_t total, FunctionRef<void(Range range, int worker)> body) const;
 
-  // Maps the pages of a fresh dense tensor, whose contents it leaves unspecified. For results that every task
+  // Prefaults the pages of a fresh dense tensor, whose contents it leaves unspecified. For results that every task
   // writes all over: workers that fault on one huge page together would each clear a copy of it.
   void map_pages(const TensorView& tensor) const;
 

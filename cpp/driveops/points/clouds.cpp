@@ -39,7 +39,7 @@ void check_clouds(const Context& context, const Checker& check, const char* name
     check.floating(name, clouds.points, {"B", "N", columns});
   }
   if (clouds.counts) check.indices(counts_name, *clouds.counts, {"B"});
-  if (std::max(clouds.num_clouds(), clouds.most_points()) > kMostRows || clouds.num_rows() > kMostRows) {
+  if (std::max(clouds.num_clouds(), clouds.most_points()) > kMaxRows || clouds.num_rows() > kMaxRows) {
     check.fail(name, "under 2^31 - 1 points, in as few clouds", clouds.points.sizes.to_string());
   }
   if (clouds.counts && (context.cuda() == nullptr || clouds.num_clouds() == 0)) {
@@ -47,7 +47,7 @@ void check_clouds(const Context& context, const Checker& check, const char* name
   }
 }
 
-void list_starts(const Context& /*context*/, const TensorView& counts, int64_t /*num_rows*/, int32_t* starts) {
+void scan_counts(const Context& /*context*/, const TensorView& counts, int64_t /*num_rows*/, int32_t* starts) {
   const AnyTensor<1> table(counts);
   starts[0] = 0;
   for (int64_t cloud = 0; cloud < counts.sizes[0]; ++cloud)

@@ -1,41 +1,47 @@
-// Sorts the columns of a table by their mask of taps, so that the 32 which a warp takes together mostly have the same.
+// A mask sort for the implicit GEMM: sorts a rulebook's columns by their bitmask of valid kernel offsets, so that the
+// 32 outputs of a warp mostly skip the same ones. The order changes no sum.
 #include <algorithm>
 #include <numeric>
 
 #include "driveops/core/cuda/sort.cuh"
 #include "driveops/core/cuda/tuning.cuh"
-#include "driveops/sparse/rule_table.h"
+#include "driveops/sparse/rulebook.h"
 
 namespace driveops::gpu {
 namespace {
 
 constexpr int kKeyBits = 32;
 
-// The taps that make a key, from its highest bit down. The sort only gathers the columns that agree in high bits, and
-// most is gained if those are rare taps: in a kernel of 3x3x3, the corners and then the edges.
-struct KeyTaps {
-  KeyTaps(int64_t num_taps, int64_t max_bits) : count(static_cast<int>(std::min(num_taps, max_bits))) {
-    const auto num_central_axes = [](int tap) { return (tap / 9 == 1) + (tap / 3 % 3 == 1) + (tap % 3 == 1); };
-    if (num_taps == 27) {
-      std::iota(taps, taps + num_taps, 0);
-      std::ranges::sort(taps, taps + num_taps, {}, [&](int tap) { return (num_central_axes(tap) * num_taps) + tap; });
+// The kernel offsets that make a sort key, from its highest bit down. The sort only groups the columns that agree in
+// high bits, and gains most if those are rare offsets: in a 3x3x3 kernel, the corners and then the edges.
+struct KeyOffsets {
+  KeyOffsets(int64_t kernel_volume, int64_t max_bits) : count(static_cast<int>(std::min(kernel_volume, max_bits))) {
+    const auto num_central_axes = [](int kernel_offset) {
+      return (kernel_offset / 9 == 1) + (kernel_offset / 3 % 3 == 1) + (kernel_offset % 3 == 1);
+    };
+    if (kernel_volume == 27) {
+      std::iota(offsets, offsets + kernel_volume, 0);
+      std::ranges::sort(offsets, offsets + kernel_volume, {}, [&](int kernel_offset) {
+        return (num_central_axes(kernel_offset) * kernel_volume) + kernel_offset;
+      });
     } else {
-      for (int bit = 0; bit < count; ++bit) taps[bit] = static_cast<int>(bit * num_taps / count);
+      for (int bit = 0; bit < count; ++bit) offsets[bit] = static_cast<int>(bit * kernel_volume / count);
     }
   }
 
   int count;
-  int taps[kKeyBits]{};
+  int offsets[kKeyBits]{};
 };
 
 __global__ void __launch_bounds__(kBlockSize)
-    group_rules_masks_kernel(Rules rules, KeyTaps key_taps, uint32_t* keys, uint32_t* items) {
+    group_rules_forward_masks_kernel(Rulebook rules, KeyOffsets key_offsets, uint32_t* keys, uint32_t* items) {
   if (thread_item() >= rules.num_outputs) return;
   uint32_t key = 0;
 #pragma unroll
   for (int bit = 0; bit < kKeyBits; ++bit) {
     // Inverted, so that the columns with the most work come first, and padding last.
-    if (bit < key_taps.count) key = (key << 1) | (rules.of_tap(key_taps.taps[bit])[thread_item()] < 0 ? 1 : 0);
+    if (bit < key_offsets.count)
+      key = (key << 1) | (rules.at_offset(key_offsets.offsets[bit])[thread_item()] < 0 ? 1 : 0);
   }
   keys[thread_item()] = key;
   items[thread_item()] = static_cast<uint32_t>(thread_item());
@@ -43,32 +49,33 @@ __global__ void __launch_bounds__(kBlockSize)
 
 // Without an `order`, the columns stay as they are.
 __global__ void __launch_bounds__(kBlockSize)
-    group_rules_gather_kernel(Rules rules, const uint32_t* order, int32_t* grouped) {
-  const int64_t place = thread_item();
-  if (place >= rules.num_outputs) return;
-  const int64_t output = order == nullptr ? place : order[place];
+    group_rules_forward_gather_kernel(Rulebook rules, const uint32_t* order, int32_t* grouped) {
+  const int64_t position = thread_item();
+  if (position >= rules.num_outputs) return;
+  const int64_t output = order == nullptr ? position : order[position];
 #pragma unroll 9
-  for (int64_t tap = 0; tap < rules.num_taps; ++tap)
-    grouped[(tap * rules.num_outputs) + place] = rules.of_tap(tap)[output];
-  grouped[(rules.num_taps * rules.num_outputs) + place] = static_cast<int32_t>(output);
+  for (int64_t kernel_offset = 0; kernel_offset < rules.kernel_volume; ++kernel_offset)
+    grouped[(kernel_offset * rules.num_outputs) + position] = rules.at_offset(kernel_offset)[output];
+  grouped[(rules.kernel_volume * rules.num_outputs) + position] = static_cast<int32_t>(output);
 }
 
 }  // namespace
 
-bool repays_grouping(const Rules& rules) {
-  return rules.num_taps > 1 && tuned("sparse_group_bits") > 0 &&
-         rules.num_outputs > num_multiprocessors() * tuned("sparse_group_least_rows_per_sm");
+bool is_worth_grouping(const Rulebook& rules) {
+  return rules.kernel_volume > 1 && tuned("sparse_group_bits") > 0 &&
+         rules.num_outputs > num_multiprocessors() * tuned("sparse_group_min_rows_per_sm");
 }
 
-DRIVEOPS_CUDA_LAUNCHER void group_rules_cuda(Context& context, const Rules& rules, int32_t* grouped) {
+DRIVEOPS_CUDA_LAUNCHER void group_rules_cuda(Context& context, const Rulebook& rules, int32_t* grouped) {
   const Grid grid = thread_per_item(rules.num_outputs);
-  if (!repays_grouping(rules)) return launch(context, group_rules_gather_kernel, grid, rules, nullptr, grouped);
-  const KeyTaps key_taps(rules.num_taps, tuned("sparse_group_bits"));
+  if (!is_worth_grouping(rules))
+    return launch(context, group_rules_forward_gather_kernel, grid, rules, nullptr, grouped);
+  const KeyOffsets key_offsets(rules.kernel_volume, tuned("sparse_group_bits"));
   const Scratch<uint32_t> keys(context, rules.num_outputs);
-  const ItemSort sort(context, keys.data(), rules.num_outputs, key_taps.count, [&](uint32_t* items) {
-    launch(context, group_rules_masks_kernel, grid, rules, key_taps, keys.data(), items);
+  const RadixSort sort(context, keys.data(), rules.num_outputs, key_offsets.count, [&](uint32_t* items) {
+    launch(context, group_rules_forward_masks_kernel, grid, rules, key_offsets, keys.data(), items);
   });
-  launch(context, group_rules_gather_kernel, grid, rules, sort.items(), grouped);
+  launch(context, group_rules_forward_gather_kernel, grid, rules, sort.items(), grouped);
 }
 
 }  // namespace driveops::gpu

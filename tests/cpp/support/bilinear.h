@@ -11,8 +11,8 @@ struct Neighbour {
   int64_t y;
   int64_t x;
   double share;
-  double slope_y;  // of the share, towards higher positions
-  double slope_x;
+  double grad_y;  // of the share, towards higher positions
+  double grad_x;
 };
 
 inline std::vector<Neighbour> neighbours(double y, double x, int64_t height, int64_t width) {

@@ -33,9 +33,9 @@ class Float64Share {
     return settled;
   }
 
-  void expect_between(double least, double most) const {
+  void expect_between(double min_share, double max_share) const {
     const double share = static_cast<double>(unsettled_) / static_cast<double>(total_);
-    if (share >= least && share <= most) return;
+    if (share >= min_share && share <= max_share) return;
     fail("float64 takes " + std::to_string(unsettled_) + " of " + std::to_string(total_));
   }
 

@@ -20,7 +20,7 @@ int64_t Random::integer(int64_t low, int64_t high) {
   return low + static_cast<int64_t>(real(0, static_cast<double>(high - low + 1)));
 }
 
-int64_t Random::size(int64_t most) { return one_in(30) ? 0 : integer(1, most); }
+int64_t Random::size(int64_t max_size) { return one_in(30) ? 0 : integer(1, max_size); }
 
 int64_t Random::channels() { return pick({0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 35}); }
 

@@ -21,8 +21,8 @@ class Random {
     return choices.begin()[integer(0, std::ssize(choices) - 1)];
   }
 
-  int64_t size(int64_t most);  // now and then 0
-  int64_t channels();          // around the widths of vectors and of blocks
+  int64_t size(int64_t max_size);  // now and then 0
+  int64_t channels();              // around the widths of vectors and of blocks
   DType floating_type();
   DType index_type();
   Layout layout();

@@ -13,10 +13,10 @@ enum class IouShape : uint8_t {
   kQuadrilateral,  // x and y of four corners, going round either way. If sides would cross, their convex hull
 };
 
-// Of the operator for that shape.
+// The name of the operator for that shape.
 const char* name_of(IouShape shape);
 
-// The numbers stand in exported graphs.
+// The values are stored in exported graphs.
 enum class IouMode : int64_t {  // NOLINT(performance-enum-size)
   kOverUnion = 0,
   kOverFirst = 1,
@@ -26,14 +26,14 @@ enum class IouMode : int64_t {  // NOLINT(performance-enum-size)
 struct IouOptions {
   IouShape shape = IouShape::kRotated;
   IouMode mode = IouMode::kOverUnion;
-  bool paired = false;  // whether row i meets only row i
+  bool paired = false;  // whether row i is compared only with row i
 };
 
-// How much boxes overlap, by area or volume.
+// The IoU, IoF or intersection of boxes, by area or volume.
 //
 //   boxes1  [M, columns]  floating point
 //   boxes2  [N, columns]  floating point
-//   result  [M, N], or [M] if paired, with a type that holds those of both
+//   result  [M, N], or [M] if paired, in the promoted type of the two
 //
 // A box with a side of 0 or less overlaps nothing. One that is not finite gives NaN.
 TensorView box_iou(Context& context, const TensorView& boxes1, const TensorView& boxes2, const IouOptions& options);

@@ -1,3 +1,6 @@
+// Pairwise IoU in tiles. A block rejects pairs by their AABBs, compacts the rest in shared memory and clips those. The
+// backward pass is a reduction over the other list, with a warp per box and no atomics. Where float64 is slow, a
+// floating-point filter (filter.h) comes first.
 #include <optional>
 
 #include "driveops/boxes/box_iou/filter.h"
@@ -9,49 +12,50 @@ namespace driveops::gpu {
 namespace {
 
 template <class Shape>
-__device__ __forceinline__ void compare(const Shape& first, const Shape& second, IouMode mode, AnyArray output,
-                                        int64_t offset) {
+__device__ __forceinline__ void store_iou(const Shape& first, const Shape& second, IouMode mode, AnyArray output,
+                                          int64_t offset) {
   output.set(offset, iou_of(Shape(first), Shape(second), mode));
 }
 
 template <class Shape>
-__device__ __forceinline__ void compare(const Filtered<Shape, FloatPair>& first,
-                                        const Filtered<Shape, FloatPair>& second, IouMode mode, AnyArray output,
-                                        int64_t offset) {
+__device__ __forceinline__ void store_iou(const Filtered<Shape, FloatPair>& first,
+                                          const Filtered<Shape, FloatPair>& second, IouMode mode, AnyArray output,
+                                          int64_t offset) {
   const std::optional<float> value = filtered_iou(first, second, mode);
   if (value.has_value()) return output.set(offset, *value);
-  compare(first.exact, second.exact, mode, output, offset);
+  store_iou(first.exact, second.exact, mode, output, offset);
 }
 
-// The geometry takes up to all the registers that a thread can have.
+// A thread per pair. The geometry takes up to all the registers that a thread can have.
 template <class Shape>
 __global__ void __launch_bounds__(kBlockSize, 1)
-    compare_paired(const Shape* firsts, const Shape* seconds, int64_t count, IouMode mode, AnyArray output) {
+    box_iou_forward_paired_kernel(const Shape* firsts, const Shape* seconds, int64_t count, IouMode mode,
+                                  AnyArray output) {
   const int64_t index = thread_item();
-  if (index < count) compare(firsts[index], seconds[index], mode, output, index);
+  if (index < count) store_iou(firsts[index], seconds[index], mode, output, index);
 }
 
-// A block per tile of pairs.
+// A block per tile of the [M, N] matrix.
 template <class Shape>
 __global__ void __launch_bounds__(kBlockSize, 1)
-    compare_all(const Shape* firsts, const Shape* seconds, int64_t num_rows, int64_t num_columns, Divisor column_tiles,
-                IouMode mode, AnyArray output) {
+    box_iou_forward_matrix_kernel(const Shape* firsts, const Shape* seconds, int64_t num_rows, int64_t num_columns,
+                                  FastDivisor column_tiles, IouMode mode, AnyArray output) {
   const int64_t first_row = int64_t{blockIdx.x / column_tiles} * kPairRows;
   const int64_t first_column = int64_t{blockIdx.x % column_tiles} * kPairColumns;
   firsts += first_row;
   seconds += first_column;
   const auto offset = [&](int row, int column) { return ((first_row + row) * num_columns) + first_column + column; };
-  for_each_wanted_pair(
+  for_each_candidate_pair(
       minimum<int64_t>(kPairRows, num_rows - first_row), minimum<int64_t>(kPairColumns, num_columns - first_column),
       [&](int row, int column) {
         const bool near = firsts[row].bounds.is_near(seconds[column].bounds);
         if (!near) output.set(offset(row, column), 0.0F);
         return near;
       },
-      [&](int row, int column) { compare(firsts[row], seconds[column], mode, output, offset(row, column)); });
+      [&](int row, int column) { store_iou(firsts[row], seconds[column], mode, output, offset(row, column)); });
 }
 
-// A lane's part of one box's gradient.
+// One lane's partial sums of a box's gradient.
 template <class Shape>
 class GradientSums {
  public:
@@ -63,11 +67,11 @@ class GradientSums {
     if (upstream != 0) side.add_gradient(own_, Shape(other), upstream, sums_);
   }
 
-  // The whole team calls it.
+  // Reduces over the team, all of whose lanes call it.
   __device__ __forceinline__ void write(int team_size, AnyArray gradient, int64_t box) const {
 #pragma unroll
     for (int column = 0; column < Shape::kColumns; ++column) {
-      const double sum = sum_lanes(sums_[column], team_size);
+      const double sum = warp_reduce_sum(sums_[column], team_size);
       if (thread_index() % team_size == 0) gradient.set((box * Shape::kColumns) + column, sum);
     }
   }
@@ -77,8 +81,8 @@ class GradientSums {
   double sums_[Shape::kColumns] = {};
 };
 
-// The pairs that take float64 may be out of FloatPair's range. They are summed apart, in shared memory, since
-// registers are short.
+// Pairs that fall back to float64 may be out of FloatPair's range. They have accumulators of their own, in shared
+// memory, since registers are short.
 template <class Shape>
 class GradientSums<Filtered<Shape, FloatPair>> {
  public:
@@ -101,15 +105,15 @@ class GradientSums<Filtered<Shape, FloatPair>> {
   }
 
   __device__ __forceinline__ void write(int team_size, AnyArray gradient, int64_t box) const {
-    const bool has_exact_sums = sum_lanes(has_exact_sums_ ? 1 : 0, team_size) > 0;
+    const bool has_exact_sums = warp_reduce_sum(has_exact_sums_ ? 1 : 0, team_size) > 0;
     const bool writes = thread_index() % team_size == 0;
 #pragma unroll
     for (int column = 0; column < Shape::kColumns; ++column) {
       FloatPair sum = sums_[column];
       for (int distance = team_size / 2; distance > 0; distance /= 2)
-        sum +=
-            FloatPair(__shfl_xor_sync(kWholeWarp, sum.high, distance), __shfl_xor_sync(kWholeWarp, sum.low, distance));
-      if (has_exact_sums) sum.high = static_cast<float>(sum.widened() + sum_lanes(exact_sum(column), team_size));
+        sum += FloatPair(__shfl_xor_sync(kFullWarpMask, sum.high, distance),
+                         __shfl_xor_sync(kFullWarpMask, sum.low, distance));
+      if (has_exact_sums) sum.high = static_cast<float>(sum.widened() + warp_reduce_sum(exact_sum(column), team_size));
       if (writes) gradient.set((box * Shape::kColumns) + column, sum.high);
     }
   }
@@ -139,11 +143,10 @@ struct GradientJob {
   AnyArray gradient;
 };
 
-// A team of lanes per box of both lists: a warp that shares all the others, or one lane for the one other if they are
-// paired.
+// A team of lanes per box of both lists: a warp that strides over the other list, or one lane if the boxes are paired.
 template <class Shape>
 __global__ void __launch_bounds__(kBlockSize, 1)
-    differentiate(GradientJob<Shape> first, GradientJob<Shape> second, bool paired, AnyArray grad_output) {
+    box_iou_backward_kernel(GradientJob<Shape> first, GradientJob<Shape> second, bool paired, AnyArray grad_output) {
   const int team_size = paired ? 1 : kWarpSize;
   const int64_t team = thread_item() / team_size;
   const bool is_first = team < first.num_owns;
@@ -170,28 +173,28 @@ void dispatch_prepared(IouShape shape, bool filters, const Body& body) {
 
 DRIVEOPS_CUDA_LAUNCHER void box_iou_cuda(Context& context, const IouProblem& problem, const TensorView& output) {
   const bool filters =
-      float64_slowdown() >= tuned("iou_filter_least_slowdown") && fit_float32(problem.boxes1, problem.boxes2);
+      float64_slowdown() >= tuned("iou_filter_min_slowdown") && fit_float32(problem.boxes1, problem.boxes2);
   dispatch_prepared(problem.options.shape, filters, [&]<class Shape>() {
     const Prepared<Shape> shapes(context, problem.boxes1, problem.boxes2);
     const int64_t num_rows = problem.boxes1.sizes[0];
     const Shape* firsts = shapes.data();
     const Shape* seconds = firsts + num_rows;
     if (problem.options.paired) {
-      launch(context, compare_paired<Shape>, thread_per_item(num_rows), firsts, seconds, num_rows, problem.options.mode,
-             AnyArray(output));
+      launch(context, box_iou_forward_paired_kernel<Shape>, thread_per_item(num_rows), firsts, seconds, num_rows,
+             problem.options.mode, AnyArray(output));
       return;
     }
     const int64_t num_columns = problem.boxes2.sizes[0];
     const int64_t column_tiles = ceil_div(num_columns, kPairColumns);
-    launch(context, compare_all<Shape>, {ceil_div(num_rows, kPairRows) * column_tiles}, firsts, seconds, num_rows,
-           num_columns, Divisor(column_tiles), problem.options.mode, AnyArray(output));
+    launch(context, box_iou_forward_matrix_kernel<Shape>, {ceil_div(num_rows, kPairRows) * column_tiles}, firsts,
+           seconds, num_rows, num_columns, FastDivisor(column_tiles), problem.options.mode, AnyArray(output));
   });
 }
 
 DRIVEOPS_CUDA_LAUNCHER void box_iou_backward_cuda(Context& context, const IouProblem& problem,
                                                   const TensorView& grad_output, const IouGradients& gradients) {
   const IouOptions& options = problem.options;
-  const bool filters = float64_slowdown() >= tuned("iou_gradient_filter_least_slowdown") &&
+  const bool filters = float64_slowdown() >= tuned("iou_gradient_filter_min_slowdown") &&
                        fit_float32(problem.boxes1, problem.boxes2, grad_output);
   dispatch_prepared(options.shape, filters, [&]<class Shape>() {
     const Prepared<Shape> shapes(context, problem.boxes1, problem.boxes2);
@@ -206,7 +209,7 @@ DRIVEOPS_CUDA_LAUNCHER void box_iou_backward_cuda(Context& context, const IouPro
                                     gradients.boxes2.sizes[0],
                                     problem.boxes1.sizes[0],
                                     AnyArray(gradients.boxes2)};
-    launch(context, differentiate<Shape>,
+    launch(context, box_iou_backward_kernel<Shape>,
            thread_per_item((first.num_owns + second.num_owns) * (options.paired ? 1 : kWarpSize)), first, second,
            options.paired, AnyArray(grad_output));
   });

@@ -1,4 +1,4 @@
-// What the checks hand to the kernels, and the arithmetic of one pair that those share.
+// The kernels' arguments, and the IoU of one pair with its gradient, which both devices share.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ DRIVEOPS_HOST_INLINE void dispatch_shape(IouShape shape, const Body& body) {
   return body.template operator()<Quadrilateral>();
 }
 
-// `value` is their bounded_overlap.
+// `value` is their clamped_overlap.
 template <class Shape, class Value>
 DRIVEOPS_INLINE Value iou_of(const Shape& first, const Shape& second, Value value, IouMode mode) {
   const auto sizes = first.bounds.size + second.bounds.size;
@@ -36,10 +36,10 @@ DRIVEOPS_INLINE Value iou_of(const Shape& first, const Shape& second, Value valu
 
 template <class Shape>
 DRIVEOPS_INLINE auto iou_of(const Shape& first, const Shape& second, IouMode mode) {
-  return iou_of(first, second, bounded_overlap(first, second), mode);
+  return iou_of(first, second, clamped_overlap(first, second), mode);
 }
 
-// The gradients are worked out for one list at a time, each box by its owner, so that no sum needs an atomic.
+// The list of boxes that gets a gradient. One thread or warp reduces each box over the other list, without atomics.
 struct IouSide {
   IouMode mode;
   bool is_first;       // whether the boxes that get the gradient are boxes1
@@ -52,32 +52,32 @@ struct IouSide {
         own_stride(grad_output.strides[is_first || options.paired ? 0 : 1]),
         other_stride(options.paired ? 0 : grad_output.strides[is_first ? 1 : 0]) {}
 
-  // `upstream` times the derivatives of the pair's value by the columns of `own`, for an overlap that is not 0.
+  // `upstream` times the gradient of the pair's value with respect to the columns of `own`, for a nonzero overlap.
   template <class Shape, class Value>
-  DRIVEOPS_INLINE void differentiate(const Shape& own, const Shape& other, Value overlap, Value upstream,
-                                     Value (&gradient)[Shape::kColumns]) const {
+  DRIVEOPS_INLINE void backward(const Shape& own, const Shape& other, Value overlap, Value upstream,
+                                Value (&gradient)[Shape::kColumns]) const {
     const Value sizes = own.bounds.size + other.bounds.size;
     Value overlap_weight = upstream;
     Value size_weight{};
     if (mode == IouMode::kOverUnion) {
-      const Value whole = union_of(own.bounds, other.bounds, overlap);
-      overlap_weight = upstream / whole * (sizes / whole);
-      size_weight = -upstream / whole * (overlap / whole);
+      const Value union_size = union_of(own.bounds, other.bounds, overlap);
+      overlap_weight = upstream / union_size * (sizes / union_size);
+      size_weight = -upstream / union_size * (overlap / union_size);
     } else if (mode == IouMode::kOverFirst) {
       overlap_weight = upstream / (is_first ? own.bounds.size : other.bounds.size);
       if (is_first) size_weight = -overlap_weight * (overlap / own.bounds.size);
     }
-    own.differentiate(other, overlap_weight, size_weight, gradient);
+    own.backward(other, overlap_weight, size_weight, gradient);
   }
 
-  // Adds those, for any pair.
+  // Accumulates that gradient, for any pair.
   template <class Shape, class Value>
   DRIVEOPS_INLINE void add_gradient(const Shape& own, const Shape& other, Value upstream,
                                     Value (&sums)[Shape::kColumns]) const {
-    const Value overlap = bounded_overlap(own, other);
+    const Value overlap = clamped_overlap(own, other);
     const Value sizes = own.bounds.size + other.bounds.size;
     Value gradient[Shape::kColumns];
-    differentiate(own, other, overlap, upstream, gradient);
+    backward(own, other, overlap, upstream, gradient);
     const Value without_overlap = sizes >= 0 ? Value{} : sizes;
     DRIVEOPS_UNROLL(8)
     for (int column = 0; column < Shape::kColumns; ++column) {

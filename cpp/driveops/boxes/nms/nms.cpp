@@ -29,14 +29,14 @@ TensorView nms(Context& context, const TensorView& boxes, const TensorView& scor
   }
   const bool is_limited = options.max_count != kUnlimited;
   if (is_limited) check.integer("max_count", options.max_count, 0);
-  const int64_t most_kept = is_limited ? std::min(num_boxes, options.max_count) : num_boxes;
-  const Dims sizes{is_limited && options.padded ? options.max_count : most_kept};
+  const int64_t max_kept = is_limited ? std::min(num_boxes, options.max_count) : num_boxes;
+  const Dims sizes{is_limited && options.padded ? options.max_count : max_kept};
   check.addressable("max_count", sizes);
 
   const TensorView kept = new_output(context, DType::kInt64, sizes);
   if (kept.numel() > 0) {
     DRIVEOPS_KERNEL(context, nms)(
-        context, {boxes, scores, labels.value_or(TensorView{}), options.shape, options.iou_threshold, most_kept}, kept);
+        context, {boxes, scores, labels.value_or(TensorView{}), options.shape, options.iou_threshold, max_kept}, kept);
   }
   return kept;
 }

@@ -14,7 +14,7 @@ enum class NmsShape : uint8_t {
   kFromAbove,    // x, y, z, length, width, height, angle, of which z and the height play no part
 };
 
-// Of the operator for that shape.
+// The name of the operator for that shape.
 const char* name_of(NmsShape shape);
 
 struct NmsOptions {
@@ -24,8 +24,8 @@ struct NmsOptions {
   bool padded = false;  // whether the result is `max_count` long even with fewer boxes
 };
 
-// Visits boxes by falling score, and keeps each unless a kept one with its label has an IoU with it above the
-// threshold.
+// Greedy non-maximum suppression: visits boxes by descending score, and keeps each unless a kept one with its label has
+// an IoU with it above the threshold.
 //
 //   boxes   [N, columns]  floating point
 //   scores  [N]  floating point. Of equal ones the lower index comes first, and NaN comes last

@@ -1,6 +1,7 @@
-// Boxes are sorted, and then decided a chunk at a time: those kept so far strike boxes of the chunk out, a matrix of
-// bits says which of the rest suppress which, and one block walks it. So memory is linear, and once enough boxes are
-// kept the later kernels do nothing. The host never learns a count.
+// Bitmask NMS, in chunks of boxes sorted by score. For each chunk, the boxes kept so far suppress its boxes, a bit
+// matrix records which of the rest suppress which, and one block makes the greedy pass over that mask. So time is
+// quadratic and memory linear, and once enough boxes are kept the later kernels exit at once. There is no
+// synchronization with the host.
 #include <algorithm>
 #include <optional>
 
@@ -17,8 +18,8 @@ namespace {
 constexpr int kChunkWords = 128;
 constexpr int kChunkBoxes = kChunkWords * kWarpSize;
 
-// What must be set before any box is decided. The first kernel does so, which saves two fills.
-struct Blanks {
+// Buffers to initialise before any box is decided. The first kernel does so, which saves two memsets.
+struct InitBuffers {
   uint32_t* zeros;
   int64_t num_zeros;
   int64_t* kept;  // to be -1
@@ -27,27 +28,29 @@ struct Blanks {
 
 enum class KeyPart : uint8_t { kWhole, kLow, kHigh };
 
-// Of the boxes in `order`, or else in their own.
-__global__ void __launch_bounds__(kBlockSize) key_scores(AnyArray scores, int64_t stride, int64_t count, KeyPart part,
-                                                         const uint32_t* order, uint32_t* keys, Blanks blanks) {
-  const int64_t place = thread_item();
-  if (place < blanks.num_zeros) blanks.zeros[place] = 0;
-  if (place < blanks.num_kept) blanks.kept[place] = -1;
-  if (place >= count) return;
-  const int64_t offset = (order == nullptr ? place : order[place]) * stride;
-  keys[place] = part == KeyPart::kWhole ? rank_key<uint32_t>(scores.real_at<float>(offset))
-                                        : static_cast<uint32_t>(rank_key<uint64_t>(scores.real_at<double>(offset)) >>
-                                                                (part == KeyPart::kHigh ? 32 : 0));
+// A thread per box: the radix-sort keys of the scores, taken in `order` unless that is null.
+__global__ void __launch_bounds__(kBlockSize)
+    nms_forward_sort_keys_kernel(AnyArray scores, int64_t stride, int64_t count, KeyPart part, const uint32_t* order,
+                                 uint32_t* keys, InitBuffers init) {
+  const int64_t position = thread_item();
+  if (position < init.num_zeros) init.zeros[position] = 0;
+  if (position < init.num_kept) init.kept[position] = -1;
+  if (position >= count) return;
+  const int64_t offset = (order == nullptr ? position : order[position]) * stride;
+  keys[position] = part == KeyPart::kWhole
+                       ? descending_key<uint32_t>(scores.real_at<float>(offset))
+                       : static_cast<uint32_t>(descending_key<uint64_t>(scores.real_at<double>(offset)) >>
+                                               (part == KeyPart::kHigh ? 32 : 0));
 }
 
-// Float64 is sorted by the low half of its keys and then by the high half.
-class Ranking {
+// An argsort by descending score. Float64 takes two stable sorts: by the low half of its keys, then by the high half.
+class ScoreOrder {
  public:
-  Ranking(Context& context, const TensorView& scores, const Blanks& blanks) : keys_(context, scores.numel()) {
-    const Grid grid = thread_per_item(std::max({scores.numel(), blanks.num_zeros, blanks.num_kept}));
-    const auto sort = [&](std::optional<ItemSort>& into, KeyPart part, const uint32_t* order) {
-      launch(context, key_scores, grid, AnyArray(scores), scores.strides[0], scores.numel(), part, order, keys_.data(),
-             blanks);
+  ScoreOrder(Context& context, const TensorView& scores, const InitBuffers& init) : keys_(context, scores.numel()) {
+    const Grid grid = thread_per_item(std::max({scores.numel(), init.num_zeros, init.num_kept}));
+    const auto sort = [&](std::optional<RadixSort>& into, KeyPart part, const uint32_t* order) {
+      launch(context, nms_forward_sort_keys_kernel, grid, AnyArray(scores), scores.strides[0], scores.numel(), part,
+             order, keys_.data(), init);
       into.emplace(context, keys_.data(), scores.numel(), 32, order);
       return into->items();
     };
@@ -60,22 +63,22 @@ class Ranking {
 
  private:
   Scratch<uint32_t> keys_;
-  std::optional<ItemSort> first_;
-  std::optional<ItemSort> last_;
+  std::optional<RadixSort> first_;
+  std::optional<RadixSort> last_;
   const uint32_t* order_;
 };
 
-struct Selection {
+struct NmsState {
   const uint32_t* order;
   uint32_t* num_kept;
-  uint32_t* struck;      // a bit per rank
-  uint32_t* kept_ranks;  // [most_kept]
-  uint32_t* matrix;      // [boxes of a chunk, words_per_row]: the later ones of the chunk that each suppresses
+  uint32_t* suppressed;  // a bit per rank, set by the kept boxes of earlier chunks
+  uint32_t* kept_ranks;  // [max_kept]
+  uint32_t* mask;        // [boxes of a chunk, words_per_row]: the later ones of the chunk that each suppresses
   uint32_t words_per_row;
-  uint32_t most_kept;
+  uint32_t max_kept;
 
-  [[nodiscard]] __device__ __forceinline__ bool is_struck(uint32_t rank) const {
-    return ((struck[rank / kWarpSize] >> (rank % kWarpSize)) & 1) != 0;
+  [[nodiscard]] __device__ __forceinline__ bool is_suppressed(uint32_t rank) const {
+    return ((suppressed[rank / kWarpSize] >> (rank % kWarpSize)) & 1) != 0;
   }
 };
 
@@ -84,20 +87,21 @@ struct Chunk {
   uint32_t count;
 };
 
-// The rule of suppression, for shapes of doubles and for Filtered ones.
-struct Rule {
+// For shapes of doubles and for Filtered ones.
+struct SuppressionTest {
   double threshold;
   SuppressionFilter filter;
-  double core_share;
-  float rounded_core_share;
+  double core_scale;
+  float rounded_core_scale;
 
   [[nodiscard]] __device__ __forceinline__ bool may_suppress(const Bounds<double>& kept,
                                                              const Bounds<double>& box) const {
-    return kept.is_near(box) && cores_may_meet(kept, box, core_share) && driveops::may_suppress(kept, box, threshold);
+    return kept.is_near(box) && cores_may_intersect(kept, box, core_scale) &&
+           driveops::may_suppress(kept, box, threshold);
   }
   [[nodiscard]] __device__ __forceinline__ bool may_suppress(const Bounds<float>& kept,
                                                              const Bounds<float>& box) const {
-    return kept.is_near(box) && cores_may_meet(kept, box, rounded_core_share) && filter.may_suppress(kept, box);
+    return kept.is_near(box) && cores_may_intersect(kept, box, rounded_core_scale) && filter.may_suppress(kept, box);
   }
 
   template <class Shape>
@@ -107,8 +111,8 @@ struct Rule {
   template <class Shape>
   [[nodiscard]] __device__ __forceinline__ bool suppresses(const Filtered<Shape, float>& kept,
                                                            const Filtered<Shape, float>& box) const {
-    const std::optional<bool> settled = filter.suppresses(kept, box);
-    if (settled.has_value()) return *settled;
+    const std::optional<bool> decision = filter.suppresses(kept, box);
+    if (decision.has_value()) return *decision;
     return may_suppress(kept.exact.bounds, box.exact.bounds) && suppresses(kept.exact, box.exact);
   }
 };
@@ -119,117 +123,122 @@ struct Candidates {
   const uint32_t* order;
   AnyArray labels;
   int64_t label_stride;
-  Rule rule;
+  SuppressionTest test;
 
   [[nodiscard]] __device__ __forceinline__ bool may_suppress(uint32_t kept, uint32_t box) const {
-    return rule.may_suppress(shapes[kept].bounds, shapes[box].bounds) &&
+    return test.may_suppress(shapes[kept].bounds, shapes[box].bounds) &&
            (labels.data == nullptr ||
             labels.integer_at(order[kept] * label_stride) == labels.integer_at(order[box] * label_stride));
   }
   [[nodiscard]] __device__ __forceinline__ bool suppresses(uint32_t kept, uint32_t box) const {
-    return rule.suppresses(shapes[kept], shapes[box]);
+    return test.suppresses(shapes[kept], shapes[box]);
   }
 };
 
-// A block per tile of kept boxes and boxes of the chunk. The grid is for as many as may have been kept.
+// Suppresses boxes of the chunk by those kept in earlier chunks, with a block per tile of such pairs. The grid is sized
+// for as many as may have been kept.
 template <class Shape>
 __global__ void __launch_bounds__(kBlockSize, 2)
-    strike_out(Candidates<Shape> boxes, Selection selection, Chunk chunk, Divisor words) {
-  const uint32_t num_kept = *selection.num_kept;
+    nms_forward_suppress_kernel(Candidates<Shape> boxes, NmsState state, Chunk chunk, FastDivisor words) {
+  const uint32_t num_kept = *state.num_kept;
   const uint32_t first_row = blockIdx.x / words * kPairRows;
-  if (first_row >= num_kept || num_kept == selection.most_kept) return;
-  const uint32_t* kept = selection.kept_ranks + first_row;
+  if (first_row >= num_kept || num_kept == state.max_kept) return;
+  const uint32_t* kept = state.kept_ranks + first_row;
   const uint32_t offset = blockIdx.x % words * kPairColumns;
   const uint32_t first = chunk.first + offset;
-  for_each_wanted_pair(
+  for_each_candidate_pair(
       minimum<uint32_t>(kPairRows, num_kept - first_row), minimum<uint32_t>(kPairColumns, chunk.count - offset),
       [&](int row, int column) { return boxes.may_suppress(kept[row], first + column); },
       [&](int row, int column) {
-        if (boxes.suppresses(kept[row], first + column)) atomicOr(&selection.struck[first / kWarpSize], 1U << column);
+        if (boxes.suppresses(kept[row], first + column)) atomicOr(&state.suppressed[first / kWarpSize], 1U << column);
       });
 }
 
-// A block per tile of the matrix that reaches its diagonal or lies above it.
+// A block per tile of the mask's upper triangle, with the diagonal.
 template <class Shape>
 __global__ void __launch_bounds__(kBlockSize, 2)
-    fill_matrix(Candidates<Shape> boxes, Selection selection, Chunk chunk, Divisor words) {
+    nms_forward_mask_kernel(Candidates<Shape> boxes, NmsState state, Chunk chunk, FastDivisor words) {
   struct Tile {
     uint32_t words[kPairRows];
   };
   const uint32_t first_row = blockIdx.x / words * kPairRows;
   const uint32_t word = blockIdx.x % words;
-  if (word < first_row / kWarpSize || *selection.num_kept == selection.most_kept) return;
+  if (word < first_row / kWarpSize || *state.num_kept == state.max_kept) return;
   auto& tile = shared<Tile>();
   if (thread_index() < kPairRows) tile.words[thread_index()] = 0;
   const uint32_t rows = chunk.first + first_row;
   const uint32_t columns = chunk.first + (word * kPairColumns);
   const int num_rows = minimum<uint32_t>(kPairRows, chunk.count - first_row);
-  for_each_wanted_pair(
+  for_each_candidate_pair(
       num_rows, minimum<uint32_t>(kPairColumns, chunk.count - (word * kPairColumns)),
       [&](int row, int column) {
-        return rows + row < columns + column && !selection.is_struck(rows + row) &&
-               !selection.is_struck(columns + column) && boxes.may_suppress(rows + row, columns + column);
+        return rows + row < columns + column && !state.is_suppressed(rows + row) &&
+               !state.is_suppressed(columns + column) && boxes.may_suppress(rows + row, columns + column);
       },
       [&](int row, int column) {
         if (boxes.suppresses(rows + row, columns + column)) atomicOr(&tile.words[row], 1U << column);
       });
   __syncthreads();
   if (thread_index() < num_rows)
-    selection.matrix[((first_row + threadIdx.x) * selection.words_per_row) + word] = tile.words[thread_index()];
+    state.mask[((first_row + threadIdx.x) * state.words_per_row) + word] = tile.words[thread_index()];
 }
 
-// One block, with a thread per word of boxes. Each in turn decides its own, and the later ones take that in.
-__global__ void __launch_bounds__(kChunkWords, 1) walk_matrix(Selection selection, Chunk chunk, int64_t* kept) {
+// The serial greedy pass: one block, with a thread per word of 32 boxes. In each step one thread decides its word, and
+// the later ones clear what its kept boxes suppress.
+__global__ void __launch_bounds__(kChunkWords, 1)
+    nms_forward_select_kernel(NmsState state, Chunk chunk, int64_t* kept) {
   struct Decided {
     uint32_t words[kChunkWords];
   };
   auto& decided = shared<Decided>().words;
-  uint32_t num_kept = *selection.num_kept;
+  uint32_t num_kept = *state.num_kept;
   const uint32_t own = threadIdx.x;
   const uint32_t num_words = (chunk.count + kWarpSize - 1) / kWarpSize;
   uint32_t alive = 0;
   if (own < num_words) {
     const auto num_boxes = minimum<uint32_t>(kWarpSize, chunk.count - (own * kWarpSize));
-    alive = ~selection.struck[(chunk.first / kWarpSize) + own] & (kWholeWarp >> (kWarpSize - num_boxes));
+    alive = ~state.suppressed[(chunk.first / kWarpSize) + own] & (kFullWarpMask >> (kWarpSize - num_boxes));
   }
-  uint32_t place = selection.most_kept;
-  for (uint32_t turn = 0; turn < num_words && num_kept < selection.most_kept; ++turn) {
+  uint32_t position = state.max_kept;
+  for (uint32_t step = 0; step < num_words && num_kept < state.max_kept; ++step) {
     uint32_t rows[kWarpSize];
 #pragma unroll
     for (uint32_t bit = 0; bit < kWarpSize; ++bit) {
-      const uint32_t row = (turn * kWarpSize) + bit;
-      rows[bit] = load_pack_if<1>(own >= turn && own < num_words && row < chunk.count, selection.matrix,
-                                  (row * selection.words_per_row) + own)
+      const uint32_t row = (step * kWarpSize) + bit;
+      rows[bit] = load_pack_if<1>(own >= step && own < num_words && row < chunk.count, state.mask,
+                                  (row * state.words_per_row) + own)
                       .values[0];
     }
-    if (own == turn) {
+    if (own == step) {
 #pragma unroll
-      for (int bit = 0; bit < kWarpSize; ++bit) alive &= ((alive >> bit) & 1) != 0 ? ~rows[bit] : kWholeWarp;
-      decided[turn] = alive;
-      place = num_kept;
+      for (int bit = 0; bit < kWarpSize; ++bit) alive &= ((alive >> bit) & 1) != 0 ? ~rows[bit] : kFullWarpMask;
+      decided[step] = alive;
+      position = num_kept;
     }
     __syncthreads();
-    const uint32_t chosen = decided[turn];
+    const uint32_t chosen = decided[step];
 #pragma unroll
-    for (int bit = 0; bit < kWarpSize; ++bit) alive &= ((chosen >> bit) & 1) != 0 ? ~rows[bit] : kWholeWarp;
+    for (int bit = 0; bit < kWarpSize; ++bit) alive &= ((chosen >> bit) & 1) != 0 ? ~rows[bit] : kFullWarpMask;
     num_kept += __popc(chosen);
-    if (own == 0) *selection.num_kept = minimum(num_kept, selection.most_kept);
+    if (own == 0) *state.num_kept = minimum(num_kept, state.max_kept);
   }
-  for (uint32_t bit = 0; bit < kWarpSize && place < selection.most_kept; ++bit) {
+  for (uint32_t bit = 0; bit < kWarpSize && position < state.max_kept; ++bit) {
     if (((alive >> bit) & 1) == 0) continue;
     const uint32_t rank = chunk.first + (own * kWarpSize) + bit;
-    selection.kept_ranks[place] = rank;
-    kept[place++] = selection.order[rank];
+    state.kept_ranks[position] = rank;
+    kept[position++] = state.order[rank];
   }
 }
 
-__global__ void __launch_bounds__(kBlockSize) keep_best(const uint32_t* order, int64_t count, int64_t* kept) {
+// For a threshold at which nothing is suppressed.
+__global__ void __launch_bounds__(kBlockSize)
+    nms_forward_top_k_kernel(const uint32_t* order, int64_t count, int64_t* kept) {
   if (thread_item() < count) kept[thread_item()] = order[thread_item()];
 }
 
-void rank_all(Context& context, const NmsProblem& problem, const TensorView& kept) {
-  const Ranking ranking(context, problem.scores, {nullptr, 0, kept.as<int64_t>(), kept.numel()});
-  launch(context, keep_best, thread_per_item(problem.most_kept), ranking.order(), problem.most_kept,
+void top_k_by_score(Context& context, const NmsProblem& problem, const TensorView& kept) {
+  const ScoreOrder ranking(context, problem.scores, {nullptr, 0, kept.as<int64_t>(), kept.numel()});
+  launch(context, nms_forward_top_k_kernel, thread_per_item(problem.max_kept), ranking.order(), problem.max_kept,
          kept.as<int64_t>());
 }
 
@@ -237,47 +246,48 @@ template <class Shape>
 void select(Context& context, const NmsProblem& problem, const TensorView& kept) {
   const int64_t count = problem.boxes.sizes[0];
   const int64_t num_words = ceil_div(count, kWarpSize);
-  const Scratch<uint32_t> state(context, 1 + num_words);
-  const Ranking ranking(context, problem.scores, {state.data(), 1 + num_words, kept.as<int64_t>(), kept.numel()});
+  const Scratch<uint32_t> state_words(context, 1 + num_words);
+  const ScoreOrder ranking(context, problem.scores,
+                           {state_words.data(), 1 + num_words, kept.as<int64_t>(), kept.numel()});
   const Prepared<Shape> shapes(context, problem.boxes, ranking.order());
   const AnyArray labels(problem.labels);
-  const double share = core_share(problem.iou_threshold);
+  const double shrink = core_scale(problem.iou_threshold);
   const Candidates<Shape> boxes{
       shapes.data(),
       ranking.order(),
       labels,
       problem.labels.strides[0],
-      {problem.iou_threshold, SuppressionFilter(problem.iou_threshold), share, static_cast<float>(share)}};
+      {problem.iou_threshold, SuppressionFilter(problem.iou_threshold), shrink, static_cast<float>(shrink)}};
 
   const int64_t words_per_row = std::min<int64_t>(num_words, kChunkWords);
-  const Scratch<uint32_t> kept_ranks(context, problem.most_kept);
-  const Scratch<uint32_t> matrix(context, words_per_row * kWarpSize * words_per_row);
-  const Selection selection{ranking.order(),
-                            &state[0],
-                            &state[1],
-                            kept_ranks.data(),
-                            matrix.data(),
-                            static_cast<uint32_t>(words_per_row),
-                            static_cast<uint32_t>(problem.most_kept)};
+  const Scratch<uint32_t> kept_ranks(context, problem.max_kept);
+  const Scratch<uint32_t> mask(context, words_per_row * kWarpSize * words_per_row);
+  const NmsState state{ranking.order(),
+                       &state_words[0],
+                       &state_words[1],
+                       kept_ranks.data(),
+                       mask.data(),
+                       static_cast<uint32_t>(words_per_row),
+                       static_cast<uint32_t>(problem.max_kept)};
 
   for (int64_t first = 0; first < count; first += kChunkBoxes) {
     const Chunk chunk{static_cast<uint32_t>(first),
                       static_cast<uint32_t>(std::min<int64_t>(kChunkBoxes, count - first))};
     const int64_t words = ceil_div(chunk.count, kWarpSize);
-    launch(context, strike_out<Shape>, {ceil_div(std::min(first, problem.most_kept), kPairRows) * words}, boxes,
-           selection, chunk, Divisor(words));
-    launch(context, fill_matrix<Shape>, {ceil_div(chunk.count, kPairRows) * words}, boxes, selection, chunk,
-           Divisor(words));
-    launch(context, walk_matrix, {1, kChunkWords}, selection, chunk, kept.as<int64_t>());
+    launch(context, nms_forward_suppress_kernel<Shape>,
+           {ceil_div(std::min(first, problem.max_kept), kPairRows) * words}, boxes, state, chunk, FastDivisor(words));
+    launch(context, nms_forward_mask_kernel<Shape>, {ceil_div(chunk.count, kPairRows) * words}, boxes, state, chunk,
+           FastDivisor(words));
+    launch(context, nms_forward_select_kernel, {1, kChunkWords}, state, chunk, kept.as<int64_t>());
   }
 }
 
 }  // namespace
 
 DRIVEOPS_CUDA_LAUNCHER void nms_cuda(Context& context, const NmsProblem& problem, const TensorView& kept) {
-  if (problem.most_kept == 0)
-    return fill_bytes(context, kept.data, kept.numel() * static_cast<int64_t>(sizeof(int64_t)), 0xff);  // -1
-  if (problem.keeps_all()) return rank_all(context, problem, kept);
+  if (problem.max_kept == 0)
+    return memset_async(context, kept.data, kept.numel() * static_cast<int64_t>(sizeof(int64_t)), 0xff);  // -1
+  if (problem.keeps_all()) return top_k_by_score(context, problem, kept);
   dispatch_shape(problem.shape, [&]<template <class> class Kind>() {
     if (tuned("nms_filters") != 0 && fit_float32(problem.boxes))
       return select<Filtered<Kind<double>, float>>(context, problem, kept);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driveops/boxes/container.h"
+#include "driveops/boxes/oriented_box.h"
 #include "driveops/core/cuda_library.h"
 
 namespace driveops {

@@ -1,3 +1,4 @@
+// Brute force over points and boxes: an AABB test, then the floating-point filter, and float64 only near a face.
 #include "driveops/boxes/points_in_boxes/kernels.h"
 #include "driveops/boxes/prepared.cuh"
 #include "driveops/core/cuda/copy.cuh"
@@ -11,29 +12,31 @@ struct Counts {
   int64_t num_boxes;
 };
 
-// A thread per point; its warp reads each box together. It fills `first_boxes`, or else a mask of zeros.
+// A thread per point; its warp reads each box as a broadcast. It fills `first_boxes`, or else a cleared mask.
 __global__ void __launch_bounds__(kBlockSize)
-    find_boxes(Points points, const FilteredContainer* boxes, Counts counts, int64_t* first_boxes, uint8_t* mask) {
-  const int64_t number = thread_item();
-  const int64_t batch = number / counts.num_points;
+    points_in_boxes_forward_kernel(Points points, const FilteredOrientedBox* boxes, Counts counts, int64_t* first_boxes,
+                                   uint8_t* mask) {
+  const int64_t flat_index = thread_item();
+  const int64_t batch = flat_index / counts.num_points;
   if (batch >= counts.batch_size) return;
-  const int64_t point = number - (batch * counts.num_points);
+  const int64_t point = flat_index - (batch * counts.num_points);
   const auto rounded = points.at<float>(batch, point);
   int64_t found = -1;
   for (int64_t box = 0; box < counts.num_boxes && found < 0; ++box) {
     if (!points.is_in(boxes[(batch * counts.num_boxes) + box], batch, point, rounded)) continue;
     if (first_boxes == nullptr) {
-      mask[(number * counts.num_boxes) + box] = 1;
+      mask[(flat_index * counts.num_boxes) + box] = 1;
     } else {
       found = box;
     }
   }
-  if (first_boxes != nullptr) first_boxes[number] = found;
+  if (first_boxes != nullptr) first_boxes[flat_index] = found;
 }
 
-// A block per box, which goes through the points in order until it has enough.
+// Stream compaction, with a block per box that goes through the points in order until it has enough.
 __global__ void __launch_bounds__(kBlockSize)
-    sample_points(Points points, const FilteredContainer* boxes, Counts counts, int64_t num_samples, int64_t* samples) {
+    sample_points_in_boxes_forward_kernel(Points points, const FilteredOrientedBox* boxes, Counts counts,
+                                          int64_t num_samples, int64_t* samples) {
   auto& list = shared<BlockList<int64_t, kBlockSize>>();
   const int64_t batch = blockIdx.x / counts.num_boxes;
   samples += blockIdx.x * num_samples;
@@ -54,30 +57,30 @@ __global__ void __launch_bounds__(kBlockSize)
 
 Counts counts_of(const PointsAndBoxes& scene) { return {scene.batch_size(), scene.num_points(), scene.num_boxes()}; }
 
-void find(Context& context, const PointsAndBoxes& scene, int64_t* first_boxes, uint8_t* mask) {
-  const Containers boxes(context, scene);
-  launch(context, find_boxes, thread_per_item(scene.batch_size() * scene.num_points()), Points(scene), boxes.data(),
-         counts_of(scene), first_boxes, mask);
+void launch_points_in_boxes(Context& context, const PointsAndBoxes& scene, int64_t* first_boxes, uint8_t* mask) {
+  const PreparedOrientedBoxes boxes(context, scene);
+  launch(context, points_in_boxes_forward_kernel, thread_per_item(scene.batch_size() * scene.num_points()),
+         Points(scene), boxes.data(), counts_of(scene), first_boxes, mask);
 }
 
 }  // namespace
 
 DRIVEOPS_CUDA_LAUNCHER void points_in_boxes_cuda(Context& context, const PointsAndBoxes& scene,
                                                  const TensorView& first_boxes) {
-  find(context, scene, first_boxes.as<int64_t>(), nullptr);
+  launch_points_in_boxes(context, scene, first_boxes.as<int64_t>(), nullptr);
 }
 
 DRIVEOPS_CUDA_LAUNCHER void points_in_boxes_mask_cuda(Context& context, const PointsAndBoxes& scene,
                                                       const TensorView& mask) {
   clear_tensor(context, mask);
-  find(context, scene, nullptr, mask.as<uint8_t>());
+  launch_points_in_boxes(context, scene, nullptr, mask.as<uint8_t>());
 }
 
 DRIVEOPS_CUDA_LAUNCHER void sample_points_in_boxes_cuda(Context& context, const PointsAndBoxes& scene,
                                                         const TensorView& samples) {
-  const Containers boxes(context, scene);
-  launch(context, sample_points, {scene.batch_size() * scene.num_boxes()}, Points(scene), boxes.data(),
-         counts_of(scene), samples.sizes[2], samples.as<int64_t>());
+  const PreparedOrientedBoxes boxes(context, scene);
+  launch(context, sample_points_in_boxes_forward_kernel, {scene.batch_size() * scene.num_boxes()}, Points(scene),
+         boxes.data(), counts_of(scene), samples.sizes[2], samples.as<int64_t>());
 }
 
 }  // namespace driveops::gpu

@@ -1,9 +1,9 @@
-// What the checks hand to the kernels, and the rules that those share.
+// The kernels' arguments, and the geometry of cells that both devices share.
 #pragma once
 
 #include <cstdint>
 
-#include "driveops/boxes/container.h"
+#include "driveops/boxes/oriented_box.h"
 #include "driveops/boxes/roi_aware_pool_3d/roi_aware_pool_3d.h"
 #include "driveops/core/cuda_library.h"
 
@@ -14,7 +14,7 @@ struct BoxCells {
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t count() const { return int64_t{sizes[0]} * sizes[1] * sizes[2]; }
 
-  // Of a point that the box holds.
+  // The flat index of the cell of a point that the box contains.
   template <class Real>
   [[nodiscard]] DRIVEOPS_INLINE int32_t cell_of(const BoxFrame<Real>& box, const LocalPoint<Real>& point) const {
     const auto along = [&](int axis, Real position) {
@@ -39,8 +39,8 @@ struct RoiAwareProblem {
   int32_t max_points;
   bool open_sides;
 
-  // For a point that the box holds.
-  [[nodiscard]] DRIVEOPS_INLINE bool takes(const Container& box, const LocalPoint<double>& point) const {
+  // Whether a point that the box contains is pooled.
+  [[nodiscard]] DRIVEOPS_INLINE bool takes(const OrientedBox& box, const LocalPoint<double>& point) const {
     return !open_sides || (std::abs(point.along) < box.half_sizes[0] && std::abs(point.across) < box.half_sizes[1]);
   }
 };

@@ -10,7 +10,7 @@
 namespace driveops {
 namespace {
 
-constexpr int64_t kMaxOutputSide = 1024;  // cells and points are numbered in 32 bits
+constexpr int64_t kMaxOutputSide = 1024;  // cells and points have 32-bit indices
 constexpr int64_t kMaxPoints = std::numeric_limits<int32_t>::max();
 
 RoiAwareProblem checked_problem(const Checker& check, const RoiAwareInputs& inputs) {

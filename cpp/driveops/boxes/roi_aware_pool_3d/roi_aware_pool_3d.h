@@ -23,7 +23,7 @@ struct RoiAwareInputs {
 // A cell without points is 0. A point on a face of the box is inside, and one between two cells is in the higher.
 TensorView roi_aware_pool_3d(Context& context, const RoiAwareInputs& inputs);
 
-// The gradient for features. That of a maximum goes to the first point that has it, and NaN is above all numbers.
+// The gradient for features. That of a maximum goes to the first argmax, and NaN is above all numbers.
 TensorView roi_aware_pool_3d_backward(Context& context, const TensorView& grad_output, const RoiAwareInputs& inputs);
 
 }  // namespace driveops

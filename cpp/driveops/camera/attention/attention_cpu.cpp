@@ -1,5 +1,6 @@
-// A head has few points. So that geometry fills whole vectors, the samples of a query or of a few are listed in one
-// loop, which takes each one's map from a table.
+// Multi-scale deformable and geometric kernel attention, by the bilinear sampler. A head has few points. So that
+// geometry fills whole vectors, the samples of a query or of a few are listed in one loop, which takes each one's map
+// from a table.
 #include <algorithm>
 #include <numeric>
 #include <type_traits>
@@ -26,15 +27,15 @@ class MapTable {
     for (int64_t index = 0; index < per_query_; ++index) {
       const HeadMap map =
           maps.of(maps.level(index / shape_.num_points % shape_.num_levels), 0, index / shape_.samples_per_row());
-      for (int64_t place = index; place < size_; place += per_query_) {
-        origins_[place] = map.origin;
-        sides_[place] = map.height;
-        sides_[size_ + place] = map.width;
+      for (int64_t slot = index; slot < size_; slot += per_query_) {
+        origins_[slot] = map.origin;
+        sides_[slot] = map.height;
+        sides_[size_ + slot] = map.width;
       }
     }
   }
 
-  // Appends `make(map, number)` for each sample of a block that has all levels. Numbers count through the batch.
+  // Appends `make(map, index)` for each sample of a block that has all levels. Indices count through the batch.
   template <int kCorners, class Real, class Make>
   DRIVEOPS_INLINE void list(const SampleBlock& block, SampleList<Real>& list, const Make make) const {
     const int64_t first = block.heads.begin * shape_.samples_per_row();
@@ -79,7 +80,7 @@ void with_sampler(Context& context, const AttentionProblem& problem, const Body&
     const auto lister = [&](const SampleBlock& block, SampleList<Real>& list) {
       table.list<kCorners>(block, list, make);
       const int64_t next_query = (block.batch * problem.shape.num_queries) + block.queries.end;
-      list.expect(locations.view().as<char>() + (next_query * bytes_per_query), bytes_each);
+      list.set_prefetch_hint(locations.view().as<char>() + (next_query * bytes_per_query), bytes_each);
     };
     body(Sampler<Real>{context, problem.shape, kCorners, lister});
   };
@@ -103,7 +104,7 @@ void with_sampler(Context& context, const AttentionProblem& problem, const Body&
 void attention_cpu(Context& context, const AttentionProblem& problem, const TensorView& output) {
   dispatch_real(output.dtype, [&]<class Real>() {
     with_sampler<Real>(context, problem,
-                       [&](const Sampler<Real>& sampler) { sampler.blend({{problem.inputs.value}}, output); });
+                       [&](const Sampler<Real>& sampler) { sampler.forward({{problem.inputs.value}}, output); });
   });
 }
 
@@ -111,7 +112,7 @@ void attention_backward_cpu(Context& context, const AttentionProblem& problem, c
                             const SamplingGradients& gradients) {
   dispatch_real(grad_output.dtype, [&]<class Real>() {
     with_sampler<Real>(context, problem, [&](const Sampler<Real>& sampler) {
-      sampler.differentiate({{problem.inputs.value}}, grad_output, gradients);
+      sampler.backward({{problem.inputs.value}}, grad_output, gradients);
     });
   });
 }

@@ -1,4 +1,4 @@
-// What the checks hand to the kernels, and the two fronts of the sampling engine.
+// The kernels' declarations, and the samples of both kinds of attention for the bilinear sampler.
 #pragma once
 
 #include <cstdint>
@@ -44,9 +44,10 @@ class HeadMaps {
             static_cast<int32_t>(map.width), true};
   }
 
-  [[nodiscard]] DRIVEOPS_INLINE HeadMap checked(const SamplePlace& place) const {
-    const FeatureLevel map = level(place.level);
-    return map.lies_within(num_pixels_) && map.has_exact_sides() ? of(map, place.batch, place.head) : HeadMap{};
+  [[nodiscard]] DRIVEOPS_INLINE HeadMap checked(const SampleIndex& sample_index) const {
+    const FeatureLevel map = level(sample_index.level);
+    return map.lies_within(num_pixels_) && map.has_exact_sides() ? of(map, sample_index.batch, sample_index.head)
+                                                                 : HeadMap{};
   }
 
  private:

@@ -1,10 +1,12 @@
+// BEV pooling as a scatter-add of rows into cells. The backward pass is a gather, from a channels-last copy of the
+// gradient unless the rows are few.
 #include <algorithm>
 #include <cstring>
 
 #include "driveops/camera/bev_pool/kernels.h"
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/rows.h"
-#include "driveops/core/cpu/scatter_rows.h"
+#include "driveops/core/cpu/scatter_add.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -13,7 +15,7 @@ namespace {
 constexpr int64_t kTileBytes = 1 << 20;
 
 template <class T, class Index>
-void pool(Context& context, const TensorView& feats, const BevCells<Index> cells, const TensorView& output) {
+void scatter_add(Context& context, const TensorView& feats, const BevCells<Index> cells, const TensorView& output) {
   const int64_t num_channels = feats.sizes[1];
   const T* rows = feats.as<T>();
   const int64_t row_stride = feats.strides[0];
@@ -32,7 +34,7 @@ void pool(Context& context, const TensorView& feats, const BevCells<Index> cells
       store(sum + first, load(sum + first) + load(row + first, count));
     });
   };
-  RowScatter<T, Unweighted>(workers, output.flattened(2).permuted({0, 2, 1}), kTileBytes)
+  RowScatterAdd<T, Unweighted>(workers, output.flattened(2).permuted({0, 2, 1}), kTileBytes)
       .run(feats.sizes[0], list_terms, add);
 }
 
@@ -64,7 +66,7 @@ void bev_pool_cpu(Context& context, const TensorView& feats, const TensorView& c
   const DenseRows rows(context, feats);
   dispatch_floating(feats.dtype, [&]<class T>() {
     dispatch_index(coords.dtype, [&]<class Index>() {
-      pool<T>(context, rows.view(), BevCells<Index>(coords, output.sizes), output);
+      scatter_add<T>(context, rows.view(), BevCells<Index>(coords, output.sizes), output);
     });
   });
 }

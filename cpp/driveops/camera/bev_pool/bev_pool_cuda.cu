@@ -1,10 +1,12 @@
+// BEV pooling as a scatter-add of rows into cells. The backward pass is a gather, from a channels-last copy of the
+// gradient unless the rows are few.
 #include <algorithm>
 
 #include "driveops/camera/bev_pool/kernels.h"
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/divisor.cuh"
 #include "driveops/core/cuda/elements.cuh"
-#include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/scatter_add.cuh"
 #include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
@@ -13,9 +15,11 @@ namespace {
 constexpr int kPacksPerThread = 4;  // in flight at once
 constexpr int64_t kDropped = -1;
 
+// A thread per row writes its target in the scatter-add.
 template <class Index>
 __global__ void __launch_bounds__(kBlockSize)
-    list_cells(BevCells<Index> cells, int64_t num_rows, int64_t cells_per_sample, uint32_t* targets) {
+    bev_pool_forward_indices_kernel(BevCells<Index> cells, int64_t num_rows, int64_t cells_per_sample,
+                                    uint32_t* targets) {
   const int64_t row = thread_item();
   if (row >= num_rows) return;
   const BevCell cell = cells[row];
@@ -26,8 +30,8 @@ __global__ void __launch_bounds__(kBlockSize)
 // `grid` is [B, C, cells].
 template <class T, int kWidth, class Index>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
-    gather_cells(TensorView grid, BevCells<Index> cells, int64_t num_rows, int block_rows, Divisor row_packs,
-                 T* grad_feats) {
+    bev_pool_backward_kernel(TensorView grid, BevCells<Index> cells, int64_t num_rows, int block_rows,
+                             FastDivisor row_packs, T* grad_feats) {
   auto* offsets = reinterpret_cast<int64_t*>(dynamic_shared());
   const int64_t first_row = int64_t{blockIdx.x} * block_rows;
   const int own_rows = minimum<int64_t>(block_rows, num_rows - first_row);
@@ -62,10 +66,10 @@ DRIVEOPS_CUDA_LAUNCHER void bev_pool_cuda(Context& context, const TensorView& fe
                                           const TensorView& output) {
   const TensorView grid = output.flattened(2);
   const int64_t num_rows = feats.sizes[0];
-  const RowScatter scatter(context, "bev_pool", grid, num_rows, RowScatter::Lists::kNothingElse);
+  const RowScatterAdd scatter(context, "bev_pool", grid, num_rows, RowScatterAdd::Fields::kRowsOnly);
   dispatch_index(coords.dtype, [&]<class Index>() {
-    launch(context, list_cells<Index>, thread_per_item(num_rows), BevCells<Index>(coords, output.sizes), num_rows,
-           grid.sizes[2], scatter.rows());
+    launch(context, bev_pool_forward_indices_kernel<Index>, thread_per_item(num_rows),
+           BevCells<Index>(coords, output.sizes), num_rows, grid.sizes[2], scatter.rows());
   });
   scatter.run(DenseRows(context, feats).view());
 }
@@ -81,8 +85,9 @@ DRIVEOPS_CUDA_LAUNCHER void bev_pool_backward_cuda(Context& context, const Tenso
       const int64_t row_packs = grid.sizes[1] / kWidth;
       const int64_t block_rows = std::clamp<int64_t>(tuned("bev_pool_gather_block_packs") / row_packs, 1, kBlockSize);
       const Grid blocks{ceil_div(num_rows, block_rows), kBlockSize, block_rows * static_cast<int64_t>(sizeof(int64_t))};
-      launch(context, gather_cells<T, kWidth, Index>, blocks, grid, BevCells<Index>(coords, grad_output.sizes),
-             num_rows, block_rows, Divisor(row_packs), grad_feats.as<T>());
+      launch(context, bev_pool_backward_kernel<T, kWidth, Index>, blocks, grid,
+             BevCells<Index>(coords, grad_output.sizes), num_rows, block_rows, FastDivisor(row_packs),
+             grad_feats.as<T>());
     });
   });
 }

@@ -1,4 +1,4 @@
-// What the checks hand to the kernels, and the geometry that those share.
+// The kernels' declarations, their checked arguments, and the geometry that they share.
 #pragma once
 
 #include <cstdint>
@@ -54,7 +54,7 @@ class BevCells {
   int64_t width_;
 };
 
-// Turning the grid channels last pays once the rows read a fair part of it.
+// Copying the grid to channels last pays once the rows read a fair part of it.
 DRIVEOPS_HOST_INLINE Layout layout_to_gather_from(const TensorView& grad_output, const TensorView& grad_feats,
                                                   int64_t grid_ratio = 8) {
   const bool few_rows =

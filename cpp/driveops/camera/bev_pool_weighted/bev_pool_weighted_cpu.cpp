@@ -1,7 +1,8 @@
-// The result is a pooling of rows of feats, and the gradient for feats one of rows of the result's.
+// Weighted BEV pooling as scatter-adds: of rows of feats for the result, and of rows of the result's gradient for that
+// of feats. The gradient of depth is a dot product per point.
 #include "driveops/camera/bev_pool_weighted/kernels.h"
 #include "driveops/core/cpu/rows.h"
-#include "driveops/core/cpu/scatter_rows.h"
+#include "driveops/core/cpu/scatter_add.h"
 #include "driveops/core/cpu/transpose.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -19,11 +20,12 @@ DRIVEOPS_INLINE bool is_kept(const WeightedPoint& point, const char* operator_na
 
 // `target` is [batch, rows, C], and `sources` are `stride` apart. `route(point, weight, emit)` emits a point's term.
 template <class T, class Route>
-void pool(const Workers& workers, const char* operator_name, const WeightedPoolInputs& inputs,
-          const WeightedPoints points, const T* sources, int64_t stride, const TensorView& target, const Route route) {
+void scatter_add(const Workers& workers, const char* operator_name, const WeightedPoolInputs& inputs,
+                 const WeightedPoints points, const T* sources, int64_t stride, const TensorView& target,
+                 const Route route) {
   using Real = RealOf<T>;
   const int64_t num_channels = target.sizes[2];
-  // A term holds its weight's address, so that fetching it overlaps with the sums.
+  // A term holds its weight's address, so that prefetching it overlaps with the sums.
   const DenseTensor dense_depth(workers.context(), inputs.depth, kDTypeOf<Real>);
   const Real* depth = dense_depth.view().as<Real>();
   const auto list_terms = [=, &inputs](int64_t index, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
@@ -40,13 +42,13 @@ void pool(const Workers& workers, const char* operator_name, const WeightedPoolI
       accumulate(sum + first, weight, load(row + first, count));
     });
   };
-  RowScatter<T, const Real*>(workers, target, kTileBytes).run(points.count(), list_terms, add);
+  RowScatterAdd<T, const Real*>(workers, target, kTileBytes).run(points.count(), list_terms, add);
 }
 
 // `dots` gets the gradient that each point sends to its element of depth, with room for whole vectors.
 template <class T>
-void multiply_rows(const Workers& workers, const WeightedPoolInputs& inputs, const WeightedPoints points,
-                   const T* grid /* [cells, C] */, RealOf<T>* dots) {
+void dot_rows(const Workers& workers, const WeightedPoolInputs& inputs, const WeightedPoints points,
+              const T* grid /* [cells, C] */, RealOf<T>* dots) {
   const DenseRows dense_feats(workers.context(), inputs.feats);
   const Partition groups{points.count(), kLanes<T>};
   workers.run_ranges(groups.count(), [&, points, grid](Range own, int) {
@@ -66,17 +68,17 @@ void multiply_rows(const Workers& workers, const WeightedPoolInputs& inputs, con
         }
         products[lane] = dot;
       }
-      store(dots + (group * kLanes<T>), sum_each(products));
+      store(dots + (group * kLanes<T>), reduce_sum_each(products));
     }
   });
 }
 
 // A task owns elements of depth, which several points may name. It looks through all points for its own.
 template <class T>
-void differentiate_depth(const Workers& workers, const WeightedPoolInputs& inputs, const WeightedPoints points,
-                         const T* grid, const TensorView& grad_depth) {
+void backward_depth(const Workers& workers, const WeightedPoolInputs& inputs, const WeightedPoints points,
+                    const T* grid, const TensorView& grad_depth) {
   const Scratch<RealOf<T>> dots(workers.context(), round_up(points.count(), kLanes<T>));
-  multiply_rows(workers, inputs, points, grid, dots.data());
+  dot_rows(workers, inputs, points, grid, dots.data());
   const Accumulator accumulator(workers.context(), grad_depth, Layout::kContiguous, kDTypeOf<RealOf<T>>);
   const Partition parts{grad_depth.numel(), ceil_div(grad_depth.numel(), workers.count())};
   workers.run(parts.count(), [&](int64_t part, int) {
@@ -105,13 +107,13 @@ void bev_pool_weighted_cpu(Context& context, const WeightedPoolInputs& inputs, c
   const Workers workers = workers_for(context, points, output);
   workers.map_pages(output);
   dispatch_floating(output.dtype, [&]<class T>() {
-    pool(workers, "bev_pool_weighted", inputs, points, feats.view().as<T>(), feats.view().strides[0], grid,
-         [cells = grid.sizes[1], per_cell = 1 / static_cast<double>(grid.sizes[1])](
-             const WeightedPoint& point, auto weight, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
-           // Exact below 2^48 cells, and several times quicker than a division.
-           const auto batch = static_cast<int64_t>((static_cast<double>(point.cell) + 0.5) * per_cell);
-           emit(batch, point.cell - (batch * cells), point.feat, weight);
-         });
+    scatter_add(workers, "bev_pool_weighted", inputs, points, feats.view().as<T>(), feats.view().strides[0], grid,
+                [cells = grid.sizes[1], per_cell = 1 / static_cast<double>(grid.sizes[1])](
+                    const WeightedPoint& point, auto weight, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+                  // Exact below 2^48 cells, and several times quicker than a division.
+                  const auto batch = static_cast<int64_t>((static_cast<double>(point.cell) + 0.5) * per_cell);
+                  emit(batch, point.cell - (batch * cells), point.feat, weight);
+                });
   });
 }
 
@@ -121,13 +123,13 @@ void bev_pool_weighted_backward_cpu(Context& context, const WeightedPoolInputs& 
   const DenseTensor grid(context, grad_output, grad_output.dtype, Layout::kChannelsLast);
   const Workers workers = workers_for(context, points, grad_output);
   dispatch_floating(grad_output.dtype, [&]<class T>() {
-    if (gradients.depth.numel() > 0) differentiate_depth(workers, inputs, points, grid.view().as<T>(), gradients.depth);
+    if (gradients.depth.numel() > 0) backward_depth(workers, inputs, points, grid.view().as<T>(), gradients.depth);
     if (gradients.feats.numel() == 0) return;
     const Dims sizes{1, gradients.feats.sizes[0], gradients.feats.sizes[1]};
-    pool(workers, kBackward, inputs, points, grid.view().as<T>(), sizes[2],
-         {gradients.feats.data, gradients.feats.dtype, sizes, dense_strides(sizes)},
-         [](const WeightedPoint& point, auto weight, const auto& emit)
-             DRIVEOPS_INLINE_LAMBDA { emit(0, point.feat, point.cell, weight); });
+    scatter_add(workers, kBackward, inputs, points, grid.view().as<T>(), sizes[2],
+                {gradients.feats.data, gradients.feats.dtype, sizes, dense_strides(sizes)},
+                [](const WeightedPoint& point, auto weight, const auto& emit)
+                    DRIVEOPS_INLINE_LAMBDA { emit(0, point.feat, point.cell, weight); });
   });
 }
 

@@ -1,4 +1,4 @@
-// What the checks hand to the kernels, and how those read a point.
+// The kernels' declarations, and how they read a point.
 #pragma once
 
 #include <cstdint>

@@ -27,25 +27,26 @@ BorderMaxima border_align(Context& context, const TensorView& input, const Tenso
   const Dims sizes{input.sizes[0], edges.num_channels, boxes.sizes[1], 4};
   check.addressable("boxes", sizes);
 
-  const BinMaxima problem{input, new_output(context, input.dtype, sizes), new_output(context, DType::kInt32, sizes)};
+  const BinMaxPoolProblem problem{input, new_output(context, input.dtype, sizes),
+                                  new_output(context, DType::kInt32, sizes)};
   if (sizes.product() > 0) DRIVEOPS_KERNEL(context, border_align)(context, problem, edges);
-  return {problem.maxima, problem.winners};
+  return {problem.maxima, problem.argmax};
 }
 
 TensorView border_align_backward(Context& context, const TensorView& grad_output, const TensorView& boxes,
-                                 const TensorView& winners, const Dims& input_size, int64_t pool_size, Layout layout) {
+                                 const TensorView& argmax, const Dims& input_size, int64_t pool_size, Layout layout) {
   const Checker check("border_align_backward");
   check.integers("input_size", input_size, 4, 0);
   check.addressable("input_size", input_size);
   const BoxEdges edges = checked_edges(check, input_size, boxes, pool_size);
   const std::initializer_list<Axis> shape{{"B", input_size[0]}, {"C", edges.num_channels}, {"K", boxes.sizes[1]}, 4};
   check.floating("grad_output", grad_output, shape);
-  check.indices("winners", winners, shape);
-  check.same_dtype("winners", winners, "those of the forward pass", DType::kInt32);
+  check.indices("argmax", argmax, shape);
+  check.same_dtype("argmax", argmax, "that of the forward pass", DType::kInt32);
 
   const TensorView grad_input = new_output(context, grad_output.dtype, input_size, layout);
   if (grad_input.numel() > 0)
-    DRIVEOPS_KERNEL(context, border_align_backward)(context, {grad_input, grad_output, winners}, edges);
+    DRIVEOPS_KERNEL(context, border_align_backward)(context, {grad_input, grad_output, argmax}, edges);
   return grad_input;
 }
 

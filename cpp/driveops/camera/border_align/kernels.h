@@ -1,9 +1,9 @@
-// The front of the maximum engine, which the checks hand to the kernels.
+// The kernels' declarations, and the locator for bin_max_pool.
 #pragma once
 
 #include <cstdint>
 
-#include "driveops/camera/bin_maxima/sample_bin.h"
+#include "driveops/camera/bin_max_pool/sample_bin.h"
 #include "driveops/camera/border_align/border_align.h"
 #include "driveops/core/any_array.h"
 #include "driveops/core/cuda_library.h"
@@ -27,12 +27,14 @@ struct BoxEdges {
   int32_t pool_size;
 };
 
-DRIVEOPS_DECLARE_CPU_KERNELS(void border_align_cpu(Context& context, const BinMaxima& problem, const BoxEdges& edges);
-                             void border_align_backward_cpu(Context& context, const BinMaxima& problem,
+DRIVEOPS_DECLARE_CPU_KERNELS(void border_align_cpu(Context& context, const BinMaxPoolProblem& problem,
+                                                   const BoxEdges& edges);
+                             void border_align_backward_cpu(Context& context, const BinMaxPoolProblem& problem,
                                                             const BoxEdges& edges);)
 
-DRIVEOPS_CUDA_LAUNCHER void border_align_cuda(Context& context, const BinMaxima& problem, const BoxEdges& edges);
-DRIVEOPS_CUDA_LAUNCHER void border_align_backward_cuda(Context& context, const BinMaxima& problem,
+DRIVEOPS_CUDA_LAUNCHER void border_align_cuda(Context& context, const BinMaxPoolProblem& problem,
+                                              const BoxEdges& edges);
+DRIVEOPS_CUDA_LAUNCHER void border_align_backward_cuda(Context& context, const BinMaxPoolProblem& problem,
                                                        const BoxEdges& edges);
 
 }  // namespace driveops

@@ -7,7 +7,7 @@
 
 #include "driveops/camera/deform_conv2d/kernels.h"
 #include "driveops/core/cpu/copy.h"
-#include "driveops/core/cpu/product.h"
+#include "driveops/core/cpu/gemm.h"
 #include "driveops/core/cpu/simd.h"
 #include "driveops/core/workers.h"
 
@@ -35,9 +35,9 @@ struct TileLayout {
 
 // From a step that makes a tile in one layout to one that wants it in the same, or in the other.
 template <class Real>
-class TileRelay {
+class TileTransposer {
  public:
-  TileRelay(const Workers& workers, const TileLayout& made, const TileLayout& wanted)
+  TileTransposer(const Workers& workers, const TileLayout& made, const TileLayout& wanted)
       : made_(made), wanted_(wanted), buffers_(workers, made.by_channel == wanted.by_channel ? 0 : made.size) {}
 
   // `make(matrix)` writes the tile in the first layout.
@@ -57,17 +57,17 @@ class TileRelay {
 // Tiles follow from the sizes alone, since the gradients' sums go tile by tile.
 class ConvTiles {
  public:
-  static constexpr int64_t kMostPixels = 96;  // enough to repay fetching the weight
-  static_assert(kMostPixels % kProductRows == 0);
+  static constexpr int64_t kMaxPixels = 96;  // enough to repay loading the weight
+  static_assert(kMaxPixels % kGemmRows == 0);
 
   // The result is not empty.
   explicit ConvTiles(const DeformConvProblem& problem) : sizes_(problem.sizes) {
     const int64_t num_pixels = sizes_.num_pixels();
-    pixels_ = {num_pixels, round_up(ceil_div(num_pixels, ceil_div(num_pixels, kMostPixels)), kProductRows)};
+    pixels_ = {num_pixels, round_up(ceil_div(num_pixels, ceil_div(num_pixels, kMaxPixels)), kGemmRows)};
   }
 
   [[nodiscard]] int64_t count() const { return sizes_.batch_size * pixels_.count(); }
-  [[nodiscard]] int64_t most_pixels() const { return std::min(pixels_.step, pixels_.total); }
+  [[nodiscard]] int64_t max_pixels() const { return std::min(pixels_.step, pixels_.total); }
   ConvTile operator[](int64_t index) const { return {index / pixels_.count(), pixels_[index % pixels_.count()]}; }
 
   [[nodiscard]] Workers workers(Context& context) const {
@@ -77,8 +77,8 @@ class ConvTiles {
   }
 
   [[nodiscard]] TileLayout layout(int64_t num_channels, bool by_channel) const {
-    const int64_t pitch = tile_pitch(by_channel ? most_pixels() : num_channels);
-    return {by_channel, num_channels, pitch, pitch * (by_channel ? num_channels : most_pixels())};
+    const int64_t pitch = tile_pitch(by_channel ? max_pixels() : num_channels);
+    return {by_channel, num_channels, pitch, pitch * (by_channel ? num_channels : max_pixels())};
   }
 
  private:
@@ -158,8 +158,8 @@ class TiledTensor {
     return {view_.as<char>() + (first * dtype_bytes(view_.dtype)), view_.dtype, view_.strides[2], view_.strides[1]};
   }
 
-  // Starts fetching those of these channels that exist. A tile's runs are too short for the processor to foresee.
-  void fetch(const ConvTile& tile, Range channels) const {
+  // Prefetches those of these channels that exist. A tile's runs are too short for the hardware prefetcher.
+  void prefetch_tile(const ConvTile& tile, Range channels) const {
     if (exists_ && view_.strides[2] == 1) {
       const int64_t bytes = tile.pixels.size() * dtype_bytes(view_.dtype);
       for (int64_t channel = channels.begin; channel < std::min(channels.end, view_.sizes[1]); ++channel) {

@@ -17,13 +17,13 @@ struct DeformConvInputs {
   Dims stride{1, 1};               // each of the three has y first
   Dims padding{0, 0};
   Dims dilation{1, 1};
-  // Whether the Context multiplies matrices of the input's half type. If the weight has that type too, CUDA kernels
+  // Whether the Context's GEMM takes operands of the input's half type. If the weight has that type too, CUDA kernels
   // then round each tap's sample to it, which changes the result and the weight's gradient. Sums stay in float32.
   bool half_products = false;
 };
 
 // A convolution whose taps are zero-padded bilinear samples, each moved by its offset: [N, O, Ho, Wo], contiguous,
-// with the type of input. A tap at NaN adds nothing. Only a tile of the column matrix exists at a time.
+// with the type of input. A tap at NaN adds nothing. Only a tile of the im2col matrix exists at a time.
 TensorView deform_conv2d(Context& context, const DeformConvInputs& inputs);
 
 struct DeformConvNeeds {

@@ -1,15 +1,16 @@
-// Goes through the tiles in rounds of a few for each worker. First a task owns a tile: it makes the tile's columns
-// and their gradient, and finishes those of offset and mask. Then tasks own channels of the other gradients, and
-// add the round's tiles in their order.
+// The gradients of deformable convolution, by tiled im2col, GEMM and col2im. It goes through the tiles in rounds of a
+// few for each worker. First a task owns a tile: it makes the tile's columns and their gradient, and finishes the
+// gradients of offset and mask. Then tasks own channels of the other gradients, and add the round's tiles in their
+// order.
 #include <cstring>
 
-#include "driveops/camera/deform_conv2d/tile_products.h"
-#include "driveops/camera/deform_conv2d/tile_sampling.h"
+#include "driveops/camera/deform_conv2d/im2col.h"
+#include "driveops/camera/deform_conv2d/tile_gemm.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// Two for each worker, but however many those are, no more than a quarter of a large column matrix.
+// Two for each worker, but however many those are, no more than a quarter of a large im2col matrix.
 int64_t tiles_per_round(int64_t num_tiles, int64_t num_workers) {
   return std::min({num_tiles, 2 * num_workers, std::max<int64_t>(num_tiles / 4, 4)});
 }
@@ -31,20 +32,20 @@ class BackwardPass {
         workers_(tiles_.workers(context)),
         rounds_{tiles_.count(), tiles_per_round(tiles_.count(), workers_.count())},
         sampling_(context, problem, tiles_),
-        reader_(sampling_, workers_, gradients),
-        writer_(sampling_, workers_, gradients.input),
-        products_(sizes_, tiles_),
+        im2col_(sampling_, workers_, gradients),
+        col2im_(sampling_, workers_, gradients.input),
+        gemm_(sizes_, tiles_),
         sampled_(tiles_.layout(sizes_.num_channels, Sampling::kByChannel)),
-        to_products_(workers_, sampled_, products_.columns()),
-        to_sampling_(workers_, products_.columns(), sampled_),
+        to_gemm_(workers_, sampled_, gemm_.columns()),
+        to_sampling_(workers_, gemm_.columns(), sampled_),
         weight_(context, sizes_, TapMatrices<Real>::Columns::kChannels, needs_grad_columns_),
         grad_weight_(context, sizes_, TapMatrices<Real>::Columns::kOutputs, needs_weight_),
         grad_bias_(context, gradients.bias, Layout::kContiguous, kDTypeOf<Real>),
-        upstream_(context, kDTypeOf<Real>, {rounds_.step, products_.outputs().size}),
-        columns_(context, kDTypeOf<Real>, column_sizes(needs_weight_, products_.columns())),
+        upstream_(context, kDTypeOf<Real>, {rounds_.step, gemm_.outputs().size}),
+        columns_(context, kDTypeOf<Real>, column_sizes(needs_weight_, gemm_.columns())),
         grad_columns_(context, kDTypeOf<Real>, column_sizes(needs_grad_columns_, sampled_)) {
     if (needs_grad_columns_) weight_.read(context, problem.weight);
-    clear_tensor(context, upstream_.view());                                // products read its padding
+    clear_tensor(context, upstream_.view());                                // the GEMMs read its padding
     if (Sampling::kByChannel) clear_tensor(context, grad_columns_.view());  // and planes this one's
   }
 
@@ -53,7 +54,7 @@ class BackwardPass {
     const Partition input_channels =
         workers_.split(needs_input_ ? sizes_.head_channels() : 0, 4 * sizes_.num_offset_groups, 16);
     const Partition weight_channels =
-        workers_.split(needs_weight_ ? sizes_.num_channels : 0, sizes_.num_taps(), kProductRows);
+        workers_.split(needs_weight_ ? sizes_.num_channels : 0, sizes_.num_taps(), kGemmRows);
     const int64_t input_tasks = sizes_.num_offset_groups * input_channels.count();
     const int64_t weight_tasks = sizes_.num_taps() * weight_channels.count();
     for (int64_t index = 0; index < rounds_.count(); ++index) {
@@ -67,15 +68,15 @@ class BackwardPass {
                          worker);
           } else if (const int64_t own = task - input_tasks; own < weight_tasks) {
             const int64_t tap = own / weight_channels.count();
-            products_.add_to_weight(grad_weight_, tap, weight_channels[own % weight_channels.count()],
-                                    matrix_of(columns_, slot, tap), matrix_of(upstream_, slot), tile.pixels.size());
+            gemm_.add_to_weight(grad_weight_, tap, weight_channels[own % weight_channels.count()],
+                                matrix_of(columns_, slot, tap), matrix_of(upstream_, slot), tile.pixels.size());
           } else if (gradients_.bias.numel() > 0) {
-            products_.add_to_bias(grad_bias_.view().as<Real>(), matrix_of(upstream_, slot), tile.pixels.size());
+            gemm_.add_to_bias(grad_bias_.view().as<Real>(), matrix_of(upstream_, slot), tile.pixels.size());
           }
         }
       });
     }
-    writer_.finish();
+    col2im_.finish();
     grad_bias_.finish();
     if (needs_weight_) grad_weight_.write(workers_.context(), gradients_.weight);
   }
@@ -92,19 +93,19 @@ class BackwardPass {
   void prepare(const ConvTile& tile, int64_t slot, int worker) const {
     const int64_t num_pixels = tile.pixels.size();
     Real* upstream = matrix_of(upstream_, slot);
-    copy_matrix(products_.outputs().view(upstream), grad_output_.at(tile), num_pixels, sizes_.num_outputs);
+    copy_matrix(gemm_.outputs().view(upstream), grad_output_.at(tile), num_pixels, sizes_.num_outputs);
     for (int64_t tap = 0; tap < sizes_.num_taps(); ++tap) {
       if (needs_grad_columns_) {
         to_sampling_.fill(matrix_of(grad_columns_, slot, tap), num_pixels, worker, [&](Real* gradient) {
-          std::memset(gradient, 0, products_.columns().size * sizeof(Real));
-          products_.add_to_columns(gradient, upstream, weight_, tap, num_pixels);
+          std::memset(gradient, 0, gemm_.columns().size * sizeof(Real));
+          gemm_.add_to_columns(gradient, upstream, weight_, tap, num_pixels);
         });
       }
       const auto read = [&](Real* columns) {
-        reader_.read(tile, tap, worker, columns, needs_taps_ ? matrix_of(grad_columns_, slot, tap) : nullptr);
+        im2col_.read(tile, tap, worker, columns, needs_taps_ ? matrix_of(grad_columns_, slot, tap) : nullptr);
       };
       if (needs_weight_) {
-        to_products_.fill(matrix_of(columns_, slot, tap), num_pixels, worker, read);
+        to_gemm_.fill(matrix_of(columns_, slot, tap), num_pixels, worker, read);
       } else if (needs_taps_) {
         read(nullptr);
       }
@@ -114,7 +115,7 @@ class BackwardPass {
   // `channels` count within the offset group.
   void add_to_input(const ConvTile& tile, int64_t slot, int64_t offset_group, Range channels, int worker) const {
     for (int64_t tap = 0; tap < sizes_.num_taps(); ++tap)
-      writer_.add(tile, tap, worker, offset_group, channels, matrix_of(grad_columns_, slot, tap));
+      col2im_.add(tile, tap, worker, offset_group, channels, matrix_of(grad_columns_, slot, tap));
   }
 
   ConvSizes sizes_;
@@ -128,18 +129,18 @@ class BackwardPass {
   Workers workers_;
   Partition rounds_;  // of the tiles. One has a slot in each of the three stacks below while its round lasts
   Sampling sampling_;
-  typename Sampling::Reader reader_;
-  typename Sampling::Writer writer_;
-  TileProducts<Real> products_;
+  typename Sampling::Im2col im2col_;
+  typename Sampling::Col2im col2im_;
+  TileGemm<Real> gemm_;
   TileLayout sampled_;
-  TileRelay<Real> to_products_;
-  TileRelay<Real> to_sampling_;
+  TileTransposer<Real> to_gemm_;
+  TileTransposer<Real> to_sampling_;
   TapMatrices<Real> weight_;
   TapMatrices<Real> grad_weight_;
   Accumulator grad_bias_;
   ScratchTensor upstream_;      // [slots, tile]
-  ScratchTensor columns_;       // [slots, taps, tile], as the products want them
-  ScratchTensor grad_columns_;  // the same, as the sampling does
+  ScratchTensor columns_;       // [slots, taps, tile], in the GEMMs' layout
+  ScratchTensor grad_columns_;  // the same, in the sampling's layout
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
-// A task owns a tile of pixels. Tap by tap it samples their channels, and multiplies them while they are in its cache.
-#include "driveops/camera/deform_conv2d/tile_products.h"
-#include "driveops/camera/deform_conv2d/tile_sampling.h"
+// Deformable convolution as fused im2col and GEMM. A task owns a tile of pixels. Tap by tap it samples their channels,
+// and multiplies them by the weight while they are in its cache.
+#include "driveops/camera/deform_conv2d/im2col.h"
+#include "driveops/camera/deform_conv2d/tile_gemm.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -16,26 +17,27 @@ void convolve(Context& context, const DeformConvProblem& problem, const TensorVi
   const Workers workers = tiles.workers(context).limited_to(tiles.count());
   const Sampling sampling(context, problem, tiles);
   const TensorView none{nullptr, output.dtype, {0}, {1}};
-  const typename Sampling::Reader reader(sampling, workers, {none, none, none, none, none});
-  const TileProducts<Real> products(sizes, tiles);
-  const TileRelay<Real> relay(workers, tiles.layout(sizes.num_channels, Sampling::kByChannel), products.columns());
-  const PerWorker<Real> columns(workers, products.columns().size);
-  const PerWorker<Real> sums(workers, products.outputs().size);
+  const typename Sampling::Im2col im2col(sampling, workers, {none, none, none, none, none});
+  const TileGemm<Real> gemm(sizes, tiles);
+  const TileTransposer<Real> transposer(workers, tiles.layout(sizes.num_channels, Sampling::kByChannel),
+                                        gemm.columns());
+  const PerWorker<Real> columns(workers, gemm.columns().size);
+  const PerWorker<Real> sums(workers, gemm.outputs().size);
   const TiledTensor results(context, output);
   workers.map_pages(output);
   workers.run(tiles.count(), [&](int64_t index, int worker) {
     const ConvTile tile = tiles[index];
     const int64_t num_pixels = tile.pixels.size();
-    const MatrixView own_sums = products.outputs().view(sums[worker]);
+    const MatrixView own_sums = gemm.outputs().view(sums[worker]);
     if (problem.bias.numel() > 0) {
       copy_matrix(own_sums, {bias.view().as<Real>(), 0, 1}, num_pixels, sizes.num_outputs);
     } else {
       clear_matrix(own_sums, num_pixels, sizes.num_outputs);
     }
     for (int64_t tap = 0; tap < sizes.num_taps() && sizes.num_channels > 0; ++tap) {
-      relay.fill(columns[worker], num_pixels, worker,
-                 [&](Real* sampled) { reader.read(tile, tap, worker, sampled, nullptr); });
-      products.add_to_outputs(sums[worker], columns[worker], weight, tap, num_pixels);
+      transposer.fill(columns[worker], num_pixels, worker,
+                      [&](Real* sampled) { im2col.read(tile, tap, worker, sampled, nullptr); });
+      gemm.add_to_outputs(sums[worker], columns[worker], weight, tap, num_pixels);
     }
     copy_matrix(results.at(tile), own_sums, num_pixels, sizes.num_outputs);
   });

@@ -1,4 +1,4 @@
-// What the checks hand to the kernels, and the geometry that those share.
+// The kernels' declarations, their checked arguments, and the geometry that they share.
 #pragma once
 
 #include <cstdint>
@@ -50,7 +50,7 @@ struct DeformConvProblem {
   bool half_products;
 };
 
-// A tap of a pixel of the result, in one offset group.
+// A tap is one position of the convolution kernel. This is a tap of a pixel of the result, in one offset group.
 struct ConvTap {
   int64_t image;
   int64_t y;
@@ -95,12 +95,12 @@ class TapGradients {
 
   template <class Real>
   DRIVEOPS_INLINE void set(int64_t image, int64_t offset_group, int64_t tap, int64_t pixel,
-                           SampleSlopes<Real> slopes) const {
+                           SampleGrad<Real> grads) const {
     const int64_t plane = (((image * sizes_.num_offset_groups) + offset_group) * sizes_.num_taps()) + tap;
-    if (mask_.data != nullptr) mask_.set((plane * sizes_.num_pixels()) + pixel, slopes.weight);
+    if (mask_.data != nullptr) mask_.set((plane * sizes_.num_pixels()) + pixel, grads.weight);
     if (offset_.data == nullptr) return;
-    offset_.set((2 * plane * sizes_.num_pixels()) + pixel, slopes.y);
-    offset_.set((((2 * plane) + 1) * sizes_.num_pixels()) + pixel, slopes.x);
+    offset_.set((2 * plane * sizes_.num_pixels()) + pixel, grads.y);
+    offset_.set((((2 * plane) + 1) * sizes_.num_pixels()) + pixel, grads.x);
   }
 
  private:

@@ -141,7 +141,7 @@ DRIVEOPS_INLINE void for_each_weighted_vector(const Real* weights, int64_t num_g
   for_each_vector<Real>(num_groups * group_size, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
     Vec<Real> weight = broadcast(weights[group]);
     for (; group_end < first + kLanes<Real> && group + 1 < num_groups; group_end += group_size) {
-      weight = lane_numbers<Real>() >= static_cast<int>(group_end - first) ? broadcast(weights[++group]) : weight;
+      weight = lane_indices<Real>() >= static_cast<int>(group_end - first) ? broadcast(weights[++group]) : weight;
     }
     body(first, count, weight);
   });

@@ -1,9 +1,10 @@
-// Two passes, since they own different things: tiles of feature rows for the features' gradient, which never
-// reads the features, and anchors for the gradients of locations and weights.
+// The gradients of deformable aggregation, in two passes that own different things. That of the features is a
+// scatter-add, which never reads the features. Those of locations and weights are dot products with the corners, and a
+// task owns anchors.
 #include <cstring>
 
 #include "driveops/camera/deformable_aggregation/anchor_samples.h"
-#include "driveops/core/cpu/scatter_rows.h"
+#include "driveops/core/cpu/scatter_add.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -36,14 +37,14 @@ void scatter_to_features(const Workers& workers, const AnchorSamples<RealOf<T>>&
                                accumulate(sum + first, weight * term.weight, load(gradient + first, count));
                              });
   };
-  RowScatter<T, Real>(workers, grad_features, kTileBytes).run(samples.num_anchors(), list_terms, add);
+  RowScatterAdd<T, Real>(workers, grad_features, kTileBytes).run(samples.num_anchors(), list_terms, add);
 }
 
 // Sets the sample's G weight gradients, and adds to the x and y gradients of its location.
 template <class T, class Real = RealOf<T>>
-DRIVEOPS_INLINE void differentiate_sample(const SampleRows<T> sample, const SampleRows<T> next, const Real* gradient,
-                                          const Real* weights, int64_t num_groups, int64_t group_size,
-                                          Real* grad_weights, Real* grad_location) {
+DRIVEOPS_INLINE void backward_sample(const SampleRows<T> sample, const SampleRows<T> next, const Real* gradient,
+                                     const Real* weights, int64_t num_groups, int64_t group_size, Real* grad_weights,
+                                     Real* grad_location) {
   Vec<T> weighted[4] = {};  // gradient . corner, summed over the groups with their weights
   for (int64_t group = 0; group < num_groups; ++group) {
     Vec<T> dots[4] = {};
@@ -56,26 +57,27 @@ DRIVEOPS_INLINE void differentiate_sample(const SampleRows<T> sample, const Samp
         dots[corner] = multiply_add(upstream, load(sample.rows[corner] + first, count), dots[corner]);
       }
     });
-    Vec<T> blended{};
+    Vec<T> grad_weight{};
 #pragma GCC unroll 4
     for (int corner = 0; corner < 4; ++corner) {
-      blended = multiply_add(broadcast(sample.weights[corner]), dots[corner], blended);
+      grad_weight = multiply_add(broadcast(sample.weights[corner]), dots[corner], grad_weight);
       weighted[corner] = multiply_add(broadcast(weights[group]), dots[corner], weighted[corner]);
     }
-    grad_weights[group] = sum_lanes(blended);
+    grad_weights[group] = reduce_sum(grad_weight);
   }
   const Real x = sample.fraction_x;
   const Real y = sample.fraction_y;
   grad_location[0] += static_cast<Real>(sample.level->width) *
-                      sum_lanes(((weighted[1] - weighted[0]) * (1 - y)) + ((weighted[3] - weighted[2]) * y));
+                      reduce_sum(((weighted[1] - weighted[0]) * (1 - y)) + ((weighted[3] - weighted[2]) * y));
   grad_location[1] += static_cast<Real>(sample.level->height) *
-                      sum_lanes(((weighted[2] - weighted[0]) * (1 - x)) + ((weighted[3] - weighted[1]) * x));
+                      reduce_sum(((weighted[2] - weighted[0]) * (1 - x)) + ((weighted[3] - weighted[1]) * x));
 }
 
 // One set of dot products gives both gradients, so needing only one of them saves just its write.
 template <class T>
-void differentiate_sampling(const Workers& workers, const AnchorSamples<RealOf<T>>& samples, const TensorView& features,
-                            const RealOf<T>* grad_output /* [B * A, C] */, const AggregationGradients& gradients) {
+void backward_locations_weights(const Workers& workers, const AnchorSamples<RealOf<T>>& samples,
+                                const TensorView& features, const RealOf<T>* grad_output /* [B * A, C] */,
+                                const AggregationGradients& gradients) {
   using Real = RealOf<T>;
   const int64_t num_channels = samples.sizes().num_channels;
   const int64_t num_groups = samples.sizes().num_groups;
@@ -92,10 +94,10 @@ void differentiate_sampling(const Workers& workers, const AnchorSamples<RealOf<T
       std::memset(grad_locations, 0, (location_count + weight_count) * sizeof(Real));
       lister.for_each(anchor, worker,
                       [&](const SampleRows<T>& sample, const SampleRows<T>& next) DRIVEOPS_INLINE_LAMBDA {
-                        differentiate_sample(sample, next, grad_output + (anchor * num_channels),
-                                             samples.weights(sample.sample), num_groups, group_size,
-                                             grad_weights + ((sample.sample * num_groups) - (anchor * weight_count)),
-                                             grad_locations + ((sample.pair * 2) - (anchor * location_count)));
+                        backward_sample(sample, next, grad_output + (anchor * num_channels),
+                                        samples.weights(sample.sample), num_groups, group_size,
+                                        grad_weights + ((sample.sample * num_groups) - (anchor * weight_count)),
+                                        grad_locations + ((sample.pair * 2) - (anchor * location_count)));
                       });
       store_elements(gradients.sampling_locations, anchor * location_count, grad_locations, location_count);
       store_elements(gradients.weights, anchor * weight_count, grad_weights, weight_count);
@@ -119,7 +121,7 @@ void deformable_aggregation_backward_cpu(Context& context, const AggregationProb
     const DenseTensor upstream(context, grad_output, kDTypeOf<Real>);
     if (gradients.sampling_locations.numel() > 0 || gradients.weights.numel() > 0) {
       const Workers workers = Workers(context, samples.operations()).limited_to(samples.num_anchors());
-      differentiate_sampling<T>(workers, samples, problem.inputs.features, upstream.view().as<Real>(), gradients);
+      backward_locations_weights<T>(workers, samples, problem.inputs.features, upstream.view().as<Real>(), gradients);
     }
     if (gradients.features.numel() > 0) {
       const Workers workers(context, samples.operations() + static_cast<double>(gradients.features.numel()));

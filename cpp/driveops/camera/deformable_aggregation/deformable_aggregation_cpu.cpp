@@ -1,4 +1,5 @@
-// A task owns anchors, and sums each in a row that stays in the first cache.
+// Deformable aggregation as a bilinear gather, vectorized over channels. A task owns anchors, and sums each in a row
+// that stays in L1.
 #include <cstring>
 
 #include "driveops/camera/deformable_aggregation/anchor_samples.h"
@@ -29,7 +30,7 @@ void aggregate(Context& context, const AggregationProblem& problem, const Tensor
                                  [&](int64_t first, auto count, Vec<T> weight) DRIVEOPS_INLINE_LAMBDA {
                                    prefetch_corners(next, first);
                                    accumulate(sum + first, weight,
-                                              blend_rows(sample.rows, bilinear, UnitStride{}, first, count));
+                                              weighted_sum_rows(sample.rows, bilinear, UnitStride{}, first, count));
                                  });
       });
       copy_matrix({output.as<T>() + (anchor * num_channels), 0, 1}, {sum, 0, 1}, 1, num_channels);

@@ -1,3 +1,4 @@
+// Deformable aggregation as a bilinear gather with a block per anchor, after stream compaction of the samples in view.
 #include <algorithm>
 
 #include "driveops/camera/deformable_aggregation/sampling.cuh"
@@ -7,7 +8,7 @@
 namespace driveops::gpu {
 namespace {
 
-constexpr int kMostTeams = 16;
+constexpr int kMaxTeams = 16;
 
 template <class Real>
 struct alignas(16) ListedSample {
@@ -20,7 +21,8 @@ struct alignas(16) ListedSample {
 // Teams with a thread per pack then take turns at the list, and the first team adds their sums up.
 template <class T, int kWidth, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
-    aggregate(Sampling<Real> sampling, TensorView features, int team_size, unsigned blocks_per_anchor, T* output) {
+    deformable_aggregation_forward_kernel(Sampling<Real> sampling, TensorView features, int team_size,
+                                          unsigned blocks_per_anchor, T* output) {
   struct Shared {
     BlockList<ListedSample<Real>, kBlockSize> list;
     Pack<Real, kWidth> sums[kBlockSize];
@@ -30,7 +32,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
   const int64_t anchor = blockIdx.x / blocks_per_anchor;
   const int64_t channel =
       ((int64_t{blockIdx.x % blocks_per_anchor} * team_size) + (thread_index() % team_size)) * kWidth;
-  const int num_teams = minimum(kBlockSize / team_size, kMostTeams);
+  const int num_teams = minimum(kBlockSize / team_size, kMaxTeams);
   const int team = thread_index() / team_size;
   const bool has_pack = team < num_teams && channel < sizes.num_channels;
 
@@ -75,9 +77,9 @@ DRIVEOPS_CUDA_LAUNCHER void deformable_aggregation_cuda(Context& context, const 
   dispatch_packs(output.dtype, has_packed_groups(features.view(), sizes), [&]<class T, int kWidth>() {
     const int64_t num_packs = sizes.num_channels / kWidth;
     const int64_t blocks_per_anchor = ceil_div(num_packs, tuned("aggregation_team_packs"));
-    launch(context, aggregate<T, kWidth>, {sizes.batch_size * sizes.num_anchors * blocks_per_anchor},
-           inputs.as<RealOf<T>>(), features.view(), ceil_div(num_packs, blocks_per_anchor), blocks_per_anchor,
-           output.as<T>());
+    launch(context, deformable_aggregation_forward_kernel<T, kWidth>,
+           {sizes.batch_size * sizes.num_anchors * blocks_per_anchor}, inputs.as<RealOf<T>>(), features.view(),
+           ceil_div(num_packs, blocks_per_anchor), blocks_per_anchor, output.as<T>());
   });
 }
 

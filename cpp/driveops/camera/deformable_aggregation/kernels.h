@@ -1,4 +1,4 @@
-// What the checks hand to the kernels, and the geometry that those share.
+// The kernels' declarations, their checked arguments, and the geometry that they share.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,6 @@
-// A task owns a chunk of points in a range of channels, and sweeps the touched lines once per vector of channels.
+// Trilinear gather and scatter-add on a channels-first volume whose cache lines many points share. A task owns a chunk
+// of points in a range of channels. For each vector of channels it sweeps the touched lines once, and transposes them
+// through a ring buffer.
 #include <algorithm>
 #include <cstring>
 

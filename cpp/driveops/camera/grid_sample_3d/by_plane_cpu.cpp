@@ -1,3 +1,4 @@
+// Trilinear gather and scatter-add on a channels-first volume, one channel at a time and vectorized over sorted points.
 #include <algorithm>
 #include <cstring>
 
@@ -41,13 +42,13 @@ DRIVEOPS_INLINE void load_corners(const T* plane, const CellRows& rows, const Ce
 }
 
 template <class V>
-DRIVEOPS_INLINE V trilinear_blend(const V (&corners)[8], const V (&fractions)[3]) {
+DRIVEOPS_INLINE V trilinear_interpolate(const V (&corners)[8], const V (&fractions)[3]) {
   // Not a + f * (b - a), which turns an infinity into NaN.
-  const auto mix = [&](int axis, V lower, V upper) DRIVEOPS_INLINE_LAMBDA {
+  const auto lerp_axis = [&](int axis, V lower, V upper) DRIVEOPS_INLINE_LAMBDA {
     return multiply_add(upper, fractions[axis], lower * (1 - fractions[axis]));
   };
-  return mix(2, mix(1, mix(0, corners[0], corners[1]), mix(0, corners[2], corners[3])),
-             mix(1, mix(0, corners[4], corners[5]), mix(0, corners[6], corners[7])));
+  return lerp_axis(2, lerp_axis(1, lerp_axis(0, corners[0], corners[1]), lerp_axis(0, corners[2], corners[3])),
+                   lerp_axis(1, lerp_axis(0, corners[4], corners[5]), lerp_axis(0, corners[6], corners[7])));
 }
 
 template <class T>
@@ -82,7 +83,7 @@ void sample(const GridPass& pass, const TensorView& output) {
       for (int64_t index = 0; index < chunk.num_blocks; ++index) {
         Vec<T> corners[8];
         load_corners(plane, rows, chunk.blocks[index], corners);
-        store(sorted + (index * kLanes<T>), trilinear_blend(corners, chunk.blocks[index].fractions));
+        store(sorted + (index * kLanes<T>), trilinear_interpolate(corners, chunk.blocks[index].fractions));
       }
       T* target =
           output.as<T>() + (chunk.batch * output.strides[0]) + (channel * output.strides[1]) + chunk.points.begin;
@@ -96,19 +97,19 @@ void sample(const GridPass& pass, const TensorView& output) {
 
 // A task owns a chunk of points, and sums over all channels.
 template <class T>
-void differentiate_points(const GridPass& pass, const TensorView& grad_output, RealOf<T>* grad_points) {
+void backward_points(const GridPass& pass, const TensorView& grad_output, RealOf<T>* grad_points) {
   using Real = RealOf<T>;
   const PlanePlan<Real> plan(pass);
   const Workers workers = pass.workers.limited_to(plan.num_chunks());
   const int64_t capacity = plan.chunk_capacity();
   const PerWorker<Real> upstreams(workers, capacity);
-  const PerWorker<Real> slope_sums(workers, 3 * capacity);  // [axis, slot]
+  const PerWorker<Real> grad_sums(workers, 3 * capacity);  // [axis, slot]
 
   workers.run(plan.num_chunks(), [&](int64_t task, int worker) {
     const auto chunk = plan[task];
     const CellRows rows(pass.volume);
     Real* upstream = upstreams[worker];
-    Real* sums = slope_sums[worker];
+    Real* sums = grad_sums[worker];
     std::memset(sums, 0, 3 * capacity * sizeof(Real));
     for (int64_t channel = 0; channel < grad_output.sizes[1]; ++channel) {
       sort_values(plane_of<T>(grad_output, chunk.batch, channel), chunk, upstream);
@@ -119,9 +120,9 @@ void differentiate_points(const GridPass& pass, const TensorView& grad_output, R
         load_corners(plane, rows, block, corners);
         const Vec<T> gradient = block.inside_corners != 0 ? load(upstream + (index * kLanes<T>)) : Vec<T>{};
         Real* sum = sums + (index * kLanes<T>);
-        Vec<T> slopes[3] = {load(sum), load(sum + capacity), load(sum + (2 * capacity))};
-        add_trilinear_slopes(corners, block.fractions, gradient, slopes);
-        for (int axis = 0; axis < 3; ++axis) store(sum + (axis * capacity), slopes[axis]);
+        Vec<T> grads[3] = {load(sum), load(sum + capacity), load(sum + (2 * capacity))};
+        add_trilinear_gradients(corners, block.fractions, gradient, grads);
+        for (int axis = 0; axis < 3; ++axis) store(sum + (axis * capacity), grads[axis]);
       }
     }
     for (int64_t first = chunk.points.begin; first < chunk.points.end; first += kLanes<T>) {
@@ -129,9 +130,9 @@ void differentiate_points(const GridPass& pass, const TensorView& grad_output, R
       for (int lane = 0; lane < std::min<int64_t>(kLanes<T>, chunk.points.end - first); ++lane) {
         const Real* sum = sums + chunk.slots[first - chunk.points.begin + lane];
         Real* target = grad_points + (((chunk.batch * grad_output.sizes[2]) + first + lane) * 3);
-        target[0] = sum[0] * cells.x.slope[lane];
-        target[1] = sum[capacity] * cells.y.slope[lane];
-        target[2] = sum[2 * capacity] * cells.z.slope[lane];
+        target[0] = sum[0] * cells.x.grad_scale[lane];
+        target[1] = sum[capacity] * cells.y.grad_scale[lane];
+        target[2] = sum[2 * capacity] * cells.z.grad_scale[lane];
       }
     }
   });
@@ -146,9 +147,9 @@ DRIVEOPS_INLINE void scatter_block(const CellBlock<Real>& block, Vec<Real> gradi
   Real pairs[4][2 * kLanes<Real>];
 #pragma GCC unroll 4
   for (int row = 0; row < 4; ++row) {
-    const Vec<Real> share = gradient * weight(2, row >> 1) * weight(1, row & 1);
-    store_interleaved(pairs[row], where_inside(block, 2 * row, share * weight(0, 0)),
-                      where_inside(block, (2 * row) + 1, share * weight(0, 1)));
+    const Vec<Real> row_gradient = gradient * weight(2, row >> 1) * weight(1, row & 1);
+    store_interleaved(pairs[row], where_inside(block, 2 * row, row_gradient * weight(0, 0)),
+                      where_inside(block, (2 * row) + 1, row_gradient * weight(0, 1)));
   }
 #pragma GCC unroll 1
   for (int lane = 0; lane < kLanes<Real>; ++lane) {
@@ -194,9 +195,9 @@ void sample_by_plane(const GridPass& pass, const TensorView& output) {
   dispatch_floating(output.dtype, [&]<class T>() { sample<T>(pass, output); });
 }
 
-void differentiate_points_by_plane(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_points) {
+void backward_points_by_plane(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_points) {
   dispatch_floating(grad_output.dtype,
-                    [&]<class T>() { differentiate_points<T>(pass, grad_output, grad_points.as<RealOf<T>>()); });
+                    [&]<class T>() { backward_points<T>(pass, grad_output, grad_points.as<RealOf<T>>()); });
 }
 
 void scatter_by_plane(const GridPass& pass, const TensorView& grad_output) {

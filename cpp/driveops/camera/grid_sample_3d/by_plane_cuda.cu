@@ -1,6 +1,6 @@
-// Channels first: a thread reads a point's voxels in one channel after another. Scattered points would make each
-// lane of a load touch a cache line of its own, so a block first hands the points on one line to neighbouring threads.
-// Results and gradients pass through shared memory, to be written and read in the points' own order.
+// Trilinear gather on a channels-first volume: a thread reads a point's voxels in one channel after another. Scattered
+// points would make each lane of a load touch a cache line of its own, so a block first groups its points by line.
+// Results and gradients pass through shared memory, to be written and read coalesced in the points' own order.
 #include <algorithm>
 
 #include "driveops/camera/grid_sample_3d/passes.cuh"
@@ -17,7 +17,7 @@ constexpr int kLineBytes = 128;
 template <class Real>
 constexpr int kPointsPerThread = sizeof(Real) == 4 ? 4 : 2;
 
-// A block's consecutive points. Item k of a thread is place k * kThreads + thread, in two orders: the points' own,
+// A block's consecutive points. Item k of a thread is position k * kThreads + thread, in two orders: the points' own,
 // for results and gradients, and that by cache line, for the volume.
 template <class T, class Real = RealOf<T>>
 class PointBlock {
@@ -35,17 +35,17 @@ class PointBlock {
 #pragma unroll
     for (int item = 0; item < kEach; ++item) {
       if (!has(item)) continue;
-      points_[item] = pass.regroups ? shared<Shared>().by_line[place(item)] : place(item);
-      voxels_[item] = pass.voxels<Real>(number(item), use);
-      const int64_t batch = (first_ + place(item)) / pass.points_per_sample;
-      own_offsets_[item] = first_ + place(item) + (batch * (pass.volume.sizes[1] - 1) * pass.points_per_sample);
+      points_[item] = pass.regroups ? shared<Shared>().by_line[position(item)] : position(item);
+      voxels_[item] = pass.voxels<Real>(point_index(item), use);
+      const int64_t batch = (first_ + position(item)) / pass.points_per_sample;
+      own_offsets_[item] = first_ + position(item) + (batch * (pass.volume.sizes[1] - 1) * pass.points_per_sample);
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool has(int item) const { return place(item) < count_; }
+  [[nodiscard]] __device__ __forceinline__ bool has(int item) const { return position(item) < count_; }
 
   // In the order by line.
-  [[nodiscard]] __device__ __forceinline__ int64_t number(int item) const { return first_ + points_[item]; }
+  [[nodiscard]] __device__ __forceinline__ int64_t point_index(int item) const { return first_ + points_[item]; }
   [[nodiscard]] __device__ __forceinline__ const Voxels<Real>& voxels(int item) const { return voxels_[item]; }
 
   // Calls `body(corners, value)` for `num_steps` channels from `channel` on. It loads two channels at a time.
@@ -71,7 +71,7 @@ class PointBlock {
 #pragma unroll
       for (int item = 0; item < kEach; ++item) {
         const int64_t offset = own_offsets_[item] + ((channel + step) * pass.points_per_sample);
-        if (step < num_steps && has(item)) tensor[offset] = narrow<T>(shared<Shared>().values[step][place(item)]);
+        if (step < num_steps && has(item)) tensor[offset] = narrow<T>(shared<Shared>().values[step][position(item)]);
       }
     }
   }
@@ -86,27 +86,27 @@ class PointBlock {
     }
 #pragma unroll
     for (int index = 0; index < kChannelsAtOnce * kEach; ++index)
-      shared<Shared>().values[index / kEach][place(index % kEach)] = widen(values[index]);
+      shared<Shared>().values[index / kEach][position(index % kEach)] = widen(values[index]);
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ static int place(int item) { return (item * kThreads) + thread_index(); }
+  [[nodiscard]] __device__ __forceinline__ static int position(int item) { return (item * kThreads) + thread_index(); }
 
   __device__ __forceinline__ void order_by_line(GridPass pass) const {
     // The order is only for speed, so it takes the cheapest geometry, which is right inside the volume.
     pass.options = {Interpolation::kBilinear, Padding::kZeros, pass.options.align_corners};
     uint32_t lines[kEach];
-    int places[kEach];
+    int positions[kEach];
 #pragma unroll
     for (int item = 0; item < kEach; ++item) {
-      const auto point = pass.point<Real>(first_ + minimum(place(item), count_ - 1), TapUse::kSlopes);
+      const auto point = pass.point<Real>(first_ + minimum(position(item), count_ - 1), TapUse::kGradients);
       const auto line = static_cast<uint32_t>(point.offset(0, pass.volume.strides)) / (kLineBytes / sizeof(T));
       lines[item] = has(item) ? line : kNoKey;
     }
-    place_by_key<kThreads>(lines, places);
+    group_by_key<kThreads>(lines, positions);
 #pragma unroll
     for (int item = 0; item < kEach; ++item) {
-      if (has(item)) shared<Shared>().by_line[places[item]] = place(item);
+      if (has(item)) shared<Shared>().by_line[positions[item]] = position(item);
     }
     __syncthreads();
   }
@@ -118,11 +118,11 @@ class PointBlock {
   int64_t own_offsets_[kEach] = {};
 };
 
-// Neighbouring blocks have neighbouring points and the same channels, so they share lines in the second cache.
+// Neighbouring blocks have neighbouring points and the same channels, so they share lines in L2.
 template <class T>
 __global__ void __launch_bounds__(kThreads, 1)
-    blend_planes(GridPass pass, int points_per_block, unsigned num_point_blocks, int64_t channels_per_block,
-                 T* output) {
+    grid_sample_3d_forward_channels_first_kernel(GridPass pass, int points_per_block, unsigned num_point_blocks,
+                                                 int64_t channels_per_block, T* output) {
   const PointBlock<T> block(pass, blockIdx.x % num_point_blocks, points_per_block, TapUse::kValues);
   const int64_t begin = blockIdx.x / num_point_blocks * channels_per_block;
   const int64_t end = minimum(begin + channels_per_block, pass.volume.sizes[1]);
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     for (int item = 0; item < PointBlock<T>::kEach; ++item) {
       if (!block.has(item)) continue;
       block.for_each_channel(pass, item, channel, num_steps, [&](const Pack<T, 1>(&corners)[8], RealOf<T>& value) {
-        value = block.voxels(item).blend(corners).values[0];
+        value = block.voxels(item).interpolate(corners).values[0];
       });
     }
     __syncthreads();
@@ -144,10 +144,11 @@ __global__ void __launch_bounds__(kThreads, 1)
 // One thread takes all channels of a point, in their order, so the sum rounds as that of the CPU kernel does.
 template <class T, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kThreads, 1)
-    differentiate_planes(GridPass pass, int points_per_block, const T* grad_output, AnyArray grad_grid) {
+    grid_sample_3d_backward_grid_channels_first_kernel(GridPass pass, int points_per_block, const T* grad_output,
+                                                       AnyArray grad_grid) {
   constexpr int kEach = PointBlock<T>::kEach;
-  const PointBlock<T> block(pass, blockIdx.x, points_per_block, TapUse::kSlopes);
-  Real slopes[kEach][3] = {};
+  const PointBlock<T> block(pass, blockIdx.x, points_per_block, TapUse::kGradients);
+  Real grads[kEach][3] = {};
   for (int64_t channel = 0; channel < pass.volume.sizes[1]; channel += kChannelsAtOnce) {
     const int num_steps = minimum<int64_t>(kChannelsAtOnce, pass.volume.sizes[1] - channel);
     block.read(pass, grad_output, channel, num_steps);
@@ -159,7 +160,7 @@ __global__ void __launch_bounds__(kThreads, 1)
         Real corners[8];
 #pragma unroll
         for (int corner = 0; corner < 8; ++corner) corners[corner] = widen(packs[corner].values[0]);
-        add_trilinear_slopes(corners, block.voxels(item).fractions, gradient, slopes[item]);
+        add_trilinear_gradients(corners, block.voxels(item).fractions, gradient, grads[item]);
       });
     }
     __syncthreads();
@@ -167,7 +168,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 #pragma unroll
   for (int item = 0; item < kEach; ++item) {
     if (block.has(item))
-      pass.store_gradient(grad_grid, block.number(item), block.voxels(item).inside != 0, slopes[item]);
+      pass.store_gradient(grad_grid, block.point_index(item), block.voxels(item).inside != 0, grads[item]);
   }
 }
 
@@ -187,17 +188,17 @@ void sample_planes(Context& context, const GridPass& pass, const TensorView& out
     const int64_t num_channels = pass.volume.sizes[1];
     const int64_t ways = std::max<int64_t>(num_multiprocessors() / points.count(), 1);
     const Partition channels{num_channels, round_up(ceil_div(num_channels, ways), kChannelsAtOnce)};
-    launch(context, blend_planes<T>, {points.count() * channels.count(), kThreads}, pass, points.step, points.count(),
-           channels.step, output.as<T>());
+    launch(context, grid_sample_3d_forward_channels_first_kernel<T>, {points.count() * channels.count(), kThreads},
+           pass, points.step, points.count(), channels.step, output.as<T>());
   });
 }
 
-void differentiate_by_planes(Context& context, const GridPass& pass, const TensorView& grad_output,
-                             const TensorView& grad_grid) {
+void backward_grid_planes(Context& context, const GridPass& pass, const TensorView& grad_output,
+                          const TensorView& grad_grid) {
   dispatch_floating(grad_output.dtype, [&]<class T>() {
     const Partition points = point_blocks<T>(pass);
-    launch(context, differentiate_planes<T>, {points.count(), kThreads}, pass, points.step, grad_output.as<T>(),
-           AnyArray(grad_grid));
+    launch(context, grid_sample_3d_backward_grid_channels_first_kernel<T>, {points.count(), kThreads}, pass,
+           points.step, grad_output.as<T>(), AnyArray(grad_grid));
   });
 }
 

@@ -1,8 +1,9 @@
+// Trilinear gather and scatter-add on a volume with any strides, one point at a time and vectorized over channels.
 #include <algorithm>
 
 #include "driveops/camera/grid_sample_3d/passes.h"
 #include "driveops/core/cpu/rows.h"
-#include "driveops/core/cpu/scatter_rows.h"
+#include "driveops/core/cpu/scatter_add.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -15,7 +16,7 @@ template <class T>
 struct InsideCorners {
   const T* rows[8];
   RealOf<T> weights[8];
-  uint8_t numbers[8];
+  uint8_t corner_indices[8];
   int count;
 };
 
@@ -44,7 +45,7 @@ void for_each_block(const GridPass& pass, const Visit& visit) {
         if (!point.inside(corner)) continue;
         corners.rows[count] = volume + point.offset(corner, pass.volume.strides);
         corners.weights[count] = point.weight(corner);
-        corners.numbers[count++] = corner;
+        corners.corner_indices[count++] = corner;
       }
       corners.count = count;
     }
@@ -86,15 +87,15 @@ void sample(const GridPass& pass, Stride stride, const TensorView& output) {
 }
 
 template <class T, class Stride>
-void differentiate_points(const GridPass& pass, Stride stride, const TensorView& grad_output, RealOf<T>* grad_points) {
+void backward_points(const GridPass& pass, Stride stride, const TensorView& grad_output, RealOf<T>* grad_points) {
   using Real = RealOf<T>;
   const int64_t num_channels = grad_output.sizes[1];
   for_each_block<T>(pass, [&](int64_t batch, Range points, const InsideCorners<T>* block, int) {
     for (int64_t index = 0; index < points.size(); ++index) {
       prefetch_ahead(block, index, points.size(), stride, num_channels);
       const InsideCorners<T>& corners = block[index];
-      const int64_t number = (batch * grad_output.sizes[2]) + points.begin + index;
-      const T* upstream = grad_output.as<T>() + (number * num_channels);
+      const int64_t point_index = (batch * grad_output.sizes[2]) + points.begin + index;
+      const T* upstream = grad_output.as<T>() + (point_index * num_channels);
       Real dots[8] = {};
       for (int corner = 0; corner < corners.count; ++corner) {
         Vec<T> dot{};
@@ -102,14 +103,14 @@ void differentiate_points(const GridPass& pass, Stride stride, const TensorView&
           dot = multiply_add(load(upstream + first, count), load_channels(corners.rows[corner], stride, first, count),
                              dot);
         });
-        dots[corners.numbers[corner]] = sum_lanes(dot);
+        dots[corners.corner_indices[corner]] = reduce_sum(dot);
       }
       const auto point = point_at<T>(pass, batch, points.begin + index);
-      Real slopes[3] = {};
-      add_trilinear_slopes(dots, {point.x.fraction, point.y.fraction, point.z.fraction}, Real{1}, slopes);
-      grad_points[(number * 3) + 0] = slopes[0] * point.x.slope;
-      grad_points[(number * 3) + 1] = slopes[1] * point.y.slope;
-      grad_points[(number * 3) + 2] = slopes[2] * point.z.slope;
+      Real grads[3] = {};
+      add_trilinear_gradients(dots, {point.x.fraction, point.y.fraction, point.z.fraction}, Real{1}, grads);
+      grad_points[(point_index * 3) + 0] = grads[0] * point.x.grad_scale;
+      grad_points[(point_index * 3) + 1] = grads[1] * point.y.grad_scale;
+      grad_points[(point_index * 3) + 2] = grads[2] * point.z.grad_scale;
     }
   });
 }
@@ -120,12 +121,12 @@ void scatter(const GridPass& pass, const TensorView& grad_output) {
   const int64_t num_channels = grad_output.sizes[1];
   const int64_t num_points = grad_output.sizes[2];
   const Dims voxel_strides = dense_strides(pass.volume.sizes);
-  const auto list_terms = [&](int64_t number, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
-    const int64_t batch = number / num_points;
-    const auto point = point_at<T>(pass, batch, number % num_points);
+  const auto list_terms = [&](int64_t point_index, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+    const int64_t batch = point_index / num_points;
+    const auto point = point_at<T>(pass, batch, point_index % num_points);
 #pragma GCC unroll 8
     for (int corner = 0; corner < 8; ++corner) {
-      if (point.inside(corner)) emit(batch, point.offset(corner, voxel_strides), number, point.weight(corner));
+      if (point.inside(corner)) emit(batch, point.offset(corner, voxel_strides), point_index, point.weight(corner));
     }
   };
   const auto add = [num_channels, rows = grad_output.as<T>()](auto term, auto upcoming,
@@ -135,7 +136,7 @@ void scatter(const GridPass& pass, const TensorView& grad_output) {
       accumulate(sum + first, broadcast(term.weight), load(rows + (term.source * num_channels) + first, count));
     });
   };
-  RowScatter<T, Real>(pass.workers, pass.volume.flattened(2).permuted({0, 2, 1}), kTileBytes)
+  RowScatterAdd<T, Real>(pass.workers, pass.volume.flattened(2).permuted({0, 2, 1}), kTileBytes)
       .run(grad_output.sizes[0] * num_points, list_terms, add);
 }
 
@@ -147,11 +148,10 @@ void sample_by_point(const GridPass& pass, const TensorView& output) {
   });
 }
 
-void differentiate_points_by_point(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_points) {
+void backward_points_by_point(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_points) {
   dispatch_floating(grad_output.dtype, [&]<class T>() {
-    dispatch_stride(pass.volume.strides[1], grad_output.sizes[1], [&](auto stride) {
-      differentiate_points<T>(pass, stride, grad_output, grad_points.as<RealOf<T>>());
-    });
+    dispatch_stride(pass.volume.strides[1], grad_output.sizes[1],
+                    [&](auto stride) { backward_points<T>(pass, stride, grad_output, grad_points.as<RealOf<T>>()); });
   });
 }
 

@@ -1,4 +1,5 @@
-// Picks the walk that suits the volume's strides. The volume, by far the largest tensor, is never copied.
+// Trilinear grid sampling: picks the traversal that suits the volume's strides. The volume, by far the largest tensor,
+// is never copied.
 #include "driveops/camera/grid_sample_3d/passes.h"
 #include "driveops/core/cpu/copy.h"
 
@@ -22,18 +23,18 @@ Layout gradient_layout_for(const TensorView& volume) {
   return has_planes(volume) ? Layout::kContiguous : Layout::kChannelsLast;
 }
 
-void differentiate_grid(GridPass pass, const TensorView& grad_output, const TensorView& grad_grid) {
-  pass.use = TapUse::kSlopes;
-  const auto differentiate = has_planes(pass.volume) ? differentiate_points_by_plane : differentiate_points_by_point;
+void backward_grid(GridPass pass, const TensorView& grad_output, const TensorView& grad_grid) {
+  pass.use = TapUse::kGradients;
+  const auto backward_walk = has_planes(pass.volume) ? backward_points_by_plane : backward_points_by_point;
   TensorView exact = grad_grid;
   exact.dtype = pass.points.dtype;
   if (exact.dtype == grad_grid.dtype) {
-    differentiate(pass, grad_output, grad_grid);
+    backward_walk(pass, grad_output, grad_grid);
     return;
   }
   const Buffer unconverted(pass.workers.context(), exact.numel(), dtype_bytes(exact.dtype));
   exact.data = unconverted.data();
-  differentiate(pass, grad_output, exact);
+  backward_walk(pass, grad_output, exact);
   copy_tensor(pass.workers.context(), grad_grid, exact);
 }
 
@@ -56,8 +57,8 @@ void grid_sample_3d_backward_cpu(Context& context, const GridSampleProblem& prob
                                  const GridSampleGradients& gradients) {
   const TensorView& input = problem.input;
   const bool reads_voxels = input.numel() > 0 && grad_output.numel() > 0;
-  const bool grid_has_slopes = reads_voxels && problem.options.mode == Interpolation::kBilinear;
-  if (!grid_has_slopes) clear_tensor(context, gradients.grid);
+  const bool grid_has_gradient = reads_voxels && problem.options.mode == Interpolation::kBilinear;
+  if (!grid_has_gradient) clear_tensor(context, gradients.grid);
   if (!reads_voxels) {
     clear_tensor(context, gradients.input);
     return;
@@ -73,11 +74,10 @@ void grid_sample_3d_backward_cpu(Context& context, const GridSampleProblem& prob
                                                           : scatter_by_plane;
     scatter(pass, upstream.view().flattened(2));
   }
-  if (grid_has_slopes && gradients.grid.numel() > 0) {
+  if (grid_has_gradient && gradients.grid.numel() > 0) {
     // A second copy only if the input and its gradient are walked in different ways.
     const DenseTensor matching(context, upstream.view(), input.dtype, gradient_layout_for(input));
-    differentiate_grid(pass_over(context, input, grid, problem.options, 0), matching.view().flattened(2),
-                       gradients.grid);
+    backward_grid(pass_over(context, input, grid, problem.options, 0), matching.view().flattened(2), gradients.grid);
   }
 }
 

@@ -1,21 +1,23 @@
-// Chooses the passes, and pools the input's gradient.
+// Trilinear grid sampling: picks the gather for the volume's layout. The input's gradient is a scatter-add of rows, or
+// plain atomics where the channels are few.
 #include <optional>
 
 #include "driveops/camera/grid_sample_3d/passes.cuh"
 #include "driveops/core/cuda/copy.cuh"
-#include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/scatter_add.cuh"
 #include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
 
-// A thread per point. The pass's volume has the strides of its voxels' numbers.
+// Lists the terms of the scatter-add, a thread per point. The pass's volume has the strides of flat voxel indices.
 template <class Real, int kCorners>
-__global__ void __launch_bounds__(kBlockSize) list_corners(GridPass pass, uint32_t* rows, Real* weights) {
+__global__ void __launch_bounds__(kBlockSize)
+    grid_sample_3d_backward_input_indices_kernel(GridPass pass, uint32_t* rows, Real* weights) {
   constexpr int kWidth = kCorners < kPackWidth ? 1 : kPackWidth;
-  const int64_t number = thread_item();
-  if (number >= pass.num_points()) return;
-  const Voxels<Real> voxels = pass.voxels<Real>(number, TapUse::kValues);
+  const int64_t point_index = thread_item();
+  if (point_index >= pass.num_points()) return;
+  const Voxels<Real> voxels = pass.voxels<Real>(point_index, TapUse::kValues);
 #pragma unroll
   for (int first = 0; first < kCorners; first += kWidth) {
     Pack<uint32_t, kWidth> corner_rows;
@@ -27,19 +29,20 @@ __global__ void __launch_bounds__(kBlockSize) list_corners(GridPass pass, uint32
                                       : kNoKey;
       corner_weights.values[index] = voxels.weight(first + index);
     }
-    store_pack(rows + (number * kCorners) + first, corner_rows);
-    store_pack(weights + (number * kCorners) + first, corner_weights);
+    store_pack(rows + (point_index * kCorners) + first, corner_rows);
+    store_pack(weights + (point_index * kCorners) + first, corner_weights);
   }
 }
 
 // A thread per point. The pass's volume is of Real, and `grad_output` is [N, C, points].
 template <class T, class Real = RealOf<T>>
-__global__ void __launch_bounds__(kBlockSize) add_to_corners(GridPass pass, TensorView grad_output) {
-  const int64_t number = thread_item();
-  if (number >= pass.num_points()) return;
-  const Voxels<Real> voxels = pass.voxels<Real>(number, TapUse::kValues);
-  const T* upstream = grad_output.as<T>() + (number / pass.points_per_sample * grad_output.strides[0]) +
-                      (number % pass.points_per_sample * grad_output.strides[2]);
+__global__ void __launch_bounds__(kBlockSize)
+    grid_sample_3d_backward_input_atomic_kernel(GridPass pass, TensorView grad_output) {
+  const int64_t point_index = thread_item();
+  if (point_index >= pass.num_points()) return;
+  const Voxels<Real> voxels = pass.voxels<Real>(point_index, TapUse::kValues);
+  const T* upstream = grad_output.as<T>() + (point_index / pass.points_per_sample * grad_output.strides[0]) +
+                      (point_index % pass.points_per_sample * grad_output.strides[2]);
   for (int64_t channel = 0; channel < pass.volume.sizes[1]; ++channel) {
     const Real gradient = widen(upstream[channel * grad_output.strides[1]]);
     Real* sums = pass.volume.as<Real>() + (channel * pass.volume.strides[1]);
@@ -53,30 +56,33 @@ __global__ void __launch_bounds__(kBlockSize) add_to_corners(GridPass pass, Tens
 
 GridPass pass_over(const TensorView& volume, const DenseTensor& grid, const GridSampleOptions& options) {
   return {Volume(volume), grid.view().data, grid.view().numel() / 3 / volume.sizes[0], options,
-          volume.sizes[1] >= tuned("grid_sample_least_channels_to_regroup")};
+          volume.sizes[1] >= tuned("grid_sample_min_channels_to_regroup")};
 }
 
 bool has_rows(const TensorView& volume) { return volume.strides[1] == 1 && volume.sizes[1] >= kPackWidth; }
 
 // `sources` is [points, C].
 template <class Real>
-void pool_listed_corners(Context& context, GridPass pass, const TensorView& sources) {
+void scatter_add_corners(Context& context, GridPass pass, const TensorView& sources) {
   const bool nearest = pass.options.mode == Interpolation::kNearest;
-  const RowScatter scatter(context, "grid_sample_3d_backward", pass.volume.flattened(2),
-                           pass.num_points() * (nearest ? 1 : 8), RowScatter::Lists::kWeights);
+  const RowScatterAdd scatter(context, "grid_sample_3d_backward", pass.volume.flattened(2),
+                              pass.num_points() * (nearest ? 1 : 8), RowScatterAdd::Fields::kWeights);
   Dims voxels = pass.volume.sizes;
   voxels[1] = 1;
   pass.volume = Volume({nullptr, DType::kOther, voxels, dense_strides(voxels)});
-  launch(context, nearest ? list_corners<Real, 1> : list_corners<Real, 8>, thread_per_item(pass.num_points()), pass,
-         scatter.rows(), scatter.weights<Real>());
+  launch(context,
+         nearest ? grid_sample_3d_backward_input_indices_kernel<Real, 1>
+                 : grid_sample_3d_backward_input_indices_kernel<Real, 8>,
+         thread_per_item(pass.num_points()), pass, scatter.rows(), scatter.weights<Real>());
   scatter.run(sources);
 }
 
 template <class T>
-void add_corner_by_corner(Context& context, GridPass pass, const TensorView& grad_output) {
+void add_corners_atomically(Context& context, GridPass pass, const TensorView& grad_output) {
   const Accumulator sums(context, pass.volume, pass.volume.is_dense() ? Layout::kContiguous : Layout::kChannelsLast);
   pass.volume = Volume(sums.view());
-  launch(context, add_to_corners<T>, thread_per_item(pass.num_points()), pass, grad_output.flattened(2));
+  launch(context, grid_sample_3d_backward_input_atomic_kernel<T>, thread_per_item(pass.num_points()), pass,
+         grad_output.flattened(2));
   sums.finish();
 }
 
@@ -118,8 +124,8 @@ DRIVEOPS_CUDA_LAUNCHER void grid_sample_3d_backward_cuda(Context& context, const
                                                          const GridSampleGradients& gradients) {
   const TensorView& input = problem.input;
   const bool reads_voxels = input.numel() > 0 && grad_output.numel() > 0;
-  const bool grid_has_slopes = reads_voxels && problem.options.mode == Interpolation::kBilinear;
-  if (!grid_has_slopes) clear_tensor(context, gradients.grid);
+  const bool grid_has_gradient = reads_voxels && problem.options.mode == Interpolation::kBilinear;
+  if (!grid_has_gradient) clear_tensor(context, gradients.grid);
   if (!reads_voxels) {
     clear_tensor(context, gradients.input);
     return;
@@ -129,19 +135,19 @@ DRIVEOPS_CUDA_LAUNCHER void grid_sample_3d_backward_cuda(Context& context, const
   if (gradients.input.numel() > 0) {
     const GridPass pass = pass_over(gradients.input, grid, problem.options);
     dispatch_floating(input.dtype, [&]<class T>() {
-      if (context.cuda()->deterministic || input.sizes[1] >= tuned("grid_sample_least_channels_to_list")) {
-        pool_listed_corners<RealOf<T>>(context, pass, upstream.rows());
+      if (context.cuda()->deterministic || input.sizes[1] >= tuned("grid_sample_min_channels_to_list")) {
+        scatter_add_corners<RealOf<T>>(context, pass, upstream.rows());
       } else {
-        add_corner_by_corner<T>(context, pass, upstream.planes());
+        add_corners_atomically<T>(context, pass, upstream.planes());
       }
     });
   }
-  if (!grid_has_slopes || gradients.grid.numel() == 0) return;
+  if (!grid_has_gradient || gradients.grid.numel() == 0) return;
   const GridPass pass = pass_over(input, grid, problem.options);
   if (has_rows(input)) {
-    differentiate_by_rows(context, pass, upstream.rows(), gradients.grid);
+    backward_grid_rows(context, pass, upstream.rows(), gradients.grid);
   } else {
-    differentiate_by_planes(context, pass, upstream.planes(), gradients.grid);
+    backward_grid_planes(context, pass, upstream.planes(), gradients.grid);
   }
 }
 

@@ -1,4 +1,4 @@
-// What the checks hand to the kernels, and the geometry that those share.
+// The kernels' declarations, their checked arguments, and the geometry that they share.
 #pragma once
 
 #include <cstdint>
@@ -17,12 +17,12 @@ struct GridSampleProblem {
 };
 
 // A point on a plane of voxels, as SparseBEV's are on the camera axis, takes no value from the next plane,
-// but its slope does. Nearest puts every point on a voxel, and has no slopes.
-enum class TapUse : uint8_t { kValues, kSlopes };
+// but its gradient does. Nearest puts every point on a voxel, and has no gradient for the grid.
+enum class TapUse : uint8_t { kValues, kGradients };
 
 template <class Value>
 struct GridTap : ZeroPaddedTap<Value> {
-  Value slope;  // voxels per unit of the grid's coordinate
+  Value grad_scale;  // the derivative of the position in voxels by the grid's coordinate
 };
 
 // Where one coordinate of the grid falls on an axis of `size` voxels.
@@ -30,12 +30,12 @@ template <class Value>
 DRIVEOPS_INLINE GridTap<Value> grid_tap(Value coordinate, int64_t size, const GridSampleOptions& options, TapUse use) {
   const auto last = static_cast<LaneOf<Value>>(size - 1);
   const auto span = static_cast<LaneOf<Value>>(options.align_corners ? size - 1 : size);
-  auto slope = splat<Value>(span / 2);
+  auto grad_scale = splat<Value>(span / 2);
   Value along = coordinate + 1;  // the volume lies from 0 to 2
   if (options.padding_mode == Padding::kReflection) {
     // Whole periods go first: that is exact, and leaves nothing that could overflow or absorb the 1.
     along = (coordinate - (4 * round_to_even(coordinate / 4))) + 1;
-    slope = along < 0 ? -slope : along > 2 ? -slope : slope;
+    grad_scale = along < 0 ? -grad_scale : along > 2 ? -grad_scale : grad_scale;
     along = along < 0 ? -along : along > 2 ? 4 - along : along;
   } else if (options.padding_mode == Padding::kBorder) {
     // Not clamp_value, because NaN is to stay. An infinity times the zero span of a single voxel would be NaN too.
@@ -44,12 +44,12 @@ DRIVEOPS_INLINE GridTap<Value> grid_tap(Value coordinate, int64_t size, const Gr
   }
   Value position = options.align_corners ? along / 2 * span : ((along * span) - 1) / 2;
   if (options.padding_mode != Padding::kZeros) {
-    slope = both(position > 0, position < last) ? slope : Value{};
+    grad_scale = both(position > 0, position < last) ? grad_scale : Value{};
     position = position < 0 ? Value{} : position;
     position = position > last ? splat<Value>(last) : position;
   }
   if (options.mode == Interpolation::kNearest) position = round_to_even(position);
-  GridTap<Value> tap{zero_padded_tap(position, size), slope};
+  GridTap<Value> tap{zero_padded_tap(position, size), grad_scale};
   if (use == TapUse::kValues) tap.inside[1] = both(tap.inside[1], tap.fraction != 0);
   return tap;
 }
@@ -81,12 +81,12 @@ struct GridPoint {
   GridTap<Value> z;
 };
 
-// Adds `gradient` times the derivatives along x, y and z of the trilinear blend of `corners`, on numbers or vectors.
-// It goes term by term, unfused, which is how torch's operator rounds: mx_driving's tests compare the two more
+// Adds `gradient` times the derivatives along x, y and z of the trilinear interpolation of `corners`, on numbers or
+// vectors. It goes term by term, unfused, which is how torch's operator rounds: mx_driving's tests compare the two more
 // tightly than float32 holds the exact sum.
 template <class Value>
-DRIVEOPS_INLINE void add_trilinear_slopes(const Value (&corners)[8], const Value (&fractions)[3], Value gradient,
-                                          Value (&sums)[3]) {
+DRIVEOPS_INLINE void add_trilinear_gradients(const Value (&corners)[8], const Value (&fractions)[3], Value gradient,
+                                             Value (&sums)[3]) {
   DRIVEOPS_UNROLL(8)
   for (int corner = 0; corner < 8; ++corner) {
     const auto is_upper = [&](int axis) DRIVEOPS_INLINE_LAMBDA { return ((corner >> axis) & 1) != 0; };

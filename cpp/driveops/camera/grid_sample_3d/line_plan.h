@@ -1,7 +1,7 @@
 // A chunk of points, arranged for one sweep over the cache lines of the volume that they touch.
 //
 // A point becomes one bilinear quad in each of the two planes around it. A quad's lines lie within about a row
-// of each other, so a ring of that many lines, held channels last, serves quads sorted by their last line.
+// of each other, so a ring buffer of that many lines, held channels last, serves quads sorted by their last line.
 #pragma once
 
 #include <bit>
@@ -58,11 +58,12 @@ class LinePlanner {
   // Valid until the worker's next call.
   [[nodiscard]] LineSweep<Real> plan(int64_t batch, Range points, int worker) const {
     const int32_t table_size = outside_line_ + 1;
-    int32_t* places = tables_[worker];       // per line of the volume: whether it is touched, then where in the ring
-    int32_t* cursors = places + table_size;  // per line of the volume: how many quads end in it, then where they go
+    int32_t* ring_offsets = tables_[worker];  // per line of the volume: whether it is touched, then where in the ring
+    int32_t* cursors =
+        ring_offsets + table_size;  // per line of the volume: how many quads end in it, then where they go
     int32_t* first_voxels = cursors + table_size;
     int32_t* quad_ends = first_voxels + table_size;
-    std::memset(places, 0, 2 * table_size * sizeof(int32_t));
+    std::memset(ring_offsets, 0, 2 * table_size * sizeof(int32_t));
 
     Unsorted* const unsorted = unsorted_[worker];
     Unsorted* unsorted_end = unsorted;
@@ -70,7 +71,7 @@ class LinePlanner {
       unsorted_end = list_quads(load_points<Real>(pass_, batch, first, points.end), first - points.begin, unsorted_end);
     }
     for (const Unsorted* entry = unsorted; entry < unsorted_end; ++entry) {
-      for (const uint32_t voxel : entry->quad.voxels) places[voxel / kLineVoxels] = 1;
+      for (const uint32_t voxel : entry->quad.voxels) ring_offsets[voxel / kLineVoxels] = 1;
       ++cursors[entry->last_line];
     }
 
@@ -78,14 +79,14 @@ class LinePlanner {
     int32_t num_quads = 0;
     for (int32_t line = 0; line < outside_line_; ++line) {
       const int32_t ending_here = cursors[line];
-      const int32_t is_touched = places[line];
+      const int32_t is_touched = ring_offsets[line];
       cursors[line] = num_quads;
-      places[line] = (num_lines & (ring_lines_ - 1)) * kLineVoxels;
+      ring_offsets[line] = (num_lines & (ring_lines_ - 1)) * kLineVoxels;
       first_voxels[num_lines] = line * kLineVoxels;
       quad_ends[num_lines] = num_quads += ending_here;
       num_lines += is_touched;
     }
-    places[outside_line_] = ring_voxels();
+    ring_offsets[outside_line_] = ring_voxels();
 
     Quad<Real, uint16_t>* sorted = sorted_[worker];
     for (const Unsorted* entry = unsorted; entry < unsorted_end; ++entry) {
@@ -94,7 +95,7 @@ class LinePlanner {
       for (int corner = 0; corner < 4; ++corner) {
         const uint32_t voxel = entry->quad.voxels[corner];
         quad.weights[corner] = entry->quad.weights[corner];
-        quad.voxels[corner] = places[voxel / kLineVoxels] + (voxel % kLineVoxels);
+        quad.voxels[corner] = ring_offsets[voxel / kLineVoxels] + (voxel % kLineVoxels);
       }
     }
     return {num_lines, first_voxels, quad_ends, sorted};
@@ -125,7 +126,7 @@ class LinePlanner {
         weights[corner] = points.weight((4 * plane) + corner);
         last = inside != 0 ? voxel : last;
       }
-      for (unsigned lanes = set_lanes(last >= 0); lanes != 0; lanes &= lanes - 1) {
+      for (unsigned lanes = movemask(last >= 0); lanes != 0; lanes &= lanes - 1) {
         const int lane = __builtin_ctz(lanes);
         for (int corner = 0; corner < 4; ++corner) {
           end->quad.weights[corner] = weights[corner][lane];

@@ -52,19 +52,20 @@ struct Voxels {
 
   // Axis by axis, which takes fewer registers than eight weights.
   template <int kWidth, class T>
-  [[nodiscard]] __device__ __forceinline__ Pack<Real, kWidth> blend(const Pack<T, kWidth> (&packs)[8]) const {
-    Pack<Real, kWidth> blended;
+  [[nodiscard]] __device__ __forceinline__ Pack<Real, kWidth> interpolate(const Pack<T, kWidth> (&packs)[8]) const {
+    Pack<Real, kWidth> interpolated;
 #pragma unroll
     for (int index = 0; index < kWidth; ++index) {
       const auto along_x = [&](int corner) {
-        return mix(widen(packs[corner].values[index]), widen(packs[corner + 1].values[index]), 0);
+        return lerp_axis(widen(packs[corner].values[index]), widen(packs[corner + 1].values[index]), 0);
       };
-      blended.values[index] = mix(mix(along_x(0), along_x(2), 1), mix(along_x(4), along_x(6), 1), 2);
+      interpolated.values[index] =
+          lerp_axis(lerp_axis(along_x(0), along_x(2), 1), lerp_axis(along_x(4), along_x(6), 1), 2);
     }
-    return blended;
+    return interpolated;
   }
 
-  [[nodiscard]] __device__ __forceinline__ Real mix(Real lower, Real upper, int axis) const {
+  [[nodiscard]] __device__ __forceinline__ Real lerp_axis(Real lower, Real upper, int axis) const {
     return std::fma(fractions[axis], upper, (1 - fractions[axis]) * lower);
   }
 };
@@ -80,42 +81,43 @@ struct GridPass {
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_points() const { return volume.sizes[0] * points_per_sample; }
 
   template <class Real>
-  [[nodiscard]] __device__ __forceinline__ GridPoint<Real> point(int64_t number, TapUse use) const {
-    const Real* at = static_cast<const Real*>(grid) + (3 * number);
+  [[nodiscard]] __device__ __forceinline__ GridPoint<Real> point(int64_t point_index, TapUse use) const {
+    const Real* at = static_cast<const Real*>(grid) + (3 * point_index);
     const Real coordinates[3] = {at[0], at[1], at[2]};
     return {coordinates, volume.sizes, options, use};
   }
 
   template <class Real>
-  [[nodiscard]] __device__ __forceinline__ Voxels<Real> voxels(int64_t number, TapUse use) const {
-    const GridPoint<Real> at = point<Real>(number, use);
+  [[nodiscard]] __device__ __forceinline__ Voxels<Real> voxels(int64_t point_index, TapUse use) const {
+    const GridPoint<Real> at = point<Real>(point_index, use);
     uint32_t inside = 0;
 #pragma unroll
     for (int corner = 0; corner < 8; ++corner) inside |= at.inside(corner) ? 1U << corner : 0;
-    return {(number / points_per_sample * volume.strides[0]) + at.offset(0, volume.strides),
+    return {(point_index / points_per_sample * volume.strides[0]) + at.offset(0, volume.strides),
             {at.x.fraction, at.y.fraction, at.z.fraction},
             inside};
   }
 
-  // Writes a point's gradient, from its slopes per voxel. One that reads no voxel gets 0 whatever came from upstream.
+  // Writes a point's gradient, from that with respect to its position in voxels. One that reads no voxel gets 0
+  // whatever came from upstream.
   template <class Real>
-  __device__ __forceinline__ void store_gradient(const AnyArray& grad_grid, int64_t number, bool reads_voxels,
-                                                 const Real (&slopes)[3]) const {
-    const GridPoint<Real> at = point<Real>(number, TapUse::kSlopes);
-    grad_grid.set((3 * number) + 0, reads_voxels ? slopes[0] * at.x.slope : 0);
-    grad_grid.set((3 * number) + 1, reads_voxels ? slopes[1] * at.y.slope : 0);
-    grad_grid.set((3 * number) + 2, reads_voxels ? slopes[2] * at.z.slope : 0);
+  __device__ __forceinline__ void store_gradient(const AnyArray& grad_grid, int64_t point_index, bool reads_voxels,
+                                                 const Real (&grads)[3]) const {
+    const GridPoint<Real> at = point<Real>(point_index, TapUse::kGradients);
+    grad_grid.set((3 * point_index) + 0, reads_voxels ? grads[0] * at.x.grad_scale : 0);
+    grad_grid.set((3 * point_index) + 1, reads_voxels ? grads[1] * at.y.grad_scale : 0);
+    grad_grid.set((3 * point_index) + 2, reads_voxels ? grads[2] * at.z.grad_scale : 0);
   }
 };
 
 // For a channel stride of 1. `output` is [N, C, points], and `grad_output` is [points, C].
 void sample_rows(Context& context, const GridPass& pass, const TensorView& output);
-void differentiate_by_rows(Context& context, const GridPass& pass, const TensorView& grad_output,
-                           const TensorView& grad_grid);
+void backward_grid_rows(Context& context, const GridPass& pass, const TensorView& grad_output,
+                        const TensorView& grad_grid);
 
 // For any strides. `output` and `grad_output` are contiguous.
 void sample_planes(Context& context, const GridPass& pass, const TensorView& output);
-void differentiate_by_planes(Context& context, const GridPass& pass, const TensorView& grad_output,
-                             const TensorView& grad_grid);
+void backward_grid_planes(Context& context, const GridPass& pass, const TensorView& grad_output,
+                          const TensorView& grad_grid);
 
 }  // namespace driveops::gpu

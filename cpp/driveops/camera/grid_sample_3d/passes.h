@@ -28,7 +28,7 @@ DRIVEOPS_INLINE GridPoint<Vec<Real>> load_points(const GridPass& pass, int64_t b
   for (int axis = 0; axis < 3; ++axis) {
     const Vec<Real> loaded =
         count == kLanes<Real> ? load_strided(point + axis, 3, AllLanes{}) : load_strided(point + axis, 3, count);
-    coordinates[axis] = lane_numbers<Real>() < count ? loaded : nowhere;
+    coordinates[axis] = lane_indices<Real>() < count ? loaded : nowhere;
   }
   return {coordinates, pass.volume.sizes, pass.options, pass.use};
 }
@@ -44,13 +44,13 @@ void scatter_by_line(const GridPass& pass, const TensorView& grad_output);
 // One channel's volume at a time, with a vector of points. The volume has a stride of 1 along W, and W >= 2.
 // `output` and `grad_output` are [N, C, points], and `grad_points` is like `points`; all are contiguous.
 void sample_by_plane(const GridPass& pass, const TensorView& output);
-void differentiate_points_by_plane(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_points);
+void backward_points_by_plane(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_points);
 void scatter_by_plane(const GridPass& pass, const TensorView& grad_output);
 
 // One point at a time, with vectors of channels. The volume has any strides, and is read fastest channels last.
 // Here `grad_output` is dense and channels last.
 void sample_by_point(const GridPass& pass, const TensorView& output);
-void differentiate_points_by_point(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_points);
+void backward_points_by_point(const GridPass& pass, const TensorView& grad_output, const TensorView& grad_points);
 void scatter_by_point(const GridPass& pass, const TensorView& grad_output);
 
 }  // namespace driveops::DRIVEOPS_ISA

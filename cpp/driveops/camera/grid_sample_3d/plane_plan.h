@@ -24,14 +24,14 @@ struct CellSide {
     const Mask<Real> mirrored = moved != tap.lower;
     lower = to_ints(moved);
     fraction = mirrored ? 1 - tap.fraction : tap.fraction;
-    slope = mirrored ? -tap.slope : tap.slope;
+    grad_scale = mirrored ? -tap.grad_scale : tap.grad_scale;
     inside[0] = mirrored ? tap.inside[1] : tap.inside[0];
     inside[1] = mirrored ? tap.inside[0] : tap.inside[1];
   }
 
   Ints<Real> lower;
   Vec<Real> fraction;
-  Vec<Real> slope;
+  Vec<Real> grad_scale;
   Mask<Real> inside[2];
 };
 
@@ -62,7 +62,7 @@ struct CellBlock {
 template <class Real>
 class PlanePlan {
  public:
-  // Points are sorted within chunks, whose results then fit the first cache. The size is fixed, as it orders sums.
+  // Points are sorted within chunks, whose results then fit in L1. The size is fixed, as it orders sums.
   static constexpr int64_t kChunkPoints = 6144;
 
   struct Chunk {
@@ -150,10 +150,10 @@ class PlanePlan {
       for (int lane = 0; lane < kLanes<Real>; ++lane) {
         const unsigned slot = *slots++ = cursors[unsorted[index].keys[lane]]++;
         CellBlock<Real>& target = blocks[slot / kLanes<Real>];
-        const unsigned place = slot % kLanes<Real>;
-        target.offsets[place] = source.offsets[lane];
-        for (int axis = 0; axis < 3; ++axis) target.fractions[axis][place] = source.fractions[axis][lane];
-        target.inside_corners[place] = source.inside_corners[lane];
+        const unsigned target_lane = slot % kLanes<Real>;
+        target.offsets[target_lane] = source.offsets[lane];
+        for (int axis = 0; axis < 3; ++axis) target.fractions[axis][target_lane] = source.fractions[axis][lane];
+        target.inside_corners[target_lane] = source.inside_corners[lane];
       }
     }
   }

@@ -1,4 +1,5 @@
-// A frustum that finds cells in float32, for the points where that is sure to agree with float64.
+// A floating-point filter for frustum cells: it finds them in float32 beside an error bound, for the points where that
+// is sure to agree with float64.
 #pragma once
 
 #include <cmath>
@@ -28,7 +29,7 @@ class FilteredFrustum {
     const auto narrowed = [](double value) { return static_cast<float>(value); };
     rounded_ = {mapped(exact.to_original, narrowed), mapped(to_cells, narrowed), {}};
     for (int axis = 0; axis < 3; ++axis) {
-      rounded_.axes[axis].least = narrowed(exact.axes[axis].least);
+      rounded_.axes[axis].lower_bound = narrowed(exact.axes[axis].lower_bound);
       rounded_.axes[axis].num_cells = narrowed(exact.axes[axis].num_cells);
     }
 
@@ -37,7 +38,7 @@ class FilteredFrustum {
       return std::abs(shift - low) + ((std::abs(shift) + std::abs(low)) * 0x1p-27);
     };
     to_cells.shift = in_cells({offset(shift.x, x.low), offset(shift.y, y.low), offset(shift.z, z.low)});
-    const auto size = [](double value) { return static_cast<float>(std::abs(value)) + kLeastMagnitude; };
+    const auto size = [](double value) { return static_cast<float>(std::abs(value)) + kMinMagnitude; };
     magnitudes_ = {mapped(exact.to_original, size), mapped(to_cells, size), {}};
   }
 
@@ -47,11 +48,11 @@ class FilteredFrustum {
     const float u = static_cast<float>(column) * step_u_;
     const float v = static_cast<float>(row) * step_v_;
     const Point3<float> point = rounded_.point(u, v, depth);
-    const Point3<float> size = magnitudes_.point(u, v, std::abs(depth) + kLeastMagnitude);
+    const Point3<float> size = magnitudes_.point(u, v, std::abs(depth) + kMinMagnitude);
     const Point3<float> low{point.x - (size.x * kError), point.y - (size.y * kError), point.z - (size.z * kError)};
     const Point3<float> high{point.x + (size.x * kError), point.y + (size.y * kError), point.z + (size.z * kError)};
-    const auto misses = [](const GridAxis<float>& axis, float least, float most) {
-      return either(most<axis.least, least> axis.num_cells);
+    const auto misses = [](const GridAxis<float>& axis, float min_position, float max_position) {
+      return either(max_position<axis.lower_bound, min_position> axis.num_cells);
     };
     const auto& [x, y, z] = rounded_.axes;
     if (misses(x, low.x, high.x) || misses(y, low.y, high.y) || misses(z, low.z, high.z)) return kOutsideGrid;
@@ -62,12 +63,12 @@ class FilteredFrustum {
 
  private:
   // With no magnitude below it, a rounding of one is more than any underflow.
-  static constexpr float kLeastMagnitude = 0x1p-40F;
+  static constexpr float kMinMagnitude = 0x1p-40F;
 
   // NaN if float32 cannot count the cells, or float64 could overflow where float32 does not.
   DRIVEOPS_INLINE static double cells_per_length(const GridAxis<double>& axis) {
     const bool in_range = axis.num_cells <= 0x1p24 && axis.extent > 0x1p-100 && axis.extent < 0x1p100;
-    return in_range ? axis.num_cells / axis.extent : kNotANumber<double>;
+    return in_range ? axis.num_cells / axis.extent : kNaN<double>;
   }
 
   template <class Map>

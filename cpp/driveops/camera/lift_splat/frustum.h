@@ -1,4 +1,4 @@
-// From a pixel of the features and a depth to a cell of the grid, on any device.
+// Unprojection: from a pixel of the features and a depth to a cell of the grid, on any device.
 #pragma once
 
 #include <cmath>
@@ -47,19 +47,19 @@ struct Affine {
     return {{column(0), column(1), column(2)}, stray < kRoundingOfAnInverse ? column(3) : Point{NAN, NAN, NAN}};
   }
 
-  [[nodiscard]] DRIVEOPS_INLINE Point turn(Point point) const {
+  [[nodiscard]] DRIVEOPS_INLINE Point linear(Point point) const {
     return {(columns[0].x * point.x) + (columns[1].x * point.y) + (columns[2].x * point.z),
             (columns[0].y * point.x) + (columns[1].y * point.y) + (columns[2].y * point.z),
             (columns[0].z * point.x) + (columns[1].z * point.y) + (columns[2].z * point.z)};
   }
 
   DRIVEOPS_INLINE Point operator()(Point point) const {
-    const Point turned = turn(point);
-    return {turned.x + shift.x, turned.y + shift.y, turned.z + shift.z};
+    const Point linear_part = linear(point);
+    return {linear_part.x + shift.x, linear_part.y + shift.y, linear_part.z + shift.z};
   }
 
   [[nodiscard]] DRIVEOPS_INLINE Affine after(const Affine& first) const {
-    return {{turn(first.columns[0]), turn(first.columns[1]), turn(first.columns[2])}, (*this)(first.shift)};
+    return {{linear(first.columns[0]), linear(first.columns[1]), linear(first.columns[2])}, (*this)(first.shift)};
   }
 
   // Not finite if there is none.
@@ -74,7 +74,7 @@ struct Affine {
     Affine result{{{x.x * scale, y.x * scale, z.x * scale},
                    {x.y * scale, y.y * scale, z.y * scale},
                    {x.z * scale, y.z * scale, z.z * scale}}};
-    result.shift = result.turn({-shift.x, -shift.y, -shift.z});
+    result.shift = result.linear({-shift.x, -shift.y, -shift.z});
     return result;
   }
 
@@ -85,7 +85,7 @@ struct Affine {
 
   // Zero times each element is 0 only if all are finite.
   [[nodiscard]] DRIVEOPS_INLINE bool is_finite() const {
-    const Point zeros = turn({0, 0, 0});
+    const Point zeros = linear({0, 0, 0});
     return zeros.x + zeros.y + zeros.z + (0 * shift.x) + (0 * shift.y) + (0 * shift.z) == 0;
   }
 };
@@ -120,11 +120,13 @@ template <class Real>
 struct GridAxis {
   Real low;
   Real extent;
-  Real least;  // a position in cells must be above it
+  Real lower_bound;  // a position in cells must be above it
   Real num_cells;
 
   [[nodiscard]] DRIVEOPS_INLINE Real position(Real coordinate) const { return (coordinate - low) * num_cells / extent; }
-  [[nodiscard]] DRIVEOPS_INLINE bool holds(Real position) const { return both(position > least, position < num_cells); }
+  [[nodiscard]] DRIVEOPS_INLINE bool holds(Real position) const {
+    return both(position > lower_bound, position < num_cells);
+  }
 };
 
 template <class Real>

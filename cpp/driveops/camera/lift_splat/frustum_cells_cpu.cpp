@@ -1,3 +1,4 @@
+// Unprojects each pixel and depth to its cell in float64. A task owns some depths of one camera.
 #include "driveops/camera/lift_splat/kernels.h"
 #include "driveops/core/workers.h"
 

@@ -1,4 +1,5 @@
-// A task owns columns of pixels. Those of one column mostly meet the same cells, which stay in the cache.
+// The gradients of frustum pooling, as a gather along each pixel's ray. A task owns columns of pixels. Those of one
+// column mostly meet the same cells, which stay in the cache.
 #include <cstring>
 
 #include "driveops/camera/lift_splat/kernels.h"
@@ -13,8 +14,8 @@ namespace {
 // One pixel through all depths, with its features and their gradient in registers. `grid` is [cells, C].
 // `grad_feats` may be null. So may `dots`, which gets a vector for each depth whose lanes sum to its gradient.
 template <class T, class Index, class Real = RealOf<T>>
-DRIVEOPS_INLINE void differentiate_ray(const FrustumSizes& sizes, const T* grid, const T* feats, const Index* cells,
-                                       const Real* depth, T* grad_feats, Vec<T>* dots) {
+DRIVEOPS_INLINE void backward_ray(const FrustumSizes& sizes, const T* grid, const T* feats, const Index* cells,
+                                  const Real* depth, T* grad_feats, Vec<T>* dots) {
   if (dots != nullptr) std::memset(dots, 0, round_up(sizes.num_depths, kLanes<T>) * sizeof(Vec<T>));
   for_each_span<T>(sizes.num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
     Vec<T> own[kVectors];
@@ -52,7 +53,7 @@ struct Rays {
 };
 
 template <class T, class Index>
-void differentiate(Context& context, const FrustumSizes sizes, const Rays<T, Index> rays) {
+void backward_rays(Context& context, const FrustumSizes sizes, const Rays<T, Index> rays) {
   const int64_t num_columns = sizes.num_images() * sizes.width;
   const Workers workers = Workers(context, sizes.operations()).limited_to(num_columns);
   const PerWorker<Vec<T>> all_dots(workers, round_up(sizes.num_depths, kLanes<T>));
@@ -70,11 +71,11 @@ void differentiate(Context& context, const FrustumSizes sizes, const Rays<T, Ind
           prefetch_row(rays.cells + ray + (sizes.width * sizes.num_depths), sizes.num_depths);
           prefetch_row(rays.depth + ray + (sizes.width * sizes.num_depths), sizes.num_depths);
         }
-        differentiate_ray(sizes, grid, rays.feats + row, rays.cells + ray, rays.depth + ray,
-                          rays.grad_feats != nullptr ? rays.grad_feats + row : nullptr, dots);
+        backward_ray(sizes, grid, rays.feats + row, rays.cells + ray, rays.depth + ray,
+                     rays.grad_feats != nullptr ? rays.grad_feats + row : nullptr, dots);
         if (dots == nullptr) continue;
         for_each_vector<T>(sizes.num_depths, [&](int64_t bin, auto count) DRIVEOPS_INLINE_LAMBDA {
-          store(rays.grad_depth + ray + bin, sum_each(dots + bin), count);
+          store(rays.grad_depth + ray + bin, reduce_sum_each(dots + bin), count);
         });
       }
     }
@@ -96,7 +97,7 @@ void frustum_pool_backward_cpu(Context& context, const FrustumProblem& problem, 
   const ScratchTensor grad_depth(context, real, needs_depth ? depth.view().sizes : Dims{0});
   dispatch_floating(problem.feats.dtype, [&]<class T>() {
     dispatch_index(problem.cells.dtype, [&]<class Index>() {
-      differentiate<T, Index>(
+      backward_rays<T, Index>(
           context, problem.sizes,
           {grid.view().as<T>(), feats.view().as<T>(), cells.view().as<Index>(), depth.view().as<RealOf<T>>(),
            gradients.feats.numel() > 0 ? gradients.feats.as<T>() : nullptr, grad_depth.view().as<RealOf<T>>()});

@@ -1,5 +1,5 @@
-// At one depth, the pixels of a column of an upright camera mostly share a cell. So a term of the row-pooling engine
-// is a run of such points, which is summed in registers.
+// Frustum pooling as a scatter-add fused with the outer product of depth and features. At one depth, the pixels of a
+// column of an upright camera mostly share a cell. So a term is a run of such points, which is summed in registers.
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -7,7 +7,7 @@
 #include "driveops/camera/lift_splat/kernels.h"
 #include "driveops/core/cpu/pairs.h"
 #include "driveops/core/cpu/rows.h"
-#include "driveops/core/cpu/scatter_rows.h"
+#include "driveops/core/cpu/scatter_add.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -46,13 +46,13 @@ DRIVEOPS_INLINE unsigned changes(const Index* row, const Index* other, int64_t c
   unsigned bits = 0;
   int64_t x = 0;
   for (; x + kLanes<Alike> <= count; x += kLanes<Alike>) {
-    bits |= set_lanes(load_word<Mask<Alike>>(row + x) != load_word<Mask<Alike>>(other + x)) << x;
+    bits |= movemask(load_word<Mask<Alike>>(row + x) != load_word<Mask<Alike>>(other + x)) << x;
   }
   for (; x < count; ++x) bits |= (row[x] != other[x] ? 1U : 0U) << x;
   return bits;
 }
 
-// Points one below another. The term's source is the first one's place in depth.
+// Points one below another. The term's source is the first one's offset in depth.
 template <class T>
 struct Run {
   const T* feats;
@@ -60,7 +60,7 @@ struct Run {
 };
 
 template <class T, class Index>
-void pool(const Workers& workers, const FrustumPoints<T, Index>& points, const TensorView& output) {
+void scatter_add(const Workers& workers, const FrustumPoints<T, Index>& points, const TensorView& output) {
   using Real = RealOf<T>;
   const FrustumSizes sizes = points.sizes;
   const Partition bands{sizes.width, kBandColumns};
@@ -77,7 +77,7 @@ void pool(const Workers& workers, const FrustumPoints<T, Index>& points, const T
     const int64_t point = points.point_of(image, bin, band.begin);
     int64_t firsts[kBandColumns] = {};  // the row in which each column's run began
     for (int64_t y = 1; y <= sizes.height; ++y, cells += cell_step) {
-      prefetch(cells + points.cells.strides[2]);  // for the next depth, since the processor follows no band
+      prefetch(cells + points.cells.strides[2]);  // for the next depth, since the hardware prefetcher follows no band
       unsigned ended = y < sizes.height ? changes(cells, cells + cell_step, band.size()) : (1U << band.size()) - 1;
       for (; ended != 0; ended &= ended - 1) {
         const int x = std::countr_zero(ended);
@@ -112,7 +112,7 @@ void pool(const Workers& workers, const FrustumPoints<T, Index>& points, const T
     });
   };
   workers.map_pages(output);
-  RowScatter<T, Run<T>>(workers, output.flattened(2).permuted({0, 2, 1}), kTileBytes)
+  RowScatterAdd<T, Run<T>>(workers, output.flattened(2).permuted({0, 2, 1}), kTileBytes)
       .run(sizes.num_images() * bands.count() * sizes.num_depths, list_terms, add);
 }
 
@@ -125,7 +125,7 @@ void frustum_pool_cpu(Context& context, const FrustumProblem& problem, const Ten
   const Workers workers(context, problem.sizes.operations() + static_cast<double>(output.numel()));
   dispatch_floating(problem.feats.dtype, [&]<class T>() {
     dispatch_index(problem.cells.dtype, [&]<class Index>() {
-      pool<T, Index>(workers, {problem.sizes, cells.view(), feats.view(), depth.view().as<RealOf<T>>()}, output);
+      scatter_add<T, Index>(workers, {problem.sizes, cells.view(), feats.view(), depth.view().as<RealOf<T>>()}, output);
     });
   });
 }

@@ -1,4 +1,4 @@
-// What the checks hand to the kernels.
+// The kernels' declarations and their checked arguments.
 #pragma once
 
 #include <cstdint>

@@ -13,9 +13,9 @@ namespace driveops {
 namespace {
 
 void check_grid_size(const Checker& check, const Dims& grid_size) {
-  constexpr int64_t kMostCells = std::numeric_limits<int32_t>::max();
-  check.integers("grid_size", grid_size, 3, 0, kMostCells);
-  if (static_cast<double>(grid_size[0]) * static_cast<double>(grid_size[1] * grid_size[2]) > kMostCells) {
+  constexpr int64_t kMaxCells = std::numeric_limits<int32_t>::max();
+  check.integers("grid_size", grid_size, 3, 0, kMaxCells);
+  if (static_cast<double>(grid_size[0]) * static_cast<double>(grid_size[1] * grid_size[2]) > kMaxCells) {
     check.fail("grid_size", "of under 2^31 cells", grid_size.to_string());
   }
 }
@@ -122,11 +122,11 @@ Rig::Rig(const FrustumGeometry& geometry, const Dims& cell_sizes)
       step_v_(static_cast<double>(geometry.image_size[0] - 1) /
               static_cast<double>(std::max<int64_t>(cell_sizes[3] - 1, 1))) {
   // A normal number, so that it holds where denormal ones count as 0.
-  const double least = geometry.rounding == Rounding::kFloor ? -std::numeric_limits<double>::min() : -1;
+  const double lower_bound = geometry.rounding == Rounding::kFloor ? -std::numeric_limits<double>::min() : -1;
   for (int axis = 0; axis < 3; ++axis) {
     const auto num_cells = static_cast<double>(geometry.grid_size[2 - axis]);
     const double low = geometry.point_range[axis];
-    axes_[axis] = {low, geometry.point_range[axis + 3] - low, num_cells > 0 ? least : 0, num_cells};
+    axes_[axis] = {low, geometry.point_range[axis + 3] - low, num_cells > 0 ? lower_bound : 0, num_cells};
   }
 }
 
@@ -168,6 +168,7 @@ Splatted lift_splat(Context& context, const TensorView& feats, const TensorView&
 FrustumGradients frustum_pool_backward(Context& context, const TensorView& grad_output, const Frustums& frustums,
                                        bool needs_feats, bool needs_depth) {
   const Checker check("frustum_pool_backward");
+  check.floating("feats", frustums.feats, {"B", "N", "C", "H", "W"});
   const Dims& feats = frustums.feats.sizes;
   check.floating("grad_output", grad_output, {{"B", feats[0]}, {"C", feats[2]}, "Z", "Y", "X"});
   const FrustumProblem problem =

@@ -20,7 +20,7 @@ struct FrustumGeometry {
   std::optional<TensorView> image_augmentation;  // [B, N, 4, 4]  from (u, v, depth, 1) in those pixels to the input's
   std::optional<TensorView> bev_augmentation;    // [B, 4, 4]  from the ego frame to the grid's
   Dims image_size;                               // height and width of the input, whose pixels the features span evenly
-  std::vector<double> point_range;               // the least x, y and z of the grid, and then the greatest
+  std::vector<double> point_range;               // the minimum x, y and z of the grid, and then the maximum
   Dims grid_size;                                // (Z, Y, X), under 2^31 cells
   Rounding rounding = Rounding::kFloor;
 };

@@ -1,3 +1,5 @@
+// Lift-splat: unprojection to cells behind a float32 filter, and a scatter-add of features weighted by depth. The
+// gradients are gathers along each pixel's ray, without atomics.
 #include <algorithm>
 #include <optional>
 
@@ -6,7 +8,7 @@
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/divisor.cuh"
 #include "driveops/core/cuda/elements.cuh"
-#include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/scatter_add.cuh"
 #include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
@@ -15,14 +17,15 @@ namespace {
 constexpr int kCellsPerThread = 8;  // enough to repay the wait for the frustum
 constexpr int kDepthsPerTeam = 16;
 
-struct PlacedCamera {
+struct PreparedCamera {
   CameraFrustum<double> exact;
   FilteredFrustum filtered;
   bool is_bad;
 };
 
 // A thread per camera.
-__global__ void __launch_bounds__(kBlockSize, 1) place_cameras(Rig rig, int64_t num_cameras, PlacedCamera* cameras) {
+__global__ void __launch_bounds__(kBlockSize, 1)
+    frustum_cells_forward_prepare_kernel(Rig rig, int64_t num_cameras, PreparedCamera* cameras) {
   if (thread_item() >= num_cameras) return;
   const CameraFrustum<double> exact = rig.frustum(thread_item());
   cameras[thread_item()] = {exact, FilteredFrustum(rig, exact),
@@ -32,10 +35,10 @@ __global__ void __launch_bounds__(kBlockSize, 1) place_cameras(Rig rig, int64_t 
 // A block per camera and range of its `num_points`. Only the frustum that most points take is held in registers.
 template <bool kFilters>
 __global__ void __launch_bounds__(kBlockSize, 2)
-    find_cells(Rig rig, const PlacedCamera* cameras, uint32_t num_points, Divisor blocks_per_camera, Divisor height,
-               Divisor width, int32_t* cells) {
+    frustum_cells_forward_kernel(Rig rig, const PreparedCamera* cameras, uint32_t num_points,
+                                 FastDivisor blocks_per_camera, FastDivisor height, FastDivisor width, int32_t* cells) {
   const uint32_t camera = blockIdx.x / blocks_per_camera;
-  const PlacedCamera held = cameras[camera];
+  const PreparedCamera held = cameras[camera];
   const auto cell_of = [&](int32_t column, int32_t row, uint32_t bin) {
     if constexpr (kFilters) {
       const std::optional<int32_t> cell = held.filtered.cell(column, row, rig.depth<float>(bin));
@@ -53,11 +56,13 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   }
 }
 
-// A thread per point, in the order of image, column, depth and row: the engine then meets a cell's points together.
+// A thread per point, in the order of image, column, depth and row: the scatter-add then meets a cell's points
+// together.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    list_points(FrustumSizes sizes, AnyTensor<5> all_cells, AnyTensor<5> depth, Divisor height, Divisor depths,
-                Divisor width, Divisor cameras, uint32_t* rows, Real* weights, uint32_t* sources) {
+    frustum_pool_forward_indices_kernel(FrustumSizes sizes, AnyTensor<5> all_cells, AnyTensor<5> depth,
+                                        FastDivisor height, FastDivisor depths, FastDivisor width, FastDivisor cameras,
+                                        uint32_t* rows, Real* weights, uint32_t* sources) {
   if (thread_item() >= sizes.num_points()) return;
   const auto point = static_cast<uint32_t>(thread_item());
   const uint32_t y = point % height;
@@ -97,7 +102,8 @@ struct PixelRay {
 // A thread per pixel and pack sums along the pixel's ray. `grid` is [B, cells, C].
 template <class T, int kWidth, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> / 2)
-    differentiate_feats(FrustumSizes sizes, AnyTensor<5> all_cells, AnyTensor<5> depth, const T* grid, T* grad_feats) {
+    frustum_pool_backward_feats_kernel(FrustumSizes sizes, AnyTensor<5> all_cells, AnyTensor<5> depth, const T* grid,
+                                       T* grad_feats) {
   const int64_t pixel = thread_item() / (sizes.num_channels / kWidth);
   if (pixel >= sizes.num_images() * sizes.height * sizes.width) return;
   const int64_t channel = (thread_item() * kWidth) - (pixel * sizes.num_channels);
@@ -118,8 +124,8 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> / 2)
 // A team of lanes per pixel and kDepthsPerTeam depths. `feats` is [pixels, C].
 template <class T, int kWidth, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> * 3 / 4)
-    differentiate_depth(FrustumSizes sizes, AnyTensor<5> all_cells, const T* feats, const T* grid, int team_size,
-                        AnyArray grad_depth) {
+    frustum_pool_backward_depth_kernel(FrustumSizes sizes, AnyTensor<5> all_cells, const T* feats, const T* grid,
+                                       int team_size, AnyArray grad_depth) {
   const int64_t num_pixels = sizes.num_images() * sizes.height * sizes.width;
   const int64_t team = (int64_t{blockIdx.x} * (kBlockSize / team_size)) + (thread_index() / team_size);
   const int64_t first_bin = team / num_pixels * kDepthsPerTeam;
@@ -137,7 +143,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> * 3 / 4)
       dot = add_dot(dot, load_pack<kWidth>(feats + (pixel * sizes.num_channels) + channel),
                     load_pack<kWidth>(ray.own_grid + (cell * sizes.num_channels) + channel));
     }
-    dot = sum_lanes(dot, team_size);
+    dot = warp_reduce_sum(dot, team_size);
     if (lane != 0 || bin >= sizes.num_depths) continue;
     grad_depth.set((((((ray.image * sizes.num_depths) + bin) * sizes.height) + ray.y) * sizes.width) + ray.x, dot);
   }
@@ -147,25 +153,27 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T> * 3 / 4)
 
 DRIVEOPS_CUDA_LAUNCHER void frustum_cells_cuda(Context& context, const Rig& rig, const TensorView& cells) {
   const int64_t num_images = cells.sizes[0] * cells.sizes[1];
-  const Scratch<PlacedCamera> cameras(context, num_images);
-  launch(context, place_cameras, thread_per_item(num_images), rig, num_images, cameras.data());
+  const Scratch<PreparedCamera> cameras(context, num_images);
+  launch(context, frustum_cells_forward_prepare_kernel, thread_per_item(num_images), rig, num_images, cameras.data());
   const uint32_t num_points = checked_count(cells.numel() / num_images);
   const int64_t blocks_per_camera = ceil_div(num_points, kCellsPerThread * kBlockSize);
-  launch(context, tuned("frustum_filters") != 0 ? find_cells<true> : find_cells<false>,
-         {num_images * blocks_per_camera}, rig, cameras.data(), num_points, Divisor(blocks_per_camera),
-         Divisor(cells.sizes[3]), Divisor(cells.sizes[4]), cells.as<int32_t>());
+  launch(context,
+         tuned("frustum_filters") != 0 ? frustum_cells_forward_kernel<true> : frustum_cells_forward_kernel<false>,
+         {num_images * blocks_per_camera}, rig, cameras.data(), num_points, FastDivisor(blocks_per_camera),
+         FastDivisor(cells.sizes[3]), FastDivisor(cells.sizes[4]), cells.as<int32_t>());
 }
 
 DRIVEOPS_CUDA_LAUNCHER void frustum_pool_cuda(Context& context, const FrustumProblem& problem,
                                               const TensorView& output) {
   const FrustumSizes& sizes = problem.sizes;
   if (sizes.num_points() == 0) return clear_tensor(context, output);
-  const RowScatter scatter(context, "frustum_pool", output.flattened(2), sizes.num_points(),
-                           RowScatter::Lists::kWeightsAndSources);
+  const RowScatterAdd scatter(context, "frustum_pool", output.flattened(2), sizes.num_points(),
+                              RowScatterAdd::Fields::kWeightsAndSources);
   dispatch_real(output.dtype, [&]<class Real>() {
-    launch(context, list_points<Real>, thread_per_item(sizes.num_points()), sizes, AnyTensor<5>(problem.cells),
-           AnyTensor<5>(problem.depth), Divisor(sizes.height), Divisor(sizes.num_depths), Divisor(sizes.width),
-           Divisor(sizes.num_cameras), scatter.rows(), scatter.weights<Real>(), scatter.sources());
+    launch(context, frustum_pool_forward_indices_kernel<Real>, thread_per_item(sizes.num_points()), sizes,
+           AnyTensor<5>(problem.cells), AnyTensor<5>(problem.depth), FastDivisor(sizes.height),
+           FastDivisor(sizes.num_depths), FastDivisor(sizes.width), FastDivisor(sizes.num_cameras), scatter.rows(),
+           scatter.weights<Real>(), scatter.sources());
   });
   scatter.run(as_rows(DenseTensor(context, problem.feats, output.dtype).view(), sizes.num_channels));
 }
@@ -179,8 +187,8 @@ DRIVEOPS_CUDA_LAUNCHER void frustum_pool_backward_cuda(Context& context, const F
   const TensorView grid = as_rows(dense.view(), sizes.num_channels);
   const AnyTensor<5> cells(problem.cells);
   dispatch_packs(grid.dtype, is_packable(grid, 1), [&]<class T, int kWidth>() {
-    launch(context, differentiate_feats<T, kWidth>, thread_per_item(gradients.feats.numel() / kWidth), sizes, cells,
-           AnyTensor<5>(problem.depth), grid.as<T>(), gradients.feats.as<T>());
+    launch(context, frustum_pool_backward_feats_kernel<T, kWidth>, thread_per_item(gradients.feats.numel() / kWidth),
+           sizes, cells, AnyTensor<5>(problem.depth), grid.as<T>(), gradients.feats.as<T>());
   });
   if (gradients.depth.numel() == 0) return;
   const DenseTensor dense_feats(context, problem.feats, grid.dtype);
@@ -189,8 +197,8 @@ DRIVEOPS_CUDA_LAUNCHER void frustum_pool_backward_cuda(Context& context, const F
     const int team_size =
         team_size_for(ceil_div(sizes.num_channels / kWidth, tuned("frustum_gradient_lane_packs")), kWarpSize);
     const int64_t num_teams = feats.sizes[0] * ceil_div(sizes.num_depths, kDepthsPerTeam);
-    launch(context, differentiate_depth<T, kWidth>, thread_per_item(num_teams * team_size), sizes, cells, feats.as<T>(),
-           grid.as<T>(), team_size, AnyArray(gradients.depth));
+    launch(context, frustum_pool_backward_depth_kernel<T, kWidth>, thread_per_item(num_teams * team_size), sizes, cells,
+           feats.as<T>(), grid.as<T>(), team_size, AnyArray(gradients.depth));
   });
 }
 

@@ -1,4 +1,4 @@
-// What the checks hand to the kernels, and the front of the sampling engine.
+// The kernels' declarations, and the locator for the bilinear sampler.
 #pragma once
 
 #include <cmath>
@@ -11,20 +11,20 @@
 
 namespace driveops {
 
-// To the engine each of the Q * P points is a query, with one head and one sample per level.
+// To the sampler each of the Q * P points is a query, with one head and one sample per level.
 DRIVEOPS_HOST_INLINE SamplingShape shape_of(const MultiViewInputs& inputs) {
   const Dims& sizes = inputs.weights.sizes;
   return {sizes[0], sizes[1] * sizes[2], 1, sizes[3], 1, inputs.feature_maps.views[0].sizes[4]};
 }
 
 template <class RealType>
-class MultiViewFront {
+class MultiViewLocator {
  public:
   using Real = RealType;
   static constexpr int kCorners = 4;
 
   // The two are contiguous, and of Real.
-  DRIVEOPS_HOST_INLINE MultiViewFront(const Maps& maps, const TensorView& locations, const TensorView& weights)
+  DRIVEOPS_HOST_INLINE MultiViewLocator(const Maps& maps, const TensorView& locations, const TensorView& weights)
       : locations_(locations.as<Real>()),
         weights_(weights.as<Real>()),
         num_queries_(weights.sizes[1] * weights.sizes[2]),
@@ -36,21 +36,21 @@ class MultiViewFront {
     }
   }
 
-  [[nodiscard]] DRIVEOPS_INLINE Sample<Real> at(const SamplePlace& place) const {
-    const int64_t point = (place.batch * num_queries_) + place.query;
+  [[nodiscard]] DRIVEOPS_INLINE Sample<Real> at(const SampleIndex& sample_index) const {
+    const int64_t point = (sample_index.batch * num_queries_) + sample_index.query;
     const Real* location = locations_ + (3 * point);
     const Real x = location[0];
     // In double the product is exact, and so is the half that is added to it.
     const double view = static_cast<double>(location[2]) * static_cast<double>(num_views_ - 1);
     const bool is_seen = both(view > -0.5, view + 0.5 < static_cast<double>(num_views_));
-    const int32_t height = heights_[place.level];
-    const int32_t width = widths_[place.level];
+    const int32_t height = heights_[sample_index.level];
+    const int32_t width = widths_[sample_index.level];
     const auto scale_x = static_cast<Real>(width - 1);
     const auto scale_y = static_cast<Real>(height - 1);
-    const int64_t image = (place.batch * num_views_) + static_cast<int64_t>(is_seen ? view + 0.5 : 0);
-    return Sample<Real>::bilinear((is_seen ? x : kNotANumber<Real>)*scale_x, location[1] * scale_y,
-                                  weights_[(point * num_levels_) + place.level], height, width, image * height * width,
-                                  1, scale_x, scale_y);
+    const int64_t image = (sample_index.batch * num_views_) + static_cast<int64_t>(is_seen ? view + 0.5 : 0);
+    return Sample<Real>::bilinear((is_seen ? x : kNaN<Real>)*scale_x, location[1] * scale_y,
+                                  weights_[(point * num_levels_) + sample_index.level], height, width,
+                                  image * height * width, 1, scale_x, scale_y);
   }
 
  private:
@@ -63,21 +63,21 @@ class MultiViewFront {
   int32_t widths_[Maps::kMostCount];
 };
 
-// A point's gradient, from the `slopes`, [points, L, 2], of its samples.
+// A point's gradient, from the `grads`, [points, L, 2], of its samples.
 template <class Real>
-DRIVEOPS_INLINE void sum_over_levels(const Real* slopes, int64_t num_levels, int64_t point, const AnyArray& gradient) {
+DRIVEOPS_INLINE void sum_over_levels(const Real* grads, int64_t num_levels, int64_t point, const AnyArray& gradient) {
   Real x = 0;
   Real y = 0;
   for (int64_t sample = point * num_levels; sample < (point + 1) * num_levels; ++sample) {
-    x += slopes[2 * sample];
-    y += slopes[(2 * sample) + 1];
+    x += grads[2 * sample];
+    y += grads[(2 * sample) + 1];
   }
   gradient.set(3 * point, x);
   gradient.set((3 * point) + 1, y);
   gradient.set((3 * point) + 2, Real{0});
 }
 
-// `gradients.positions` holds the slopes, which the kernel then sums into `grad_locations`.
+// `gradients.positions` holds each level's gradient, which the kernel then sums into `grad_locations`.
 struct MultiViewBackward {
   TensorView grad_output;
   SamplingGradients gradients;

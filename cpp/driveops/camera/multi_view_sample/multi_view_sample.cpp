@@ -55,11 +55,11 @@ MultiViewInputs multi_view_sample_backward(Context& context, const TensorView& g
     const bool needed = level < maps.count && ((needs.feature_maps >> level) & 1) != 0;
     gradients.feature_maps.views[level] = new_gradient(context, maps.views[needed ? level : 0], needed);
   }
-  const ScratchTensor slopes(context, real_dtype(grad_output.dtype),
-                             {needs.sampling_locations ? inputs.weights.numel() : 0, 2});
+  const ScratchTensor grads(context, real_dtype(grad_output.dtype),
+                            {needs.sampling_locations ? inputs.weights.numel() : 0, 2});
   DRIVEOPS_KERNEL(context, multi_view_sample_backward)(
       context, inputs,
-      {grad_output, {gradients.feature_maps, gradients.weights, slopes.view()}, gradients.sampling_locations});
+      {grad_output, {gradients.feature_maps, gradients.weights, grads.view()}, gradients.sampling_locations});
   return gradients;
 }
 

@@ -1,3 +1,5 @@
+// Multi-view sampling by the bilinear sampler. A thread per point then sums the gradient of its location over the
+// levels.
 #include "driveops/camera/multi_view_sample/kernels.h"
 #include "driveops/camera/sampling/sampler.cuh"
 
@@ -6,8 +8,9 @@ namespace {
 
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    sum_slopes(const Real* slopes, int64_t num_levels, int64_t num_points, AnyArray gradient) {
-  if (thread_item() < num_points) sum_over_levels(slopes, num_levels, thread_item(), gradient);
+    multi_view_sample_backward_locations_kernel(const Real* grads, int64_t num_levels, int64_t num_points,
+                                                AnyArray gradient) {
+  if (thread_item() < num_points) sum_over_levels(grads, num_levels, thread_item(), gradient);
 }
 
 // Calls `body(sampler)`.
@@ -15,7 +18,8 @@ template <class Real, class Body>
 void with_sampler(Context& context, const MultiViewInputs& inputs, const Body& body) {
   const DenseTensor locations(context, inputs.sampling_locations, kDTypeOf<Real>);
   const DenseTensor weights(context, inputs.weights, kDTypeOf<Real>);
-  body(Sampler(context, MultiViewFront<Real>(inputs.feature_maps, locations.view(), weights.view()), shape_of(inputs)));
+  body(Sampler(context, MultiViewLocator<Real>(inputs.feature_maps, locations.view(), weights.view()),
+               shape_of(inputs)));
 }
 
 }  // namespace
@@ -23,7 +27,7 @@ void with_sampler(Context& context, const MultiViewInputs& inputs, const Body& b
 DRIVEOPS_CUDA_LAUNCHER void multi_view_sample_cuda(Context& context, const MultiViewInputs& inputs,
                                                    const TensorView& output) {
   dispatch_real(output.dtype, [&]<class Real>() {
-    with_sampler<Real>(context, inputs, [&](const auto& sampler) { sampler.blend(inputs.feature_maps, output); });
+    with_sampler<Real>(context, inputs, [&](const auto& sampler) { sampler.forward(inputs.feature_maps, output); });
   });
 }
 
@@ -31,11 +35,11 @@ DRIVEOPS_CUDA_LAUNCHER void multi_view_sample_backward_cuda(Context& context, co
                                                             const MultiViewBackward& pass) {
   dispatch_real(pass.grad_output.dtype, [&]<class Real>() {
     with_sampler<Real>(context, inputs, [&](const auto& sampler) {
-      sampler.differentiate("multi_view_sample_backward", inputs.feature_maps, pass.grad_output, pass.gradients);
+      sampler.backward("multi_view_sample_backward", inputs.feature_maps, pass.grad_output, pass.gradients);
     });
     const int64_t num_points = pass.grad_locations.numel() / 3;
-    launch(context, sum_slopes<Real>, thread_per_item(num_points), pass.gradients.positions.as<Real>(),
-           inputs.feature_maps.count, num_points, AnyArray(pass.grad_locations));
+    launch(context, multi_view_sample_backward_locations_kernel<Real>, thread_per_item(num_points),
+           pass.gradients.positions.as<Real>(), inputs.feature_maps.count, num_points, AnyArray(pass.grad_locations));
   });
 }
 

@@ -1,4 +1,4 @@
-// What the checks hand to the kernels.
+// The kernels' declarations and their checked arguments.
 #pragma once
 
 #include <cstdint>
@@ -22,15 +22,16 @@ struct RoiProblem {
   TensorView crops;  // [R, C, h, w]: the result, or its gradient
   const PlacedRoi* rois;
   const int64_t* image_starts;  // [B + 1], into `rois`
-  int64_t max_rows;             // the most rows that one RoI reads
+  int64_t max_rows;             // the maximum number of rows that one RoI reads
   double num_samples;           // about how many the kernel will visit, per channel
 };
 
 DRIVEOPS_DECLARE_CPU_KERNELS(void roi_align_cpu(Context& context, const RoiProblem& problem);
                              void roi_align_backward_cpu(Context& context, const RoiProblem& problem);
-                             void roi_maxima_cpu(Context& context, const BinMaxima& problem, const RoiBins& bins);
-                             void roi_maxima_backward_cpu(Context& context, const BinMaxima& problem,
-                                                          const RoiBins& bins);)
+                             void roi_align_max_cpu(Context& context, const BinMaxPoolProblem& problem,
+                                                    const RoiBins& bins);
+                             void roi_align_max_backward_cpu(Context& context, const BinMaxPoolProblem& problem,
+                                                             const RoiBins& bins);)
 
 // On CUDA the RoIs stay unread until a kernel reads them.
 struct UncheckedRois {
@@ -41,7 +42,8 @@ struct UncheckedRois {
 
 DRIVEOPS_CUDA_LAUNCHER void roi_align_cuda(Context& context, const UncheckedRois& problem);
 DRIVEOPS_CUDA_LAUNCHER void roi_align_backward_cuda(Context& context, const UncheckedRois& problem);
-DRIVEOPS_CUDA_LAUNCHER void roi_maxima_cuda(Context& context, const BinMaxima& problem, const RoiBins& bins);
-DRIVEOPS_CUDA_LAUNCHER void roi_maxima_backward_cuda(Context& context, const BinMaxima& problem, const RoiBins& bins);
+DRIVEOPS_CUDA_LAUNCHER void roi_align_max_cuda(Context& context, const BinMaxPoolProblem& problem, const RoiBins& bins);
+DRIVEOPS_CUDA_LAUNCHER void roi_align_max_backward_cuda(Context& context, const BinMaxPoolProblem& problem,
+                                                        const RoiBins& bins);
 
 }  // namespace driveops

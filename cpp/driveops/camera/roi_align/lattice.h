@@ -1,4 +1,4 @@
-// Where the samples of a RoI lie: the geometry of both passes.
+// A RoI's lattice is its rotated grid of sampling points. This is the geometry of both passes.
 #pragma once
 
 #include <cmath>
@@ -29,7 +29,7 @@ struct PixelWindow {
 };
 
 // A row of up to this many samples costs less than clipping it.
-inline constexpr double kMostUnclippedSamples = 32;
+inline constexpr double kMaxUnclippedSamples = 32;
 
 // `count` samples, from the one that lies `first` steps from the RoI's centre.
 struct LatticeRun {

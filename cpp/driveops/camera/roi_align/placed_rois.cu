@@ -1,10 +1,12 @@
+// Prepares the RoIs for either pass: checks each, and computes its sampling grid and its bounding box on the map.
 #include "driveops/camera/roi_align/placed_rois.cuh"
 
 namespace driveops::gpu {
 namespace {
 
 // A thread per RoI. The sine and the divisions are double, which most GPUs are slow at, so they are done only here.
-__global__ void __launch_bounds__(kBlockSize) place_rois(UncheckedRois problem, DeviceRoi* rois, uint32_t* image_keys) {
+__global__ void __launch_bounds__(kBlockSize)
+    roi_align_prepare_rois_kernel(UncheckedRois problem, DeviceRoi* rois, uint32_t* image_keys) {
   const int64_t index = thread_item();
   if (index >= problem.rois.count()) return;
   const RoiRow row = problem.rois[index];
@@ -29,7 +31,8 @@ __global__ void __launch_bounds__(kBlockSize) place_rois(UncheckedRois problem, 
 
 DeviceRois::DeviceRois(Context& context, const UncheckedRois& problem, uint32_t* image_keys)
     : rois_(context, problem.rois.count()) {
-  launch(context, place_rois, thread_per_item(problem.rois.count()), problem, rois_.data(), image_keys);
+  launch(context, roi_align_prepare_rois_kernel, thread_per_item(problem.rois.count()), problem, rois_.data(),
+         image_keys);
 }
 
 }  // namespace driveops::gpu

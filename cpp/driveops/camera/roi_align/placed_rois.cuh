@@ -77,8 +77,9 @@ struct alignas(16) RoiSample {
 
 // Sample `index` of a bin, which has few enough to number them in 32 bits. Bins and samples go row by row.
 template <class Real>
-__device__ __forceinline__ RoiSample<Real> sample_of_bin(const RoiLattice& lattice, unsigned bin, const Divisor& bins_x,
-                                                         unsigned index, int64_t height, int64_t width) {
+__device__ __forceinline__ RoiSample<Real> sample_of_bin(const RoiLattice& lattice, unsigned bin,
+                                                         const FastDivisor& bins_x, unsigned index, int64_t height,
+                                                         int64_t width) {
   const auto per_row = static_cast<unsigned>(lattice.along_row.samples_per_bin);
   const unsigned row = index / per_row;
   return RoiSample<Real>::at(lattice, lattice.along_row.in_bin(bin % bins_x).first + (index % per_row),

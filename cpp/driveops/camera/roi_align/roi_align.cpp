@@ -91,7 +91,7 @@ class RoiPlan {
  public:
   RoiPlan(const RoiTable& table, const Dims& input_size, const Dims& output_size) : image_starts_(input_size[0] + 1) {
     // Adaptive samples lie over half a pixel apart, unless each bin has only one.
-    const double most_adaptive =
+    const double max_adaptive =
         (4 * static_cast<double>(input_size[2] * input_size[3])) + static_cast<double>(output_size.product());
     rois_.reserve(table.count());
     for (int64_t index = 0; index < table.count(); ++index) {
@@ -101,7 +101,7 @@ class RoiPlan {
           PlacedRoi{index, static_cast<int64_t>(roi.values[0]), lattice.rows_read(input_size[2]), lattice});
       ++image_starts_[placed.image + 1];
       max_rows_ = std::max(max_rows_, placed.rows.size());
-      num_samples_ += std::min(lattice.along_row.num_samples * lattice.along_column.num_samples, most_adaptive);
+      num_samples_ += std::min(lattice.along_row.num_samples * lattice.along_column.num_samples, max_adaptive);
     }
     std::partial_sum(image_starts_.begin(), image_starts_.end(), image_starts_.begin());
     std::ranges::sort(rois_, {}, [](const PlacedRoi& roi) { return std::tuple(roi.image, roi.rows.begin, roi.index); });
@@ -123,7 +123,7 @@ TensorView new_crops(Context& context, DType dtype, const TensorView& input, con
   return new_output(context, dtype, {rois.count(), input.sizes[1], output_size[0], output_size[1]});
 }
 
-TensorView crop_means(Context& context, const TensorView& input, const RoiTable& rois, const Dims& output_size) {
+TensorView average_forward(Context& context, const TensorView& input, const RoiTable& rois, const Dims& output_size) {
   const TensorView crops = new_crops(context, input.dtype, input, rois, output_size);
   if (crops.numel() == 0) return crops;
   if (context.cuda() == nullptr) {
@@ -135,7 +135,8 @@ TensorView crop_means(Context& context, const TensorView& input, const RoiTable&
 }
 
 // NOLINTNEXTLINE(misc-const-correctness): it does not see into the calls
-void spread_means(Context& context, const TensorView& grad_crops, const RoiTable& rois, const TensorView& grad_input) {
+void average_backward(Context& context, const TensorView& grad_crops, const RoiTable& rois,
+                      const TensorView& grad_input) {
   if (grad_input.numel() == 0) return;
   if (context.cuda() == nullptr) {
     const RoiPlan plan(rois, grad_input.sizes, {grad_crops.sizes[2], grad_crops.sizes[3]});
@@ -150,7 +151,7 @@ void spread_means(Context& context, const TensorView& grad_crops, const RoiTable
 TensorView roi_align_rotated(Context& context, const TensorView& input, const TensorView& rois, const Dims& output_size,
                              const RoiAlignOptions& options) {
   const RoiTable table = checked_forward(context, Checker("roi_align_rotated"), input, rois, 6, output_size, options);
-  return crop_means(context, input, table, output_size);
+  return average_forward(context, input, table, output_size);
 }
 
 TensorView roi_align_rotated_backward(Context& context, const TensorView& grad_output, const TensorView& rois,
@@ -158,7 +159,7 @@ TensorView roi_align_rotated_backward(Context& context, const TensorView& grad_o
   const RoiTable table =
       checked_backward(context, Checker("roi_align_rotated_backward"), grad_output, rois, 6, input_size, options);
   const TensorView grad_input = new_output(context, grad_output.dtype, input_size, layout);
-  spread_means(context, grad_output, table, grad_input);
+  average_backward(context, grad_output, table, grad_input);
   return grad_input;
 }
 
@@ -168,13 +169,13 @@ RoiCrops roi_align(Context& context, const TensorView& input, const TensorView& 
   const RoiTable table = checked_forward(context, check, input, rois, 5, output_size, options);
   check_mode(check, mode, input.sizes);
   if (mode == Reduction::kMean)
-    return {crop_means(context, input, table, output_size), new_output(context, DType::kInt32, {0})};
+    return {average_forward(context, input, table, output_size), new_output(context, DType::kInt32, {0})};
 
   const RoiCrops result{new_crops(context, input.dtype, input, table, output_size),
                         new_crops(context, DType::kInt32, input, table, output_size)};
   if (result.crops.numel() > 0) {
-    DRIVEOPS_KERNEL(context, roi_maxima)(context, {input, result.crops, result.winners},
-                                         {table, input.sizes, output_size});
+    DRIVEOPS_KERNEL(context, roi_align_max)(context, {input, result.crops, result.winners},
+                                            {table, input.sizes, output_size});
   }
   return result;
 }
@@ -186,16 +187,16 @@ TensorView roi_align_backward(Context& context, const RoiCrops& grad_output, con
   check_mode(check, mode, input_size);
   const Dims& sizes = grad_output.crops.sizes;
   if (mode == Reduction::kMax) {
-    check.indices("winners", grad_output.winners, {{"R", sizes[0]}, {"C", sizes[1]}, {"h", sizes[2]}, {"w", sizes[3]}});
-    check.same_dtype("winners", grad_output.winners, "those of the forward pass", DType::kInt32);
+    check.indices("argmax", grad_output.winners, {{"R", sizes[0]}, {"C", sizes[1]}, {"h", sizes[2]}, {"w", sizes[3]}});
+    check.same_dtype("argmax", grad_output.winners, "that of the forward pass", DType::kInt32);
   }
 
   const TensorView grad_input = new_output(context, grad_output.crops.dtype, input_size, layout);
   if (mode == Reduction::kMean) {
-    spread_means(context, grad_output.crops, table, grad_input);
+    average_backward(context, grad_output.crops, table, grad_input);
   } else if (grad_input.numel() > 0) {
-    DRIVEOPS_KERNEL(context, roi_maxima_backward)(context, {grad_input, grad_output.crops, grad_output.winners},
-                                                  {table, input_size, {sizes[2], sizes[3]}});
+    DRIVEOPS_KERNEL(context, roi_align_max_backward)(context, {grad_input, grad_output.crops, grad_output.winners},
+                                                     {table, input_size, {sizes[2], sizes[3]}});
   }
   return grad_input;
 }

@@ -34,7 +34,7 @@ TensorView roi_align_rotated_backward(Context& context, const TensorView& grad_o
 
 struct RoiCrops {
   TensorView crops;
-  TensorView winners;  // int32, with the same sizes, for the backward pass of a maximum. Empty for a mean
+  TensorView winners;  // int32, with the same sizes: the argmax in each bin, for the backward pass. Empty for a mean
 };
 
 // The same for upright RoIs, [R, 5]: image, x1, y1, x2, y2. A side that is raised to one pixel keeps its first corner.

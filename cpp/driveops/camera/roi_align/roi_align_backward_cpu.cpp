@@ -1,5 +1,6 @@
-// A task owns a band of rows of one image in a block of channels. It sums channels last in a ring, and writes
-// each row once, when the RoIs have moved past it. Every pixel sums in the RoIs' sorted order, whatever the bands.
+// RoI align's gradient as a scatter-add without atomics. A task owns a band of rows of one image in a block of
+// channels. It sums channels last in a ring buffer of rows, and writes each row once, when the RoIs have moved past it.
+// Every pixel sums in the RoIs' sorted order, whatever the bands.
 #include <algorithm>
 #include <cstring>
 
@@ -62,8 +63,8 @@ class GradientRing {
 
 // `gradients` is [bins + 1, kChannels], with zeros in the spare bin.
 template <int kChannels, class Real>
-void spread_bins(const SampleWalk<Real>& walk, const RoiLattice& lattice, Range rows, const Real* gradients, Real* ring,
-                 int32_t slot_stride) {
+void scatter_bins(const SampleWalk<Real>& walk, const RoiLattice& lattice, Range rows, const Real* gradients,
+                  Real* ring, int32_t slot_stride) {
   walk.for_each(lattice, rows, [=](const SampleBatch<Real>& batch, int size) DRIVEOPS_INLINE_LAMBDA {
     const RingOffsets<Real, kChannels> offsets(batch, slot_stride);
     for (int lane = 0; lane < size; ++lane) {
@@ -87,7 +88,8 @@ Partition cut_into_bands(const Workers& workers, const RoiProblem& problem, int6
 }
 
 template <class T, int kChannels>
-void spread(const Workers& all_workers, const RoiProblem& problem, const TensorView& grad_crops /* contiguous */) {
+void scatter_rois(const Workers& all_workers, const RoiProblem& problem,
+                  const TensorView& grad_crops /* contiguous */) {
   using Real = RealOf<T>;
   const TensorView& map = problem.map;
   const int64_t num_bins = grad_crops.strides[1];
@@ -122,7 +124,7 @@ void spread(const Workers& all_workers, const RoiProblem& problem, const TensorV
       const PlacedRoi& next = problem.rois[std::min(index + 1, problem.image_starts[image + 1] - 1)];
       prefetch_row(source + ((next.index - roi.index) * grad_crops.strides[0]), num_bins * channels.size());
       ring.advance(rows);
-      spread_bins<kChannels>(walk, roi.lattice, rows, gradients, rings[worker], slot_stride);
+      scatter_bins<kChannels>(walk, roi.lattice, rows, gradients, rings[worker], slot_stride);
     }
     ring.finish();
   });
@@ -139,7 +141,7 @@ void roi_align_backward_cpu(Context& context, const RoiProblem& problem) {
   const Workers workers(context, sampling_operations(problem, problem.map));
   dispatch_floating(problem.map.dtype, [&]<class T>() {
     dispatch_ring_channels(problem.map,
-                           [&]<int kChannels>() { spread<T, kChannels>(workers, problem, grad_crops.view()); });
+                           [&]<int kChannels>() { scatter_rois<T, kChannels>(workers, problem, grad_crops.view()); });
   });
 }
 

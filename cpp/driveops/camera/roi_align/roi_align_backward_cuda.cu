@@ -1,29 +1,31 @@
-// With a small, fixed sampling ratio the gradient is a pooling of listed terms. With any other, the host does not know
-// how many terms there are, or they are too many to list, and so each tile of the map seeks out the samples on it.
+// RoI align's gradient. With a small, fixed sampling ratio it is a scatter-add of rows. With any other, the host does
+// not know how many terms there are, or they are too many to list. It is then output-stationary: a block owns a tile of
+// the map, and gathers the samples that lie on it.
 #include "driveops/camera/roi_align/placed_rois.cuh"
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/elements.cuh"
-#include "driveops/core/cuda/scatter_rows.cuh"
+#include "driveops/core/cuda/scatter_add.cuh"
 #include "driveops/core/cuda/sort.cuh"
 #include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
 namespace {
 
-// A thread per sample, numbered through the bins of each RoI.
+// Lists the terms of the scatter-add. A thread per sample, numbered through the bins of each RoI.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    list_corners(UncheckedRois problem, const DeviceRoi* rois, Divisor bins_x, uint32_t* pixels, Real* weights) {
+    roi_align_backward_indices_kernel(UncheckedRois problem, const DeviceRoi* rois, FastDivisor bins_x,
+                                      uint32_t* pixels, Real* weights) {
   const auto per_bin =
       static_cast<unsigned>(problem.rois.options().sampling_ratio * problem.rois.options().sampling_ratio);
   const unsigned num_bins = bins_x.value() * problem.crops.sizes[2];
-  const auto number = static_cast<unsigned>(thread_item());
-  if (number / per_bin / num_bins >= problem.rois.count()) return;
-  const DeviceRoi& roi = rois[number / per_bin / num_bins];
+  const auto sample_index = static_cast<unsigned>(thread_item());
+  if (sample_index / per_bin / num_bins >= problem.rois.count()) return;
+  const DeviceRoi& roi = rois[sample_index / per_bin / num_bins];
   const int64_t height = problem.map.sizes[2];
   const int64_t width = problem.map.sizes[3];
-  const auto sample =
-      sample_of_bin<Real>(roi.lattice, number / per_bin % num_bins, bins_x, number % per_bin, height, width);
+  const auto sample = sample_of_bin<Real>(roi.lattice, sample_index / per_bin % num_bins, bins_x,
+                                          sample_index % per_bin, height, width);
   const int64_t first = (((roi.image * height) + sample.y) * width) + sample.x;
   Pack<uint32_t, 4> corner_pixels;
   Pack<Real, 4> corner_weights;
@@ -33,19 +35,19 @@ __global__ void __launch_bounds__(kBlockSize)
     corner_pixels.values[corner] = counts ? static_cast<uint32_t>(first + (corner / 2 * width) + (corner % 2)) : kNoKey;
     corner_weights.values[corner] = sample.fractions.weight(corner, static_cast<Real>(roi.sample_weight));
   }
-  store_pack(pixels + (int64_t{4} * number), corner_pixels);
-  store_pack(weights + (int64_t{4} * number), corner_weights);
+  store_pack(pixels + (int64_t{4} * sample_index), corner_pixels);
+  store_pack(weights + (int64_t{4} * sample_index), corner_weights);
 }
 
 template <class Real>
-void pool_listed_terms(Context& context, const UncheckedRois& problem, const TensorView& bins) {
+void scatter_add_corners(Context& context, const UncheckedRois& problem, const TensorView& bins) {
   const int64_t num_samples =
       bins.sizes[0] * problem.rois.options().sampling_ratio * problem.rois.options().sampling_ratio;
-  const RowScatter scatter(context, "RoI align", problem.map.flattened(2), 4 * num_samples,
-                           RowScatter::Lists::kWeights);
+  const RowScatterAdd scatter(context, "RoI align", problem.map.flattened(2), 4 * num_samples,
+                              RowScatterAdd::Fields::kWeights);
   const DeviceRois rois(context, problem);
-  launch(context, list_corners<Real>, thread_per_item(num_samples), problem, rois.data(),
-         Divisor(problem.crops.sizes[3]), scatter.rows(), scatter.weights<Real>());
+  launch(context, roi_align_backward_indices_kernel<Real>, thread_per_item(num_samples), problem, rois.data(),
+         FastDivisor(problem.crops.sizes[3]), scatter.rows(), scatter.weights<Real>());
   scatter.run(bins);
 }
 
@@ -72,7 +74,7 @@ template <class Real>
 struct TileState {
   BlockList<LatticePatch, kTileThreads> patches;
   BlockList<TileSample<Real>, kTileThreads> samples;
-  Real sums[kTilePixels][kTileThreads + 1];  // a column lies in all banks
+  Real sums[kTilePixels][kTileThreads + 1];  // padded against bank conflicts
 };
 
 struct MapTile {
@@ -97,12 +99,12 @@ __device__ __forceinline__ void add_patch(const UncheckedRois& problem, const De
   const auto sample_weight = static_cast<Real>(roi.sample_weight);
   const int64_t num_samples = int64_t{patch.count_u} * patch.count_v;
   for (int64_t first = 0; first < num_samples; first += kTileThreads) {
-    const int64_t number = first + thread_index();
-    const int64_t row = number / patch.count_u;
-    const double u = patch.first_u + static_cast<double>(number - (row * patch.count_u));
+    const int64_t sample_index = first + thread_index();
+    const int64_t row = sample_index / patch.count_u;
+    const double u = patch.first_u + static_cast<double>(sample_index - (row * patch.count_u));
     const double v = patch.first_v + static_cast<double>(row);
     auto sample = RoiSample<Real>::at(roi.lattice, u, v, problem.map.sizes[2], problem.map.sizes[3]);
-    const bool on_map = number < num_samples && sample.is_on_map();
+    const bool on_map = sample_index < num_samples && sample.is_on_map();
     sample.x -= tile.left;
     sample.y -= tile.top;
     const int count = state.samples.refill(
@@ -148,7 +150,8 @@ __device__ __forceinline__ void write_tile(const TensorView& map, const MapTile&
 // A block per tile of pixels and channels, which it sums in shared memory, RoI after RoI, and writes once.
 template <class T, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kTileThreads, 1)
-    sum_tiles(UncheckedRois problem, const DeviceRoi* rois, SortedItems by_image, const T* bins /* [R * h * w, C] */) {
+    roi_align_backward_tiled_kernel(UncheckedRois problem, const DeviceRoi* rois, SortedItems by_image,
+                                    const T* bins /* [R * h * w, C] */) {
   auto& state = shared<TileState<Real>>();
   const auto tiles_x = static_cast<unsigned>(ceil_div(problem.map.sizes[3], kTileSide));
   const auto tiles_y = static_cast<unsigned>(ceil_div(problem.map.sizes[2], kTileSide));
@@ -159,13 +162,13 @@ __global__ void __launch_bounds__(kTileThreads, 1)
                      static_cast<int>(blockIdx.x / tiles_x % tiles_y * kTileSide)};
   for (auto& pixel : state.sums) pixel[thread_index()] = 0;
 
-  const KeySpan span = by_image.spans[tile.image];
-  for (uint32_t first = span.begin; first < span.end; first += kTileThreads) {
-    const int64_t index = by_image.items[minimum(first + threadIdx.x, span.end - 1)];
+  const KeySegment segment = by_image.segments[tile.image];
+  for (uint32_t first = segment.begin; first < segment.end; first += kTileThreads) {
+    const int64_t index = by_image.items[minimum(first + threadIdx.x, segment.end - 1)];
     const PixelBox box = rois[index].pixels;
     const bool overlaps = box.left < tile.left + kTileSide && box.right > tile.left && box.top < tile.top + kTileSide &&
                           box.bottom > tile.top;
-    const int count = state.patches.refill(overlaps && first + threadIdx.x < span.end, [&]() {
+    const int count = state.patches.refill(overlaps && first + threadIdx.x < segment.end, [&]() {
       const RoiLattice& lattice = rois[index].lattice;
       const PixelWindow window =
           PixelWindow::around({tile.left, tile.left + kTileSide}, {tile.top, tile.top + kTileSide});
@@ -190,7 +193,8 @@ void sum_by_tile(Context& context, const UncheckedRois& problem, const TensorVie
   const KeySort by_image(context, images.data(), problem.rois.count(), sizes[0]);
   const int64_t num_tiles =
       sizes[0] * ceil_div(sizes[1], kTileThreads) * ceil_div(sizes[2], kTileSide) * ceil_div(sizes[3], kTileSide);
-  launch(context, sum_tiles<T>, {num_tiles, kTileThreads}, problem, rois.data(), by_image.sorted(), bins.as<T>());
+  launch(context, roi_align_backward_tiled_kernel<T>, {num_tiles, kTileThreads}, problem, rois.data(),
+         by_image.sorted(), bins.as<T>());
 }
 
 }  // namespace
@@ -201,7 +205,7 @@ DRIVEOPS_CUDA_LAUNCHER void roi_align_backward_cuda(Context& context, const Unch
   const int64_t ratio = problem.rois.options().sampling_ratio;
   dispatch_floating(bins.dtype, [&]<class T>() {
     if (ratio > 0 && ratio <= tuned("roi_align_listed_ratio")) {
-      pool_listed_terms<RealOf<T>>(context, problem, bins);
+      scatter_add_corners<RealOf<T>>(context, problem, bins);
     } else {
       sum_by_tile<T>(context, problem, bins);
     }

@@ -1,4 +1,6 @@
-// A task owns some RoIs of one image in a block of channels, and sums each RoI's bins channels last.
+// RoI align as a bilinear gather, vectorized over channels. A task owns some RoIs of one image in a block of channels.
+// It reads the map in place, or transposes its rows into a ring buffer just ahead of the RoIs, which are sorted from
+// the top. Upright RoIs are rotated ones at an angle of 0.
 #include <algorithm>
 #include <cstring>
 
@@ -19,7 +21,7 @@ DRIVEOPS_INLINE void add_sample(const SampleBatch<Real>& batch, int lane, const 
   const Vec<T> weights[4] = {broadcast(batch.weights[0][lane]), broadcast(batch.weights[1][lane]),
                              broadcast(batch.weights[2][lane]), broadcast(batch.weights[3][lane])};
   for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-    store(sum + first, load(sum + first) + blend_rows(corners, weights, channel_stride, first, count));
+    store(sum + first, load(sum + first) + weighted_sum_rows(corners, weights, channel_stride, first, count));
   });
 }
 
@@ -163,7 +165,7 @@ void roi_align_cpu(Context& context, const RoiProblem& problem) {
   const auto num_pixels = static_cast<double>(map.sizes[0] * map.sizes[2] * map.sizes[3]);
   const bool through_ring = map.strides[1] != 1 && map.sizes[1] >= 4 &&
                             problem.num_samples * kPixelsPerSample > num_pixels &&
-                            problem.max_rows * ring_slot_stride(map, kMostRingChannels) <= kMaxRingElements;
+                            problem.max_rows * ring_slot_stride(map, kMaxRingChannels) <= kMaxRingElements;
   dispatch_floating(map.dtype, [&]<class T>() {
     if (through_ring) {
       dispatch_ring_channels(map, [&]<int kChannels>() { crop_through_ring<T, kChannels>(workers, problem); });

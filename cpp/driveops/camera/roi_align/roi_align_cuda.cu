@@ -1,3 +1,5 @@
+// RoI align as a bilinear gather, with the samples' geometry in shared memory. It reads a channels-last copy of the map
+// if the samples are many.
 #include <algorithm>
 #include <optional>
 
@@ -40,11 +42,11 @@ __device__ __forceinline__ void for_each_sample(const RoiLattice& lattice, int b
                                                 int64_t width, const Visit& visit) {
   const PixelWindow window = PixelWindow::around({0, width}, {0, height});
   LatticeRun rows = lattice.along_column.in_bin(bin_y);
-  if (rows.count > kMostUnclippedSamples) rows = lattice.lines_in(window, lattice.along_column, rows);
+  if (rows.count > kMaxUnclippedSamples) rows = lattice.lines_in(window, lattice.along_column, rows);
   for (int row = 0; row < static_cast<int>(rows.count); ++row) {
     const double v = rows.first + row;
     LatticeRun run = lattice.along_row.in_bin(bin_x);
-    if (run.count > kMostUnclippedSamples) {
+    if (run.count > kMaxUnclippedSamples) {
       run = lattice.samples_in(window, lattice.centre_x + (v * lattice.along_column.step_x),
                                lattice.centre_y + (v * lattice.along_column.step_y), run);
     }
@@ -58,7 +60,8 @@ __device__ __forceinline__ void for_each_sample(const RoiLattice& lattice, int b
 // so it is left out where the host knows that the table will do.
 template <class T, int kWidth, bool kTableSuffices, class Real = RealOf<T>>
 __global__ void __launch_bounds__(kBlockSize, kTableSuffices ? kResidentBlocks<T> : 2)
-    crop_rois(TensorView map, const DeviceRoi* rois, RowTiles<T, kWidth> tiles, Divisor bins_x, int table_size) {
+    roi_align_forward_kernel(TensorView map, const DeviceRoi* rois, RowTiles<T, kWidth> tiles, FastDivisor bins_x,
+                             int table_size) {
   const RowTile tile = tiles.tile();
   const DeviceRoi& roi = rois[tile.batch];
   const RoiLattice& lattice = roi.lattice;
@@ -100,7 +103,7 @@ __global__ void __launch_bounds__(kBlockSize, kTableSuffices ? kResidentBlocks<T
   });
 }
 
-// Read in place, each channel of a corner costs a sector of its own. That outweighs turning the map channels last
+// Read in place, each channel of a corner costs a sector of its own. That outweighs copying the map to channels last
 // once there is a sample for every few pixels. An adaptive bin is taken to have 2 by 2.
 bool repays_transposing(const UncheckedRois& problem) {
   const TensorView& map = problem.map;
@@ -126,8 +129,10 @@ DRIVEOPS_CUDA_LAUNCHER void roi_align_cuda(Context& context, const UncheckedRois
     const int64_t table_bytes = tuned("roi_align_table_bytes");
     const bool table_suffices = ratio > 0 && tiles.tile_rows() * ratio * ratio * kSampleBytes <= table_bytes;
     const int64_t table_size = table_suffices ? tiles.tile_rows() * ratio * ratio : table_bytes / kSampleBytes;
-    launch(context, table_suffices ? crop_rois<T, kWidth, true> : crop_rois<T, kWidth, false>,
-           tiles.grid(table_size * kSampleBytes), map, rois.data(), tiles, Divisor(problem.crops.sizes[3]), table_size);
+    launch(context,
+           table_suffices ? roi_align_forward_kernel<T, kWidth, true> : roi_align_forward_kernel<T, kWidth, false>,
+           tiles.grid(table_size * kSampleBytes), map, rois.data(), tiles, FastDivisor(problem.crops.sizes[3]),
+           table_size);
   });
 }
 

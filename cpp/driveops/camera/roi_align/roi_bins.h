@@ -1,14 +1,14 @@
-// Upright RoIs as a front of the maximum engine.
+// Upright RoIs as a locator for bin_max_pool.
 #pragma once
 
 #include <cstdint>
 
-#include "driveops/camera/bin_maxima/sample_bin.h"
+#include "driveops/camera/bin_max_pool/sample_bin.h"
 #include "driveops/camera/roi_align/roi_table.h"
 
 namespace driveops {
 
-// The most pixels of a map on which a bin's samples can be numbered in 31 bits.
+// The maximum pixels of a map on which a bin's samples can be numbered in 31 bits.
 inline constexpr int64_t kMaxSearchedPixels = int64_t{1} << 28;
 
 class RoiBins {
@@ -40,7 +40,7 @@ class RoiBins {
                                          double high) {
     if (axis.num_samples == 0) return {};
     const LatticeRun all = axis.in_bin(static_cast<int>(bin));
-    if (all.count <= kMostUnclippedSamples) return {centre, step, all.first, static_cast<int32_t>(all.count)};
+    if (all.count <= kMaxUnclippedSamples) return {centre, step, all.first, static_cast<int32_t>(all.count)};
     const LatticeRun near = clip_run(all, centre, step, low, high);
     const double first = maximum(all.first, near.first - 1);
     return {centre, step, first,

@@ -1,4 +1,4 @@
-// What the CPU kernels of both passes share: the walk over a RoI's samples, and the ring of map rows.
+// What the CPU kernels of both passes share: the walk over a RoI's samples, and the ring buffer of map rows.
 //
 // Taps are worked out a vector at a time, as they are needed. That costs less than reading them back from
 // a table, and takes no memory however large the RoIs are.
@@ -14,14 +14,14 @@
 namespace driveops::DRIVEOPS_ISA {
 
 // Channels in one pixel of a ring: enough to repay working out the taps, and so few that the rows under
-// the RoIs at hand stay near the core.
-inline constexpr int kMostRingChannels = 32;
+// the RoIs at hand stay in cache.
+inline constexpr int kMaxRingChannels = 32;
 
 // Calls `body.template operator()<kChannels>()` with the channels per pixel of a ring for this map.
 template <class Body>
 DRIVEOPS_INLINE void dispatch_ring_channels(const TensorView& map, const Body& body) {
-  if (map.sizes[1] > kMostRingChannels / 2) {
-    body.template operator()<kMostRingChannels>();
+  if (map.sizes[1] > kMaxRingChannels / 2) {
+    body.template operator()<kMaxRingChannels>();
   } else {
     body.template operator()<kLanes<float>>();
   }
@@ -80,7 +80,7 @@ class SampleWalk {
     constexpr int kSize = kLanes<Real>;
     const PixelWindow window = PixelWindow::around({0, width_}, rows);
     const LatticeRun lattice_rows = lattice.lines_in(window, lattice.along_column, lattice.along_column.all());
-    const bool clips_columns = lattice.along_row.num_samples > kMostUnclippedSamples;
+    const bool clips_columns = lattice.along_row.num_samples > kMaxUnclippedSamples;
     Row row(lattice, rows, ring_size_);
     const Bins row_bins(lattice.along_column);
     SampleBatch<Real> batch;
@@ -134,7 +134,7 @@ class SampleWalk {
   // Positions are double until they are rounded once, so a RoI's size does not blur them.
   DRIVEOPS_INLINE void fill(SampleBatch<Real>& batch, const Row& row, double first_steps) const {
     using Doubles = VectorOf<double, kLanes<Real>>;
-    const Doubles steps = first_steps + __builtin_convertvector(lane_numbers<Real>(), Doubles);
+    const Doubles steps = first_steps + __builtin_convertvector(lane_indices<Real>(), Doubles);
     const auto x = edge_clamped_tap(__builtin_convertvector(row.x + (steps * row.step_x), Vec<Real>), width_);
     const auto y = edge_clamped_tap(__builtin_convertvector(row.y + (steps * row.step_y), Vec<Real>), height_);
     const auto bins = __builtin_convertvector((steps + row.bins.half) * row.bins.per_step, Ints<Real>);

@@ -1,5 +1,8 @@
-// The sampling engine: each row of a result is a weighted sum of bilinear samples of channels-last maps.
-// An operator is a front, whose `at(place)` gives a Sample. The engine makes the result and all gradients from that.
+// The bilinear sampler, an engine that several operators share: each row of a result is a weighted sum of bilinear
+// samples of channels-last maps.
+//
+// An operator supplies a locator, whose `at(SampleIndex)` gives a Sample: where it lies and what it weighs. The sampler
+// computes the result and all gradients from that.
 #pragma once
 
 #include <cmath>
@@ -27,7 +30,7 @@ struct SamplingShape {
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_samples() const { return num_rows() * samples_per_row(); }
 };
 
-struct SamplePlace {
+struct SampleIndex {
   int64_t batch;
   int64_t query;
   int64_t head;
@@ -68,61 +71,63 @@ struct SamplingGradients {
 
   Maps maps;
   TensorView weights;    // [samples]
-  TensorView positions;  // [samples, 2]: x and y, in the front's unit
+  TensorView positions;  // [samples, 2]: x and y, in the locator's unit
 };
 
 template <class Value>
-struct SampleSlopes {
+struct SampleGrad {
   Value weight;
   Value x;
   Value y;
 };
 
-// How a sample mixes its corners, for one number or a vector of them. Corner i lies on side i % 2 in x and i / 2 in y.
-// One that is not inside counts as 0, and is never read.
+// The four corners of a bilinear sample and their weights, for one sample or a vector of them. Corner i lies on side i
+// % 2 in x and i / 2 in y. One that is not inside counts as 0, and is never read.
 template <class Value>
-struct CornerMix {
+struct BilinearStencil {
   using Bits = std::conditional_t<std::is_arithmetic_v<Value>, int32_t, ConditionOf<Value>>;
 
   Bits inside;  // a bit per corner
   Value weight;
   Value fraction_x;
   Value fraction_y;
-  Value scale_x;  // pixels per unit of the front's positions
+  Value scale_x;  // pixels per unit of the locator's positions
   Value scale_y;
 
   [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> has(int corner) const { return (inside & (1 << corner)) != 0; }
 
-  [[nodiscard]] DRIVEOPS_INLINE Value share(int corner) const {
+  [[nodiscard]] DRIVEOPS_INLINE Value bilinear_weight(int corner) const {
     return (corner % 2 == 0 ? 1 - fraction_x : fraction_x) * (corner / 2 == 0 ? 1 - fraction_y : fraction_y);
   }
 
-  // A corner without a share matters only to the slopes, and adds not even an infinity to the value.
-  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> adds(int corner) const {
-    return both(has(corner), share(corner) != 0);
+  // A corner of weight 0 matters only to the gradients, and adds not even an infinity to the value.
+  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> contributes(int corner) const {
+    return both(has(corner), bilinear_weight(corner) != 0);
   }
 
-  // From the dot product of the result's gradient with each corner, which may be anything for one outside.
-  [[nodiscard]] DRIVEOPS_INLINE SampleSlopes<Value> slopes(const Value (&dots)[4]) const {
+  // Of the weight and the position, from the dot product of the result's gradient with each corner, which may be
+  // anything for one outside.
+  [[nodiscard]] DRIVEOPS_INLINE SampleGrad<Value> gradients(const Value (&dots)[4]) const {
     Value kept[4];
-    Value blend{};
+    Value grad_weight{};
     DRIVEOPS_UNROLL(4)
     for (int corner = 0; corner < 4; ++corner) {
       kept[corner] = has(corner) ? dots[corner] : Value{};
-      blend += share(corner) * (adds(corner) ? dots[corner] : Value{});
+      grad_weight += bilinear_weight(corner) * (contributes(corner) ? dots[corner] : Value{});
     }
-    return {blend, weight * scale_x * (((kept[1] - kept[0]) * (1 - fraction_y)) + ((kept[3] - kept[2]) * fraction_y)),
+    return {grad_weight,
+            weight * scale_x * (((kept[1] - kept[0]) * (1 - fraction_y)) + ((kept[3] - kept[2]) * fraction_y)),
             weight * scale_y * (((kept[2] - kept[0]) * (1 - fraction_x)) + ((kept[3] - kept[1]) * fraction_x))};
   }
 };
 
 template <class Real>
-struct Sample : CornerMix<Real> {
+struct Sample : BilinearStencil<Real> {
   int64_t first;  // the row of corner 0 in its map, which may lie outside
   int64_t down;   // rows from a pixel to the one below
 
   // At (x, y) in pixels, on a map whose pixel (0, 0) is row `origin`. A position that is NaN, or a whole pixel or
-  // more past the outermost centres, is outside, and has no slope either. Sides are at most kMaxExactSide.
+  // more past the outermost centres, is outside, and has no gradient either. Sides are at most kMaxExactSide.
   DRIVEOPS_INLINE static Sample bilinear(Real x, Real y, Real weight, int32_t height, int32_t width, int64_t origin,
                                          int64_t rows_per_pixel, Real scale_x = 1, Real scale_y = 1) {
     const bool near = both(both(x > -1, x < static_cast<Real>(width)), both(y > -1, y < static_cast<Real>(height)));
@@ -139,7 +144,7 @@ struct Sample : CornerMix<Real> {
             width * rows_per_pixel};
   }
 
-  // In a map that is not valid, which only a GPU's kernel can meet. Its row and its slopes are NaN.
+  // In a map that is not valid, which only a GPU's kernel can meet. Its row and its gradients are NaN.
   DRIVEOPS_INLINE static Sample bad() { return {{0, NAN, NAN, NAN, 1, 1}, 0, 0}; }
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t row(int corner, int64_t rows_per_pixel) const {

@@ -1,5 +1,5 @@
-// The CPU engine's inner loops. Samples are listed before any is read, so that their geometry runs on vectors
-// and the processor can fetch many rows at once.
+// The inner loops of the CPU's bilinear sampler. Samples are listed as a structure of arrays before any is read, so
+// that their geometry is vectorized and many rows can be prefetched.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ struct ListedRows {
 };
 
 // Each field of all samples in an array, padded to whole vectors. Rows are addresses here. Samples of one corner
-// have only `first`, `inside` and `weight`, and the last two serve as `adds` and `corners`.
+// have only `first`, `inside` and `weight`, and the last two serve as `contributes` and `corners`.
 template <class Real>
 struct SampleFields {
   using Bits = LaneOf<Mask<Real>>;
@@ -33,13 +33,13 @@ struct SampleFields {
   Real* fraction_y;
   Real* scale_x;
   Real* scale_y;
-  Bits* adds;     // a bit per corner, worked out from the above
-  Real* corners;  // [samples, corners]: a factor for each, or a dot product
+  Bits* contributes;  // a bit per corner, worked out from the above
+  Real* corners;      // [samples, corners]: a factor for each, or a dot product
 };
 
 DRIVEOPS_INLINE int64_t padded(int64_t num_samples) { return round_up(num_samples, kLanes<float>); }
 
-struct Upcoming {
+struct PrefetchHint {
   const char* positions = nullptr;
   int64_t bytes_each = 0;
 };
@@ -65,20 +65,22 @@ class SampleList {
     size_ += count * levels.size();
   }
 
-  // Where the next list's positions lie. Blending samples of one corner, which has no rows to fetch, fetches those.
-  DRIVEOPS_INLINE void expect(const void* positions, int64_t bytes_each) {
-    upcoming_ = {static_cast<const char*>(positions), bytes_each};
+  // Where the next list's positions lie. Samples of one corner have no rows worth prefetching, so `interpolate`
+  // prefetches those.
+  DRIVEOPS_INLINE void set_prefetch_hint(const void* positions, int64_t bytes_each) {
+    prefetch_hint_ = {static_cast<const char*>(positions), bytes_each};
   }
 
   // Sets each row to the sum of its samples.
-  void blend(const ListedRows<Real>& rows) const;
+  void interpolate(const ListedRows<Real>& rows) const;
 
   // Sets `weights`, [samples], and for four corners `positions`, [samples, 2], from the gradient of the rows. Both have
   // room for `padded(samples)`.
-  void differentiate(const ListedRows<const Real>& gradient, Real* weights, Real* positions) const;
+  void sample_gradients(const ListedRows<const Real>& gradient, Real* weights, Real* positions) const;
 
-  // Adds the gradient of the rows to the one map, which is of Real: to some of its rows, and of their channels.
-  void spread(const ListedRows<const Real>& gradient, Range map_rows, Range channels) const;
+  // Scatter-adds the gradient of the rows into the one map, which is of Real: to some of its rows, and of their
+  // channels.
+  void scatter_add(const ListedRows<const Real>& gradient, Range map_rows, Range channels) const;
 
  private:
   template <class>
@@ -92,19 +94,19 @@ class SampleList {
     const SampleFields<Real> to = fields_;
     const auto base = reinterpret_cast<intptr_t>(maps_.of_level(level));
     const int64_t row_bytes = row_bytes_;
-    DRIVEOPS_INDEPENDENT_PASSES
+    DRIVEOPS_IVDEP
     for (int64_t index = 0; index < count; ++index) {
       const Sample<Real> sample = sample_at(index);
-      const int64_t place = begin + (index * step);
-      to.first[place] = base + (sample.first * row_bytes);
-      to.inside[place] = sample.inside;
-      to.weight[place] = sample.weight;
+      const int64_t slot = begin + (index * step);
+      to.first[slot] = base + (sample.first * row_bytes);
+      to.inside[slot] = sample.inside;
+      to.weight[slot] = sample.weight;
       if constexpr (kCorners == 1) continue;
-      to.down[place] = sample.down * row_bytes;
-      to.fraction_x[place] = sample.fraction_x;
-      to.fraction_y[place] = sample.fraction_y;
-      to.scale_x[place] = sample.scale_x;
-      to.scale_y[place] = sample.scale_y;
+      to.down[slot] = sample.down * row_bytes;
+      to.fraction_x[slot] = sample.fraction_x;
+      to.fraction_y[slot] = sample.fraction_y;
+      to.scale_x[slot] = sample.scale_x;
+      to.scale_y[slot] = sample.scale_y;
     }
   }
 
@@ -112,7 +114,7 @@ class SampleList {
   int num_corners_;
   int64_t row_bytes_;
   SampleFields<Real> fields_;
-  Upcoming upcoming_;
+  PrefetchHint prefetch_hint_;
   int64_t size_ = 0;
 };
 

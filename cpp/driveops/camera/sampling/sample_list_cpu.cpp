@@ -1,3 +1,5 @@
+// Bilinear gather, its dot products and its scatter-add over a list of samples, vectorized over channels and with
+// software prefetching.
 #include <algorithm>
 #include <cstring>
 
@@ -8,9 +10,9 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// Rows are fetched this many samples ahead. The processor follows a longer one by itself.
+// Rows are prefetched this many samples ahead. The hardware prefetcher follows the rest of a long row.
 constexpr int64_t kLookahead = 32;
-constexpr int64_t kMostFetchedBytes = 4 * kCacheLineBytes;
+constexpr int64_t kMaxPrefetchBytes = 4 * kCacheLineBytes;
 
 template <class Real>
 constexpr int64_t kBytesPerSample = (2 * sizeof(int64_t)) + (11 * sizeof(Real));
@@ -66,10 +68,10 @@ struct Corners {
   }
 
   // Whole pixels come from maps that are small enough for the cache.
-  DRIVEOPS_INLINE void fetch(int64_t index) const {
-    if (kCorners == 1 || index >= size || !in_range(first[index] - fetched_addresses.begin, fetched_addresses.size()))
+  DRIVEOPS_INLINE void prefetch_sample(int64_t index) const {
+    if (kCorners == 1 || index >= size || !in_range(first[index] - prefetch_addresses.begin, prefetch_addresses.size()))
       return;
-    for (int64_t byte = fetched_bytes.begin; byte < fetched_bytes.end; byte += kCacheLineBytes) {
+    for (int64_t byte = prefetch_bytes.begin; byte < prefetch_bytes.end; byte += kCacheLineBytes) {
 #pragma GCC unroll 4
       for (int corner = 0; corner < kCorners; ++corner) {
         prefetch(reinterpret_cast<const void*>(address(index, corner) + byte));  // NOLINT(performance-no-int-to-ptr)
@@ -81,25 +83,25 @@ struct Corners {
   const int64_t* down;
   int64_t size;
   int64_t pixel_bytes;
-  Range fetched_bytes;  // of a row
-  Range fetched_addresses;
+  Range prefetch_bytes;  // of a row
+  Range prefetch_addresses;
 };
 
-// Also starts fetching the first samples: these channels, and only near `addresses`, which other workers leave alone.
+// Also prefetches the first samples: these channels, and only near `addresses`, which other workers leave alone.
 template <class T, int kCorners, class Real>
 DRIVEOPS_INLINE Corners<T, kCorners> corners_of(const SampleFields<Real>& list, int64_t size, const MapRows& maps,
                                                 Range channels, Range addresses = {0, INT64_MAX}) {
   constexpr int64_t kBytes = sizeof(T);
   const Range bytes{channels.begin * kBytes,
-                    std::min(channels.end * kBytes, (channels.begin * kBytes) + kMostFetchedBytes)};
+                    std::min(channels.end * kBytes, (channels.begin * kBytes) + kMaxPrefetchBytes)};
   const Corners<T, kCorners> corners{list.first, list.down, size, maps.rows_per_pixel * maps.num_channels * kBytes,
                                      bytes,      addresses};
-  for (int64_t index = 0; index < kLookahead; ++index) corners.fetch(index);
+  for (int64_t index = 0; index < kLookahead; ++index) corners.prefetch_sample(index);
   return corners;
 }
 
 template <class Real>
-DRIVEOPS_INLINE CornerMix<Vec<Real>> load_mix(const SampleFields<Real>& list, int64_t first) {
+DRIVEOPS_INLINE BilinearStencil<Vec<Real>> load_stencil(const SampleFields<Real>& list, int64_t first) {
   return {load_word<Mask<Real>>(list.inside + first),
           load(list.weight + first),
           load(list.fraction_x + first),
@@ -126,17 +128,17 @@ DRIVEOPS_INLINE void interleave(Vec<Real> (&vectors)[4]) {
 }
 
 template <class Real>
-void find_factors(const SampleFields<Real> list, int64_t size) {
+void compute_corner_weights(const SampleFields<Real> list, int64_t size) {
   for (int64_t first = 0; first < size; first += kLanes<Real>) {
-    const CornerMix<Vec<Real>> mix = load_mix(list, first);
-    Mask<Real> adds{};
+    const BilinearStencil<Vec<Real>> stencil = load_stencil(list, first);
+    Mask<Real> contributes{};
     Vec<Real> factors[4];
 #pragma GCC unroll 4
     for (int corner = 0; corner < 4; ++corner) {
-      adds |= mix.adds(corner) & (1 << corner);
-      factors[corner] = mix.weight * mix.share(corner);
+      contributes |= stencil.contributes(corner) & (1 << corner);
+      factors[corner] = stencil.weight * stencil.bilinear_weight(corner);
     }
-    std::memcpy(list.adds + first, &adds, sizeof(adds));
+    std::memcpy(list.contributes + first, &contributes, sizeof(contributes));
     interleave<true, Real>(factors);
     std::memcpy(list.corners + (4 * first), factors, sizeof(factors));
   }
@@ -144,24 +146,24 @@ void find_factors(const SampleFields<Real> list, int64_t size) {
 
 // kVectors of a row's channels from `first` on, summed in registers.
 template <int kVectors, class T, int kCorners, class Real, class Count>
-DRIVEOPS_INLINE void blend_span(const SampleFields<Real>& list, const Corners<const T, kCorners>& corners,
-                                Upcoming upcoming, Range samples, int64_t first, Count count, Real* row) {
+DRIVEOPS_INLINE void interpolate_span(const SampleFields<Real>& list, const Corners<const T, kCorners>& corners,
+                                      PrefetchHint hint, Range samples, int64_t first, Count count, Real* row) {
   Vec<T> sums[kVectors] = {};
   for (int64_t index = samples.begin; index < samples.end; ++index) {
-    if (first == 0) corners.fetch(index + kLookahead);
-    if (kCorners == 1 && first == 0) prefetch(upcoming.positions + (index * upcoming.bytes_each));
-    Vec<T> blend[kVectors] = {};
+    if (first == 0) corners.prefetch_sample(index + kLookahead);
+    if (kCorners == 1 && first == 0) prefetch(hint.positions + (index * hint.bytes_each));
+    Vec<T> lower_sums[kVectors] = {};
     const auto add = [&](int corner) DRIVEOPS_INLINE_LAMBDA {
       const Vec<T> factor = broadcast(list.corners[(kCorners * index) + corner]);
 #pragma GCC unroll 4
       for (int vector = 0; vector < kVectors; ++vector) {
-        Vec<T>& sum = corner < 2 ? sums[vector] : blend[vector];
+        Vec<T>& sum = corner < 2 ? sums[vector] : lower_sums[vector];
         sum = multiply_add(factor, load(corners.row(index, corner) + first + (vector * kLanes<T>), count), sum);
       }
     };
-    for_each_bit<kCorners>(list.adds[index], add);
+    for_each_bit<kCorners>(list.contributes[index], add);
 #pragma GCC unroll 4
-    for (int vector = 0; vector < kVectors && kCorners > 2; ++vector) sums[vector] += blend[vector];
+    for (int vector = 0; vector < kVectors && kCorners > 2; ++vector) sums[vector] += lower_sums[vector];
   }
 #pragma GCC unroll 4
   for (int vector = 0; vector < kVectors; ++vector) store(row + first + (vector * kLanes<T>), sums[vector], count);
@@ -170,31 +172,31 @@ DRIVEOPS_INLINE void blend_span(const SampleFields<Real>& list, const Corners<co
 // Clears the bits of the corners that lie outside these addresses.
 template <int kCorners, class Real>
 void keep_within(const SampleFields<Real> list, const Corners<Real, kCorners> corners, Range addresses) {
-  DRIVEOPS_INDEPENDENT_PASSES
+  DRIVEOPS_IVDEP
   for (int64_t index = 0; index < corners.size; ++index) {
-    auto adds = list.adds[index];
+    auto contributes = list.contributes[index];
 #pragma GCC unroll 4
     for (int corner = 0; corner < kCorners; ++corner) {
-      adds &= in_range(corners.address(index, corner) - addresses.begin, addresses.size()) ? ~0 : ~(1 << corner);
+      contributes &= in_range(corners.address(index, corner) - addresses.begin, addresses.size()) ? ~0 : ~(1 << corner);
     }
-    list.adds[index] = adds;
+    list.contributes[index] = contributes;
   }
 }
 
 // Adds kVectors of a row's channels from `first` on to the corners of its samples.
 template <int kVectors, int kCorners, class Real, class Count>
-DRIVEOPS_INLINE void spread_span(const SampleFields<Real>& list, const Corners<Real, kCorners>& corners, Range samples,
-                                 int64_t first, Count count, bool fetches, const Real* row) {
+DRIVEOPS_INLINE void scatter_add_span(const SampleFields<Real>& list, const Corners<Real, kCorners>& corners,
+                                      Range samples, int64_t first, Count count, bool prefetches, const Real* row) {
   Vec<Real> upstream[kVectors];
 #pragma GCC unroll 4
   for (int vector = 0; vector < kVectors; ++vector)
     upstream[vector] = load(row + first + (vector * kLanes<Real>), count);
   for (int64_t index = samples.begin; index < samples.end; ++index) {
-    if (fetches) corners.fetch(index + kLookahead);
+    if (prefetches) corners.prefetch_sample(index + kLookahead);
     Real* rows[kCorners];  // read before the first store, which for all the compiler knows could change the list
 #pragma GCC unroll 4
     for (int corner = 0; corner < kCorners; ++corner) rows[corner] = corners.row(index, corner);
-    for_each_bit<kCorners>(list.adds[index], [&](int corner) DRIVEOPS_INLINE_LAMBDA {
+    for_each_bit<kCorners>(list.contributes[index], [&](int corner) DRIVEOPS_INLINE_LAMBDA {
       const Vec<Real> factor = broadcast(list.corners[(kCorners * index) + corner]);
 #pragma GCC unroll 4
       for (int vector = 0; vector < kVectors; ++vector) {
@@ -218,25 +220,25 @@ template <class V, int kCount, class Real>
 DRIVEOPS_INLINE void store_lane_sums(const V (&vectors)[kCount], Real* sums) {
   constexpr int kSize = kLanes<Real>;
   if constexpr (kCount == 4 && kSize >= 4) {
-    V folded = sum_each<V, 4>(vectors);
+    V folded = reduce_sum_each<V, 4>(vectors);
     if constexpr (kSize > 4) folded += shuffle<Butterfly<4>>(folded, folded);
     if constexpr (kSize > 8) folded += shuffle<Butterfly<8>>(folded, folded);
     const VectorOf<Real, 4> four{folded[0], folded[1], folded[2], folded[3]};
     std::memcpy(sums, &four, sizeof(four));
   } else {
-    for (int index = 0; index < kCount; ++index) sums[index] = sum_lanes(vectors[index]);
+    for (int index = 0; index < kCount; ++index) sums[index] = reduce_sum(vectors[index]);
   }
 }
 
 template <class Real>
-void find_slopes(const SampleFields<Real> list, int64_t size, Real* weights, Real* positions) {
+void compute_sample_gradients(const SampleFields<Real> list, int64_t size, Real* weights, Real* positions) {
   for (int64_t first = 0; first < size; first += kLanes<Real>) {
     Vec<Real> dots[4];
     std::memcpy(dots, list.corners + (4 * first), sizeof(dots));
     interleave<false, Real>(dots);
-    const SampleSlopes<Vec<Real>> slopes = load_mix(list, first).slopes(dots);
-    store(weights + first, slopes.weight);
-    store_interleaved(positions + (2 * first), slopes.x, slopes.y);
+    const SampleGrad<Vec<Real>> grads = load_stencil(list, first).gradients(dots);
+    store(weights + first, grads.weight);
+    store_interleaved(positions + (2 * first), grads.x, grads.y);
   }
 }
 
@@ -257,25 +259,25 @@ SampleList<Real>::SampleList(const MapRows& maps, int num_corners, char* memory,
     ((fields = reinterpret_cast<T*>(memory), memory += capacity * sizeof(T)), ...);
   };
   SampleFields<Real>& all = fields_;
-  place(all.first, all.down, all.inside, all.weight, all.fraction_x, all.fraction_y, all.scale_x, all.scale_y, all.adds,
-        all.corners);
+  place(all.first, all.down, all.inside, all.weight, all.fraction_x, all.fraction_y, all.scale_x, all.scale_y,
+        all.contributes, all.corners);
   if (num_corners > 1) return;
-  all.adds = all.inside;
+  all.contributes = all.inside;
   all.corners = all.weight;
 }
 
 template <class Real>
-void SampleList<Real>::blend(const ListedRows<Real>& rows) const {
+void SampleList<Real>::interpolate(const ListedRows<Real>& rows) const {
   const SampleFields<Real> list = fields_;
-  const Upcoming upcoming = upcoming_;
+  const PrefetchHint hint = prefetch_hint_;
   const int64_t num_channels = maps_.num_channels;
   dispatch_corners(num_corners_, [&]<int kCorners>() {
     dispatch_storage<Real>(maps_.dtype, [&]<class T>() {
       const auto corners = corners_of<const T, kCorners>(list, size_, maps_, {0, num_channels});
-      if constexpr (kCorners > 1) find_factors(list, size_);
+      if constexpr (kCorners > 1) compute_corner_weights(list, size_);
       for_each_row(rows, num_channels, size_, [=](Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
         for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-          blend_span<kVectors>(list, corners, upcoming, samples, first, count, row);
+          interpolate_span<kVectors>(list, corners, hint, samples, first, count, row);
         });
       });
     });
@@ -283,7 +285,7 @@ void SampleList<Real>::blend(const ListedRows<Real>& rows) const {
 }
 
 template <class Real>
-void SampleList<Real>::differentiate(const ListedRows<const Real>& gradient, Real* weights, Real* positions) const {
+void SampleList<Real>::sample_gradients(const ListedRows<const Real>& gradient, Real* weights, Real* positions) const {
   const SampleFields<Real> list = fields_;
   const int64_t num_channels = maps_.num_channels;
   dispatch_corners(num_corners_, [&]<int kCorners>() {
@@ -292,7 +294,7 @@ void SampleList<Real>::differentiate(const ListedRows<const Real>& gradient, Rea
       dispatch_head_size(num_channels, [&](auto size) {
         for_each_row(gradient, size, size_, [=](const Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
           for (int64_t index = samples.begin; index < samples.end; ++index) {
-            corners.fetch(index + kLookahead);
+            corners.prefetch_sample(index + kLookahead);
             const auto inside = list.inside[index];
             if (inside == 0) continue;
             Vec<T> dots[kCorners] = {};
@@ -308,22 +310,22 @@ void SampleList<Real>::differentiate(const ListedRows<const Real>& gradient, Rea
       });
     });
   });
-  if (num_corners_ > 1) return find_slopes(list, size_, weights, positions);
+  if (num_corners_ > 1) return compute_sample_gradients(list, size_, weights, positions);
   for (int64_t index = 0; index < size_; ++index) weights[index] = list.inside[index] != 0 ? list.corners[index] : 0;
 }
 
 template <class Real>
-void SampleList<Real>::spread(const ListedRows<const Real>& gradient, Range map_rows, Range channels) const {
+void SampleList<Real>::scatter_add(const ListedRows<const Real>& gradient, Range map_rows, Range channels) const {
   const SampleFields<Real> list = fields_;
   const int64_t low = reinterpret_cast<intptr_t>(maps_.data[0]) + (map_rows.begin * row_bytes_);
   const Range addresses{low, low + (map_rows.size() * row_bytes_)};
   dispatch_corners(num_corners_, [&]<int kCorners>() {
     const auto corners = corners_of<Real, kCorners>(list, size_, maps_, channels, addresses);
-    if constexpr (kCorners > 1) find_factors(list, size_);
+    if constexpr (kCorners > 1) compute_corner_weights(list, size_);
     keep_within(list, corners, addresses);
     for_each_row(gradient, maps_.num_channels, size_, [=](const Real* row, Range samples) DRIVEOPS_INLINE_LAMBDA {
       for_each_span<Real>(channels.size(), [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-        spread_span<kVectors>(list, corners, samples, channels.begin + first, count, first == 0, row);
+        scatter_add_span<kVectors>(list, corners, samples, channels.begin + first, count, first == 0, row);
       });
     });
   });

@@ -1,4 +1,4 @@
-// The CPU engine's passes over whole tensors.
+// The CPU's bilinear sampler: its forward and backward passes over whole tensors.
 #pragma once
 
 #include <cstdint>
@@ -23,9 +23,9 @@ struct Sampler {
   FunctionRef<void(const SampleBlock&, SampleList<Real>&)> list;  // appends a block's samples in order
 
   // `output` is contiguous and not empty.
-  void blend(const Maps& maps, const TensorView& output) const;
+  void forward(const Maps& maps, const TensorView& output) const;
 
-  void differentiate(const Maps& maps, const TensorView& grad_output, const SamplingGradients& gradients) const;
+  void backward(const Maps& maps, const TensorView& grad_output, const SamplingGradients& gradients) const;
 };
 
 }  // namespace driveops::DRIVEOPS_ISA

@@ -1,5 +1,6 @@
-// For the result and the samples' gradients a task owns queries. For a map's gradient it owns heads of one batch
-// element, or a band of their pixels, and adds to them in the order of the queries.
+// Bilinear gather and scatter-add without atomics. For the result and the samples' gradients a task owns queries. For a
+// map's gradient it owns heads of one batch element, or a band of their pixels, and adds to them in the order of the
+// queries.
 #include <algorithm>
 
 #include "driveops/camera/sampling/sampler.h"
@@ -8,7 +9,7 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// A block is to be long enough to fetch ahead in, and its list and rows are to stay near the core.
+// A block is to be long enough to prefetch in, and its list and rows are to stay in cache.
 constexpr int64_t kBlockSamples = 512;
 constexpr int64_t kBlockChannels = 8192;
 
@@ -30,11 +31,11 @@ Workers workers_for(const Sampler<Real>& sampler) {
 template <class Real>
 class BlockRows {
  public:
-  BlockRows(const Workers& workers, const SamplingShape& shape, const TensorView& tensor, int64_t most_rows)
+  BlockRows(const Workers& workers, const SamplingShape& shape, const TensorView& tensor, int64_t max_rows)
       : shape_(shape),
         tensor_(tensor),
         in_place_(tensor.dtype == kDTypeOf<Real>),
-        buffers_(workers, in_place_ ? 0 : most_rows * shape.num_channels) {}
+        buffers_(workers, in_place_ ? 0 : max_rows * shape.num_channels) {}
 
   [[nodiscard]] ListedRows<const Real> read(const SampleBlock& block, int worker) const {
     const ListedRows<Real> rows = rows_of(block, worker);
@@ -44,7 +45,7 @@ class BlockRows {
 
   void write(const SampleBlock& block, int worker, const SampleList<Real>& list) const {
     const ListedRows<Real> rows = rows_of(block, worker);
-    list.blend(rows);
+    list.interpolate(rows);
     if (!in_place_) copy_matrix(stored(block), {rows.data, rows.pitch, 1}, rows.num_queries, rows.pitch);
   }
 
@@ -78,12 +79,12 @@ class QueryPass {
                  queries_per_block(sampler.shape, sampler.shape.num_heads, sampler.shape.num_levels)},
         workers_(workers_for(sampler).limited_to(sampler.shape.batch_size * queries_.count())),
         maps_(sampler.context, maps),
-        lists_(workers_, maps_.rows(sampler.shape), sampler.num_corners, most_samples()),
+        lists_(workers_, maps_.rows(sampler.shape), sampler.num_corners, max_samples()),
         rows_(workers_, sampler.shape, tensor, queries_.step * sampler.shape.num_heads) {}
 
   [[nodiscard]] const Workers& workers() const { return workers_; }
   [[nodiscard]] const BlockRows<Real>& rows() const { return rows_; }
-  [[nodiscard]] int64_t most_samples() const {
+  [[nodiscard]] int64_t max_samples() const {
     return queries_.step * sampler_.shape.num_heads * sampler_.shape.samples_per_row();
   }
 
@@ -114,24 +115,24 @@ class QueryPass {
 
 // One set of dot products gives both gradients, so needing only one of them saves just its write.
 template <class Real>
-void differentiate_samples(const Sampler<Real>& sampler, const Maps& maps, const TensorView& grad_output,
-                           const SamplingGradients& gradients) {
+void backward_samples(const Sampler<Real>& sampler, const Maps& maps, const TensorView& grad_output,
+                      const SamplingGradients& gradients) {
   const QueryPass<Real> pass(sampler, maps, grad_output);
-  const PerWorker<Real> slopes(pass.workers(), 3 * padded(pass.most_samples()));
+  const PerWorker<Real> grads(pass.workers(), 3 * padded(pass.max_samples()));
   const int64_t per_query = sampler.shape.num_heads * sampler.shape.samples_per_row();
   pass.run([&](const SampleBlock& block, int worker, const SampleList<Real>& list) {
     const int64_t first = ((block.batch * sampler.shape.num_queries) + block.queries.begin) * per_query;
     const int64_t count = block.queries.size() * per_query;
-    list.differentiate(pass.rows().read(block, worker), slopes[worker], slopes[worker] + padded(count));
-    store_elements(gradients.weights, first, slopes[worker], count);
-    store_elements(gradients.positions, 2 * first, slopes[worker] + padded(count), 2 * count);
+    list.sample_gradients(pass.rows().read(block, worker), grads[worker], grads[worker] + padded(count));
+    store_elements(gradients.weights, first, grads[worker], count);
+    store_elements(gradients.positions, 2 * first, grads[worker] + padded(count), 2 * count);
   });
 }
 
 // Each cut costs: heads share the cache lines of their positions, and every band lists all samples.
 template <class Real>
-void spread_to_map(const Sampler<Real>& sampler, const TensorView& grad_output, Range levels,
-                   const TensorView& grad_map) {
+void backward_map(const Sampler<Real>& sampler, const TensorView& grad_output, Range levels,
+                  const TensorView& grad_map) {
   const SamplingShape& shape = sampler.shape;
   const Accumulator sums(sampler.context, grad_map);
   const Workers all = workers_for(sampler);
@@ -153,8 +154,8 @@ void spread_to_map(const Sampler<Real>& sampler, const TensorView& grad_output, 
       const SampleBlock block{batch, queries[index], heads[task / bands.count() % heads.count()], levels};
       SampleList<Real> list = lists[worker];
       sampler.list(block, list);
-      list.spread(rows.read(block, worker), {(batch * map_rows) + band.begin, (batch * map_rows) + band.end},
-                  {0, shape.num_channels});
+      list.scatter_add(rows.read(block, worker), {(batch * map_rows) + band.begin, (batch * map_rows) + band.end},
+                       {0, shape.num_channels});
     }
   });
   sums.finish();
@@ -163,7 +164,7 @@ void spread_to_map(const Sampler<Real>& sampler, const TensorView& grad_output, 
 }  // namespace
 
 template <class Real>
-void Sampler<Real>::blend(const Maps& maps, const TensorView& output) const {
+void Sampler<Real>::forward(const Maps& maps, const TensorView& output) const {
   const QueryPass<Real> pass(*this, maps, output);
   pass.run([&](const SampleBlock& block, int worker, const SampleList<Real>& samples) {
     pass.rows().write(block, worker, samples);
@@ -171,16 +172,16 @@ void Sampler<Real>::blend(const Maps& maps, const TensorView& output) const {
 }
 
 template <class Real>
-void Sampler<Real>::differentiate(const Maps& maps, const TensorView& grad_output,
-                                  const SamplingGradients& gradients) const {
+void Sampler<Real>::backward(const Maps& maps, const TensorView& grad_output,
+                             const SamplingGradients& gradients) const {
   if (grad_output.numel() == 0) return gradients.clear<clear_tensor>(context);
   const DenseTensor upstream(context, grad_output, grad_output.dtype);
   if (gradients.weights.numel() > 0 || gradients.positions.numel() > 0) {
-    differentiate_samples(*this, maps, upstream.view(), gradients);
+    backward_samples(*this, maps, upstream.view(), gradients);
   }
   for (int map = 0; map < maps.count; ++map) {
     if (gradients.maps.views[map].numel() == 0) continue;
-    spread_to_map(*this, upstream.view(), levels_of(maps, map, shape), gradients.maps.views[map]);
+    backward_map(*this, upstream.view(), levels_of(maps, map, shape), gradients.maps.views[map]);
   }
 }
 

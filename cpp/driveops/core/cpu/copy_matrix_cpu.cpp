@@ -1,3 +1,4 @@
+// Strided matrix copy: vectorized along rows, or a blocked transpose in registers where the dense axes differ.
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -9,45 +10,45 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// In elements. A square has more streams at once than the processor follows by itself.
+// In elements. A tile reads more streams at once than the hardware prefetcher follows.
 constexpr int64_t kPrefetchDistance = 128;
 
 // Source strides are (1, source_stride) and target strides (target_stride, 1).
 template <class Target, class Source>
-DRIVEOPS_INLINE void transpose_square(Target* target, int64_t target_stride, const Source* source,
-                                      int64_t source_stride) {
+DRIVEOPS_INLINE void transpose_tile(Target* target, int64_t target_stride, const Source* source,
+                                    int64_t source_stride) {
   constexpr int kSide = kLanes<Source>;
-  Vec<Source> square[kSide];
+  Vec<Source> tile[kSide];
 #pragma GCC unroll 16
   for (int column = 0; column < kSide; ++column) {
     prefetch(source + (column * source_stride) + kPrefetchDistance);
-    square[column] = load(source + (column * source_stride));
+    tile[column] = load(source + (column * source_stride));
   }
-  transpose(square);
+  transpose(tile);
 #pragma GCC unroll 16
   for (int row = 0; row < kSide; ++row) {
     if (target_stride > kPrefetchDistance) prefetch(target + (row * target_stride) + kPrefetchDistance);
-    store(target + (row * target_stride), square[row]);
+    store(target + (row * target_stride), tile[row]);
   }
 }
 
-// A matrix with both sides at least a vector long. Its last squares overlap their neighbours. They follow the lines
+// A matrix with both sides at least a vector long. Its last tiles overlap their neighbours. They follow the lines
 // that lie further apart, which are then long runs to the memory.
 template <class Target, class Source>
-void transpose_squares(Target* target, int64_t target_stride, const Source* source, int64_t source_stride, int64_t rows,
-                       int64_t columns) {
+void transpose_tiles(Target* target, int64_t target_stride, const Source* source, int64_t source_stride, int64_t rows,
+                     int64_t columns) {
   constexpr int64_t kSide = kLanes<Source>;
   const bool follows_source = source_stride > target_stride;
   const int64_t num_lines = follows_source ? columns : rows;
   const int64_t length = follows_source ? rows : columns;
   for (int64_t next_line = 0; next_line < num_lines; next_line += kSide) {
     const int64_t line = std::min(next_line, num_lines - kSide);
-    for (int64_t next_place = 0; next_place < length; next_place += kSide) {
-      const int64_t place = std::min(next_place, length - kSide);
-      const int64_t row = follows_source ? place : line;
-      const int64_t column = follows_source ? line : place;
-      transpose_square(target + (row * target_stride) + column, target_stride, source + (column * source_stride) + row,
-                       source_stride);
+    for (int64_t next_offset = 0; next_offset < length; next_offset += kSide) {
+      const int64_t offset = std::min(next_offset, length - kSide);
+      const int64_t row = follows_source ? offset : line;
+      const int64_t column = follows_source ? line : offset;
+      transpose_tile(target + (row * target_stride) + column, target_stride, source + (column * source_stride) + row,
+                     source_stride);
     }
   }
 }
@@ -69,7 +70,7 @@ void copy_typed(const MatrixView& to, const MatrixView& from, int64_t rows, int6
       return;
     }
     if (to.column_stride == 1 && from.row_stride == 1 && std::min(rows, columns) >= kLanes<Source>) {
-      transpose_squares(target, to.row_stride, source, from.column_stride, rows, columns);
+      transpose_tiles(target, to.row_stride, source, from.column_stride, rows, columns);
       return;
     }
   }

@@ -1,3 +1,4 @@
+// Parallel strided copy: the axes are coalesced, and each task copies one tile of a matrix.
 #include <algorithm>
 #include <cstring>
 
@@ -10,24 +11,25 @@ namespace {
 constexpr int64_t kTileElements = 32768;
 constexpr int64_t kShortSide = 64;
 
-// Ranges of at most about `most`, in whole vectors. They are even, since a sliver would be copied number by number.
-Partition cut_evenly(int64_t size, int64_t most) {
-  return {size, std::min(size, round_up(ceil_div(size, ceil_div(size, most)), 16))};
+// Ranges of at most about `max_step`, in whole vectors. They are even, since a sliver would be copied element by
+// element.
+Partition split_evenly(int64_t size, int64_t max_step) {
+  return {size, std::min(size, round_up(ceil_div(size, ceil_div(size, max_step)), 16))};
 }
 
 }  // namespace
 
 void copy_tensor(Context& context, const TensorView& target, const TensorView& source) {
   if (target.numel() == 0) return;
-  const CopyAxes copy = arrange_axes(target, source);
+  const CopyAxes copy = coalesce_axes(target, source);
   const CopyAxis& inner = copy.axes[0];
   const CopyAxis& outer = copy.axes[1];
   // A tile is long along the lines that lie further apart.
   const bool follows_source = inner.source_stride > outer.target_stride;
-  const Partition columns =
-      cut_evenly(inner.size, follows_source ? kShortSide * std::max<int64_t>(kTileElements / kShortSide / outer.size, 1)
-                                            : kTileElements / std::min(outer.size, kShortSide));
-  const Partition rows = cut_evenly(outer.size, std::max<int64_t>(kTileElements / columns.step, 1));
+  const Partition columns = split_evenly(
+      inner.size, follows_source ? kShortSide * std::max<int64_t>(kTileElements / kShortSide / outer.size, 1)
+                                 : kTileElements / std::min(outer.size, kShortSide));
+  const Partition rows = split_evenly(outer.size, std::max<int64_t>(kTileElements / columns.step, 1));
   const int64_t num_tiles = target.numel() / inner.size / outer.size * rows.count() * columns.count();
 
   Workers(context, static_cast<double>(target.numel())).run(num_tiles, [&](int64_t tile, int) {

@@ -1,4 +1,4 @@
-// Reads and updates of two adjacent elements per lane, each lane at an offset of its own.
+// Gather and scatter-add of two adjacent elements per lane, each lane at an offset of its own.
 // One access per pair beats two hardware gathers.
 #pragma once
 

@@ -49,8 +49,8 @@ DRIVEOPS_INLINE void for_each_span(int64_t size, const Body& body) {
 
 // The weighted sum of kCount rows, at one vector of channels.
 template <class T, int kCount, class Stride, class Count>
-DRIVEOPS_INLINE Vec<T> blend_rows(const T* const (&rows)[kCount], const Vec<T> (&weights)[kCount], Stride stride,
-                                  int64_t first, Count count) {
+DRIVEOPS_INLINE Vec<T> weighted_sum_rows(const T* const (&rows)[kCount], const Vec<T> (&weights)[kCount], Stride stride,
+                                         int64_t first, Count count) {
   Vec<T> sum = weights[0] * load_channels(rows[0], stride, first, count);
 #pragma GCC unroll 8
   for (int index = 1; index < kCount; ++index) {
@@ -75,7 +75,7 @@ DRIVEOPS_INLINE size_t bytes_of_ints(int count) {
   return count * sizeof(int32_t);
 }
 
-// An int32 for each of `count` channels, such as where its maximum came from.
+// An int32 for each of `count` channels, such as its argmax.
 template <class T, class Count>
 DRIVEOPS_INLINE Mask<T> load_ints(const int32_t* source, Count count) {
   Ints<T> narrow{};
@@ -89,7 +89,7 @@ DRIVEOPS_INLINE void store_ints(int32_t* target, Mask<T> values, Count count) {
   std::memcpy(target, &narrow, bytes_of_ints<T>(count));
 }
 
-// Starts fetching the first lines of a row. The processor follows a longer one by itself.
+// Prefetches the first cache lines of a row. The hardware prefetcher follows a longer one.
 template <class T>
 DRIVEOPS_INLINE void prefetch_row(const T* row, int64_t size) {
   constexpr int64_t kPerLine = kCacheLineBytes / sizeof(T);

@@ -1,4 +1,4 @@
-// Vectors of the instruction set being compiled: the compiler's vector types, and intrinsics where it needs help.
+// SIMD for the instruction set being compiled: the compiler's vector types, and intrinsics where it needs help.
 // Loads widen half types and stores narrow them, so a kernel only ever computes on float or double lanes.
 #pragma once
 
@@ -112,7 +112,7 @@ DRIVEOPS_INLINE V from_lanes(const Element& element) {
 }
 
 template <class T>
-DRIVEOPS_INLINE Mask<T> lane_numbers() {
+DRIVEOPS_INLINE Mask<T> lane_indices() {
   return from_lanes<Mask<T>>([](int lane) DRIVEOPS_INLINE_LAMBDA { return lane; });
 }
 
@@ -122,27 +122,27 @@ struct Butterfly {
 };
 
 template <class V, int kDistance = sizeof(V) / sizeof(V{}[0]) / 2>
-DRIVEOPS_INLINE auto sum_lanes(V vector) {
+DRIVEOPS_INLINE auto reduce_sum(V vector) {
   if constexpr (kDistance == 0) {
     return vector[0];
   } else {
-    return sum_lanes<V, kDistance / 2>(vector + shuffle<Butterfly<kDistance>>(vector, vector));
+    return reduce_sum<V, kDistance / 2>(vector + shuffle<Butterfly<kDistance>>(vector, vector));
   }
 }
 
-// The least lane, in all lanes. None is NaN.
+// The horizontal minimum, in all lanes. None is NaN.
 template <class V, int kDistance = sizeof(V) / sizeof(V{}[0]) / 2>
-DRIVEOPS_INLINE V least_lane(V vector) {
+DRIVEOPS_INLINE V reduce_min(V vector) {
   if constexpr (kDistance == 0) {
     return vector;
   } else {
-    return least_lane<V, kDistance / 2>(minimum(vector, shuffle<Butterfly<kDistance>>(vector, vector)));
+    return reduce_min<V, kDistance / 2>(minimum(vector, shuffle<Butterfly<kDistance>>(vector, vector)));
   }
 }
 
 // One bit for each lane in which a condition holds, lane 0 lowest.
 template <class Condition>
-DRIVEOPS_INLINE unsigned set_lanes(Condition condition) {
+DRIVEOPS_INLINE unsigned movemask(Condition condition) {
 #ifdef __AVX2__
   if constexpr (sizeof(condition) == kVectorBytes) {
     constexpr bool kIsWide = sizeof(condition[0]) == 8;
@@ -155,21 +155,21 @@ DRIVEOPS_INLINE unsigned set_lanes(Condition condition) {
 #endif
   }
 #endif
-  return sum_lanes(condition & from_lanes<Condition>([](int lane) DRIVEOPS_INLINE_LAMBDA { return 1 << lane; }));
+  return reduce_sum(condition & from_lanes<Condition>([](int lane) DRIVEOPS_INLINE_LAMBDA { return 1 << lane; }));
 }
 
-// first <= second, to be joined by & and given to set_lanes. With AVX-512 it is bits already: GCC would make a vector
+// first <= second, to be joined by & and given to movemask. With AVX-512 it is bits already: GCC would make a vector
 // of them, and then bits of that.
 #ifdef __AVX512F__
-DRIVEOPS_INLINE unsigned at_most(Vec<float> first, Vec<float> second) {
+DRIVEOPS_INLINE unsigned less_equal(Vec<float> first, Vec<float> second) {
   return _mm512_cmp_ps_mask(first, second, _CMP_LE_OQ);
 }
-DRIVEOPS_INLINE unsigned set_lanes(unsigned bits) { return bits; }
+DRIVEOPS_INLINE unsigned movemask(unsigned bits) { return bits; }
 #else
-DRIVEOPS_INLINE Mask<float> at_most(Vec<float> first, Vec<float> second) { return first <= second; }
+DRIVEOPS_INLINE Mask<float> less_equal(Vec<float> first, Vec<float> second) { return first <= second; }
 #endif
 
-// For each byte, the numbers of its set bits in four bits each, the least lowest.
+// For each byte, the indices of its set bits in four bits each, ascending from the lowest.
 inline constexpr std::array<int32_t, 256> kSetBits = [] {
   std::array<int32_t, 256> table{};
   for (int bits = 0; bits < 256; ++bits) {
@@ -180,31 +180,31 @@ inline constexpr std::array<int32_t, 256> kSetBits = [] {
   return table;
 }();
 
-// Writes the lanes whose bits are set, one after another, and returns how many. `target` has room for all lanes.
+// Writes the lanes whose bits are set contiguously, and returns how many. `target` has room for all lanes.
 template <class Lane, class V>
-DRIVEOPS_INLINE int store_chosen(Lane* target, V vector, unsigned chosen) {
+DRIVEOPS_INLINE int compress_store(Lane* target, V vector, unsigned mask) {
   static_assert(sizeof(Lane) == sizeof(vector[0]));
   constexpr int kCount = sizeof(V) / sizeof(Lane);
 #if defined(__AVX512F__)
   if constexpr (kCount == 16) {
-    const auto wanted = static_cast<__mmask16>(chosen);
-    _mm512_storeu_si512(target, _mm512_maskz_compress_epi32(wanted, reinterpret<__m512i>(vector)));
-    return __builtin_popcount(wanted);
+    const auto lane_mask = static_cast<__mmask16>(mask);
+    _mm512_storeu_si512(target, _mm512_maskz_compress_epi32(lane_mask, reinterpret<__m512i>(vector)));
+    return __builtin_popcount(lane_mask);
   }
 #elif defined(__AVX2__)
   if constexpr (kCount == 8) {
-    const auto wanted = static_cast<uint8_t>(chosen);
-    const auto sources = reinterpret<__m256i>(kSetBits[wanted] >> Ints<float>{0, 4, 8, 12, 16, 20, 24, 28});
+    const auto lane_mask = static_cast<uint8_t>(mask);
+    const auto sources = reinterpret<__m256i>(kSetBits[lane_mask] >> Ints<float>{0, 4, 8, 12, 16, 20, 24, 28});
     const __m256i packed = _mm256_permutevar8x32_epi32(reinterpret<__m256i>(vector), sources);
     std::memcpy(target, &packed, sizeof(packed));
-    return __builtin_popcount(wanted);
+    return __builtin_popcount(lane_mask);
   }
 #endif
   int count = 0;
 #pragma GCC unroll 8
   for (int lane = 0; lane < kCount; ++lane) {
     target[count] = vector[lane];
-    count += static_cast<int>((chosen >> lane) & 1);
+    count += static_cast<int>((mask >> lane) & 1);
   }
   return count;
 }
@@ -298,16 +298,16 @@ template <class T>
 template <class T>
 DRIVEOPS_INLINE Vec<T> load(const T* source, int count) {
 #if defined(__AVX512F__)
-  const auto wanted = static_cast<__mmask32>((uint64_t{1} << (count * sizeof(T) / 2)) - 1);
+  const auto lane_mask = static_cast<__mmask32>((uint64_t{1} << (count * sizeof(T) / 2)) - 1);
   if constexpr (sizeof(T) == 2) {
-    return widen_lanes<T>(reinterpret<Stored<T>>(_mm256_maskz_loadu_epi16(static_cast<__mmask16>(wanted), source)));
+    return widen_lanes<T>(reinterpret<Stored<T>>(_mm256_maskz_loadu_epi16(static_cast<__mmask16>(lane_mask), source)));
   } else {
-    return reinterpret<Vec<T>>(_mm512_maskz_loadu_epi16(wanted, source));
+    return reinterpret<Vec<T>>(_mm512_maskz_loadu_epi16(lane_mask, source));
   }
 #else
 #if defined(__AVX2__)
   if constexpr (std::is_same_v<T, float>) {
-    return _mm256_maskload_ps(source, reinterpret<__m256i>(lane_numbers<T>() < count));
+    return _mm256_maskload_ps(source, reinterpret<__m256i>(lane_indices<T>() < count));
   }
 #endif
   return load_strided(source, 1, count);
@@ -319,16 +319,16 @@ template <class T>
 DRIVEOPS_INLINE void store(T* target, Vec<T> vector, int count) {
   const Stored<T> stored = narrow_lanes<T>(vector);
 #if defined(__AVX512F__)
-  const auto wanted = static_cast<__mmask32>((uint64_t{1} << (count * sizeof(T) / 2)) - 1);
+  const auto lane_mask = static_cast<__mmask32>((uint64_t{1} << (count * sizeof(T) / 2)) - 1);
   if constexpr (sizeof(T) == 2) {
-    _mm256_mask_storeu_epi16(target, static_cast<__mmask16>(wanted), reinterpret<__m256i>(stored));
+    _mm256_mask_storeu_epi16(target, static_cast<__mmask16>(lane_mask), reinterpret<__m256i>(stored));
   } else {
-    _mm512_mask_storeu_epi16(target, wanted, reinterpret<__m512i>(stored));
+    _mm512_mask_storeu_epi16(target, lane_mask, reinterpret<__m512i>(stored));
   }
 #else
 #if defined(__AVX2__)
   if constexpr (std::is_same_v<T, float>) {
-    _mm256_maskstore_ps(target, reinterpret<__m256i>(lane_numbers<T>() < count), stored);
+    _mm256_maskstore_ps(target, reinterpret<__m256i>(lane_indices<T>() < count), stored);
     return;
   }
 #endif
@@ -344,7 +344,7 @@ DRIVEOPS_INLINE void for_each_vector(int64_t size, const Body& body) {
   if (first < size) body(first, static_cast<int>(size - first));
 }
 
-// Starts fetching a cache line. It never faults.
+// Prefetches a cache line. It never faults.
 DRIVEOPS_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 }  // namespace driveops::DRIVEOPS_ISA

@@ -1,4 +1,4 @@
-// Transposition of a square of vectors in registers, and the sums of its rows.
+// In-register transpose of a square of vectors, and the horizontal sums of its rows.
 #pragma once
 
 #include "driveops/core/cpu/simd.h"
@@ -64,11 +64,12 @@ DRIVEOPS_INLINE V fold(V first, V second) {
 
 // Lane i is the sum of the lanes of vectors[i], for as many vectors as lanes.
 template <class V, int kCount = sizeof(V) / sizeof(V{}[0])>
-DRIVEOPS_INLINE V sum_each(const V* vectors) {
+DRIVEOPS_INLINE V reduce_sum_each(const V* vectors) {
   if constexpr (kCount == 1) {
     return *vectors;
   } else {
-    return fold<kCount / 2>(sum_each<V, kCount / 2>(vectors), sum_each<V, kCount / 2>(vectors + (kCount / 2)));
+    return fold<kCount / 2>(reduce_sum_each<V, kCount / 2>(vectors),
+                            reduce_sum_each<V, kCount / 2>(vectors + (kCount / 2)));
   }
 }
 

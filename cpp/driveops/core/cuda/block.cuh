@@ -1,4 +1,4 @@
-// What the threads of a warp or a block work out together. Every one of them makes the call.
+// Warp and block collectives: shuffle reductions, stream compaction and grouping by key. Every thread makes the call.
 #pragma once
 
 #include <bit>
@@ -9,7 +9,7 @@
 
 namespace driveops::gpu {
 
-inline constexpr unsigned kWholeWarp = 0xffffffffU;
+inline constexpr unsigned kFullWarpMask = 0xffffffffU;
 
 // The key of an item that is to be left out.
 inline constexpr uint32_t kNoKey = 0xffffffffU;
@@ -20,28 +20,30 @@ __device__ __forceinline__ int lane_index() { return thread_index() % kWarpSize;
 // The lowest lane of a ballot that is not 0.
 __device__ __forceinline__ int first_lane(unsigned ballot) { return __popc((ballot - 1) & ~ballot); }
 
-// The lanes that share `num_items` and then call sum_lanes.
-inline int team_size_for(int64_t num_items, int64_t most_lanes) {
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(minimum<int64_t>(num_items, most_lanes))));
+// A team is a group of consecutive threads that works on one item, such as a row of channels. This is the size, a power
+// of two, of a team within a warp that shares `num_items` and then calls warp_reduce_sum.
+inline int team_size_for(int64_t num_items, int64_t max_lanes) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(minimum<int64_t>(num_items, max_lanes))));
 }
 
 // The sum over each aligned run of `num_lanes` lanes, a power of two, in all of them.
 template <class Real>
-__device__ __forceinline__ Real sum_lanes(Real value, int num_lanes) {
-  for (int distance = num_lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kWholeWarp, value, distance);
+__device__ __forceinline__ Real warp_reduce_sum(Real value, int num_lanes) {
+  for (int distance = num_lanes / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(kFullWarpMask, value, distance);
   return value;
 }
 
-// The least of a warp's values, in all lanes. None is NaN.
+// The minimum of a warp's values, in all lanes. None is NaN.
 template <class Number>
-__device__ __forceinline__ Number least_lane(Number value) {
+__device__ __forceinline__ Number warp_reduce_min(Number value) {
 #pragma unroll
   for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
-    value = minimum(value, __shfl_xor_sync(kWholeWarp, value, distance));
+    value = minimum(value, __shfl_xor_sync(kFullWarpMask, value, distance));
   return value;
 }
 
-// A list in shared memory, to which each thread may give one entry at a time.
+// Block-wide stream compaction into shared memory, by ballots. Each thread may give one entry at a time.
 template <class Entry, int kThreads>
 struct BlockList {
   // Replaces the entries by `make()` of the threads that `keep`, in the threads' order, and returns their count.
@@ -49,17 +51,17 @@ struct BlockList {
   __device__ __forceinline__ int refill(bool keep, const Make& make) {
     const int warp = thread_index() / kWarpSize;
     const int lane = thread_index() % kWarpSize;
-    const unsigned kept = __ballot_sync(kWholeWarp, keep);
+    const unsigned kept = __ballot_sync(kFullWarpMask, keep);
     if (lane == 0) counts[warp] = __popc(kept);
     __syncthreads();  // which also ends all reading of the old entries
-    int place = __popc(kept & ((1U << lane) - 1));
+    int position = __popc(kept & ((1U << lane) - 1));
     int total = 0;
 #pragma unroll
     for (int other = 0; other < kThreads / kWarpSize; ++other) {
-      place += other < warp ? counts[other] : 0;
+      position += other < warp ? counts[other] : 0;
       total += counts[other];
     }
-    if (keep) entries[place] = make();
+    if (keep) entries[position] = make();
     __syncthreads();
     return total;
   }
@@ -68,10 +70,10 @@ struct BlockList {
   int counts[kThreads / kWarpSize];
 };
 
-// Numbers a block's items from 0 so that equal keys are neighbours, and returns how many have a key. It is a
+// Gives a block's items positions from 0 so that equal keys are neighbours, and returns how many have a key. It is a
 // counting sort on a hash: keys that collide are mixed, and the order changes from run to run. Once per kernel.
 template <int kThreads, int kEach>
-__device__ __forceinline__ int place_by_key(const uint32_t (&keys)[kEach], int (&places)[kEach]) {
+__device__ __forceinline__ int group_by_key(const uint32_t (&keys)[kEach], int (&positions)[kEach]) {
   constexpr int kHashBits = std::countr_zero(unsigned{kThreads * kEach});
   struct Buckets {
     int sizes[1 << kHashBits];  // and then starts
@@ -86,16 +88,16 @@ __device__ __forceinline__ int place_by_key(const uint32_t (&keys)[kEach], int (
   if (thread_index() == 0) buckets.total = 0;
   __syncthreads();
 #pragma unroll
-  for (int item = 0; item < kEach; ++item) places[item] = keys[item] == kNoKey ? -1 : atomicAdd(&bucket_of(item), 1);
+  for (int item = 0; item < kEach; ++item) positions[item] = keys[item] == kNoKey ? -1 : atomicAdd(&bucket_of(item), 1);
   __syncthreads();
 #pragma unroll
   for (int item = 0; item < kEach; ++item) {
-    if (places[item] == 0) bucket_of(item) = atomicAdd(&buckets.total, bucket_of(item));
+    if (positions[item] == 0) bucket_of(item) = atomicAdd(&buckets.total, bucket_of(item));
   }
   __syncthreads();
 #pragma unroll
   for (int item = 0; item < kEach; ++item) {
-    if (keys[item] != kNoKey) places[item] += bucket_of(item);
+    if (keys[item] != kNoKey) positions[item] += bucket_of(item);
   }
   return buckets.total;
 }

@@ -1,3 +1,5 @@
+// Strided copy: a tiled transpose through shared memory where the dense axes differ, and otherwise a thread per
+// element.
 #include <algorithm>
 
 #include "driveops/core/cuda/block.cuh"
@@ -16,25 +18,25 @@ struct Offsets {
   int64_t source;
 };
 
-// Of element `number` of the axes from kFirst on. Unrolled, so that the axes stay in the kernel's parameters.
+// Of element `flat_index` of the axes from kFirst on. Unrolled, so that the axes stay in the kernel's parameters.
 template <int kFirst>
-__device__ __forceinline__ Offsets offsets_of(const CopyAxes& copy, int64_t number) {
+__device__ __forceinline__ Offsets offsets_of(const CopyAxes& copy, int64_t flat_index) {
   Offsets offsets{0, 0};
 #pragma unroll
   for (int axis = kFirst; axis < Dims::kMaxRank; ++axis) {
     if (axis >= copy.rank) break;
-    const int64_t outer = axis + 1 < copy.rank ? number / copy.axes[axis].size : 0;
-    const int64_t index = number - (outer * copy.axes[axis].size);
+    const int64_t outer = axis + 1 < copy.rank ? flat_index / copy.axes[axis].size : 0;
+    const int64_t index = flat_index - (outer * copy.axes[axis].size);
     offsets.target += index * copy.axes[axis].target_stride;
     offsets.source += index * copy.axes[axis].source_stride;
-    number = outer;
+    flat_index = outer;
   }
   return offsets;
 }
 
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    copy_elements(AnyArray target, AnyArray source, CopyAxes copy, int64_t count) {
+    copy_strided_kernel(AnyArray target, AnyArray source, CopyAxes copy, int64_t count) {
   const int64_t element = thread_item();
   if (element >= count) return;
   const Offsets offsets = offsets_of<0>(copy, element);
@@ -44,10 +46,11 @@ __global__ void __launch_bounds__(kBlockSize)
 // A block reads a tile along axis 1 and writes it along axis 0. Both have a stride of 1 on their side.
 template <class Target, class Source>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<Target>)
-    transpose_tiles(Target* target, const Source* source, CopyAxes copy, Divisor tiles_0, Divisor tiles_1) {
+    copy_transpose_kernel(Target* target, const Source* source, CopyAxes copy, FastDivisor tiles_0,
+                          FastDivisor tiles_1) {
   constexpr int kLinesAtOnce = kBlockSize / kTileSide;
   struct Tile {
-    Target values[kTileSide][kTileSide + (sizeof(Target) == 2 ? 2 : 1)];  // a column lies in all banks
+    Target values[kTileSide][kTileSide + (sizeof(Target) == 2 ? 2 : 1)];  // padded against bank conflicts
   };
   auto& tile = shared<Tile>().values;
   const int64_t first_0 = int64_t{blockIdx.x % tiles_0} * kTileSide;
@@ -86,7 +89,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<Target>)
 
 bool is_transposition(const CopyAxes& copy) {
   return copy.axes[0].target_stride == 1 && copy.axes[1].source_stride == 1 &&
-         std::min(copy.axes[0].size, copy.axes[1].size) >= tuned("transpose_least_side");
+         std::min(copy.axes[0].size, copy.axes[1].size) >= tuned("transpose_min_side");
 }
 
 template <class Target, class Source>
@@ -94,29 +97,29 @@ void transpose(const Context& context, const TensorView& target, const TensorVie
   const int64_t tiles_0 = ceil_div(copy.axes[0].size, kTileSide);
   const int64_t tiles_1 = ceil_div(copy.axes[1].size, kTileSide);
   const Grid grid{target.numel() / copy.axes[0].size / copy.axes[1].size * tiles_0 * tiles_1};
-  launch(context, transpose_tiles<Target, Source>, grid, target.as<Target>(), source.as<Source>(), copy,
-         Divisor(tiles_0), Divisor(tiles_1));
+  launch(context, copy_transpose_kernel<Target, Source>, grid, target.as<Target>(), source.as<Source>(), copy,
+         FastDivisor(tiles_0), FastDivisor(tiles_1));
 }
 
 }  // namespace
 
 void copy_tensor(const Context& context, const TensorView& target, const TensorView& source) {
   if (target.numel() == 0) return;
-  const CopyAxes copy = arrange_axes(target, source);
+  const CopyAxes copy = coalesce_axes(target, source);
   dispatch_floating(target.dtype, [&]<class T>() {
     if (is_transposition(copy) && source.dtype == target.dtype) {
       transpose<T, T>(context, target, source, copy);
     } else if (is_transposition(copy) && source.dtype == kDTypeOf<RealOf<T>>) {
       transpose<T, RealOf<T>>(context, target, source, copy);
     } else {
-      launch(context, copy_elements<RealOf<T>>, thread_per_item(target.numel()), AnyArray(target), AnyArray(source),
-             copy, target.numel());
+      launch(context, copy_strided_kernel<RealOf<T>>, thread_per_item(target.numel()), AnyArray(target),
+             AnyArray(source), copy, target.numel());
     }
   });
 }
 
 void clear_tensor(const Context& context, const TensorView& target) {
-  fill_bytes(context, target.data, target.numel() * dtype_bytes(target.dtype), 0);
+  memset_async(context, target.data, target.numel() * dtype_bytes(target.dtype), 0);
 }
 
 }  // namespace driveops::gpu

@@ -1,4 +1,4 @@
-// Copies that change strides and floating-point type on the way.
+// Strided copies, which transpose and convert between floating-point types on the way.
 #pragma once
 
 #include "driveops/core/dense.h"

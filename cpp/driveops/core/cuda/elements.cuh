@@ -1,4 +1,5 @@
-// Reading and writing elements: neighbouring channels in one access.
+// Vectorized loads and stores. A pack is an aligned vector of neighbouring channels, like float4, that moves in one
+// access.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -26,12 +27,12 @@ template <class Packed>
 using AccessOf =
     std::conditional_t<sizeof(Packed) == 16, uint4, std::conditional_t<sizeof(Packed) == 8, uint2, Packed>>;
 
-// Zeros unless `wanted`, and then `base + offset` may lie anywhere. Several of these are in flight at once,
-// where a branch around each load and its use would wait for them one by one.
+// A predicated load: zeros unless `predicate`, and then `base + offset` may lie anywhere. Several of these are in
+// flight at once, where a branch around each load and its use would wait for them one by one.
 template <int kWidth, class T>
-__device__ __forceinline__ Pack<T, kWidth> load_pack_if(bool wanted, const T* base, int64_t offset) {
+__device__ __forceinline__ Pack<T, kWidth> load_pack_if(bool predicate, const T* base, int64_t offset) {
   AccessOf<Pack<T, kWidth>> bits{};
-  if (wanted) bits = *reinterpret_cast<const decltype(bits)*>(base + offset);
+  if (predicate) bits = *reinterpret_cast<const decltype(bits)*>(base + offset);
   return std::bit_cast<Pack<T, kWidth>>(bits);
 }
 

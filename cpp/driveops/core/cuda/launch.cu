@@ -81,13 +81,13 @@ cudaLaunchConfig_t launch_config(const Context& context, const Grid& grid) {
   return config;
 }
 
-void fill_bytes(const Context& context, void* data, int64_t count, uint8_t value) {
+void memset_async(const Context& context, void* data, int64_t count, uint8_t value) {
   if (count > 0) check(cudaMemsetAsync(data, value, count, stream_of(context)));
 }
 
-int64_t wait_for(const Context& context, const int64_t* number) {
+int64_t copy_to_host(const Context& context, const int64_t* source) {
   int64_t value = 0;
-  check(cudaMemcpyAsync(&value, number, sizeof(value), cudaMemcpyDeviceToHost, stream_of(context)));
+  check(cudaMemcpyAsync(&value, source, sizeof(value), cudaMemcpyDeviceToHost, stream_of(context)));
   check(cudaStreamSynchronize(stream_of(context)));
   return value;
 }

@@ -1,4 +1,4 @@
-// The one way to put work on a GPU: on the context's stream, checked, and without waiting for it.
+// Kernel launches: on the context's stream, checked, and asynchronous.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -13,8 +13,8 @@ namespace driveops::gpu {
 inline constexpr int kWarpSize = 32;
 inline constexpr int kBlockSize = 256;
 
-// The second launch bound of a kernel with many loads in flight: 64 registers a thread, or 128 for float64.
-// Without it nvcc saves registers, by waiting for each load before the next.
+// The second launch bound (minimum blocks per SM) of a kernel with many loads in flight: 64 registers a thread, or 128
+// for float64. Without it nvcc saves registers, by waiting for each load before the next.
 template <class T>
 inline constexpr int kResidentBlocks = sizeof(T) == 8 ? 2 : 4;
 
@@ -54,9 +54,10 @@ void launch(const Context& context, void (*kernel)(Parameters...), const Grid& g
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
-void fill_bytes(const Context& context, void* data, int64_t count, uint8_t value);
+void memset_async(const Context& context, void* data, int64_t count, uint8_t value);
 
-// A number that earlier work leaves on the GPU. The only call that waits, for a result whose size follows the data.
-int64_t wait_for(const Context& context, const int64_t* number);
+// Reads a value that earlier work leaves on the GPU. The only call that synchronizes, for a result whose size follows
+// the data.
+int64_t copy_to_host(const Context& context, const int64_t* source);
 
 }  // namespace driveops::gpu

@@ -1,4 +1,4 @@
-// A block's loop that computes on one stage of shared memory while it fetches the next ones.
+// A multistage software pipeline: a block computes on one stage of shared memory while cp.async fills the next ones.
 #pragma once
 
 #include "driveops/core/cuda/async_copy.cuh"

@@ -1,5 +1,6 @@
-// Writes a result that is computed a row of channels at a time, whether its channels or its rows are innermost.
-// Neighbouring threads compute neighbouring channels, and a block turns its tile over in shared memory if need be.
+// A tiled epilogue: writes a result that is computed a row of channels at a time, in either layout. Neighbouring
+// threads compute neighbouring channels. For a channels-first result, a block transposes its tile in shared memory so
+// that the stores are coalesced.
 #pragma once
 
 #include <algorithm>
@@ -27,13 +28,13 @@ class RowTiles {
   using Real = RealOf<T>;
 
   // `target` is [batch, channels, rows], dense, aligned and not empty. kWidth divides its channels.
-  RowTiles(const TensorView& target, int64_t most_channels)
+  RowTiles(const TensorView& target, int64_t max_channels)
       : target_(target.as<T>()),
         batch_size_(target.sizes[0]),
         num_channels_(target.sizes[1]),
         num_rows_(target.sizes[2]),
         rows_innermost_(!target.is_dense(Layout::kChannelsLast)),
-        tile_channels_(round_up(ceil_div(num_channels_, ceil_div(num_channels_, most_channels)), kWidth)),
+        tile_channels_(round_up(ceil_div(num_channels_, ceil_div(num_channels_, max_channels)), kWidth)),
         tile_rows_(std::min(
             num_rows_, std::clamp<int64_t>(tuned("row_tile_bytes") / (pitch() * sizeof(Real) * kWarpSize) * kWarpSize,
                                            kWarpSize, kBlockSize))),
@@ -91,7 +92,7 @@ class RowTiles {
   }
 
  private:
-  // Odd, so that a column lies in all banks.
+  // Odd, to avoid bank conflicts.
   [[nodiscard]] DRIVEOPS_INLINE int pitch() const { return tile_channels_ | 1; }
 
   [[nodiscard]] DRIVEOPS_INLINE int staging_bytes() const {
@@ -119,10 +120,10 @@ class RowTiles {
   int tile_channels_;
   int tile_rows_;
   bool packs_down_;  // whether a column is written in packs too
-  Divisor packs_per_row_;
-  Divisor packs_per_column_;
-  Divisor channel_tiles_;
-  Divisor row_tiles_;
+  FastDivisor packs_per_row_;
+  FastDivisor packs_per_column_;
+  FastDivisor channel_tiles_;
+  FastDivisor row_tiles_;
 };
 
 }  // namespace driveops::gpu

@@ -1,3 +1,4 @@
+// CUB's DeviceRadixSort and DeviceScan, with workspace from the Context.
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
@@ -8,20 +9,22 @@
 namespace driveops::gpu {
 namespace {
 
-// It also empties a table of spans, if there is one.
+// Fills the values of the sort. It also empties a table of segments, if there is one.
 __global__ void __launch_bounds__(kBlockSize)
-    list_items(const uint32_t* given, int64_t count, uint32_t* items, KeySpan* spans, int64_t num_spans) {
+    radix_sort_init_values_kernel(const uint32_t* given, int64_t count, uint32_t* items, KeySegment* segments,
+                                  int64_t num_segments) {
   const int64_t item = thread_item();
   if (item < count) items[item] = given == nullptr ? static_cast<uint32_t>(item) : given[item];
-  if (item < num_spans) spans[item] = {0, 0};
+  if (item < num_segments) segments[item] = {0, 0};
 }
 
-__global__ void __launch_bounds__(kBlockSize) mark_spans(const uint32_t* keys, int64_t count, KeySpan* spans) {
-  const int64_t place = thread_item();
-  const uint32_t key = place < count ? keys[place] : kNoKey;
+__global__ void __launch_bounds__(kBlockSize)
+    radix_sort_find_segments_kernel(const uint32_t* keys, int64_t count, KeySegment* segments) {
+  const int64_t position = thread_item();
+  const uint32_t key = position < count ? keys[position] : kNoKey;
   if (key == kNoKey) return;
-  if (place == 0 || keys[place - 1] != key) spans[key].begin = static_cast<uint32_t>(place);
-  if (place + 1 == count || keys[place + 1] != key) spans[key].end = static_cast<uint32_t>(place + 1);
+  if (position == 0 || keys[position - 1] != key) segments[key].begin = static_cast<uint32_t>(position);
+  if (position + 1 == count || keys[position + 1] != key) segments[key].end = static_cast<uint32_t>(position + 1);
 }
 
 // Each list starts on a cache line.
@@ -38,12 +41,12 @@ void with_workspace(Context& context, const Call& call) {
 
 }  // namespace
 
-ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits, const uint32_t* items)
-    : ItemSort(context, keys, count, num_bits, [&](uint32_t* listed) {
-        launch(context, list_items, thread_per_item(count), items, count, listed, nullptr, 0);
+RadixSort::RadixSort(Context& context, uint32_t* keys, int64_t count, int num_bits, const uint32_t* items)
+    : RadixSort(context, keys, count, num_bits, [&](uint32_t* listed) {
+        launch(context, radix_sort_init_values_kernel, thread_per_item(count), items, count, listed, nullptr, 0);
       }) {}
 
-ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits, FunctionRef<void(uint32_t*)> list)
+RadixSort::RadixSort(Context& context, uint32_t* keys, int64_t count, int num_bits, FunctionRef<void(uint32_t*)> list)
     : lists_(context, 3 * list_length(count)) {
   if (count == 0) return;
   cub::DoubleBuffer<uint32_t> key_lists(keys, lists_.data());
@@ -58,24 +61,23 @@ ItemSort::ItemSort(Context& context, uint32_t* keys, int64_t count, int num_bits
 }
 
 // Each 8 bits cost a pass. In as many as `num_keys` has, kNoKey is still above every key.
-KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys, bool lists_spans)
-    : spans_(context, lists_spans ? num_keys : 0),
+KeySort::KeySort(Context& context, uint32_t* keys, int64_t count, int64_t num_keys, bool finds_segments)
+    : segments_(context, finds_segments ? num_keys : 0),
       sort_(context, keys, count, std::bit_width(static_cast<uint32_t>(num_keys) | 1U),
             [&](uint32_t* items) {
-              const int64_t num_spans = lists_spans ? num_keys : 0;
-              launch(context, list_items, thread_per_item(maximum(count, num_spans)), nullptr, count, items,
-                     spans_.data(), num_spans);
+              const int64_t num_segments = finds_segments ? num_keys : 0;
+              launch(context, radix_sort_init_values_kernel, thread_per_item(maximum(count, num_segments)), nullptr,
+                     count, items, segments_.data(), num_segments);
             }),
       count_(count) {
-  if (!lists_spans) return;
-  if (count == 0) fill_bytes(context, spans_.data(), num_keys * static_cast<int64_t>(sizeof(KeySpan)), 0);
-  launch(context, mark_spans, thread_per_item(count), sort_.keys(), count, spans_.data());
+  if (!finds_segments) return;
+  if (count == 0) memset_async(context, segments_.data(), num_keys * static_cast<int64_t>(sizeof(KeySegment)), 0);
+  launch(context, radix_sort_find_segments_kernel, thread_per_item(count), sort_.keys(), count, segments_.data());
 }
 
-void sum_predecessors(Context& context, int64_t* numbers, int64_t count) {
+void exclusive_scan(Context& context, int64_t* values, int64_t count) {
   with_workspace(context, [&](void* workspace, size_t& bytes) {
-    return cub::DeviceScan::ExclusiveSum(workspace, bytes, numbers, numbers, static_cast<int>(count),
-                                         stream_of(context));
+    return cub::DeviceScan::ExclusiveSum(workspace, bytes, values, values, static_cast<int>(count), stream_of(context));
   });
 }
 

@@ -28,7 +28,7 @@ TensorView furthest_point_sample_from_distances(Context& context, const TensorVi
   const Checker check("furthest_point_sample_from_distances");
   check.floating("distances", distances, {"B", "N", "N"});
   check.floating("distances", distances, {"B", "N", {"N", distances.sizes[1]}});
-  if (distances.sizes[1] > kMostRows) check.fail("distances", "of under 2^31 - 1 points", distances.sizes.to_string());
+  if (distances.sizes[1] > kMaxRows) check.fail("distances", "of under 2^31 - 1 points", distances.sizes.to_string());
   const TensorView samples = new_samples(context, check, {distances.sizes[0], num_samples});
   if (samples.numel() > 0) {
     DRIVEOPS_KERNEL(context, furthest_point_sample_from_distances)(context, distances, num_samples,

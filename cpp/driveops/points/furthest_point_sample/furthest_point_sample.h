@@ -1,5 +1,5 @@
-// Each sample is the point whose least distance to those chosen so far is greatest; of equal ones, the lowest. So the
-// first is a cloud's first point, and so is every sample once all distances are 0.
+// Furthest point sampling (FPS). Each sample is the argmax of the minimum distance to those chosen so far, and ties go
+// to the lowest index. So the first is a cloud's first point, and so is every sample once all distances are 0.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ namespace driveops {
 TensorView furthest_point_sample(Context& context, const Clouds& clouds, int64_t num_samples);
 
 // The same from `distances` [B, N, N], whose row i is read once point i is chosen. A point with NaN on the diagonal is
-// never chosen, and any other NaN is passed over.
+// never chosen, and any other NaN is ignored.
 TensorView furthest_point_sample_from_distances(Context& context, const TensorView& distances, int64_t num_samples);
 
 }  // namespace driveops

@@ -3,19 +3,20 @@
 #include <cstdint>
 
 #include "driveops/core/cuda_library.h"
+#include "driveops/points/bvh/bvh.h"
 #include "driveops/points/cloud_rows.h"
 #include "driveops/points/furthest_point_sample/furthest_point_sample.h"
-#include "driveops/points/tree/forest.h"
 
 namespace driveops {
 
-// The least distance of a place without a point. No real one is below it, so it never changes or wins.
-inline constexpr int kAbsentDistance = -1;
+// The minimum distance of an empty slot. No real one is below it, so it never changes and is never the argmax.
+inline constexpr int kEmptyDistance = -1;
 
-// What a matrix's point starts with. NaN never changes or wins either, and a matrix may hold any other number.
+// The initial minimum distance of a matrix's point. NaN never changes and is never the argmax either, and a matrix may
+// hold any other number.
 template <class Real>
-DRIVEOPS_INLINE Real first_distance(Real on_diagonal) {
-  return on_diagonal <= kInfinite<Real> ? kInfinite<Real> : on_diagonal;
+DRIVEOPS_INLINE Real initial_distance(Real on_diagonal) {
+  return on_diagonal <= kInf<Real> ? kInf<Real> : on_diagonal;
 }
 
 // `samples` is [clouds, num_samples], and not empty.

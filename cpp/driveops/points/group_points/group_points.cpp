@@ -15,7 +15,7 @@ void check_features(const Checker& check, const TensorView& features) {
   } else {
     check.floating("features", features, {"B", "N", "C"});
   }
-  if (Clouds{features, {}}.num_rows() > kMostRows) {
+  if (Clouds{features, {}}.num_rows() > kMaxRows) {
     check.fail("features", "of under 2^31 - 1 points", features.sizes.to_string());
   }
 }
@@ -87,7 +87,7 @@ TensorView features_gradient(Context& context, const Gather& gather, const Tenso
 
 }  // namespace
 
-void refuse_index(const GatherProblem& problem, int64_t index) {
+void fail_index(const GatherProblem& problem, int64_t index) {
   Checker(problem.operator_name)
       .fail("indices", "from -1 to " + std::to_string(problem.num_points - 1), std::to_string(index));
 }
@@ -99,7 +99,7 @@ TensorView group_points(Context& context, const TensorView& features, const Tens
 TensorView group_points_backward(Context& context, const TensorView& grad_output, const TensorView& indices,
                                  const Dims& feature_sizes) {
   const char* name = "group_points_backward";
-  Checker(name).integers("feature_sizes", feature_sizes, std::clamp(feature_sizes.rank(), 2, 3), 0, kMostRows);
+  Checker(name).integers("features_size", feature_sizes, std::clamp(feature_sizes.rank(), 2, 3), 0, kMaxRows);
   const TensorView features{nullptr, grad_output.dtype, feature_sizes, {}};
   return features_gradient(context, checked_gather(name, features, indices, nullptr), features, grad_output, true);
 }

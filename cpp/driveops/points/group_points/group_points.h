@@ -1,4 +1,4 @@
-// Rows of features by the indices that sampling and searches give. Two forms:
+// Gathers rows of features by the indices that sampling and searches give. Two forms:
 //
 //   batched  features [B, N, C], and indices [B, ...] within each cloud
 //   stacked  features [N, C], and indices [...] of its rows

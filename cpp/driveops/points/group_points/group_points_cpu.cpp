@@ -1,7 +1,9 @@
+// A gather of rows with software prefetch. The features' gradient is a deterministic scatter-add, and the weights' a
+// dot product per term.
 #include <cstring>
 
 #include "driveops/core/cpu/rows.h"
-#include "driveops/core/cpu/scatter_rows.h"
+#include "driveops/core/cpu/scatter_add.h"
 #include "driveops/points/group_points/kernels.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -9,14 +11,14 @@ namespace {
 
 constexpr int64_t kTileBytes = 1 << 18;
 constexpr int64_t kLookahead = 8;  // in rows
-constexpr int64_t kBlendLookahead = 3;
+constexpr int64_t kInterpolateLookahead = 3;
 
-// A store waits for its line, and the scattered reads keep the processor from fetching those early enough.
-DRIVEOPS_INLINE void prepare_to_write(const void* target) {
+// A store miss waits for its cache line, and the gather's reads delay the hardware prefetch of those.
+DRIVEOPS_INLINE void prefetch_for_write(const void* target) {
   __builtin_prefetch(static_cast<const char*>(target) + 4096, 1);
 }
 
-// A problem's indices and weights. Points are numbered through all clouds.
+// A problem's indices and weights. Points are indexed through all clouds.
 template <class Real>
 class Terms {
  public:
@@ -42,12 +44,12 @@ class Terms {
   // Within its cloud, or -1.
   [[nodiscard]] DRIVEOPS_INLINE int64_t point(int64_t term) const {
     const int64_t index = indices_.integer_at(term);
-    if (index < -1 || index >= num_points_) refuse_index(*problem_, index);
+    if (index < -1 || index >= num_points_) fail_index(*problem_, index);
     return index;
   }
 
-  // For prefetching: any index gives a point.
-  [[nodiscard]] DRIVEOPS_INLINE int64_t likely_point(int64_t term) const {
+  // Any index gives a valid point, and none is an error.
+  [[nodiscard]] DRIVEOPS_INLINE int64_t point_to_prefetch(int64_t term) const {
     const int64_t index = indices_.integer_at(term);
     return in_range(index, num_points_) ? index : 0;
   }
@@ -79,7 +81,7 @@ Workers workers_for(Context& context, const GatherProblem& problem) {
           static_cast<double>(problem.num_terms() + problem.num_rows) * static_cast<double>(problem.num_channels + 8)};
 }
 
-// Without a call or a conversion. A long row's last vector overlaps the one before.
+// An inlined memcpy that prefetches the next row. A long row's last vector overlaps the one before.
 DRIVEOPS_INLINE void copy_bytes(char* target, const char* source, int64_t bytes, const char* next_source) {
   if (bytes < kVectorBytes) {
     prefetch(next_source);
@@ -88,11 +90,11 @@ DRIVEOPS_INLINE void copy_bytes(char* target, const char* source, int64_t bytes,
   }
   for (int64_t first = 0; first < bytes - kVectorBytes; first += kVectorBytes) {
     prefetch(next_source + first);
-    prepare_to_write(target + first);
+    prefetch_for_write(target + first);
     std::memcpy(target + first, source + first, kVectorBytes);
   }
   prefetch(next_source + bytes - 1);
-  prepare_to_write(target + bytes - 1);
+  prefetch_for_write(target + bytes - 1);
   std::memcpy(target + bytes - kVectorBytes, source + bytes - kVectorBytes, kVectorBytes);
 }
 
@@ -104,24 +106,25 @@ void copy_rows(const char* features, int64_t row_bytes, const Terms<Real> terms,
     const int64_t next = minimum(row + kLookahead, rows.end - 1);
     const char* cloud = features + (first_point * row_bytes);
     copy_bytes(output + (row * row_bytes), cloud + (point * row_bytes), row_bytes,
-               cloud + (terms.likely_point(next) * row_bytes));
+               cloud + (terms.point_to_prefetch(next) * row_bytes));
   });
 }
 
 template <class T>
-void blend(const T* features, const GatherProblem& problem, const Terms<RealOf<T>> terms, Range rows, T* output) {
+void interpolate_rows(const T* features, const GatherProblem& problem, const Terms<RealOf<T>> terms, Range rows,
+                      T* output) {
   const int64_t num_channels = problem.num_channels;
   const int64_t each = problem.terms_per_row;
   terms.for_each_row(rows, [=](int64_t row, int64_t first_point) DRIVEOPS_INLINE_LAMBDA {
     const T* cloud = features + (first_point * num_channels);
-    const int64_t ahead = minimum(kBlendLookahead, rows.end - 1 - row);
+    const int64_t ahead = minimum(kInterpolateLookahead, rows.end - 1 - row);
     for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       Vec<T> sums[kVectors] = {};
       for (int64_t term = row * each; term < (row + 1) * each; ++term) {
         const int64_t point = terms.point(term);
         if (point < 0) continue;
         const T* source = cloud + (point * num_channels) + first;
-        const T* upcoming = cloud + (terms.likely_point(term + (ahead * each)) * num_channels) + first;
+        const T* upcoming = cloud + (terms.point_to_prefetch(term + (ahead * each)) * num_channels) + first;
         const Vec<T> weight = broadcast(terms.weight(term));
         for (int vector = 0; vector < kVectors; ++vector) {
           prefetch(upcoming + (vector * kLanes<T>));
@@ -130,7 +133,7 @@ void blend(const T* features, const GatherProblem& problem, const Terms<RealOf<T
       }
       for (int vector = 0; vector < kVectors; ++vector) {
         T* target = output + (row * num_channels) + first + (vector * kLanes<T>);
-        prepare_to_write(target);
+        prefetch_for_write(target);
         store(target, sums[vector], count);
       }
     });
@@ -144,7 +147,7 @@ void gather_points_cpu(Context& context, const GatherProblem& problem, const Ten
   const DenseTensor dense(context, features, features.dtype);
   with_terms(context, problem, features.dtype, [&]<class T>(const Terms<RealOf<T>>& terms) {
     workers_for(context, problem).run_ranges(problem.num_rows, [&](Range rows, int) {
-      if (problem.has_weights()) return blend(dense.view().as<T>(), problem, terms, rows, output.as<T>());
+      if (problem.has_weights()) return interpolate_rows(dense.view().as<T>(), problem, terms, rows, output.as<T>());
       copy_rows(dense.view().as<char>(), problem.num_channels * sizeof(T), terms, rows, output.as<char>());
     });
   });
@@ -174,7 +177,7 @@ void scatter_points_cpu(Context& context, const GatherProblem& problem, const Te
         accumulate(sum + first, broadcast(term.weight), load(rows + (term.source * num_channels) + first, count));
       });
     };
-    RowScatter<T, Real>(workers_for(context, problem), target, kTileBytes).run(problem.num_rows, list_terms, add);
+    RowScatterAdd<T, Real>(workers_for(context, problem), target, kTileBytes).run(problem.num_rows, list_terms, add);
   });
 }
 
@@ -196,7 +199,7 @@ void dot_points_cpu(Context& context, const GatherProblem& problem, const Tensor
                 load(dense_features.view().as<T>() + ((first_point + source) * num_channels) + first, count),
                 load(gradient + first, count), sum);
           });
-          results.set(term, sum_lanes(sum));
+          results.set(term, reduce_sum(sum));
         }
       });
     });

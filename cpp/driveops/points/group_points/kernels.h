@@ -1,4 +1,4 @@
-// Grouping is interpolation with one term a row, and without weights.
+// One weighted gather serves both operators: grouping is interpolation with one term per row, and without weights.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace driveops {
 
-// Terms are numbered as the elements of `indices`.
+// A term is one index with its weight. Terms are in the order of the elements of `indices`.
 struct GatherProblem {
   const char* operator_name;
   TensorView indices;  // [B, M, K], with axes of 1 for those that the caller's lacks
@@ -22,7 +22,7 @@ struct GatherProblem {
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_terms() const { return num_rows * terms_per_row; }
 };
 
-[[noreturn]] void refuse_index(const GatherProblem& problem, int64_t index);
+[[noreturn]] void fail_index(const GatherProblem& problem, int64_t index);
 
 // The results are contiguous and not empty.
 DRIVEOPS_DECLARE_CPU_KERNELS(void gather_points_cpu(Context& context, const GatherProblem& problem,

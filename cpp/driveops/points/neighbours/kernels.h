@@ -1,13 +1,13 @@
-// What the checks hand to the kernels.
+// The kernels' arguments.
 #pragma once
 
 #include <cstdint>
 
 #include "driveops/core/cuda_library.h"
 #include "driveops/points/cloud_rows.h"
+#include "driveops/points/neighbours/bvh_columns.h"
 #include "driveops/points/neighbours/neighbours.h"
 #include "driveops/points/neighbours/regions.h"
-#include "driveops/points/neighbours/tree_columns.h"
 
 namespace driveops {
 
@@ -17,16 +17,16 @@ struct SearchProblem {
   SearchInputs inputs;
   DType real;  // of the arithmetic
   RegionKind kind;
-  int64_t k;  // the most points for one query
+  int64_t k;  // the maximum number of points for one query
   double radius = 0;
   double min_radius = 0;
-  double least_height = 0;
-  double greatest_height = 0;
+  double min_height = 0;
+  double max_height = 0;
   TensorView rotations = {nullptr, DType::kFloat32, {0}, {1}};
 };
 
 // A problem's tensors as a kernel reads them. The last four parameters are those of its device.
-template <class Real, class Dense, class Table, class OwnedForest, KeepTreeColumns<Real> kKeepTreeColumns>
+template <class Real, class Dense, class Table, class OwnedBvh, ProjectColumns<Real> kProjectColumns>
 class BasicSearch {
  public:
   BasicSearch(Context& context, const SearchProblem& problem, bool keeps_order = false)
@@ -37,7 +37,7 @@ class BasicSearch {
         query_table_(context, problem.inputs.queries),
         positions_(context, {points_.view(), centres_.view(), point_table_.rows(), query_table_.rows(),
                              rounded(problem.radius) * rounded(problem.radius)}),
-        forest_(context, positions_.of_points(), point_table_.rows(), keeps_order ? 0 : query_table_.rows().num_rows),
+        bvh_(context, positions_.of_points(), point_table_.rows(), keeps_order ? 0 : query_table_.rows().num_rows),
         queries_{positions_.of_queries().template as<Real>(),
                  centres_.view().template as<Real>(),
                  points_.view().template as<Real>(),
@@ -45,10 +45,10 @@ class BasicSearch {
                  problem.inputs.points.num_columns(),
                  rounded(problem.radius) * rounded(problem.radius),
                  rounded(problem.min_radius) * rounded(problem.min_radius),
-                 rounded(problem.least_height),
-                 rounded(problem.greatest_height)} {}
+                 rounded(problem.min_height),
+                 rounded(problem.max_height)} {}
 
-  [[nodiscard]] auto forest() const { return forest_.forest(); }
+  [[nodiscard]] auto bvh() const { return bvh_.bvh(); }
   [[nodiscard]] const CloudRows& query_rows() const { return query_table_.rows(); }
   [[nodiscard]] const Queries<Real>& queries() const { return queries_; }
 
@@ -60,8 +60,8 @@ class BasicSearch {
   Dense rotations_;
   Table point_table_;
   Table query_table_;
-  TreePositions<Real, kKeepTreeColumns> positions_;
-  OwnedForest forest_;
+  BvhPositions<Real, kProjectColumns> positions_;
+  OwnedBvh bvh_;
   Queries<Real> queries_;
 };
 

@@ -76,8 +76,8 @@ TensorView cylinder_query(Context& context, const SearchInputs& inputs, const Te
   const bool rises = height_range.size() == 2 && height_range[0] < height_range[1];
   if (!rises) check.fail("height_range", "a number and a greater one", numbers_text(height_range));
   problem.radius = radius;
-  problem.least_height = height_range[0];
-  problem.greatest_height = height_range[1];
+  problem.min_height = height_range[0];
+  problem.max_height = height_range[1];
   problem.rotations = rotations;
   return find(context, check, "num_samples", problem).indices;
 }
@@ -95,7 +95,7 @@ TensorView radius_pairs(Context& context, const SearchInputs& inputs, double rad
   const int64_t num_queries = inputs.queries.num_rows();
   if (padded) check.addressable("max_neighbors", {2, num_queries, max_neighbors});
   problem.radius = radius;
-  problem.k = is_limited ? std::min(max_neighbors, kMostRows) : kMostRows;
+  problem.k = is_limited ? std::min(max_neighbors, kMaxRows) : kMaxRows;
 
   if (num_queries == 0 || problem.k == 0) return new_output(context, DType::kInt64, {2, 0});
   TensorView pairs;

@@ -1,4 +1,4 @@
-// Searches around each query, among the points of its own cloud.
+// Exact neighbour searches around each query, among the points of its own cloud.
 //
 // A squared distance is (dx^2 + dy^2) + dz^2, with each step rounded to float32, or to float64 if either tensor has
 // that type. A radius is rounded likewise and then squared. A point or query that is not finite has no neighbours and
@@ -23,7 +23,7 @@ struct NearestPoints {
   TensorView indices;            // [M, k]
 };
 
-// The k nearest, by rising distance and then by index. Missing ones are -1, at an infinite distance.
+// The k nearest neighbours, by ascending distance and then by index. Missing ones are -1, at an infinite distance.
 NearestPoints knn(Context& context, const SearchInputs& inputs, int64_t k);
 
 // [M, num_samples]: the lowest indices with a distance of 0, or from `min_radius` up to but not at `radius`. The first
@@ -32,13 +32,13 @@ TensorView ball_query(Context& context, const SearchInputs& inputs, double radiu
                       double min_radius);
 
 // The same for the points strictly inside a cylinder. `rotations` [M, 3, 3] has the cylinder's axes as its columns, the
-// first along its height. `height_range` is the least and the greatest height over the query.
+// first along its height. `height_range` is the minimum and the maximum height over the query.
 TensorView cylinder_query(Context& context, const SearchInputs& inputs, const TensorView& rotations, double radius,
                           std::span<const double> height_range, int64_t num_samples);
 
 // [2, E]: a row of queries and a row of points that are nearer than `radius`, both as rows of the flattened tensors,
-// sorted by query and then by point. Each query takes its first `max_neighbors`. There may be any number of columns.
-// If `padded`, E is `max_neighbors` for each query, and -1 follows the last pair. Otherwise CUDA waits for the count.
+// sorted by query and then by point. Each query takes its first `max_neighbors`. There may be any number of columns. If
+// `padded`, E is `max_neighbors` for each query, and -1 follows the last pair. Otherwise CUDA synchronizes.
 TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbors,
                         bool padded);
 

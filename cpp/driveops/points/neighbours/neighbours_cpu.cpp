@@ -1,4 +1,5 @@
-// Each query walks its cloud's tree, the most promising child first, and skips what cannot beat its k-th point.
+// Branch-and-bound top-k search in a BVH. Each query traverses its cloud's BVH depth first, the best child first, and
+// prunes what cannot beat its k-th point. radius_pairs counts, scans the counts, and searches again to write.
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -7,59 +8,59 @@
 
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/workers.h"
+#include "driveops/points/neighbours/extra_columns.h"
 #include "driveops/points/neighbours/kernels.h"
-#include "driveops/points/neighbours/selections.h"
-#include "driveops/points/neighbours/wide_points.h"
+#include "driveops/points/neighbours/top_k.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// Up to so many points, a ball or a cylinder is quicker through all leaves in the given order, which needs no sorting.
-constexpr int64_t kMostScannedPoints = 64 * kLanes<float>;
+// Up to so many points, a ball or a cylinder is faster by a linear scan of the leaves in input order, without a sort.
+constexpr int64_t kMaxScannedPoints = 64 * kLanes<float>;
 
-bool suits_scanning(const SearchProblem& problem) {
+bool prefers_linear_scan(const SearchProblem& problem) {
   const Clouds& clouds = problem.inputs.points;
   if (problem.kind == RegionKind::kNearest) return false;
-  if (!clouds.counts) return clouds.most_points() <= kMostScannedPoints;
+  if (!clouds.counts) return clouds.most_points() <= kMaxScannedPoints;
   for (int64_t cloud = 0; cloud < clouds.num_clouds(); ++cloud) {
-    if (clouds.counts->integer_at({cloud}) > kMostScannedPoints) return false;
+    if (clouds.counts->integer_at({cloud}) > kMaxScannedPoints) return false;
   }
   return true;
 }
 
 template <class Real>
-struct Search : BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>, keep_tree_columns<Real>> {
-  Search(Context& context, const SearchProblem& problem, bool scans)
-      : Search::BasicSearch(context, problem, scans),
-        scans(scans),
-        wide_leaves(context, this->forest(), this->queries()) {}
+struct Search : BasicSearch<Real, DenseTensor, CloudTable, OwnedBvh<Real>, project_to_bvh_columns<Real>> {
+  Search(Context& context, const SearchProblem& problem, bool is_linear_scan)
+      : Search::BasicSearch(context, problem, is_linear_scan),
+        is_linear_scan(is_linear_scan),
+        full_leaves(context, this->bvh(), this->queries()) {}
 
-  bool scans;
-  WideLeaves<Real> wide_leaves;
+  bool is_linear_scan;
+  FullLeaves<Real> full_leaves;
 };
 
-template <class Real, class Region, class Selection>
-class Walk {
+template <class Real, class Region, class TopK>
+class Traversal {
  public:
-  DRIVEOPS_INLINE Walk(const Search<Real>& search, const Tree<Real>& tree, const Region& region, Selection& selection)
-      : wide_leaves_(search.wide_leaves), tree_(tree), region_(region), selection_(selection) {}
+  DRIVEOPS_INLINE Traversal(const Search<Real>& search, const CloudBvh<Real>& tree, const Region& region, TopK& top_k)
+      : full_leaves_(search.full_leaves), tree_(tree), region_(region), top_k_(top_k) {}
 
   DRIVEOPS_INLINE void descend() {
     if (region_.is_valid()) visit_node(tree_.root_level, 0);
   }
 
-  // Through the leaves in their order.
-  DRIVEOPS_INLINE void scan() {
+  // Through the leaves in storage order.
+  DRIVEOPS_INLINE void linear_scan() {
     if (!region_.is_valid()) return;
     for (int64_t index = 0; index < tree_.num_lowest_nodes; ++index) {
-      const Node<Real, kTreeWidth>& node = tree_.nodes[1][index];
+      const Node<Real, kBvhWidth>& node = tree_.nodes[1][index];
       unsigned children = 0;
-      for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
-        children |= set_lanes(region_.rank(load_boxes(node, first)) == 0) << first;
+      for_each_slot_vector<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
+        children |= movemask(region_.key(load_boxes(node, first)) == 0) << first;
       });
       for (; children != 0; children &= children - 1) {
-        if (selection_.bound().rank == 0) return;  // it is full
-        visit_leaf(tree_.leaves[(index * kTreeWidth) + std::countr_zero(children)]);
+        if (top_k_.threshold().key == 0) return;  // it is full
+        visit_leaf(tree_.leaves[(index * kBvhWidth) + std::countr_zero(children)]);
       }
     }
   }
@@ -67,69 +68,70 @@ class Walk {
  private:
   static constexpr RowFor<Real> kNever = std::numeric_limits<RowFor<Real>>::max();
 
-  [[nodiscard]] DRIVEOPS_INLINE Mask<Real> can_matter(Vec<Real> ranks, Mask<Real> rows) const {
-    const Candidate<Real> bound = selection_.bound();
-    return precedes(ranks, rows, broadcast(bound.rank), splat<Mask<Real>>(bound.row));
+  [[nodiscard]] DRIVEOPS_INLINE Mask<Real> beats_threshold(Vec<Real> keys, Mask<Real> rows) const {
+    const Candidate<Real> threshold = top_k_.threshold();
+    return precedes(keys, rows, broadcast(threshold.key), splat<Mask<Real>>(threshold.row));
   }
 
   // Returns whether it had a candidate.
-  DRIVEOPS_INLINE bool visit_leaf(const Leaf<Real, kTreeWidth>& leaf) {
-    alignas(kVectorBytes) Real ranks[kTreeWidth];
-    unsigned places = 0;
-    for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
-      const Vec<Real> own = region_.rank(load_positions(leaf.at, first));
-      store(ranks + first, own);
-      places |= set_lanes(can_matter(own, load_rows<Real>(leaf.rows + first))) << first;
+  DRIVEOPS_INLINE bool visit_leaf(const Leaf<Real, kBvhWidth>& leaf) {
+    alignas(kVectorBytes) Real keys[kBvhWidth];
+    unsigned slots = 0;
+    for_each_slot_vector<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
+      const Vec<Real> own = region_.key(load_positions(leaf.at, first));
+      store(keys + first, own);
+      slots |= movemask(beats_threshold(own, load_rows<Real>(leaf.rows + first))) << first;
     });
-    if constexpr (Region::kTakesMoreColumns) {
-      if (region_.has_more_columns() && places != 0) places &= wide_leaves_.confirmed(region_, leaf);
+    if constexpr (Region::kAllowsExtraColumns) {
+      if (region_.has_extra_columns() && slots != 0) slots &= full_leaves_.confirmed(region_, leaf);
     }
-    if (Region::kRanksByDistance && places == 0) return false;
-    selection_.add(ranks, leaf.rows, places);
-    return places != 0;
+    if (Region::kSortsByDistance && slots == 0) return false;
+    top_k_.add(keys, leaf.rows, slots);
+    return slots != 0;
   }
 
   void visit_node(int level, int64_t index) {
-    const Node<Real, kTreeWidth>& node = tree_.nodes[level][index];
-    Vec<Real> ranks[kTreeWidth / kLanes<Real>];
-    Mask<Real> turns[kTreeWidth / kLanes<Real>];  // the least goes next, and its low bits are its place
-    for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
-      const Vec<Real> own = ranks[first / kLanes<Real>] = region_.rank(load_boxes(node, first));
-      const Mask<Real> promise =
-          Region::kRanksByDistance ? reinterpret<Mask<Real>>(own) : load_rows<Real>(node.first_rows + first) >> 1;
-      turns[first / kLanes<Real>] = (promise & -kTreeWidth) | (lane_numbers<Real>() + first);
+    const Node<Real, kBvhWidth>& node = tree_.nodes[level][index];
+    Vec<Real> keys[kBvhWidth / kLanes<Real>];
+    Mask<Real> visit_order[kBvhWidth / kLanes<Real>];  // the minimum goes next; its low bits are its slot
+    for_each_slot_vector<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
+      const Vec<Real> own = keys[first / kLanes<Real>] = region_.key(load_boxes(node, first));
+      const Mask<Real> priority =
+          Region::kSortsByDistance ? reinterpret<Mask<Real>>(own) : load_rows<Real>(node.min_rows + first) >> 1;
+      visit_order[first / kLanes<Real>] = (priority & -kBvhWidth) | (lane_indices<Real>() + first);
     });
     RowFor<Real> last = -1;
-    const auto waits = [&](int first) DRIVEOPS_INLINE_LAMBDA {
-      return both(turns[first / kLanes<Real>] > last,
-                  can_matter(ranks[first / kLanes<Real>], load_rows<Real>(node.first_rows + first)));
+    const auto is_pending = [&](int first) DRIVEOPS_INLINE_LAMBDA {
+      return both(visit_order[first / kLanes<Real>] > last,
+                  beats_threshold(keys[first / kLanes<Real>], load_rows<Real>(node.min_rows + first)));
     };
     while (true) {
       auto next = splat<Mask<Real>>(kNever);
-      for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
-        next = waits(first) ? minimum(next, turns[first / kLanes<Real>]) : next;
+      for_each_slot_vector<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
+        next = is_pending(first) ? minimum(next, visit_order[first / kLanes<Real>]) : next;
       });
-      if (set_lanes(next != kNever) == 0) return;
-      last = least_lane(next)[0];
-      const int64_t child = (index * kTreeWidth) + (last & (kTreeWidth - 1));
+      if (movemask(next != kNever) == 0) return;
+      last = reduce_min(next)[0];
+      const int64_t child = (index * kBvhWidth) + (last & (kBvhWidth - 1));
       if (level > 1) {
         visit_node(level - 1, child);
-      } else if (!visit_leaf(tree_.leaves[child]) && Region::kRanksByDistance) {
+      } else if (!visit_leaf(tree_.leaves[child]) && Region::kSortsByDistance) {
         break;
       }
     }
-    // The most promising leaf gave nothing, so putting the rest in order would cost more than reading them. Where
-    // boxes rule nothing out, as from the centre of a sphere, that makes the search a plain pass over the points.
+    // The best leaf gave nothing, so ordering the rest would cost more than reading them. Where boxes prune nothing, as
+    // from the centre of a sphere, that makes the search a linear scan.
     unsigned children = 0;
-    for_each_part<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA { children |= set_lanes(waits(first)) << first; });
+    for_each_slot_vector<Real>([&](int first)
+                                   DRIVEOPS_INLINE_LAMBDA { children |= movemask(is_pending(first)) << first; });
     for (; children != 0; children &= children - 1)
-      visit_leaf(tree_.leaves[(index * kTreeWidth) + std::countr_zero(children)]);
+      visit_leaf(tree_.leaves[(index * kBvhWidth) + std::countr_zero(children)]);
   }
 
-  const WideLeaves<Real>& wide_leaves_;
-  const Tree<Real>& tree_;
+  const FullLeaves<Real>& full_leaves_;
+  const CloudBvh<Real>& tree_;
   const Region region_;
-  Selection& selection_;
+  TopK& top_k_;
 };
 
 // Calls `body(query, cloud, tree, worker)` for each query.
@@ -138,7 +140,7 @@ void for_each_query(const Workers& workers, const Search<Real>& search, const Bo
   const CloudRows& queries = search.query_rows();
   workers.run_ranges(queries.num_rows, [&](Range part, int worker) {
     for (int64_t cloud = queries.cloud_of(part.begin); part.size() > 0; ++cloud) {
-      const Tree<Real> tree(search.forest(), cloud);
+      const CloudBvh<Real> tree(search.bvh(), cloud);
       for (const int64_t end = std::min(part.end, queries.start(cloud + 1)); part.begin < end; ++part.begin)
         body(part.begin, cloud, tree, worker);
     }
@@ -150,35 +152,35 @@ Workers workers_for(Context& context, const Search<Real>& search, int64_t k) {
   return {context, static_cast<double>(search.query_rows().num_rows) * (500 + (50 * static_cast<double>(k)))};
 }
 
-// Calls `write(query, cloud, selection, count)` with each query's first k points, of which the last may be missing.
+// Calls `write(query, cloud, top_k, count)` with each query's first k points, of which the last may be missing.
 template <class Region, class Real, class Write>
-void select(const Workers& workers, const Search<Real>& search, int64_t most, const Write& write) {
-  const CloudRows clouds = search.forest().clouds;
-  const int64_t k = clamp_value(most, 1, std::max<int64_t>(clouds.step, 1));
-  if constexpr (!Region::kRanksByDistance) {
-    if (search.scans) {
-      const PerWorker<RowFor<Real>> lists(workers, k + kTreeWidth);
-      return for_each_query(workers, search, [&](int64_t query, int64_t cloud, const Tree<Real>& tree, int worker) {
-        RowList<Real> list(k, lists[worker]);
-        Walk(search, tree, Region(search.queries(), query), list).scan();
+void for_each_top_k(const Workers& workers, const Search<Real>& search, int64_t max_count, const Write& write) {
+  const CloudRows clouds = search.bvh().clouds;
+  const int64_t k = clamp_value(max_count, 1, std::max<int64_t>(clouds.step, 1));
+  if constexpr (!Region::kSortsByDistance) {
+    if (search.is_linear_scan) {
+      const PerWorker<RowFor<Real>> lists(workers, k + kBvhWidth);
+      return for_each_query(workers, search, [&](int64_t query, int64_t cloud, const CloudBvh<Real>& tree, int worker) {
+        FirstK<Real> list(k, lists[worker]);
+        Traversal(search, tree, Region(search.queries(), query), list).linear_scan();
         write(query, cloud, list, list.finish());
       });
     }
   }
-  using Large = std::conditional_t<Region::kRanksByDistance, Pile<Real>, RowBits<Real>>;
-  const bool is_small = k <= SortedVectors<Real>::kCapacity / (Region::kRanksByDistance ? 1 : 4);
-  const int64_t room = is_small ? 0 : Large::memory_for(k, clouds.step);
-  const PerWorker<typename Large::Element> memory(workers, room);
+  using Large = std::conditional_t<Region::kSortsByDistance, BufferedTopK<Real>, BitmapTopK<Real>>;
+  const bool is_small = k <= InsertionTopK<Real>::kCapacity / (Region::kSortsByDistance ? 1 : 4);
+  const int64_t capacity = is_small ? 0 : Large::memory_for(k, clouds.step);
+  const PerWorker<typename Large::Element> memory(workers, capacity);
   for (int worker = 0; worker < workers.count(); ++worker) {
-    for (int64_t place = 0; place < room; ++place) memory[worker][place] = {};
+    for (int64_t slot = 0; slot < capacity; ++slot) memory[worker][slot] = {};
   }
-  for_each_query(workers, search, [&](int64_t query, int64_t cloud, const Tree<Real>& tree, int worker) {
-    const auto run = [&](auto&& selection) DRIVEOPS_INLINE_LAMBDA {
-      Walk(search, tree, Region(search.queries(), query), selection).descend();
-      write(query, cloud, selection, selection.finish());
+  for_each_query(workers, search, [&](int64_t query, int64_t cloud, const CloudBvh<Real>& tree, int worker) {
+    const auto run = [&](auto&& top_k) DRIVEOPS_INLINE_LAMBDA {
+      Traversal(search, tree, Region(search.queries(), query), top_k).descend();
+      write(query, cloud, top_k, top_k.finish());
     };
     if (is_small) {
-      run(SortedVectors<Real>(k));
+      run(InsertionTopK<Real>(k));
     } else {
       run(Large(k, clouds[cloud], memory[worker]));
     }
@@ -186,41 +188,40 @@ void select(const Workers& workers, const Search<Real>& search, int64_t most, co
 }
 
 template <class Real, class Region>
-void find(Context& context, const SearchProblem& problem, const NearestPoints& results) {
-  const Search<Real> search(context, problem, suits_scanning(problem));
-  const CloudRows clouds = search.forest().clouds;
+void search_neighbours(Context& context, const SearchProblem& problem, const NearestPoints& results) {
+  const Search<Real> search(context, problem, prefers_linear_scan(problem));
+  const CloudRows clouds = search.bvh().clouds;
   const int64_t k = problem.k;
   const auto write = [&](int64_t query, int64_t cloud, const auto& found, int64_t count) DRIVEOPS_INLINE_LAMBDA {
     int64_t* indices = results.indices.as<int64_t>() + (query * k);
     const int64_t shift = clouds.index_of(cloud, 0);
-    const int64_t filler = Region::kRanksByDistance || count == 0 ? -1 : clouds.index_of(cloud, found[0].row);
-    for (int64_t place = 0; place < count; ++place)
-      indices[place] = found[place].row < 0 ? filler : found[place].row + shift;
-    for (int64_t place = count; place < k; ++place) indices[place] = filler;
-    if constexpr (Region::kRanksByDistance) {
+    const int64_t filler = Region::kSortsByDistance || count == 0 ? -1 : clouds.index_of(cloud, found[0].row);
+    for (int64_t slot = 0; slot < count; ++slot) indices[slot] = found[slot].row < 0 ? filler : found[slot].row + shift;
+    for (int64_t slot = count; slot < k; ++slot) indices[slot] = filler;
+    if constexpr (Region::kSortsByDistance) {
       Real* distances = results.squared_distances.as<Real>() + (query * k);
-      for (int64_t place = 0; place < count; ++place) distances[place] = found[place].rank;
-      for (int64_t place = count; place < k; ++place) distances[place] = kInfinite<Real>;
+      for (int64_t slot = 0; slot < count; ++slot) distances[slot] = found[slot].key;
+      for (int64_t slot = count; slot < k; ++slot) distances[slot] = kInf<Real>;
     }
   };
-  select<Region>(workers_for(context, search, k), search, k, write);
+  for_each_top_k<Region>(workers_for(context, search, k), search, k, write);
 }
 
 template <class Real>
 TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t num_pairs) {
-  const Search<Real> search(context, problem, suits_scanning(problem));
+  const Search<Real> search(context, problem, prefers_linear_scan(problem));
   const int64_t num_queries = search.query_rows().num_rows;
   const Workers workers = workers_for(context, search, 16);
   const Scratch<int64_t> starts(context, num_queries + 1);
-  for_each_query(workers, search, [&](int64_t query, int64_t, const Tree<Real>& tree, int) {
-    Tally<Real> tally{problem.k};
-    Walk walk(search, tree, Ball<Real>(search.queries(), query), tally);
-    search.scans ? walk.scan() : walk.descend();
-    starts[query + 1] = tally.count;
+  for_each_query(workers, search, [&](int64_t query, int64_t, const CloudBvh<Real>& tree, int) {
+    HitCounter<Real> counter{problem.k};
+    Traversal traversal(search, tree, Ball<Real>(search.queries(), query), counter);
+    search.is_linear_scan ? traversal.linear_scan() : traversal.descend();
+    starts[query + 1] = counter.count;
   });
-  int64_t most = starts[0] = 0;
+  int64_t max_count = starts[0] = 0;
   for (int64_t query = 0; query < num_queries; ++query) {
-    most = std::max(most, starts[query + 1]);
+    max_count = std::max(max_count, starts[query + 1]);
     starts[query + 1] += starts[query];
   }
 
@@ -229,7 +230,7 @@ TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t nu
   auto* queries = pairs.as<int64_t>();
   int64_t* points = queries + pairs.sizes[1];
   for (int64_t pair = starts[num_queries]; pair < num_pairs; ++pair) queries[pair] = points[pair] = -1;
-  select<Ball<Real>>(workers, search, most, [&](int64_t query, int64_t, const auto& found, int64_t) {
+  for_each_top_k<Ball<Real>>(workers, search, max_count, [&](int64_t query, int64_t, const auto& found, int64_t) {
     const Range own{starts[query], starts[query + 1]};
     for (int64_t pair = own.begin; pair < own.end; ++pair) {
       queries[pair] = query;
@@ -242,7 +243,8 @@ TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t nu
 }  // namespace
 
 void find_neighbours_cpu(Context& context, const SearchProblem& problem, const NearestPoints& results) {
-  dispatch_region(problem, [&]<class Real, class Region>() { find<Real, Region>(context, problem, results); });
+  dispatch_region(problem,
+                  [&]<class Real, class Region>() { search_neighbours<Real, Region>(context, problem, results); });
 }
 
 void radius_pairs_cpu(Context& context, const SearchProblem& problem, int64_t num_pairs, TensorView& pairs) {

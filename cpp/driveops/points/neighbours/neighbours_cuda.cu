@@ -1,175 +1,179 @@
-// A warp per query walks its cloud's tree, the most promising child first.
+// Branch-and-bound top-k search in a BVH, with a warp per query. The traversal is depth first, the best child first,
+// and a lane tests one child or point. radius_pairs counts, scans the counts, and searches again to write.
 #include <algorithm>
 #include <bit>
 
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/sort.cuh"
 #include "driveops/core/cuda/tuning.cuh"
+#include "driveops/points/bvh/morton_bvh.cuh"
+#include "driveops/points/neighbours/bvh_columns.cuh"
 #include "driveops/points/neighbours/kernels.h"
-#include "driveops/points/neighbours/tree_columns.cuh"
-#include "driveops/points/neighbours/warp_selections.cuh"
-#include "driveops/points/tree/morton_forest.cuh"
+#include "driveops/points/neighbours/warp_top_k.cuh"
 
 namespace driveops::gpu {
 namespace {
 
 template <class Real>
-using Search = BasicSearch<Real, DenseTensor, CloudTable, OwnedForest<Real>, keep_tree_columns<Real>>;
+using Search = BasicSearch<Real, DenseTensor, CloudTable, OwnedBvh<Real>, project_to_bvh_columns<Real>>;
 
 template <class Real>
 struct Task {
-  MortonForest<Real> forest;
+  MortonBvh<Real> bvh;
   CloudRows query_rows;
   Queries<Real> queries;
   int64_t k;
 };
 
-// The second launch bound: a walk needs up to 80 registers, or 128 in float64, and more with a pile.
+// The second launch bound: a traversal needs up to 80 registers, or 128 in float64, and more with a BufferedTopK.
 template <class Real>
-constexpr int kResidentWalks = sizeof(Real) == 8 ? 2 : 3;
+constexpr int kResidentTraversals = sizeof(Real) == 8 ? 2 : 3;
 
-// The child with the least goes first. Of boxes that are about as near it is the smallest: a wide one, such as one with
-// a far point, holds many queries and has few points near them.
+// The child with the lowest value goes first. Of boxes that are about as near it is the smallest: a wide one, such as
+// one with an outlier, contains many queries and has few points near them.
 template <class Real>
-__device__ __forceinline__ uint32_t promise_of(const Position<Real>& centre, const Box<Real>& box, Real rank) {
-  constexpr Real kShareOfFurthest = 1.0 / 256;
-  return std::bit_cast<uint32_t>(
-      static_cast<float>(rank + (kShareOfFurthest * greatest_squared_distance(centre, box))));
+__device__ __forceinline__ uint32_t priority_of(const Position<Real>& centre, const Box<Real>& box, Real key) {
+  constexpr Real kMaxDistanceWeight = 1.0 / 256;
+  return std::bit_cast<uint32_t>(static_cast<float>(key + (kMaxDistanceWeight * max_squared_distance(centre, box))));
 }
 
 template <class Region>
 __device__ __forceinline__ bool is_confirmed(const Region& region, int64_t row) {
-  if constexpr (Region::kTakesMoreColumns) {
+  if constexpr (Region::kAllowsExtraColumns) {
     const auto* values = region.queries.points + (row * region.queries.num_columns);
-    if (region.has_more_columns()) return region.confirms([values](int64_t column) { return values[column]; });
+    if (region.has_extra_columns()) return region.confirms([values](int64_t column) { return values[column]; });
   }
   return true;
 }
 
-// There is no stack: lane `level` remembers which children of that level's node are left.
-template <class Region, class Real, class Selection>
-__device__ __forceinline__ void walk(const Task<Real>& task, int64_t query, int64_t cloud, Selection& selection) {
+// Stackless: lane `level` saves the mask of the pending children of that level's node.
+template <class Region, class Real, class TopK>
+__device__ __forceinline__ void traverse(const Task<Real>& task, int64_t query, int64_t cloud, TopK& top_k) {
   const Region region(task.queries, query);
   if (!region.is_valid() || query >= task.query_rows.start(cloud + 1)) return;
-  const int root_level = task.forest.root_level(cloud);
-  const auto* leaves = task.forest.leaves + task.forest.first_slot(cloud, 0);
-  unsigned left = kWholeWarp;
-  unsigned remembered = 0;
+  const int root_level = task.bvh.root_level(cloud);
+  const auto* leaves = task.bvh.leaves + task.bvh.first_block(cloud, 0);
+  unsigned pending = kFullWarpMask;
+  unsigned saved_pending = 0;
   int index = 0;
   for (int level = root_level; level <= root_level;) {
-    const auto& node = task.forest.nodes[task.forest.first_node(cloud, level) + index];
+    const auto& node = task.bvh.nodes[task.bvh.first_node(cloud, level) + index];
     const Box<Real> box = box_at(node, lane_index());
-    const Candidate<Real> child{region.rank(box), static_cast<int32_t>(node.first_rows[lane_index()])};
-    const uint32_t promise = Region::kRanksByDistance ? promise_of(region.centre, box, child.rank) : child.row;
-    const uint32_t turn = (promise & ~31U) | lane_index();
-    int place = -1;
-    while (place < 0) {
-      const bool waits = ((left >> lane_index()) & 1) != 0 && child.precedes(selection.bound());
-      left = __ballot_sync(kWholeWarp, waits);
-      if (left == 0) break;
-      place = (left & (left - 1)) == 0 ? first_lane(left) : least_lane(waits ? turn : kNoKey) % kWarpSize;
-      left ^= 1U << place;
+    const Candidate<Real> child{region.key(box), static_cast<int32_t>(node.min_rows[lane_index()])};
+    const uint32_t priority = Region::kSortsByDistance ? priority_of(region.centre, box, child.key) : child.row;
+    const uint32_t visit_order = (priority & ~31U) | lane_index();
+    int slot = -1;
+    while (slot < 0) {
+      const bool is_pending = ((pending >> lane_index()) & 1) != 0 && child.precedes(top_k.threshold());
+      pending = __ballot_sync(kFullWarpMask, is_pending);
+      if (pending == 0) break;
+      slot = (pending & (pending - 1)) == 0 ? first_lane(pending)
+                                            : warp_reduce_min(is_pending ? visit_order : kNoKey) % kWarpSize;
+      pending ^= 1U << slot;
       if (level > 1) break;
-      const auto& leaf = leaves[(index * kWarpSize) + place];
-      const Candidate<Real> point{region.rank(position_at(leaf.at, lane_index())),
+      const auto& leaf = leaves[(index * kWarpSize) + slot];
+      const Candidate<Real> point{region.key(position_at(leaf.at, lane_index())),
                                   static_cast<int32_t>(leaf.rows[lane_index()])};
-      selection.add(point, point.precedes(selection.bound()) && is_confirmed(region, point.row));
-      place = -1;
+      top_k.add(point, point.precedes(top_k.threshold()) && is_confirmed(region, point.row));
+      slot = -1;
     }
-    if (place >= 0) {
-      if (lane_index() == level) remembered = left;
-      left = kWholeWarp;
-      index = (index * kWarpSize) + place;
+    if (slot >= 0) {
+      if (lane_index() == level) saved_pending = pending;
+      pending = kFullWarpMask;
+      index = (index * kWarpSize) + slot;
       --level;
     } else {
-      left = __shfl_sync(kWholeWarp, remembered, ++level);
+      pending = __shfl_sync(kFullWarpMask, saved_pending, ++level);
       index /= kWarpSize;
     }
   }
 }
 
-// The memory of all queries' piles.
+// The scratch of all queries' BufferedTopK.
 template <class Real>
-struct Piles {
+struct TopKBuffers {
   int64_t capacity;
   int32_t* rows;  // [queries, capacity]
-  Real* ranks;    // the same, or null for a ball or a cylinder
+  Real* keys;     // the same, or null for a ball or a cylinder
 };
 
-template <class Real, class Region, bool kPiles>
-__global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real> - (kPiles ? 1 : 0))
-    find(Task<Real> task, Piles<Real> piles, int64_t* all_indices, Real* all_distances) {
+// A warp per query. With a Ball or a Cylinder for `Region` it is ball_query or cylinder_query, whose top-k is by index.
+template <class Real, class Region, bool kBuffered>
+__global__ void __launch_bounds__(kBlockSize, kResidentTraversals<Real> - (kBuffered ? 1 : 0))
+    knn_forward_kernel(Task<Real> task, TopKBuffers<Real> buffers, int64_t* all_indices, Real* all_distances) {
   const int64_t query = warp_item();
   if (query >= task.query_rows.num_rows) return;
   const int64_t cloud = task.query_rows.cloud_of(query);
   int64_t* indices = all_indices + (query * task.k);
-  Real* distances = Region::kRanksByDistance ? all_distances + (query * task.k) : nullptr;
+  Real* distances = Region::kSortsByDistance ? all_distances + (query * task.k) : nullptr;
   auto found = [&] {
-    if constexpr (kPiles) {
-      const int64_t first = query * piles.capacity;
-      return Pile<Real, Region::kRanksByDistance>(task.k, piles.capacity, piles.rows + first,
-                                                  Region::kRanksByDistance ? piles.ranks + first : nullptr);
+    if constexpr (kBuffered) {
+      const int64_t first = query * buffers.capacity;
+      return BufferedTopK<Real, Region::kSortsByDistance>(task.k, buffers.capacity, buffers.rows + first,
+                                                          Region::kSortsByDistance ? buffers.keys + first : nullptr);
     } else {
-      return SortedLanes<Real>(task.k, indices, distances);
+      return InsertionTopK<Real>(task.k, indices, distances);
     }
   }();
-  walk<Region>(task, query, cloud, found);
+  traverse<Region>(task, query, cloud, found);
   found.finish();
-  const bool has_bad_counts = task.forest.clouds.has_bad_counts() || task.query_rows.has_bad_counts();
-  const int32_t filler = Region::kRanksByDistance ? -1 : __shfl_sync(kWholeWarp, found[lane_index()].row, 0);
-  for (int64_t place = lane_index(); place < task.k; place += kWarpSize) {
-    const Candidate<Real> own = found[place];
-    indices[place] = task.forest.clouds.index_of(cloud, own.row < 0 ? filler : own.row);
-    if (Region::kRanksByDistance) distances[place] = has_bad_counts ? kNotANumber<Real> : own.rank;
+  const bool has_bad_counts = task.bvh.clouds.has_bad_counts() || task.query_rows.has_bad_counts();
+  const int32_t filler = Region::kSortsByDistance ? -1 : __shfl_sync(kFullWarpMask, found[lane_index()].row, 0);
+  for (int64_t slot = lane_index(); slot < task.k; slot += kWarpSize) {
+    const Candidate<Real> own = found[slot];
+    indices[slot] = task.bvh.clouds.index_of(cloud, own.row < 0 ? filler : own.row);
+    if (Region::kSortsByDistance) distances[slot] = has_bad_counts ? kNaN<Real> : own.key;
   }
 }
 
-// Also for one past the last query, where the running sum then leaves the total.
+// Also writes a 0 past the last query, where the exclusive scan then leaves the total.
 template <class Real>
-__global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real>) count_pairs(Task<Real> task, int64_t* counts) {
+__global__ void __launch_bounds__(kBlockSize, kResidentTraversals<Real>)
+    radius_pairs_forward_count_kernel(Task<Real> task, int64_t* counts) {
   const int64_t query = warp_item();
   if (query > task.query_rows.num_rows) return;
-  Tally<Real> tally{task.k};
-  if (query < task.query_rows.num_rows) walk<Ball<Real>>(task, query, task.query_rows.cloud_of(query), tally);
-  if (lane_index() == 0) counts[query] = tally.count;
+  HitCounter<Real> counter{task.k};
+  if (query < task.query_rows.num_rows) traverse<Ball<Real>>(task, query, task.query_rows.cloud_of(query), counter);
+  if (lane_index() == 0) counts[query] = counter.count;
 }
 
 struct PairLists {
   const int64_t* starts;  // [queries + 1]
   int64_t padded_count;   // of each query, or 0
-  int64_t most_inserted;
-  int32_t* piles;    // [2 pairs], unless no query can have more than `most_inserted`
+  int64_t max_inserted;
+  int32_t* buffers;  // [2 pairs], unless no query can have more than `max_inserted`
   int64_t* queries;  // [pairs]
   int64_t* points;   // [pairs]
 };
 
-// The places that a query leaves of its padded count come after all pairs, and it fills those too.
+// What a query leaves of its padded count comes after all pairs, and it fills that too.
 template <class Real>
-__global__ void __launch_bounds__(kBlockSize, kResidentWalks<Real>) write_pairs(Task<Real> task, PairLists lists) {
+__global__ void __launch_bounds__(kBlockSize, kResidentTraversals<Real>)
+    radius_pairs_forward_write_kernel(Task<Real> task, PairLists lists) {
   const int64_t query = warp_item();
   if (query >= task.query_rows.num_rows) return;
   const Range own{lists.starts[query], lists.starts[query + 1]};
-  const int64_t first_spare = lists.starts[task.query_rows.num_rows] + (query * lists.padded_count) - own.begin;
-  for (int64_t spare = lane_index(); spare < lists.padded_count - own.size(); spare += kWarpSize)
-    lists.queries[first_spare + spare] = lists.points[first_spare + spare] = -1;
+  const int64_t first_padding = lists.starts[task.query_rows.num_rows] + (query * lists.padded_count) - own.begin;
+  for (int64_t padding = lane_index(); padding < lists.padded_count - own.size(); padding += kWarpSize)
+    lists.queries[first_padding + padding] = lists.points[first_padding + padding] = -1;
   const auto write = [&](auto found) {
-    walk<Ball<Real>>(task, query, task.query_rows.cloud_of(query), found);
+    traverse<Ball<Real>>(task, query, task.query_rows.cloud_of(query), found);
     found.finish();
-    for (int64_t place = lane_index(); place < own.size(); place += kWarpSize) {
-      lists.queries[own.begin + place] = query;
-      lists.points[own.begin + place] = found[place].row;
+    for (int64_t slot = lane_index(); slot < own.size(); slot += kWarpSize) {
+      lists.queries[own.begin + slot] = query;
+      lists.points[own.begin + slot] = found[slot].row;
     }
   };
-  if (own.size() > lists.most_inserted) {
-    write(Pile<Real, false>(own.size(), 2 * own.size(), lists.piles + (2 * own.begin), nullptr));
+  if (own.size() > lists.max_inserted) {
+    write(BufferedTopK<Real, false>(own.size(), 2 * own.size(), lists.buffers + (2 * own.begin), nullptr));
   } else if (own.size() > 0) {
-    write(SortedLanes<Real>(own.size(), lists.points + own.begin, nullptr));
+    write(InsertionTopK<Real>(own.size(), lists.points + own.begin, nullptr));
   }
 }
 
 template <class Real>
 Task<Real> task_of(const Search<Real>& search, const SearchProblem& problem) {
-  return {search.forest(), search.query_rows(), search.queries(), problem.k};
+  return {search.bvh(), search.query_rows(), search.queries(), problem.k};
 }
 
 }  // namespace
@@ -179,13 +183,13 @@ DRIVEOPS_CUDA_LAUNCHER void find_neighbours_cuda(Context& context, const SearchP
   dispatch_region(problem, [&]<class Real, class Region>() {
     const Search<Real> search(context, problem);
     const int64_t num_queries = search.query_rows().num_rows;
-    const bool piles_up = problem.k > tuned("search_inserted_results");
-    const int64_t capacity = piles_up ? std::min(2 * problem.k, problem.inputs.points.most_points()) : 0;
+    const bool is_buffered = problem.k > tuned("search_inserted_results");
+    const int64_t capacity = is_buffered ? std::min(2 * problem.k, problem.inputs.points.most_points()) : 0;
     const Scratch<int32_t> rows(context, num_queries * capacity);
-    const Scratch<Real> ranks(context, Region::kRanksByDistance ? num_queries * capacity : 0);
-    launch(context, piles_up ? find<Real, Region, true> : find<Real, Region, false>, warp_per_item(num_queries),
-           task_of(search, problem), Piles<Real>{capacity, rows.data(), ranks.data()}, results.indices.as<int64_t>(),
-           results.squared_distances.as<Real>());
+    const Scratch<Real> keys(context, Region::kSortsByDistance ? num_queries * capacity : 0);
+    launch(context, is_buffered ? knn_forward_kernel<Real, Region, true> : knn_forward_kernel<Real, Region, false>,
+           warp_per_item(num_queries), task_of(search, problem), TopKBuffers<Real>{capacity, rows.data(), keys.data()},
+           results.indices.as<int64_t>(), results.squared_distances.as<Real>());
   });
 }
 
@@ -195,18 +199,20 @@ DRIVEOPS_CUDA_LAUNCHER void radius_pairs_cuda(Context& context, const SearchProb
     const Search<Real> search(context, problem);
     const int64_t num_queries = search.query_rows().num_rows;
     const Scratch<int64_t> starts(context, num_queries + 1);
-    launch(context, count_pairs<Real>, warp_per_item(num_queries + 1), task_of(search, problem), starts.data());
-    sum_predecessors(context, starts.data(), num_queries + 1);
+    launch(context, radius_pairs_forward_count_kernel<Real>, warp_per_item(num_queries + 1), task_of(search, problem),
+           starts.data());
+    exclusive_scan(context, starts.data(), num_queries + 1);
     const bool is_padded = num_pairs != kUnlimited;
-    pairs = new_output(context, DType::kInt64, {2, is_padded ? num_pairs : wait_for(context, &starts[num_queries])});
+    pairs =
+        new_output(context, DType::kInt64, {2, is_padded ? num_pairs : copy_to_host(context, &starts[num_queries])});
     if (pairs.numel() == 0) {
-      check_counts(context, Checker("radius_pairs"), "point_counts", search.forest().clouds);
+      check_counts(context, Checker("radius_pairs"), "point_counts", search.bvh().clouds);
       return check_counts(context, Checker("radius_pairs"), "query_counts", search.query_rows());
     }
-    const Scratch<int32_t> piles(context, problem.k > tuned("search_inserted_results") ? pairs.numel() : 0);
-    launch(context, write_pairs<Real>, warp_per_item(num_queries), task_of(search, problem),
+    const Scratch<int32_t> buffers(context, problem.k > tuned("search_inserted_results") ? pairs.numel() : 0);
+    launch(context, radius_pairs_forward_write_kernel<Real>, warp_per_item(num_queries), task_of(search, problem),
            PairLists{starts.data(), is_padded ? num_pairs / num_queries : 0, tuned("search_inserted_results"),
-                     piles.data(), pairs.as<int64_t>(), pairs.as<int64_t>() + pairs.sizes[1]});
+                     buffers.data(), pairs.as<int64_t>(), pairs.as<int64_t>() + pairs.sizes[1]});
   });
 }
 

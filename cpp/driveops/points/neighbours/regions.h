@@ -1,53 +1,53 @@
-// What one query looks for. Each search keeps the k points that are least by rank and then by row.
+// The search region of one query. Every search is a top-k: it keeps the k smallest points by key and then by row.
 //
-// `rank(position)` is a squared distance or 0 for a point that counts, and infinite or NaN for one that does not.
-// `rank(box)` is at most that of any point in the box, and infinite if there is none.
+// `key(position)` is a squared distance or 0 for a point in the region, and infinite or NaN for one outside. `key(box)`
+// is a lower bound on that of any point in the box, and infinite if there is none.
 #pragma once
 
 #include <cstdint>
 
-#include "driveops/points/tree/distance.h"
+#include "driveops/points/bvh/distance.h"
 
 namespace driveops {
 
 template <class Value, class Row>
-DRIVEOPS_INLINE ConditionOf<Value> precedes(Value rank, Row row, Value other_rank, Row other_row) {
-  return either(rank < other_rank, both(rank == other_rank, row < other_row));
+DRIVEOPS_INLINE ConditionOf<Value> precedes(Value key, Row row, Value other_key, Row other_row) {
+  return either(key < other_key, both(key == other_key, row < other_row));
 }
 
 template <class Value>
-DRIVEOPS_INLINE Value rank_if(ConditionOf<Value> counts) {
-  return counts ? Value{} : splat<Value>(kInfinite<LaneOf<Value>>);
+DRIVEOPS_INLINE Value key_if(ConditionOf<Value> is_hit) {
+  return is_hit ? Value{} : splat<Value>(kInf<LaneOf<Value>>);
 }
 
 // The dense tensors and the settings from which each query's region is made.
 template <class Real>
 struct Queries {
-  const Real* positions;  // the centres in the tree's columns, of which there are three at most
+  const Real* positions;  // the centres in the BVH's columns, of which there are three at most
   const Real* centres;
   const Real* points;
   const Real* rotations;
   int64_t num_columns;
   Real squared_radius;
   Real squared_min_radius;
-  Real least_height;
-  Real greatest_height;
+  Real min_height;
+  Real max_height;
 };
 
 template <class Real>
 struct Nearest {
-  static constexpr bool kRanksByDistance = true;
-  static constexpr bool kTakesMoreColumns = false;
+  static constexpr bool kSortsByDistance = true;
+  static constexpr bool kAllowsExtraColumns = false;
 
   DRIVEOPS_INLINE Nearest(const Queries<Real>& queries, int64_t query)
       : centre(position_of(queries.positions, minimum<int64_t>(queries.num_columns, 3), query)) {}
 
   template <class Shape>
-  [[nodiscard]] DRIVEOPS_INLINE auto rank(const Shape& shape) const {
+  [[nodiscard]] DRIVEOPS_INLINE auto key(const Shape& shape) const {
     return squared_distance(centre, shape);
   }
 
-  // Whether it is worth a search.
+  // An invalid query has no neighbours, and needs no search.
   [[nodiscard]] DRIVEOPS_INLINE bool is_valid() const { return is_finite(centre); }
 
   Position<Real> centre;
@@ -55,29 +55,29 @@ struct Nearest {
 
 template <class Real>
 struct Ball : Nearest<Real> {
-  static constexpr bool kRanksByDistance = false;
-  static constexpr bool kTakesMoreColumns = true;
+  static constexpr bool kSortsByDistance = false;
+  static constexpr bool kAllowsExtraColumns = true;
 
   DRIVEOPS_INLINE Ball(const Queries<Real>& queries, int64_t query)
       : Nearest<Real>(queries, query), queries(queries), query(query) {}
 
   template <class Value>
-  [[nodiscard]] DRIVEOPS_INLINE Value rank(const Position<Value>& point) const {
+  [[nodiscard]] DRIVEOPS_INLINE Value key(const Position<Value>& point) const {
     const Value distance = squared_distance(this->centre, point);
-    return rank_if<Value>(both(distance < queries.squared_radius,  //
-                               either(distance >= queries.squared_min_radius, distance == 0)));
+    return key_if<Value>(both(distance < queries.squared_radius,  //
+                              either(distance >= queries.squared_min_radius, distance == 0)));
   }
 
   template <class Value>
-  [[nodiscard]] DRIVEOPS_INLINE Value rank(const Box<Value>& box) const {
-    const Value least = squared_distance(this->centre, box);
-    if (queries.squared_min_radius == 0) return rank_if<Value>(least < queries.squared_radius);
-    const auto leaves_the_hollow = greatest_squared_distance(this->centre, box) >= queries.squared_min_radius;
-    return rank_if<Value>(both(least < queries.squared_radius, either(leaves_the_hollow, least == 0)));
+  [[nodiscard]] DRIVEOPS_INLINE Value key(const Box<Value>& box) const {
+    const Value min_distance = squared_distance(this->centre, box);
+    if (queries.squared_min_radius == 0) return key_if<Value>(min_distance < queries.squared_radius);
+    const auto reaches_min_radius = max_squared_distance(this->centre, box) >= queries.squared_min_radius;
+    return key_if<Value>(both(min_distance < queries.squared_radius, either(reaches_min_radius, min_distance == 0)));
   }
 
-  // Whether the tree, which knows three columns, leaves `confirms` to decide on each point that it finds.
-  [[nodiscard]] DRIVEOPS_INLINE bool has_more_columns() const { return queries.num_columns > 3; }
+  // If so, the BVH only finds candidates by three columns, and `confirms` tests each on all of them.
+  [[nodiscard]] DRIVEOPS_INLINE bool has_extra_columns() const { return queries.num_columns > 3; }
 
   // `value_in(column)` is of one point, or of a vector of them.
   template <class ValueIn>
@@ -96,13 +96,13 @@ struct Ball : Nearest<Real> {
 
 template <class Real>
 struct Cylinder : Nearest<Real> {
-  static constexpr bool kRanksByDistance = false;
+  static constexpr bool kSortsByDistance = false;
 
   DRIVEOPS_INLINE Cylinder(const Queries<Real>& queries, int64_t query)
       : Nearest<Real>(queries, query),
         squared_radius(queries.squared_radius),
-        least_height(queries.least_height),
-        greatest_height(queries.greatest_height) {
+        min_height(queries.min_height),
+        max_height(queries.max_height) {
     for (int entry = 0; entry < 9; ++entry) axes[entry % 3].at[entry / 3] = queries.rotations[(9 * query) + entry];
   }
 
@@ -111,24 +111,24 @@ struct Cylinder : Nearest<Real> {
   }
 
   template <class Value>
-  [[nodiscard]] DRIVEOPS_INLINE Value rank(const Position<Value>& point) const {
+  [[nodiscard]] DRIVEOPS_INLINE Value key(const Position<Value>& point) const {
     const Value height = along(0, point);
-    return rank_if<Value>(both(squared_length(along(1, point), along(2, point), Value{}) < squared_radius,
-                               both(height > least_height, height < greatest_height)));
+    return key_if<Value>(both(squared_length(along(1, point), along(2, point), Value{}) < squared_radius,
+                              both(height > min_height, height < max_height)));
   }
 
-  // From the corners that lie least and most far along each axis. That is exact for any matrix, rotation or not.
+  // From the extreme corners along each axis. That is exact for any matrix, rotation or not.
   template <class Value>
-  [[nodiscard]] DRIVEOPS_INLINE Value rank(const Box<Value>& box) const {
+  [[nodiscard]] DRIVEOPS_INLINE Value key(const Box<Value>& box) const {
     const auto gap = [&](int axis) DRIVEOPS_INLINE_LAMBDA {
-      return maximum(maximum(Value{}, least_along(axis, box.low, box.high)), -least_along(axis, box.high, box.low));
+      return maximum(maximum(Value{}, min_along(axis, box.low, box.high)), -min_along(axis, box.high, box.low));
     };
-    // An overflow gives NaN, which rules nothing out.
+    // An overflow gives NaN, which prunes nothing.
     const auto misses =
-        either(least_along(0, box.low, box.high) >= greatest_height, least_along(0, box.high, box.low) <= least_height);
+        either(min_along(0, box.low, box.high) >= max_height, min_along(0, box.high, box.low) <= min_height);
     const auto reaches =
         both(squared_length(gap(1), gap(2), Value{}) < squared_radius, box.low.at[0] <= box.high.at[0]);
-    return misses ? splat<Value>(kInfinite<Real>) : rank_if<Value>(reaches);
+    return misses ? splat<Value>(kInf<Real>) : key_if<Value>(reaches);
   }
 
  private:
@@ -140,10 +140,10 @@ struct Cylinder : Nearest<Real> {
     return term(0) + term(1) + term(2);
   }
 
-  // With `low` and `high` swapped it is the most.
+  // With `low` and `high` swapped it is the maximum.
   template <class Value>
-  [[nodiscard]] DRIVEOPS_INLINE Value least_along(int axis, const Position<Value>& low,
-                                                  const Position<Value>& high) const {
+  [[nodiscard]] DRIVEOPS_INLINE Value min_along(int axis, const Position<Value>& low,
+                                                const Position<Value>& high) const {
     const auto side = [&](int column) DRIVEOPS_INLINE_LAMBDA {
       return axes[axis].at[column] < 0 ? high.at[column] : low.at[column];
     };
@@ -153,8 +153,8 @@ struct Cylinder : Nearest<Real> {
  public:
   Position<Real> axes[3];
   Real squared_radius;
-  Real least_height;
-  Real greatest_height;
+  Real min_height;
+  Real max_height;
 };
 
 }  // namespace driveops

@@ -8,8 +8,8 @@ namespace {
 
 ReductionProblem checked_problem(const Checker& check, TensorView indices, int64_t num_voxels, int64_t num_channels,
                                  Reduction mode) {
-  if (indices.numel() > kMostRows) check.fail("indices", "of under 2^31 - 1 points", indices.sizes.to_string());
-  check.integer("num_voxels", num_voxels, 0, kMostRows);
+  if (indices.numel() > kMaxRows) check.fail("indices", "of under 2^31 - 1 points", indices.sizes.to_string());
+  check.integer("num_voxels", num_voxels, 0, kMaxRows);
   check.addressable("num_voxels", {num_voxels, num_channels});
   check.integer("mode", static_cast<int64_t>(mode), 0, 2);
   if (indices.sizes.rank() == 1)
@@ -50,8 +50,10 @@ TensorView voxel_reduce_backward(Context& context, const TensorView& grad_output
   is_batched ? check.indices("indices", indices, {"B", "N"}) : check.indices("indices", indices, {"N"});
   const int64_t num_channels = grad_output.sizes[1];
   const ReductionProblem problem = checked_problem(check, indices, grad_output.sizes[0], num_channels, mode);
-  if (record.dtype != DType::kInt32 || record.sizes != record_sizes(problem) || !record.is_dense()) {
-    check.fail("record", "that of the forward pass", record.sizes.to_string());
+  const char* saved = mode == Reduction::kMax ? "argmax" : "counts";
+  check.same_dtype(saved, record, "that of the forward pass", DType::kInt32);
+  if (record.sizes != record_sizes(problem) || !record.is_dense()) {
+    check.fail(saved, record_sizes(problem).to_string() + " and contiguous", record.sizes.to_string());
   }
   const TensorView grad_features = new_output(
       context, grad_output.dtype,

@@ -11,13 +11,12 @@ namespace driveops {
 struct ReducedVoxels {
   TensorView features;  // [V, C], which is 0 for a voxel without points
 
-  // int32, for the backward pass. kMax: [V, C], the row that gave each maximum, or -1. kMean: [V], the counts. kSum:
-  // [0].
+  // int32, saved for the backward pass. kMax: [V, C], the argmax as a row, or -1. kMean: [V], the counts. kSum: [0].
   TensorView record;
 };
 
-// Reduces the features of the points in each voxel. A maximum is NaN if one of its values is, and comes from the first
-// point that has it.
+// A scatter-reduce of the points' features into voxels. A maximum is NaN if one of its values is, and comes from the
+// first point that has it.
 //
 //   features  [N, C] or [B, N, C]  floating point
 //   indices   [N] or [B, N]        int32 or int64: each point's voxel. One outside 0 to V - 1 drops the point

@@ -1,4 +1,5 @@
-// A counting sort lists each voxel's points. A task then owns voxels, and reduces their rows in that order.
+// A segment reduction. A counting sort lists each voxel's points in CSR form, and a task then owns voxels and reduces
+// their rows in that order. The backward pass is a gather.
 #include <algorithm>
 #include <cstring>
 
@@ -12,9 +13,9 @@ namespace {
 
 constexpr int64_t kLookahead = 12;
 
-class VoxelMembers {
+class VoxelSegments {
  public:
-  VoxelMembers(Context& context, const ReductionProblem& problem)
+  VoxelSegments(Context& context, const ReductionProblem& problem)
       : starts_(context, problem.num_voxels + 2), rows_(context, problem.num_rows + kLookahead) {
     const DenseTensor dense(context, problem.indices, problem.indices.dtype);
     const AnyArray indices(dense.view());
@@ -24,7 +25,7 @@ class VoxelMembers {
         if (in_range(voxel, problem.num_voxels)) body(row, voxel);
       }
     };
-    // Counts lie two places on, so that the cursors end up as the starts.
+    // Counts are stored two elements further, so that the cursors end up as the starts.
     std::memset(starts_.data(), 0, (problem.num_voxels + 2) * sizeof(int32_t));
     for_each_member([&](int64_t, int64_t voxel) { ++starts_[voxel + 2]; });
     for (int64_t voxel = 0; voxel < problem.num_voxels; ++voxel) starts_[voxel + 2] += starts_[voxel + 1];
@@ -32,7 +33,7 @@ class VoxelMembers {
     std::memset(&rows_[starts_[problem.num_voxels]], 0, kLookahead * sizeof(int32_t));
   }
 
-  // Places in `rows()`, which may be read kLookahead further.
+  // A voxel's segment of `rows()`, which may be read kLookahead further.
   Range operator[](int64_t voxel) const { return {starts_[voxel], starts_[voxel + 1]}; }
   [[nodiscard]] const int32_t* rows() const { return rows_.data(); }
 
@@ -42,45 +43,45 @@ class VoxelMembers {
 };
 
 template <class T, bool kIsMax>
-void reduce(const T* features, const ReductionProblem& problem, const VoxelMembers& members, Range voxels,
+void reduce(const T* features, const ReductionProblem& problem, const VoxelSegments& segments, Range voxels,
             const ReducedVoxels& results) {
   const int64_t num_channels = problem.num_channels;
-  const int32_t* rows = members.rows();
+  const int32_t* rows = segments.rows();
   auto* record = results.record.as<int32_t>();
   const bool is_mean = problem.mode == Reduction::kMean;
   for (int64_t voxel = voxels.begin; voxel < voxels.end; ++voxel) {
-    const Range places = members[voxel];
-    if (is_mean) record[voxel] = static_cast<int32_t>(places.size());
-    const auto divisor = static_cast<RealOf<T>>(std::max<int64_t>(places.size(), 1));
+    const Range segment = segments[voxel];
+    if (is_mean) record[voxel] = static_cast<int32_t>(segment.size());
+    const auto divisor = static_cast<RealOf<T>>(std::max<int64_t>(segment.size(), 1));
     for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       Vec<T> values[kVectors];
-      Mask<T> winners[kVectors];
+      Mask<T> argmax[kVectors];
       for (int vector = 0; vector < kVectors; ++vector) {
-        values[vector] = broadcast<RealOf<T>>(kIsMax && places.size() > 0 ? -kInfinite<RealOf<T>> : 0);
-        winners[vector] = splat<Mask<T>>(places.size() > 0 ? rows[places.begin] : -1);
+        values[vector] = broadcast<RealOf<T>>(kIsMax && segment.size() > 0 ? -kInf<RealOf<T>> : 0);
+        argmax[vector] = splat<Mask<T>>(segment.size() > 0 ? rows[segment.begin] : -1);
       }
-      for (int64_t place = places.begin; place < places.end; ++place) {
+      for (int64_t position = segment.begin; position < segment.end; ++position) {
         for (int vector = 0; vector < kVectors; ++vector) {
           const T* column = features + first + (vector * kLanes<T>);
-          prefetch(column + (rows[place + kLookahead] * num_channels));
-          const Vec<T> own = load(column + (rows[place] * num_channels), count);
-          const Mask<T> wins = exceeds(own, values[vector]);
-          winners[vector] = wins ? splat<Mask<T>>(rows[place]) : winners[vector];
-          values[vector] = kIsMax ? (wins ? own : values[vector]) : values[vector] + own;
+          prefetch(column + (rows[position + kLookahead] * num_channels));
+          const Vec<T> own = load(column + (rows[position] * num_channels), count);
+          const Mask<T> is_greater = greater_or_nan(own, values[vector]);
+          argmax[vector] = is_greater ? splat<Mask<T>>(rows[position]) : argmax[vector];
+          values[vector] = kIsMax ? (is_greater ? own : values[vector]) : values[vector] + own;
         }
       }
       for (int vector = 0; vector < kVectors; ++vector) {
         const int64_t offset = (voxel * num_channels) + first + (vector * kLanes<T>);
         store(results.features.as<T>() + offset, is_mean ? values[vector] / divisor : values[vector], count);
-        if constexpr (kIsMax) store_ints<T>(record + offset, winners[vector], count);
+        if constexpr (kIsMax) store_ints<T>(record + offset, argmax[vector], count);
       }
     });
   }
 }
 
 template <class T>
-void spread(const T* gradient, const ReductionProblem problem, const AnyArray indices, const int32_t* record,
-            Range rows, T* grad_features) {
+void gather_gradient(const T* gradient, const ReductionProblem problem, const AnyArray indices, const int32_t* record,
+                     Range rows, T* grad_features) {
   const int64_t num_channels = problem.num_channels;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const int64_t upcoming = indices.integer_at(std::min(row + kLookahead, rows.end - 1));
@@ -91,16 +92,16 @@ void spread(const T* gradient, const ReductionProblem problem, const AnyArray in
     const int64_t voxel = indices.integer_at(row);
     const bool is_member = in_range(voxel, problem.num_voxels);
     for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-      Vec<T> share{};
+      Vec<T> value{};
       if (is_member) {
-        share = load(gradient + (voxel * num_channels) + first, count);
-        if (problem.mode == Reduction::kMean) share /= static_cast<RealOf<T>>(record[voxel]);
+        value = load(gradient + (voxel * num_channels) + first, count);
+        if (problem.mode == Reduction::kMean) value /= static_cast<RealOf<T>>(record[voxel]);
         if (problem.mode == Reduction::kMax) {
-          const Mask<T> winners = load_ints<T>(record + (voxel * num_channels) + first, count);
-          share = winners == static_cast<int32_t>(row) ? share : 0;
+          const Mask<T> argmax = load_ints<T>(record + (voxel * num_channels) + first, count);
+          value = argmax == static_cast<int32_t>(row) ? value : 0;
         }
       }
-      store(grad_features + (row * num_channels) + first, share, count);
+      store(grad_features + (row * num_channels) + first, value, count);
     });
   }
 }
@@ -115,10 +116,10 @@ Workers workers_for(Context& context, const ReductionProblem& problem) {
 void voxel_reduce_cpu(Context& context, const ReductionProblem& problem, const TensorView& features,
                       const ReducedVoxels& results) {
   const DenseTensor dense(context, features, features.dtype);
-  const VoxelMembers members(context, problem);
+  const VoxelSegments segments(context, problem);
   dispatch_floating(features.dtype, [&]<class T>() {
     workers_for(context, problem).run_ranges(problem.num_voxels, [&](Range voxels, int) {
-      (problem.mode == Reduction::kMax ? reduce<T, true> : reduce<T, false>)(dense.view().as<T>(), problem, members,
+      (problem.mode == Reduction::kMax ? reduce<T, true> : reduce<T, false>)(dense.view().as<T>(), problem, segments,
                                                                              voxels, results);
     });
   });
@@ -130,7 +131,7 @@ void voxel_reduce_backward_cpu(Context& context, const ReductionProblem& problem
   const DenseTensor indices(context, problem.indices, problem.indices.dtype);
   dispatch_floating(grad_output.dtype, [&]<class T>() {
     workers_for(context, problem).run_ranges(problem.num_rows, [&](Range rows, int) {
-      spread(gradient.view().as<T>(), problem, AnyArray(indices.view()), record, rows, grad_features.as<T>());
+      gather_gradient(gradient.view().as<T>(), problem, AnyArray(indices.view()), record, rows, grad_features.as<T>());
     });
   });
 }

@@ -1,4 +1,5 @@
-// What the checks hand to the kernels, and the arithmetic of cells that those share.
+// The kernels' arguments, and the arithmetic of cells that both devices share. A cell is a position in the grid, and a
+// voxel is a cell with points.
 #pragma once
 
 #include <cstdint>
@@ -10,35 +11,36 @@
 
 namespace driveops {
 
-// A cell as one number: z, y and x in this many bits each.
+// A cell as one packed key: z, y and x in this many bits each.
 inline constexpr int kCellBits = 21;
 inline constexpr uint64_t kNoCell = ~uint64_t{0};
 
 struct VoxelGrid {
-  float least[3];
+  float origin[3];
   float voxel_size[3];
   float num_cells[3];
 
   // In cells from the grid's corner.
   template <class Value>
   [[nodiscard]] DRIVEOPS_INLINE Value along(int axis, Value position) const {
-    return (position - LaneOf<Value>{least[axis]}) / LaneOf<Value>{voxel_size[axis]};
+    return (position - LaneOf<Value>{origin[axis]}) / LaneOf<Value>{voxel_size[axis]};
   }
 
   template <class Value>
-  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> holds(int axis, Value cells) const {
+  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> contains(int axis, Value cells) const {
     return both(cells >= 0, cells < LaneOf<Value>{num_cells[axis]});
   }
 };
 
-DRIVEOPS_INLINE uint32_t part_of(uint64_t cell, int axis) {
+DRIVEOPS_INLINE uint32_t cell_coordinate(uint64_t cell, int axis) {
   return static_cast<uint32_t>(cell >> (axis * kCellBits)) & ((1U << kCellBits) - 1);
 }
 
 DRIVEOPS_INLINE void write_coords(int64_t cloud, uint64_t cell, int32_t* coords) {
   const int32_t missing = cell == kNoCell ? -1 : 0;
   coords[0] = static_cast<int32_t>(cloud) | missing;
-  for (int column = 1; column < 4; ++column) coords[column] = static_cast<int32_t>(part_of(cell, 3 - column)) | missing;
+  for (int column = 1; column < 4; ++column)
+    coords[column] = static_cast<int32_t>(cell_coordinate(cell, 3 - column)) | missing;
 }
 
 struct VoxelProblem {

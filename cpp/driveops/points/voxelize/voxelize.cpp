@@ -22,12 +22,12 @@ VoxelGrid checked_grid(const Context& context, const Checker& check, const Voxel
   check.point_range(inputs.point_range);
 
   const auto in_float32 = [](double value) {
-    constexpr double kMost = std::numeric_limits<float>::max();
-    return static_cast<float>(std::clamp(value, -kMost, kMost));
+    constexpr double kMaxValue = std::numeric_limits<float>::max();
+    return static_cast<float>(std::clamp(value, -kMaxValue, kMaxValue));
   };
   VoxelGrid grid{};
   for (int axis = 0; axis < 3; ++axis) {
-    grid.least[axis] = in_float32(inputs.point_range[axis]);
+    grid.origin[axis] = in_float32(inputs.point_range[axis]);
     grid.voxel_size[axis] = in_float32(inputs.voxel_size[axis]);
     const float num_cells = std::round(grid.along(axis, in_float32(inputs.point_range[axis + 3])));
     if (std::isnan(num_cells) || num_cells < 1 || num_cells > 1 << kCellBits) {
@@ -45,12 +45,12 @@ Voxels run(Context& context, const Checker& check, const VoxelInputs& inputs, in
   const Clouds& clouds = inputs.clouds;
   const bool is_limited = count.max_voxels != kUnlimited;
   if (is_limited) check.integer("max_voxels", count.max_voxels, 0);
-  const int64_t max_voxels = is_limited ? std::min(count.max_voxels, kMostRows + 1) : kMostRows;
-  const int64_t most = count.padded && is_limited ? clouds.num_clouds() * max_voxels : clouds.num_rows();
-  if (most > kMostRows) check.fail("max_voxels", "under 2^31 - 1 for all clouds", std::to_string(count.max_voxels));
-  check.addressable("max_points", {most, max_points, clouds.num_columns()});
+  const int64_t max_voxels = is_limited ? std::min(count.max_voxels, kMaxRows + 1) : kMaxRows;
+  const int64_t capacity = count.padded && is_limited ? clouds.num_clouds() * max_voxels : clouds.num_rows();
+  if (capacity > kMaxRows) check.fail("max_voxels", "under 2^31 - 1 for all clouds", std::to_string(count.max_voxels));
+  check.addressable("max_points", {capacity, max_points, clouds.num_columns()});
 
-  const VoxelProblem problem{clouds, grid, max_points, max_voxels, count.padded ? most : kUnlimited};
+  const VoxelProblem problem{clouds, grid, max_points, max_voxels, count.padded ? capacity : kUnlimited};
   Voxels results;
   results.indices = new_output(context, DType::kInt64, clouds.sizes_per_row());
   DRIVEOPS_KERNEL(context, voxelize)(context, problem, results);
@@ -61,7 +61,7 @@ Voxels run(Context& context, const Checker& check, const VoxelInputs& inputs, in
 
 Voxels voxelize(Context& context, const VoxelInputs& inputs, int64_t max_points, const VoxelCount& count) {
   const Checker check("voxelize");
-  check.integer("max_points", max_points, 1, kMostRows);
+  check.integer("max_points", max_points, 1, kMaxRows);
   return run(context, check, inputs, max_points, count);
 }
 

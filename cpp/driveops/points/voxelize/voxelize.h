@@ -1,7 +1,7 @@
-// Points into voxels. Along each axis the grid has std::round((greatest - least) / size) cells, and a point is in cell
-// floor((position - least) / size). Sizes and range are rounded to float32, and so is each step unless the points are
-// float64: a reciprocal or more precision would move points that trained models have seen elsewhere.
-// A point outside the cells, or not finite, is in no voxel.
+// Hard and dynamic voxelization. Along each axis the grid has std::round((max - min) / size) cells, and a point is in
+// cell floor((position - min) / size). Sizes and range are rounded to float32, and so is each step unless the points
+// are float64: a reciprocal or more precision would move points that trained models have seen elsewhere. A point
+// outside the cells, or not finite, is in no voxel.
 //
 // `coords` are int32 rows of cloud, z, y, x. Voxels are numbered cloud by cloud, in the order of their first points.
 #pragma once
@@ -17,7 +17,7 @@ namespace driveops {
 struct VoxelInputs {
   Clouds clouds;                    // with 3 columns or more
   std::vector<double> voxel_size;   // x, y, z
-  std::vector<double> point_range;  // the least x, y and z, and then the greatest
+  std::vector<double> point_range;  // the minimum x, y and z, and then the maximum
 };
 
 struct VoxelCount {
@@ -25,7 +25,7 @@ struct VoxelCount {
   int64_t max_voxels = kUnlimited;
 
   // Whether V is `max_voxels` for each cloud, or else one for each point. The voxels past the last hold no points, and
-  // have coords of -1. Otherwise a call on CUDA waits for the count.
+  // have coords of -1. Otherwise a call on CUDA synchronizes for the count.
   bool padded = false;
 };
 

@@ -1,6 +1,6 @@
-// Sites as 64-bit keys, which both devices search. A key has a field of bits for the batch element and one for each
-// axis of the padded grid. A window never leaves that grid, so a tap is one addition to the key of its first corner,
-// and needs no test of bounds. Keys have the order of the coordinates.
+// Sites as packed 64-bit keys, which both devices search. A key has a bit field for the batch element and one for each
+// axis of the padded grid. A window, the receptive field of one output, never leaves that grid, so a kernel offset is
+// one addition to the key of its first corner, with no bounds check. Keys sort as the coordinates do.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 #include "driveops/core/any_array.h"
 #include "driveops/core/arithmetic.h"
-#include "driveops/sparse/rule_table.h"
+#include "driveops/sparse/rulebook.h"
 #include "driveops/sparse/rules/rules.h"
 
 namespace driveops {
@@ -46,7 +46,7 @@ struct SiteKeys {
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_columns() const { return 1 + kNumAxes - first_axis; }
 
-  [[nodiscard]] DRIVEOPS_INLINE int32_t num_taps() const {
+  [[nodiscard]] DRIVEOPS_INLINE int32_t kernel_volume() const {
     return axes[0].kernel_size * axes[1].kernel_size * axes[2].kernel_size;
   }
 
@@ -66,19 +66,19 @@ struct SiteKeys {
     return is_inside ? key : kNoSite;
   }
 
-  // From the first corner of a window to a tap.
-  [[nodiscard]] DRIVEOPS_INLINE uint64_t tap_offset(int32_t tap) const {
-    uint64_t offset = 0;
+  // What a kernel offset adds to the key of a window's first corner.
+  [[nodiscard]] DRIVEOPS_INLINE uint64_t key_delta(int32_t kernel_offset) const {
+    uint64_t delta = 0;
     DRIVEOPS_UNROLL(3)
     for (int axis = kNumAxes - 1; axis >= 0; --axis) {
-      offset += axes[axis].step(tap % axes[axis].kernel_size * axes[axis].dilation);
-      tap /= axes[axis].kernel_size;
+      delta += axes[axis].step(kernel_offset % axes[axis].kernel_size * axes[axis].dilation);
+      kernel_offset /= axes[axis].kernel_size;
     }
-    return offset;
+    return delta;
   }
 
-  // The same to the site on which a submanifold's window is centred.
-  [[nodiscard]] DRIVEOPS_INLINE uint64_t centre_offset() const {
+  // The same for the site on which a submanifold's window is centred.
+  [[nodiscard]] DRIVEOPS_INLINE uint64_t centre_delta() const {
     return axes[0].step(axes[0].padding) + axes[1].step(axes[1].padding) + axes[2].step(axes[2].padding);
   }
 
@@ -99,23 +99,23 @@ struct RuleProblem {
   int64_t capacity = kUnlimited;
 
   // `site` says what the row holds, where the host can read that.
-  [[noreturn]] DRIVEOPS_HOST_INLINE void refuse_outside(int64_t row, const std::string& site = "another") const {
+  [[noreturn]] DRIVEOPS_HOST_INLINE void fail_outside(int64_t row, const std::string& site = "another") const {
     check.fail("coords",
                "within batch_size " + std::to_string(sites.batch_size) + " and spatial_shape " +
                    sites.spatial_shape.to_string(),
                site + " in row " + std::to_string(row));
   }
 
-  [[noreturn]] DRIVEOPS_HOST_INLINE void refuse_repeat(int64_t row, const std::string& site = "one") const {
+  [[noreturn]] DRIVEOPS_HOST_INLINE void fail_duplicate(int64_t row, const std::string& site = "one") const {
     check.fail("coords", "distinct", site + " again in row " + std::to_string(row));
   }
 
   // A kernel calls this once it knows M, or with the capacity.
   [[nodiscard]] DRIVEOPS_HOST_INLINE StridedRules new_results(Context& context, int64_t num_outputs) const {
-    if (num_outputs > kMostSites)
+    if (num_outputs > kMaxSites)
       check.fail("coords", "few enough for under 2^31 - 1 outputs", std::to_string(num_outputs));
     return {new_output(context, DType::kInt32, {num_outputs, keys.num_columns()}),
-            new_output(context, DType::kInt32, {keys.num_taps(), num_outputs})};
+            new_output(context, DType::kInt32, {keys.kernel_volume(), num_outputs})};
   }
 };
 

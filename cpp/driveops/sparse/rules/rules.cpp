@@ -11,8 +11,8 @@
 namespace driveops {
 namespace {
 
-constexpr int64_t kMostSize = std::numeric_limits<int32_t>::max();
-constexpr int kMostKeyBits = 62;
+constexpr int64_t kMaxSize = std::numeric_limits<int32_t>::max();
+constexpr int kMaxKeyBits = 62;
 
 int bits_for(int64_t size) {
   return static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(size, 1) - 1)));
@@ -23,14 +23,14 @@ int check_kernel(const Checker& check, const Sites& sites, const Dims& kernel_si
   const int num_axes = sites.spatial_shape.rank();
   if (num_axes < 1 || num_axes > kNumAxes)
     check.fail("spatial_shape", "1 to 3 integers", sites.spatial_shape.to_string());
-  check.integers("spatial_shape", sites.spatial_shape, num_axes, 0, kMostSize);
+  check.integers("spatial_shape", sites.spatial_shape, num_axes, 0, kMaxSize);
   check.indices("coords", sites.coords, {"N", {1 + num_axes}});
-  if (sites.coords.sizes[0] > kMostSites)
-    check.fail("coords", "of under 2^31 - 1 rows", sites.coords.sizes.to_string());
-  check.integer("batch_size", sites.batch_size, 0, kMostSize);
-  check.integers("kernel_size", kernel_size, num_axes, 1, kMostTaps);
-  if (kernel_size.product() > kMostTaps) check.fail("kernel_size", "of at most 2^15 taps", kernel_size.to_string());
-  check.integers("dilation", dilation, num_axes, 1, kMostSize);
+  if (sites.coords.sizes[0] > kMaxSites) check.fail("coords", "of under 2^31 - 1 rows", sites.coords.sizes.to_string());
+  check.integer("batch_size", sites.batch_size, 0, kMaxSize);
+  check.integers("kernel_size", kernel_size, num_axes, 1, kMaxKernelVolume);
+  if (kernel_size.product() > kMaxKernelVolume)
+    check.fail("kernel_size", "of at most 2^15 taps", kernel_size.to_string());
+  check.integers("dilation", dilation, num_axes, 1, kMaxSize);
   return num_axes;
 }
 
@@ -38,14 +38,14 @@ RuleProblem checked_problem(const Checker& check, const Sites& sites, const Spar
   const int num_axes = sites.spatial_shape.rank();
   SiteKeys keys{
       AnyTensor<2>(sites.coords), sites.coords.sizes[0], sites.batch_size, kNumAxes - num_axes, 0, 0, {}, sites.padded};
-  const auto refuse_size = [&] {
+  const auto fail_size = [&] {
     check.fail("spatial_shape", "under 2^31 a side with its padding, and of at most 62 bits with batch_size",
                sites.spatial_shape.to_string() + " padded by " + window.padding.to_string());
   };
   for (int axis = num_axes - 1; axis >= 0; --axis) {
     const int64_t padded_size = sites.spatial_shape[axis] + (2 * window.padding[axis]);
     const int64_t span = ((window.kernel_size[axis] - 1) * window.dilation[axis]) + 1;
-    if (padded_size > kMostSize) refuse_size();
+    if (padded_size > kMaxSize) fail_size();
     keys.axes[keys.first_axis + axis] = {static_cast<int32_t>(sites.spatial_shape[axis]),
                                          static_cast<int32_t>(window.kernel_size[axis]),
                                          static_cast<int32_t>(window.stride[axis]),
@@ -57,7 +57,7 @@ RuleProblem checked_problem(const Checker& check, const Sites& sites, const Spar
     keys.batch_shift += bits_for(padded_size);
   }
   keys.num_bits = keys.batch_shift + bits_for(sites.batch_size);
-  if (keys.num_bits > kMostKeyBits) refuse_size();
+  if (keys.num_bits > kMaxKeyBits) fail_size();
   return {check, sites, keys};
 }
 
@@ -82,8 +82,8 @@ TensorView submanifold_rules(Context& context, const Sites& sites, const Dims& k
 StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window, int64_t capacity) {
   const Checker check("strided_rules");
   const int num_axes = check_kernel(check, sites, window.kernel_size, window.dilation);
-  check.integers("stride", window.stride, num_axes, 1, kMostSize);
-  check.integers("padding", window.padding, num_axes, 0, kMostSize);
+  check.integers("stride", window.stride, num_axes, 1, kMaxSize);
+  check.integers("padding", window.padding, num_axes, 0, kMaxSize);
   for (int axis = 0; axis < num_axes; ++axis) {
     if ((window.kernel_size[axis] - 1) * window.dilation[axis] >=
         sites.spatial_shape[axis] + (2 * window.padding[axis])) {
@@ -91,7 +91,7 @@ StridedRules strided_rules(Context& context, const Sites& sites, const SparseWin
                  window.kernel_size.to_string() + " dilated by " + window.dilation.to_string());
     }
   }
-  if (capacity != kUnlimited) check.integer("capacity", capacity, 1, kMostSites);
+  if (capacity != kUnlimited) check.integer("capacity", capacity, 1, kMaxSites);
   RuleProblem problem = checked_problem(check, sites, window);
   problem.capacity = capacity;
   if (problem.keys.num_sites == 0 && capacity == kUnlimited) return problem.new_results(context, 0);
@@ -104,13 +104,13 @@ TensorView group_rules(Context& context, const TensorView& rules) {
   check_rules(Checker("group_rules"), rules, "K", "rules", 0);
   const TensorView grouped = new_output(context, DType::kInt32, {rules.sizes[0] + 1, rules.sizes[1]});
   if (grouped.numel() == 0) return grouped;
-  const RuleTable table(context, "group_rules", rules, 0);
+  const ContiguousRulebook table(context, "group_rules", rules, 0);
   auto* row = grouped.as<int32_t>();
   if (context.cuda() != nullptr) {
     DRIVEOPS_CUDA_KERNEL(context, group_rules_cuda)(context, table.rules(), row);
   } else {
-    for (int64_t tap = 0; tap < rules.sizes[0]; ++tap)
-      row = std::copy_n(table.rules().of_tap(tap), rules.sizes[1], row);
+    for (int64_t kernel_offset = 0; kernel_offset < rules.sizes[0]; ++kernel_offset)
+      row = std::copy_n(table.rules().at_offset(kernel_offset), rules.sizes[1], row);
     std::iota(row, row + rules.sizes[1], 0);
   }
   return grouped;
@@ -118,10 +118,10 @@ TensorView group_rules(Context& context, const TensorView& rules) {
 
 TensorView inverse_rules(Context& context, const TensorView& rules, int64_t num_inputs) {
   const Checker check("inverse_rules");
-  check.integer("num_inputs", num_inputs, 0, kMostSites);
+  check.integer("num_inputs", num_inputs, 0, kMaxSites);
   check_rules(check, rules, "K", "num_inputs", num_inputs);
   const TensorView inverse = new_output(context, DType::kInt32, {rules.sizes[0], num_inputs});
-  invert_rules(context, RuleTable(context, "inverse_rules", rules, num_inputs).rules(), inverse.as<int32_t>());
+  invert_rules(context, ContiguousRulebook(context, "inverse_rules", rules, num_inputs).rules(), inverse.as<int32_t>());
   return inverse;
 }
 

@@ -1,6 +1,7 @@
-// Rules are a [K, M] table of int32 or int64: the input row that each output reads through each tap of a kernel. Taps
-// are numbered as in a dense kernel, the last axis fastest. A negative entry is no row. One past the input's rows is
-// refused on the CPU, and gives NaN on CUDA.
+// `rules` is the rulebook of a sparse convolution, also called its kernel map: a [K, M] table of int32 or int64 with
+// the input row that each output reads at each kernel offset. The K offsets, which error messages call taps, are
+// numbered as in a dense kernel, the last axis fastest. A negative entry means no input. One past the input's rows is
+// an error on the CPU, and gives NaN on CUDA.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,7 @@
 
 namespace driveops {
 
-// The active cells of a batch of grids with D axes, from 1 to 3.
+// The active sites of a batch of grids with D axes, from 1 to 3.
 struct Sites {
   TensorView coords;  // [N, 1 + D], int32 or int64: the batch element, then the axes. Distinct, and within the grid
   Dims spatial_shape;
@@ -26,26 +27,26 @@ struct SparseWindow {
   Dims dilation;
 };
 
-// [K, N] int32: through tap k, site p reads the site at p + (k - kernel_size / 2) * dilation. On CUDA a site that is
-// repeated or outside the grid is no error, and leaves entries of 2^31 - 1.
+// [K, N] int32: at kernel offset k, site p reads the site at p + (k - kernel_size / 2) * dilation. On CUDA a site that
+// is repeated or outside the grid is no error, and leaves entries of 2^31 - 1.
 TensorView submanifold_rules(Context& context, const Sites& sites, const Dims& kernel_size, const Dims& dilation);
 
 struct StridedRules {
   TensorView coords;  // [M, 1 + D] int32, ascending: the outputs of the dense operator that read an active site
-  TensorView rules;   // [K, M] int32: through tap k, output p reads the site at p * stride - padding + k * dilation
+  TensorView rules;   // [K, M] int32: at offset k, output p reads the site at p * stride - padding + k * dilation
 };
 
-// Without a capacity it waits for a GPU, and refuses bad sites there too. With one, that is M, and the spare outputs
-// come last with coords and rules of -1. More outputs are then refused on the CPU. CUDA does not wait, and makes all
-// entries 2^31 - 2 for too many outputs, or 2^31 - 1 for bad sites.
+// Without a capacity it synchronizes with a GPU, and rejects bad sites there too. With one, that is M, and padding
+// comes last with coords and rules of -1. More outputs are then an error on the CPU. CUDA does not synchronize, and
+// makes all entries 2^31 - 2 for too many outputs, or 2^31 - 1 for bad sites.
 StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window,
                            int64_t capacity = kUnlimited);
 
-// [K + 1, M] int32: the columns of `rules` in the order in which this device multiplies them fastest, above the number
-// of each. CUDA brings those with the same taps together, and the CPU leaves them as they are.
+// [K + 1, M] int32: the columns of `rules` in the order in which this device multiplies them fastest, above the index
+// of each. CUDA sorts them by their mask of valid kernel offsets, and the CPU leaves them as they are.
 TensorView group_rules(Context& context, const TensorView& rules);
 
-// [K, num_inputs] int32: the output that reads each input through each tap.
+// [K, num_inputs] int32: the output that reads each input at each kernel offset.
 TensorView inverse_rules(Context& context, const TensorView& rules, int64_t num_inputs);
 
 }  // namespace driveops

@@ -2,18 +2,18 @@
 
 #include <optional>
 
-#include "driveops/sparse/rule_table.h"
+#include "driveops/sparse/rulebook.h"
 #include "driveops/sparse/sparse_conv/sparse_conv.h"
 
 namespace driveops {
 
-// The gradient of the features is one of these too, with the inverse rules and the weight transposed.
+// The gradient of the features is one of these too, with the inverse rulebook and the weight transposed.
 struct Convolution {
   TensorView features;  // [N, C]
   TensorView weight;    // [O, K, C]
   TensorView bias;      // [O], or [0]
-  Rules rules;
-  std::optional<Rules> grouped;  // the same, which only CUDA reads
+  Rulebook rules;
+  std::optional<Rulebook> grouped;  // the same after the mask sort, which only CUDA reads
   bool tf32;
 };
 

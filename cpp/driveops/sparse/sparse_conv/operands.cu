@@ -1,3 +1,5 @@
+// Operand packing for the implicit GEMM: pads rows for aligned vector loads, and reorders a weight that cannot be read
+// in place.
 #include <limits>
 
 #include "driveops/core/cuda/copy.cuh"
@@ -21,15 +23,15 @@ template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
     sparse_conv_pack_weight_kernel(AnyTensor<3> weight, int64_t num_columns, int64_t num_channels, Dims sizes,
                                    AnyArray packed) {
-  const int64_t per_tap = sizes[1] * sizes[2] * sizes[3];
-  const int64_t tap = thread_item() / per_tap;
-  if (tap >= sizes[0]) return;
-  const auto place = static_cast<uint32_t>(thread_item() - (tap * per_tap));
+  const int64_t per_offset = sizes[1] * sizes[2] * sizes[3];
+  const int64_t kernel_offset = thread_item() / per_offset;
+  if (kernel_offset >= sizes[0]) return;
+  const auto position = static_cast<uint32_t>(thread_item() - (kernel_offset * per_offset));
   const auto run = static_cast<uint32_t>(sizes[3]);
-  const uint32_t column = place / run % static_cast<uint32_t>(sizes[2]);
-  const uint32_t channel = (place / run / static_cast<uint32_t>(sizes[2]) * run) + (place % run);
+  const uint32_t column = position / run % static_cast<uint32_t>(sizes[2]);
+  const uint32_t channel = (position / run / static_cast<uint32_t>(sizes[2]) * run) + (position % run);
   const bool exists = column < num_columns && channel < num_channels;
-  packed.set(thread_item(), exists ? weight.real_at<Real>(column, tap, channel) : 0);
+  packed.set(thread_item(), exists ? weight.real_at<Real>(column, kernel_offset, channel) : 0);
 }
 
 // kStepDepth, for the host.
@@ -48,14 +50,14 @@ bool has_packs(const TensorView& tensor, int axis, Arithmetic arithmetic) {
 }
 
 // Float64 is for checking, and not worth a second kernel.
-bool is_readable(const TensorView& weight, Arithmetic arithmetic) {
+bool is_usable_in_place(const TensorView& weight, Arithmetic arithmetic) {
   const int64_t span = (weight.sizes[0] * weight.strides[0]) + (weight.sizes[2] * weight.strides[2]);
   return tuned("sparse_conv_packs_weight") == 0 && arithmetic.dtype != DType::kFloat64 && weight.numel() > 0 &&
          span <= std::numeric_limits<int32_t>::max() && weight.sizes[2] % arithmetic.row_multiple() == 0 &&
          (has_packs(weight, 2, arithmetic) || has_packs(weight, 0, arithmetic));
 }
 
-// A warp's load then covers whole cache lines: with MMA a step of channels is innermost, and with FMA the columns.
+// For coalesced loads: with MMA a step of channels is innermost, and with FMA the columns.
 Dims packed_sizes(const TensorView& weight, Arithmetic arithmetic) {
   const int64_t run = arithmetic.is_mma ? step_depth(arithmetic) : 1;
   const int64_t num_runs = ceil_div(round_up(weight.sizes[2], arithmetic.row_multiple()), run);
@@ -89,24 +91,24 @@ void PackedMatrix::write() const {
 
 PackedWeight::PackedWeight(Context& context, const TensorView& weight, Arithmetic arithmetic)
     : scratch_(context, arithmetic.dtype,
-               is_readable(weight, arithmetic) ? Dims{0} : packed_sizes(weight, arithmetic)) {
+               is_usable_in_place(weight, arithmetic) ? Dims{0} : packed_sizes(weight, arithmetic)) {
   const TensorView& packed = scratch_.view();
   if (packed.sizes.rank() == 1) {
-    const Inner inner = has_packs(weight, 2, arithmetic) ? Inner::kDepth : Inner::kColumns;
-    taps_ = {weight.data,
-             weight.strides[1],
-             static_cast<uint32_t>(weight.strides[inner == Inner::kDepth ? 0 : 2]),
-             static_cast<uint32_t>(step_depth(arithmetic)),
-             static_cast<int>(weight.sizes[0]),
-             inner};
+    const Major layout = has_packs(weight, 2, arithmetic) ? Major::kDepth : Major::kColumns;
+    slices_ = {weight.data,
+               weight.strides[1],
+               static_cast<uint32_t>(weight.strides[layout == Major::kDepth ? 0 : 2]),
+               static_cast<uint32_t>(step_depth(arithmetic)),
+               static_cast<int>(weight.sizes[0]),
+               layout};
     return;
   }
-  taps_ = {packed.data,
-           packed.numel() == 0 ? 0 : packed.strides[0],
-           static_cast<uint32_t>(packed.strides[arithmetic.is_mma ? 2 : 1]),
-           static_cast<uint32_t>(packed.strides[1]),
-           static_cast<int>(packed.sizes[2]),
-           arithmetic.is_mma ? Inner::kDepth : Inner::kColumns};
+  slices_ = {packed.data,
+             packed.numel() == 0 ? 0 : packed.strides[0],
+             static_cast<uint32_t>(packed.strides[arithmetic.is_mma ? 2 : 1]),
+             static_cast<uint32_t>(packed.strides[1]),
+             static_cast<int>(packed.sizes[2]),
+             arithmetic.is_mma ? Major::kDepth : Major::kColumns};
   dispatch_real(packed.dtype, [&]<class Real>() {
     launch(context, sparse_conv_pack_weight_kernel<Real>, thread_per_item(packed.numel()), AnyTensor<3>(weight),
            weight.sizes[0], weight.sizes[2], packed.sizes, AnyArray(packed));

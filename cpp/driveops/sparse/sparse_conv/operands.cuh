@@ -1,4 +1,4 @@
-// The convolution's matrices as its kernels read them: in place where that will do, and otherwise a padded copy.
+// The GEMM's operands as its kernels read them: in place if they are aligned, and otherwise a padded copy.
 #pragma once
 
 #include <cstdint>
@@ -28,7 +28,7 @@ struct PackedRows {
   int num_columns;  // with the padding
 };
 
-// A matrix whose rows suit an Arithmetic: the tensor itself if they do, and otherwise scratch with zeros after each.
+// A matrix whose rows are aligned for an Arithmetic: the tensor itself if they are, and otherwise zero-padded scratch.
 class PackedMatrix {
  public:
   PackedMatrix(Context& context, const TensorView& tensor, Arithmetic arithmetic);
@@ -57,17 +57,17 @@ inline constexpr int kLaneDepth = M::kIsMma ? kCopyWidth<typename M::Element> : 
 template <class M>
 inline constexpr int kStepDepth = M::kIsMma ? kQuadSize * kLaneDepth<M> : kPackWidth;
 
-// Offsets within a tap have 32 bits. A column is an output channel.
-struct WeightTaps {
+// The GEMM's B operand: a matrix for each kernel offset, addressed in 32 bits. A column is an output channel.
+struct WeightSlices {
   template <class T>
-  [[nodiscard]] __device__ __forceinline__ const T* of_tap(int64_t tap) const {
-    return static_cast<const T*>(data) + (tap * tap_stride);
+  [[nodiscard]] __device__ __forceinline__ const T* at_offset(int64_t kernel_offset) const {
+    return static_cast<const T*>(data) + (kernel_offset * offset_stride);
   }
 
-  // Of a pack of kWidth along the inner axis. Past the last column it is that again, since those sums are dropped.
-  template <class M, Inner kInner, int kWidth>
+  // Of a pack of kWidth along the contiguous axis. Columns past the last are clamped, since their sums are dropped.
+  template <class M, Major kMajor, int kWidth>
   [[nodiscard]] __device__ __forceinline__ uint32_t offset(int column, uint32_t channel) const {
-    if constexpr (kInner == Inner::kColumns) {
+    if constexpr (kMajor == Major::kColumns) {
       return (channel * line_stride) + minimum(column, num_columns - kWidth);
     } else {
       return (minimum(column, num_columns - 1) * line_stride) + (channel / kStepDepth<M> * step_stride) +
@@ -76,11 +76,11 @@ struct WeightTaps {
   }
 
   const void* data;
-  int64_t tap_stride;
-  uint32_t line_stride;  // of the axis that is not the inner one
-  uint32_t step_stride;  // of kStepDepth channels, where those are the inner axis
+  int64_t offset_stride;
+  uint32_t line_stride;  // of the axis that is not contiguous
+  uint32_t step_stride;  // of kStepDepth channels, where those are contiguous
   int num_columns;       // with the padding, if any
-  Inner inner;
+  Major layout;
 };
 
 // An [O, K, C] weight, whose channels are padded as the rows of a PackedMatrix are.
@@ -88,11 +88,11 @@ class PackedWeight {
  public:
   PackedWeight(Context& context, const TensorView& weight, Arithmetic arithmetic);
 
-  [[nodiscard]] const WeightTaps& taps() const { return taps_; }
+  [[nodiscard]] const WeightSlices& slices() const { return slices_; }
 
  private:
   ScratchTensor scratch_;
-  WeightTaps taps_;
+  WeightSlices slices_;
 };
 
 }  // namespace driveops::gpu

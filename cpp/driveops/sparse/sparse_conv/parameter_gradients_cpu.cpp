@@ -1,26 +1,27 @@
-// Sums over all rows. The rows are cut into chunks that follow from the sizes alone, each chunk gets sums of its own,
-// and those are added in order: so the result does not depend on the threads.
+// The weight's gradient as a split-K GEMM over each kernel offset's index pairs, and the bias's as a column sum. The
+// rows are cut into chunks that follow from the sizes alone, and their partial sums are added in order: so the result
+// does not depend on the number of threads.
 #include <algorithm>
 #include <cstring>
 
 #include "driveops/core/cpu/copy.h"
-#include "driveops/core/cpu/product.h"
+#include "driveops/core/cpu/gemm.h"
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/workers.h"
+#include "driveops/sparse/sparse_conv/index_pairs.h"
 #include "driveops/sparse/sparse_conv/kernels.h"
-#include "driveops/sparse/sparse_conv/tap_pairs.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-constexpr int64_t kTileRows = 512;  // that stay in the second cache from one tap to the next
-constexpr int64_t kMostPairs = 64;  // that stay in the first cache
-constexpr int64_t kMostChunks = 64;
+constexpr int64_t kTileRows = 512;  // that stay in L2 from one kernel offset to the next
+constexpr int64_t kMaxPairs = 64;   // that stay in L1
+constexpr int64_t kMaxChunks = 64;
 constexpr int64_t kLookahead = 12;
 
-constexpr int kMostRows = 4 * kMostVectors;
+constexpr int kMaxBlockRows = 4 * kGemmVectors;
 template <int kVectors>
-constexpr int kRowsAtOnce = kVectors == kMostVectors ? kProductRows : kMostRows / kVectors;
+constexpr int kRowsAtOnce = kVectors == kGemmVectors ? kGemmRows : kMaxBlockRows / kVectors;
 
 template <class Real>
 DRIVEOPS_INLINE void add_row(Real* sums, const Real* row, int64_t size) {
@@ -29,27 +30,27 @@ DRIVEOPS_INLINE void add_row(Real* sums, const Real* row, int64_t size) {
   });
 }
 
-// Adds to sums [O, C] the outer products of pairs, whose outputs are rows of the output's gradient.
+// The micro-kernel: adds to sums [O, C] the outer products of pairs, whose outputs are rows of the output's gradient.
 template <class Real>
 struct OuterProducts {
   const Pair<Real>* pairs;
-  int64_t num_pairs;    // from 1 to kMostPairs
-  int64_t num_outputs;  // at least kMostRows
+  int64_t num_pairs;    // from 1 to kMaxPairs
+  int64_t num_outputs;  // at least kMaxBlockRows
   int64_t num_channels;
   Real* sums;
 
   void add() const {
     for_each_span<Real>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-      constexpr int kAtOnce = std::min(kVectors, kMostVectors);
+      constexpr int kAtOnce = std::min(kVectors, kGemmVectors);
       for (int vector = 0; vector < kVectors; vector += kAtOnce)
         add_strip<kAtOnce>(first + (vector * kLanes<Real>), count);
     });
   }
 
-  // The first block of rows also gathers the features, which the others then find in the first cache.
+  // The first block of rows also gathers the features, which the others then find in L1.
   template <int kVectors, class Count>
   [[gnu::noinline]] void add_strip(int64_t channel, Count count) const {
-    Vec<Real> gathered[kMostPairs][kVectors];
+    Vec<Real> gathered[kMaxPairs][kVectors];
     add_block<true>(gathered, 0, channel, count);
     for (int64_t row = kRowsAtOnce<kVectors>; row < num_outputs; row += kRowsAtOnce<kVectors>)
       add_block<false>(gathered, row, channel, count);
@@ -99,10 +100,10 @@ struct OuterProducts {
 template <class Real>
 void weight_gradient(Context& context, const Convolution& convolution, const TensorView& grad_output,
                      const TensorView& grad_weight) {
-  const Rules& rules = convolution.rules;
-  const int64_t num_outputs = std::max<int64_t>(grad_weight.sizes[0], kMostRows);
+  const Rulebook& rules = convolution.rules;
+  const int64_t num_outputs = std::max<int64_t>(grad_weight.sizes[0], kMaxBlockRows);
   const int64_t num_channels = grad_weight.sizes[2];
-  const int64_t per_tap = num_outputs * num_channels;
+  const int64_t per_offset = num_outputs * num_channels;
   const DenseTensor features(context, convolution.features, kDTypeOf<Real>);
   const DenseTensor dense(context, grad_output, kDTypeOf<Real>);
   const bool is_narrow = num_outputs > grad_weight.sizes[0];
@@ -113,40 +114,44 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
   }
   Real* gradient = (is_narrow ? padded.view() : dense.view()).template as<Real>();
 
-  // All chunks' sums together take no more than half as much as the gradient of the output.
-  const int64_t most_chunks = std::clamp<int64_t>(grad_output.numel() / 2 / grad_weight.numel(), 1, kMostChunks);
+  // All partial sums together take no more than half as much memory as the gradient of the output.
+  const int64_t max_chunks = std::clamp<int64_t>(grad_output.numel() / 2 / grad_weight.numel(), 1, kMaxChunks);
   const Partition chunks{rules.num_outputs,
-                         round_up(std::max<int64_t>(ceil_div(rules.num_outputs, most_chunks), 1), kTileRows)};
+                         round_up(std::max<int64_t>(ceil_div(rules.num_outputs, max_chunks), 1), kTileRows)};
   const int64_t num_chunks = std::max<int64_t>(chunks.count(), 1);
-  const Scratch<Real> sums(context, rules.num_taps * num_chunks * per_tap);  // [K, chunks, O, C]
+  const Scratch<Real> sums(context, rules.kernel_volume * num_chunks * per_offset);  // [K, chunks, O, C]
 
   const Workers workers(context,
                         static_cast<double>(grad_weight.numel()) * ((static_cast<double>(rules.num_outputs) / 8) + 1));
-  const Partition groups = workers.split(rules.num_taps, num_chunks);
+  const Partition groups = workers.split(rules.kernel_volume, num_chunks);
   workers.run(num_chunks * groups.count(), [&](int64_t task, int) {
     const int64_t chunk = task / groups.count();
     const Range rows = chunks[chunk];
-    const Range taps = groups[task % groups.count()];
-    const auto sums_of = [&](int64_t tap) { return &sums[((tap * num_chunks) + chunk) * per_tap]; };
-    for (int64_t tap = taps.begin; tap < taps.end; ++tap) std::memset(sums_of(tap), 0, per_tap * sizeof(Real));
-    Pair<Real> pairs[kTileRows + kSparePairs];
+    const Range offsets = groups[task % groups.count()];
+    const auto sums_of = [&](int64_t kernel_offset) {
+      return &sums[((kernel_offset * num_chunks) + chunk) * per_offset];
+    };
+    for (int64_t kernel_offset = offsets.begin; kernel_offset < offsets.end; ++kernel_offset)
+      std::memset(sums_of(kernel_offset), 0, per_offset * sizeof(Real));
+    Pair<Real> pairs[kTileRows + kPaddingPairs];
     for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
-      for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
+      for (int64_t kernel_offset = offsets.begin; kernel_offset < offsets.end; ++kernel_offset) {
         const int64_t num_pairs =
-            list_pairs(rules, tap, {first, std::min(first + kTileRows, rows.end)}, features.view().as<Real>(),
+            list_pairs(rules, kernel_offset, {first, std::min(first + kTileRows, rows.end)}, features.view().as<Real>(),
                        num_channels, gradient + (first * num_outputs), num_outputs, pairs);
         if (num_pairs == 0) continue;
-        const Partition parts{num_pairs, ceil_div(num_pairs, ceil_div(num_pairs, kMostPairs))};
+        const Partition parts{num_pairs, ceil_div(num_pairs, ceil_div(num_pairs, kMaxPairs))};
         for (int64_t part = 0; part < parts.count(); ++part)
-          OuterProducts<Real>{pairs + parts[part].begin, parts[part].size(), num_outputs, num_channels, sums_of(tap)}
+          OuterProducts<Real>{pairs + parts[part].begin, parts[part].size(), num_outputs, num_channels,
+                              sums_of(kernel_offset)}
               .add();
       }
     }
   });
-  workers.run(rules.num_taps, [&](int64_t tap, int) {
-    Real* total = &sums[tap * num_chunks * per_tap];
-    for (int64_t chunk = 1; chunk < num_chunks; ++chunk) add_row(total, total + (chunk * per_tap), per_tap);
-    char* target = grad_weight.as<char>() + (tap * grad_weight.strides[1] * dtype_bytes(grad_weight.dtype));
+  workers.run(rules.kernel_volume, [&](int64_t kernel_offset, int) {
+    Real* total = &sums[kernel_offset * num_chunks * per_offset];
+    for (int64_t chunk = 1; chunk < num_chunks; ++chunk) add_row(total, total + (chunk * per_offset), per_offset);
+    char* target = grad_weight.as<char>() + (kernel_offset * grad_weight.strides[1] * dtype_bytes(grad_weight.dtype));
     copy_matrix({target, grad_weight.dtype, grad_weight.strides[0], grad_weight.strides[2]}, {total, num_channels, 1},
                 grad_weight.sizes[0], num_channels);
   });

@@ -10,10 +10,10 @@ TensorView flat_weight(const TensorView& weight, WeightLayout layout) {
   if (layout == WeightLayout::kFlat) return weight;
   const int rank = weight.sizes.rank();
   const bool is_okc = layout == WeightLayout::kOKC;
-  int64_t num_taps = 1;
-  for (int axis = 0; axis < rank - 2; ++axis) num_taps *= weight.sizes[axis + (is_okc ? 1 : 0)];
-  if (is_okc) return view_of(weight.data, weight.dtype, {weight.sizes[0], num_taps, weight.sizes[rank - 1]});
-  return view_of(weight.data, weight.dtype, {num_taps, weight.sizes[rank - 2], weight.sizes[rank - 1]})
+  int64_t kernel_volume = 1;
+  for (int axis = 0; axis < rank - 2; ++axis) kernel_volume *= weight.sizes[axis + (is_okc ? 1 : 0)];
+  if (is_okc) return view_of(weight.data, weight.dtype, {weight.sizes[0], kernel_volume, weight.sizes[rank - 1]});
+  return view_of(weight.data, weight.dtype, {kernel_volume, weight.sizes[rank - 2], weight.sizes[rank - 1]})
       .permuted({2, 0, 1});
 }
 
@@ -38,7 +38,7 @@ TensorView check_inputs(const Checker& check, const SparseConvInputs& inputs) {
 
 TensorView no_bias(const SparseConvInputs& inputs) { return {nullptr, inputs.features.dtype, {0}, {1}}; }
 
-Convolution forward_pass(const SparseConvInputs& inputs, const TensorView& weight, const Rules& rules) {
+Convolution forward_pass(const SparseConvInputs& inputs, const TensorView& weight, const Rulebook& rules) {
   Convolution forward{inputs.features, weight, inputs.bias.value_or(no_bias(inputs)), rules, {}, inputs.tf32};
   if (inputs.grouped_rules) forward.grouped = rules.grouped_in(inputs.grouped_rules->as<int32_t>());
   return forward;
@@ -50,7 +50,7 @@ TensorView sparse_conv(Context& context, const SparseConvInputs& inputs) {
   const TensorView weight = check_inputs(Checker("sparse_conv"), inputs);
   const TensorView output = new_output(context, inputs.features.dtype, {inputs.rules.sizes[1], weight.sizes[0]});
   if (output.numel() == 0) return output;
-  const RuleTable table(context, "sparse_conv", inputs.rules, inputs.features.sizes[0]);
+  const ContiguousRulebook table(context, "sparse_conv", inputs.rules, inputs.features.sizes[0]);
   DRIVEOPS_KERNEL(context, sparse_conv)(context, forward_pass(inputs, weight, table.rules()), output);
   return output;
 }
@@ -62,7 +62,7 @@ SparseConvGradients sparse_conv_backward(Context& context, const TensorView& gra
   check.floating("grad_output", grad_output, {{"M", inputs.rules.sizes[1]}, {"O", weight.sizes[0]}});
   check.same_dtype("grad_output", grad_output, "features", inputs.features.dtype);
 
-  const RuleTable table(context, "sparse_conv_backward", inputs.rules, inputs.features.sizes[0]);
+  const ContiguousRulebook table(context, "sparse_conv_backward", inputs.rules, inputs.features.sizes[0]);
   const Convolution forward = forward_pass(inputs, weight, table.rules());
   const SparseConvGradients gradients{new_gradient(context, forward.features, needs.features),
                                       new_gradient(context, inputs.weight, needs.weight),
@@ -72,7 +72,7 @@ SparseConvGradients sparse_conv_backward(Context& context, const TensorView& gra
                                                      flat_weight(gradients.weight, inputs.weight_layout));
   if (gradients.bias.numel() > 0) DRIVEOPS_KERNEL(context, sparse_bias_gradient)(context, grad_output, gradients.bias);
   if (gradients.features.numel() > 0) {
-    const InverseTable inverse(context, table.rules(), mirrored);
+    const InverseRulebook inverse(context, table.rules(), mirrored);
     Convolution transposed{grad_output, weight.permuted({2, 1, 0}), no_bias(inputs), inverse.rules(), {}, inputs.tf32};
     if (mirrored && forward.grouped) transposed.grouped = forward.grouped->mirrored();
     DRIVEOPS_KERNEL(context, sparse_conv)(context, transposed, gradients.features);

@@ -13,7 +13,7 @@ enum class WeightLayout : uint8_t { kFlat /* [O, K, C] */, kOKC, kKCO };
 
 struct SparseConvInputs {
   TensorView features;             // [N, C], floating point, like weight and bias
-  TensorView rules;                // [K, M]: see sparse/rules/rules.h
+  TensorView rules;                // [K, M], the rulebook: see sparse/rules/rules.h
   TensorView weight;               // [O, K, C], or as `weight_layout` says
   std::optional<TensorView> bias;  // [O]
   // Only CUDA looks at these two: what `group_rules` gave for `rules`, and whether float32 may be multiplied as TF32.
@@ -22,8 +22,8 @@ struct SparseConvInputs {
   WeightLayout weight_layout = WeightLayout::kFlat;
 };
 
-// [M, O], with the dtype of `features`: row m is the bias, plus weight[:, k] features[rules[k, m]] for each tap k that
-// names a row.
+// [M, O], with the dtype of `features`: row m is the bias, plus weight[:, k] features[rules[k, m]] for each kernel
+// offset k whose entry is not negative.
 TensorView sparse_conv(Context& context, const SparseConvInputs& inputs);
 
 struct SparseConvNeeds {
@@ -38,8 +38,8 @@ struct SparseConvGradients {
   TensorView bias;
 };
 
-// For the gradient of `features`, no tap may name a row twice. `mirrored` vouches that the inverse rules are these with
-// the taps in reverse order.
+// For the gradient of `features`, no input row may appear twice at one kernel offset. `mirrored` promises that the
+// inverse rulebook is this one with the kernel offsets in reverse order.
 SparseConvGradients sparse_conv_backward(Context& context, const TensorView& grad_output,
                                          const SparseConvInputs& inputs, bool mirrored, SparseConvNeeds needs);
 

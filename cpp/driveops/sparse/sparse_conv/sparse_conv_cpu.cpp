@@ -1,24 +1,25 @@
-// A task owns a tile of output rows, and sums them in its cache. Tap by tap it lists the pairs of rows, and multiplies
-// a few at a time straight from the features: no product has a zero for a missing row, and no row is gathered.
+// An output-stationary, fused gather-GEMM-scatter. A task owns a tile of output rows, whose accumulators stay in cache.
+// For each kernel offset it compacts the index pairs, and a micro-kernel multiplies a few at a time straight from the
+// features: there is no gather buffer, and no product with zeros for a missing row.
 #include <algorithm>
 
 #include "driveops/core/cpu/copy.h"
-#include "driveops/core/cpu/product.h"
+#include "driveops/core/cpu/gemm.h"
 #include "driveops/core/workers.h"
+#include "driveops/sparse/sparse_conv/index_pairs.h"
 #include "driveops/sparse/sparse_conv/kernels.h"
-#include "driveops/sparse/sparse_conv/tap_pairs.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
 template <int kVectors>
-constexpr int kPairsAtOnce = kVectors == kMostVectors ? kProductRows : 8;
+constexpr int kPairsAtOnce = kVectors == kGemmVectors ? kGemmRows : 8;
 
-constexpr int64_t kPanelBytes = 16 << 10;  // half of the first cache
+constexpr int64_t kPanelBytes = 16 << 10;  // half of L1
 constexpr int64_t kTileBytes = 128 << 10;
-constexpr int64_t kMostTileRows = 2048;
+constexpr int64_t kMaxTileRows = 2048;
 
-// The weights of one tap for some input channels and kVectors of output channels.
+// A GEMM panel: the weights of one kernel offset for some input channels and kVectors of output channels.
 template <class Real>
 struct Panel {
   const Real* weights;  // [depths, kVectors], with the next panel after it
@@ -70,7 +71,7 @@ template <int kVectors, class Real>
   }
 }
 
-// The weight, tap by tap, in strips of output channels that each lie together: [K][strips][C][width].
+// The weight, packed for the micro-kernel in contiguous strips of output channels: [K][strips][C][width].
 template <class Real>
 class PackedWeight {
  public:
@@ -80,13 +81,13 @@ class PackedWeight {
         values_(workers.context(), weight.sizes[1] * num_columns_ * depth_) {
     if (depth_ == 0) return;
     const Dims& strides = weight.strides;
-    workers.run(weight.sizes[1], [&](int64_t tap, int) {
+    workers.run(weight.sizes[1], [&](int64_t kernel_offset, int) {
       for (int64_t column = 0; column < num_columns_; column += width_at(column)) {
-        const MatrixView target(strip(tap, column), width_at(column), 1);
+        const MatrixView target(strip(kernel_offset, column), width_at(column), 1);
         const int64_t count = std::min(width_at(column), weight.sizes[0] - column);
         if (count < width_at(column)) clear_matrix(target, depth_, width_at(column));
         const char* source =
-            weight.as<char>() + (((column * strides[0]) + (tap * strides[1])) * dtype_bytes(weight.dtype));
+            weight.as<char>() + (((column * strides[0]) + (kernel_offset * strides[1])) * dtype_bytes(weight.dtype));
         copy_matrix(target, {source, weight.dtype, strides[2], strides[0]}, depth_, count);
       }
     });
@@ -94,28 +95,28 @@ class PackedWeight {
 
   [[nodiscard]] int64_t num_columns() const { return num_columns_; }
 
-  // A pair's sum has one order, wherever in the list it is.
-  void add_products(int64_t tap, const Pair<Real>* pairs, int64_t num_pairs) const {
+  // The order of a pair's sum does not depend on its position in the list.
+  void add_products(int64_t kernel_offset, const Pair<Real>* pairs, int64_t num_pairs) const {
     for (int64_t column = 0; column < num_columns_; column += width_at(column)) {
       const int64_t width = width_at(column);
       const auto add = width == kLanes<Real>       ? add_panel<1, Real>
                        : width == 2 * kLanes<Real> ? add_panel<2, Real>
-                                                   : add_panel<kMostVectors, Real>;
+                                                   : add_panel<kGemmVectors, Real>;
       const Partition depths{depth_, kPanelBytes / (width * static_cast<int64_t>(sizeof(Real)))};
       for (int64_t part = 0; part < depths.count(); ++part)
-        add({strip(tap, column) + (depths[part].begin * width), depths[part], column}, pairs, num_pairs);
+        add({strip(kernel_offset, column) + (depths[part].begin * width), depths[part], column}, pairs, num_pairs);
     }
   }
 
  private:
   [[nodiscard]] int64_t width_at(int64_t column) const {
-    int64_t width = int64_t{kMostVectors} * kLanes<Real>;
+    int64_t width = int64_t{kGemmVectors} * kLanes<Real>;
     while (width > num_columns_ - column) width /= 2;
     return width;
   }
 
-  [[nodiscard]] Real* strip(int64_t tap, int64_t column) const {
-    return &values_[((tap * num_columns_) + column) * depth_];
+  [[nodiscard]] Real* strip(int64_t kernel_offset, int64_t column) const {
+    return &values_[((kernel_offset * num_columns_) + column) * depth_];
   }
 
   int64_t depth_;
@@ -125,22 +126,22 @@ class PackedWeight {
 
 template <class Real>
 void convolve(Context& context, const Convolution& convolution, const TensorView& output) {
-  const Rules& rules = convolution.rules;
+  const Rulebook& rules = convolution.rules;
   const int64_t depth = convolution.features.sizes[1];
   const int64_t num_columns = output.sizes[1];
   const Workers workers(
-      context, static_cast<double>(output.numel()) * static_cast<double>((rules.num_taps + 1) * (depth + 8)) / 8);
-  // A row is read by many taps, so a half type is widened once and for all.
+      context, static_cast<double>(output.numel()) * static_cast<double>((rules.kernel_volume + 1) * (depth + 8)) / 8);
+  // A row is read at many kernel offsets, so a half type is widened once, up front.
   const DenseTensor features(context, convolution.features, kDTypeOf<Real>);
   const DenseTensor bias(context, convolution.bias, kDTypeOf<Real>);
   const PackedWeight<Real> weight(workers, convolution.weight);
 
   const int64_t pitch = weight.num_columns();
-  const int64_t rows_in_cache = std::clamp<int64_t>(kTileBytes / (pitch * sizeof(Real)), 384, kMostTileRows);
+  const int64_t rows_in_cache = std::clamp<int64_t>(kTileBytes / (pitch * sizeof(Real)), 384, kMaxTileRows);
   const Partition tiles{rules.num_outputs, std::min(rows_in_cache, workers.split(rules.num_outputs, 1, 64).step)};
   const Workers active = workers.limited_to(tiles.count());
-  const PerWorker<Real> all_sums(active, (tiles.step + 1) * pitch);  // the last row takes the spare pairs' products
-  const PerWorker<Pair<Real>> all_pairs(active, tiles.step + kSparePairs);
+  const PerWorker<Real> all_sums(active, (tiles.step + 1) * pitch);  // the last row takes the padding's products
+  const PerWorker<Pair<Real>> all_pairs(active, tiles.step + kPaddingPairs);
   active.run(tiles.count(), [&](int64_t tile, int worker) {
     const Range outputs = tiles[tile];
     const Real* inputs = features.view().as<Real>();
@@ -149,9 +150,9 @@ void convolve(Context& context, const Convolution& convolution, const TensorView
     std::memset(sums, 0, (outputs.size() + 1) * pitch * sizeof(Real));
     if (bias.view().numel() > 0)
       copy_matrix({sums, pitch, 1}, {bias.view().as<Real>(), 0, 1}, outputs.size(), num_columns);
-    for (int64_t tap = 0; tap < rules.num_taps; ++tap) {
-      const int64_t num_pairs = list_pairs(rules, tap, outputs, inputs, depth, sums, pitch, pairs);
-      if (num_pairs > 0) weight.add_products(tap, pairs, num_pairs);
+    for (int64_t kernel_offset = 0; kernel_offset < rules.kernel_volume; ++kernel_offset) {
+      const int64_t num_pairs = list_pairs(rules, kernel_offset, outputs, inputs, depth, sums, pitch, pairs);
+      if (num_pairs > 0) weight.add_products(kernel_offset, pairs, num_pairs);
     }
     char* target = output.as<char>() + (outputs.begin * num_columns * dtype_bytes(output.dtype));
     copy_matrix({target, output.dtype, num_columns, 1}, {sums, pitch, 1}, outputs.size(), num_columns);

@@ -1,5 +1,6 @@
-// The warp-level GEMM that the convolution's kernels share. A warp sums a tile of 32 rows and 16, 32 or 64 columns in
-// its registers. Its kernel says where the operands come from: global memory, or a stage of shared memory.
+// The warp-level GEMM that the convolution's kernels share. A warp accumulates a tile of 32 rows and 16, 32 or 64
+// columns in its registers. Depth is the GEMM's K dimension. The kernel says where the fragments come from: global
+// memory, or a stage of shared memory.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,7 @@
 
 namespace driveops::gpu {
 
-inline constexpr int kQuadSize = 4;  // lanes that have the same rows
+inline constexpr int kQuadSize = 4;  // lanes that have the same rows, as in mma.sync
 inline constexpr int kNumQuads = kWarpSize / kQuadSize;
 inline constexpr int kRowsPerLane = kWarpSize / kNumQuads;
 inline constexpr int kTileBlockSize = 2 * kWarpSize;  // small, so that a few thousand sites reach every multiprocessor
@@ -83,46 +84,46 @@ void dispatch_width(int tile_width, const Body& body) {
   return body.template operator()<4>();
 }
 
-// Which axis of the right operand is adjacent in memory.
-enum class Inner : uint8_t { kDepth, kColumns };
+// Which axis of the B operand is contiguous in memory: K-major or N-major.
+enum class Major : uint8_t { kDepth, kColumns };
 
-// A lane's sums: kRowsPerLane rows and kColumns columns. The columns are dealt out so that its loads are whole packs.
-template <class M, Inner kInner, int kColumns>
+// A lane's accumulators: kRowsPerLane rows and kColumns columns. The columns are permuted for whole-pack loads.
+template <class M, Major kMajor, int kColumns>
 class WarpTile {
  public:
   using T = typename M::Element;
   using Real = RealOf<T>;
   static constexpr int kWidth = kQuadSize * kColumns;
 
-  // Of the tile, for the lane's `place`. Each kPackWidth places are adjacent.
-  static __device__ __forceinline__ int column(int place) {
-    return kIsInterleaved ? (quad_member() * kColumns) + place : dealt_column(quad_member(), place);
+  // The tile's column for the lane's `element`. Each kPackWidth elements are adjacent.
+  static __device__ __forceinline__ int column(int element) {
+    return kIsInterleaved ? (quad_member() * kColumns) + element : packed_column(quad_member(), element);
   }
 
-  [[nodiscard]] __device__ __forceinline__ Real sum(int row, int place) const {
-    return sums_[row][kIsInterleaved ? (2 * (place % kNumTiles)) + (place / kNumTiles) : place];
+  [[nodiscard]] __device__ __forceinline__ Real sum(int row, int element) const {
+    return sums_[row][kIsInterleaved ? (2 * (element % kNumTiles)) + (element / kNumTiles) : element];
   }
 
   // Adds the products of kDepth terms. With MMA the lanes of a quad bring different terms, and otherwise the same.
-  // `load(pack, column, term)` fills a pack of the right operand, which runs along kInner from there.
+  // `load(pack, column, term)` fills a pack of the B operand, which runs along kMajor from there.
   template <int kDepth, class Load>
-  __device__ __forceinline__ void add(const Pack<T, kDepth> (&left)[kRowsPerLane], const Load& load) {
+  __device__ __forceinline__ void add(const Pack<T, kDepth> (&a_fragment)[kRowsPerLane], const Load& load) {
     if constexpr (M::kIsMma) {
-      add_by_mma(left, load);
+      add_by_mma(a_fragment, load);
     } else {
-      add_by_fma(left, load);
+      add_by_fma(a_fragment, load);
     }
   }
 
  private:
-  static constexpr bool kIsInterleaved = M::kIsMma && kInner == Inner::kColumns;
-  static constexpr int kNumTiles = kColumns / 2;  // of the 8 columns of one `multiply_tiles`
+  static constexpr bool kIsInterleaved = M::kIsMma && kMajor == Major::kColumns;
+  static constexpr int kNumTiles = kColumns / 2;  // of the 8 columns of one `warp_mma`
 
   template <int kDepth>
   using Words = Pack<uint32_t, kDepth * sizeof(T) / 4>;
 
-  static __device__ __forceinline__ int dealt_column(int member, int place) {
-    return (((place / kPackWidth * kQuadSize) + member) * kPackWidth) + (place % kPackWidth);
+  static __device__ __forceinline__ int packed_column(int member, int element) {
+    return (((element / kPackWidth * kQuadSize) + member) * kPackWidth) + (element % kPackWidth);
   }
 
   template <int kDepth>
@@ -138,10 +139,10 @@ class WarpTile {
   }
 
   template <int kDepth, class Load>
-  __device__ __forceinline__ void add_by_mma(const Pack<T, kDepth> (&left)[kRowsPerLane], const Load& load) {
+  __device__ __forceinline__ void add_by_mma(const Pack<T, kDepth> (&a_fragment)[kRowsPerLane], const Load& load) {
     Words<kDepth> rows[kRowsPerLane];
 #pragma unroll
-    for (int row = 0; row < kRowsPerLane; ++row) rows[row] = words_of(left[row]);
+    for (int row = 0; row < kRowsPerLane; ++row) rows[row] = words_of(a_fragment[row]);
     [[maybe_unused]] Pack<T, kNumTiles> lines[kDepth];  // NOLINT(misc-const-correctness): written if interleaved
     if constexpr (kIsInterleaved) {
 #pragma unroll
@@ -154,15 +155,15 @@ class WarpTile {
 #pragma unroll
         for (int term = 0; term < kDepth; ++term) terms.values[term] = lines[term].values[tile];
       } else {
-        load(terms, dealt_column(quad_index() / 2, 2 * tile) + (quad_index() % 2), 0);
+        load(terms, packed_column(quad_index() / 2, 2 * tile) + (quad_index() % 2), 0);
       }
-      const Words<kDepth> right = words_of(terms);
+      const Words<kDepth> b_fragment = words_of(terms);
 #pragma unroll
-      for (int word = 0; word < static_cast<int>(sizeof(right)) / 4; word += 2) {
+      for (int word = 0; word < static_cast<int>(sizeof(b_fragment)) / 4; word += 2) {
 #pragma unroll
         for (int row = 0; row < kRowsPerLane; row += 2) {
-          multiply_tiles<T>(&sums_[row][2 * tile], &sums_[row + 1][2 * tile], &rows[row].values[word],
-                            &rows[row + 1].values[word], &right.values[word]);
+          warp_mma<T>(&sums_[row][2 * tile], &sums_[row + 1][2 * tile], &rows[row].values[word],
+                      &rows[row + 1].values[word], &b_fragment.values[word]);
         }
       }
     }
@@ -170,19 +171,20 @@ class WarpTile {
 
   // A square of kPackWidth terms and columns at a time. Each sum takes its terms in order.
   template <class Load>
-  __device__ __forceinline__ void add_by_fma(const Pack<T, kPackWidth> (&left)[kRowsPerLane], const Load& load) {
+  __device__ __forceinline__ void add_by_fma(const Pack<T, kPackWidth> (&a_fragment)[kRowsPerLane], const Load& load) {
 #pragma unroll
     for (int first = 0; first < kColumns; first += kPackWidth) {
 #pragma unroll
       for (int line = 0; line < kPackWidth; ++line) {
-        constexpr bool kLineIsTerm = kInner == Inner::kColumns;
-        Pack<T, kPackWidth> right;
-        load(right, column(first) + (kLineIsTerm ? 0 : line), kLineIsTerm ? line : 0);
+        constexpr bool kLineIsTerm = kMajor == Major::kColumns;
+        Pack<T, kPackWidth> b_fragment;
+        load(b_fragment, column(first) + (kLineIsTerm ? 0 : line), kLineIsTerm ? line : 0);
 #pragma unroll
         for (int item = 0; item < kPackWidth * kRowsPerLane; ++item) {
           const int along = item / kRowsPerLane;
           Real& sum = sums_[item % kRowsPerLane][first + (kLineIsTerm ? along : line)];
-          sum = std::fma(left[item % kRowsPerLane].values[kLineIsTerm ? line : along], right.values[along], sum);
+          sum = std::fma(a_fragment[item % kRowsPerLane].values[kLineIsTerm ? line : along], b_fragment.values[along],
+                         sum);
         }
       }
     }

@@ -12,28 +12,28 @@ PooledSites sparse_max_pool(Context& context, const TensorView& features, const 
   check.addressable("rules", sizes);
   const PooledSites results{new_output(context, features.dtype, sizes), new_output(context, DType::kInt32, sizes)};
   if (results.features.numel() == 0) return results;
-  const RuleTable table(context, "sparse_max_pool", rules, features.sizes[0]);
+  const ContiguousRulebook table(context, "sparse_max_pool", rules, features.sizes[0]);
   DRIVEOPS_KERNEL(context, sparse_max_pool)(context, features, table.rules(), results);
   return results;
 }
 
 TensorView sparse_max_pool_backward(Context& context, const TensorView& grad_output, const TensorView& rules,
-                                    const TensorView& winners, int64_t num_inputs) {
+                                    const TensorView& argmax, int64_t num_inputs) {
   const Checker check("sparse_max_pool_backward");
-  check.integer("num_inputs", num_inputs, 0, kMostSites);
+  check.integer("num_inputs", num_inputs, 0, kMaxSites);
   check_rules(check, rules, "K", "num_inputs", num_inputs);
   check.floating("grad_output", grad_output, {{"M", rules.sizes[1]}, "C"});
-  if (winners.dtype != DType::kInt32 || winners.sizes != grad_output.sizes || !winners.is_dense()) {
-    check.fail("winners", "that of the forward pass", winners.sizes.to_string());
-  }
+  check.indices("argmax", argmax, {{"M", grad_output.sizes[0]}, {"C", grad_output.sizes[1]}});
+  check.same_dtype("argmax", argmax, "that of the forward pass", DType::kInt32);
+  if (!argmax.is_dense()) check.fail("argmax", "contiguous", "strides " + argmax.strides.to_string());
   const Dims sizes{num_inputs, grad_output.sizes[1]};
   check.addressable("num_inputs", sizes);
   const TensorView grad_features = new_output(context, grad_output.dtype, sizes);
   if (grad_features.numel() == 0) return grad_features;
-  const RuleTable table(context, "sparse_max_pool_backward", rules, num_inputs);
-  const InverseTable inverse(context, table.rules(), false);
+  const ContiguousRulebook table(context, "sparse_max_pool_backward", rules, num_inputs);
+  const InverseRulebook inverse(context, table.rules(), false);
   const auto kernel = DRIVEOPS_KERNEL(context, sparse_max_pool_backward);
-  kernel(context, grad_output, inverse.rules(), winners.as<int32_t>(), grad_features);
+  kernel(context, grad_output, inverse.rules(), argmax.as<int32_t>(), grad_features);
   return grad_features;
 }
 

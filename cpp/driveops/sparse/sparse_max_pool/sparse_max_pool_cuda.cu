@@ -1,4 +1,5 @@
-// A thread per element of the result. The backward pass gathers too, through the inverse rules.
+// Max pooling as a gather through the rulebook, with a thread per element of the result and the argmax saved. The
+// backward pass gathers too, through the inverse rulebook, so there are no atomics.
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/launch.cuh"
 #include "driveops/core/lanewise.h"
@@ -9,38 +10,39 @@ namespace {
 
 template <class T>
 __global__ void __launch_bounds__(kBlockSize)
-    pool(const T* features, Rules rules, int64_t num_channels, T* maxima, int32_t* winners) {
+    sparse_max_pool_forward_kernel(const T* features, Rulebook rules, int64_t num_channels, T* maxima,
+                                   int32_t* argmax) {
   const int64_t output = thread_item() / num_channels;
   if (output >= rules.num_outputs) return;
   const int64_t channel = thread_item() - (output * num_channels);
-  RealOf<T> most = 0;
-  int32_t winner = -1;
-  for (int32_t tap = 0; tap < rules.num_taps; ++tap) {
-    const int64_t row = rules.of_tap(tap)[output];
+  RealOf<T> max_value = 0;
+  int32_t best_offset = -1;
+  for (int32_t kernel_offset = 0; kernel_offset < rules.kernel_volume; ++kernel_offset) {
+    const int64_t row = rules.at_offset(kernel_offset)[output];
     if (row < 0) continue;
-    const RealOf<T> own =
-        row < rules.num_inputs ? widen(features[(row * num_channels) + channel]) : kNotANumber<RealOf<T>>;
-    if (winner >= 0 && !exceeds(own, most)) continue;
-    most = own;
-    winner = tap;
+    const RealOf<T> own = row < rules.num_inputs ? widen(features[(row * num_channels) + channel]) : kNaN<RealOf<T>>;
+    if (best_offset >= 0 && !greater_or_nan(own, max_value)) continue;
+    max_value = own;
+    best_offset = kernel_offset;
   }
-  maxima[thread_item()] = narrow<T>(most);
-  winners[thread_item()] = winner;
+  maxima[thread_item()] = narrow<T>(max_value);
+  argmax[thread_item()] = best_offset;
 }
 
 template <class T>
 __global__ void __launch_bounds__(kBlockSize)
-    collect(const T* gradient, Rules inverse, const int32_t* winners, int64_t num_channels, T* grad_features) {
+    sparse_max_pool_backward_kernel(const T* gradient, Rulebook inverse, const int32_t* argmax, int64_t num_channels,
+                                    T* grad_features) {
   const int64_t input = thread_item() / num_channels;
   if (input >= inverse.num_outputs) return;
   const int64_t channel = thread_item() - (input * num_channels);
   RealOf<T> sum = 0;
-  for (int32_t tap = 0; tap < inverse.num_taps; ++tap) {
-    const int64_t row = inverse.of_tap(tap)[input];
+  for (int32_t kernel_offset = 0; kernel_offset < inverse.kernel_volume; ++kernel_offset) {
+    const int64_t row = inverse.at_offset(kernel_offset)[input];
     const int64_t source = (row * num_channels) + channel;
     if (row >= inverse.num_inputs) {
-      sum = kNotANumber<RealOf<T>>;
-    } else if (row >= 0 && winners[source] == tap) {
+      sum = kNaN<RealOf<T>>;
+    } else if (row >= 0 && argmax[source] == kernel_offset) {
       sum += widen(gradient[source]);
     }
   }
@@ -49,22 +51,22 @@ __global__ void __launch_bounds__(kBlockSize)
 
 }  // namespace
 
-DRIVEOPS_CUDA_LAUNCHER void sparse_max_pool_cuda(Context& context, const TensorView& features, const Rules& rules,
+DRIVEOPS_CUDA_LAUNCHER void sparse_max_pool_cuda(Context& context, const TensorView& features, const Rulebook& rules,
                                                  const PooledSites& results) {
   const DenseTensor dense(context, features, features.dtype);
   dispatch_floating(features.dtype, [&]<class T>() {
-    launch(context, pool<T>, thread_per_item(results.features.numel()), dense.view().as<T>(), rules, features.sizes[1],
-           results.features.as<T>(), results.winners.as<int32_t>());
+    launch(context, sparse_max_pool_forward_kernel<T>, thread_per_item(results.features.numel()), dense.view().as<T>(),
+           rules, features.sizes[1], results.features.as<T>(), results.winners.as<int32_t>());
   });
 }
 
 DRIVEOPS_CUDA_LAUNCHER void sparse_max_pool_backward_cuda(Context& context, const TensorView& grad_output,
-                                                          const Rules& inverse, const int32_t* winners,
+                                                          const Rulebook& inverse, const int32_t* argmax,
                                                           const TensorView& grad_features) {
   const DenseTensor gradient(context, grad_output, grad_output.dtype);
   dispatch_floating(grad_output.dtype, [&]<class T>() {
-    launch(context, collect<T>, thread_per_item(grad_features.numel()), gradient.view().as<T>(), inverse, winners,
-           grad_output.sizes[1], grad_features.as<T>());
+    launch(context, sparse_max_pool_backward_kernel<T>, thread_per_item(grad_features.numel()), gradient.view().as<T>(),
+           inverse, argmax, grad_output.sizes[1], grad_features.as<T>());
   });
 }
 

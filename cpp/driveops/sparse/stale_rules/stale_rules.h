@@ -1,5 +1,5 @@
-// A layer on a GPU keeps its rules while torch counts no write into the indices. This is the check, on the GPU, for the
-// writes that torch does not count.
+// A layer on a GPU caches its rulebook while the version counter of the indices stays the same. This is the check, on
+// the GPU, for the writes that bypass that counter.
 #pragma once
 
 #include <span>
@@ -10,8 +10,8 @@
 
 namespace driveops {
 
-// If `indices` and `coords` differ, fills each contiguous target: floating point with NaN, and rules with 2^31 - 1.
-// It does not wait. The CPU can compare without it.
+// If `indices` and `coords` differ, poisons each contiguous target: floating point with NaN, and a rulebook with 2^31 -
+// 1. It does not synchronize. The CPU can compare without it.
 void spoil_unless_equal(const Context& context, const TensorView& indices, const TensorView& coords,
                         std::span<const TensorView> targets);
 

@@ -1,0 +1,76 @@
+// Register-blocked GEMM without packing: a micro-kernel accumulates kGemmRows rows of a panel of columns.
+#include <algorithm>
+
+#include "driveops/core/cpu/gemm.h"
+#include "driveops/core/cpu/simd.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+// The K block, which is summed in registers from 0. That keeps a long sum's error down, and a panel of `right` in L2.
+constexpr int64_t kMaxDepth = 256;
+
+// kVectors from `column` on, in all rows. The last vector has `count` lanes.
+template <int kVectors, class Real>
+[[gnu::noinline]] void add_panel(const Gemm<Real> gemm, int64_t column, Range depths, int count) {
+  constexpr int kSize = kLanes<Real>;
+  for (int64_t first = 0; first < gemm.rows; first += kGemmRows) {
+    const int64_t num_rows = std::min<int64_t>(kGemmRows, gemm.rows - first);
+    const Real* left[kGemmRows];  // a short block repeats its last row
+#pragma GCC unroll 6
+    for (int row = 0; row < kGemmRows; ++row) {
+      left[row] = gemm.left + ((first + std::min<int64_t>(row, num_rows - 1)) * gemm.left_row_stride);
+    }
+    Vec<Real> sums[kGemmRows][kVectors] = {};
+    for (int64_t depth = depths.begin; depth < depths.end; ++depth) {
+      const Real* right = gemm.right + (depth * gemm.right_pitch) + column;
+      Vec<Real> factors[kVectors];
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector) factors[vector] = load(right + (vector * kSize));
+#pragma GCC unroll 6
+      for (int row = 0; row < kGemmRows; ++row) {
+        const Vec<Real> factor = broadcast(left[row][depth * gemm.left_depth_stride]);
+#pragma GCC unroll 4
+        for (int vector = 0; vector < kVectors; ++vector) {
+          sums[row][vector] = multiply_add(factor, factors[vector], sums[row][vector]);
+        }
+      }
+    }
+#pragma GCC unroll 6
+    for (int row = 0; row < kGemmRows; ++row) {
+      if (row >= num_rows) break;
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector) {
+        Real* target = gemm.sums + ((first + row) * gemm.sums_pitch) + column + (vector * kSize);
+        if (vector + 1 < kVectors || count == kSize) {
+          store(target, load(target) + sums[row][vector]);
+        } else {
+          store(target, load(target, count) + sums[row][vector], count);
+        }
+      }
+    }
+  }
+}
+
+// Covers the columns from `column` on, with panels of kVectors and then with narrower ones.
+template <int kVectors, class Real>
+DRIVEOPS_INLINE void add_panels(const Gemm<Real>& gemm, int64_t column, Range depths) {
+  constexpr int64_t kSize = kLanes<Real>;
+  for (; gemm.columns - column > (kVectors - 1) * kSize; column += kVectors * kSize) {
+    add_panel<kVectors>(gemm, column, depths, std::min(kSize, gemm.columns - column - ((kVectors - 1) * kSize)));
+  }
+  if constexpr (kVectors > 1) add_panels<kVectors / 2>(gemm, column, depths);
+}
+
+}  // namespace
+
+template <class Real>
+void Gemm<Real>::add() const {
+  const Partition depths{depth, kMaxDepth};
+  for (int64_t part = 0; part < depths.count(); ++part) add_panels<kGemmVectors>(*this, 0, depths[part]);
+}
+
+template struct Gemm<float>;
+template struct Gemm<double>;
+
+}  // namespace driveops::DRIVEOPS_ISA
