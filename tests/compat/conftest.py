@@ -1,23 +1,49 @@
 import importlib
 import sys
+import textwrap
 
 import pytest
 import torch
 
 import driveops.compat
+from driveops.compat import _children, _install
+from driveops.compat._finder import Finder
 from driveops.compat._torch_npu import patches
 
 
 @pytest.fixture(autouse=True)
-def _restore_imports():
-    """Removes what a test installed, the stand-ins that it imported, and their changes to torch."""
+def _restore_imports(monkeypatch):
+    """Starts with nothing installed. Removes the imported stand-ins, and their changes to torch."""
     finders = list(sys.meta_path)
+    sys.meta_path[:] = [finder for finder in finders if not isinstance(finder, Finder)]
+    monkeypatch.setattr(_install, "_FINDER", Finder())
+    monkeypatch.delenv(_children.CHOICE, raising=False)
     torch.manual_seed(0)
     yield
     sys.meta_path[:] = finders
     for name in [name for name in sys.modules if name.partition(".")[0] in ("mx_driving", "torch_npu")]:
         del sys.modules[name]
     patches.changes.close()
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes a file where this process and its children import it. An mmcv 2.2 without operators is there."""
+
+    def write_file(name, text=""):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        importlib.invalidate_caches()
+        return path
+
+    write_file("mmcv/__init__.py", "__version__ = '2.2.0'")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    yield write_file
+    roots = {path.stem for path in tmp_path.iterdir()}
+    for name in [name for name in sys.modules if name.partition(".")[0] in roots]:
+        del sys.modules[name]
 
 
 @pytest.fixture

@@ -3,11 +3,16 @@
 import pytest
 import torch
 from harness import evaluate
-from specs import border_align, deform_conv2d, deformable_attention, geometric_kernel_attention
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 from driveops import reference
+from driveops_testing.operators import (
+    border_align,
+    deform_conv2d,
+    deformable_attention,
+    geometric_kernel_attention,
+)
 
 SHAPE = 2, 1, 3, 4, 6  # B, Z, Y, X, C
 
@@ -82,14 +87,14 @@ def test_voxel_pooling_sums_z_away_and_drops_what_is_outside(mx, convert):
 
 
 def test_deformable_attention(mx):
-    spec = deformable_attention.SPEC
+    op = deformable_attention.OP
     for function in (
         mx.multi_scale_deformable_attn,
         mx.fused.npu_multi_scale_deformable_attn_function,
         mx.MultiScaleDeformableAttnFunction.apply,
     ):
-        assert_same(function, reference.deformable_attention, spec.arguments(torch.float64), spec.variables)
-    half = spec.arguments(torch.bfloat16).values()
+        assert_same(function, reference.deformable_attention, op.arguments(torch.float64), op.variables)
+    half = op.arguments(torch.bfloat16).values()
     assert mx.multi_scale_deformable_attn(*half).dtype == torch.bfloat16
     with torch.autocast("cpu"):
         assert mx.multi_scale_deformable_attn(*half).dtype == torch.float32
@@ -100,10 +105,8 @@ def test_geometric_kernel_attention_truncates(mx, convert):
     def converted(value, shapes, starts, pixels, weights):
         return mx.geometric_kernel_attention(value, shapes, starts, convert(pixels), weights)
 
-    spec = geometric_kernel_attention.SPEC
-    assert_same(
-        converted, reference.geometric_kernel_attention, spec.arguments(torch.float64), spec.variables
-    )
+    op = geometric_kernel_attention.OP
+    assert_same(converted, reference.geometric_kernel_attention, op.arguments(torch.float64), op.variables)
 
 
 def test_convolutions(mx):
@@ -121,7 +124,7 @@ def test_convolutions(mx):
         lambda *own: mx.DeformConv2dFunction.apply(*own[:3], *settings, 2, 3, False, 7),
         lambda *own: reference.deform_conv2d(*own[:3], None, *settings),
         arguments,
-        deform_conv2d.SPEC.variables,
+        deform_conv2d.OP.variables,
     )
     for wrong, groups in ("groups", (1, 3)), ("deformable_groups", (2, 1)):
         with pytest.raises(
@@ -139,7 +142,7 @@ def test_grid_sampler2d_does_not_align_corners_by_default(mx):
 
 
 def test_border_align_takes_integer_boxes(mx):
-    input, boxes, _ = border_align.SPEC.arguments(torch.float64).values()
+    input, boxes, _ = border_align.OP.arguments(torch.float64).values()
     assert_close(
         mx.detection.border_align(input, boxes.int(), 4), reference.border_align(input, boxes.trunc(), 4)
     )
@@ -147,8 +150,8 @@ def test_border_align_takes_integer_boxes(mx):
 
 def test_they_compile_to_one_graph(mx, points):
     tensors, starts, lengths = points
-    attention = deformable_attention.SPEC.arguments().values()
-    x, offset, weight, _ = deform_conv2d.SPEC.arguments().values()
+    attention = deformable_attention.OP.arguments().values()
+    x, offset, weight, _ = deform_conv2d.OP.arguments().values()
     pool, attend, convolve = mx.bev_pool_v2, mx.multi_scale_deformable_attn, mx.deform_conv2d
     tensors, attention = list(tensors.values()), list(attention)
 

@@ -12,16 +12,18 @@ import pytest
 import torch
 
 import driveops.compat
-from driveops import _native
-from driveops.compat import _gpus, _install, _notices
+from driveops import interop
+from driveops.compat import _gpus, _notices
+from driveops.compat._ecosystems import discover
 
 EXTENSIONS = {
-    "mmcv._ext" if end == "mmcv._ext" else f"project.{end}": [
-        name for source in sources for name in importlib.import_module(source).__all__
+    f"project.{extension.name}" if extension.may_be_forked else extension.name: [
+        name for source in extension.sources for name in importlib.import_module(source).__all__
     ]
-    for end, sources in _install._EXTENSIONS.items()
+    for record in discover().values()
+    for extension in record.extensions
 }
-VENDORED = [name for name in EXTENSIONS if name != "mmcv._ext"]
+VENDORED = [name for name in EXTENSIONS if name.startswith("project.")]
 
 
 @pytest.fixture
@@ -46,7 +48,6 @@ def write(tmp_path, monkeypatch):
         (tmp_path / folder).mkdir()
         monkeypatch.syspath_prepend(tmp_path / folder)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(_install._TAKEOVER, "changes", {})
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     os.environ.pop(_notices.JOB, None)
     _gpus.gpu_obstacle.cache_clear()
@@ -67,8 +68,8 @@ def machine(monkeypatch):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
         monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: asked.append(index) or gpu)
-        monkeypatch.setattr(_native, "cuda_architectures", lambda: list(built))
-        monkeypatch.setattr(_native, "cuda_problem", lambda: asked.append("driver") or problem)
+        monkeypatch.setattr(interop, "cuda_architectures", lambda: list(built))
+        monkeypatch.setattr(interop, "cuda_problem", lambda: asked.append("driver") or problem)
         return asked
 
     return pretend
@@ -120,13 +121,14 @@ def test_a_module_that_does_not_load_is_replaced_all_the_same(write, machine):
 def test_the_wrappers_of_a_module_that_stays_are_not_patched(write, machine):
     machine("there are no kernels", built=())
     compile_(write, "mmcv._ext")
-    wrappers = [name for name in _install.mmcv.PATCHES if name.startswith(("mmcv.", "mmdet3d."))]
+    triggers = [patch.trigger for patch in discover()["mmcv"].patches]
+    wrappers = [name for name in triggers if name.startswith(("mmcv.", "mmdet3d."))]
     for name in wrappers:
-        write(name)
+        write(name, "__import__('mmcv._ext')")
     driveops.compat.install()
     for name in wrappers:
         assert [each for each in vars(importlib.import_module(name)) if not each.startswith("__")] == []
-    assert set(driveops.compat.report()) == {"mmcv._ext", "mmdet3d"}
+    assert set(driveops.compat.report()) == {"mmcv._ext"}
 
 
 @pytest.mark.parametrize("name", EXTENSIONS)

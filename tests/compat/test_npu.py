@@ -11,9 +11,8 @@ import pytest
 import torch
 
 import driveops.compat
-from driveops.compat._mx_driving import table as mx_table
+from driveops.compat._ecosystems import choose
 from driveops.compat._torch_npu import patches
-from driveops.compat._torch_npu import table as npu_table
 
 
 def torch_state():
@@ -23,6 +22,7 @@ def torch_state():
     return [dict(vars(owner)) for owner in owners], modes, tags, hasattr(torch, "npu")
 
 
+@pytest.mark.slow
 def test_a_script_for_ascend_runs(tmp_path):
     script = Path(__file__).with_name("ascend_script.py")
     result = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)
@@ -85,7 +85,8 @@ def model(monkeypatch):
 
 
 def test_every_path_imports(mx):
-    for modules in *mx_table.EXPORTS.values(), *npu_table.EXPORTS.values():
+    packages = [package for record in choose(["mx_driving"]) for package in record.packages]
+    for modules in (modules for package in packages for modules in package.exports.values()):
         for path, names in modules.items():
             assert set(names.split()) <= set(importlib.import_module(path).__all__)
     with mx.default_patcher_builder.build(allow_internal_format=True) as applied:

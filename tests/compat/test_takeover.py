@@ -1,34 +1,15 @@
-"""How `install()` and `driveops run` step into real packages, here small ones made for the test."""
+"""How `install()` steps into real packages, here small ones made for the test."""
 
 import importlib
 import importlib.util
 import pkgutil
 import subprocess
 import sys
-import textwrap
 from types import SimpleNamespace
 
 import pytest
 
 import driveops.compat
-from driveops.cli.main import main
-from driveops.compat._install import reach_child_processes
-
-
-@pytest.fixture
-def write(tmp_path, monkeypatch):
-    def write_file(name, text=""):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(textwrap.dedent(text))
-        return path
-
-    write_file("mmcv/__init__.py", "__version__ = '2.2.0'")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    yield write_file
-    for name in [name for name in sys.modules if name.partition(".")[0] in ("mmcv", "mmdet")]:
-        del sys.modules[name]
 
 
 def test_any_name_imports_and_an_unknown_one_says_so_when_called(write):
@@ -73,7 +54,7 @@ def test_the_version_is_changed_only_while_it_is_checked(write, installed, seen)
 
 def test_a_child_imports_nothing_until_it_needs_it_and_keeps_its_own_sitecustomize(write):
     write("sitecustomize.py", "MINE = True")
-    reach_child_processes()
+    driveops.compat.install()
     code = "import sys, sitecustomize; print(sitecustomize.MINE, {'torch', 'driveops'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True set()\n"
 
@@ -81,53 +62,9 @@ def test_a_child_imports_nothing_until_it_needs_it_and_keeps_its_own_sitecustomi
 def test_a_librarys_probe_imports_nothing_in_a_child(write, tmp_path, monkeypatch):
     write("site-packages/library.py", "try: import torch_npu\nexcept ImportError: pass")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
-    reach_child_processes()
+    driveops.compat.install()
     code = "import sys, library; print({'torch', 'driveops'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_run_reaches_torchruns_ranks_and_their_spawned_workers(write):
-    script = write(
-        "my folder/träin.py",
-        """
-        import sys, torch
-
-        def owner(_):
-            import mmcv._ext
-            return mmcv._ext.nms_rotated.__module__.partition(".")[0]
-
-        if __name__ == "__main__":
-            loader = torch.utils.data.DataLoader(
-                [0], num_workers=1, collate_fn=owner, multiprocessing_context="spawn"
-            )
-            print(sys.argv[1:], owner(0), *loader)
-        """,
-    )
-    rendezvous = "--master-addr=127.0.0.1", "--standalone", "--local-addr=127.0.0.1"
-    command = (
-        "-m",
-        "driveops",
-        "run",
-        "--report",
-        "-m",
-        "torch.distributed.run",
-        *rendezvous,
-        script,
-        "--report",
-        "a b",
-    )
-    finished = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
-    assert finished.stdout == "['--report', 'a b'] driveops driveops\n"
-    assert finished.stderr.count("driveops: mmcv._ext: Supplies ") == 1
-
-
-def test_run_keeps_the_path_the_arguments_and_the_exit_status(write, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'other'}:")  # the empty entry is the current folder
-    write("project.py")
-    script = write("tools/train.py", "import sys, project; print(sys.argv[1:]); sys.exit(3)")
-    command = sys.executable, "-m", "driveops", "run", script, "-m", "--help"
-    finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (finished.returncode, finished.stdout) == (3, "['-m', '--help']\n")
 
 
 def test_other_import_hooks_are_tolerated(write):
@@ -141,8 +78,3 @@ def test_other_import_hooks_are_tolerated(write):
     old_style = SimpleNamespace(find_module=lambda name, path: None)
     sys.meta_path[1:1] = Delegating(), old_style
     assert importlib.import_module("mmdet").mmcv._ext.nms_rotated.__module__.startswith("driveops.")
-
-
-def test_run_needs_a_program(capsys):
-    assert main(["run"]) == 2
-    assert "a script, or -m and a module, must follow" in capsys.readouterr().err

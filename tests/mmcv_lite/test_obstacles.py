@@ -1,4 +1,4 @@
-"""What is mended in mmcv's and mmengine's Python. The wrappers that wanted a GPU are with their operators."""
+"""Patches of mmcv's and mmengine's Python. The wrappers that wanted a GPU are with their operators."""
 
 import pickle
 from unittest import mock
@@ -91,7 +91,7 @@ def test_rotated_crops_are_not_copied_unless_traced(ops):
         torch.autograd.grad(crops, image, crops)
     assert not {"aten::copy_", "aten::new_zeros"} & {event.key for event in profile.key_averages()}
     torch.testing.assert_close(crops, driveops.reference.roi_align_rotated(image, rois, 2))
-    with mock.patch("driveops.compat._mmcv.camera_patches.is_tracing", return_value=True):
+    with mock.patch("torch.jit.is_tracing", return_value=True):
         traced = ops.RoIAlignRotated(2, 1.0)(image, rois)
     assert "RoIAlignRotatedFunction" in traced.grad_fn.name()
     torch.testing.assert_close(traced, crops)

@@ -145,6 +145,7 @@ def test_the_scatter_takes_samples_in_any_order_and_no_points(layers):
 
 BEVFUSION_LAYER = """
 import torch
+from .voxel_layer import dynamic_voxelize, hard_voxelize
 
 class _Voxelization(torch.autograd.Function):
     pass

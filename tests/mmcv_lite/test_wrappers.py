@@ -13,10 +13,12 @@ from torch.testing import assert_close
 
 import driveops.compat
 from driveops import reference
-from driveops.compat._mmcv.replacing import wrap
-from driveops.compat._mmcv.table import PATCHES
+from driveops.compat._common.replacing import wrap
+from driveops.compat._mmcv.record import ECOSYSTEM
 
 pytestmark = pytest.mark.models
+
+PATCHED = [patch.trigger for patch in ECOSYSTEM.patches if patch.trigger.startswith("mmcv.")]
 
 
 @pytest.fixture(autouse=True)
@@ -25,15 +27,13 @@ def _seed():
 
 
 def test_each_patch_of_mmcv_is_in_the_report(ops):
-    assert {name for name in PATCHES if name.startswith("mmcv.")} <= set(driveops.compat.report())
+    assert set(PATCHED) <= set(driveops.compat.report())
     assert pickle.loads(pickle.dumps(ops.batched_nms)) is ops.batched_nms
 
 
 def test_patches_keep_the_names_of_parameters(ops):
     """Newer torch also lets an `autograd.Function` take keywords."""
-    for module in (
-        sys.modules[name] for name in PATCHES if name.startswith("mmcv.") and "sparse" not in name
-    ):
+    for module in (sys.modules[name] for name in PATCHED if "sparse" not in name):
         for node in ast.parse(inspect.getsource(module)).body:
             if isinstance(node, ast.FunctionDef):
                 actual = inspect.signature(getattr(module, node.name)).parameters

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, wraps
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -11,28 +11,19 @@ from typing import Any
 
 from driveops.compat._gpus import gpu_obstacle
 from driveops.compat._notices import say_once
+from driveops.compat._record import Extension
 
 
-class Extension:
-    """`compiled` is the module that is installed under that name, if any: to be loaded, or loaded already.
+class Replacement:
+    """`compiled` is the module that is installed under that name, if any: to be loaded, or loaded already."""
 
-    A model repository's module `may_be_forked`: others have copied its name, and changed its functions.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        sources: Sequence[str],
-        compiled: ModuleSpec | ModuleType | None,
-        may_be_forked: bool,
-        changes: dict[str, str],
-    ) -> None:
-        self._name, self._sources, self._may_be_forked = name, sources, may_be_forked
+    def __init__(self, name: str, extension: Extension, compiled: ModuleSpec | ModuleType | None) -> None:
+        self._name, self._sources, self._may_be_forked = name, extension.sources, extension.may_be_forked
         self._installed = SimpleNamespace(**vars(compiled)) if isinstance(compiled, ModuleType) else compiled
-        self._changes = changes
         self._why_not_compiled = "none is installed"
         self._is_another = False
         self.is_ours = False
+        self.status = ""  # for the report
 
     def fill(self, module: ModuleType) -> None:
         """For the new, empty module of an import."""
@@ -45,8 +36,8 @@ class Extension:
     def take_over(self, module: ModuleType) -> None:
         """Puts our functions into the module, unless the compiled one serves a GPU that they do not."""
         if self._installed and (obstacle := gpu_obstacle()) and self._compiled:
-            self._changes[self._name] = f"Left in place, as driveops' kernels cannot run here: {obstacle}."
-            say_once(f"{self._name}: {self._changes[self._name]}")
+            self.status = f"Left in place, as driveops' kernels cannot run here: {obstacle}."
+            say_once(f"{self._name}: {self.status}")
             return
         sources = map(importlib.import_module, self._sources)
         functions = {name: getattr(source, name) for source in sources for name in source.__all__}
@@ -54,9 +45,9 @@ class Extension:
             functions = {name: self._on_trial(name, function) for name, function in functions.items()}
         vars(module).update(functions)
         self.is_ours = True
-        self._changes[self._name] = f"Supplies {', '.join(sorted(functions))}."
+        self.status = f"Supplies {', '.join(sorted(functions))}."
         if self._installed:
-            self._changes[self._name] += " The installed module is set aside for these."
+            self.status += " The installed module is set aside for these."
             say_once(f"{self._name}: The installed module is set aside for driveops' kernels.")
 
     @cached_property
@@ -92,10 +83,8 @@ class Extension:
                 if has_passed or not hasattr(self._compiled, name):
                     raise
                 self._is_another = True
-                self._changes[self._name] = (
-                    f"Left in place after all, as the contract of its {name} is another: {error}."
-                )
-                say_once(f"{self._name}: {self._changes[self._name]}")
+                self.status = f"Left in place after all, as the contract of its {name} is another: {error}."
+                say_once(f"{self._name}: {self.status}")
                 return call(*arguments, **keywords)
             has_passed = True
             return result

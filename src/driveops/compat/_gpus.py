@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from driveops import _native
+from driveops import interop
 
 _AFTER_A_FORK = "initialization error"  # CUDA's answer where the parent process had started it
 _TEGRA = (72, 87, 101)  # which run no code for a lower number, except as PTX
@@ -21,8 +21,8 @@ def gpu_obstacle() -> str:
         return f"torch has a device of type {accelerator.type}"
     if not torch.cuda.device_count():  # which asks NVML
         return ""
-    if torch.version.cuda is None or not _native.cuda_architectures():  # known before the driver is asked
-        return _native.cuda_problem().removeprefix("driveops: ")
+    if torch.version.cuda is None or not interop.cuda_architectures():  # known before the driver is asked
+        return interop.cuda_problem().removeprefix("driveops: ")
     # A process that has started CUDA cannot fork one that uses it. If this one has, asking does no harm.
     answer = None if torch.cuda.is_initialized() else _ask_in_a_fork()
     return (_ask() if answer is None else answer) or ""
@@ -41,13 +41,13 @@ def serves(architectures: list[str], gpu: int) -> bool:
 
 def _ask() -> str | None:
     """None where CUDA cannot be used after a fork."""
-    if problem := _native.cuda_problem():
+    if problem := interop.cuda_problem():
         return None if _AFTER_A_FORK in problem else problem.removeprefix("driveops: ")
     try:
         capabilities = [torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())]
     except RuntimeError:
         return None
-    built = _native.cuda_architectures()
+    built = interop.cuda_architectures()
     for major, minor in capabilities:
         if not serves(built, 10 * major + minor):
             return f"the kernels were built for {' '.join(built)}, and a GPU is sm_{major}{minor}"

@@ -2,69 +2,46 @@ import atexit
 import multiprocessing
 import os
 import sys
-from pathlib import Path
+from collections.abc import Iterable
 
-from driveops.compat._importer import TableImporter
-from driveops.compat._mmcv import table as mmcv
-from driveops.compat._mx_driving import table as mx_driving
-from driveops.compat._notices import is_first_rank, join_job
-from driveops.compat._probes import PACKAGES as _STAND_IN_PACKAGES
-from driveops.compat._takeover import Takeover
-from driveops.compat._torch_npu import table as torch_npu
-from driveops.compat._vendored import table as vendored
+from driveops.compat._children import REPORT, inherited_choice, reach_child_processes
+from driveops.compat._ecosystems import choose
+from driveops.compat._finder import Finder
+from driveops.compat._notices import is_first_rank
 
-# The tables hold only strings, so that `install()` imports no implementation.
-_EXTENSIONS = {**mmcv.EXTENSIONS, **vendored.EXTENSIONS}
-_STAND_INS = TableImporter({**mx_driving.EXPORTS, **torch_npu.EXPORTS}, torch_npu.AFTER_IMPORT)
+_FINDER = Finder()
 
 
-def _wrapped_by(module: str) -> str:
-    package = module.rpartition(".")[0]
-    if not package or package.startswith("mmengine"):  # mends of versions and checkpoints
-        return ""
-    return f"{package}.voxel_layer" if package.endswith("bevfusion.ops.voxel") else "mmcv._ext"
+def install(only: str | Iterable[str] | None = None) -> None:
+    """Puts driveops' operators behind the names that other libraries and model repositories use.
 
+    It imports none of those libraries: each changes when the program imports it. Python processes that this
+    one starts get the same, through `PYTHONPATH`. A compiled module that serves a GPU which our kernels do
+    not is left in place; one that is set aside is named on standard error.
 
-_TAKEOVER = Takeover(_EXTENSIONS, mmcv.PATCHES, vendored.EXTENSIONS, _wrapped_by)
+    Args:
+        only: the name of an ecosystem, such as `"mmcv"`, or several names. By default, all. The choice adds
+            to that of earlier calls and of the parent process, and nothing is ever taken back.
 
-
-def install() -> None:
-    """Puts driveops' operators behind mmcv's, those of model repositories, and mx_driving's.
-
-    It imports none of them, and calling it again does nothing. Python processes that this one starts get the
-    same, through `PYTHONPATH`. A real `mx_driving` or `torch_npu` is used as it is. So is a compiled module
-    that serves a GPU which our kernels do not; one that is set aside is named on standard error.
+    Raises:
+        ValueError: for an unknown name. The message lists the known ones.
     """
-    if _TAKEOVER in sys.meta_path:
-        return
-    sys.meta_path.insert(0, _TAKEOVER)
-    sys.meta_path.append(_STAND_INS)  # last, so that Python asks there only for what it found nowhere else
-    reach_child_processes()
-    _TAKEOVER.catch_up()
-    if "DRIVEOPS_COMPAT_REPORT" in os.environ:
-        atexit.register(_print_report)
+    names = [only] if isinstance(only, str) else only
+    chosen = choose(None if names is None else [*names, *inherited_choice(), *_FINDER.ecosystems])
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+        if REPORT in os.environ:
+            atexit.register(_print_report)
+    reach_child_processes(chosen)
+    _FINDER.add(chosen)
 
 
 def report() -> dict[str, str]:
     """What `install()` has changed or left in place so far in this process, by the name of the module."""
-    stand_ins = [
-        name
-        for name in _STAND_IN_PACKAGES
-        if getattr(sys.modules.get(name), "__loader__", None) is _STAND_INS
-    ]
-    return dict.fromkeys(stand_ins, "Stands in for the whole package.") | _TAKEOVER.changes
-
-
-def reach_child_processes() -> None:
-    startup = str(Path(__file__).with_name("_startup"))
-    path = os.environ.get("PYTHONPATH")
-    folders = path.split(os.pathsep) if path else []  # an empty entry would mean "."
-    others = [folder for folder in folders if folder != startup]
-    names = {name.rpartition(".")[2] for name in (*_EXTENSIONS, *_STAND_IN_PACKAGES) if name != "mmcv._ext"}
-    names |= {name.partition(".")[0] for name in mmcv.PATCHES}
-    os.environ["PYTHONPATH"] = os.pathsep.join([startup, *others])
-    os.environ["DRIVEOPS_COMPAT_TRIGGERS"] = " ".join(sorted(names))
-    join_job()
+    lines: dict[str, list[str]] = {}
+    for module, change in _FINDER.changes():
+        lines.setdefault(module, []).append(change)
+    return {module: " ".join(changes) for module, changes in lines.items()}
 
 
 def _print_report() -> None:

@@ -30,12 +30,30 @@ def integers(*values: Number) -> list[int]:
     return [integer(value) for value in values]
 
 
+def reals(values: Sequence[float] | Tensor) -> Sequence[float]:
+    """Python numbers from a sequence, an array or a tensor."""
+    return values.tolist() if hasattr(values, "tolist") else values
+
+
 def sizes(value: Any) -> int | list[int]:
     """One size for all axes, or one for each."""
     if type(value) is int:
         return value
     is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
     return integers(*value) if is_several else integer(value)
+
+
+def require_choice(operator: str, argument: str, value: str, names: tuple[str, ...]) -> None:
+    if value not in names:
+        raise ValueError(f"{operator}: {argument} must be one of {names}, got {value!r}")
+
+
+def reduction_name(operator: str, argument: str, number: Number) -> str:
+    """The native name for mmcv's number of a reduction."""
+    value = integer(number)
+    if value not in (0, 1):
+        raise ValueError(f"{operator}: {argument} must be 0 or 1, got {number}")
+    return "max" if value == 0 else "mean"
 
 
 def indices(tensor: Tensor) -> Tensor:
@@ -70,7 +88,7 @@ def require_axes(operator: str, **arguments: tuple[Tensor, str]) -> None:
         ):
             expected = ", ".join(f"{axis}={known[axis]}" if axis in known else axis for axis in axes)
             raise ValueError(f"{operator}: {argument} must be [{expected}], got {list(tensor.shape)}")
-        known.update({axis: tensor.shape[place] for place, axis in enumerate(axes) if not axis.isdigit()})
+        known.update({axis: tensor.shape[dim] for dim, axis in enumerate(axes) if not axis.isdigit()})
 
 
 def widened(operator: str, argument: str, tensor: Tensor) -> Tensor:

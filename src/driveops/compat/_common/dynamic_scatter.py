@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops._arguments import choice
-from driveops.compat._common.arguments import indices, require_axes
+from driveops.compat._common.arguments import indices, require_axes, require_choice
 
 REDUCTIONS = ("max", "mean", "sum")
 
@@ -15,12 +14,12 @@ def _lexicographic_keys(cells: Tensor) -> Tensor:
     keys, num_keys = cells.new_zeros(len(cells), dtype=torch.int64), 1
     if len(cells) == 0:
         return keys
-    for column, greatest in zip(cells.unbind(dim=1), cells.amax(dim=0).tolist(), strict=True):
-        if greatest >= 2**31:
-            raise ValueError(f"dynamic_scatter: coors must be below 2^31, got {greatest}")
-        if num_keys * (greatest + 1) > 2**63:  # the keys' ranks have the same order, in fewer bits
+    for column, maximum in zip(cells.unbind(dim=1), cells.amax(dim=0).tolist(), strict=True):
+        if maximum >= 2**31:
+            raise ValueError(f"dynamic_scatter: coors must be below 2^31, got {maximum}")
+        if num_keys * (maximum + 1) > 2**63:  # the keys' ranks have the same order, in fewer bits
             keys, num_keys = keys.unique(return_inverse=True)[1], len(keys)
-        keys, num_keys = keys * (greatest + 1) + column, num_keys * (greatest + 1)
+        keys, num_keys = keys * (maximum + 1) + column, num_keys * (maximum + 1)
     return keys
 
 
@@ -30,7 +29,7 @@ def scatter_into_voxels(operator: str, feats: Tensor, coors: Tensor, reduce_type
     A point with a negative coordinate has the voxel -1.
     """
     require_axes(operator, feats=(feats, "N, C"), coors=(coors, "N, D"))
-    choice(operator, "reduce_type", reduce_type, REDUCTIONS)
+    require_choice(operator, "reduce_type", reduce_type, REDUCTIONS)
     is_kept = (coors >= 0).all(dim=1)
     cells = coors[is_kept]
     _, ranks, counts = _lexicographic_keys(indices(cells)).unique(return_inverse=True, return_counts=True)

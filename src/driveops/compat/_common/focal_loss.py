@@ -75,6 +75,9 @@ def sigmoid_focal_loss(
     """For logits `[N, C]` and classes `[N]`. A row is scaled by `weight[target]`, and the mean is over N.
 
     A target of C, or a negative one, is background: its row has no positive, and a weight of 1.
+
+    A target above C raises, or gives NaN on CUDA. It is exact for large logits: a negative at 20 costs 15,
+    where mmcv gives 65.5. The mean of no rows is 0.
     """
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"{_NAME}: reduction must be 'none', 'mean' or 'sum', got {reduction!r}")

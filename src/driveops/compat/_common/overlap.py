@@ -66,7 +66,10 @@ def overlap(
 
 @torch.no_grad()
 def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
-    """Areas `[M, N]`. Five columns are x1, y1, x2, y2 and an angle away from +y; seven are a 3-D box."""
+    """Areas `[M, N]`. Five columns are x1, y1, x2, y2 and an angle away from +y; seven are a 3-D box.
+
+    Other column counts raise. There is no margin around corners, where mx_driving has 1e-5.
+    """
     if boxes_a.shape[-1:] == (5,):
         return overlap("boxes_overlap_bev", boxes_a, boxes_b, "xyxyr", "intersection", clockwise=False)
     return overlap("boxes_overlap_bev", boxes_a, boxes_b, "xyzwhdr", "intersection")

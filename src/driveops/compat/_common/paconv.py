@@ -21,7 +21,7 @@ def _of_neighbours(scores: Tensor, features: Tensor, neighbours: Tensor) -> Tens
 
 
 def _of_centres(scores: Tensor, features: Tensor, neighbours: Tensor) -> Tensor:
-    """The same with each group's first neighbour in place of all, which makes it a product of matrices."""
+    """The same with each group's first neighbour in place of all, which makes it a batched GEMM."""
     firsts = F.pad(neighbours, (0, 1), value=-1)[..., 0]  # K may be 0
     centres = driveops.group_points(features.flatten(2), firsts).to(scores.dtype)
     return scores @ torch.unflatten(centres, 2, features.shape[2:])
@@ -30,7 +30,10 @@ def _of_centres(scores: Tensor, features: Tensor, neighbours: Tensor) -> Tensor:
 def assign_score_withk(
     scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor, aggregate: str = "sum"
 ) -> Tensor:
-    """PAConv's `[B, O, P, K]`. The first neighbour is the centre, and any outside the cloud gives 0."""
+    """PAConv's `[B, O, P, K]`. The first neighbour is the centre, and any outside the cloud gives 0.
+
+    A centre outside the cloud subtracts nothing. It sums in float64. "avg" and "max" raise.
+    """
     name = "assign_score_withk"
     require_axes(
         name,

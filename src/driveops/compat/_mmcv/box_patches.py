@@ -1,7 +1,6 @@
 """Patches of the Python around overlaps of boxes, and points in boxes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -11,10 +10,10 @@ from torch import Tensor
 import driveops
 from driveops.compat._common.arguments import widened
 from driveops.compat._common.box_points import box_mask
+from driveops.compat._common.replacing import Function, replace, wrap
 from driveops.compat._mmcv.boxes import leading_columns
 from driveops.compat._mmcv.nms_patches import without_ties
 from driveops.compat._mmcv.point_patches import leave_the_current_gpu_alone
-from driveops.compat._mmcv.replacing import Function, replace, wrap
 
 
 def _of_five_columns(
@@ -23,10 +22,7 @@ def _of_five_columns(
     return overlap(leading_columns(bboxes1, 5), leading_columns(bboxes2, 5), *arguments, **keywords)
 
 
-@contextmanager
-def mirror_the_angle(module: ModuleType) -> Iterator[None]:
-    """Without `clockwise` it negates the angle, and not a score that follows it."""
-    yield
+def ignore_extra_columns(module: ModuleType) -> None:
     wrap(module, box_iou_rotated=_of_five_columns)
 
 
@@ -40,10 +36,7 @@ def _of_wide_corners(overlap: Function, boxes_a: Tensor, boxes_b: Tensor) -> Any
     return overlap(*wide).to(boxes_a.dtype)
 
 
-@contextmanager
-def keep_digits_and_order(module: ModuleType) -> Iterator[None]:
-    """boxes_iou3d is the kernel's, half boxes are taken in float32, and equal scores go by rising index."""
-    yield
+def use_native_iou3d_and_stable_nms(module: ModuleType) -> None:
     replace(module, boxes_iou3d=boxes_iou3d)
     wrap(module, boxes_iou_bev=_of_wide_corners)
     wrap(module, nms3d=without_ties, nms3d_normal=without_ties, nms_bev=without_ties)
@@ -61,10 +54,7 @@ def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
     return _aligned_in_batches(driveops.box_iou_3d, box3d1[..., :7], box3d2[..., :7])
 
 
-@contextmanager
-def overlap_exactly(module: ModuleType) -> Iterator[None]:
-    """Both IoUs are the kernel's, since mmcv's Python misses corners of boxes that nearly coincide."""
-    yield
+def overlap_exactly(module: ModuleType) -> None:
     replace(module, diff_iou_rotated_2d=diff_iou_rotated_2d, diff_iou_rotated_3d=diff_iou_rotated_3d)
 
 
@@ -74,18 +64,12 @@ def points_in_boxes_cpu(points: Tensor, boxes: Tensor) -> Tensor:
     return box_mask("points_in_boxes_cpu", boxes.double(), points).int()
 
 
-@contextmanager
-def locate_points_as_given(module: ModuleType) -> Iterator[None]:
-    """Does not ask for the current GPU, nor round float64 to float32."""
-    with leave_the_current_gpu_alone(module):
-        yield
+def locate_points_as_given(module: ModuleType) -> None:
+    leave_the_current_gpu_alone(module)
     replace(module, points_in_boxes_cpu=points_in_boxes_cpu)
 
 
-@contextmanager
-def pool_positions_unrounded(module: ModuleType) -> Iterator[None]:
-    """The pooled positions are not narrowed to the type of half features."""
-    yield
+def pool_positions_unrounded(module: ModuleType) -> None:
     original = module.RoIPointPool3dFunction.forward
 
     def forward(

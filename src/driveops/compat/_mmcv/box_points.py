@@ -1,10 +1,15 @@
-"""The functions of `mmcv._ext` on points in boxes."""
+"""The functions of `mmcv._ext` on points in boxes.
+
+As in mmcv, z is a box's bottom face, its sides are outside, and its height may be 0. In the native
+`points_in_boxes` and `points_in_boxes_mask`, z is the centre and all faces are inside. Unlike in mmcv, a
+point under a very tall box is outside.
+"""
 
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from driveops.boxes._roi_aware_pool_3d import _backward as roi_aware_pool_3d_backward
-from driveops.compat._common.arguments import Number, integer
+from driveops import grad
+from driveops.compat._common.arguments import Number, reduction_name, require_shape
 from driveops.compat._common.box_points import (
     box_mask,
     finite_boxes,
@@ -49,7 +54,10 @@ def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, mask: Tensor) -> 
 def roipoint_pool3d_forward(
     points: Tensor, boxes: Tensor, point_features: Tensor, pooled_features: Tensor, pooled_empty_flag: Tensor
 ) -> None:
-    """`pooled_features` is `[B, M, S, 3 + C]`, and so says how many points to take."""
+    """`pooled_features` is `[B, M, S, 3 + C]`, and so says how many points to take.
+
+    Natively `roi_point_pool_3d`.
+    """
     pooled, is_empty = roipoint_pool3d(pooled_features.shape[2], points, point_features, boxes)
     fill(
         "roipoint_pool3d_forward",
@@ -67,7 +75,10 @@ def roiaware_pool3d_forward(
     pooled_features: Tensor,
     pool_method: Number,
 ) -> None:
-    """Writes only `pooled_features`. `pts_idx_of_voxels`, `[R, X, Y, Z, slots]`, gives the sizes."""
+    """Writes only `pooled_features`. `pts_idx_of_voxels`, `[R, X, Y, Z, slots]`, gives the sizes.
+
+    Natively `roi_aware_pool_3d`.
+    """
     *cells, slots = pts_idx_of_voxels.shape[1:]
     pooled = roiaware_pool3d(rois, pts, pts_feature, cells, slots, pool_method)
     fill("roiaware_pool3d_forward", pooled_features=(pooled_features, pooled))
@@ -78,6 +89,7 @@ def roiaware_pool3d_forward(
 def roiaware_pool3d_backward(
     pts_idx_of_voxels: Tensor, argmax: Tensor, grad_out: Tensor, grad_in: Tensor, pool_method: Number
 ) -> None:
+    """Needs the very `pts_idx_of_voxels` that the forward pass got, and not a copy."""
     name = "roiaware_pool3d_backward"
     if pts_idx_of_voxels not in _POOLED_SCENES:
         raise ValueError(
@@ -85,9 +97,12 @@ def roiaware_pool3d_backward(
         )
     features, points, rois = _POOLED_SCENES[pts_idx_of_voxels]
     *cells, slots = pts_idx_of_voxels.shape[1:]
-    scene = features, points, finite_boxes(name, rois)
-    open_sides = from_bottom = True
-    gradient = roi_aware_pool_3d_backward(
-        grad_out[None], *scene, cells, integer(pool_method), slots - 1, open_sides, from_bottom
+    require_shape(name, "grad_out", grad_out, rois.shape[1], *cells, features.shape[2])
+    scene, mode = (
+        (features, points, finite_boxes(name, rois)),
+        reduction_name(name, "pool_method", pool_method),
+    )
+    gradient = grad.roi_aware_pool_3d_backward(
+        grad_out[None], *scene, mode=mode, max_points=slots - 1, from_bottom=True, open_sides=True
     )
     fill(name, grad_in=(grad_in, gradient[0]))

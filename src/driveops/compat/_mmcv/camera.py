@@ -1,13 +1,14 @@
-"""The functions of `mmcv._ext` that sample feature maps: deformable attention, RoI align and border align."""
+"""The functions of `mmcv._ext` that sample feature maps: deformable attention, RoI align and border align.
+
+Both RoI aligns and border align have the same names natively.
+"""
 
 import torch
 from torch import Tensor
 
 import driveops
-from driveops._gradients import is_channels_last
-from driveops._operator import CALLS
-from driveops.camera import _border_align, _roi_align, _roi_align_rotated
-from driveops.compat._common.arguments import Number, indices, integer, integers, real
+from driveops import grad
+from driveops.compat._common.arguments import Number, indices, integer, integers, real, reduction_name
 from driveops.compat._common.buffers import fill
 
 __all__ = [
@@ -30,7 +31,10 @@ def ms_deform_attn_forward(
     attention_weights: Tensor,
     im2col_step: Number,
 ) -> Tensor:
-    """`driveops.deformable_attention`, which takes a batch of any size at once."""
+    """`driveops.deformable_attention`, which takes a batch of any size at once.
+
+    `im2col_step` has no effect, so it need not divide the batch.
+    """
     tables = indices(value_spatial_shapes), indices(value_level_start_index)
     return driveops.deformable_attention(value, *tables, sampling_locations, attention_weights)
 
@@ -48,15 +52,14 @@ def ms_deform_attn_backward(
     im2col_step: Number,
 ) -> None:
     tables = indices(value_spatial_shapes), indices(value_level_start_index)
-    options = True, True, True, torch.are_deterministic_algorithms_enabled()
-    to_value, to_locations, to_weights = CALLS["_deformable_attention_backward"](
-        grad_output.to(value.dtype), value, *tables, sampling_locations, attention_weights, *options
+    gradients = grad.deformable_attention_backward(
+        grad_output.to(value.dtype), value, *tables, sampling_locations, attention_weights
     )
     fill(
         "ms_deform_attn_backward",
-        grad_value=(grad_value, to_value),
-        grad_sampling_loc=(grad_sampling_loc, to_locations),
-        grad_attn_weight=(grad_attn_weight, to_weights),
+        grad_value=(grad_value, gradients[0]),
+        grad_sampling_loc=(grad_sampling_loc, gradients[1]),
+        grad_attn_weight=(grad_attn_weight, gradients[2]),
     )
 
 
@@ -75,14 +78,24 @@ def roi_align_forward(
 ) -> None:
     """Mode 0 is the maximum, and 1 the mean.
 
-    For a maximum, the two `argmax` get no positions, but half each of what the native backward pass needs.
+    For a maximum, `argmax_y` and `argmax_x` get no positions, but 16 bits each of the native argmax.
+
+    The maximum of a bin without samples is 0.
     """
-    options = real(spatial_scale), integer(sampling_ratio), bool(aligned), integer(pool_mode)
-    crops, winners = _roi_align._forward(input, rois, integers(aligned_height, aligned_width), *options)
-    fill("roi_align_forward", output=(output, crops))
-    if integer(pool_mode) == 0:
-        high, low = _stored(winners >> 16, argmax_y.dtype), _stored(winners, argmax_x.dtype)
-        fill("roi_align_forward", argmax_y=(argmax_y, high), argmax_x=(argmax_x, low))
+    name = "roi_align_forward"
+    inputs = (
+        input,
+        rois,
+        integers(aligned_height, aligned_width),
+        real(spatial_scale),
+        integer(sampling_ratio),
+    )
+    if reduction_name(name, "pool_mode", pool_mode) == "mean":
+        fill(name, output=(output, driveops.roi_align(*inputs, aligned=bool(aligned))))
+        return
+    crops, argmax = grad.roi_align_with_argmax(*inputs, aligned=bool(aligned))
+    high, low = _packed(argmax >> 16, argmax_y.dtype), _packed(argmax, argmax_x.dtype)
+    fill(name, output=(output, crops), argmax_y=(argmax_y, high), argmax_x=(argmax_x, low))
 
 
 def roi_align_backward(
@@ -98,10 +111,17 @@ def roi_align_backward(
     pool_mode: Number,
     aligned: bool,
 ) -> None:
-    winners = (_restored(argmax_y) << 16) | (_restored(argmax_x) & 0xFFFF)
-    options = real(spatial_scale), integer(sampling_ratio), bool(aligned), integer(pool_mode)
-    gradient = _roi_align._backward(
-        grad_output, rois, winners, grad_input.shape, *options, *gradient_options(grad_input)
+    mode = reduction_name("roi_align_backward", "pool_mode", pool_mode)
+    gradient = grad.roi_align_backward(
+        grad_output,
+        grad_input.shape,
+        rois,
+        real(spatial_scale),
+        integer(sampling_ratio),
+        aligned=bool(aligned),
+        mode=mode,
+        argmax=(_unpacked(argmax_y) << 16) | (_unpacked(argmax_x) & 0xFFFF) if mode == "max" else None,
+        channels_last=_is_channels_last(grad_input),
     )
     fill("roi_align_backward", grad_input=(grad_input, gradient))
 
@@ -139,8 +159,8 @@ def roi_align_rotated_backward(
 ) -> None:
     ratio = integer(sampling_ratio if sample_num is None else sample_num)
     options = real(spatial_scale), ratio, bool(aligned), bool(clockwise)
-    gradient = _roi_align_rotated._backward(
-        grad_output, rois, grad_input.shape, *options, *gradient_options(grad_input)
+    gradient = grad.roi_align_rotated_backward(
+        grad_output, grad_input.shape, rois, *options, channels_last=_is_channels_last(grad_input)
     )
     fill("roi_align_rotated_backward", grad_input=(grad_input, gradient))
 
@@ -148,29 +168,34 @@ def roi_align_rotated_backward(
 def border_align_forward(
     input: Tensor, boxes: Tensor, output: Tensor, argmax_idx: Tensor, pool_size: Number
 ) -> None:
-    """`argmax_idx` gets what the native backward pass needs."""
-    maxima, winners = _border_align._forward(input, boxes, integer(pool_size))
-    fill("border_align_forward", output=(output, maxima), argmax_idx=(argmax_idx, winners))
+    """`argmax_idx` gets the native argmax."""
+    maxima, argmax = grad.border_align_with_argmax(input, boxes, integer(pool_size))
+    fill("border_align_forward", output=(output, maxima), argmax_idx=(argmax_idx, argmax))
 
 
 def border_align_backward(
     grad_output: Tensor, boxes: Tensor, argmax_idx: Tensor, grad_input: Tensor, pool_size: Number
 ) -> None:
-    gradient = _border_align._backward(
-        grad_output, boxes, argmax_idx, grad_input.shape, integer(pool_size), *gradient_options(grad_input)
+    gradient = grad.border_align_backward(
+        grad_output,
+        grad_input.shape,
+        boxes,
+        integer(pool_size),
+        argmax=argmax_idx,
+        channels_last=_is_channels_last(grad_input),
     )
     fill("border_align_backward", grad_input=(grad_input, gradient))
 
 
-def gradient_options(feature_map: Tensor) -> tuple[bool, bool]:
-    """The last two arguments of a native backward pass to a map: its layout, and whether to be repeatable."""
-    return is_channels_last(feature_map), torch.are_deterministic_algorithms_enabled()
+def _is_channels_last(buffer: Tensor) -> bool:
+    """A gradient in its buffer's layout is copied into it without a transpose."""
+    return buffer.is_contiguous(memory_format=torch.channels_last) and not buffer.is_contiguous()
 
 
-def _stored(numbers: Tensor, dtype: torch.dtype) -> Tensor:
+def _packed(numbers: Tensor, dtype: torch.dtype) -> Tensor:
     """The low 16 bits, in a floating-point type. A half type has room for them only as its own bits."""
     return numbers.short().view(dtype) if dtype.itemsize == 2 else numbers.short().to(dtype)
 
 
-def _restored(stored: Tensor) -> Tensor:
+def _unpacked(stored: Tensor) -> Tensor:
     return (stored.view(torch.int16) if stored.dtype.itemsize == 2 else stored).int()

@@ -1,7 +1,5 @@
 """Patches of the Python around deformable attention, deformable convolution and RoI align."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -9,10 +7,9 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops._torch_internals import is_tracing
 from driveops.compat._common.arguments import Number, integer, real, sizes
+from driveops.compat._common.replacing import Function, replace, wrap, wrap_method
 from driveops.compat._mmcv.camera import ms_deform_attn_forward
-from driveops.compat._mmcv.replacing import Function, replace, wrap, wrap_method
 
 
 def _attend(
@@ -64,10 +61,7 @@ def _without_a_lone_key(
     return forward(layer, query, key, value, *arguments, **keywords)
 
 
-@contextmanager
-def attend_with_the_kernel(module: ModuleType) -> Iterator[None]:
-    """Its path for the CPU is the kernel too, locations are not narrowed, and a key needs a value."""
-    yield
+def attend_with_the_kernel(module: ModuleType) -> None:
     wrap(module, multi_scale_deformable_attn_pytorch=_attend)
     module.MultiScaleDeformableAttnFunction.forward = staticmethod(_attend_unrounded)
     wrap_method(module.MultiScaleDeformableAttention, "forward", _without_a_lone_key)
@@ -85,17 +79,11 @@ def _take_no_images(function: Any) -> None:
     function._output_size = staticmethod(output_size)
 
 
-@contextmanager
-def modulate_any_batch(module: ModuleType) -> Iterator[None]:
-    """Takes a batch of 0."""
-    yield
+def modulate_any_batch(module: ModuleType) -> None:
     _take_no_images(module.ModulatedDeformConv2dFunction)
 
 
-@contextmanager
-def convolve_any_batch(module: ModuleType) -> Iterator[None]:
-    """Takes a batch that im2col_step does not divide, and at any stride a map smaller than the kernel."""
-    yield
+def convolve_any_batch(module: ModuleType) -> None:
     original = module.DeformConv2dFunction.forward
 
     def forward(
@@ -137,15 +125,12 @@ def _crop(
     return driveops.roi_align_rotated(input, rois, sizes(output_size), *options)
 
 
-@contextmanager
-def crop_without_copies(module: ModuleType) -> Iterator[None]:
-    """Returns the kernel's crops and gradient, and does not copy them into zeros of its own."""
-    yield
+def crop_without_copies(module: ModuleType) -> None:
     function = module.RoIAlignRotatedFunction
 
     def apply(cls: Any, *arguments: Any, **keywords: Any) -> Any:
         # A subclass has passes of its own, and mmcv's exporter looks for its function.
-        if cls is not function or is_tracing():
+        if cls is not function or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
             return super(function, cls).apply(*arguments, **keywords)
         return _crop(*arguments, **keywords)
 

@@ -1,4 +1,7 @@
-"""The corner pools of mmcv 1.4's `_ext`: running maxima over `[B, C, H, W]`, towards the side in the name."""
+"""The corner pools of mmcv 1.4's `_ext`: cumulative maxima over `[B, C, H, W]`, towards the side in the name.
+
+They are `torch.cummax`, and the gradient of equal maxima goes where that sends it.
+"""
 
 from functools import partial
 
@@ -22,8 +25,8 @@ def _forward(input: Tensor, *, axis: int, flips: tuple[int, ...]) -> Tensor:
 
 
 def _backward(input: Tensor, grad_output: Tensor, *, axis: int, flips: tuple[int, ...]) -> Tensor:
-    winners = input.flip(flips).cummax(axis).indices
-    return torch.zeros_like(grad_output).scatter_add_(axis, winners, grad_output.flip(flips)).flip(flips)
+    argmax = input.flip(flips).cummax(axis).indices
+    return torch.zeros_like(grad_output).scatter_add_(axis, argmax, grad_output.flip(flips)).flip(flips)
 
 
 top_pool_forward, top_pool_backward = (partial(step, axis=2, flips=(2,)) for step in (_forward, _backward))

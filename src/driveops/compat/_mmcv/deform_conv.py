@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn import functional as F
 
-from driveops.camera._deform_conv2d import _backward, _forward
+from driveops import deform_conv2d, grad
 from driveops.compat._common.arguments import Number, integers, require_groups
 from driveops.compat._common.buffers import fill
-from driveops.compat._mmcv.camera import gradient_options
 
 __all__ = [
     "deform_conv_backward_input",
@@ -40,7 +39,7 @@ def deform_conv_forward(
     im2col_step: Number,
 ) -> None:
     settings = integers(dH, dW), integers(padH, padW), integers(dilationH, dilationW)
-    convolved = _forward(input, offset, weight, None, None, *settings)
+    convolved = deform_conv2d(input, offset, weight, None, *settings)
     require_groups("deform_conv_forward", input, offset, weight, group, deformable_group)
     fill("deform_conv_forward", output=(output, convolved))
 
@@ -67,11 +66,13 @@ def deform_conv_backward_input(
 ) -> None:
     settings = integers(dH, dW), integers(padH, padW), integers(dilationH, dilationW)
     needs = True, True, False, False, False
-    to_input, to_offset, *_ = _backward(
-        grad_output, input, offset, weight, None, None, *settings, *needs, *gradient_options(grad_input)
+    gradients = grad.deform_conv2d_backward(
+        grad_output, input, offset, weight, None, *settings, output_mask=needs
     )
     fill(
-        "deform_conv_backward_input", grad_input=(grad_input, to_input), grad_offset=(grad_offset, to_offset)
+        "deform_conv_backward_input",
+        grad_input=(grad_input, gradients[0]),
+        grad_offset=(grad_offset, gradients[1]),
     )
 
 
@@ -99,10 +100,10 @@ def deform_conv_backward_parameters(
     settings = integers(dH, dW), integers(padH, padW), integers(dilationH, dilationW)
     needs = False, False, True, False, False
     weight = grad_weight  # of which only the shape matters here
-    to_weight = _backward(
-        grad_output, input, offset, weight, None, None, *settings, *needs, *gradient_options(input)
-    )[2]
-    grad_weight.add_(to_weight.detach(), alpha=float(scale))
+    gradients = grad.deform_conv2d_backward(
+        grad_output, input, offset, weight, None, *settings, output_mask=needs
+    )
+    grad_weight.add_(gradients[2].detach(), alpha=float(scale))
 
 
 def modulated_deform_conv_forward(
@@ -126,9 +127,13 @@ def modulated_deform_conv_forward(
     deformable_group: Number,
     with_bias: bool,
 ) -> None:
+    """As in mmcv, offsets and masks larger than the output are read as flat memory, which DyHead relies on.
+
+    `driveops.deform_conv2d` refuses them.
+    """
     settings = integers(stride_h, stride_w), integers(pad_h, pad_w), integers(dilation_h, dilation_w)
     offset, mask = _first_values(offset, output.shape[2:]), _first_values(mask, output.shape[2:])
-    convolved = _forward(input, offset, weight, bias if with_bias else None, mask, *settings)
+    convolved = deform_conv2d(input, offset, weight, bias if with_bias else None, *settings, mask)
     require_groups("modulated_deform_conv_forward", input, offset, weight, group, deformable_group)
     fill("modulated_deform_conv_forward", output=(output, convolved))
 
@@ -162,20 +167,20 @@ def modulated_deform_conv_backward(
     name = "modulated_deform_conv_backward"
     settings = integers(stride_h, stride_w), integers(pad_h, pad_w), integers(dilation_h, dilation_w)
     offset, mask = _first_values(offset, grad_output.shape[2:]), _first_values(mask, grad_output.shape[2:])
-    inputs = input, offset, weight, bias if with_bias else None, mask
-    needs = True, True, True, bool(with_bias), True
-    to_input, to_offset, to_weight, to_bias, to_mask = _backward(
-        grad_output, *inputs, *settings, *needs, *gradient_options(grad_input)
+    input_gradient, offset_gradient, weight_gradient, bias_gradient, mask_gradient = (
+        grad.deform_conv2d_backward(
+            grad_output, input, offset, weight, bias if with_bias else None, *settings, mask
+        )
     )
     fill(
         name,
-        grad_input=(grad_input, to_input),
-        grad_weight=(grad_weight, to_weight),
-        grad_offset=(grad_offset, _with_zeros_after(to_offset, grad_offset)),
-        grad_mask=(grad_mask, _with_zeros_after(to_mask, grad_mask)),
+        grad_input=(grad_input, input_gradient),
+        grad_weight=(grad_weight, weight_gradient),
+        grad_offset=(grad_offset, _with_zeros_after(offset_gradient, grad_offset)),
+        grad_mask=(grad_mask, _with_zeros_after(mask_gradient, grad_mask)),
     )
     if with_bias:
-        fill(name, grad_bias=(grad_bias, to_bias))
+        fill(name, grad_bias=(grad_bias, bias_gradient))
 
 
 def _first_values(maps: Tensor, size: Sequence[int]) -> Tensor:

@@ -1,10 +1,15 @@
 # ruff: noqa: E741, N803  (B, N0, O and the like are mmcv's keywords)
-"""mmcv's gathers of point features. Channels are on axis 1, and indices count within each cloud."""
+"""mmcv's gathers of point features. Channels are on axis 1, and indices count within each cloud.
+
+The gathers are natively `group_points`, with the channels last. An index outside the cloud is an error. Half
+gradients are summed in float32.
+"""
 
 import torch
 from torch import Tensor
 
 import driveops
+from driveops import grad
 from driveops.compat._common.arguments import (
     Number,
     indices,
@@ -15,7 +20,6 @@ from driveops.compat._common.arguments import (
 from driveops.compat._common.buffers import fill
 from driveops.compat._common.paconv import assign_score_withk
 from driveops.compat._mmcv.neighbours import clouds_of_queries
-from driveops.points._group_points import _interpolate_backward, sum_into_points
 
 __all__ = [
     "assign_score_withk_backward",
@@ -39,14 +43,14 @@ def _for_each_channel(operator: str, points: Tensor, idx: Tensor, argument: str,
 
 
 def _gather(operator: str, points: Tensor, idx: Tensor, out: Tensor) -> None:
-    places = _for_each_channel(operator, points, idx, "out", out)
-    torch.gather(points.detach(), 2, places, out=out.view(places.shape))
+    index = _for_each_channel(operator, points, idx, "out", out)
+    torch.gather(points.detach(), 2, index, out=out.view(index.shape))
 
 
-def _sum_back(operator: str, grad_out: Tensor, idx: Tensor, grad_points: Tensor) -> None:
-    places = _for_each_channel(operator, grad_points, idx, "grad_out", grad_out)
+def _scatter_add(operator: str, grad_out: Tensor, idx: Tensor, grad_points: Tensor) -> None:
+    index = _for_each_channel(operator, grad_points, idx, "grad_out", grad_out)
     sums = widened(operator, "grad_points", grad_points)
-    grad_points.copy_(sums.scatter_add_(2, places, grad_out.flatten(2).to(sums.dtype)))
+    grad_points.copy_(sums.scatter_add_(2, index, grad_out.flatten(2).to(sums.dtype)))
 
 
 def gather_points_forward(
@@ -58,7 +62,7 @@ def gather_points_forward(
 def gather_points_backward(
     grad_out: Tensor, idx: Tensor, grad_points: Tensor, b: Number, c: Number, n: Number, npoints: Number
 ) -> None:
-    _sum_back("gather_points_backward", grad_out, idx, grad_points)
+    _scatter_add("gather_points_backward", grad_out, idx, grad_points)
 
 
 def group_points_forward(
@@ -84,7 +88,7 @@ def group_points_backward(
     npoints: Number,
     nsample: Number,
 ) -> None:
-    _sum_back("group_points_backward", grad_out, idx, grad_points)
+    _scatter_add("group_points_backward", grad_out, idx, grad_points)
 
 
 def _stacked_rows(operator: str, idx: Tensor, idx_batch_cnt: Tensor, features_batch_cnt: Tensor) -> Tensor:
@@ -110,6 +114,7 @@ def stack_group_points_forward(
     m: Number,
     nsample: Number,
 ) -> None:
+    """An index outside its own cloud gives zeros."""
     name = "stack_group_points_forward"
     rows = _stacked_rows(name, idx, idx_batch_cnt, features_batch_cnt)
     fill(name, out=(out, driveops.group_points(features, rows).mT))
@@ -128,12 +133,16 @@ def stack_group_points_backward(
     nsample: Number,
 ) -> None:
     rows = _stacked_rows("stack_group_points_backward", idx, idx_batch_cnt, features_batch_cnt)
-    grad_features.copy_(sum_into_points(grad_out.mT, rows, grad_features.shape))
+    grad_features.copy_(grad.group_points_backward(grad_out.mT, grad_features.shape, rows))
 
 
 def three_interpolate_forward(
     points: Tensor, idx: Tensor, weight: Tensor, out: Tensor, b: Number, c: Number, m: Number, n: Number
 ) -> None:
+    """Natively `interpolate_points`.
+
+    An index of -1 adds nothing, and any other outside the cloud raises on the CPU.
+    """
     fill(
         "three_interpolate_forward",
         out=(out, driveops.interpolate_points(points.mT, indices(idx), weight).mT),
@@ -152,8 +161,7 @@ def three_interpolate_backward(
 ) -> None:
     # The buffer stands in for the features, whose values only the gradient of the weights would need.
     inputs = grad_points.mT, indices(idx), weight
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    grad_points.copy_(_interpolate_backward(grad_out.mT, *inputs, True, False, deterministic)[0].mT)
+    grad_points.copy_(grad.interpolate_points_backward(grad_out.mT, *inputs, output_mask=(True, False))[0].mT)
 
 
 def assign_score_withk_forward(
@@ -170,7 +178,10 @@ def assign_score_withk_forward(
     O: Number,
     aggregate: Number,
 ) -> None:
-    """`aggregate` is 0 for a sum. mmcv's kernel also sums when it is asked for a mean or a maximum."""
+    """`aggregate` is 0 for a sum. mmcv's kernel also sums when it is asked for a mean or a maximum.
+
+    Here those two raise. It is `interpolate_points` and a matrix product, in float64.
+    """
     if aggregate != 0:
         raise ValueError(f"assign_score_withk: aggregate must be 'sum', which is 0, got {aggregate}")
     fill("assign_score_withk_forward", output=(output, assign_score_withk(scores, points, centers, knn_idx)))
@@ -196,10 +207,10 @@ def assign_score_withk_backward(
     inputs = scores, points, centers = [each.detach().requires_grad_() for each in (scores, points, centers)]
     with torch.enable_grad():
         output = assign_score_withk(scores, points, centers, knn_idx)
-    of_scores, of_points, of_centers = torch.autograd.grad(output, inputs, grad_out)
+    scores_gradient, points_gradient, centers_gradient = torch.autograd.grad(output, inputs, grad_out)
     fill(
         "assign_score_withk_backward",
-        grad_points=(grad_points, of_points),
-        grad_centers=(grad_centers, of_centers),
-        grad_scores=(grad_scores, of_scores),
+        grad_points=(grad_points, points_gradient),
+        grad_centers=(grad_centers, centers_gradient),
+        grad_scores=(grad_scores, scores_gradient),
     )

@@ -1,4 +1,8 @@
-"""mmcv's focal loss. Its two kernels have the arguments of mx_driving's."""
+"""mmcv's focal loss. Its two kernels have the arguments of mx_driving's.
+
+They are written in torch, and exact for large logits, where mmcv floors the logarithm. A background row has a
+weight of 1.
+"""
 
 from driveops.compat._common.focal_loss import write_derivatives, write_losses
 

@@ -33,7 +33,11 @@ def _fill_indices(operator: str, idx: Tensor, found: Tensor) -> None:
 def furthest_point_sampling_forward(
     points: Tensor, temp: Tensor, idx: Tensor, b: Number, n: Number, m: Number
 ) -> None:
-    """`temp` is scratch, and stays as it is."""
+    """`temp` is scratch, and stays as it is.
+
+    Natively `furthest_point_sample`. Ties go to the lowest index, and a point that is not finite is never
+    chosen.
+    """
     name = "furthest_point_sampling_forward"
     require_axes(name, points=(points, "B, N, 3"))
     _fill_indices(name, idx, driveops.furthest_point_sample(points, integer(m)))
@@ -42,7 +46,10 @@ def furthest_point_sampling_forward(
 def furthest_point_sampling_with_dist_forward(
     points: Tensor, temp: Tensor, idx: Tensor, b: Number, n: Number, m: Number
 ) -> None:
-    """`points` are the distances, `[B, N, N]`."""
+    """`points` are the distances, `[B, N, N]`.
+
+    Natively `furthest_point_sample_from_distances`, with the same rules.
+    """
     samples = driveops.furthest_point_sample_from_distances(points, integer(m))
     _fill_indices("furthest_point_sampling_with_dist_forward", idx, samples)
 
@@ -50,6 +57,7 @@ def furthest_point_sampling_with_dist_forward(
 def knn_forward(
     xyz: Tensor, new_xyz: Tensor, idx: Tensor, dist2: Tensor, b: Number, n: Number, m: Number, nsample: Number
 ) -> None:
+    """Natively `knn`. Ties go to the lowest index."""
     squared_distances, nearest = driveops.knn(xyz, new_xyz, integer(nsample))
     _fill_indices("knn_forward", idx, nearest)
     fill("knn_forward", dist2=(dist2, squared_distances.clamp(max=_NO_NEIGHBOUR)))
@@ -75,6 +83,7 @@ def ball_query_forward(
     max_radius: Number,
     nsample: Number,
 ) -> None:
+    """Natively `ball_query`."""
     found = driveops.ball_query(xyz, new_xyz, real(max_radius), integer(nsample), min_radius=real(min_radius))
     _fill_indices("ball_query_forward", idx, found)
 
@@ -96,7 +105,10 @@ def stack_ball_query_forward(
     nsample: Number,
     min_radius: Number = 0.0,
 ) -> None:
-    """An empty ball is -1 and then zeros. mmcv's own has no `min_radius`."""
+    """An empty ball is -1 and then zeros. mmcv's own has no `min_radius`.
+
+    Counts that do not sum to the rows raise on the CPU.
+    """
     found = driveops.ball_query(
         xyz,
         new_xyz,

@@ -1,7 +1,6 @@
 """Patches of the Python around non-maximum suppression."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
@@ -10,8 +9,8 @@ from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import Number, indices, integer, real, require_shape, widened
+from driveops.compat._common.replacing import Function, wrap
 from driveops.compat._mmcv.boxes import as_scores, centred_boxes, leading_columns
-from driveops.compat._mmcv.replacing import Function, wrap
 
 
 def _by_falling_score(scores: Tensor) -> Tensor:
@@ -96,10 +95,7 @@ def _of_five_columns(
     return torch.cat([dets[kept], scores[kept].reshape(-1, 1)], dim=1), kept
 
 
-@contextmanager
-def separate_classes_by_label(module: ModuleType) -> Iterator[None]:
-    """batched_nms keeps classes apart by their labels, and does not shift their boxes."""
-
+def separate_classes_by_label(module: ModuleType) -> None:
     def batched_nms(
         _: Function,
         boxes: Tensor,
@@ -128,7 +124,6 @@ def separate_classes_by_label(module: ModuleType) -> Iterator[None]:
             kept, kept_scores = (result[:max_count] for result in results)
         return torch.cat([boxes[kept], kept_scores.reshape(-1, 1)], dim=1), kept
 
-    yield
     wrap(module, batched_nms=batched_nms, nms_rotated=_of_five_columns)
 
 
@@ -141,8 +136,5 @@ def without_ties(suppress: Function, boxes: Tensor, scores: Tensor, *arguments: 
     return suppress(widened(suppress.__name__, "boxes", boxes), -ranks, *arguments, **keywords)
 
 
-@contextmanager
-def settle_ties_by_index(module: ModuleType) -> Iterator[None]:
-    """nms_bev visits equal scores by rising index, and takes half boxes in float32."""
-    yield
+def break_ties_by_index(module: ModuleType) -> None:
     wrap(module, nms_bev=without_ties)

@@ -1,6 +1,5 @@
-"""Each wraps the import of a module, and the first line of its docstring goes into the report."""
+"""Patches of version checks, checkpoints, the sparse convolution's wrappers and the focal loss."""
 
-import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,18 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._torch_internals import is_tracing
 from driveops.compat._common.arguments import Number, widened
 from driveops.compat._mmcv.sparse import fused_indice_conv_forward
 
 
 @contextmanager
 def accept_mmcv_2_2(package: ModuleType) -> Iterator[None]:
-    """Sees mmcv 2.2 as 2.1 while it checks its version."""
-    names = vars(importlib.import_module("mmcv"))
-    version = names["__version__"]
-    if version.startswith("2.2."):
-        names["__version__"] = "2.1.0"
+    names = vars(sys.modules["mmcv"])
+    version, names["__version__"] = names["__version__"], "2.1.0"
     try:
         yield
     finally:
@@ -39,15 +34,13 @@ def _convolve(
     counts: Tensor,
     num_outputs: Number,
 ) -> Tensor:
-    if is_tracing():  # which would keep the example's number of outputs
+    # A trace would keep the example's number of outputs.
+    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
         return wrapper(features, filters, pairs, counts, num_outputs)
     return fused_indice_conv_forward(features, filters, None, pairs, counts, num_outputs, inverse, subm)
 
 
-@contextmanager
-def convolve_without_wrappers(module: ModuleType) -> Iterator[None]:
-    """Calls the sparse convolution directly, which leaves out the gradients that are not needed."""
-    yield
+def convolve_without_wrappers(module: ModuleType) -> None:
     vars(module).update(
         indice_conv=partial(_convolve, module.indice_conv, 0, 0),
         indice_inverse_conv=partial(_convolve, module.indice_inverse_conv, 1, 0),
@@ -55,10 +48,7 @@ def convolve_without_wrappers(module: ModuleType) -> Iterator[None]:
     )
 
 
-@contextmanager
-def sum_losses_in_float32(module: ModuleType) -> Iterator[None]:
-    """The sigmoid loss of half logits is summed and scaled in float32, where it does not overflow."""
-    yield
+def sum_losses_in_float32(module: ModuleType) -> None:
     original = module.SigmoidFocalLossFunction.forward
 
     def forward(
@@ -78,14 +68,12 @@ def sum_losses_in_float32(module: ModuleType) -> Iterator[None]:
     module.SigmoidFocalLossFunction.forward = staticmethod(forward)
 
 
-@contextmanager
-def load_message_hubs(module: ModuleType) -> Iterator[None]:
-    """torch.load allows its histories, and NumPy's arrays of numbers.
+def load_message_hubs(module: ModuleType) -> None:
+    """A history is pickled with its statistics, each as a call of `getattr`.
 
-    A history is pickled with its statistics, each as a call of `getattr`. Allowing that would let a file
-    reach any attribute of any allowed object, so the name stands for a function that gives only those.
+    Allowing that would let a file reach any attribute of any allowed object, so the name stands for a
+    function that gives only the statistics.
     """
-    yield
     history, numpy = module.HistoryBuffer, sys.modules["numpy"]
 
     def statistic(owner: object, name: str) -> Any:

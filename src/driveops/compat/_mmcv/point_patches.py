@@ -1,7 +1,5 @@
 """Patches of the Python around samplings and searches."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -9,14 +7,11 @@ import torch
 from torch import Tensor
 
 from driveops.compat._common.arguments import Number, widened
+from driveops.compat._common.replacing import Function
 from driveops.compat._mmcv.neighbours import stack_ball_query_forward
-from driveops.compat._mmcv.replacing import Function
 
 
-@contextmanager
-def sample_on_any_device(module: ModuleType) -> Iterator[None]:
-    """Allocates on the points' device, and not always on a GPU. Takes distances in float16."""
-
+def sample_on_any_device(module: ModuleType) -> None:
     def sample(ctx: Any, kernel: Function, points: Tensor, num_points: int) -> Tensor:
         batch_size, count = points.shape[:2]
         indices = points.new_empty(batch_size, num_points, dtype=torch.int32)
@@ -33,7 +28,6 @@ def sample_on_any_device(module: ModuleType) -> Iterator[None]:
             ctx, module.ext_module.furthest_point_sampling_with_dist_forward, points_dist, num_points
         )
 
-    yield
     module.FurthestPointSampling.forward = staticmethod(from_points)
     module.FurthestPointSamplingWithDist.forward = staticmethod(from_distances)
 
@@ -47,17 +41,11 @@ class _TorchWithoutCurrentGpu:
         return getattr(torch, name)
 
 
-@contextmanager
-def leave_the_current_gpu_alone(module: ModuleType) -> Iterator[None]:
-    """Does not ask for the current GPU, so it also takes CPU tensors."""
-    yield
+def leave_the_current_gpu_alone(module: ModuleType) -> None:
     vars(module)["torch"] = _TorchWithoutCurrentGpu()
 
 
-@contextmanager
-def square_distances_in_float32(module: ModuleType) -> Iterator[None]:
-    """Keeps squared distances in float32, since in float16 they overflow from a distance of 256."""
-    yield
+def square_distances_in_float32(module: ModuleType) -> None:
     original = module.ThreeNN.forward
 
     def forward(ctx: Any, target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,10 +55,7 @@ def square_distances_in_float32(module: ModuleType) -> Iterator[None]:
     module.ThreeNN.forward = staticmethod(forward)
 
 
-@contextmanager
-def keep_the_inner_radius(module: ModuleType) -> Iterator[None]:
-    """min_radius also holds for stacked clouds."""
-    yield
+def keep_the_inner_radius(module: ModuleType) -> None:
     original = module.BallQuery.forward
 
     def forward(

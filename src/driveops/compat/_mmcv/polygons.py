@@ -7,7 +7,7 @@ from driveops.compat._common.arguments import require_axes
 
 __all__ = ["diff_iou_rotated_sort_vertices_forward"]
 
-_CORNERS = 8  # of two rectangles, and the most that their intersection has
+_CORNERS = 8  # of two rectangles, and the maximum for their intersection
 
 
 def diff_iou_rotated_sort_vertices_forward(vertices: Tensor, mask: Tensor, num_valid: Tensor) -> Tensor:
@@ -27,26 +27,24 @@ def diff_iou_rotated_sort_vertices_forward(vertices: Tensor, mask: Tensor, num_v
     vertices, mask = vertices.detach().double(), mask.bool()
     angles = torch.atan2(vertices[..., 1], vertices[..., 0]).remainder(2 * torch.pi)
     ring = angles.where(mask, torch.inf).argsort(dim=-1, stable=True)
-    corners = _distinct_places(
-        vertices.take_along_dim(ring[..., None], dim=2), mask.sum(dim=-1, keepdim=True)
-    )
+    corners = _distinct_slots(vertices.take_along_dim(ring[..., None], dim=2), mask.sum(dim=-1, keepdim=True))
 
     count = (corners >= 0).sum(dim=-1, keepdim=True)
-    places = torch.arange(_CORNERS + 1, device=mask.device)
-    closed = ring.gather(-1, corners.clamp(min=0).gather(-1, places % count.clamp(min=1)))
+    slots = torch.arange(_CORNERS + 1, device=mask.device)
+    closed = ring.gather(-1, corners.clamp(min=0).gather(-1, slots % count.clamp(min=1)))
     padding = _CORNERS + mask[..., _CORNERS:].byte().argmin(dim=-1, keepdim=True)
-    return closed.where((places <= count) & (count >= 3), padding).int()
+    return closed.where((slots <= count) & (count >= 3), padding).int()
 
 
-def _distinct_places(ring: Tensor, count: Tensor) -> Tensor:
-    """`[B, N, 8]`: the rising places of the distinct corners among the first `count` of `ring`, and then -1.
+def _distinct_slots(ring: Tensor, count: Tensor) -> Tensor:
+    """`[B, N, 8]`: the ascending slots of the distinct corners among the first `count` of `ring`, then -1.
 
     Where edges coincide, rounding finds a corner several times over. So those that are furthest from the one
     before them stay.
     """
     size = ring.shape[2]
-    places = torch.arange(size, device=ring.device)
-    previous = ring.take_along_dim(((places - 1) % count.clamp(min=1))[..., None], dim=2)
-    gaps, chosen = (ring - previous).abs().sum(dim=-1).where(places < count, 0).topk(_CORNERS)
+    slots = torch.arange(size, device=ring.device)
+    previous = ring.take_along_dim(((slots - 1) % count.clamp(min=1))[..., None], dim=2)
+    gaps, chosen = (ring - previous).abs().sum(dim=-1).where(slots < count, 0).topk(_CORNERS)
     rising = chosen.where(gaps > 0, size).sort().values
     return rising.where(rising < size, -1)

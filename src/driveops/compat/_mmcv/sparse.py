@@ -1,23 +1,28 @@
-"""mmcv's sparse convolution and pooling. Filters are `[*kernel_size, C, O]`, and flags are integers."""
+"""mmcv's sparse convolution and pooling. Filters are `[*kernel_size, C, O]`, and flags are integers.
+
+The builders of pairs are natively `submanifold_rules` and `strided_rules`. A repeated or outside site raises,
+or gives NaN in a submanifold on CUDA. `grid` is not read. Four axes, transposed layers and dilated
+submanifolds use a slower sort. Submanifold layers on the same indices share one `pairs` tensor, for as long
+as the indices are unchanged. Edit `pairs` only with torch's operations: a write through NumPy or `.data` goes
+unseen.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import chain
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-import driveops
-from driveops._torch_internals import allows_tf32
+from driveops import grad, group_points, sparse_max_pool
 from driveops.compat._common.arguments import Number, integer, integers, require_axes
 from driveops.compat._common.arguments import indices as as_indices
-from driveops.compat._mmcv.sparse_geometry import Geometry
+from driveops.compat._mmcv.sparse_geometry import Geometry, Sizes
 from driveops.compat._mmcv.sparse_pairs import build_pairs, read_batch_size, rules_of, submanifold_rules_of
-from driveops.points._group_points import group_points, sum_into_points
-from driveops.sparse._sites import Sizes, Window
-from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, convolve, convolve_backward
+from driveops.sparse import Window
 
 __all__ = [
     "fused_indice_conv_forward",
@@ -34,16 +39,14 @@ __all__ = [
 
 PairBuilder = Callable[..., list[Tensor]]
 
-_KCO = WEIGHT_LAYOUTS["KCO"]
-
 
 def _pair_builder(num_axes: int) -> PairBuilder:
     name = f"get_indice_pairs_{num_axes}d_forward"
 
-    def per_axis(argument: str, values: Sequence[Number], least: int) -> Sizes:
+    def per_axis(argument: str, values: Sequence[Number], minimum: int) -> Sizes:
         numbers = integers(*values)
-        if len(numbers) != num_axes or min(numbers) < least:
-            raise ValueError(f"{name}: {argument} must be {num_axes} integers from {least}, got {numbers}")
+        if len(numbers) != num_axes or min(numbers) < minimum:
+            raise ValueError(f"{name}: {argument} must be {num_axes} integers from {minimum}, got {numbers}")
         return tuple(numbers)
 
     def geometry_of(batch_size: int, subm: bool, transpose: bool, *sizes: Sequence[Number]) -> Geometry:
@@ -60,7 +63,7 @@ def _pair_builder(num_axes: int) -> PairBuilder:
         shapes = per_axis("spatial_shape", spatial_shape, 0), per_axis("out_shape", out_shape, 0)
         return Geometry(batch_size, *shapes, window, subm, transpose and not subm)
 
-    remembered = lru_cache(maxsize=256)(geometry_of)  # since every layer without a key asks again
+    cached_geometry_of = lru_cache(maxsize=256)(geometry_of)  # since every layer without a key asks again
 
     def get_indice_pairs(
         indices: Tensor,
@@ -80,7 +83,7 @@ def _pair_builder(num_axes: int) -> PairBuilder:
             require_axes(name, indices=(indices, f"N, {1 + num_axes}"))
         sizes = [*map(tuple, (out_shape, spatial_shape, ksize, stride, padding, dilation))]
         are_constants = not torch.compiler.is_compiling() and set(map(type, chain(*sizes))) == {int}
-        geometry = (remembered if are_constants else geometry_of)(
+        geometry = (cached_geometry_of if are_constants else geometry_of)(
             read_batch_size(batch_size), bool(subm), bool(transpose), *sizes
         )
         return build_pairs(name, as_indices(indices), geometry)
@@ -100,16 +103,16 @@ get_indice_pairs_2d_backward = _with_grid(get_indice_pairs_2d_forward)
 get_indice_pairs_3d_backward = _with_grid(get_indice_pairs_3d_forward)
 
 
-def _used_filters(operator: str, filters: Tensor, num_taps: int) -> Tensor:
-    """Those of the first K taps: Cylinder3D runs 3x3x3 filters on the pairs of a 1x3x3 layer."""
+def _used_filters(operator: str, filters: Tensor, num_offsets: int) -> Tensor:
+    """Those of the first K kernel offsets: Cylinder3D runs 3x3x3 filters on the pairs of a 1x3x3 layer."""
     shape = filters.shape
-    own_taps = math.prod(shape[:-2])
-    if len(shape) < 3 or own_taps < num_taps:
+    kernel_volume = math.prod(shape[:-2])
+    if len(shape) < 3 or kernel_volume < num_offsets:
         raise ValueError(
-            f"{operator}: filters must be [*kernel_size, C, O] with at least the pairs' {num_taps} taps, "
+            f"{operator}: filters must be [*kernel_size, C, O] with at least the pairs' {num_offsets} taps, "
             f"got {list(shape)}"
         )
-    return (filters if own_taps == num_taps else filters.flatten(0, -3)[:num_taps]).contiguous()
+    return (filters if kernel_volume == num_offsets else filters.flatten(0, -3)[:num_offsets]).contiguous()
 
 
 def fused_indice_conv_forward(
@@ -123,12 +126,11 @@ def fused_indice_conv_forward(
     subm: Number,
 ) -> Tensor:
     name = "indice_conv_forward"
-    rules, is_mirrored, grouped = (submanifold_rules_of if subm else rules_of)(
+    rules = (submanifold_rules_of if subm else rules_of)(
         name, indice_pairs, indice_pair_num, integer(num_activate_out), bool(inverse)
     )
-    used = _used_filters(name, filters, rules.shape[0])
-    output: Tensor = convolve(features, rules, used, bias, is_mirrored, grouped, allows_tf32(), _KCO)
-    return output
+    used = _used_filters(name, filters, rules.table.shape[0])
+    return rules.conv(features, used, bias, "KCO")
 
 
 def indice_conv_forward(
@@ -140,6 +142,12 @@ def indice_conv_forward(
     inverse: Number,
     subm: Number,
 ) -> Tensor:
+    """Natively `sparse_conv`, with `inverse_rules` for an inverse layer.
+
+    Filters with fewer taps than the pairs raise. As in mmcv, a shared `indice_key` keeps the first layer's
+    pairs, which Cylinder3D needs. Also as in mmcv, a dilated submanifold is off-centre, and its tap with the
+    most pairs reads each site's own row.
+    """
     return fused_indice_conv_forward(
         features, filters, None, indice_pairs, indice_pair_num, num_activate_out, inverse, subm
     )
@@ -156,26 +164,26 @@ def indice_conv_backward(
 ) -> list[Tensor]:
     """The gradients of `features` and `filters`."""
     name = "indice_conv_backward"
-    rules, is_mirrored, grouped = (submanifold_rules_of if subm else rules_of)(
+    rules = (submanifold_rules_of if subm else rules_of)(
         name, indice_pairs, indice_pair_num, out_bp.shape[0], bool(inverse)
     )
-    used = _used_filters(name, filters, rules.shape[0])
+    used = _used_filters(name, filters, rules.table.shape[0])
     upstream = out_bp if out_bp.dtype == features.dtype else out_bp.to(features.dtype)
-    grad_features, grad_filters, _ = convolve_backward(
-        upstream, features, rules, used, None, is_mirrored, True, True, False, grouped, allows_tf32(), _KCO
+    grad_features, grad_filters, _ = cast(
+        "tuple[Tensor, ...]", rules.conv_backward(upstream, features, used, None, "KCO")
     )
     if used is not filters:
-        unused_taps = math.prod(filters.shape[:-2]) - rules.shape[0]
-        grad_filters = F.pad(grad_filters.flatten(0, -3), (0, 0, 0, 0, 0, unused_taps)).view(filters.shape)
+        num_unused = math.prod(filters.shape[:-2]) - rules.table.shape[0]
+        grad_filters = F.pad(grad_filters.flatten(0, -3), (0, 0, 0, 0, 0, num_unused)).view(filters.shape)
     return [grad_features, grad_filters]
 
 
 def indice_maxpool_forward(
     features: Tensor, indice_pairs: Tensor, indice_pair_num: Tensor, num_activate_out: Number
 ) -> Tensor:
-    """The maximum is at least 0."""
+    """The maximum is at least 0. That is mmcv's rule, unlike the native `sparse_max_pool`'s."""
     rules = rules_of("indice_maxpool_forward", indice_pairs, indice_pair_num, integer(num_activate_out)).table
-    return driveops.sparse_max_pool(features, rules).clamp(min=0)
+    return sparse_max_pool(features, rules).clamp(min=0)
 
 
 def indice_maxpool_backward(
@@ -187,7 +195,9 @@ def indice_maxpool_backward(
         name, features=(features, "N, C"), out_features=(out_features, "M, C"), out_bp=(out_bp, "M, C")
     )
     rules = rules_of(name, indice_pairs, indice_pair_num, out_bp.shape[0]).table
-    taps, outputs = (rules >= 0).nonzero(as_tuple=True)
-    inputs = rules[taps, outputs]
+    offsets, outputs = (rules >= 0).nonzero(as_tuple=True)
+    inputs = rules[offsets, outputs]
     is_maximum = group_points(features, inputs) == group_points(out_features, outputs)
-    return sum_into_points(group_points(out_bp, outputs).where(is_maximum, 0), inputs, features.shape)
+    grad_pairs = group_points(out_bp, outputs).where(is_maximum, 0)
+    grad_features: Tensor = grad.group_points_backward(grad_pairs, features.shape, inputs)
+    return grad_features

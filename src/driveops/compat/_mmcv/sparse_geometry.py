@@ -6,8 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.sparse._rules import inverse_rules, strided_rules, submanifold_rules
-from driveops.sparse._sites import Sizes, Window
+from driveops import inverse_rules, strided_rules, submanifold_rules
+from driveops.sparse import Window
+
+Sizes = tuple[int, ...]
 
 
 class Geometry(NamedTuple):
@@ -25,7 +27,7 @@ class Geometry(NamedTuple):
         return self.is_submanifold and not self.window.is_dilated()
 
     def is_mirrored(self) -> bool:
-        """Whether the rules with their taps in reverse order are the inverse rules."""
+        """Whether the rules with their kernel offsets in reverse order are the inverse rules."""
         return self.is_centred() and all(size % 2 for size in self.window.kernel_size)
 
 
@@ -41,7 +43,7 @@ def build_rules(operator: str, coords: Tensor, geometry: Geometry) -> tuple[Tens
 
 
 def _rules_by_sorting(operator: str, coords: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor]:
-    """For four axes, transposed layers and dilated submanifolds. A key is a place in the dense grid."""
+    """For four axes, transposed layers and dilated submanifolds. A key is a flat index in the grid."""
     input_grid = geometry.batch_size, *geometry.input_shape
     output_grid = geometry.batch_size, *geometry.output_shape
     if max(math.prod(input_grid), math.prod(output_grid)) >= 2**63:
@@ -51,27 +53,27 @@ def _rules_by_sorting(operator: str, coords: Tensor, geometry: Geometry) -> tupl
     sites = coords.long()
     if ((sites < 0) | (sites >= sites.new_tensor(input_grid))).any():
         raise ValueError(f"{operator}: indices must be within the batch and the grid, {list(input_grid)}")
-    own_keys, order = (sites * _key_steps(input_grid, sites)).sum(dim=1).sort()
+    own_keys, order = (sites * _strides(input_grid, sites)).sum(dim=1).sort()
     if (own_keys[1:] == own_keys[:-1]).any():
         raise ValueError(f"{operator}: indices must be distinct, got a repeated row")
 
     keys, is_inside = _reached_keys(sites, geometry)
     if geometry.is_submanifold:
-        places = torch.searchsorted(own_keys, keys).clamp(max=len(own_keys) - 1)
-        outputs = order[places].where(is_inside & (own_keys[places] == keys), -1)
+        positions = torch.searchsorted(own_keys, keys).clamp(max=len(own_keys) - 1)
+        outputs = order[positions].where(is_inside & (own_keys[positions] == keys), -1)
         return coords, inverse_rules(outputs, len(coords))
     distinct, ranks = keys[is_inside].unique(return_inverse=True)
     outputs = torch.full_like(keys, -1).masked_scatter_(is_inside, ranks)
-    output_coords = distinct[:, None] // _key_steps(output_grid, sites) % sites.new_tensor(output_grid)
+    output_coords = distinct[:, None] // _strides(output_grid, sites) % sites.new_tensor(output_grid)
     return output_coords.int(), inverse_rules(outputs, len(distinct))
 
 
-def _key_steps(grid: Sizes, like: Tensor) -> Tensor:
+def _strides(grid: Sizes, like: Tensor) -> Tensor:
     return like.new_tensor([math.prod(grid[axis + 1 :]) for axis in range(len(grid))])
 
 
 def _reached_keys(sites: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor]:
-    """`[K, N]` each: the key that each input reaches through each tap, and whether it is an output's."""
+    """`[K, N]` each: the key that each input reaches at each kernel offset, and whether it is an output."""
     keys = sites[None, :, 0]
     is_inside = torch.ones_like(keys, dtype=torch.bool)
     axes = zip(sites.T[1:], geometry.output_shape, *geometry.window, strict=True)

@@ -1,14 +1,12 @@
 """What distributed training needs of mmcv's sparse tensor and its container."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
 from torch import Tensor
 
 from driveops.compat._common.arguments import integer, integers
-from driveops.sparse._container import expose
+from driveops.sparse import register_tensor_class
 
 _FIELDS = "features", "indices", "spatial_shape", "batch_size", "grid"
 
@@ -25,22 +23,15 @@ def _leaves_of(tensor: Any) -> dict[str, Any]:
 
 
 def _expose(cls: type) -> None:
-    expose(cls, f"{cls.__module__}.{cls.__qualname__}", _FIELDS, lambda: {"indice_dict": {}}, _leaves_of)
+    register_tensor_class(cls, fields=_FIELDS, read=_leaves_of, caches=lambda: {"indice_dict": {}})
 
 
-@contextmanager
-def show_its_tensors(module: ModuleType) -> Iterator[None]:
-    """DDP, FSDP and torch.export find the tensors in a SparseConvTensor."""
-    yield
+def register_as_pytree(module: ModuleType) -> None:
     _expose(module.SparseConvTensor)
     module.SparseConvTensor.__init_subclass__ = classmethod(_expose)
 
 
-@contextmanager
-def keep_empty_ranks_in_step(module: ModuleType) -> Iterator[None]:
-    """SparseSequential runs every child on a tensor without sites too, so each parameter gets a gradient."""
-    yield
-
+def run_children_without_sites(module: ModuleType) -> None:
     def forward(self: Any, input: Any) -> Any:
         for name, child in self._modules.items():
             is_sparse = isinstance(input, module.SparseConvTensor)

@@ -3,7 +3,7 @@
 import torch
 
 import driveops
-from driveops._native import cuda_architectures
+from driveops.interop import cuda_architectures
 
 __all__ = ["get_compiler_version", "get_compiling_cuda_version"]
 

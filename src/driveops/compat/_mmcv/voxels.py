@@ -5,10 +5,17 @@ from collections.abc import Sequence
 from torch import Tensor
 
 import driveops
-from driveops._arguments import choice, reals
-from driveops.compat._common.arguments import Number, integer, integers, require_axes, widened
+from driveops import grad
+from driveops.compat._common.arguments import (
+    Number,
+    integer,
+    integers,
+    reals,
+    require_axes,
+    require_choice,
+    widened,
+)
 from driveops.compat._common.dynamic_scatter import REDUCTIONS, scatter_into_voxels
-from driveops.points._voxel_reduce import reduce_with_record
 
 __all__ = [
     "dynamic_point_to_voxel_backward",
@@ -36,7 +43,10 @@ def hard_voxelize_forward(
     NDim: Number = 3,  # noqa: N803
     deterministic: bool = True,
 ) -> None:
-    """Fills the first `voxel_num` rows of three buffers. The order is always deterministic."""
+    """Fills the first `voxel_num` rows of three buffers. The order is always deterministic.
+
+    Natively `voxelize`. `NDim` must be 3.
+    """
     name = "hard_voxelize_forward"
     _require_three_axes(name, NDim)
     max_points, max_voxels = integers(max_points, max_voxels)
@@ -56,7 +66,10 @@ def dynamic_voxelize_forward(
     coors: Tensor,
     NDim: Number = 3,  # noqa: N803
 ) -> None:
-    """A point outside the grid gets -1 in all three columns."""
+    """A point outside the grid gets -1 in all three columns.
+
+    Unlike in mmcv, that also holds on CUDA. Natively `voxel_coords`.
+    """
     name = "dynamic_voxelize_forward"
     _require_three_axes(name, NDim)
     require_axes(name, points=(points, "N, F"), coors=(coors, "N, 3"))
@@ -64,6 +77,10 @@ def dynamic_voxelize_forward(
 
 
 def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
+    """Natively `voxelize_dynamic` and `voxel_reduce`, whose voxels come by first point.
+
+    These are sorted by cell.
+    """
     return scatter_into_voxels("dynamic_point_to_voxel_forward", feats, coors, reduce_type)
 
 
@@ -85,12 +102,12 @@ def dynamic_point_to_voxel_backward(
         coors_idx=(coors_idx, "N"),
         reduce_count=(reduce_count, "V"),
     )
-    choice(name, "reduce_type", reduce_type, REDUCTIONS)
+    require_choice(name, "reduce_type", reduce_type, REDUCTIONS)
     if reduce_type == "max":
-        _, winners = reduce_with_record(feats, coors_idx, len(reduce_count), "max")
-        grad_feats.scatter_(0, winners.long(), grad_reduced_feats)
+        _, argmax = grad.voxel_reduce_with_argmax(feats, coors_idx, len(reduce_count))
+        grad_feats.scatter_(0, argmax.long(), grad_reduced_feats)
         return
-    shares = grad_reduced_feats
+    grad_rows = grad_reduced_feats
     if reduce_type == "mean":
-        shares = widened(name, "grad_reduced_feats", shares) / reduce_count[:, None]
-    grad_feats.copy_(driveops.group_points(shares, coors_idx))
+        grad_rows = widened(name, "grad_reduced_feats", grad_rows) / reduce_count[:, None]
+    grad_feats.copy_(driveops.group_points(grad_rows, coors_idx))

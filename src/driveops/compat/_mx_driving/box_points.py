@@ -17,7 +17,10 @@ _THIN = 1e-100  # stands for a size of 0, with which a native box holds nothing.
 
 
 def points_in_box(boxes: Tensor, pts: Tensor) -> Tensor:
-    """`driveops.points_in_boxes` in int32: z is the centre, and all faces are inside, also at a size of 0."""
+    """`driveops.points_in_boxes` in int32: z is the centre, and all faces are inside, also at a size of 0.
+
+    It takes any batch size.
+    """
     boxes = finite_boxes("points_in_box", boxes)
     sizes = boxes[..., 3:6]
     sizes.masked_fill_(sizes == 0, _THIN)

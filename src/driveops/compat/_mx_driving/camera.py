@@ -15,7 +15,11 @@ def deformable_aggregation(
     sampling_location: Tensor,
     weights: Tensor,
 ) -> Tensor:
-    """`driveops.deformable_aggregation`, with tables of any dtype."""
+    """`driveops.deformable_aggregation`, with tables of any dtype.
+
+    It takes any group count that divides the channels. A NaN location adds nothing, and a table that points
+    outside the features raises.
+    """
     return driveops.deformable_aggregation(
         mc_ms_feat, indices(spatial_shape), indices(scale_start_index), sampling_location, weights
     )
@@ -34,7 +38,10 @@ def roi_align_rotated(
     aligned: bool = True,
     clockwise: bool = False,
 ) -> Tensor:
-    """`driveops.roi_align_rotated`, with the output size after the scale and the ratio."""
+    """`driveops.roi_align_rotated`, with the output size after the scale and the ratio.
+
+    A RoI that is not finite or names an image outside the batch raises.
+    """
     height, width = integers(pooled_height, pooled_width)
     # Callers match on "can not be zero". A traced size may have no value yet; the kernel checks it then.
     if not torch.compiler.is_compiling() and (height == 0 or width == 0):
@@ -46,7 +53,10 @@ def roi_align_rotated(
 
 
 def bev_pool(feat: Tensor, geom_feat: Tensor, B: Number, D: Number, H: Number, W: Number) -> Tensor:
-    """`driveops.bev_pool`, with the grid as four numbers. Returns `[B, C, D, H, W]`."""
+    """`driveops.bev_pool`, with the grid as four numbers. Returns `[B, C, D, H, W]`.
+
+    Rows outside the grid are dropped. Half types are summed in float32.
+    """
     return driveops.bev_pool(feat, indices(geom_feat), integers(B, D, H, W))
 
 
@@ -57,7 +67,10 @@ def grid_sampler3d_v1(
     padding: str = "zeros",
     align: bool = True,
 ) -> Tensor:
-    """`driveops.grid_sample_3d`, but with corners aligned by default."""
+    """`driveops.grid_sample_3d`, but with corners aligned by default.
+
+    Gradients follow the mode and the padding; the original's are always those of bilinear with zeros.
+    """
     return driveops.grid_sample_3d(features, grid, interpolation, padding, bool(align))
 
 
@@ -74,6 +87,8 @@ class GridSamplerFunction:
 
 
 class BEVPool:
+    """`apply(feat, geom_feat, ranks, B, D, H, W)` returns `[B, D, H, W, C]`, and does not read `ranks`."""
+
     @staticmethod
     def apply(
         feat: Tensor, geom_feat: Tensor, ranks: Tensor, B: Number, D: Number, H: Number, W: Number

@@ -1,4 +1,9 @@
-"""mx_driving's load balancing: a dataset sorts its samples into buckets, and a sampler reads those."""
+"""mx_driving's load balancing: a dataset sorts its samples into buckets, and a sampler reads those.
+
+Both samplers are `driveops.data.BalancedDistributedSampler`, so their order differs from the original's.
+`dataset.buckets` must be in order of cost and hold each index once, as those of the datasets here do. The
+agent datasets, the balanced resize and `get_voxel_number_from_mean_vfe` are not provided.
+"""
 
 import itertools
 from abc import ABC, abstractmethod

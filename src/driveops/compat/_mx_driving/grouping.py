@@ -1,4 +1,7 @@
-"""mx_driving's gathers of point features. Their results have the channels on axis 1."""
+"""mx_driving's gathers of point features. Their results have the channels on axis 1.
+
+An index of -1 gathers zeros. Any other outside the cloud raises, or gives NaN on CUDA.
+"""
 
 from torch import Tensor
 

@@ -1,4 +1,4 @@
-"""mx_driving's training targets for CenterPoint heads."""
+"""mx_driving's training targets for CenterPoint heads. `boxes` may be empty."""
 
 from collections.abc import Sequence
 
@@ -53,6 +53,9 @@ def npu_gaussian(
 
     The last three have `max_objs` rows, of zeros where a box is missing, off the map or without area.
     Columns after the seventh are copied, whatever `with_velocity` says.
+
+    The radius is CenterNet's, and cells are truncated towards 0. The targets have one more column than
+    `boxes`.
     """
     name = "npu_gaussian"
     if boxes.ndim != 2 or boxes.shape[1] < 7:
@@ -110,7 +113,11 @@ def npu_draw_gaussian_to_heatmap(
     feature_map_size_y: Number,
     num_classes: Number,
 ) -> Tensor:
-    """`[num_classes, y, x]`: the maximum of Gaussians that are 1 at their centres. Classes count from 1."""
+    """`[num_classes, y, x]`: the maximum of Gaussians that are 1 at their centres. Classes count from 1.
+
+    Other classes are skipped. `center_int` is `[2, N]`. Windows are clipped to the map, wherever their
+    centres are. A box costs its window, and at most the map. It waits for a GPU.
+    """
     name = "npu_draw_gaussian_to_heatmap"
     require_axes(
         name, radius=(radius, "N"), cur_class_id=(cur_class_id, "N"), center_int=(center_int, "2, N")
@@ -154,7 +161,10 @@ def npu_assign_target_of_single_head(
     flip_angle: bool = False,
     max_objs: Number = 500,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`npu_gaussian`, drawn: the heat map, regression targets, flat cells and mask. Lists start with x, y."""
+    """`npu_gaussian`, drawn: the heat map, regression targets, flat cells and mask. Lists start with x, y.
+
+    A centre off the map is dropped, where OpenPCDet clamps it.
+    """
     require_axes("npu_assign_target_of_single_head", boxes=(boxes, "N, W"), cur_class_id=(cur_class_id, "N"))
     width, height = feature_map_size[0], feature_map_size[1]
     grid = voxel_size[0], voxel_size[1], pc_range[0], pc_range[1], width, height

@@ -30,7 +30,7 @@ class Intervals:
         return self._spread(firsts + 1)[:-1].sub_(1)
 
     def checked(self, values: Tensor) -> Tensor:
-        """`values`, an input or the result, if the intervals are sound. See `refuse_content`."""
+        """`values`, an input or the result, if the intervals are valid. See `refuse_content`."""
         message = (
             f"{self._operator}: interval_starts and interval_lengths must give runs that lie within the rows "
             "and do not overlap"

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from driveops._operator import CALLS
-from driveops.camera._roi_align_rotated import _backward as roi_align_rotated_backward
+from driveops import grad
 from driveops.compat._common.arguments import (
     Number,
     indices,
@@ -56,18 +55,11 @@ def npu_deformable_aggregation_backward(
     require_shape(name, "grad_sampling_location", grad_sampling_location, *sampling_location.shape)
     require_shape(name, "grad_weights", grad_weights, *weights.shape)
     inputs = mc_ms_feat, indices(spatial_shape), indices(scale_start_index), sampling_location, weights
-    to_features, to_locations, to_weights = CALLS["_deformable_aggregation_backward"](
-        grad_output.to(mc_ms_feat.dtype),
-        *inputs,
-        True,
-        True,
-        True,
-        torch.are_deterministic_algorithms_enabled(),
-    )
+    gradients = grad.deformable_aggregation_backward(grad_output.to(mc_ms_feat.dtype), *inputs)
     inside = ((sampling_location > 0) & (sampling_location < 1)).all(dim=-1, keepdim=True)  # [B, A, P, K, 1]
-    grad_mc_ms_feat.add_(to_features)
-    grad_sampling_location.copy_(torch.where(inside, to_locations, grad_sampling_location))
-    grad_weights.copy_(torch.where(inside[..., None], to_weights, grad_weights))
+    grad_mc_ms_feat.add_(gradients[0])
+    grad_sampling_location.copy_(torch.where(inside, gradients[1], grad_sampling_location))
+    grad_weights.copy_(torch.where(inside[..., None], gradients[2], grad_weights))
     return grad_mc_ms_feat, grad_sampling_location, grad_weights
 
 
@@ -84,7 +76,10 @@ def roi_align_rotated_v2_forward_npu(
     clockwise: bool,
     /,
 ) -> None:
-    """Overwrites `output`, `[R, h, w, C]`, with the crops of `rois`, `[R, 6]`."""
+    """Overwrites `output`, `[R, h, w, C]`, with the crops of `rois`, `[R, 6]`.
+
+    The original adds to it unless 8 divides C, which is the same for a zeroed buffer.
+    """
     crops = roi_align_rotated(
         input, rois, spatial_scale, sampling_ratio, pooled_height, pooled_width, aligned, clockwise
     ).movedim(1, -1)
@@ -104,19 +99,16 @@ def npu_roi_align_rotated_grad_v2(
     clockwise: bool,
     /,
 ) -> Tensor:
-    """Returns a new `[B, H, W, C]` from transposed `rois`, `[6, R]`, and `grad_output`, `[R, h, w, C]`."""
+    """Returns a new `[B, H, W, C]` from transposed `rois`, `[6, R]`, and `grad_output`, `[R, h, w, C]`.
+
+    The pooled sizes come before the scale.
+    """
     name = "npu_roi_align_rotated_grad_v2"
     require_axes(name, input=(input, "B, C, H, W"), rois=(rois, "6, R"))
     bins = integers(pooled_height, pooled_width)
     require_shape(name, "grad_output", grad_output, rois.shape[1], *bins, input.shape[1])
     options = real(spatial_scale), integer(sampling_ratio), bool(aligned), bool(clockwise)
-    channels_last = True  # so the result needs no copy
-    grad_input: Tensor = roi_align_rotated_backward(
-        grad_output.to(input.dtype).movedim(-1, 1),
-        rois.t(),
-        input.shape,
-        *options,
-        channels_last,
-        torch.are_deterministic_algorithms_enabled(),
+    grad_input: Tensor = grad.roi_align_rotated_backward(
+        grad_output.to(input.dtype).movedim(-1, 1), input.shape, rois.t(), *options, channels_last=True
     )
     return grad_input.movedim(1, -1)

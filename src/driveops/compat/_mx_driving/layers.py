@@ -8,19 +8,25 @@ from driveops.compat._common.arguments import Number, indices, integer, require_
 
 
 def hypot(x: Tensor, y: Tensor) -> Tensor:
-    """`torch.hypot`."""
+    """`torch.hypot`.
+
+    Unlike the original, it does not overflow above 1.8e19, and its gradient broadcasts across ranks.
+    """
     return torch.hypot(x, y)
 
 
 def npu_add_relu(x: Tensor, y: Tensor) -> Tensor:
-    """`relu(x + y)`, always in a new tensor."""
+    """`relu(x + y)`, always in a new tensor.
+
+    The original overwrites `x` from 2,000,000 elements on, and does not broadcast.
+    """
     return (x + y).relu_()
 
 
 def npu_fused_bias_leaky_relu(
     x: Tensor, bias: Tensor, negative_slope: Number = 0.2, scale: Number = 2**0.5
 ) -> Tensor:
-    """`scale * leaky_relu(x + bias)`, with `bias` along axis 1."""
+    """`scale * leaky_relu(x + bias)`, with `bias` along axis 1. Unlike the original, it has gradients."""
     name = "npu_fused_bias_leaky_relu"
     if x.ndim < 2:
         raise ValueError(f"{name}: x must be [N, C, ...], got {list(x.shape)}")
@@ -30,12 +36,18 @@ def npu_fused_bias_leaky_relu(
 
 
 def npu_max_pool2d(x: Tensor, kernel_size: Number, stride: Number, padding: Number) -> Tensor:
-    """`torch.nn.functional.max_pool2d`."""
+    """`torch.nn.functional.max_pool2d`.
+
+    It takes any window, has a gradient, and keeps the memory format of `x`.
+    """
     return F.max_pool2d(x, sizes(kernel_size), sizes(stride), sizes(padding))
 
 
 def npu_batch_matmul(projection_mat: Tensor, pts_extend: Tensor) -> Tensor:
-    """`torch.matmul`. Autocast and TF32 do not narrow a product with columns: they hold positions."""
+    """`torch.matmul`. Autocast and TF32 do not narrow a product with columns: they hold positions.
+
+    Unlike the original, it is also right for more than one column.
+    """
     name = "npu_batch_matmul"
     if projection_mat.ndim < 2 or pts_extend.shape[-2:] != (projection_mat.shape[-1], 1):
         return projection_mat @ pts_extend
@@ -44,24 +56,27 @@ def npu_batch_matmul(projection_mat: Tensor, pts_extend: Tensor) -> Tensor:
 
 
 def npu_index_select(feature: Tensor, dim: Number, index: Tensor) -> Tensor:
-    """`torch.index_select`."""
+    """`torch.index_select`. It takes any axis and rank, and an empty index."""
     return feature.index_select(integer(dim), index)
 
 
 def npu_unique(input_tensor: Tensor) -> Tensor:
-    """The distinct values, ascending."""
+    """The distinct values, ascending. The result is always 1-D, and exact for large integers."""
     values: Tensor = input_tensor.detach().unique()
     return values
 
 
 def graph_softmax(src: Tensor, index: Tensor) -> Tensor:
-    """A softmax over each group of rows of `src` that have the same `index`."""
+    """A softmax over each group of rows of `src` that have the same `index`.
+
+    It takes any trailing shape, and no rows. It does not wait for a GPU.
+    """
     name = "graph_softmax"
     if src.ndim == 0:
         raise ValueError(f"{name}: src must be [E, ...], got []")
     require_shape(name, "index", index, len(src))
     logits, nodes = widened(name, "src", src), indices(index).contiguous()
-    # Numbered by its first place in sorted order, a group is below E: nobody needs the count of nodes.
+    # Numbered by its first index in sorted order, a group is below E: nobody needs the count of nodes.
     groups = torch.searchsorted(nodes.sort().values, nodes)
     targets = groups.reshape(len(src), *[1] * (src.ndim - 1)).expand_as(src)
     maxima = torch.zeros_like(logits).scatter_reduce_(0, targets, logits.detach(), "amax", include_self=False)

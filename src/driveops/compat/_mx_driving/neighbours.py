@@ -11,7 +11,11 @@ def _filled(found: Tensor) -> Tensor:
 
 
 def furthest_point_sampling(point_xyz: Tensor, num_points: Number) -> Tensor:
-    """`[B, num_points]`."""
+    """`[B, num_points]`.
+
+    It starts at point 0, which repeats once all are taken. Distances are at least float32, and not capped at
+    1e10. A point that is not finite is never chosen.
+    """
     require_axes("furthest_point_sampling", point_xyz=(point_xyz, "B, N, 3"))
     return _filled(driveops.furthest_point_sample(point_xyz, integer(num_points)))
 
@@ -20,12 +24,12 @@ npu_furthest_point_sampling = furthest_point_sampling
 
 
 def furthest_point_sample_with_dist(points_dist: Tensor, num_points: Number) -> Tensor:
-    """`[B, num_points]` for distances `[B, N, N]`."""
+    """`[B, num_points]` for distances `[B, N, N]`. The rules are those of `furthest_point_sampling`."""
     return _filled(driveops.furthest_point_sample_from_distances(points_dist, integer(num_points)))
 
 
 def knn(k: Number, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
-    """`[B, k, M]`. Without centres, each point is one."""
+    """`[B, k, M]`. Without centres, each point is one. No neighbour is too far."""
     centres = xyz if center_xyz is None else center_xyz
     if transposed:
         require_axes("knn", xyz=(xyz, "B, 3, N"), center_xyz=(centres, "B, 3, M"))
@@ -52,7 +56,11 @@ def _counts(argument: str, offsets: Tensor, num_rows: int) -> Tensor:
 def radius(
     x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, r: Number, max_num_neighbors: Number
 ) -> Tensor:
-    """`[2, E]`: rows of `y` above rows of `x`. Sample b is the rows from `ptr[b]` up to `ptr[b + 1]`."""
+    """`[2, E]`: rows of `y` above rows of `x`. Sample b is the rows from `ptr[b]` up to `ptr[b + 1]`.
+
+    A sample may be empty. Offsets that do not cover the rows raise. It reads them on the host, so it waits
+    for a GPU and does not compile to one graph.
+    """
     require_axes("radius", x=(x, "N, D"), y=(y, "M, D"), ptr_x=(ptr_x, "B+1"), ptr_y=(ptr_y, "B+1"))
     x_counts, y_counts = _counts("ptr_x", ptr_x, len(x)), _counts("ptr_y", ptr_y, len(y))
     return driveops.radius_pairs(
@@ -63,7 +71,10 @@ def radius(
 def cylinder_query(
     radius: Number, hmin: Number, hmax: Number, nsample: Number, new_xyz: Tensor, xyz: Tensor, rot: Tensor
 ) -> Tensor:
-    """`[B, M, nsample]` indices into `xyz`, around the centres `new_xyz`. `rot` may have its rows joined."""
+    """`[B, M, nsample]` indices into `xyz`, around the centres `new_xyz`. `rot` may have its rows joined.
+
+    `nsample` may exceed the number of points.
+    """
     matrices = "B, M, 9" if rot.ndim == 3 else "B, M, 3, 3"
     require_axes("cylinder_query", new_xyz=(new_xyz, "B, M, 3"), xyz=(xyz, "B, N, 3"), rot=(rot, matrices))
     rotations, heights = rot.reshape(*new_xyz.shape, 3), (real(hmin), real(hmax))

@@ -1,4 +1,7 @@
-"""mx_driving's three kinds of non-maximum suppression, all for 3-D boxes seen from above."""
+"""mx_driving's three kinds of non-maximum suppression, all for 3-D boxes seen from above.
+
+Equal scores go to the lower index.
+"""
 
 import math
 
@@ -11,7 +14,10 @@ from driveops.compat._mx_driving.on_sight import kept_on_sight
 
 
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor:
-    """`driveops.nms_bev`."""
+    """`driveops.nms_bev`.
+
+    It suppresses above the threshold. There is no margin of 0.01, so small boxes overlap a little less.
+    """
     return driveops.nms_bev(boxes, scores, real(iou_threshold))
 
 
@@ -26,7 +32,12 @@ def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor
 
 @torch.no_grad()
 def nms3d_on_sight(boxes: Tensor, scores: Tensor, threshold: Number) -> Tensor:
-    """Suppresses boxes of like heading that lie within `threshold` of one ray from the origin."""
+    """Suppresses boxes of like heading that lie within `threshold` of one ray from the origin.
+
+    It follows the original's kernel, which drops the nearer boxes, and takes any number of boxes. Its time
+    follows the boxes times the kept ones within about 7 m of each. It waits for a GPU, and does not compile
+    to one graph.
+    """
     require_shape("nms3d_on_sight", "boxes", boxes, scores.numel(), 7)
     require_shape("nms3d_on_sight", "scores", scores, len(boxes))
     order = scores.neg().argsort(stable=True)

@@ -1,4 +1,7 @@
-"""mx_driving's overlaps of boxes, with its layouts, units and directions."""
+"""mx_driving's overlaps of boxes, with its layouts, units and directions.
+
+As in the original, only `diff_iou_rotated_2d` has a gradient. All native overlaps have one.
+"""
 
 import torch
 from torch import Tensor
@@ -13,7 +16,11 @@ _MODES = {"overlap": "intersection", "iou": "iou", "iof": "iof"}
 def box_iou_rotated(
     boxes_a: Tensor, boxes_b: Tensor, mode: str = "iou", aligned: bool = False, clockwise: bool = True
 ) -> Tensor:
-    """`driveops.box_iou_rotated`. Without `clockwise` angles are negated. An unknown mode means IoU."""
+    """`driveops.box_iou_rotated`. Without `clockwise` angles are negated. An unknown mode means IoU.
+
+    Boxes are x, y, w, h and an angle. It is right where edges coincide. No box is too small, where the
+    original gives 0 below an area of 1e-14. `aligned` needs equal counts.
+    """
     if not clockwise:
         boxes_a, boxes_b = (
             torch.cat([boxes[..., :-1], -boxes[..., -1:]], dim=-1) for boxes in (boxes_a, boxes_b)
@@ -25,7 +32,10 @@ def box_iou_rotated(
 
 @torch.no_grad()
 def box_iou_quadri(boxes_a: Tensor, boxes_b: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
-    """`driveops.box_iou_quadrilateral`, with the corners in any order. An unknown mode means IoU."""
+    """`driveops.box_iou_quadrilateral`, with the corners in any order. An unknown mode means IoU.
+
+    Unlike the original, it is right for quadrilaterals that are no rectangles.
+    """
     rings = (going_round("box_iou_quadri", boxes) for boxes in (boxes_a, boxes_b))
     return driveops.box_iou_quadrilateral(
         *rings, mode="iof" if mode == "iof" else "iou", paired=bool(aligned)
@@ -37,7 +47,10 @@ npu_boxes_overlap_bev = boxes_overlap_bev
 
 @torch.no_grad()
 def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
-    """The IoU `[M, N]` of 3-D boxes seen from above."""
+    """The IoU `[M, N]` of 3-D boxes seen from above.
+
+    They have seven columns. There is no margin, and no minimum union of 1e-8.
+    """
     return overlap("boxes_iou_bev", boxes_a, boxes_b, "xyzwhdr", "iou")
 
 
@@ -69,17 +82,26 @@ def npu_rotated_iou(
     v_threshold: float = 0.0,
     e_threshold: float = 0.0,
 ) -> Tensor:
-    """`[B, N, K]`, or `[B, N]` without `is_cross`, for angles in degrees. The thresholds are not used."""
+    """`[B, N, K]`, or `[B, N]` without `is_cross`, for angles in degrees. The thresholds are not used.
+
+    With `trans`, boxes are given by corners. The defaults and the shapes are those that the original
+    documents.
+    """
     return _batched("npu_rotated_iou", boxes, query_boxes, trans, "iof" if mode else "iou", not is_cross)
 
 
 @torch.no_grad()
 def npu_rotated_overlaps(self: Tensor, query_boxes: Tensor, trans: bool = False) -> Tensor:
-    """Areas `[B, N, K]`, for angles in degrees."""
+    """Areas `[B, N, K]`, for angles in degrees.
+
+    With `trans`, boxes are given by corners. The original does not document its result.
+    """
     return _batched("npu_rotated_overlaps", self, query_boxes, trans, "intersection", aligned=False)
 
 
 class DiffIouRotated(torch.nn.Module):
+    """`diff_iou_rotated_2d(box1, box2)`, for pairs `[B, N, 5]`. Two empty boxes give 0, and not NaN."""
+
     def forward(self, box1: Tensor, box2: Tensor) -> Tensor:
         """The differentiable IoU `[B, N]` of pairs `[B, N, 5]`."""
         if box1.ndim != 3 or box1.shape != box2.shape:
@@ -104,6 +126,8 @@ class BoxIouQuadri:
 
 
 class BoxesOverlapBev:
+    """`apply` takes all the original's formats, units and modes. `margin` is not used."""
+
     @staticmethod
     @torch.no_grad()
     def apply(

@@ -1,4 +1,17 @@
-"""mx_driving's patcher. `install()` does the work of its built-in patches; a user's own are applied."""
+"""mx_driving's patcher.
+
+`default_patcher.apply()` and `with default_patcher_builder.build():` install the ecosystem `mmcv`, act as
+`transfer_to_npu`, and restore `np.bool`, `np.float` and `np.int`. Your own patches are applied with all their
+arguments, and a missing target warns.
+
+`msda`, `dc`, `mdc`, `spconv3d` and their classes each install all of `mmcv`, so disabling one only warns.
+The patches for ResNet, indexing, matmul, optimizers, nuScenes and the pseudo sampler have no effect, nor has
+`allow_internal_format`: the original code runs. `stream` and `ddp` do not repair mmcv 1.x's runtime.
+
+`with_profiling`, `brake_at`, `skip_import`, `replace_import` and `inject_import` raise `NotImplementedError`,
+which names an alternative. `with_imports`, `RegistryPatch`, the version and logging helpers, and the patches
+for `torch_scatter`, transformers and diffusers are not provided.
+"""
 
 import functools
 import importlib
@@ -8,7 +21,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NoReturn
 
-from driveops.compat._install import install
+from driveops.compat import install
 from driveops.compat._torch_npu.patches import import_torch_npu, transfer_cuda
 
 
@@ -98,6 +111,10 @@ def _built_in(name: str, function_name: str, action: Callable[[], None] = lambda
     return type(name, (_BuiltIn,), members), function
 
 
+def _install_mmcv() -> None:
+    install(only="mmcv")
+
+
 def _restore_numpy_aliases() -> None:
     if importlib.util.find_spec("numpy"):
         for kind in bool, float, int:
@@ -106,10 +123,10 @@ def _restore_numpy_aliases() -> None:
 
 NumpyCompat, numpy_type = _built_in("NumpyCompat", "numpy_type", _restore_numpy_aliases)
 
-MultiScaleDeformableAttention, msda = _built_in("MultiScaleDeformableAttention", "msda", install)
-DeformConv, dc = _built_in("DeformConv", "dc", install)
-ModulatedDeformConv, mdc = _built_in("ModulatedDeformConv", "mdc", install)
-SparseConv3D, spconv3d = _built_in("SparseConv3D", "spconv3d", install)
+MultiScaleDeformableAttention, msda = _built_in("MultiScaleDeformableAttention", "msda", _install_mmcv)
+DeformConv, dc = _built_in("DeformConv", "dc", _install_mmcv)
+ModulatedDeformConv, mdc = _built_in("ModulatedDeformConv", "mdc", _install_mmcv)
+SparseConv3D, spconv3d = _built_in("SparseConv3D", "spconv3d", _install_mmcv)
 MSDA = MultiScaleDeformableAttention
 _OPERATORS = {"msda", "dc", "mdc", "spconv3d"}
 
@@ -176,7 +193,6 @@ class Patcher:
         return self
 
     def apply(self, allow_internal_format: bool = False) -> "Patcher":
-        install()
         import_torch_npu()
         transfer_cuda()
         pending, self._pending = self._pending, []
@@ -218,13 +234,14 @@ def _apply(patch: Any, module: str | None) -> None:
 
 
 PatcherBuilder = Patcher
-default_patcher = Patcher().add(NumpyCompat)
-default_patcher_builder = Patcher().add(NumpyCompat)
+_DEFAULTS = MSDA, DeformConv, ModulatedDeformConv, SparseConv3D, NumpyCompat
+default_patcher = Patcher().add(*_DEFAULTS)
+default_patcher_builder = Patcher().add(*_DEFAULTS)
 
 
 def patch_mmcv_version(expected_version: str) -> None:
     """Imports mmdet and mmdet3d, where they are installed, while mmcv reports that version."""
-    install()
+    _install_mmcv()
     if not importlib.util.find_spec("mmcv"):
         return
     mmcv = vars(importlib.import_module("mmcv"))

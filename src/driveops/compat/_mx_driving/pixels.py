@@ -26,8 +26,11 @@ def pixel_group(
 ) -> list[list[float]]:
     """For each label, `[mean score, count, x, y, x, y, ...]`. Label 0 and empty ones give `[0, 0]`.
 
-    An unlabelled pixel of `mask` takes the lowest label whose mean embedding is nearer than the threshold.
-    `kernel_contour` is not read.
+    An unlabelled pixel of `mask` takes the lowest label whose mean embedding is nearer than the threshold,
+    whether or not the pixel is connected to that region. `kernel_contour` is not read.
+
+    It follows the original's reference code, which reads `mask` where the Ascend kernel tests `score > 0.5`.
+    `kernel_label` is not modified. It waits for a GPU.
     """
     name, count = "pixel_group", integer(kernel_region_num)
     require_axes(

@@ -21,7 +21,11 @@ def bev_pool_v2(
     interval_starts: Tensor,
     interval_lengths: Tensor,
 ) -> Tensor:
-    """`bev_pool_v3` in float32, with each interval of points summed into the cell of its first."""
+    """`bev_pool_v3` in float32, with each interval of points summed into the cell of its first.
+
+    The backward pass uses the same cells. Intervals that overlap or leave the points raise, or give NaN on
+    CUDA.
+    """
     intervals = Intervals("bev_pool_v2", interval_starts, interval_lengths, ranks_bev.numel())
     cells = intervals.of_first_row("ranks_bev", ranks_bev)
     weights = intervals.checked(depth.float())
@@ -36,7 +40,11 @@ def bev_pool_v3(
     ranks_bev: Tensor,
     bev_feat_shape: Sequence[Number],
 ) -> Tensor:
-    """Returns `[B, C, Z, Y, X]`. Without `depth` it is `bev_pool`, and `ranks_bev` holds coordinates."""
+    """Returns `[B, C, Z, Y, X]`. Without `depth` it is `bev_pool`, and `ranks_bev` holds coordinates.
+
+    Natively `bev_pool_weighted`, with `feat` as rows and `depth` flat. It takes any dtype. A negative cell is
+    dropped, and any other rank outside raises. Repeated `ranks_depth` add up in the gradient.
+    """
     if len(bev_feat_shape) != 5:
         raise ValueError(f"bev_pool_v3: bev_feat_shape must be (B, Z, Y, X, C), got {bev_feat_shape}")
     grid_size, rows = integers(*bev_feat_shape[:4]), feat.flatten(0, -2)
@@ -49,7 +57,10 @@ def bev_pool_v3(
 
 
 def npu_voxel_pooling_train(geom_xyz: Tensor, input_features: Tensor, voxel_num: Sequence[Number]) -> Tensor:
-    """Returns `[B, C, Y, X]`. `voxel_num` is (X, Y, Z); z only decides whether a point counts."""
+    """Returns `[B, C, Y, X]`. `voxel_num` is (X, Y, Z); z only decides whether a point counts.
+
+    Natively `bev_pool`. The result is contiguous.
+    """
     name = "npu_voxel_pooling_train"
     if geom_xyz.dim() < 3 or geom_xyz.shape[-1] != 3:
         raise ValueError(f"{name}: geom_xyz must be [B, ..., 3], got {list(geom_xyz.shape)}")
@@ -64,6 +75,8 @@ def npu_voxel_pooling_train(geom_xyz: Tensor, input_features: Tensor, voxel_num:
 
 
 class BEVPoolV2:
+    """`apply` returns `[B, Z, Y, X, C]`."""
+
     @staticmethod
     def apply(*arguments: Any) -> Tensor:
         """Returns `[B, Z, Y, X, C]`."""
@@ -71,6 +84,8 @@ class BEVPoolV2:
 
 
 class BEVPoolV3:
+    """`apply` returns `[B, Z, Y, X, C]`."""
+
     @staticmethod
     def apply(*arguments: Any) -> Tensor:
         """Returns `[B, Z, Y, X, C]`."""

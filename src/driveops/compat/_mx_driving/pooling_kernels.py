@@ -1,11 +1,14 @@
 # ruff: noqa: N803  (the grid's sides have mx_driving's names)
-"""The BEV poolings of `mx_driving._C`: single passes without autograd, for callers' own Functions."""
+"""The BEV poolings of `mx_driving._C`: single passes without autograd, for callers' own Functions.
+
+Lengths come before starts. Intervals may come in any order. Ones that overlap or leave the rows raise, or
+give NaN on CUDA.
+"""
 
 import torch
 from torch import Tensor
 
-from driveops.camera._bev_pool import _backward as bev_pool_backward
-from driveops.camera._bev_pool_weighted import _backward as bev_pool_weighted_backward
+from driveops import grad
 from driveops.compat._common.arguments import Number, indices, integers, require_axes, require_shape
 from driveops.compat._mx_driving.camera import bev_pool
 from driveops.compat._mx_driving.intervals import Intervals
@@ -45,7 +48,7 @@ def npu_bev_pool_backward(
     name = "npu_bev_pool_backward"
     require_shape(name, "grad_output", grad_output, *integers(B, D, H, W), *grad_output.shape[-1:])
     intervals, cells = _interval_cells(name, geom_feat, interval_lengths, interval_starts)
-    return intervals.checked(bev_pool_backward(grad_output.movedim(-1, 1), cells))
+    return intervals.checked(grad.bev_pool_backward(grad_output.movedim(-1, 1), cells))
 
 
 @torch.no_grad()
@@ -127,8 +130,8 @@ def npu_bev_pool_v3_backward(
     name = "npu_bev_pool_v3_backward"
     require_axes(name, grad_out=(grad_out, f"B, Z, Y, X, {feat.shape[-1]}"))
     weights, ranks_depth, ranks_feat = _weights(name, depth, feat, ranks_depth, ranks_feat)
-    to_depth, to_feat = _gradients(grad_out, weights, feat, ranks_depth, ranks_feat, ranks_bev)
-    return None if depth is None else to_depth, to_feat
+    grad_depth, grad_feat = _gradients(grad_out, weights, feat, ranks_depth, ranks_feat, ranks_bev)
+    return None if depth is None else grad_depth, grad_feat
 
 
 def _interval_cells(
@@ -159,6 +162,5 @@ def _gradients(
     grad_out: Tensor, depth: Tensor, feat: Tensor, ranks_depth: Tensor, ranks_feat: Tensor, ranks_bev: Tensor
 ) -> tuple[Tensor, Tensor]:
     inputs = feat.flatten(0, -2), depth.flatten(), *map(indices, (ranks_feat, ranks_depth, ranks_bev))
-    options = True, True, torch.are_deterministic_algorithms_enabled()  # both gradients are needed
-    to_feat, to_depth = bev_pool_weighted_backward(grad_out.to(feat.dtype).movedim(-1, 1), *inputs, *options)
-    return to_depth.view(depth.shape), to_feat.view(feat.shape)
+    grad_feat, grad_depth = grad.bev_pool_weighted_backward(grad_out.to(feat.dtype).movedim(-1, 1), *inputs)
+    return grad_depth.view(depth.shape), grad_feat.view(feat.shape)

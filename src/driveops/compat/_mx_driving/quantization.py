@@ -1,4 +1,8 @@
-"""mx_driving's simulated quantization. As in the original, nothing here has a gradient."""
+"""mx_driving's simulated quantization. As in the original, nothing here has a gradient.
+
+Negative inputs survive `is_unsigned`, as in the original. An `amax` of 0 gives 0, and 32 bits do not
+overflow.
+"""
 
 import torch
 from torch import Tensor
@@ -12,8 +16,8 @@ def _quantized(
 ) -> Tensor:
     magnitude_bits = integer(num_bits) - (0 if is_unsigned else 1)
     if not 1 <= magnitude_bits <= 32:
-        least = 1 if is_unsigned else 2
-        raise ValueError(f"{name}: num_bits must be from {least} to {least + 31}, got {num_bits}")
+        min_bits = 1 if is_unsigned else 2
+        raise ValueError(f"{name}: num_bits must be from {min_bits} to {min_bits + 31}, got {num_bits}")
     highest = 2.0**magnitude_bits - 1
     values = widened(name, "inputs", inputs)
     amax = amax.to(values)

@@ -19,7 +19,10 @@ def multi_scale_deformable_attn(
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> Tensor:
-    """`driveops.deformable_attention`, in float32 under autocast."""
+    """`driveops.deformable_attention`, in float32 under autocast.
+
+    Locations and weights are not narrowed to a half `value`.
+    """
     tables = indices(value_spatial_shapes), indices(value_level_start_index)
     return driveops.deformable_attention(
         _wide_under_autocast(value), *tables, sampling_locations, attention_weights
@@ -40,7 +43,10 @@ def geometric_kernel_attention(
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> Tensor:
-    """`driveops.geometric_kernel_attention`. Locations may be floating point, and are then truncated."""
+    """`driveops.geometric_kernel_attention`. Locations may be floating point, and are then truncated.
+
+    Both passes truncate; the original's backward pass rounds.
+    """
     pixels = sampling_locations
     if pixels.is_floating_point():
         pixels = pixels.detach().to(torch.promote_types(pixels.dtype, torch.float32))
@@ -61,7 +67,10 @@ def deform_conv2d(
     bias: Tensor | bool = False,
     im2col_step: int = 32,
 ) -> Tensor:
-    """`driveops.deform_conv2d`. Unlike the original, it adds a `bias` that is a tensor."""
+    """`driveops.deform_conv2d`. Unlike the original, it adds a `bias` that is a tensor.
+
+    The result is contiguous. Groups that the shapes contradict raise.
+    """
     settings = sizes(stride), sizes(padding), sizes(dilation)
     output = driveops.deform_conv2d(x, offset, weight, bias if isinstance(bias, Tensor) else None, *settings)
     require_groups("deform_conv2d", x, offset, weight, groups, deformable_groups)
@@ -80,7 +89,10 @@ def modulated_deform_conv2d(
     groups: Number = 1,
     deformable_groups: Number = 1,
 ) -> Tensor:
-    """`driveops.deform_conv2d`, in float32 under autocast. Unlike the original, it adds the bias."""
+    """`driveops.deform_conv2d`, in float32 under autocast. Unlike the original, it adds the bias.
+
+    The bias is also trained, as in mmcv. The result is contiguous. Groups that the shapes contradict raise.
+    """
     settings = sizes(stride), sizes(padding), sizes(dilation)
     output = driveops.deform_conv2d(_wide_under_autocast(x), offset, weight, bias, *settings, mask)
     require_groups("modulated_deform_conv2d", x, offset, weight, groups, deformable_groups)
@@ -94,12 +106,15 @@ def grid_sampler2d_v2(
     padding_mode: str = "zeros",
     align_corners: bool = False,
 ) -> Tensor:
-    """torch's own `grid_sample`."""
+    """torch's own `grid_sample`. Its errors are torch's too."""
     return F.grid_sample(input_tensor, grid_tensor, mode, padding_mode, bool(align_corners))
 
 
 def border_align(feature_map: Tensor, rois: Tensor, pooled_size: Number) -> Tensor:
-    """`driveops.border_align`. The boxes may be integers."""
+    """`driveops.border_align`. The boxes may be integers.
+
+    It takes any number of them. The first of equal samples wins.
+    """
     return driveops.border_align(
         feature_map, rois if rois.is_floating_point() else rois.float(), integer(pooled_size)
     )

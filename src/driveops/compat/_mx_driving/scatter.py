@@ -1,24 +1,28 @@
-"""mx_driving's three scatters, as reductions of rows into voxels."""
+"""mx_driving's three scatters, as reductions of rows into voxels.
+
+An index outside raises, and `out` is always overwritten. The scatters read their indices on the host, so they
+wait for a GPU and do not compile to one graph.
+"""
 
 import math
 
 import torch
 from torch import Tensor
 
+from driveops import grad, voxel_reduce
 from driveops.compat._common.arguments import Number, indices, integer, require_shape
-from driveops.points._voxel_reduce import reduce_with_record
 
 
 def _num_groups(operator: str, argument: str, index: Tensor, size: int | None) -> int:
     """`size`, or else as many as `index` needs. The native operator would drop an index outside silently."""
     if index.numel() == 0:
         return size or 0
-    least, greatest = (int(bound) for bound in index.aminmax())
-    if least < 0:
-        raise ValueError(f"{operator}: {argument} must be at least 0, got {least}")
-    if size is not None and greatest >= size:
-        raise ValueError(f"{operator}: {argument} must be below the output's length {size}, got {greatest}")
-    return greatest + 1 if size is None else size
+    minimum, maximum = (int(bound) for bound in index.aminmax())
+    if minimum < 0:
+        raise ValueError(f"{operator}: {argument} must be at least 0, got {minimum}")
+    if size is not None and maximum >= size:
+        raise ValueError(f"{operator}: {argument} must be below the output's length {size}, got {maximum}")
+    return maximum + 1 if size is None else size
 
 
 def _as_rows(values: Tensor, index: Tensor) -> Tensor:
@@ -34,6 +38,8 @@ def scatter_max(updates: Tensor, indices: Tensor, out: Tensor | None = None) -> 
     """The maxima along axis 0, and int32 rows of `updates` that hold them, or N where none does.
 
     `out` takes part and is overwritten. A maximum of -inf, as of an empty group, becomes 0.
+
+    Ties go to the lowest row, and in the original to the highest. It has a gradient at any rank.
     """
     name = "scatter_max"
     if updates.ndim == 0 or not updates.is_floating_point():
@@ -44,16 +50,16 @@ def scatter_max(updates: Tensor, indices: Tensor, out: Tensor | None = None) -> 
     if out is not None:
         require_shape(name, "out", out, len(out) if out.ndim else 1, *updates.shape[1:])
     size = _num_groups(name, "indices", indices, None if out is None else len(out))
-    maxima, rows = (
+    maxima, argmax = (
         result.view(size, *updates.shape[1:])
-        for result in reduce_with_record(_as_rows(updates, indices), indices, size, "max")
+        for result in grad.voxel_reduce_with_argmax(_as_rows(updates, indices), indices, size)
     )
-    wins = (rows >= 0) & ~maxima.isneginf()
+    from_updates = (argmax >= 0) & ~maxima.isneginf()
     if out is None:
-        return maxima.where(wins, 0), rows.where(wins, len(updates))
-    wins &= (maxima >= out) | maxima.isnan()
+        return maxima.where(from_updates, 0), argmax.where(from_updates, len(updates))
+    from_updates &= (maxima >= out) | maxima.isnan()
     others = out.detach().masked_fill(out.isneginf(), 0)
-    return _stored(maxima.where(wins, others), out), rows.where(wins, len(updates))
+    return _stored(maxima.where(from_updates, others), out), argmax.where(from_updates, len(updates))
 
 
 def _scatter(
@@ -83,8 +89,10 @@ def _scatter(
         first_rows = torch.arange(outer, device=index.device)[:, None, None] * size
         targets = (first_rows + targets) * inner + torch.arange(inner, device=index.device)
     rows, targets, num_targets = _as_rows(src, index), targets.flatten(), outer * size * inner
-    if src.is_floating_point():
-        reduced, counts = reduce_with_record(rows, targets, num_targets, mode)
+    if mode == "mean":
+        reduced, counts = grad.voxel_reduce_with_counts(rows, targets, num_targets)
+    elif src.is_floating_point():
+        reduced = voxel_reduce(rows, targets, num_targets, mode="sum")
     else:  # a sum, exact in any order
         reduced = rows.new_zeros(num_targets, rows.shape[1]).index_add_(0, targets, rows)
     if out is not None:
@@ -96,7 +104,10 @@ def _scatter(
 def scatter_mean(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim: Number = 0, dim_size: Number | None = None
 ) -> Tensor:
-    """`scatter_add`, divided by the number of values from `src` in each group that has any."""
+    """`scatter_add`, divided by the number of values from `src` in each group that has any.
+
+    `out` is added before the division.
+    """
     if not src.is_floating_point():
         raise ValueError(f"scatter_mean: src must be floating point, got {src.dtype}")
     return _scatter("scatter_mean", "mean", src, index, out, integer(dim), dim_size)
@@ -105,7 +116,10 @@ def scatter_mean(
 def scatter_add(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim: Number = 0, dim_size: Number | None = None
 ) -> Tensor:
-    """Sums along `dim`, onto `out` if given. `index` has the leading axes of `src`, `dim` among them."""
+    """Sums along `dim`, onto `out` if given. `index` has the leading axes of `src`, `dim` among them.
+
+    A negative `dim` counts from the last axis of `index`.
+    """
     return _scatter("scatter_add", "sum", src, index, out, integer(dim), dim_size).to(src.dtype)
 
 

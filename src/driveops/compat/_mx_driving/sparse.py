@@ -1,26 +1,35 @@
-"""mx_driving's sparse tensor and convolutions: its arguments, attributes and weights on the native layers."""
+"""mx_driving's sparse tensor and convolutions: its arguments, attributes and weights on the native layers.
+
+They derive from the classes of `driveops.sparse`, and mix with them. They take empty inputs and any number of
+channels.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, cast
 
 from torch import Tensor, nn
 
 from driveops import sparse
-from driveops.compat._common.arguments import Number, integer, integers
-from driveops.sparse._convolutions import Convolution
-from driveops.sparse._rules import Size
-from driveops.sparse._sites import Sizes, Step, Window
+from driveops.compat._common.arguments import Number, integer, integers, sizes
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+Size = int | Sequence[int]
+Sizes = tuple[int, ...]
+
 
 class SparseConvTensor(sparse.SparseConvTensor):
-    """The native tensor, with mx_driving's attributes. `grid` is kept, and no layer reads it."""
+    """The native tensor, with mx_driving's attributes. `grid` is kept, and no layer reads it.
+
+    `features` can be assigned, and it also has `replace_feature`. The values in `indice_dict` are opaque:
+    pass them on, but do not read them. A site that is repeated or outside the grid raises, or gives NaN on
+    CUDA.
+    """
 
     grid: Tensor | None = None
-    _kernel_sizes: ClassVar[Mapping[str, Sizes]] = {}  # by the keys of earlier submanifold layers
+    _kernel_sizes: Mapping[str, Sizes] = {}  # by the keys of earlier submanifold layers
 
     def __init__(
         self,
@@ -34,17 +43,8 @@ class SparseConvTensor(sparse.SparseConvTensor):
         self.grid = grid
 
     @staticmethod
-    def _new_caches() -> dict[str, Any]:
-        return {**sparse.SparseConvTensor._new_caches(), "_kernel_sizes": {}}
-
-    @property
-    def indice_dict(self) -> dict[str, Step]:
-        """What earlier layers left under their `indice_key`. It may be handed to another tensor."""
-        return self._steps
-
-    @indice_dict.setter
-    def indice_dict(self, steps: dict[str, Step]) -> None:
-        self._steps = steps
+    def new_caches() -> dict[str, Any]:
+        return {"_kernel_sizes": {}}
 
     @property
     def spatial_size(self) -> int:
@@ -52,25 +52,27 @@ class SparseConvTensor(sparse.SparseConvTensor):
 
     @property
     def sparity(self) -> float:
-        """The share of the sites that are active."""
-        return self._coords().shape[0] / max(self.batch_size * self.spatial_size, 1)
+        """The fraction of the sites that are active."""
+        return self.indices.shape[0] / max(self.batch_size * self.spatial_size, 1)
 
-    def find_indice_pair(self, key: str | None) -> Step | None:
-        return None if key is None else self._steps.get(key)
+    def find_indice_pair(self, key: str | None) -> object:
+        return None if key is None else self.indice_dict.get(key)
 
     def replace_feature(self, features: Tensor) -> "Self":
         replaced = super().replace_feature(features)
-        replaced._assign(grid=self.grid, _kernel_sizes=self._kernel_sizes)
+        replaced.grid, replaced._kernel_sizes = self.grid, self._kernel_sizes
         return replaced
 
 
-class SparseConvolution(Convolution):
+class SparseConvolution(sparse.SparseConvolution):
     """A strided, submanifold or inverse convolution with a weight of `[*kernel_size, C, O]`.
 
     `mode` chooses the initial values only. `fused_bn` is a label, which `SparseSequential.fused` sets.
+
+    It takes 1 to 3 axes, and `groups` must be 1. `transposed` and `output_padding` raise.
     """
 
-    _layout = "KCO"
+    weight_layout = "KCO"
 
     def __init__(
         self,
@@ -91,21 +93,25 @@ class SparseConvolution(Convolution):
         fused_bn: bool = False,
         mode: str = "mmcv",
     ) -> None:
+        name = type(self).__name__
         if ndim not in (1, 2, 3):
-            raise self._error("ndim", "1, 2 or 3", ndim)
+            raise ValueError(f"{name}: ndim must be 1, 2 or 3, got {ndim}")
         if transposed:
-            raise self._error("transposed", "False (SparseInverseConv3d undoes a strided layer)", transposed)
+            raise ValueError(
+                f"{name}: transposed must be False (SparseInverseConv3d undoes a strided layer), "
+                f"got {transposed}"
+            )
         self.ndim, self.mode, self.inverse = ndim, mode, inverse  # which the base class needs
         super().__init__(
             in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, indice_key
         )
-        self.output_padding = self._for_each_axis("output_padding", output_padding, least=0)
-        if any(self.output_padding):
-            raise self._error("output_padding", "0", output_padding)
+        self.output_padding = [0] * ndim
+        if sizes(output_padding) not in (0, self.output_padding):
+            raise ValueError(f"{name}: output_padding must be 0, got {output_padding}")
         self.subm, self.transposed, self.fused_bn = subm, transposed, fused_bn
         self.conv1x1 = math.prod(self.kernel_size) == 1
-        for name in "kernel_size", "stride", "padding", "dilation", "output_padding":
-            setattr(self, name, list(getattr(self, name)))  # models compare them with lists
+        for field in "kernel_size", "stride", "padding", "dilation":
+            setattr(self, field, list(getattr(self, field)))  # models compare them with lists
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -114,27 +120,22 @@ class SparseConvolution(Convolution):
             nn.init.uniform_(self.weight, -bound, bound)
 
     def forward(self, input_: sparse.SparseConvTensor) -> sparse.SparseConvTensor:
-        if self.inverse:
-            return self._inverse(input_)
-        if not self.subm:
-            return self._strided(input_)
-        output = self._submanifold(input_)
-        if self.indice_key is not None:
-            self._leave_key(input_, output, self.indice_key)
+        output = super().forward(input_)
+        if self.subm and not self.inverse and self.indice_key is not None:
+            self._store_key(input_, output, self.indice_key)
         return output
 
-    def _leave_key(self, input: sparse.SparseConvTensor, output: sparse.SparseConvTensor, key: str) -> None:
+    def _store_key(self, input: sparse.SparseConvTensor, output: sparse.SparseConvTensor, key: str) -> None:
         """A submanifold layer needs no key, but models look for it. The original also leaves its rules in its
         input, where they reach the layers of other branches."""
-        sites, kernel_size = output._current_sites()[0], tuple(self.kernel_size)
-        if key not in output._steps:
-            rules = sites.submanifold(kernel_size, tuple(self.dilation))  # those that the layer has just used
-            output._steps[key] = Step(sites, sites, rules.table, kernel_size)
-        if self._is_pointwise():  # which has no use for rules
+        steps, kernel_size = output.indice_dict, tuple(self.kernel_size)
+        if key not in steps:
+            self.store_submanifold(output, key)
+        if self.is_pointwise():  # which has no use for rules
             return
         earlier: dict[str, Sizes] = getattr(input, "_kernel_sizes", {})
-        step = output._steps[key]  # which may have been handed over with `indice_dict`
-        has_rules = step.inputs is step.outputs and max(step.kernel_size) > 1
+        step = steps[key]  # which may have been handed over with `indice_dict`
+        has_rules = step.keeps_sites() and max(step.kernel_size) > 1
         first = earlier.get(key, step.kernel_size if has_rules else kernel_size)
         if first != kernel_size:
             raise ValueError(
@@ -143,7 +144,7 @@ class SparseConvolution(Convolution):
                 "checkpoint on mmcv's own layers. To let each use its own kernel, give them different keys"
             )
         for tensor in input, output:
-            tensor._assign(_kernel_sizes=earlier | {key: kernel_size})
+            cast(SparseConvTensor, tensor)._kernel_sizes = earlier | {key: kernel_size}
 
 
 class _Convolution3d(SparseConvolution):
@@ -181,18 +182,30 @@ class _Convolution3d(SparseConvolution):
 
 
 class SparseConv3d(_Convolution3d):
-    """`driveops.sparse.SparseConv3d`, with mx_driving's weight."""
+    """`driveops.sparse.SparseConv3d`, with mx_driving's weight.
+
+    Dilation is applied, with any stride; the original changes only the output's shape. Rows ascend, but keep
+    their order with a kernel and a stride of 1 and no padding.
+    """
 
 
 class SubMConv3d(_Convolution3d):
-    """`driveops.sparse.SubMConv3d`, with mx_driving's weight. `stride` and `padding` have no effect."""
+    """`driveops.sparse.SubMConv3d`, with mx_driving's weight. `stride` and `padding` have no effect.
+
+    Unlike in the original, dilation is applied. A key that different kernels share raises, since the original
+    would run the second on the first one's rules. A kernel of 1 may share any.
+    """
 
     _is_subm = True
 
 
 class SparseInverseConv3d(_Convolution3d):
     """`driveops.sparse.SparseInverseConv3d`, with mx_driving's weight. `stride`, `padding` and `dilation`
-    have no effect: those of the layer that `indice_key` names apply."""
+    have no effect: those of the layer that `indice_key` names apply.
+
+    It returns to the sites before the layer with its `indice_key`. An unknown key, another kernel size or
+    other input sites raise.
+    """
 
     _is_inverse = True
 
@@ -205,7 +218,7 @@ def get_conv_output_size(
     dilation: Sequence[int],
 ) -> list[int]:
     """The grid after `conv3d`. A kernel size of -1 stands for the whole axis."""
-    window = Window(*map(tuple, (kernel_size, stride, padding, dilation)))
+    window = sparse.Window(*map(tuple, (kernel_size, stride, padding, dilation)))
     return _one_for_whole_axes(window.output_shape(input_size), kernel_size)
 
 
@@ -220,8 +233,8 @@ def get_inverse_conv_output_size(
     """The grid after `conv_transpose3d`. A kernel size of -1 gives 1."""
     axes = zip(input_size, kernel_size, stride, padding, dilation, output_padding, strict=True)
     shape = [
-        (size - 1) * step + (taps - 1) * spacing + 1 - 2 * margin + extra
-        for size, taps, step, margin, spacing, extra in axes
+        (size - 1) * step + (kernel - 1) * spacing + 1 - 2 * margin + extra
+        for size, kernel, step, margin, spacing, extra in axes
     ]
     return _one_for_whole_axes(shape, kernel_size)
 
@@ -234,11 +247,11 @@ def get_deconv_output_size(
     dilation: Sequence[int],
     output_padding: Sequence[int],
 ) -> list[int]:
-    """The grid after `conv_transpose3d`."""
+    """The grid after `conv_transpose3d`. Unlike the original, it counts the dilation."""
     if any(size < 1 for size in kernel_size):
         raise ValueError(f"get_deconv_output_size: kernel_size must be at least 1, got {list(kernel_size)}")
     return get_inverse_conv_output_size(input_size, kernel_size, stride, padding, dilation, output_padding)
 
 
 def _one_for_whole_axes(shape: Sequence[int], kernel_size: Sequence[int]) -> list[int]:
-    return [1 if taps == -1 else size for size, taps in zip(shape, kernel_size, strict=True)]
+    return [1 if kernel == -1 else size for size, kernel in zip(shape, kernel_size, strict=True)]

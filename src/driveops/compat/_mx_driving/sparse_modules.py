@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from driveops import sparse
 from driveops.compat._mx_driving.sparse import SparseConvolution, SparseConvTensor
-from driveops.sparse._modules import apply_to_rows
 
 SparseModule = sparse.SparseModule
 
@@ -26,7 +25,12 @@ def is_sparse_conv(module: nn.Module) -> bool:
 class SparseSequential(sparse.SparseSequential):
     """Unlike the native container, it stores an ordinary module's result in the tensor that it has at that
     point, which may be the caller's. The original skips such a module if there are no sites, which would
-    leave that rank's parameters without gradients."""
+    leave that rank's parameters without gradients.
+
+    `add` raises for a name in use. Compiled code leaves `sparity_dict` as it is. `fused()` folds each
+    `BatchNorm1d` into the convolution before it, and equals the model in evaluation mode; the original drops
+    the convolution's bias, and adds `eps` outside the root.
+    """
 
     def __init__(self, *modules: Any, **named_modules: nn.Module) -> None:
         super().__init__(*modules, **named_modules)
@@ -42,7 +46,7 @@ class SparseSequential(sparse.SparseSequential):
                     self.sparity_dict[name] = input.sparity
                 input = module(input)
             else:
-                input.features = apply_to_rows(module, input)
+                input.features = sparse.apply_to_features(module, input)
         return input
 
     def fused(self) -> "SparseSequential":

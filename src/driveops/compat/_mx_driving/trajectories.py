@@ -10,16 +10,19 @@ from driveops.compat._common.arguments import require_axes, require_columns, req
 
 @torch.no_grad()
 def cal_anchors_heading(anchors: Tensor, origin_pos: Tensor | None = None) -> Tensor:
-    """`[B, A, T]`: the direction of the latest step that gained more than 0.1 in x or in y, or else 0."""
+    """`[B, A, T]`: the direction of the latest step that gained more than 0.1 in x or in y, or else 0.
+
+    It takes empty inputs.
+    """
     name = "cal_anchors_heading"
     require_axes(name, anchors=(anchors, "B, A, T, 2"))
     points = widened(name, "anchors", anchors)
     origins = points.new_zeros(len(points), 2) if origin_pos is None else origin_pos.to(points)
     require_shape(name, "origin_pos", origins, len(points), 2)
     steps = points.diff(dim=2, prepend=origins[:, None, None].expand(-1, points.shape[1], 1, 2))
-    headings = F.pad(torch.atan2(steps[..., 1], steps[..., 0]), (1, 0))  # place 0 is before the first step
-    places = torch.arange(1, steps.shape[2] + 1, device=steps.device)
-    latest = places.where((steps > 0.1).any(dim=3), 0).cummax(dim=2).values
+    headings = F.pad(torch.atan2(steps[..., 1], steps[..., 0]), (1, 0))  # index 0 is before the first step
+    step_numbers = torch.arange(1, steps.shape[2] + 1, device=steps.device)
+    latest = step_numbers.where((steps > 0.1).any(dim=3), 0).cummax(dim=2).values
     return headings.gather(2, latest).to(anchors.dtype)
 
 
@@ -39,6 +42,8 @@ def cartesian_to_frenet(pt: Tensor, poly_line: Tensor) -> tuple[Tensor, Tensor, 
     """For each point, the two ends of a segment at its nearest vertex, and (arc length, offset to the left).
 
     `pt` is `[..., K, 2]`, like each result, and `poly_line` is `[..., M, 2]`.
+
+    It has gradients. The first of equally near vertices wins.
     """
     name = "cartesian_to_frenet"
     require_columns(name, "pt", pt, 2)

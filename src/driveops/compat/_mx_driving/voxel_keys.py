@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops._arguments import reals
-from driveops.compat._common.arguments import require_axes
+from driveops.compat._common.arguments import reals, require_axes
 
 _NUM_CELLS = (2048, 2048, 256)  # along x, y and z
 
@@ -37,6 +36,9 @@ def point_to_voxel(
     """`[N]` int32 for rows that start with x, y and z; -1 outside the grid.
 
     Without `voxel_sizes` the rows are cells, and without `coor_ranges` the grid is all that a key holds.
+
+    The key is `x * 2**19 + y * 2**8 + z` for the layout "XYZ", and else `z * 2**22 + y * 2**11 + x`. It holds
+    2048 x 2048 x 256 cells: empty lists mean that grid with cells of size 1, and a larger grid raises.
     """
     require_axes("point_to_voxel", points=(points, "N, F"))
     size, extent = reals(voxel_sizes) or (1, 1, 1), reals(coor_ranges) or (0, 0, 0, *_NUM_CELLS)
@@ -44,7 +46,7 @@ def point_to_voxel(
     positions = rows if rows.is_floating_point() else rows.float()
     _, z, y, x = driveops.voxel_coords(positions, size, extent).unbind(dim=1)
     grid = tuple(int((extent[axis + 3] - extent[axis]) / size[axis] + 0.5) for axis in range(3))
-    if any(count > most for count, most in zip(grid, _NUM_CELLS, strict=True)):
+    if any(count > maximum for count, maximum in zip(grid, _NUM_CELLS, strict=True)):
         raise ValueError(f"point_to_voxel: coor_ranges must be of at most {_NUM_CELLS} cells, got {grid}")
     keys = x * 2**19 + y * 2**8 + z if layout == "XYZ" else z * 2**22 + y * 2**11 + x
     return keys.clamp(min=-1)
@@ -53,7 +55,10 @@ def point_to_voxel(
 def voxel_to_point(
     voxels: Tensor, voxel_sizes: Sequence[float], coor_ranges: Sequence[float], layout: str, /
 ) -> Tensor:
-    """`[N, 3]` int32 cells, with the axes in the order of `layout`. The two lists are not read."""
+    """`[N, 3]` int32 cells, with the axes in the order of `layout`. The two lists are not read.
+
+    A negative key gives -1. A key may also come as the bits of a float32.
+    """
     keys = _as_integers("voxel_to_point", voxels)
     last_bits = 8 if layout == "XYZ" else 11
     cells = keys >> (last_bits + 11), (keys >> last_bits) % 2**11, keys % 2**last_bits
@@ -61,7 +66,10 @@ def voxel_to_point(
 
 
 def unique_voxel(voxels: Tensor) -> tuple[int, Tensor, Tensor, Tensor, Tensor]:
-    """V, the distinct keys, their starts once sorted, the stable order, and where each first occurs."""
+    """V, the distinct keys, their starts once sorted, the stable order, and where each first occurs.
+
+    Negative keys are left out. A key may also come as the bits of a float32. It waits for a GPU.
+    """
     keys, order = _as_integers("unique_voxel", voxels).sort(stable=True)
     starts_run = keys >= 0
     starts_run[1:] &= keys[1:] != keys[:-1]

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops._arguments import repeated
 from driveops.compat._common.arguments import Number, integers, require_axes, sizes
 from driveops.compat._common.dynamic_scatter import scatter_into_voxels
 from driveops.compat._mx_driving.voxel_keys import cell_numbers
@@ -26,6 +25,9 @@ def voxelization(
     """`(V, voxels, coors, num_points)`, where `coors` is z, y, x unless `layout` is "XYZ".
 
     If either limit is -1, only each point's cell: `[N, 3]`, z, y, x in any layout, and -1 outside the grid.
+
+    It divides by the voxel's size as mmcv does, where the original multiplies by the reciprocal, so a point
+    on a border may change its cell. `voxels` has a gradient. With both limits it waits for a GPU.
     """
     require_axes("voxelization", points=(points, "N, F"))
     max_points, max_voxels = integers(max_points, max_voxels)
@@ -54,7 +56,8 @@ class Voxelization(torch.nn.Module):
         self.voxel_size = voxel_size
         self.point_cloud_range = point_cloud_range
         self.max_num_points = max_num_points
-        self.max_voxels = tuple(repeated(sizes(max_voxels), 2))
+        limits = sizes(max_voxels)
+        self.max_voxels = tuple(limits) if isinstance(limits, list) else (limits, limits)
         self.deterministic = deterministic
         self.layout = layout
         if len(self.max_voxels) != 2:
@@ -66,7 +69,11 @@ class Voxelization(torch.nn.Module):
 
 
 def dynamic_scatter(feats: Tensor, coors: Tensor, reduce_type: str = "max") -> tuple[Tensor, Tensor]:
-    """Features `[V, C]` and int32 `coors` of the distinct rows, sorted. A row with a negative is dropped."""
+    """Features `[V, C]` and int32 `coors` of the distinct rows, sorted. A row with a negative is dropped.
+
+    `coors` may have any number of columns, and in float32 may be numbers or the bits of int32. It keeps the
+    points at or beyond (2048, 2048, 256), which the original drops.
+    """
     voxel_feats, voxel_coors, *_ = scatter_into_voxels(
         "dynamic_scatter", feats, cell_numbers(coors), reduce_type
     )

@@ -7,32 +7,50 @@ import _imp
 import importlib.machinery
 import importlib.util
 import os
-import runpy
 import sys
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 
 class _Trigger:
-    def __init__(self, names: list[str]) -> None:
-        self._names = set(names)  # the last parts of dotted names
+    """Its arguments are the variables that `_children.py` sets."""
+
+    def __init__(self, choice: list[str], triggers: list[str]) -> None:
+        self._choice, self._has_fired = choice, False
+        self._ends = tuple(trigger for trigger in triggers if trigger.startswith("."))
+        self._conditions = dict(trigger.partition("=")[::2] for trigger in triggers)
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
-        if fullname.rpartition(".")[2] not in self._names:
+        if self._has_fired or not self._is_trigger(fullname):
             return None
-        probes = runpy.run_path(str(Path(__file__).parents[1] / "_probes.py"))
-        if fullname in probes["PACKAGES"] and probes["is_probe"](fullname):
-            return None
-        self._names.clear()
+        self._has_fired = True
         if importlib.util.find_spec("driveops") is None:  # a child in another environment
             return None
         _imp.release_lock()  # Python holds it for finders, and another thread may be importing torch
         try:
-            importlib.import_module("driveops.compat").install()
+            importlib.import_module("driveops.compat").install(self._choice)
         finally:
             _imp.acquire_lock()
         specs = (finder.find_spec(fullname, path) for finder in sys.meta_path if hasattr(finder, "find_spec"))
         return next((spec for spec in specs if spec is not None), None)
+
+    def _is_trigger(self, fullname: str) -> bool:
+        if condition := self._conditions.get(fullname):
+            is_installed = importlib.machinery.PathFinder.find_spec(fullname) is not None
+            return bool(_load(condition)(_load("driveops.compat._request:Request")(fullname, is_installed)))
+        return fullname in self._conditions or f".{fullname}".endswith(self._ends)
+
+
+@cache
+def _load(reference: str) -> Any:
+    """A "module:name" of driveops, without the packages above the module, which import torch."""
+    module, _, name = reference.partition(":")
+    file = Path(__file__).parents[3].joinpath(*module.split(".")).with_suffix(".py")
+    namespace = ModuleType(module)
+    importlib.machinery.SourceFileLoader(module, str(file)).exec_module(namespace)
+    return getattr(namespace, name)
 
 
 def _run_the_hidden_sitecustomize() -> None:
@@ -44,5 +62,6 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _Trigger(os.environ.get("DRIVEOPS_COMPAT_TRIGGERS", "").split()))
+    variables = "DRIVEOPS_COMPAT_CHOICE", "DRIVEOPS_COMPAT_TRIGGERS"
+    sys.meta_path.insert(0, _Trigger(*(os.environ.get(variable, "").split() for variable in variables)))
     _run_the_hidden_sitecustomize()

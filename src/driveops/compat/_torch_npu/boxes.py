@@ -14,5 +14,8 @@ def npu_anchor_response_flags(
     stride: Number | Sequence[Number],
     num_base_anchors: Number,
 ) -> Tensor:
-    """`driveops.anchor_response_flags`; `self` holds the boxes."""
+    """`driveops.anchor_response_flags`; `self` holds the boxes.
+
+    `stride` is (x, y), and 0 or less raises. A centre off the map sets no flag.
+    """
     return driveops.anchor_response_flags(self, sizes(featmap_size), sizes(stride), integer(num_base_anchors))

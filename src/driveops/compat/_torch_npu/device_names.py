@@ -12,13 +12,15 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from driveops._torch_internals import private
+from driveops.interop import torch_private
 
-PARSE_TO = private("_C._nn._parse_to")  # reads the arguments of `Module.to`
-_tensor_to = private("_C.TensorBase.to", Tensor.to)
-_pop_mode, _push_mode = private("overrides._pop_mode"), private("overrides._push_mode")
+PARSE_TO = torch_private("_C._nn._parse_to")  # reads the arguments of `Module.to`
+_tensor_to = torch_private("_C.TensorBase.to", Tensor.to)
+_pop_mode, _push_mode = torch_private("overrides._pop_mode"), torch_private("overrides._push_mode")
 # Without all three, the other modes stay where they are, and ours goes on top.
-_open_modes = (_pop_mode and _push_mode and private("overrides._get_current_function_mode_stack")) or list
+_open_modes = (
+    _pop_mode and _push_mode and torch_private("overrides._get_current_function_mode_stack")
+) or list
 
 
 class _DeviceNames(TorchFunctionMode):
@@ -74,7 +76,7 @@ def start_translating() -> None:
         NAMES.__enter__()  # type: ignore[no-untyped-call]
         return
     modes = _pop_modes()
-    default = private("_GLOBAL_DEVICE_CONTEXT.device_context")
+    default = torch_private("_GLOBAL_DEVICE_CONTEXT.device_context")
     modes.insert(int(default in modes), NAMES)
     for mode in modes:
         _push_mode(mode)

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._torch_internals import private
 from driveops.compat._torch_npu import device as stand_in
 from driveops.compat._torch_npu.device_names import (
     NAMES,
@@ -22,6 +21,7 @@ from driveops.compat._torch_npu.device_names import (
     translate,
     with_translation,
 )
+from driveops.interop import torch_private
 
 _LOAD_PRIORITY = 7  # before torch's own tags, which start at 10
 
@@ -112,7 +112,7 @@ def enable(torch_npu: ModuleType) -> None:
 
     entry = _LOAD_PRIORITY, lambda _storage: None, _restore_storage
     torch.serialization.register_package(*entry)
-    changes.callback(private("serialization._package_registry", [entry]).remove, entry)
+    changes.callback(torch_private("serialization._package_registry", [entry]).remove, entry)
 
     _convert_arguments(torch.autocast, "__init__", device_type=translate)
     _convert_arguments(torch.amp.GradScaler, "__init__", device=translate)
@@ -132,13 +132,13 @@ def _gpu_only(devices: Any) -> Any:
 
 
 def import_torch_npu(_mx_driving: ModuleType | None = None) -> None:
-    """As the real mx_driving does. `sys.modules["torch_npu"] = None` declines it, as does a probe."""
+    """`sys.modules["torch_npu"] = None` declines it, as does a probe."""
     with contextlib.suppress(ModuleNotFoundError):
         importlib.import_module("torch_npu")
 
 
 def transfer_cuda(_module: ModuleType | None = None) -> None:
-    """Makes CUDA's names mean "npu" too, which they already do on a GPU."""
+    """On a GPU, CUDA's names already mean the same device as "npu"."""
     if NAMES.local != "cpu" or NAMES.aliases != ("npu",):
         return
     _replace(NAMES, "aliases", ("npu", "cuda"))

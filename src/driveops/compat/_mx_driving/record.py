@@ -1,6 +1,4 @@
-"""Which name appears at which import path."""
-
-from driveops.compat._importer import Exports
+from driveops.compat._record import Ecosystem, Need, Package, Patch
 
 _PATCHER = {
     "mmcv_patch": "DDP DeformConv ModulatedDeformConv MultiScaleDeformableAttention OptimizerHooks "
@@ -15,7 +13,7 @@ _PATCHER = {
     "torch_patch": "BatchMatmul TensorIndex batch_matmul index",
 }
 
-EXPORTS: Exports = {
+_EXPORTS = {
     "driveops.compat._mx_driving.camera": {
         "mx_driving": "bev_pool deformable_aggregation grid_sampler3d_v1 npu_deformable_aggregation "
         "roi_align_rotated",
@@ -204,3 +202,37 @@ EXPORTS: Exports = {
         **{f"mx_driving.patcher.{module}": names for module, names in _PATCHER.items()},
     },
 }
+
+ECOSYSTEM = Ecosystem(
+    name="mx_driving",
+    summary="the operators, sparse layers, patcher and samplers of Ascend's DrivingSDK",
+    applies="the program imports `mx_driving`, and no real one is installed",
+    requires=["torch_npu"],
+    packages=[Package("mx_driving", _EXPORTS, "driveops.compat._torch_npu.condition:is_wanted")],
+    patches=[
+        Patch(
+            "mx_driving",
+            "driveops.compat._torch_npu.patches:import_torch_npu",
+            "Imports `torch_npu` as the original does, unless the program can do without the device.",
+            needs=(Need("mx_driving"),),
+        )
+    ],
+    notes=[
+        "The operators take keywords, and have none of the originals' size limits. Their classes, such as "
+        "`DeformConv2dFunction`, offer `apply` only, and are not subclasses of `torch.autograd.Function`.",
+        "The camera operators take empty inputs, and raise `ValueError` for bad arguments. They have the "
+        "native operators' gradients, and work under `torch.compile(fullgraph=True)`. A size may be a 0-dim "
+        "tensor, and a fractional one is truncated. To compile such a call, set `capture_scalar_outputs` in "
+        "Dynamo's `config`.",
+        "The geometry of boxes is float64, so a point or an IoU within float32's rounding of a border may "
+        "fall on its other side. The native direction of an angle is towards +y.",
+        "The operators on point clouds take empty inputs and any floating-point type. Their indices and "
+        "coordinates are int32. Ties go to the lowest index.",
+        "The functions of `mx_driving._C` are for code with an `autograd.Function` of its own. They take "
+        "positional arguments, and record no history. The public operators are cheaper, because they skip "
+        "the copies into these layouts and buffers.",
+        "These internals of the sparse layers are not provided: `IndiceData`, `scatter_nd`, and the module "
+        "`ops.sparse_functional` (`SparseConvFunction`, `SubMConvFunction`, `SparseInverseConvFunction`, "
+        "`generate_map`, `indice_conv`, `indice_subm_conv`, `indice_inverse_conv`).",
+    ],
+)

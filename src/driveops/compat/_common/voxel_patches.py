@@ -1,7 +1,6 @@
-"""Patches of the voxelization and the dynamic scatter, of which mmdetection3d and BEVFusion have copies."""
+"""Patches of mmcv's voxelization and dynamic scatter, and of the copies in other code bases."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import Number, integers, require_axes
-from driveops.compat._mmcv.replacing import Function, wrap_method
+from driveops.compat._common.replacing import Function, wrap_method
 
 
 def _voxelize_directly(module: ModuleType, x_first: bool) -> None:
@@ -59,33 +58,21 @@ def _scatter_at_once(layer: Any, points: Tensor, coors: Tensor) -> Any:
     return layer.forward_single(points, coors)
 
 
-@contextmanager
-def voxelize_on_one_grid(module: ModuleType) -> Iterator[None]:
-    """Its grid has the kernel's size where the range ends in half a cell, and it can be exported."""
-    yield
+def voxelize_on_one_grid(module: ModuleType) -> None:
     _voxelize_directly(module, x_first=False)
     wrap_method(module.Voxelization, "__init__", _with_the_kernels_grid)
 
 
-@contextmanager
-def voxelize_on_one_grid_in_bevfusion(module: ModuleType) -> Iterator[None]:
-    """Its grid has the kernel's size where the range ends in half a cell, and it can be exported."""
-    yield
+def voxelize_on_one_grid_x_first(module: ModuleType) -> None:
     _voxelize_directly(module, x_first=True)
     wrap_method(module.Voxelization, "__init__", _with_the_kernels_grid)
 
 
-@contextmanager
-def scatter_all_samples(module: ModuleType) -> Iterator[None]:
-    """Takes the samples' points in any order, and no points."""
-    yield
+def scatter_all_samples(module: ModuleType) -> None:
     module.DynamicScatter.forward = _scatter_at_once
 
 
-@contextmanager
-def voxelize_and_scatter_in_mmdet3d(module: ModuleType) -> Iterator[None]:
-    """Its grid has the kernel's size, it can be exported, and its scatter takes points in any order."""
-    yield
+def voxelize_and_scatter_by_grid_shape(module: ModuleType) -> None:
     _voxelize_directly(module, x_first=False)
     wrap_method(module.VoxelizationByGridShape, "__init__", _with_the_kernels_grid)
     module.DynamicScatter3D.forward = _scatter_at_once

@@ -1,4 +1,4 @@
-"""Puts mended functions and methods in the place of a module's own."""
+"""Puts patched functions and methods in the place of a module's own."""
 
 import sys
 from collections.abc import Callable
