@@ -17,7 +17,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from driveops import _native
-from driveops.cli.check import rounding
+from driveops_testing import opinfo
 
 EMULATOR_BUILD = Path(__file__).parents[1] / "build/emulator/tests/emulator"
 _EMULATED_LIBRARY = EMULATOR_BUILD / "libdriveops_cuda_emulated.so"
@@ -29,7 +29,7 @@ def set_up(kernels, thread_order, stack):
         emulate(thread_order)
     if kernels in ("cuda", "rehearsal"):
         _forward_cpu_calls(stack)
-        rounding.DEVICES_WITH_CUDA_KERNELS.add("cpu")
+        opinfo.DEVICES_WITH_CUDA_KERNELS.add("cpu")
     return torch.device("cuda" if kernels == "cuda" else "cpu")
 
 
@@ -42,7 +42,7 @@ def emulate(thread_order):
     emulator().emulator_set_order(thread_order.encode())
     _native._library.driveops_emulate_cuda.restype = ctypes.c_bool
     assert _native._library.driveops_emulate_cuda(bytes(_EMULATED_LIBRARY))
-    rounding.DEVICES_WITH_CUDA_KERNELS.add("cpu")
+    opinfo.DEVICES_WITH_CUDA_KERNELS.add("cpu")
     _supply_half_products()
 
 
@@ -117,4 +117,5 @@ def _twin(tensor, device):
         runs = [slice(index * step, index * step + length) for index in range(count)]
     for run in runs:
         twin[run].copy_(memory[run])
-    return twin.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    # Detached, since a kernel's result is not a view.
+    return twin.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).detach()

@@ -5,14 +5,14 @@ import re
 from unittest import mock
 
 import backends
-import harness
 import pytest
 import torch
 
+from driveops import _tensor_versions
 from driveops._native import select_isa, supported_isas
 from driveops.cli.devices import deterministic_mode
 from driveops.cli.precision import matmul_precision
-from driveops.sparse import _stamps
+from driveops_testing import opinfo
 
 # For each choice of --kernels, the markers of the tests that it runs besides the unmarked.
 _MARKERS = {
@@ -29,6 +29,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--sixth", type=int, choices=range(6), help="run only this sixth of the tests, by a hash of names"
     )
+    parser.addoption("--part", choices=("quick", "slow"), help="what `make test` runs, or all the rest")
     parser.addoption("--thin", action="store_true", help="sample the slower cases")
     parser.addoption("--fastest-isa", action="store_true", help="leave out the other instruction sets")
     parser.addoption("--seeds", type=int, default=4, help="draws for each operator in test_properties.py")
@@ -38,7 +39,7 @@ def _repeats_the_fast_variant(item):
     parameters = getattr(item, "callspec", None) and item.callspec.params
     if not parameters or parameters.get("variant") != "ordered":
         return False
-    return not parameters["spec"].atomics if "spec" in parameters else item.path.parent.name == "boxes"
+    return not parameters["op"].atomics if "op" in parameters else item.path.parent.name == "boxes"
 
 
 def _sixth_of(item):
@@ -46,15 +47,22 @@ def _sixth_of(item):
     return hashlib.sha1(re.sub("fast|ordered", "", item.nodeid).encode()).digest()[0] % 6
 
 
+def _is_on_a_slower_isa(item):
+    return hasattr(item, "callspec") and item.callspec.params.get("variant") in supported_isas()[:-1]
+
+
+def _part_of(item):
+    return "slow" if item.get_closest_marker("slow") or _is_on_a_slower_isa(item) else "quick"
+
+
 def _is_thinned_out(item):
     if item.path.name == "test_transforms.py":
         return _sixth_of(item) >= 3
-    if item.get_closest_marker("slow"):
+    if item.get_closest_marker("redundant"):
         return True
     if item.get_closest_marker("exports"):
         return _sixth_of(item) != 0
-    variant = getattr(item, "callspec", None) and item.callspec.params.get("variant")
-    return variant in supported_isas()[:-1] and _sixth_of(item) != 0
+    return _is_on_a_slower_isa(item) and _sixth_of(item) != 0
 
 
 def pytest_collection_modifyitems(config, items):
@@ -63,6 +71,8 @@ def pytest_collection_modifyitems(config, items):
     unfit |= set(filter(_repeats_the_fast_variant, items))
     if config.getoption("sixth") is not None:
         unfit |= {item for item in items if _sixth_of(item) != config.getoption("sixth")}
+    if config.getoption("part"):
+        unfit |= {item for item in items if _part_of(item) != config.getoption("part")}
     if config.getoption("thin"):
         unfit |= set(filter(_is_thinned_out, items))
     config.hook.pytest_deselected(items=list(unfit))
@@ -86,7 +96,7 @@ def device(pytestconfig):
             "emulated",
             "rehearsal",
         ):  # so sparse layers work as on a GPU
-            stack.enter_context(mock.patch.object(_stamps, "on_gpu", torch.is_tensor))
+            stack.enter_context(mock.patch.object(_tensor_versions, "on_gpu", torch.is_tensor))
         yield backends.set_up(
             pytestconfig.getoption("kernels"), pytestconfig.getoption("thread_order"), stack
         )
@@ -96,7 +106,7 @@ def device(pytestconfig):
 def _arguments(request, device, monkeypatch):
     torch.manual_seed(0)
     if request.node.get_closest_marker("on_device"):
-        monkeypatch.setattr(harness, "DEVICE", device)
+        monkeypatch.setattr(opinfo, "DEVICE", device)
 
 
 @pytest.fixture(autouse=True)

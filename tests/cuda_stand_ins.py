@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from driveops.sparse import _stamps
+from driveops import _tensor_versions
 
 
 class _Graph(TorchDispatchMode):
@@ -32,7 +32,12 @@ class _Graph(TorchDispatchMode):
 
 @contextlib.contextmanager
 def _capturing(graph):
-    with mock.patch.object(_stamps, "current_queue", return_value=_stamps.Queue(1, is_captured=True)), graph:
+    with (
+        mock.patch.object(
+            _tensor_versions, "stream_state", return_value=_tensor_versions.StreamState(1, is_captured=True)
+        ),
+        graph,
+    ):
         yield
 
 

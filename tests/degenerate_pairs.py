@@ -109,7 +109,7 @@ def _edges(polygon):
 
 
 def _area(polygon):
-    """In units of 2^-401, far below the least area of a float32 box."""
+    """In units of 2^-401, far below the minimum area of a float32 box."""
     return sum(((p[0] * q[1] - p[1] * q[0]) << 400) // (p[2] * q[2]) for p, q in _edges(polygon))
 
 

@@ -1,6 +1,7 @@
 """mmdetection3d's models from its own configurations, with seeded weights, on batches of two from a frame.
 
 As a script it saves one model's boxes, losses and times: detectors.py MODEL OUTPUT CALLS mmcv|driveops.
+The last argument does not switch driveops on: for that, start the script with `driveops run`.
 """
 
 import statistics

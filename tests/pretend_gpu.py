@@ -120,7 +120,7 @@ def in_place():
     with (
         cuda_stand_ins.in_place(),
         mock.patch.multiple(torch.cuda, **answers),
-        mock.patch("driveops.sparse._stamps.current_raw_stream", return_value=0),
+        mock.patch("driveops._tensor_versions.current_raw_stream", return_value=0),
         mock.patch.object(torch, "autocast", _autocast),
         mock.patch.object(devices, "cuda_problem", return_value=""),
         marks,

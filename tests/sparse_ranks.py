@@ -8,13 +8,13 @@ from functools import partial
 
 import torch
 import torch.distributed as dist
-from specs._sparse import draw_sites
 from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
 import driveops.compat
+from driveops_testing.families.sparse import draw_sites
 
 SHAPE = [6, 7, 8]
 SITES = [(50, 0), (0, 40), (30, 60)]  # of each rank, in each step

@@ -1,4 +1,4 @@
-"""The balanced sampler, and training under DDP. As a script, it prints docs/distributed.md's table."""
+"""The balanced sampler, and training under DDP. As a script, it prints how even the ranks' costs are."""
 
 import itertools
 import random
@@ -178,6 +178,7 @@ def train_rank(rank, folder):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_gradients_of_one_process(tmp_path):
     torch.multiprocessing.spawn(train_rank, (tmp_path,), nprocs=2)
     model, steps = model_and_steps()
@@ -189,6 +190,7 @@ def test_two_ranks_give_the_gradients_of_one_process(tmp_path):
         assert samples == balanced(range(9), 2, 2)[rank]
 
 
+@pytest.mark.slow
 def test_a_sparse_result_keeps_ranks_in_step_under_every_wrapper(tmp_path):
     sparse_ranks.assert_ranks_stay_in_step(["native", "mx_driving"], tmp_path)
 

@@ -45,7 +45,7 @@ def test_missed_targets(change, missed):
 
 
 def test_targets_name_real_operators():
-    lists = (TARGETS[name] for name in ("CORE_OPERATORS", "MOST_MILLISECONDS", "STREAMING_OPERATORS"))
+    lists = (TARGETS[name] for name in ("CORE_OPERATORS", "MAX_MILLISECONDS", "STREAMING_OPERATORS"))
     assert set().union(*lists) <= set(driveops.reference.__all__)
 
 

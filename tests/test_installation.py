@@ -31,9 +31,21 @@ def test_supported_sets_follow_the_processor():
 
 
 def test_the_environment_forces_a_set_and_import_loads_no_extras():
-    extras = "{'driveops.compat', 'driveops.cli'} & {*sys.modules}"
+    extras = "{'driveops.compat', 'driveops.cli', 'driveops_testing'} & {*sys.modules}"
     code = f"import sys, driveops; print(driveops._native.select_isa(), {extras})"
     assert python(code, DRIVEOPS_ISA=supported_isas()[0]).stdout == f"{supported_isas()[0]} set()\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "loads"), [("run", False), ("info", False), ("demo", False), ("check", True), ("bench", True)]
+)
+@pytest.mark.slow
+def test_only_check_and_bench_load_the_testing_package(command, loads):
+    code = (
+        "import atexit, sys; from driveops.cli.main import main;"
+        f"atexit.register(lambda: print('driveops_testing' in sys.modules)); main(['{command}', '--help'])"
+    )
+    assert python(code).stdout.splitlines()[-1] == str(loads)
 
 
 def test_an_unknown_set_is_an_error_that_lists_the_choices():

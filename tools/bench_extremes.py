@@ -1,25 +1,23 @@
 """Prints each operator's process time on one thread for usual input, and that of each extreme over it."""
 
 import argparse
-import sys
 import time
 import timeit
-from pathlib import Path
 
 import torch
 
 import driveops
+from driveops_testing.arguments import Arguments, with_gradients
+from driveops_testing.extremes import extremes_of
+from driveops_testing.op_db import OPERATORS
+from driveops_testing.opinfo import Extremes
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from extreme_inputs import Arguments, Case, cases
 
-
-def seconds(case: Case, changes: Arguments) -> float:
-    """Of both passes, where there are two. The least of five."""
-    arguments = case.usual | changes
-    arguments |= {name: arguments[name].detach().requires_grad_() for name in case.variables}
-    variables = [arguments[name] for name in case.variables]
-    operator = getattr(driveops, case.operator)
+def seconds(name: str, case: Extremes, changes: Arguments) -> float:
+    """Of both passes, where there are two. The minimum of five."""
+    arguments = with_gradients(case.usual | changes, case.variables)
+    variables = [arguments[each] for each in case.variables]
+    operator = getattr(driveops, name)
     upstream = torch.randn_like(operator(**arguments)) if variables else None
 
     def passes() -> object:
@@ -31,16 +29,17 @@ def seconds(case: Case, changes: Arguments) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("operators", nargs="*", metavar="OPERATOR", help="default: all")
+    parser.add_argument(
+        "operators", nargs="*", metavar="OPERATOR", default=list(OPERATORS), help="default: all"
+    )
     parser.add_argument("--side", type=int, default=100, metavar="N", help="even; about N * N items each")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    for case in cases(options.side):
-        if options.operators and case.operator not in options.operators:
-            continue
-        usual = seconds(case, {})
-        ratios = (f"{name} {seconds(case, changes) / usual:.1f}x" for name, changes in case.extremes.items())
-        print(f"{case.operator}, {1000 * usual:.2f} ms: {'; '.join(ratios)}", flush=True)
+    for name in options.operators:
+        case = extremes_of(OPERATORS[name], options.side)
+        usual = seconds(name, case, {})
+        ratios = (f"{key} {seconds(name, case, each) / usual:.1f}x" for key, each in case.changes.items())
+        print(f"{name}, {1000 * usual:.2f} ms: {'; '.join(ratios)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def _roi_row(name: str, roi_align_rotated: Callable[..., Tensor]) -> tuple[str, 
 
 
 class _Idle(torch.autograd.Function):
-    """The least that both passes can cost outside torch: its stable ABI has no autograd in C++."""
+    """The minimum cost of both passes outside torch: its stable ABI has no autograd in C++."""
 
     @staticmethod
     def forward(ctx: Any, image: Tensor, *others: object) -> Tensor:
@@ -63,7 +63,7 @@ class _Idle(torch.autograd.Function):
         return gradient.new_empty(ctx.shape), *(None,) * 6
 
 
-def _least_seconds(*calls: Call) -> list[float]:
+def _min_seconds(*calls: Call) -> list[float]:
     """Of short rounds, taken in turn: other work on the machine only ever adds time."""
 
     def seconds(call: Call) -> float:
@@ -92,7 +92,7 @@ def main() -> None:
         for name, ours, stock in rows:
             if name.endswith(chosen):
                 with mode():
-                    own, peer = _least_seconds(ours, stock)
+                    own, peer = _min_seconds(ours, stock)
                 print(f"{name:<34}{own * 1e6:>7.1f} us, torch {peer * 1e6:>5.1f} us: {own / peer:.1f}x")
 
 

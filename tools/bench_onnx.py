@@ -10,12 +10,12 @@ import onnxruntime
 import torch
 
 import driveops
-from driveops.cli.bench.meters import CpuMeter
-from driveops.cli.bench.timing import median_seconds
-from driveops.cli.bench.workload import Workload
-from driveops.cli.bench.workloads import build_workload
 from driveops.cli.frames import read_rig, street_rig, street_scene
 from driveops.onnx._table import STANDARD_FORMS
+from driveops_testing.bench.jobs import build_workload
+from driveops_testing.bench.meters import CpuMeter
+from driveops_testing.bench.timing import median_seconds
+from driveops_testing.workloads.workload import Workload
 
 
 class Model(torch.nn.Module):

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import torch
 
-from driveops.cli.bench.measure import on_one_thread
-from driveops.cli.bench.meters import CpuMeter
-from driveops.cli.bench.workload import Workload
-from driveops.cli.bench.workloads import WORKLOADS, build_workload, variants_of
 from driveops.cli.frames import read_frame, read_rig, street_rig, street_scene
+from driveops_testing.bench.jobs import build_workload, variants_of
+from driveops_testing.bench.measure import on_one_thread
+from driveops_testing.bench.meters import CpuMeter
+from driveops_testing.op_db import OPERATORS
+from driveops_testing.workloads.workload import Workload
 
 ROUNDS = 5
 
@@ -37,7 +38,7 @@ def passes(workload: Workload) -> list[Callable[[], object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("operators", nargs="*", metavar="OPERATOR", default=list(WORKLOADS))
+    parser.add_argument("operators", nargs="*", metavar="OPERATOR", default=list(OPERATORS))
     parser.add_argument("--frame", type=Path, metavar="DIR", help="use this frame's sensors, not the demo's")
     options = parser.parse_args()
     rig = street_rig() if options.frame is None else read_rig(options.frame)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from driveops.cli.bench.variants import WIDE
+from driveops_testing.workloads.variants import WIDE
 
 PASSES = {"forward": ("Forward", "#1f6fb2"), "both": ("With backward", "#e08a1e")}
 WIDTH, LEFT, RIGHT, TOP, BOTTOM = 900, 310, 130, 96, 30

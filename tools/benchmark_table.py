@@ -1,56 +1,89 @@
-"""Writes the JSON of `driveops bench --json` into a page, as two tables, each between a pair of markers."""
+"""Writes the JSON of `driveops bench --json` into pages, as the tables that their markers name."""
 
 import argparse
-import itertools
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-from driveops.cli.bench.variants import WIDE
+# The README's rows, as (operator, variant): each family's best-known operators.
+HEADLINES = (
+    ("bev_pool", "model"),
+    ("lift_splat", "model"),
+    ("deformable_aggregation", "model"),
+    ("deformable_attention", "model"),
+    ("deform_conv2d", "model"),
+    ("grid_sample_3d", "model"),
+    ("roi_align_rotated", "model"),
+    ("box_iou_rotated", "model"),
+    ("nms_rotated", "model"),
+    ("voxelize", "pillars"),
+    ("furthest_point_sample", "model"),
+    ("knn", "model"),
+    ("sparse_conv", "centerpoint"),
+)
 
-MARKER = "<!-- make docs writes this table -->"
-HEADER = "Operator", "Passes", "driveops", "torch", "`torch.compile`", "Libraries", "Floor", "Scratch"
-
-
-def table(report: dict[str, Any]) -> str:
-    """The models' own workloads, in full."""
-    rows = [_cells(row) for row in report["results"] if row["variant"] not in WIDE]
-    return _markdown([HEADER, ("---", "---", *["--:"] * 6), *rows])
-
-
-def grid(report: dict[str, Any]) -> str:
-    """The other variants, as the fastest peer's time over ours for each pass."""
-    rows = [("Operator", *WIDE), ("---", *["--:"] * len(WIDE))]
-    wide = [row for row in report["results"] if row["variant"] in WIDE]
-    for operator, results in itertools.groupby(wide, lambda row: row["operator"]):
-        ratios: dict[str, list[str]] = {variant: [] for variant in WIDE}
-        for row in results:
-            ratios[row["variant"]].append(_ratio(min(row["peer_seconds"].values()) / row["seconds"]))
-        rows.append((_text(operator), *(", ".join(cell) for cell in ratios.values())))
-    return _markdown(rows)
+Report = dict[str, Any]
+Row = dict[str, Any]
 
 
-def with_tables(page: str, report: dict[str, Any]) -> str:
-    before, _, between, _, after = page.split(MARKER)
-    return MARKER.join([before, f"\n\n{table(report)}\n\n", between, f"\n\n{grid(report)}\n\n", after])
+def summary(report: Report) -> str:
+    """The speed-up over the fastest peer of each pass, with that peer's name."""
+    cells = {(row["operator"], row["variant"], row["passes"]): _speed_up(row) for row in report["results"]}
+    rows = [(_workload(*key), cells[(*key, "forward")], cells.get((*key, "both"), "")) for key in HEADLINES]
+    return _markdown([("Operator", "Forward", "Forward and backward"), ("---",) * 3, *rows])
+
+
+def results(report: Report) -> str:
+    """Every time, in milliseconds."""
+    header = "Operator", "Passes", "driveops", "torch", "`torch.compile`", "Libraries", "Roofline", "Scratch"
+    return _markdown([header, ("---", "---", *["--:"] * 6), *map(_cells, report["results"])])
+
+
+def workloads(report: Report) -> str:
+    """The sizes of each workload."""
+    sizes = {
+        _workload(row["operator"], row["variant"]): _text(row["description"]) for row in report["results"]
+    }
+    return _markdown([("Operator", "Workload"), ("---", "---"), *sizes.items()])
+
+
+TABLES = {table.__name__: table for table in (summary, results, workloads)}
+
+
+def with_tables(page: str, report: Report) -> str:
+    """Replaces what stands between `<!-- make docs: TABLE -->` and `<!-- end -->`."""
+    return re.sub(
+        r"(?s)(<!-- make docs: (\w+) -->).*?(<!-- end -->)",
+        lambda match: f"{match[1]}\n\n{TABLES[match[2]](report)}\n\n{match[3]}",
+        page,
+    )
 
 
 def _markdown(rows: list[tuple[str, ...]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+def _workload(operator: str, variant: str) -> str:
+    return _text(operator if variant == "model" else f"{operator}, {variant}")
+
+
+def _speed_up(row: Row) -> str:
+    peer = min(row["peer_seconds"], key=row["peer_seconds"].get)
+    return f"{_ratio(row['peer_seconds'][peer] / row['seconds'])} vs {_text(peer)}"
+
+
+def _cells(row: Row) -> tuple[str, ...]:
     ours = row["seconds"]
-    peers = {name: f"{_ms(time)} ({_short(time / ours)}x)" for name, time in row["peer_seconds"].items()}
+    peers = {name: f"{_ms(time)} ({_ratio(time / ours)})" for name, time in row["peer_seconds"].items()}
     return (
-        _text(row["operator"] if row["variant"] == "model" else f"{row['operator']}, {row['variant']}"),
+        _workload(row["operator"], row["variant"]),
         _text(row["passes"]),
         _ms(ours),
         peers.pop("torch", ""),
         peers.pop("torch.compile", ""),
         "; ".join(f"{_text(name)} {cell}" for name, cell in peers.items()),
-        f"{_ms(row['floor_seconds'])} ({_short(ours / row['floor_seconds'])}x)",
+        f"{_ms(row['floor_seconds'])} ({_ratio(ours / row['floor_seconds'])})",
         f"{row['scratch_bytes'] / row['data_bytes']:.0%}",
     )
 
@@ -61,7 +94,7 @@ def _ms(seconds: float) -> str:
 
 def _ratio(number: float) -> str:
     """Near 1, one decimal would hide which side is ahead."""
-    return f"{number:.2f}" if number < 1.1 else _short(number)
+    return f"{number:.2f}x" if number < 1.1 else f"{_short(number)}x"
 
 
 def _short(number: float) -> str:
@@ -69,16 +102,17 @@ def _short(number: float) -> str:
 
 
 def _text(name: str) -> str:
-    return re.sub(r"[^\w ,.-]", lambda match: f"&#{ord(match[0])};", name)
+    return re.sub(r"[^\w ,.%\[\]-]", lambda match: f"&#{ord(match[0])};", name)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("json", type=Path)
-    parser.add_argument("page", type=Path)
+    parser.add_argument("pages", type=Path, nargs="+", metavar="page")
     options = parser.parse_args()
     report = json.loads(options.json.read_text(encoding="utf-8"))
-    options.page.write_text(with_tables(options.page.read_text(encoding="utf-8"), report), encoding="utf-8")
+    for page in options.pages:
+        page.write_text(with_tables(page.read_text(encoding="utf-8"), report), encoding="utf-8")
 
 
 if __name__ == "__main__":

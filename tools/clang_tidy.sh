@@ -3,7 +3,7 @@
 # which covers the SIMD headers' other branches.
 set -euo pipefail
 torch_include=$(python -c "import torch; print(torch.__path__[0])")/include
-flags=(-std=c++20 -Wall -Wextra -Itests/emulator/include -Icpp -Itests/cpp
+flags=(-std=c++20 -Wall -Wextra -Itests/emulator/include -Icpp -Ibuild/python/include -Itests/cpp
   -isystem "$(dirname "$(find "$ONNXRUNTIME_ROOT" -name onnxruntime_c_api.h)")"
   -isystem "$torch_include" -DTORCH_TARGET_VERSION=0x020a000000000000)
 

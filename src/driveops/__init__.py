@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from driveops import data, nn, onnx, reference, sparse
+from driveops import data, grad, interop, nn, onnx, reference, sparse
 from driveops.boxes._anchor_response_flags import anchor_response_flags
 from driveops.boxes._box_iou import box_iou_3d, box_iou_quadrilateral, box_iou_rotated
 from driveops.boxes._nms import nms_bev, nms_cxcywh, nms_rotated
@@ -61,8 +61,10 @@ __all__ = [
     "furthest_point_sample",
     "furthest_point_sample_from_distances",
     "geometric_kernel_attention",
+    "grad",
     "grid_sample_3d",
     "group_points",
+    "interop",
     "interpolate_points",
     "inverse_rules",
     "knn",

@@ -17,8 +17,8 @@ def repeated(value: Any, count: int) -> Sequence[int]:
     return (value,) * count if is_single else value
 
 
-def whole_numbers(operator: str, argument: str, values: Any) -> list[Any]:
-    """For what Python keeps and compares: configurations hold sizes in arrays and tensors."""
+def as_ints(operator: str, argument: str, values: Any) -> list[Any]:
+    """Python integers, for sizes that are kept and compared. Configs hold them in arrays and tensors."""
     try:
         return [value if isinstance(value, _INTEGERS) else index(value) for value in values]
     except TypeError:
@@ -31,12 +31,12 @@ def limit(value: int | None) -> int:
 
 
 def choice(operator: str, argument: str, value: str, names: tuple[str, ...]) -> int:
-    """The number of a named option. Schemas take numbers, because a `str` leaks in torch's stable ABI."""
+    """The index of a named option. Schemas take integers, because a `str` leaks in torch's stable ABI."""
     if value not in names:
         raise ValueError(f"{operator}: {argument} must be one of {names}, got {value!r}")
     return names.index(value)
 
 
-def reals(values: Any) -> Sequence[float]:
-    """Configurations often keep ranges in arrays and tensors."""
+def as_floats(values: Any) -> Sequence[float]:
+    """Python numbers, since configs often hold ranges in arrays and tensors."""
     return values.tolist() if hasattr(values, "tolist") else values  # type: ignore[no-any-return]

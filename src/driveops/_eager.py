@@ -1,4 +1,4 @@
-"""The short way to a kernel. Registered autograd costs more than a small job does."""
+"""The fast path of an eager call. It bypasses registered autograd, which costs more than a small kernel."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,14 +14,14 @@ from driveops._torch_internals import (
     forward_mode_level,
     is_tracing,
 )
-from driveops._transforms import Backward, Save
+from driveops._transforms import Backward, SetupContext
 
 _is_compiling = torch.compiler.is_compiling
 _is_intercepted = torch.overrides.has_torch_function
 
 
 def is_plain_call(arguments: tuple[Any, ...]) -> bool:
-    """Whether nothing traces, transforms or intercepts it, and so would miss the dispatcher's autograd."""
+    """Whether no tracer, transform or `__torch_function__` needs to see the call in the dispatcher."""
     return not (
         _is_compiling()
         or are_functorch_transforms_active()
@@ -31,7 +31,9 @@ def is_plain_call(arguments: tuple[Any, ...]) -> bool:
     )
 
 
-def plain_call(name: str, overload: Any, save: Save | None, backward: Backward) -> Callable[..., Any]:
+def plain_call(
+    name: str, overload: Any, setup_context: SetupContext | None, backward: Backward
+) -> Callable[..., Any]:
     if below_autograd is None:
         return overload  # type: ignore[no-any-return]
     kernel, is_grad_enabled = bare_kernel(overload), torch.is_grad_enabled
@@ -39,18 +41,18 @@ def plain_call(name: str, overload: Any, save: Save | None, backward: Backward) 
     def forward(ctx: Any, *arguments: Any) -> Any:
         with below_autograd():
             results = kernel(*arguments)
-        if save is not None:
-            save(ctx, arguments, results)
+        if setup_context is not None:
+            setup_context(ctx, arguments, results)
         return results
 
-    # With a `setup_context`, `apply` would inspect the signature on every call.
+    # With a `setup_context` method, `apply` would inspect the signature on every call.
     members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    recorded: Any = type(name, (torch.autograd.Function,), members)
-    call_backward_directly(recorded, backward)
+    function: Any = type(name, (torch.autograd.Function,), members)
+    call_backward_directly(function, backward)
 
     def call(*arguments: Any) -> Any:
         if is_grad_enabled() and any_requires_grad(*arguments):
-            return recorded.apply(*arguments)
+            return function.apply(*arguments)
         with below_autograd():
             return kernel(*arguments)
 

@@ -1,6 +1,7 @@
-"""Loads the compiled kernels, and says which instruction set and GPUs they run on."""
+"""Loads the compiled kernels, and asks them about instruction sets, GPUs and errors."""
 
 import ctypes
+import enum
 import itertools
 import os
 import sys
@@ -54,3 +55,18 @@ def cuda_problem() -> str:
     """The error that a CUDA tensor would meet before any kernel runs, or "" if there is none."""
     message: bytes = _library.driveops_cuda_problem()
     return os.fsdecode(message)
+
+
+class ErrorKind(enum.IntEnum):
+    """As in cpp/driveops/core/error.h."""
+
+    INVALID_ARGUMENT = 1
+    OUT_OF_MEMORY = 2
+    RUNTIME = 3
+
+
+def take_last_error() -> tuple[ErrorKind | None, str]:
+    """The kind and message of the last error that a kernel threw on this thread. Each is given once."""
+    message = ctypes.c_char_p()
+    kind = _library.driveops_take_last_error(ctypes.byref(message))
+    return ErrorKind(kind) if kind else None, os.fsdecode(message.value or b"")

@@ -1,6 +1,5 @@
 """Makes a compiled kernel a full citizen of torch: schema, shapes, autograd and function transforms."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import Tensor
 
 import driveops._native  # noqa: F401  (registers the kernels)
 from driveops._eager import is_plain_call, plain_call
+from driveops._errors import typed_error
 from driveops._schema import Schema, parse_schema
 from driveops._torch_internals import (
     are_functorch_transforms_active,
@@ -16,13 +16,16 @@ from driveops._torch_internals import (
     has_static_value,
     is_exporting,
 )
-from driveops._transforms import Backward, Save, as_autograd_function, looping_vmap_rule, refuse_forward_mode
+from driveops._transforms import (
+    Backward,
+    SetupContext,
+    as_autograd_function,
+    looping_vmap_rule,
+    refuse_forward_mode,
+)
 
 _LIBRARY = torch.library.Library("driveops", "DEF")
 
-# The core's std::invalid_argument, which newer torch turns into RuntimeError, and a schema's own type error.
-_BAD_ARGUMENT = re.compile(r"\w+: [\w ]+ must be |driveops::\w+\(\) Expected a value of type")
-_OUT_OF_MEMORY = re.compile(r"\w+: out of memory")
 _CONSTANT_TYPES = ("int", "float", "float[]")  # of a schema, unlike SymInt
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
@@ -34,13 +37,13 @@ SCHEMAS: dict[str, Schema] = {}
 def define_operator(
     schema: str,
     fake: Callable[..., Any],
-    save: Save | None = None,
+    setup_context: SetupContext | None = None,
     backward: Backward | None = None,
 ) -> Callable[..., Any]:
     """Registers an operator and returns the function that calls it, with positional arguments.
 
-    `fake` gives empty results of the right shapes. `save` and `backward` are autograd's two callbacks;
-    an operator whose results are all integers has neither.
+    `fake` gives empty results of the right shapes. `setup_context` and `backward` are autograd's two
+    callbacks; an operator whose results are all integers has neither.
     """
     declared = parse_schema(schema)
     name = declared.name
@@ -52,10 +55,10 @@ def define_operator(
         _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
         plain, transformable = bare_kernel(overload), overload
     else:
-        torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
+        torch.library.register_autograd(overload, backward, setup_context=setup_context, lib=_LIBRARY)
         refuse_forward_mode(_LIBRARY, name, overload)
-        transformable = as_autograd_function(declared, overload, save, backward).apply
-        plain = plain_call(name, overload, save, backward)
+        transformable = as_autograd_function(declared, overload, setup_context, backward).apply
+        plain = plain_call(name, overload, setup_context, backward)
 
     constants = [
         (position, argument.name)
@@ -78,10 +81,8 @@ def define_operator(
                         raise
             return overload(*arguments)
         except (RuntimeError, ValueError) as error:
-            if message := _bad_argument_message(declared, arguments, error):
-                raise ValueError(message) from None
-            if _OUT_OF_MEMORY.match(str(error)):
-                raise torch.OutOfMemoryError(str(error)) from None
+            if typed := typed_error(declared, arguments, error):
+                raise typed from None
             raise
 
     CALLS[name], SCHEMAS[name] = call, declared
@@ -96,14 +97,6 @@ def _require_constant(name: str, argument: str, value: Any) -> None:
                 f"{name}: {argument} must be a constant in an exported graph, but it follows a dynamic size "
                 "or a tensor. Pass Python numbers"
             )
-
-
-def _bad_argument_message(schema: Schema, arguments: tuple[Any, ...], error: Exception) -> str | None:
-    # torch lets None pass for a tensor, and then fails in ways that do not name it.
-    for declared, argument in zip(schema.arguments, arguments, strict=False):
-        if argument is None and not declared.type.endswith("?"):
-            return f"{schema.name}: {declared.name} must be a {declared.python_type}, got None"
-    return str(error) if _BAD_ARGUMENT.match(str(error)) else None
 
 
 def _on_one_device(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""Every private name of torch that the operators use, each with a slower way for a torch that lacks it.
+"""Every private name of torch that the operators use, each with a fallback for a torch that lacks it.
 
 Where torch has the name, ours is the very same object: a call costs no more, and torch.compile knows it.
 """
@@ -15,8 +15,17 @@ from torch.autograd import forward_ad
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def private(path: str, fallback: Any = None) -> Any:
-    """What `torch.<path>` names, or the fallback."""
+def torch_private(path: str, fallback: Any = None) -> Any:
+    """Looks up a private name of torch, which any release may remove.
+
+    Args:
+        path: the dotted name under `torch`. Its module must already be imported.
+        fallback: what to return where torch lacks the name. Give a slower, public way to do the same.
+
+    Example:
+        >>> torch_private("_C._no_such_function", print)
+        <built-in function print>
+    """
     try:
         return reduce(getattr, path.split("."), torch)
     except AttributeError:
@@ -24,7 +33,7 @@ def private(path: str, fallback: Any = None) -> Any:
 
 
 def assume_constant_result(function: _Function) -> _Function:
-    """The public decorator imports the compiler, which is slow. Up to torch 2.16 it only sets this mark."""
+    """The public decorator imports the compiler, which is slow. Up to torch 2.16 it only sets this flag."""
     if torch.__version__ >= "2.17":
         torch.compiler.assume_constant_result(function)
     else:
@@ -33,7 +42,7 @@ def assume_constant_result(function: _Function) -> _Function:
 
 
 class _RefusedByTransforms(torch.autograd.Function):
-    """For it has no `setup_context`."""
+    """torch.func refuses a function without a `setup_context`."""
 
     @staticmethod
     def forward(ctx: Any) -> None:
@@ -59,34 +68,34 @@ def _assert_now(condition: Tensor, message: str) -> None:
 
 
 def _fp32_precision(backend: str, operation: str) -> Any:
-    return private(f"backends.{backend}.{operation}.fp32_precision", "ieee")
+    return torch_private(f"backends.{backend}.{operation}.fp32_precision", "ieee")
 
 
-is_tracing: Callable[[], bool] = private("_C._is_tracing", _are_sizes_traced)  # by torch.jit.trace
-are_functorch_transforms_active: Callable[[], bool] = private(
+is_tracing: Callable[[], bool] = torch_private("_C._is_tracing", _are_sizes_traced)  # by torch.jit.trace
+are_functorch_transforms_active: Callable[[], bool] = torch_private(
     "_C._are_functorch_transforms_active", _try_transforms
 )
 # Only a False is sure: after a True, ask `torch.is_autocast_enabled` about the device.
-is_any_autocast_enabled: Callable[[], bool] = private("_C._is_any_autocast_enabled", lambda: True)
+is_any_autocast_enabled: Callable[[], bool] = torch_private("_C._is_any_autocast_enabled", lambda: True)
 # Negative only where no tensor has a tangent.
 forward_mode_level: Callable[[], int] = partial(getattr, forward_ad, "_current_level", 0)
 # The `cudaStream_t` of the GPU with this index.
-current_raw_stream: Callable[[int], int] = private(
+current_raw_stream: Callable[[int], int] = torch_private(
     "_C._cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
 )
-# Of writes into a tensor that is no inference tensor. None where torch does not tell: then keep nothing.
-write_count: Callable[[Tensor], int | None] = (
+# Counts in-place writes. Inference tensors have none. None where torch does not tell: then cache nothing.
+version_counter: Callable[[Tensor], int | None] = (
     attrgetter("_version") if hasattr(Tensor, "_version") else lambda tensor: None
 )
-assert_async: Callable[[Tensor, str], None] = private("_assert_async", _assert_now)
+assert_async: Callable[[Tensor, str], None] = torch_private("_assert_async", _assert_now)
 # Tells the compiler a fact about sizes, which its graph checks when it runs.
-check: Callable[[Any], None] = private("_check", lambda condition: None)
-_precision_of = private("_C._get_fp32_precision_getter", _fp32_precision)
-any_requires_grad: Callable[..., bool] = private(
+check: Callable[[Any], None] = torch_private("_check", lambda condition: None)
+_precision_of = torch_private("_C._get_fp32_precision_getter", _fp32_precision)
+any_requires_grad: Callable[..., bool] = torch_private(
     "_C._any_requires_grad",
     lambda *arguments: any(getattr(each, "requires_grad", False) for each in arguments),
 )
-below_autograd: Any = private("_C._AutoDispatchBelowAutograd")  # None: there is no short way to a kernel
+below_autograd: Any = torch_private("_C._AutoDispatchBelowAutograd")  # None: no eager fast path
 
 if TYPE_CHECKING:
     from torch.nn.modules.batchnorm import _BatchNorm

@@ -1,4 +1,4 @@
-"""An operator under vmap, torch.func and forward mode."""
+"""An operator under vmap, torch.func and forward-mode autograd."""
 
 import inspect
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from driveops._schema import Schema
 from driveops._torch_internals import forward_mode_level
 from driveops._trees import map_leaves
 
-Save = Callable[[Any, tuple[Any, ...], Any], None]
+SetupContext = Callable[[Any, tuple[Any, ...], Any], None]
 Backward = Callable[..., tuple[Tensor | None, ...]]
 
 
@@ -56,7 +56,9 @@ def _empty_batch(overload: Any, axes: tuple[Any, ...], arguments: tuple[Any, ...
     return map_leaves(Tensor, empty, shapes)
 
 
-def as_autograd_function(schema: Schema, overload: Any, save: Save | None, backward: Backward) -> Any:
+def as_autograd_function(
+    schema: Schema, overload: Any, setup_context: SetupContext | None, backward: Backward
+) -> Any:
     def forward(*arguments: Any) -> Any:
         return overload(*arguments)
 
@@ -67,13 +69,13 @@ def as_autograd_function(schema: Schema, overload: Any, save: Save | None, backw
     members = {
         "generate_vmap_rule": True,
         "forward": staticmethod(forward),
-        "setup_context": staticmethod(save or _save_nothing),
+        "setup_context": staticmethod(setup_context or _setup_nothing),
         "backward": staticmethod(backward),
     }
     return type(schema.name, (torch.autograd.Function,), members)
 
 
-def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+def _setup_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     pass
 
 

@@ -1,4 +1,4 @@
-"""Values in nested tuples, lists and dicts. torch's functions for them are private."""
+"""Pytrees of tuples, lists and dicts. torch's functions for them are private."""
 
 from collections.abc import Callable
 from typing import Any

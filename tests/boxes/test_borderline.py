@@ -5,10 +5,12 @@ import math
 import pytest
 import torch
 from degenerate_pairs import FAMILIES, pairs
-from harness import assert_identical, cast, evaluate
-from specs._boxes import ROTATED, cuboids
+from harness import assert_identical, evaluate
 
 import driveops
+from driveops_testing.arguments import cast
+from driveops_testing.families.boxes import cuboids
+from driveops_testing.workloads.boxes import ROTATED
 
 each_distance = pytest.mark.parametrize("spread", [1, 1e4])
 

@@ -4,15 +4,15 @@ import pytest
 import torch
 from degenerate_pairs import FAMILIES, corners, exact_iou, pairs
 from harness import assert_identical, assert_matches_reference, evaluate
-from specs import box_iou_3d as cuboid_spec
-from specs import box_iou_quadrilateral as quadrilateral_spec
-from specs.box_iou_rotated import SPEC
 
 from driveops import box_iou_3d, box_iou_quadrilateral, box_iou_rotated
+from driveops_testing.operators import box_iou_3d as cuboid_record
+from driveops_testing.operators import box_iou_quadrilateral as quadrilateral_record
+from driveops_testing.operators.box_iou_rotated import OP
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 each_shape = pytest.mark.parametrize(
-    "spec", [SPEC, cuboid_spec.SPEC, quadrilateral_spec.SPEC], ids=lambda spec: spec.name
+    "op", [OP, cuboid_record.OP, quadrilateral_record.OP], ids=lambda op: op.name
 )
 
 
@@ -49,7 +49,7 @@ def test_a_huge_box_holds_a_small_one_in_either_order():
 
 def assert_family_is_exact(family, count):
     first, second = pairs(family, count)
-    results = evaluate(box_iou_rotated, {"boxes1": first, "boxes2": second, "paired": True}, SPEC.variables)
+    results = evaluate(box_iou_rotated, {"boxes1": first, "boxes2": second, "paired": True}, OP.variables)
     assert all(result.isfinite().all() for result in results.values())
     ious = results["output"]
     assert 0 <= ious.min() <= ious.max() <= 1
@@ -76,7 +76,7 @@ def test_a_million_degenerate_pairs(family):
 def test_quadrilaterals_of_the_same_pairs(family):
     first, second = pairs(family, 100)
     arguments = {"boxes1": as_quadrilaterals(first), "boxes2": as_quadrilaterals(second), "paired": True}
-    results = evaluate(box_iou_quadrilateral, arguments, SPEC.variables)
+    results = evaluate(box_iou_quadrilateral, arguments, OP.variables)
     assert all(result.isfinite().all() for result in results.values())
     torch.testing.assert_close(
         results["output"].float(), box_iou_rotated(first, second, paired=True), rtol=0, atol=1e-6
@@ -94,16 +94,16 @@ def test_order_and_unit_do_not_matter(family):
 
 @pytest.mark.usefixtures("variant")
 def test_boxes_that_are_apart_give_exactly_zero():
-    arguments = SPEC.arguments(torch.float64, rows=100, columns=100)
-    apart = SPEC.reference(**arguments) == 0
+    arguments = OP.arguments(torch.float64, rows=100, columns=100)
+    apart = OP.reference(**arguments) == 0
     assert apart.sum() > 3000
-    assert_identical(SPEC(**arguments) == 0, apart)
+    assert_identical(OP(**arguments) == 0, apart)
 
 
 @each_shape
-def test_a_perfect_match_has_no_gradient(spec):
-    boxes = spec.arguments(torch.float64)["boxes1"]
-    results = evaluate(spec, {"boxes1": boxes, "boxes2": boxes, "paired": True}, spec.variables)
+def test_a_perfect_match_has_no_gradient(op):
+    boxes = op.arguments(torch.float64)["boxes1"]
+    results = evaluate(op, {"boxes1": boxes, "boxes2": boxes, "paired": True}, op.variables)
     torch.testing.assert_close(results.pop("output"), torch.ones(len(boxes)).double(), rtol=0, atol=1e-14)
     assert all(gradient.abs().max() < 1e-12 for gradient in results.values())
 
@@ -116,18 +116,18 @@ def test_the_gradient_on_a_shared_line_is_the_mean_of_both_sides(angle):
 
 @each_shape
 @pytest.mark.usefixtures("variant")
-def test_aligned_is_the_diagonal(spec):
-    for options in spec.options:
-        arguments = spec.arguments(rows=37, columns=37) | options
-        assert_matches_reference(spec, arguments | {"paired": True})
-        assert_identical(spec(**arguments, paired=True), spec(**arguments).diagonal())
+def test_aligned_is_the_diagonal(op):
+    for options in op.options:
+        arguments = op.arguments(rows=37, columns=37) | options
+        assert_matches_reference(op, arguments | {"paired": True})
+        assert_identical(op(**arguments, paired=True), op(**arguments).diagonal())
 
 
 @each_shape
 @pytest.mark.usefixtures("variant")
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
-def test_a_box_that_is_not_finite_gives_nan_and_spoils_no_other_pair(spec, value):
-    clean = spec.arguments()
+def test_a_box_that_is_not_finite_gives_nan_and_spoils_no_other_pair(op, value):
+    clean = op.arguments()
     clean["boxes2"][0] = 0  # an empty box is no exception
     for column in range(clean["boxes1"].shape[1]):
         spoiled = clean | {"boxes1": clean["boxes1"].clone()}
@@ -136,18 +136,18 @@ def test_a_box_that_is_not_finite_gives_nan_and_spoils_no_other_pair(spec, value
         def without_that_row(output):
             return torch.ones_like(output).index_fill(0, torch.tensor(3), 0)
 
-        expected = evaluate(spec, clean, spec.variables, without_that_row)
+        expected = evaluate(op, clean, op.variables, without_that_row)
         expected["output"][3] = math.nan
-        assert_identical(evaluate(spec, spoiled, spec.variables, without_that_row), expected)
-        assert evaluate(spec, spoiled, spec.variables, torch.ones_like)["boxes1"][3].isnan().all()
+        assert_identical(evaluate(op, spoiled, op.variables, without_that_row), expected)
+        assert evaluate(op, spoiled, op.variables, torch.ones_like)["boxes1"][3].isnan().all()
 
 
 @each_shape
-def test_extreme_finite_boxes_stay_within_range(spec):
+def test_extreme_finite_boxes_stay_within_range(op):
     values = torch.tensor([-3e38, -1e20, -1, 0, 1e-44, 1e-30, 1, 5, 1e20, 3e38])
-    boxes = values[torch.randint(len(values), (2, 200, spec.arguments()["boxes1"].shape[1]))]
+    boxes = values[torch.randint(len(values), (2, 200, op.arguments()["boxes1"].shape[1]))]
     for mode in "iou", "iof":
-        ious = spec(boxes1=boxes[0], boxes2=boxes[1], mode=mode)
+        ious = op(boxes1=boxes[0], boxes2=boxes[1], mode=mode)
         assert 0 <= ious.min() <= ious.max() <= 1
 
 
@@ -173,7 +173,7 @@ def test_quadrilaterals_that_are_no_rectangles():
 @pytest.mark.usefixtures("variant")
 def test_counts_around_each_width():
     for rows, columns in (63, 31), (64, 32), (65, 33), (2, 4095), (2, 4097):
-        assert_matches_reference(SPEC, SPEC.arguments(rows=rows, columns=columns))
+        assert_matches_reference(OP, OP.arguments(rows=rows, columns=columns))
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_counts_around_each_width():
 )
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=f"^box_iou_rotated: {message}"):
-        box_iou_rotated(**SPEC.arguments() | change)
+        box_iou_rotated(**OP.arguments() | change)
 
 
 @pytest.mark.mmcv
@@ -195,7 +195,7 @@ def test_bad_arguments(change, message):
 def test_equals_mmcv_on_boxes_in_general_position(mode):
     from mmcv import ops
 
-    boxes = SPEC.arguments(**SPEC.large).values()
+    boxes = OP.arguments(**OP.large_sizes).values()
     torch.testing.assert_close(
         box_iou_rotated(*boxes, mode=mode), ops.box_iou_rotated(*boxes, mode), rtol=0, atol=1e-5
     )
@@ -204,11 +204,11 @@ def test_equals_mmcv_on_boxes_in_general_position(mode):
 @each_shape
 @pytest.mark.usefixtures("variant")
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.6])
-def test_a_value_does_not_depend_on_how_many_others_are_near(spec, share):
-    boxes1, boxes2 = spec.arguments(rows=3, columns=333).values()
+def test_a_value_does_not_depend_on_how_many_others_are_near(op, share):
+    boxes1, boxes2 = op.arguments(rows=3, columns=333).values()
     is_near = torch.rand(333) < share
-    is_position = (torch.arange(boxes2.shape[1]) < 2) | (spec is quadrilateral_spec.SPEC)
+    is_position = (torch.arange(boxes2.shape[1]) < 2) | (op is quadrilateral_record.OP)
     some_far = boxes2 + 1e4 * (is_position & ~is_near[:, None])
-    expected = spec(boxes1=boxes1, boxes2=boxes2) * is_near
+    expected = op(boxes1=boxes1, boxes2=boxes2) * is_near
     assert expected.any()
-    assert_identical(spec(boxes1=boxes1, boxes2=some_far), expected)
+    assert_identical(op(boxes1=boxes1, boxes2=some_far), expected)

@@ -4,11 +4,12 @@ import pytest
 import torch
 from degenerate_pairs import FAMILIES, pairs
 from harness import assert_identical, assert_matches_reference
-from specs._boxes import ROTATED, cuboids
-from specs.nms_rotated import SPEC
 
 from driveops import box_iou_rotated, nms_bev, nms_cxcywh, nms_rotated
-from driveops.cli.bench.memory import scratch_bytes
+from driveops_testing.bench.memory import scratch_bytes
+from driveops_testing.families.boxes import cuboids
+from driveops_testing.operators.nms_rotated import OP
+from driveops_testing.workloads.boxes import ROTATED
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -189,7 +190,7 @@ def test_a_result_of_unknown_size_compiles_and_exports():
         def forward(self, boxes, scores):
             return boxes[nms_rotated(boxes, scores, 0.1, max_count=9)]
 
-    example, other = (tuple(SPEC.arguments(boxes=count).values())[:2] for count in (13, 50))
+    example, other = (tuple(OP.arguments(boxes=count).values())[:2] for count in (13, 50))
     free = ({0: torch.export.Dim.AUTO},) * 2
     exported = torch.export.export(Model(), example, dynamic_shapes=free).module()
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
@@ -199,7 +200,7 @@ def test_a_result_of_unknown_size_compiles_and_exports():
 
 
 def test_without_labels_or_padding():
-    assert_matches_reference(SPEC, SPEC.arguments(boxes=80) | {"labels": None, "padded": False})
+    assert_matches_reference(OP, OP.arguments(boxes=80) | {"labels": None, "padded": False})
 
 
 @pytest.mark.parametrize(
@@ -216,7 +217,7 @@ def test_without_labels_or_padding():
 )
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=f"^nms_rotated: {message}"):
-        nms_rotated(**SPEC.arguments() | change)
+        nms_rotated(**OP.arguments() | change)
 
 
 @pytest.mark.mmcv

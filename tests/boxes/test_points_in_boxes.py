@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 from harness import assert_identical, assert_matches_reference, evaluate
-from specs import points_in_boxes_mask as mask_spec
-from specs import sample_points_in_boxes as sample_spec
-from specs._boxes import scene
 
 from driveops import points_in_boxes, points_in_boxes_mask, reference, roi_aware_pool_3d, roi_point_pool_3d
 from driveops.cli.frames import read_frame
+from driveops_testing.families.boxes import scene
+from driveops_testing.operators import points_in_boxes_mask as mask_record
+from driveops_testing.operators import sample_points_in_boxes as sample_record
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -84,7 +84,7 @@ def test_float64_points_at_map_coordinates():
     arguments = scene(1, 500, 9)
     for tensor in arguments.values():
         tensor[..., :2] += 5e6
-    assert_matches_reference(mask_spec.SPEC, arguments)
+    assert_matches_reference(mask_record.OP, arguments)
 
 
 @pytest.mark.parametrize("count", [127, 128, 129, 255, 256, 257, 1023, 1024, 1025])
@@ -92,9 +92,9 @@ def test_point_counts_around_each_width(count):
     arguments = scene(2, count, 5)
     arguments["points"] = arguments["points"].sort(dim=1).values  # so that boxes miss whole blocks
     arguments["boxes"][:, 0] = torch.tensor([0, 0, 0, 9, 9, 9, 0.1])
-    assert_matches_reference(mask_spec.SPEC, arguments)
+    assert_matches_reference(mask_record.OP, arguments)
     for num_samples in 1, count - 1, 600:
-        assert_matches_reference(sample_spec.SPEC, arguments | {"num_samples": num_samples})
+        assert_matches_reference(sample_record.OP, arguments | {"num_samples": num_samples})
 
 
 @pytest.mark.frames
@@ -144,4 +144,4 @@ def test_pooling_gathers_the_sampled_rows(num_points):
 )
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=f"^roi_point_pool_3d: {message}"):
-        roi_point_pool_3d(**{"features": torch.zeros(2, 50, 1)} | sample_spec.SPEC.arguments() | change)
+        roi_point_pool_3d(**{"features": torch.zeros(2, 50, 1)} | sample_record.OP.arguments() | change)

@@ -7,10 +7,10 @@ import pytest
 import torch
 from degenerate_pairs import exact_intersection
 from harness import assert_matches_reference, evaluate
-from specs.box_iou_quadrilateral import SPEC
 
 import driveops
 from driveops import reference
+from driveops_testing.operators.box_iou_quadrilateral import OP
 
 SQUARE = [0.25, 0.5, 3, 0.125, 3.25, 3, 0.125, 2.75]
 DART = [0, 0, 4, 0, 1, 1, 0, 4]
@@ -56,23 +56,23 @@ def exact_iou(columns):
     return common / (sizes - common) if common > 2**-300 else 0
 
 
-def exact_results(pairs, with_slopes=True):
-    """The IoUs of `[M, 16]`, and the means of their slopes on either side."""
+def exact_results(pairs, with_derivatives=True):
+    """The IoUs of `[M, 16]`, and the means of their derivatives on either side."""
     rows = [list(map(Fraction, row)) for row in pairs.tolist()]
 
-    def slope(row, column):
+    def derivative(row, column):
         above, below = ([*row[:column], row[column] + step, *row[column + 1 :]] for step in (STEP, -STEP))
         return (exact_iou(above) - exact_iou(below)) / (2 * STEP)
 
-    columns = range(16 if with_slopes else 0)
-    table = [[exact_iou(row), *(slope(row, column) for column in columns)] for row in rows]
+    columns = range(16 if with_derivatives else 0)
+    table = [[exact_iou(row), *(derivative(row, column) for column in columns)] for row in rows]
     return torch.tensor([list(map(float, row)) for row in table], dtype=torch.float64)
 
 
 def results(module, pairs):
     arguments = {"boxes1": pairs[:, :8], "boxes2": pairs[:, 8:], "paired": True}
     iou, *gradients = evaluate(
-        module.box_iou_quadrilateral, arguments, SPEC.variables, torch.ones_like
+        module.box_iou_quadrilateral, arguments, OP.variables, torch.ones_like
     ).values()
     return torch.cat([iou[:, None], *gradients], dim=1).double()
 
@@ -96,8 +96,8 @@ def test_values_and_gradients_of_any_corners_in_any_order():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_all_pairs_of_any_corners(dtype):
     boxes1, boxes2 = torch.rand(2, 37, 8, dtype=dtype) * 4
-    for options in SPEC.options:
-        assert_matches_reference(SPEC, {"boxes1": boxes1, "boxes2": boxes2} | options)
+    for options in OP.options:
+        assert_matches_reference(OP, {"boxes1": boxes1, "boxes2": boxes2} | options)
 
 
 @pytest.mark.parametrize("module", [driveops, reference], ids=["kernel", "reference"])
@@ -106,7 +106,9 @@ def test_corners_on_a_small_lattice(module):
     pairs = torch.randint(4, (600, 16)).double()
     actual = results(module, pairs)
     assert actual.isfinite().all()
-    torch.testing.assert_close(actual[:, :1], exact_results(pairs, with_slopes=False), rtol=0, atol=1e-13)
+    torch.testing.assert_close(
+        actual[:, :1], exact_results(pairs, with_derivatives=False), rtol=0, atol=1e-13
+    )
 
 
 def test_a_rectangle_is_the_same_in_every_order_of_its_corners():
@@ -119,7 +121,7 @@ def test_a_perfect_match_of_concave_ones_has_no_gradient():
     torch.testing.assert_close(actual, torch.eye(17).double()[0].expand(24, -1), rtol=0, atol=1e-14)
 
 
-def test_a_side_along_a_concave_corner_gets_the_mean_of_both_slopes():
+def test_a_side_along_a_concave_corner_gets_the_mean_of_both_derivatives():
     """The bottom lies on the side from (4, 1) to (1, 1), and goes on inside."""
     pairs = torch.tensor([[0.5, 1, 2, 1, 2, 3, 0.5, 3, 0, 0, 4, 1, 1, 1, 0, 4]]).double()
     torch.testing.assert_close(results(driveops, pairs), exact_results(pairs), rtol=0, atol=1e-10)

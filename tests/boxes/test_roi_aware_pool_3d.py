@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 from harness import assert_identical, assert_matches_reference, evaluate
-from specs.roi_aware_pool_3d import SPEC
 
 from driveops import roi_aware_pool_3d
+from driveops_testing.operators.roi_aware_pool_3d import OP
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -57,20 +57,18 @@ def test_nan_is_the_maximum():
 @pytest.mark.parametrize("mode", ["max", "mean"])
 @pytest.mark.parametrize("max_points", [None, 255, 256, 257])
 def test_cells_that_fill_over_many_points(mode, max_points):
-    arguments = SPEC.arguments(
-        torch.bfloat16, batch=1, points=1500, boxes=35, cells_x=2, cells_y=1, cells_z=1
-    )
+    arguments = OP.arguments(torch.bfloat16, batch=1, points=1500, boxes=35, cells_x=2, cells_y=1, cells_z=1)
     arguments["points"] /= 4
-    assert_matches_reference(SPEC, arguments | {"mode": mode, "max_points": max_points})
+    assert_matches_reference(OP, arguments | {"mode": mode, "max_points": max_points})
 
 
 def test_a_batch_equals_its_samples():
-    arguments = SPEC.arguments() | {"mode": "mean"}
-    whole = evaluate(SPEC, arguments, SPEC.variables, torch.detach)
+    arguments = OP.arguments() | {"mode": "mean"}
+    whole = evaluate(OP, arguments, OP.variables, torch.detach)
     for sample in slice(0, 1), slice(1, 2):
         part = arguments | {name: arguments[name][sample] for name in ("features", "points", "boxes")}
         assert_identical(
-            evaluate(SPEC, part, SPEC.variables, torch.detach),
+            evaluate(OP, part, OP.variables, torch.detach),
             {name: value[sample] for name, value in whole.items()},
         )
 
@@ -88,4 +86,4 @@ def test_a_batch_equals_its_samples():
 )
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=f"^roi_aware_pool_3d: {message}"):
-        roi_aware_pool_3d(**SPEC.arguments() | change)
+        roi_aware_pool_3d(**OP.arguments() | change)

@@ -1,14 +1,14 @@
 import pytest
 import torch
 from harness import assert_identical, assert_matches_reference, evaluate
-from specs import deformable_attention, geometric_kernel_attention
 
 import driveops
+from driveops_testing.operators import deformable_attention, geometric_kernel_attention
 
 pytestmark = pytest.mark.usefixtures("variant")
 
-DEFORMABLE, GEOMETRIC = deformable_attention.SPEC, geometric_kernel_attention.SPEC
-both_kinds = pytest.mark.parametrize("spec", [DEFORMABLE, GEOMETRIC], ids=lambda spec: spec.id)
+DEFORMABLE, GEOMETRIC = deformable_attention.OP, geometric_kernel_attention.OP
+both_kinds = pytest.mark.parametrize("op", [DEFORMABLE, GEOMETRIC], ids=lambda op: op.full_name)
 
 
 def on_one_map(pixels, locations):
@@ -35,7 +35,7 @@ def test_values_and_gradients_by_hand():
     }
 
 
-def test_half_a_pixel_outside_is_the_end_and_has_no_slope():
+def test_half_a_pixel_outside_is_the_end_and_has_no_gradient():
     arguments = on_one_map([[4.0, 8]], [[-0.125, 0.5], [-0.25, 0.5], [1.125, 0.5], [1.25, 0.5]])
     results = evaluate(DEFORMABLE, arguments, ["sampling_locations"], torch.ones_like)
     assert results["output"].flatten().tolist() == [2, 0, 4, 0]
@@ -61,35 +61,35 @@ def test_pixels_off_the_map_read_its_edge():
 
 @both_kinds
 @pytest.mark.parametrize("sizes", [{"points": 300, "queries": 2}, {"heads": 150, "queries": 2}], ids=str)
-def test_more_samples_than_a_block_holds(spec, sizes):
-    assert_matches_reference(spec, spec.arguments(batch=1, **sizes))
+def test_more_samples_than_a_block_holds(op, sizes):
+    assert_matches_reference(op, op.arguments(batch=1, **sizes))
 
 
 @both_kinds
 @pytest.mark.usefixtures("deterministic")
-def test_a_batch_equals_its_samples(spec):
+def test_a_batch_equals_its_samples(op):
     """So no size needs to be a multiple of any step."""
-    arguments = spec.arguments(batch=33, queries=2)
+    arguments = op.arguments(batch=33, queries=2)
     alone = [
-        spec(
+        op(
             **arguments
             | {name: arguments[name][[index]] for name in ("value", "sampling_locations", "weights")}
         )
         for index in range(33)
     ]
-    assert_identical(spec(**arguments), torch.cat(alone))
+    assert_identical(op(**arguments), torch.cat(alone))
 
 
 @both_kinds
 @pytest.mark.cpu
 @pytest.mark.parametrize(("shape", "start"), [((99, 3), 5), ((2, 3), -1), ((-2, -3), 0), ((2**32, 2**32), 0)])
-def test_a_map_outside_value_is_refused(spec, shape, start):
-    arguments = spec.arguments()
+def test_a_map_outside_value_is_refused(op, shape, start):
+    arguments = op.arguments()
     arguments["spatial_shapes"][1], arguments["level_start_index"][1] = torch.tensor(shape), start
     with pytest.raises(
-        ValueError, match=rf"^{spec.name}: .* 71 rows of value, got .* from row {start} for level 1$"
+        ValueError, match=rf"^{op.name}: .* 71 rows of value, got .* from row {start} for level 1$"
     ):
-        spec(**arguments)
+        op(**arguments)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_equals_mmcv():
     def theirs(value, spatial_shapes, level_start_index, sampling_locations, weights):
         return multi_scale_deformable_attn_pytorch(value, spatial_shapes, sampling_locations, weights)
 
-    arguments = DEFORMABLE.arguments(torch.float64, **DEFORMABLE.large)
+    arguments = DEFORMABLE.arguments(torch.float64, **DEFORMABLE.large_sizes)
     rows = arguments["spatial_shapes"].prod(dim=1)
     arguments |= {"value": arguments["value"][:, : rows.sum()], "level_start_index": rows.cumsum(0) - rows}
     torch.testing.assert_close(

@@ -1,17 +1,13 @@
+"""What the hand-worked examples and error inputs of its record cannot say."""
+
 import pytest
 import torch
 from harness import assert_identical, assert_matches_reference, evaluate
-from specs.bev_pool import SPEC
 
 from driveops import bev_pool
+from driveops_testing.operators.bev_pool import OP
 
 GRID = (2, 3, 5, 7)
-
-
-def test_columns_are_h_w_d_b():
-    pooled = bev_pool(torch.tensor([[1.0, 2], [10, 20]]), torch.tensor([[4, 6, 2, 1]] * 2), GRID)
-    assert pooled[1, :, 2, 4, 6].tolist() == [11, 22]
-    assert pooled.count_nonzero() == 2
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
@@ -33,28 +29,13 @@ def test_a_crowded_bfloat16_cell_does_not_stall():
 
 @pytest.mark.usefixtures("variant")
 def test_few_rows_in_a_large_grid():
-    assert_matches_reference(SPEC, SPEC.arguments(rows=30, channels=19, height=200, width=300))
+    assert_matches_reference(OP, OP.arguments(rows=30, channels=19, height=200, width=300))
 
 
 @pytest.mark.usefixtures("deterministic")
 def test_a_batch_equals_its_samples():
-    arguments = SPEC.arguments()
+    arguments = OP.arguments()
     whole = bev_pool(**arguments)
     for sample in range(2):
         coords = arguments["coords"] - torch.tensor([0, 0, 0, sample])
         assert_identical(bev_pool(arguments["feats"], coords, (1, *GRID[1:]))[0], whole[sample])
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"coords": torch.zeros(189, 4).long()}, r"coords must be \[N=190, 4\], got \[189, 4\]"),
-        ({"coords": torch.zeros(190, 3).long()}, r"coords must be \[N=190, 4\], got \[190, 3\]"),
-        ({"grid_size": (3, 5, 7)}, r"grid_size must be 4 integers, each at least 0, got \[3, 5, 7\]"),
-        ({"grid_size": (2, 3, -5, 7)}, r"grid_size must be 4 integers, each at least 0, got \[2, 3, -5, 7\]"),
-        ({"grid_size": (2**20,) * 4}, "grid_size must be small enough"),
-    ],
-)
-def test_bad_arguments(change, message):
-    with pytest.raises(ValueError, match=f"^bev_pool: {message}"):
-        bev_pool(**SPEC.arguments() | change)

@@ -1,7 +1,8 @@
 import pytest
 import torch
 from harness import evaluate
-from specs.bev_pool_weighted import SPEC
+
+from driveops_testing.operators.bev_pool_weighted import OP
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -15,7 +16,7 @@ def test_repeated_indices_add_up_in_both_gradients():
         "cell_index": torch.tensor([1, 1, 2, -1]),  # the last is dropped, so nothing of it is read
         "grid_size": (2, 1, 1, 2),
     }
-    results = evaluate(SPEC, arguments, SPEC.variables, lambda output: torch.arange(8.0).view(output.shape))
+    results = evaluate(OP, arguments, OP.variables, lambda output: torch.arange(8.0).view(output.shape))
     assert {name: value.flatten().tolist() for name, value in results.items()} == {
         "output": [0, 5.5, 0, 11, 40, 0, 80, 0],
         "feats": [0.5, 1.5, 16.5, 25.5],
@@ -25,8 +26,8 @@ def test_repeated_indices_add_up_in_both_gradients():
 
 def test_a_crowded_cell_does_not_stall_in_bfloat16():
     ones, zeros = torch.ones(1, 1, dtype=torch.bfloat16), torch.zeros(1024, dtype=torch.int32)
-    arguments = dict(zip(SPEC.arguments(), (ones, ones[0], zeros, zeros, zeros, (1, 1, 1, 1)), strict=True))
-    assert [each.item() for each in evaluate(SPEC, arguments, SPEC.variables, torch.ones_like).values()] == [
+    arguments = dict(zip(OP.arguments(), (ones, ones[0], zeros, zeros, zeros, (1, 1, 1, 1)), strict=True))
+    assert [each.item() for each in evaluate(OP, arguments, OP.variables, torch.ones_like).values()] == [
         1024
     ] * 3
 
@@ -35,16 +36,16 @@ def test_a_crowded_cell_does_not_stall_in_bfloat16():
 @pytest.mark.parametrize(("name", "size"), [("feat_index", 23), ("depth_index", 90)])
 @pytest.mark.parametrize("past", [False, True])
 def test_an_index_outside_its_tensor_is_refused(name, size, past):
-    arguments = SPEC.arguments(points=20000)
+    arguments = OP.arguments(points=20000)
     arguments[name][19000], arguments["cell_index"][19000] = size if past else -1, 0
     with pytest.raises(
         ValueError, match=rf"^bev_pool_weighted: {name} must be .* under {size}, got -?\d+ for point 19000$"
     ):
-        SPEC(**arguments)
+        OP(**arguments)
 
 
 @pytest.mark.parametrize("name", ["depth_index", "cell_index"])
 def test_the_vectors_must_be_equally_long(name):
-    arguments = SPEC.arguments()
+    arguments = OP.arguments()
     with pytest.raises(ValueError, match=rf"^bev_pool_weighted: {name} must be \[R=190\], got \[189\]$"):
-        SPEC(**arguments | {name: arguments[name][1:]})
+        OP(**arguments | {name: arguments[name][1:]})

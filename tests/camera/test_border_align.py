@@ -1,9 +1,9 @@
 import pytest
 import torch
 from harness import evaluate
-from specs.border_align import SPEC
 
 from driveops import border_align, nn
+from driveops_testing.operators.border_align import OP
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -46,4 +46,4 @@ def test_a_sample_outside_competes_as_zero():
 )
 def test_errors(changes, message):
     with pytest.raises(ValueError, match=f"^border_align: {message}"):
-        SPEC(**SPEC.arguments() | changes)
+        OP(**OP.arguments() | changes)

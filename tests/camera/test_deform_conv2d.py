@@ -2,12 +2,13 @@ import math
 
 import pytest
 import torch
-from harness import assert_identical, assert_matches_reference, channels_last, evaluate
-from specs.deform_conv2d import MODULATED, SPEC
+from harness import assert_identical, assert_matches_reference, evaluate
 from torch.nn import functional as F
 
 from driveops import deform_conv2d
-from driveops.cli.bench.memory import scratch_bytes
+from driveops_testing.arguments import channels_last
+from driveops_testing.bench.memory import scratch_bytes
+from driveops_testing.operators.deform_conv2d import MODULATED, OP
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -42,20 +43,20 @@ def test_values_and_gradients_by_hand():
     }
 
 
-def test_a_tap_on_the_padding_has_no_slope():
+def test_a_tap_on_the_padding_has_no_gradient():
     """As zero offsets with a padding of 1 put all those of the first row and column."""
     arguments = {
         "input": torch.ones(1, 1, 1, 1),
         "offset": torch.zeros(1, 18, 1, 1),
         "weight": torch.ones(1, 1, 3, 3),
     }
-    slopes = evaluate(deform_conv2d, arguments | {"padding": 1}, ["offset"], torch.ones_like)["offset"]
-    assert slopes.flatten().tolist() == [0] * 8 + [-1, -1] + [0] * 8
+    gradients = evaluate(deform_conv2d, arguments | {"padding": 1}, ["offset"], torch.ones_like)["offset"]
+    assert gradients.flatten().tolist() == [0] * 8 + [-1, -1] + [0] * 8
 
 
 @pytest.mark.parametrize("outputs", [15, 17, 33, 48, 65, 257])
 def test_outputs_around_each_width(outputs):
-    assert_matches_reference(SPEC, SPEC.arguments(outputs=outputs, batch=1))
+    assert_matches_reference(OP, OP.arguments(outputs=outputs, batch=1))
 
 
 def grouped(per_offset_group, per_group, outputs, height=9, width=13):
@@ -122,12 +123,10 @@ def test_the_column_matrix_never_exists(relay, copies):
     """It would be nine times the input. Only the input's copy and its gradient's grow with the image."""
 
     def scratch(height):
-        arguments = SPEC.arguments(batch=1, channels=16, outputs=1, height=height, width=48)
+        arguments = OP.arguments(batch=1, channels=16, outputs=1, height=height, width=48)
         arguments["input"], upstream = relay(arguments["input"]), torch.ones(1, 1, height, 48)
-        forward = scratch_bytes(lambda: [SPEC(**arguments)])
-        both = scratch_bytes(
-            lambda: list(evaluate(SPEC, arguments, SPEC.variables, lambda _: upstream).values())
-        )
+        forward = scratch_bytes(lambda: [OP(**arguments)])
+        both = scratch_bytes(lambda: list(evaluate(OP, arguments, OP.variables, lambda _: upstream).values()))
         return torch.tensor([forward, both, arguments["input"].nbytes])
 
     forward, both, input = scratch(48) - scratch(32)
@@ -167,8 +166,8 @@ def test_errors(changes, message):
 
 
 @pytest.mark.mmcv
-@pytest.mark.parametrize("spec", [SPEC, MODULATED], ids=lambda spec: spec.id)
-def test_equals_mmcv_and_torchvision(spec):
+@pytest.mark.parametrize("op", [OP, MODULATED], ids=lambda op: op.full_name)
+def test_equals_mmcv_and_torchvision(op):
     from mmcv import ops
     from torchvision.ops import deform_conv2d as by_torchvision
 
@@ -177,10 +176,10 @@ def test_equals_mmcv_and_torchvision(spec):
             return ops.deform_conv2d(input, offset, weight, stride, padding, dilation)
         return ops.modulated_deform_conv2d(input, offset, mask, weight, bias, stride, padding, dilation, 2, 3)
 
-    arguments = spec.arguments(torch.float64, **spec.large | {"batch": 2})
-    ours = evaluate(spec, arguments, spec.variables)
-    torch.testing.assert_close(ours, evaluate(by_mmcv, arguments, spec.variables))
-    arguments["offset"] += 0.01  # at exactly -1, torchvision has a slope
+    arguments = op.arguments(torch.float64, **op.large_sizes | {"batch": 2})
+    ours = evaluate(op, arguments, op.variables)
+    torch.testing.assert_close(ours, evaluate(by_mmcv, arguments, op.variables))
+    arguments["offset"] += 0.01  # at exactly -1, torchvision has a gradient
     torch.testing.assert_close(
-        *(evaluate(function, arguments, spec.variables) for function in (spec, by_torchvision))
+        *(evaluate(function, arguments, op.variables) for function in (op, by_torchvision))
     )

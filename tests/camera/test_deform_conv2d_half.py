@@ -4,11 +4,11 @@ import math
 
 import pytest
 import torch
-from harness import assert_matches_reference, assert_rounded_once, cast, evaluate
-from specs.deform_conv2d import MODULATED, SPEC
+from harness import assert_matches_reference, assert_rounded_once, evaluate
 
 from driveops import deform_conv2d, reference
-from driveops.cli.check import rounding
+from driveops_testing.arguments import cast
+from driveops_testing.operators.deform_conv2d import MODULATED, OP
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -26,7 +26,7 @@ def half(request, device):
 
 def exactly_sampled(dtype):
     """float32 holds every sample of these, so it rounds to half as float64 does. They span several tiles."""
-    arguments = SPEC.arguments(dtype, height=15, width=17)
+    arguments = OP.arguments(dtype, height=15, width=17)
     arguments["input"] = (arguments["input"] * 32).round() / 32
     return arguments | {"mask": (torch.randint(-16, 17, (2, 9, 15, 17)) / 8).to(dtype)}
 
@@ -41,7 +41,7 @@ def with_rounded_samples(dtype):
     return convolve
 
 
-def assert_equals(oracle, arguments, variables=(*SPEC.variables, "mask")):
+def assert_equals(oracle, arguments, variables=(*OP.variables, "mask")):
     expected = evaluate(oracle, cast(arguments, torch.float64), variables)
     for name, value in evaluate(deform_conv2d, arguments, variables).items():
         assert_rounded_once(value, expected[name], name)
@@ -110,9 +110,9 @@ def test_samples_may_pass_the_range_of_float16(value, factor, place):
     assert torch.equal(output[3:], results["output"].flatten()[3:])
 
 
-@pytest.mark.parametrize("spec", [SPEC, MODULATED], ids=lambda spec: spec.id)
-def test_several_tiles_stay_within_the_bound(spec, half):
-    assert_matches_reference(spec, spec.arguments(half, height=21, width=13))
+@pytest.mark.parametrize("op", [OP, MODULATED], ids=lambda op: op.full_name)
+def test_several_tiles_stay_within_the_bound(op, half):
+    assert_matches_reference(op, op.arguments(half, height=21, width=13))
 
 
 @pytest.mark.cuda
@@ -126,11 +126,11 @@ def test_the_bound_is_nearly_reached(half):
         "stride": 2,
     }
     error = deform_conv2d(**arguments) - reference.deform_conv2d(**cast(arguments, torch.float64))
-    bounds = rounding.inner_rounding("deform_conv2d", arguments, torch.ones(1, 1, 1, 1), torch.device("cuda"))
+    bounds = OP.inner_rounding(arguments, torch.ones(1, 1, 1, 1), torch.device("cuda"))
     assert 0.98 < error / bounds["output"] <= 1
 
 
 @pytest.mark.cpu
 def test_the_cpu_is_allowed_no_such_error():
-    arguments = SPEC.arguments(torch.float16)
-    assert rounding.inner_rounding("deform_conv2d", arguments, SPEC(**arguments), torch.device("cpu")) == {}
+    arguments = OP.arguments(torch.float16)
+    assert OP.inner_rounding(arguments, OP(**arguments), torch.device("cpu")) == {}

@@ -1,10 +1,10 @@
 import pytest
 import torch
 from harness import assert_identical, assert_matches_reference, evaluate
-from specs.deformable_aggregation import SPEC
 from torch.nn import functional as F
 
 from driveops import deformable_aggregation, pack_feature_maps
+from driveops_testing.operators.deformable_aggregation import OP
 
 
 @pytest.mark.parametrize(
@@ -60,27 +60,27 @@ def test_packing_refuses_unlike_maps(shapes):
 
 @pytest.mark.usefixtures("deterministic")
 def test_weights_of_locations_out_of_view_are_not_read():
-    arguments = SPEC.arguments()
+    arguments = OP.arguments()
     locations = arguments["sampling_locations"]
     hidden = ((locations <= 0) | (locations >= 1)).any(dim=-1)
     spoiled = arguments | {"weights": arguments["weights"].masked_fill(hidden[..., None, None], torch.nan)}
-    assert_identical(evaluate(SPEC, spoiled, SPEC.variables), evaluate(SPEC, arguments, SPEC.variables))
+    assert_identical(evaluate(OP, spoiled, OP.variables), evaluate(OP, arguments, OP.variables))
 
 
 @pytest.mark.usefixtures("variant")
 def test_maps_may_share_rows():
-    arguments = SPEC.arguments(torch.float64, **SPEC.large)
-    assert_matches_reference(SPEC, arguments | {"level_start_index": arguments["level_start_index"] // 7})
+    arguments = OP.arguments(torch.float64, **OP.large_sizes)
+    assert_matches_reference(OP, arguments | {"level_start_index": arguments["level_start_index"] // 7})
 
 
 @pytest.mark.usefixtures("deterministic")
 def test_a_batch_equals_its_samples():
-    arguments = SPEC.arguments()
-    whole = evaluate(SPEC, arguments, SPEC.variables, torch.detach)
+    arguments = OP.arguments()
+    whole = evaluate(OP, arguments, OP.variables, torch.detach)
     for sample in slice(0, 1), slice(1, 2):
-        part = arguments | {name: arguments[name][sample] for name in SPEC.variables}
+        part = arguments | {name: arguments[name][sample] for name in OP.variables}
         expected = {name: value[sample] for name, value in whole.items()}
-        assert_identical(evaluate(SPEC, part, SPEC.variables, torch.detach), expected)
+        assert_identical(evaluate(OP, part, OP.variables, torch.detach), expected)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_map_outside_features_is_an_error(shape, start):
     ],
 )
 def test_sizes_that_must_agree(name, axes, expected):
-    arguments = SPEC.arguments()
+    arguments = OP.arguments()
     for axis in axes:
         with pytest.raises(ValueError, match=rf"^deformable_aggregation: {name} must be \[{expected}\], got"):
             deformable_aggregation(**arguments | {name: arguments[name].narrow(axis, 0, 1)})
@@ -127,4 +127,4 @@ def test_a_side_that_float32_cannot_number_is_an_error():
 @pytest.mark.parametrize("groups", [0, 5])
 def test_groups_must_divide_the_channels(groups):
     with pytest.raises(ValueError, match=f"weights must be .* divides C=12, got G={groups}"):
-        deformable_aggregation(**SPEC.arguments() | {"weights": torch.zeros(2, 7, 5, 3, 2, groups)})
+        deformable_aggregation(**OP.arguments() | {"weights": torch.zeros(2, 7, 5, 3, 2, groups)})

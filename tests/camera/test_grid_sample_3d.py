@@ -1,13 +1,14 @@
 import pytest
 import torch
-from harness import LAYOUTS, assert_identical, assert_matches_reference, evaluate, map_tensors
-from specs.grid_sample_3d import SPEC
+from harness import LAYOUTS, assert_identical, assert_matches_reference, evaluate
 from torch.nn import functional as F
 
 from driveops import grid_sample_3d
+from driveops_testing.arguments import map_tensors
+from driveops_testing.operators.grid_sample_3d import OP
 
 both_layouts = pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-each_option = pytest.mark.parametrize("options", SPEC.options, ids=lambda o: "-".join(map(str, o.values())))
+each_option = pytest.mark.parametrize("options", OP.options, ids=lambda o: "-".join(map(str, o.values())))
 
 
 @pytest.mark.parametrize(
@@ -31,10 +32,10 @@ def test_hand_worked_values(point, align_corners, value, gradient):
 @both_layouts
 @pytest.mark.parametrize("depth", [1, 2, 5])
 def test_equals_torch_also_on_centres_borders_and_ties(options, layout, depth):
-    arguments = SPEC.arguments(torch.float64, depth=depth, height=4, width=9, out_width=200) | options
+    arguments = OP.arguments(torch.float64, depth=depth, height=4, width=9, out_width=200) | options
     arguments["grid"][:, 0] = (arguments["grid"][:, 0] * 8).round() / 8
-    actual = evaluate(grid_sample_3d, map_tensors(arguments, LAYOUTS[layout]), SPEC.variables)
-    torch.testing.assert_close(actual, evaluate(F.grid_sample, arguments, SPEC.variables))
+    actual = evaluate(grid_sample_3d, map_tensors(arguments, LAYOUTS[layout]), OP.variables)
+    torch.testing.assert_close(actual, evaluate(F.grid_sample, arguments, OP.variables))
 
 
 @each_option
@@ -43,7 +44,7 @@ def test_equals_torch_also_on_centres_borders_and_ties(options, layout, depth):
 def test_a_nan_point_gives_zero_and_zero_gradients(options, layout, size):
     input = LAYOUTS[layout](torch.full((1, 2, size, size, size), torch.inf))
     grid = torch.zeros(3, 3).fill_diagonal_(torch.nan).view(1, 1, 1, 3, 3)
-    results = evaluate(grid_sample_3d, {"input": input, "grid": grid} | options, SPEC.variables)
+    results = evaluate(grid_sample_3d, {"input": input, "grid": grid} | options, OP.variables)
     assert not any(result.any() for result in results.values())
 
 
@@ -62,15 +63,15 @@ def test_nearest_reads_one_voxel(layout):
 def test_point_counts_around_each_width(layout, channels):
     for points in 15, 16, 17, 63, 64, 65, 6143, 6144, 6145, 8191, 8192, 8193:
         sizes = {"batch": 1, "channels": channels, "out_depth": 1, "out_height": 1, "out_width": points}
-        arguments = SPEC.arguments(torch.float64, **sizes)
-        assert_matches_reference(SPEC, map_tensors(arguments, LAYOUTS[layout]))
+        arguments = OP.arguments(torch.float64, **sizes)
+        assert_matches_reference(OP, map_tensors(arguments, LAYOUTS[layout]))
 
 
 @pytest.mark.usefixtures("variant")
 @pytest.mark.parametrize("width", [15, 16, 17, 31, 32, 33, 95, 96, 223, 16384, 16385])
 def test_rows_around_each_size_of_the_ring(width):
     sizes = {"batch": 1, "channels": 17, "depth": 2, "height": 7 if width < 1000 else 2, "width": width}
-    assert_matches_reference(SPEC, SPEC.arguments(torch.float64, **sizes, out_width=900))
+    assert_matches_reference(OP, OP.arguments(torch.float64, **sizes, out_width=900))
 
 
 @both_layouts
@@ -101,17 +102,17 @@ def test_the_grid_gradient_rounds_as_torch_does():
 
 @each_option
 def test_an_infinite_coordinate_on_an_axis_of_one_voxel(options):
-    arguments = SPEC.arguments(depth=1) | options
+    arguments = OP.arguments(depth=1) | options
     arguments["grid"][:, 0, ..., 2] = torch.inf
-    assert_matches_reference(SPEC, arguments)
+    assert_matches_reference(OP, arguments)
 
 
 @pytest.mark.usefixtures("deterministic")
 def test_a_batch_equals_its_samples():
-    arguments = SPEC.arguments()
-    whole = evaluate(SPEC, arguments, SPEC.variables, torch.detach)
+    arguments = OP.arguments()
+    whole = evaluate(OP, arguments, OP.variables, torch.detach)
     for sample in slice(0, 1), slice(1, 2):
-        part = evaluate(SPEC, map_tensors(arguments, lambda t, s=sample: t[s]), SPEC.variables, torch.detach)
+        part = evaluate(OP, map_tensors(arguments, lambda t, s=sample: t[s]), OP.variables, torch.detach)
         assert_identical(part, {name: value[sample] for name, value in whole.items()})
 
 
@@ -130,4 +131,4 @@ def test_a_batch_equals_its_samples():
 )
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=f"^grid_sample_3d: {message}"):
-        grid_sample_3d(**SPEC.arguments() | change)
+        grid_sample_3d(**OP.arguments() | change)

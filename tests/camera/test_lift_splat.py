@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 import torch
 from harness import assert_identical, evaluate
-from specs import frustum_cells, frustum_pool, lift_splat
 
 import driveops
-from driveops.cli.bench.memory import scratch_bytes
-from driveops.cli.bench.workloads import WORKLOADS
 from driveops.cli.frames import project, read_rig, street_rig
+from driveops_testing.bench.jobs import build_workload
+from driveops_testing.bench.memory import scratch_bytes
+from driveops_testing.operators import frustum_cells, frustum_pool, lift_splat
 
-SPLAT, CELLS, POOL = lift_splat.SPEC, frustum_cells.SPEC, frustum_pool.SPEC
+SPLAT, CELLS, POOL = lift_splat.OP, frustum_cells.OP, frustum_pool.OP
 NUSCENES = Path(__file__).parents[3] / "shared/frames/nuscenes"
 
 each_variant = pytest.mark.usefixtures("variant")
@@ -147,7 +147,7 @@ def test_equals_the_outer_product_on_nuscenes():
 @pytest.mark.frames
 @pytest.mark.parametrize("backward", [False, True])
 def test_peak_memory_is_a_tenth_of_the_outer_products(backward):
-    workload = WORKLOADS["lift_splat"].build("model", read_rig(NUSCENES))
+    workload = build_workload("lift_splat", "model", read_rig(NUSCENES), None)
     upstream = torch.ones(1, 80, 1, 360, 360)
 
     def peak(function):
@@ -201,7 +201,7 @@ def test_a_border_is_exact_though_the_size_of_a_cell_has_no_exact_inverse():
 
 
 @pytest.mark.parametrize(
-    ("spec", "changes", "message"),
+    ("op", "changes", "message"),
     [
         (SPLAT, {"depth": torch.ones(2, 3, 5, 7, 4)}, r"depth must be \[B=2, N=3, D, H=4, W=7\]"),
         (SPLAT, {"depth_bins": torch.ones(4)}, r"depth_bins must be \[D=5\]"),
@@ -227,6 +227,6 @@ def test_a_border_is_exact_though_the_size_of_a_cell_has_no_exact_inverse():
         (POOL, {"cells": torch.ones(3, 3, 5, 4, 7).int()}, r"cells must be \[B=2, N=3, D=5, H=4, W=7\]"),
     ],
 )
-def test_errors(spec, changes, message):
-    with pytest.raises(ValueError, match=f"^{spec.name}: {message}"):
-        spec(**spec.arguments() | changes)
+def test_errors(op, changes, message):
+    with pytest.raises(ValueError, match=f"^{op.name}: {message}"):
+        op(**op.arguments() | changes)

@@ -1,10 +1,10 @@
 import pytest
 import torch
 from harness import evaluate
-from specs.multi_view_sample import SPEC
 from torch.nn import functional as F
 
 from driveops import multi_view_sample, reference
+from driveops_testing.operators.multi_view_sample import OP
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -25,10 +25,10 @@ def test_equals_grid_sample_in_whole_views():
         ]
         return (torch.cat(levels, dim=-1) * weights[:, None]).sum(dim=-1).transpose(1, 2)
 
-    arguments = SPEC.arguments(torch.float64)
+    arguments = OP.arguments(torch.float64)
     arguments["sampling_locations"][..., 2].mul_(2).round_().div_(2)
-    actual, expected = (evaluate(function, arguments, SPEC.variables) for function in (SPEC, by_torch))
-    expected["sampling_locations"][..., 2] = 0  # torch has a slope from one view to the next
+    actual, expected = (evaluate(function, arguments, OP.variables) for function in (OP, by_torch))
+    expected["sampling_locations"][..., 2] = 0  # torch has a gradient from one view to the next
     torch.testing.assert_close(actual, expected)
 
 
@@ -57,6 +57,6 @@ def test_the_fewest_and_the_most_levels(count):
     ],
 )
 def test_errors(change, message):
-    first, second, *sampling = SPEC.arguments().values()
+    first, second, *sampling = OP.arguments().values()
     with pytest.raises(ValueError, match=f"^multi_view_sample: {message}"):
         multi_view_sample(change(first, second), *sampling)

@@ -5,17 +5,17 @@ import copy
 import pytest
 import torch
 from harness import assert_identical, evaluate
-from specs import bev_pool_weighted, frustum_cells, frustum_pool, lift_splat
-from specs._frustums import MISTAKES, with_baseline
+from mistaken_matrices import MISTAKES, with_baseline
 
 import driveops
 from driveops import reference
+from driveops_testing.operators import bev_pool_weighted, frustum_cells, frustum_pool, lift_splat
 
-SPLAT, CELLS, POOL = lift_splat.SPEC, frustum_cells.SPEC, frustum_pool.SPEC
+SPLAT, CELLS, POOL = lift_splat.OP, frustum_cells.OP, frustum_pool.OP
 each_mistake = pytest.mark.parametrize(("name", "spoil"), MISTAKES.values(), ids=MISTAKES)
 each_table_of_cells = pytest.mark.parametrize(
-    ("spec", "name", "count"),
-    [(POOL, "cells", 108), (bev_pool_weighted.SPEC, "cell_index", 210)],
+    ("op", "name", "count"),
+    [(POOL, "cells", 108), (bev_pool_weighted.OP, "cell_index", 210)],
     ids=["frustum_pool", "bev_pool_weighted"],
 )
 
@@ -49,11 +49,11 @@ def test_a_projection_may_hold_the_whole_pose_and_an_augmentation(scale):
 
 @pytest.mark.cpu
 @each_mistake
-@pytest.mark.parametrize("spec", [SPLAT, CELLS], ids=lambda spec: spec.id)
-def test_a_mistaken_matrix_is_refused(spec, name, spoil):
-    arguments = spec.arguments()
-    with pytest.raises(ValueError, match=f"^{spec.name}: {name} must be finite matrices"):
-        spec(**arguments | {name: spoil(arguments[name])})
+@pytest.mark.parametrize("op", [SPLAT, CELLS], ids=lambda op: op.full_name)
+def test_a_mistaken_matrix_is_refused(op, name, spoil):
+    arguments = op.arguments()
+    with pytest.raises(ValueError, match=f"^{op.name}: {name} must be finite matrices"):
+        op(**arguments | {name: spoil(arguments[name])})
 
 
 @pytest.mark.cuda
@@ -66,39 +66,39 @@ def test_a_mistaken_matrix_is_nan(name, spoil):
 @pytest.mark.cpu
 @pytest.mark.usefixtures("variant")
 @each_table_of_cells
-def test_a_cell_past_the_grid_is_refused(spec, name, count):
+def test_a_cell_past_the_grid_is_refused(op, name, count):
     for place, cell in (0, count), (-1, count), (100, 2**32):
-        arguments = spec.arguments()
+        arguments = op.arguments()
         arguments[name].view(-1)[place] = cell
-        with pytest.raises(ValueError, match=f"^{spec.name}: {name} must be .* of {count} cells.* {cell}"):
-            spec(**arguments)
+        with pytest.raises(ValueError, match=f"^{op.name}: {name} must be .* of {count} cells.* {cell}"):
+            op(**arguments)
         with pytest.raises((IndexError, RuntimeError), match="out of"):
-            spec.reference(**arguments)
+            op.reference(**arguments)
 
 
 @each_table_of_cells
-def test_a_program_of_the_first_schemas_still_drops_such_a_cell(spec, name, count):
+def test_a_program_of_the_first_schemas_still_drops_such_a_cell(op, name, count):
     def stored(**arguments):
-        return getattr(torch.ops.driveops, spec.name)(*arguments.values(), False)
+        return getattr(torch.ops.driveops, op.name)(*arguments.values(), False)
 
-    arguments = spec.arguments(torch.float64)
+    arguments = op.arguments(torch.float64)
     arguments[name].view(-1)[5] = -1
-    expected = evaluate(spec.reference, arguments, spec.variables)
+    expected = evaluate(op.reference, arguments, op.variables)
     arguments[name].view(-1)[5] = count
-    torch.testing.assert_close(evaluate(stored, arguments, spec.variables), expected)
+    torch.testing.assert_close(evaluate(stored, arguments, op.variables), expected)
 
 
 @pytest.mark.cuda
 @pytest.mark.usefixtures("variant")
 @each_table_of_cells
-def test_a_cell_past_the_grid_makes_the_first_nan(spec, name, count):
-    arguments = spec.arguments(torch.float64)
+def test_a_cell_past_the_grid_makes_the_first_nan(op, name, count):
+    arguments = op.arguments(torch.float64)
     arguments[name].view(-1)[5] = -1
-    expected = spec.reference(**arguments)
+    expected = op.reference(**arguments)
     expected[0, :, 0, 0, 0] = torch.nan
     for cell in count, 2**32:
         arguments[name].view(-1)[5] = cell
-        torch.testing.assert_close(spec(**arguments), expected, equal_nan=True)
+        torch.testing.assert_close(op(**arguments), expected, equal_nan=True)
 
 
 @pytest.mark.cpu

@@ -1,9 +1,9 @@
 import pytest
 import torch
 from harness import evaluate
-from specs.roi_align import MAXIMUM, SPEC
 
 from driveops import nn, roi_align
+from driveops_testing.operators.roi_align import MAXIMUM, OP
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -83,14 +83,14 @@ def test_the_limits_of_a_maximum():
 
 
 @pytest.mark.mmcv
-@pytest.mark.parametrize("options", SPEC.options)
-@pytest.mark.parametrize("spec", [SPEC, MAXIMUM], ids=lambda spec: spec.id)
-def test_equals_mmcv_and_torchvision(spec, options):
+@pytest.mark.parametrize("options", OP.options)
+@pytest.mark.parametrize("op", [OP, MAXIMUM], ids=lambda op: op.full_name)
+def test_equals_mmcv_and_torchvision(op, options):
     from mmcv.ops import RoIAlign
     from torchvision.ops import RoIAlign as ByTorchvision
 
     settings = {"spatial_scale": 1.0, "sampling_ratio": 0, "aligned": True}
-    settings |= spec.arguments(torch.float64, **spec.large) | options
+    settings |= op.arguments(torch.float64, **op.large_sizes) | options
     settings["spatial_scale"] = torch.tensor(settings["spatial_scale"]).item()  # mmcv holds it in float32
     tensors = {name: settings.pop(name) for name in ("input", "rois")}
     tensors["rois"][:, 3:] += 1.5  # mmcv refuses a mirrored RoI

@@ -2,12 +2,13 @@ import math
 
 import pytest
 import torch
-from harness import LAYOUTS, assert_identical, assert_matches_reference, evaluate, map_tensors
-from specs.roi_align_rotated import SPEC
+from harness import LAYOUTS, assert_identical, assert_matches_reference, evaluate
 
 import driveops
 from driveops import roi_align_rotated
-from driveops.cli.bench.memory import scratch_bytes
+from driveops_testing.arguments import map_tensors
+from driveops_testing.bench.memory import scratch_bytes
+from driveops_testing.operators.roi_align_rotated import OP
 
 both_layouts = pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 
@@ -40,19 +41,19 @@ def test_hand_worked_values(roi, settings, expected):
 @pytest.mark.parametrize("sampling_ratio", [0, 3, 40])
 @pytest.mark.usefixtures("variant")
 def test_rois_larger_than_the_map(layout, sampling_ratio):
-    arguments = SPEC.arguments(torch.float64, height=45, width=23) | {"sampling_ratio": sampling_ratio}
+    arguments = OP.arguments(torch.float64, height=45, width=23) | {"sampling_ratio": sampling_ratio}
     arguments["rois"][:, 3:5] *= 12
     arguments["rois"][:2, 5] = torch.tensor([0, math.pi / 2])
-    assert_matches_reference(SPEC, map_tensors(arguments, LAYOUTS[layout]))
+    assert_matches_reference(OP, map_tensors(arguments, LAYOUTS[layout]))
 
 
 @both_layouts
 @pytest.mark.usefixtures("variant")
 def test_few_rois_on_a_wide_map(layout):
     """One is too tall for the backward pass to hold its rows at once."""
-    arguments = SPEC.arguments(torch.float64, batch=1, height=40, width=4000, rois=3) | {"sampling_ratio": 2}
+    arguments = OP.arguments(torch.float64, batch=1, height=40, width=4000, rois=3) | {"sampling_ratio": 2}
     arguments["rois"][0, 2:] = torch.tensor([20, 30, 36, 0.1])
-    assert_matches_reference(SPEC, map_tensors(arguments, LAYOUTS[layout]))
+    assert_matches_reference(OP, map_tensors(arguments, LAYOUTS[layout]))
 
 
 @pytest.mark.parametrize("side", [1e5, 1e9, 1e12])
@@ -87,13 +88,13 @@ def test_extreme_finite_rois_cost_little(sampling_ratio, dtype, huge):
 
 
 def test_rois_equal_themselves_one_by_one():
-    arguments = SPEC.arguments()
+    arguments = OP.arguments()
     one_by_one = [roi_align_rotated(**arguments | {"rois": roi[None]}) for roi in arguments["rois"]]
     assert_identical(torch.cat(one_by_one), roi_align_rotated(**arguments))
 
 
 def test_rois_are_constants():
-    arguments = SPEC.arguments()
+    arguments = OP.arguments()
     roi_align_rotated(**arguments | {"rois": arguments["rois"].requires_grad_()}).sum().backward()
     assert arguments["rois"].grad is None
 
@@ -102,7 +103,7 @@ def test_rois_are_constants():
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
 @pytest.mark.cpu
 def test_a_roi_that_is_not_finite_is_an_error(column, value):
-    arguments = SPEC.arguments()
+    arguments = OP.arguments()
     arguments["rois"][4, column] = value
     with pytest.raises(
         ValueError, match=rf"^roi_align_rotated: rois must be finite, got {value} at \[4, {column}\]"
@@ -113,7 +114,7 @@ def test_a_roi_that_is_not_finite_is_an_error(column, value):
 @pytest.mark.parametrize("image", ["-1", "-0.5", "2", "1e+30"])
 @pytest.mark.cpu
 def test_an_image_outside_the_batch_is_an_error(image):
-    arguments = SPEC.arguments()
+    arguments = OP.arguments()
     arguments["rois"][4, 0] = float(image)
     message = f"rois must be in one of the 2 images of input, got image {image} in row 4".replace("+", r"\+")
     with pytest.raises(ValueError, match=f"^roi_align_rotated: {message}"):
@@ -146,12 +147,12 @@ def test_an_image_outside_the_batch_is_an_error(image):
 )
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=f"^roi_align_rotated: {message}"):
-        roi_align_rotated(**SPEC.arguments() | change)
+        roi_align_rotated(**OP.arguments() | change)
 
 
-@pytest.mark.parametrize("options", SPEC.options)
+@pytest.mark.parametrize("options", OP.options)
 def test_module_passes_each_setting_on(options):
-    arguments = SPEC.arguments() | options
+    arguments = OP.arguments() | options
     expected = roi_align_rotated(**arguments)
     tensors = arguments.pop("input"), arguments.pop("rois")
     module = driveops.nn.RoIAlignRotated(**arguments)
@@ -160,11 +161,11 @@ def test_module_passes_each_setting_on(options):
 
 
 @pytest.mark.mmcv
-@pytest.mark.parametrize("options", SPEC.options)
+@pytest.mark.parametrize("options", OP.options)
 def test_equals_mmcv(options):
     from mmcv.ops import RoIAlignRotated
 
-    settings = {"spatial_scale": 1.0} | SPEC.arguments(torch.float64, **SPEC.large) | options
+    settings = {"spatial_scale": 1.0} | OP.arguments(torch.float64, **OP.large_sizes) | options
     settings["spatial_scale"] = torch.tensor(settings["spatial_scale"]).item()  # mmcv holds it in float32
     tensors = {name: settings.pop(name) for name in ("input", "rois")}
     ours, theirs = driveops.nn.RoIAlignRotated(**settings), RoIAlignRotated(**settings)

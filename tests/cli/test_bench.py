@@ -6,23 +6,25 @@ from types import SimpleNamespace
 import cuda_stand_ins
 import pytest
 import torch
-from specs import SPECS
 from torch._inductor.utils import run_and_get_code
 
 import driveops
 from driveops._native import cuda_architectures, select_isa
-from driveops.cli.bench import command, timing
-from driveops.cli.bench.floor import Ceilings, least_bytes
-from driveops.cli.bench.measure import measure, on_one_thread
-from driveops.cli.bench.meters import CpuMeter, GpuMeter
-from driveops.cli.bench.variants import OF_MODELS, with_features_as
-from driveops.cli.bench.workload import Workload
-from driveops.cli.bench.workloads import WORKLOADS, build_workload, variants_of
 from driveops.cli.frames import street_rig
 from driveops.cli.main import main
+from driveops_testing.bench import command, timing
+from driveops_testing.bench.floor import Ceilings, min_bytes
+from driveops_testing.bench.jobs import build_workload, variants_of
+from driveops_testing.bench.measure import measure, on_one_thread
+from driveops_testing.bench.meters import CpuMeter, GpuMeter
+from driveops_testing.op_db import OP_DB, OPERATORS
+from driveops_testing.opinfo import RigBenchmark, SweepBenchmark
+from driveops_testing.workloads.variants import OF_MODELS, with_features_as
+from driveops_testing.workloads.workload import Workload
 
 CEILINGS = Ceilings(bytes_per_second=1e9, operations_per_second=1e10)
-ON_SWEEPS = [name for name, module in WORKLOADS.items() if hasattr(module, "build_on_sweep")]
+ON_SWEEPS = [name for name, op in OPERATORS.items() if isinstance(op.benchmark, SweepBenchmark)]
+ON_RIGS = [name for name, op in OPERATORS.items() if isinstance(op.benchmark, RigBenchmark)]
 
 
 def first_half():
@@ -41,11 +43,11 @@ def test_small_workloads_agree_with_their_peers_and_are_reported(tmp_path, capsy
     assert report["installation"]["torch"] == torch.__version__
     rows = report["results"]
     passes = {(row["operator"], row["passes"]) for row in rows}
-    assert {operator for operator, _ in passes} == set(WORKLOADS) - {"anchor_response_flags"}
-    differentiable = {spec.name for spec in SPECS if spec.variables}
+    assert {operator for operator, _ in passes} == set(OPERATORS) - {"anchor_response_flags"}
+    differentiable = {op.name for op in OP_DB if op.variables}
     timed_forward_alone = {"box_iou_quadrilateral", "box_iou_rotated", "voxelize"}
     assert {operator for operator, kind in passes if kind == "both"} == differentiable - timed_forward_alone
-    assert set(WORKLOADS) == set(driveops.reference.__all__)
+    assert set(OPERATORS) == set(driveops.reference.__all__)
     for row, line in zip(rows, table.splitlines()[1:], strict=False):
         assert line.startswith(row["operator"])
         assert f"({row['peer_seconds']['torch'] / row['seconds']:.1f}x)" in line
@@ -78,9 +80,9 @@ def test_point_workloads_agree_with_their_peers_on_a_frames_sweep(libraries, tmp
     assert from_distances["floor_seconds"] == pytest.approx((read + written) / 1e9)
 
 
-@pytest.mark.parametrize("operator", [name for name in WORKLOADS if name not in ON_SWEEPS])
+@pytest.mark.parametrize("operator", ON_RIGS)
 def test_a_workload_matches_its_peer(operator):
-    workload = WORKLOADS[operator].build(WORKLOADS[operator].VARIANTS[-1], street_rig())
+    workload = build_workload(operator, OPERATORS[operator].benchmark.variants[-1], street_rig(), None)
     if not workload.compiles:  # then it has no shapes without data
         ours, theirs = workload.ours(*workload.inputs), workload.composition(*workload.inputs)
         assert torch.dist(ours, theirs) <= workload.tolerance * ours.norm()
@@ -116,7 +118,7 @@ def test_wide_variants_change_what_they_name(monkeypatch):
     ("operator", "form"),
     [
         (operator, form)
-        for operator in WORKLOADS
+        for operator in OPERATORS
         for form in ("bfloat16", "channels-first", "channels-last")
         if form in variants_of(operator)
     ],
@@ -155,6 +157,7 @@ def test_ours_is_timed_in_turns_however_slow_its_first_calls(monkeypatch):
 
 
 @pytest.mark.usefixtures("two_threads")
+@pytest.mark.slow
 def test_the_compiled_peer_has_one_thread_after_it_had_two():
     workload = Workload("", (torch.rand(2**20),), torch.sin, lambda x: x.sin(), 0)
 
@@ -171,8 +174,8 @@ def test_the_floor_counts_only_lines_that_matter():
     workload = first_half()
     output = workload.ours(*workload.inputs)
     gradients = torch.autograd.grad(output.sum(), workload.inputs)
-    assert least_bytes(workload, [output], gradients) == (4096, 4096 + 2048 + 4096)
-    assert least_bytes(replace(workload, backward_reads_inputs=True), [output], gradients)[1] == 4096 + 8192
+    assert min_bytes(workload, [output], gradients) == (4096, 4096 + 2048 + 4096)
+    assert min_bytes(replace(workload, backward_reads_inputs=True), [output], gradients)[1] == 4096 + 8192
     assert CEILINGS.floor_seconds(4000, 1000) == pytest.approx(4e-6)
     assert CEILINGS.floor_seconds(4000, 100000) == pytest.approx(1e-5)
 
@@ -204,7 +207,7 @@ def test_a_turn_on_a_gpu_ends_early_if_the_host_is_slow(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["conv"], "OPERATOR must be one of anchor_response_flags"),
+        (["conv"], f"OPERATOR must be one of {min(OPERATORS)}"),
         (["knn", "--variant", "bfloat16"], "--variant must be one that knn has"),
         (["--rounds", "0"], "--rounds must be at least 1"),
         (["--json", "missing/results.json"], "--json must be a file in a folder that exists"),

@@ -13,15 +13,18 @@ import pytest
 import torch
 
 import driveops
-from driveops.cli.bench import command, libraries, meters
-from driveops.cli.bench.floor import Ceilings
-from driveops.cli.bench.measure import measure
-from driveops.cli.bench.meters import GpuMeter
-from driveops.cli.bench.workload import Workload
-from driveops.cli.bench.workloads import WORKLOADS, _sparse
 from driveops.cli.main import main
-from driveops.compat._install import _TAKEOVER
-from driveops.compat._mmcv.table import EXTENSIONS
+from driveops.compat import _install
+from driveops.compat._finder import Finder
+from driveops.compat._mmcv.record import ECOSYSTEM as MMCV
+from driveops_testing.bench import command, meters
+from driveops_testing.bench.floor import Ceilings
+from driveops_testing.bench.measure import measure
+from driveops_testing.bench.meters import GpuMeter
+from driveops_testing.op_db import OPERATORS
+from driveops_testing.operators import sparse_conv
+from driveops_testing.workloads import libraries, sparse
+from driveops_testing.workloads.workload import Workload
 
 pytestmark = pytest.mark.cpu
 
@@ -113,7 +116,7 @@ def as_torchvision(input, rois, size, scale, samples, aligned):
 @pytest.mark.usefixtures("install")
 def test_every_workload_keeps_to_the_gpu_and_names_only_libraries_that_run_there(bench):
     rows = bench() + bench("anchor_response_flags", variant="model")
-    assert {row["operator"] for row in rows} == set(WORKLOADS)
+    assert {row["operator"] for row in rows} == set(OPERATORS)
     absent = {(peer, row["operator"]) for row in rows for peer in row["peers_left_out"]}
     assert absent == {
         *(("mmcv", operator) for operator in WITH_MMCV_ON_CUDA),
@@ -163,8 +166,9 @@ def test_a_library_that_fails_loses_only_its_own_times(align, passes, reason, be
 def test_our_drop_in_is_not_timed_as_mmcv(bench, install, monkeypatch):
     install("mmcv.ops", box_iou_rotated=driveops.box_iou_rotated)
     assert "mmcv" in bench("box_iou_rotated")[0]["peer_seconds"]
-    monkeypatch.setattr(_TAKEOVER, "changes", {})
-    _TAKEOVER.supply(install("mmcv._ext"))
+    monkeypatch.setattr(_install, "_FINDER", finder := Finder())
+    extension = install("mmcv._ext")
+    finder.replace("mmcv._ext", MMCV.extensions[0], extension).take_over(extension)
     (row,) = bench("box_iou_rotated")
     assert list(row["peer_seconds"]) == ["torch"]
     assert row["peers_left_out"] == {"mmcv": "driveops.compat stands in for mmcv in this process"}
@@ -174,7 +178,7 @@ def test_spconv_keeps_its_stream_on_a_gpu(install, monkeypatch):
     install("spconv.pytorch")
     build = install("spconv.cppconstants", CPU_ONLY_BUILD=False)
     ops = install("spconv.pytorch.ops", get_current_stream=lambda: 7)
-    peer = {"spconv": _sparse.spconv_peer(lambda library: ops.get_current_stream)}
+    peer = {"spconv": sparse.spconv_peer(lambda library: ops.get_current_stream)}
     with pretend_gpu.in_place():
         assert [libraries.load(peer, device)[0]["spconv"]() for device in ("cpu", "cuda")] == [7, 7]
         build.CPU_ONLY_BUILD = True
@@ -184,9 +188,9 @@ def test_spconv_keeps_its_stream_on_a_gpu(install, monkeypatch):
 
 
 def test_the_encoders_keep_to_the_gpu(bench, install, monkeypatch):
-    monkeypatch.setitem(_sparse.SPATIAL_SHAPES, "second", [41, 32, 32])
+    monkeypatch.setitem(sparse.SPATIAL_SHAPES, "second", [41, 32, 32])
     sites = torch.randn(60, 4), (torch.rand(1, 41, 32, 32) < 0.004).nonzero().int()[:60]
-    monkeypatch.setattr(WORKLOADS["sparse_conv"], "voxels_of", lambda model, sweep: sites)
+    monkeypatch.setattr(sparse_conv, "voxels_of", lambda model, sweep: sites)
     install("spconv.pytorch", **{name: getattr(driveops.sparse, name) for name in driveops.sparse.__all__})
     install("spconv.cppconstants", CPU_ONLY_BUILD=False)
     rows = bench("sparse_conv", variant="second")
@@ -265,7 +269,7 @@ def test_wall_time_is_that_of_the_slower_side(host, gpu, expected, num_calls, mo
 def test_mmcvs_cuda_wrappers_take_the_workload(operator, bench, monkeypatch):
     """Our kernels stand behind them here, so this shows arguments, layouts and conventions."""
     extension = importlib.import_module("mmcv._ext")
-    for source in map(importlib.import_module, EXTENSIONS["mmcv._ext"]):
+    for source in map(importlib.import_module, MMCV.extensions[0].sources):
         for name in set(source.__all__) & set(vars(extension)):
             monkeypatch.setattr(extension, name, getattr(source, name))
     for name, dtype in ("IntTensor", torch.int32), ("FloatTensor", torch.float32):

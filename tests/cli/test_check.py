@@ -2,9 +2,9 @@ import pytest
 import torch
 
 import driveops
-from driveops.cli.check.cases import CASES
 from driveops.cli.main import main
 from driveops.cli.precision import matmul_precision
+from driveops_testing.op_db import OPERATORS
 
 
 def results(capsys):
@@ -77,14 +77,14 @@ def test_a_gpu_that_does_not_work_fails_by_default(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert main(["check"]) == 1
     rows = [line for line in capsys.readouterr().out.splitlines() if f" cuda:{missing}  " in line]
-    assert [row.split()[0] for row in rows if "FAILED: " in row] == list(CASES)
+    assert [row.split()[0] for row in rows if "FAILED: " in row] == list(OPERATORS)
     assert main(["info"]) == 0
     assert "a GPU whose driver this torch cannot use" in capsys.readouterr().out
 
 
 def test_an_unknown_operator(capsys):
     assert main(["check", "conv"]) == 2
-    assert "OPERATOR must be one of deformable_aggregation" in capsys.readouterr().err
+    assert f"OPERATOR must be one of {', '.join(OPERATORS)}, got conv" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("command", ["check", "bench"])

@@ -63,7 +63,7 @@ def saved(array, save=np.save):
 
 @pytest.fixture
 def read(tmp_path):
-    """Reads the example of docs/demo.md at a tenth of its resolution, with these parts exchanged."""
+    """Reads the example of docs/formats.md at a tenth of its resolution, with these parts exchanged."""
     Image.new("RGB", (80, 45), "grey").save(tmp_path / "front.png")
 
     def write_and_read(sweep=None, columns=4, boxes=(BOX,), **changes):

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 from backends import EMULATOR_BUILD, emulate, emulator, observed_launches
-from harness import with_gradients
-from specs import every_operator
+from ops import every_operator
 
-from driveops.cli.check.cases import CASES
-from driveops.cli.check.compare import errors
+from driveops_testing.arguments import with_gradients
+from driveops_testing.check.compare import errors
+from driveops_testing.op_db import OPERATORS
 
 pytestmark = pytest.mark.emulator
 
@@ -25,14 +25,14 @@ def run_planted(fault, order):
 
 
 @every_operator
-def test_each_pass_launches_kernels(spec):
+def test_each_pass_launches_kernels(op):
     with observed_launches() as forward:
-        output = spec(**with_gradients(spec.arguments(), spec.variables))
+        output = op(**with_gradients(op.arguments(), op.variables))
     with observed_launches() as backward:
-        if spec.variables:
+        if op.variables:
             output.sum().backward()
     assert forward
-    assert bool(backward) == bool(spec.variables)
+    assert bool(backward) == bool(op.variables)
 
 
 @pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
@@ -82,7 +82,7 @@ def check_fails_without(file, line):
     def check():
         faulthandler.disable()
         emulator().emulator_drop_barrier(file.encode(), line)
-        for operator in sorted(CASES, key=lambda name: Path(file).parent.name not in name):
+        for operator in sorted(OPERATORS, key=lambda name: Path(file).parent.name not in name):
             for order in "rising", "falling":
                 emulate(order)
                 if max(errors(operator, torch.device("cpu"))) > 1:

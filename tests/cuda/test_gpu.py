@@ -5,18 +5,13 @@ import contextlib
 import cuda_stand_ins
 import pytest
 import torch
-from harness import (
-    assert_identical,
-    assert_matches_reference,
-    evaluate,
-    tensor_names,
-    upstream_like,
-)
-from specs import every_operator, operators_with_known_sizes
-from specs._sparse import draw_sites
+from harness import assert_identical, assert_matches_reference, evaluate, upstream_like
+from ops import every_operator, operators_with_known_sizes
 
 import driveops
 from driveops.sparse import SparseConv3d, SparseConvTensor, SparseSequential, SubMConv3d
+from driveops_testing.arguments import tensor_names
+from driveops_testing.families.sparse import draw_sites
 
 pytestmark = [pytest.mark.gpu, pytest.mark.on_device]
 
@@ -31,12 +26,12 @@ def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-3)  # atomics add in any order
 
 
-def cases(spec):
+def cases(op):
     """Two sets of values for each of a few options, at sizes that take many blocks, and what each gives."""
-    for options in spec.options[0], spec.options[-1]:
-        first, second = (spec.arguments(**spec.large) | options for _ in range(2))
-        upstream = upstream_like(spec(**first))
-        yield first, second, upstream, evaluate(spec, second, spec.variables, lambda _, given=upstream: given)
+    for options in op.options[0], op.options[-1]:
+        first, second = (op.arguments(**op.large_sizes) | options for _ in range(2))
+        upstream = upstream_like(op(**first))
+        yield first, second, upstream, evaluate(op, second, op.variables, lambda _, given=upstream: given)
 
 
 def overwrite(arguments, values):
@@ -46,33 +41,33 @@ def overwrite(arguments, values):
 
 @every_operator
 @pytest.mark.usefixtures("variant")
-def test_values(spec):
-    assert_matches_reference(spec, spec.arguments(torch.float64) | spec.options[-1])
+def test_values(op):
+    assert_matches_reference(op, op.arguments(torch.float64) | op.options[-1])
 
 
 @every_operator
 @pytest.mark.usefixtures("variant")
-def test_a_side_stream_whose_input_comes_late(spec):
-    for arguments, late, upstream, expected in cases(spec):
+def test_a_side_stream_whose_input_comes_late(op):
+    for arguments, late, upstream, expected in cases(op):
         late_upstream = torch.zeros_like(upstream)
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             torch.cuda._sleep(200_000_000)  # clock cycles: far longer than it takes to queue the rest
             overwrite(arguments, late)
             late_upstream.copy_(upstream)
-            actual = evaluate(spec, arguments, spec.variables, lambda _, given=late_upstream: given)
+            actual = evaluate(op, arguments, op.variables, lambda _, given=late_upstream: given)
         torch.cuda.synchronize()
         assert_same(actual, expected)
 
 
 @operators_with_known_sizes
 @pytest.mark.usefixtures("variant")
-def test_a_graph_replays_on_new_values(spec):
+def test_a_graph_replays_on_new_values(op):
     """Capture also fails if a call waits for the GPU, or uses another stream."""
-    for arguments, new, upstream, expected in cases(spec):
+    for arguments, new, upstream, expected in cases(op):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            actual = evaluate(spec, arguments, spec.variables, lambda _, given=upstream: given)
+            actual = evaluate(op, arguments, op.variables, lambda _, given=upstream: given)
         graph.replay()
         overwrite(arguments, new)
         graph.replay()
@@ -81,11 +76,11 @@ def test_a_graph_replays_on_new_values(spec):
 
 @every_operator
 @pytest.mark.usefixtures("deterministic")
-def test_autocast_narrows_nothing(spec, device):
-    arguments = spec.arguments()
+def test_autocast_narrows_nothing(op, device):
+    arguments = op.arguments()
     with torch.autocast(device.type, torch.float16):
-        actual = evaluate(spec, arguments, spec.variables)
-    assert_identical(actual, evaluate(spec, arguments, spec.variables))
+        actual = evaluate(op, arguments, op.variables)
+    assert_identical(actual, evaluate(op, arguments, op.variables))
 
 
 def test_a_point_that_is_pooled_many_times_gets_all_its_gradient(device):

@@ -4,15 +4,12 @@ import math
 
 import pytest
 import torch
-from harness import (
-    LAYOUTS,
-    assert_identical,
-    assert_matches_reference,
-    evaluate,
-    map_tensors,
-    upstream_like,
-)
-from specs import (
+from harness import LAYOUTS, assert_identical, assert_matches_reference, evaluate, upstream_like
+from ops import operators_where, operators_with_atomics
+
+import driveops
+from driveops_testing.arguments import map_tensors
+from driveops_testing.operators import (
     bev_pool,
     bev_pool_weighted,
     border_align,
@@ -21,18 +18,14 @@ from specs import (
     geometric_kernel_attention,
     grid_sample_3d,
     lift_splat,
-    operators_where,
-    operators_with_atomics,
     roi_align,
     roi_align_rotated,
 )
 
-import driveops
-
 pytestmark = pytest.mark.cuda
 
 BEV, AGGREGATION, GRID, ROI = (
-    module.SPEC for module in (bev_pool, deformable_aggregation, grid_sample_3d, roi_align_rotated)
+    module.OP for module in (bev_pool, deformable_aggregation, grid_sample_3d, roi_align_rotated)
 )
 both_layouts = pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 
@@ -89,15 +82,13 @@ def test_a_bad_map_gives_nan_where_it_is_sampled(shape, start):
 
 
 @pytest.mark.usefixtures("variant")
-@pytest.mark.parametrize("spec", [roi_align.SPEC, roi_align.MAXIMUM], ids=lambda spec: spec.id)
-def test_a_bad_upright_roi_gives_nan_and_touches_nothing_else(spec):
-    arguments = spec.arguments(torch.float64, rois=8)
+@pytest.mark.parametrize("op", [roi_align.OP, roi_align.MAXIMUM], ids=lambda op: op.full_name)
+def test_a_bad_upright_roi_gives_nan_and_touches_nothing_else(op):
+    arguments = op.arguments(torch.float64, rois=8)
     for row, (column, value) in enumerate([(0, 2), (0, -1), (1, math.nan), (4, math.inf)]):
         arguments["rois"][2 * row, column] = value
-    actual = evaluate(spec, arguments, ["input"], torch.detach)
-    expected = evaluate(
-        spec.reference, arguments | {"rois": arguments["rois"][1::2]}, ["input"], torch.detach
-    )
+    actual = evaluate(op, arguments, ["input"], torch.detach)
+    expected = evaluate(op.reference, arguments | {"rois": arguments["rois"][1::2]}, ["input"], torch.detach)
     assert actual["output"][::2].isnan().all()
     torch.testing.assert_close(actual | {"output": actual["output"][1::2]}, expected)
 
@@ -108,25 +99,25 @@ def test_a_bad_upright_roi_gives_nan_and_touches_nothing_else(spec):
 )
 @pytest.mark.parametrize("shape", [(99, 3), (-2, -3), (2**32, 2**32)])
 def test_a_bad_level_of_attention_gives_nan(module, shape):
-    spec, arguments = module.SPEC, module.SPEC.arguments(torch.float64)
+    op, arguments = module.OP, module.OP.arguments(torch.float64)
     arguments["spatial_shapes"][1] = 0
-    expected = evaluate(spec.reference, arguments, spec.variables)
+    expected = evaluate(op.reference, arguments, op.variables)
     expected["output"].fill_(torch.nan)
-    for name in spec.variables[1:]:
+    for name in op.variables[1:]:
         expected[name][:, :, :, 1] = torch.nan
     arguments["spatial_shapes"][1] = torch.tensor(shape)
-    torch.testing.assert_close(evaluate(spec, arguments, spec.variables), expected, equal_nan=True)
+    torch.testing.assert_close(evaluate(op, arguments, op.variables), expected, equal_nan=True)
 
 
 @pytest.mark.usefixtures("variant")
 @pytest.mark.parametrize(("name", "rows"), [("feat_index", 23), ("depth_index", 23), ("feat_index", 0)])
 def test_a_point_with_a_bad_index_makes_its_cell_nan(name, rows):
-    spec, arguments = bev_pool_weighted.SPEC, bev_pool_weighted.SPEC.arguments(torch.float64, rows=rows)
+    op, arguments = bev_pool_weighted.OP, bev_pool_weighted.OP.arguments(torch.float64, rows=rows)
     arguments["cell_index"][5] = -1
-    expected = evaluate(spec.reference, arguments, spec.variables)
+    expected = evaluate(op.reference, arguments, op.variables)
     expected["output"][0, :, 0, 0, 3] = torch.nan
     arguments["cell_index"][5], arguments[name][5] = 3, 2**32
-    torch.testing.assert_close(evaluate(spec, arguments, spec.variables), expected, equal_nan=True)
+    torch.testing.assert_close(evaluate(op, arguments, op.variables), expected, equal_nan=True)
 
 
 @pytest.mark.usefixtures("variant")
@@ -134,12 +125,12 @@ def test_a_point_with_a_bad_index_makes_its_cell_nan(name, rows):
     ("name", "value"), [("intrinsics", 0), ("image_augmentation", 0), ("camera_to_ego", math.inf)]
 )
 def test_a_bad_camera_shows(name, value):
-    spec, arguments = lift_splat.SPEC, lift_splat.SPEC.arguments(torch.float64)
+    op, arguments = lift_splat.OP, lift_splat.OP.arguments(torch.float64)
     arguments["depth"][1, 2] = 0
-    expected = spec.reference(**arguments)
+    expected = op.reference(**arguments)
     expected[1, :, 0, 0, 0] = torch.nan
     arguments[name][1, 2, 0] = value
-    torch.testing.assert_close(spec(**arguments), expected, equal_nan=True)
+    torch.testing.assert_close(op(**arguments), expected, equal_nan=True)
     feats, depth = arguments.pop("feats"), arguments.pop("depth")
     plan = driveops.frustum_cells(**arguments, featmap_size=(4, 7))
     assert (plan[1, 2] == 1 - 2**31).all()
@@ -154,45 +145,52 @@ def test_a_bad_camera_shows(name, value):
     ids=["attention", "border_align"],
 )
 def test_a_gradient_that_the_emulator_adds_in_parts(module, sizes):
-    assert_matches_reference(module.SPEC, module.SPEC.arguments(torch.float64, **sizes))
+    assert_matches_reference(module.OP, module.OP.arguments(torch.float64, **sizes))
 
 
-def crowded(spec, **sizes):
+def crowded(op, **sizes):
     """Sizes at which each row of a sum has many terms."""
-    small_target = {"height": 6, "width": 5, "channels": 8, "rois": 40, "anchors": 100, "out_width": 8}
-    return spec.arguments(
-        **spec.large | {axis: small_target[axis] for axis in small_target.keys() & spec.sizes} | sizes
+    small_target = {
+        "height": 6,
+        "width": 5,
+        "channels": 8,
+        "rois": 40,
+        "anchors": 100,
+        "out_width": 8,
+    } | sizes
+    return op.arguments(
+        **op.large_sizes | {axis: small_target[axis] for axis in small_target.keys() & op.sizes}
     )
 
 
-def repeats_exactly(spec, arguments):
+def repeats_exactly(op, arguments):
     def rough(output):
         return upstream_like(output) * 1.0003
 
-    first, *others = (evaluate(spec, arguments, spec.variables, rough) for _ in range(3))
+    first, *others = (evaluate(op, arguments, op.variables, rough) for _ in range(3))
     return all(torch.equal(first[name], other[name]) for other in others for name in first)
 
 
 @operators_with_atomics
 @pytest.mark.usefixtures("shuffled_threads", "deterministic")
 @pytest.mark.parametrize("channels", [3, 8])
-def test_deterministic_mode_repeats_bit_for_bit(spec, channels):
-    for options in spec.options[0], spec.options[-1]:
-        assert repeats_exactly(spec, crowded(spec, channels=channels) | options)
+def test_deterministic_mode_repeats_bit_for_bit(op, channels):
+    for options in op.options[0], op.options[-1]:
+        assert repeats_exactly(op, crowded(op, channels=channels) | options)
 
 
 @operators_with_atomics
 @pytest.mark.emulator
 @pytest.mark.usefixtures("shuffled_threads")
-def test_the_default_mode_does_not(spec):
+def test_the_default_mode_does_not(op):
     """So the test above can fail, and the flag does reach the kernels. A GPU promises no such difference."""
-    assert not repeats_exactly(spec, crowded(spec) | spec.options[-1])
+    assert not repeats_exactly(op, crowded(op) | op.options[-1])
 
 
-@operators_where(lambda spec: not spec.atomics)
+@operators_where(lambda op: not op.atomics)
 @pytest.mark.usefixtures("shuffled_threads")
-def test_the_other_operators_always_repeat(spec):
-    assert repeats_exactly(spec, spec.arguments(**spec.large) | spec.options[-1])
+def test_the_other_operators_always_repeat(op):
+    assert repeats_exactly(op, op.arguments(**op.large_sizes) | op.options[-1])
 
 
 @pytest.mark.usefixtures("variant")

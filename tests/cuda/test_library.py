@@ -38,6 +38,7 @@ torch.ops.driveops.anchor_response_flags(boxes, [1, 1], [1, 1], 1)
     ("content", "problem"),
     [(None, "was built without CUDA kernels"), (b"damaged", "CUDA kernels do not load")],
 )
+@pytest.mark.slow
 def test_a_cuda_tensor_without_a_usable_library(tmp_path, content, problem):
     library = shutil.copy(_native.find_library("torch"), tmp_path)
     if content:

@@ -12,10 +12,10 @@ import pytest
 import torch
 from backends import emulator
 from counting import counted_work
-from specs import sparse_conv
 
-from driveops.cli.bench.workloads import variants_of
-from driveops.cli.check.compare import errors
+from driveops_testing.bench.jobs import variants_of
+from driveops_testing.check.compare import errors
+from driveops_testing.operators import sparse_conv
 
 ROOT = Path(__file__).parents[2]
 TOOL = ROOT / "tools/gpu_tune"
@@ -53,7 +53,7 @@ def test_each_alternative_passes_the_check(settings, name):
 
 @pytest.mark.emulator
 @pytest.mark.parametrize(
-    ("name", "values"), [("search_inserted_results", (32, 256)), ("tree_unordered_points", (32, 4096))]
+    ("name", "values"), [("search_inserted_results", (32, 256)), ("bvh_unordered_points", (32, 4096))]
 )
 def test_knn_is_right_with_the_settings_that_only_radius_pairs_times(settings, name, values):
     for value in values:
@@ -63,11 +63,11 @@ def test_knn_is_right_with_the_settings_that_only_radius_pairs_times(settings, n
 
 @pytest.mark.emulator
 def test_a_setting_reaches_its_launcher(settings):
-    arguments = sparse_conv.SPEC.arguments(channels=8, output_channels=8)
+    arguments = sparse_conv.OP.arguments(channels=8, output_channels=8)
     arguments["rules"] = arguments["rules"].int()
     for packs in 0, 1:
         with settings["sparse_conv_packs_weight"].at(packs), counted_work() as work:
-            sparse_conv.SPEC(**arguments)
+            sparse_conv.OP(**arguments)
         assert work["kernels"] == 1 + packs
 
 

@@ -52,7 +52,7 @@ def test_onnx_runtime_matches_torch(model, custom_nodes):
 
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["export", "aotinductor"])
-@pytest.mark.slow
+@pytest.mark.redundant
 def test_a_saved_program_runs_in_a_new_process(model, compiled, tmp_path):
     program = torch.export.export(model, inputs(2, 4), dynamic_shapes=DYNAMIC_SHAPES)
     if compiled:

@@ -7,15 +7,15 @@ import pytest
 import torch
 from graphs import Model
 from harness import assert_identical
+from mistaken_matrices import MISTAKES, with_baseline
 from onnx_graphs import Calling, Session, export
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
-from specs import SPECS
-from specs._frustums import MISTAKES, with_baseline
 
 import driveops
 from driveops import reference
 from driveops.cli.frames import street_rig, street_scene
 from driveops.compat._mx_driving.camera import roi_align_rotated
+from driveops_testing.op_db import OP_DB
 
 FREE = torch.export.Dim.DYNAMIC
 both_ways = pytest.mark.parametrize("custom_nodes", [False, True], ids=["standard", "nodes"])
@@ -27,9 +27,9 @@ def in_runtime(function, tensors, custom_nodes, *free_axes, **options):
 
 
 def model_and_tensors(name, **changes):
-    spec = next(spec for spec in SPECS if spec.id == name)
-    arguments = spec.arguments() | changes
-    model = Model(spec, arguments)
+    op = next(op for op in OP_DB if op.full_name == name)
+    arguments = op.arguments() | changes
+    model = Model(op, arguments)
     return model, model.tensors(arguments)
 
 

@@ -7,19 +7,20 @@ import pytest
 import torch
 from graphs import Model, resized
 from harness import assert_identical
-from specs import SPECS
+
+from driveops_testing.op_db import OP_DB
 
 
 class Everything(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.models = torch.nn.ModuleDict({spec.id: Model(spec, resized(spec, 1)) for spec in SPECS})
+        self.models = torch.nn.ModuleDict({op.full_name: Model(op, resized(op, 1)) for op in OP_DB})
 
     def forward(self, inputs):
         return {name: model(*inputs[name]) for name, model in self.models.items()}
 
     def inputs(self, extra):
-        return {name: model.tensors(resized(model.spec, extra)) for name, model in self.models.items()}
+        return {name: model.tensors(resized(model.op, extra)) for name, model in self.models.items()}
 
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["export", "aotinductor"])

@@ -7,11 +7,11 @@ import pytest
 import torch
 from graphs import Model
 from onnx_graphs import Calling, Session, export
-from specs import SPECS
 from torch.nn import functional as F
 
 import driveops
 from driveops.onnx._table import STANDARD_FORMS
+from driveops_testing.op_db import OP_DB
 
 
 def read_as_tensorrt(graph):
@@ -35,12 +35,10 @@ def in_tensorrt(function, tensors, **options):
 
 
 @pytest.mark.exports
-@pytest.mark.parametrize(
-    "spec", [spec for spec in SPECS if spec.name in STANDARD_FORMS], ids=lambda spec: spec.id
-)
-def test_each_standard_form(spec):
-    arguments = spec.arguments() | ({"sampling_ratio": 2} if spec.name == "roi_align_rotated" else {})
-    model = Model(spec, arguments)
+@pytest.mark.parametrize("op", [op for op in OP_DB if op.name in STANDARD_FORMS], ids=lambda op: op.full_name)
+def test_each_standard_form(op):
+    arguments = op.arguments() | ({"sampling_ratio": 2} if op.name == "roi_align_rotated" else {})
+    model = Model(op, arguments)
     tensors = model.tensors(arguments)
     torch.testing.assert_close(in_tensorrt(model, tensors)[0], model(*tensors), rtol=1e-4, atol=1e-4)
 

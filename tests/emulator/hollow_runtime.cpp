@@ -1,4 +1,4 @@
-// Preloaded in place of NVIDIA's runtime and driver, it shows torch two GPUs whose memory is the host's. Torch can then
+// A stub of NVIDIA's runtime and driver. Preloaded, it shows torch two GPUs whose memory is the host's. Torch can then
 // allocate, copy, and switch devices and streams, though its own kernels do not run. Ours run on the emulator.
 #include <cstdint>
 #include <cstdlib>

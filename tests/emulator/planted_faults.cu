@@ -30,7 +30,7 @@ struct TooLarge {
 };
 
 // Each result is the next thread's value, plus the sum over its warp.
-__global__ void shift_and_sum(const float* input, float* output) {
+__global__ void shift_and_sum_kernel(const float* input, float* output) {
   const int thread = thread_index();
   const int first = static_cast<int>(blockIdx.x) * kThreads;
   auto& staging = shared<Staging>();
@@ -41,7 +41,7 @@ __global__ void shift_and_sum(const float* input, float* output) {
 
   float sum = input[first + thread + (fault == "read_past_end" ? 1 : 0)];
   staging.values[thread] = sum;
-  if (fault != "shuffle_in_a_branch" || thread % 2 == 0) sum = sum_lanes(sum, kWarpSize);
+  if (fault != "shuffle_in_a_branch" || thread % 2 == 0) sum = warp_reduce_sum(sum, kWarpSize);
   sums[thread + (fault == "write_past_shared" ? 1 : 0)] = sum;
   if (fault == "return_before_barrier" && thread == 3) return;
   if (fault == "barriers_in_two_branches" && thread < kWarpSize) {  // NOLINT(bugprone-branch-clone)
@@ -71,7 +71,7 @@ bool result_is_right() {
   std::vector<float> output(kCount);
   for (int index = 0; index < kCount; ++index) input[index] = static_cast<float>(index);
   const Grid grid{kCount / kThreads, fault == "too_many_threads" ? 2048 : kThreads, kThreads * sizeof(float)};
-  launch(HostContext(), shift_and_sum, grid, input.data(), output.data());
+  launch(HostContext(), shift_and_sum_kernel, grid, input.data(), output.data());
   for (int index = 0; index < kCount; ++index) {
     const int next = (index + 1) % kThreads == 0 ? index : index + 1;
     const int warp_sum = (index / kWarpSize * kWarpSize * kWarpSize) + (kWarpSize * (kWarpSize - 1) / 2);

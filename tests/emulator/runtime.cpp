@@ -17,7 +17,7 @@
 namespace emulator {
 namespace {
 
-constexpr size_t kMostSharedBytes = 48 << 10;  // what every GPU gives a block without being asked for more
+constexpr size_t kMaxSharedBytes = 48 << 10;  // what every GPU gives a block without being asked for more
 
 enum class Order : uint8_t { kRising, kFalling, kShuffled };
 
@@ -47,11 +47,11 @@ std::vector<SharedObject> shared_objects;
 void (*launch_observer)(cudaStream_t stream) = nullptr;
 
 std::vector<unsigned> in_order(unsigned count) {
-  static std::minstd_rand chance;  // NOLINT(bugprone-random-generator-seed): a failure should come again
+  static std::minstd_rand generator;  // NOLINT(bugprone-random-generator-seed): a failure should come again
   std::vector<unsigned> indices(count);
   std::iota(indices.begin(), indices.end(), 0);
   if (order == Order::kFalling) std::ranges::reverse(indices);
-  if (order == Order::kShuffled) std::ranges::shuffle(indices, chance);
+  if (order == Order::kShuffled) std::ranges::shuffle(indices, generator);
   return indices;
 }
 
@@ -65,11 +65,11 @@ std::vector<unsigned> threads_in_order(unsigned block_size) {
 
 // One dimension and whole warps are all that the kernels use.
 bool is_valid(const cudaLaunchConfig_t& config) {
-  const auto is_line = [](const dim3& size, unsigned most) {
-    return size.x >= 1 && size.x <= most && size.y == 1 && size.z == 1;
+  const auto is_line = [](const dim3& size, unsigned max_size) {
+    return size.x >= 1 && size.x <= max_size && size.y == 1 && size.z == 1;
   };
   return is_line(config.gridDim, 0x7fffffffU) && is_line(config.blockDim, 1024) && config.blockDim.x % 32 == 0 &&
-         config.dynamicSmemBytes <= kMostSharedBytes;
+         config.dynamicSmemBytes <= kMaxSharedBytes;
 }
 
 }  // namespace
@@ -82,7 +82,7 @@ void* shared_object(const void* identity, size_t bytes) {
     if (object.identity == identity) return object.bytes.get();
     total += object.size;
   }
-  if (total > kMostSharedBytes) fail("a block takes more than 48 KB of shared memory");
+  if (total > kMaxSharedBytes) fail("a block takes more than 48 KB of shared memory");
   return shared_objects.emplace_back(identity, bytes).bytes.get();
 }
 

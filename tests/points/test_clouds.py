@@ -5,19 +5,21 @@ import random
 import pytest
 import torch
 from counting import counted_work
-from harness import assert_identical, assert_matches_reference, map_tensors, tensor_names
-from specs import SPECS, operators_where
+from harness import assert_identical, assert_matches_reference
+from ops import operators_where
 
 import driveops
+from driveops_testing.arguments import map_tensors, tensor_names
+from driveops_testing.op_db import OP_DB
 
-CLOUD_SPECS = [spec for spec in SPECS if spec.exact and "points" in spec.coordinates]
-cloud_operators = operators_where(lambda spec: spec in CLOUD_SPECS)
-stacked_operators = operators_where(lambda spec: spec in CLOUD_SPECS and spec.optional)
-operators_of_unknown_size = operators_where(lambda spec: spec in CLOUD_SPECS and "padded" in spec.arguments())
+CLOUD_OPS = [op for op in OP_DB if op.takes_clouds]
+cloud_operators = operators_where(lambda op: op in CLOUD_OPS)
+stacked_operators = operators_where(lambda op: op in CLOUD_OPS and op.optional)
+operators_of_unknown_size = operators_where(lambda op: op in CLOUD_OPS and "padded" in op.arguments())
 
 
 def in_form(form, arguments, batch):
-    """A spec's arguments as clouds of equal size, or as one."""
+    """Sample inputs as clouds of equal size, or as one."""
     is_padded = arguments["points"].ndim == 3
     others = {name: value for name, value in arguments.items() if not name.endswith("counts")}
     stacked = map_tensors(others, lambda tensor: tensor.flatten(0, 1) if is_padded else tensor)
@@ -35,27 +37,23 @@ def in_form(form, arguments, batch):
 @cloud_operators
 @pytest.mark.parametrize("form", ["padded", "stacked", "single"])
 @pytest.mark.usefixtures("variant")
-def test_each_form(spec, form):
+def test_each_form(op, form):
     for seed, points in enumerate([0, 1, 15, 16, 17, 33, 255, 256, 257, 1025]):
         chance = random.Random(seed)
         batch = chance.randint(1, 3)
-        arguments = in_form(form, spec.arguments(batch=batch, points=points), batch) | chance.choice(
-            spec.options
-        )
-        shapes = spec.all_results(**map_tensors(arguments, lambda tensor: tensor.to("meta")))
-        assert [each.shape for each in shapes] == [each.shape for each in spec.all_results(**arguments)]
+        arguments = in_form(form, op.arguments(batch=batch, points=points), batch) | chance.choice(op.options)
+        shapes = op.all_results(**map_tensors(arguments, lambda tensor: tensor.to("meta")))
+        assert [each.shape for each in shapes] == [each.shape for each in op.all_results(**arguments)]
         arguments["points"][..., 1::5, chance.randrange(3)] = torch.nan
-        assert_matches_reference(
-            spec, arguments | ({"padded": seed % 2 == 0} if "padded" in arguments else {})
-        )
+        assert_matches_reference(op, arguments | ({"padded": seed % 2 == 0} if "padded" in arguments else {}))
 
 
 @stacked_operators
 @pytest.mark.usefixtures("variant")
-def test_many_clouds_of_which_some_are_empty(spec):
-    arguments = spec.arguments(batch=70, points=2)
-    assert (arguments[spec.optional[0]] == 0).any()
-    assert_matches_reference(spec, arguments)
+def test_many_clouds_of_which_some_are_empty(op):
+    arguments = op.arguments(batch=70, points=2)
+    assert (arguments[op.optional[0]] == 0).any()
+    assert_matches_reference(op, arguments)
 
 
 BAD_COUNTS = pytest.mark.parametrize(
@@ -67,75 +65,75 @@ BAD_COUNTS = pytest.mark.parametrize(
 @stacked_operators
 @BAD_COUNTS
 @pytest.mark.cpu
-def test_bad_counts_raise(spec, change, fact):
-    for name in spec.optional:
-        arguments = spec.arguments()
+def test_bad_counts_raise(op, change, fact):
+    for name in op.optional:
+        arguments = op.arguments()
         with pytest.raises(
-            ValueError, match=rf"^{spec.name}: {name} must be sizes that sum to \d+, got {fact}"
+            ValueError, match=rf"^{op.name}: {name} must be sizes that sum to \d+, got {fact}"
         ):
-            spec(**arguments | {name: arguments[name] + torch.tensor(change)})
+            op(**arguments | {name: arguments[name] + torch.tensor(change)})
 
 
 @stacked_operators
 @BAD_COUNTS
 @pytest.mark.cuda
-def test_bad_counts_leave_all_clouds_empty_on_cuda(spec, change, fact):
-    for name in spec.optional:
-        arguments = spec.arguments()
+def test_bad_counts_leave_all_clouds_empty_on_cuda(op, change, fact):
+    for name in op.optional:
+        arguments = op.arguments()
         without_points = arguments | {"points": arguments["points"] * torch.nan}
-        expected = spec.all_results(driveops.reference, **without_points)
-        if spec.name == "knn":
+        expected = op.all_results(driveops.reference, **without_points)
+        if op.name == "knn":
             expected = tuple(x * torch.nan if x.is_floating_point() else x for x in expected)
         assert_identical(
-            spec.all_results(**arguments | {name: arguments[name] + torch.tensor(change)}), expected
+            op.all_results(**arguments | {name: arguments[name] + torch.tensor(change)}), expected
         )
 
 
 @operators_of_unknown_size
 @pytest.mark.cuda
-def test_bad_counts_raise_on_cuda_where_the_call_waits(spec):
-    arguments = spec.arguments() | {"padded": False}
+def test_bad_counts_raise_on_cuda_where_the_call_waits(op):
+    arguments = op.arguments() | {"padded": False}
     assert_matches_reference(
-        spec, arguments | {"points": arguments["points"] * torch.nan}
+        op, arguments | {"points": arguments["points"] * torch.nan}
     )  # empty, but no error
-    for name in spec.optional:
-        with pytest.raises(ValueError, match=rf"^{spec.name}: {name} must be sizes that sum to \d+, got a s"):
-            spec(**arguments | {name: arguments[name] + 1})
+    for name in op.optional:
+        with pytest.raises(ValueError, match=rf"^{op.name}: {name} must be sizes that sum to \d+, got a s"):
+            op(**arguments | {name: arguments[name] + 1})
 
 
 @cloud_operators
-def test_too_many_points_are_refused_at_once(spec):
-    arguments = in_form("single", spec.arguments(), 2)
+def test_too_many_points_are_refused_at_once(op):
+    arguments = in_form("single", op.arguments(), 2)
     with pytest.raises(ValueError, match=r"points must be under 2\^31 - 1 points"):
-        spec(**arguments | {"points": arguments["points"][:1].expand(2**31, -1)})
+        op(**arguments | {"points": arguments["points"][:1].expand(2**31, -1)})
 
 
 @operators_of_unknown_size
-def test_a_limit_of_minus_one_is_none(spec):
-    arguments = spec.arguments() | {"padded": False}
+def test_a_limit_of_minus_one_is_none(op):
+    arguments = op.arguments() | {"padded": False}
     limit = "max_neighbors" if "queries" in arguments else "max_voxels"
-    assert_identical(spec(**arguments | {limit: -1}), spec(**arguments | {limit: None}))
-    assert_matches_reference(spec, arguments | {limit: -1})
+    assert_identical(op(**arguments | {limit: -1}), op(**arguments | {limit: None}))
+    assert_matches_reference(op, arguments | {limit: -1})
 
 
 @operators_of_unknown_size
 @pytest.mark.emulator
-def test_only_a_result_of_unknown_size_waits_for_the_gpu(spec):
+def test_only_a_result_of_unknown_size_waits_for_the_gpu(op):
     for padded, waits in (True, 0), (False, 1):
         with counted_work() as work:
-            spec(**spec.arguments() | {"padded": padded})
+            op(**op.arguments() | {"padded": padded})
         assert work["waits"] == waits
 
 
 @operators_of_unknown_size
 @pytest.mark.cpu
-def test_a_result_of_unknown_size_compiles_and_exports(spec):
-    example, other = (spec.arguments(points=points) | {"padded": False} for points in (50, 70))
+def test_a_result_of_unknown_size_compiles_and_exports(op):
+    example, other = (op.arguments(points=points) | {"padded": False} for points in (50, 70))
     names = tensor_names(example)
 
     class Model(torch.nn.Module):
         def forward(self, *tensors):
-            return spec(**example | dict(zip(names, tensors, strict=True))) * 2
+            return op(**example | dict(zip(names, tensors, strict=True))) * 2
 
     tensors = tuple(example[name] for name in names)
     free = (({0: torch.export.Dim.AUTO},) * len(names),)
@@ -143,9 +141,9 @@ def test_a_result_of_unknown_size_compiles_and_exports(spec):
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         for function in exported, torch.compile(Model(), fullgraph=True, dynamic=True, backend="aot_eager"):
             assert_matches_reference(
-                spec,
+                op,
                 other,
                 lambda function=function, **given: function(*(given[name] for name in names)).div(
-                    2, rounding_mode=None if spec.variables else "floor"
+                    2, rounding_mode=None if op.variables else "floor"
                 ),
             )

@@ -2,21 +2,22 @@ import math
 
 import pytest
 import torch
-from harness import assert_matches_reference, evaluate, map_tensors
-from specs.group_points import SPEC as GROUP
-from specs.interpolate_points import SPEC as INTERPOLATE
+from harness import assert_matches_reference, evaluate
 
 from driveops import group_points, interpolate_points
+from driveops_testing.arguments import map_tensors
+from driveops_testing.operators.group_points import OP as GROUP
+from driveops_testing.operators.interpolate_points import OP as INTERPOLATE
 
 pytestmark = pytest.mark.usefixtures("variant")
 
-both_operators = pytest.mark.parametrize("spec", [GROUP, INTERPOLATE], ids=lambda spec: spec.id)
+both_operators = pytest.mark.parametrize("op", [GROUP, INTERPOLATE], ids=lambda op: op.full_name)
 bad_indices = pytest.mark.parametrize("index", [-2, 17, 2**32])
 
 
 @both_operators
-def test_a_single_cloud(spec):
-    assert_matches_reference(spec, map_tensors(spec.arguments(), lambda tensor: tensor[1]))
+def test_a_single_cloud(op):
+    assert_matches_reference(op, map_tensors(op.arguments(), lambda tensor: tensor[1]))
 
 
 def test_one_index_for_each_query():
@@ -47,23 +48,23 @@ def test_a_point_that_is_grouped_many_times_gets_all_its_gradient():
 @both_operators
 @bad_indices
 @pytest.mark.cpu
-def test_a_bad_index_raises(spec, index):
-    arguments = spec.arguments()
+def test_a_bad_index_raises(op, index):
+    arguments = op.arguments()
     arguments["indices"][0, 4, 1] = index
-    with pytest.raises(ValueError, match=f"^{spec.name}: indices must be from -1 to 16, got {index}$"):
-        spec(**arguments)
+    with pytest.raises(ValueError, match=f"^{op.name}: indices must be from -1 to 16, got {index}$"):
+        op(**arguments)
 
 
 @both_operators
 @bad_indices
 @pytest.mark.cuda
-def test_a_bad_index_gives_nan_on_cuda(spec, index):
-    arguments = spec.arguments(torch.float64)
+def test_a_bad_index_gives_nan_on_cuda(op, index):
+    arguments = op.arguments(torch.float64)
     arguments["indices"][0, 4, 1] = -1
-    expected = evaluate(spec.reference, arguments, spec.variables)
-    expected["output"][(0, 4, 1) if spec is GROUP else (0, 4)] = torch.nan
+    expected = evaluate(op.reference, arguments, op.variables)
+    expected["output"][(0, 4, 1) if op is GROUP else (0, 4)] = torch.nan
     arguments["indices"][0, 4, 1] = index
-    torch.testing.assert_close(evaluate(spec, arguments, spec.variables), expected, equal_nan=True)
+    torch.testing.assert_close(evaluate(op, arguments, op.variables), expected, equal_nan=True)
 
 
 @pytest.mark.parametrize(

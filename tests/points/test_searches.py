@@ -2,14 +2,7 @@ import math
 
 import pytest
 import torch
-from harness import assert_identical, assert_matches_reference, cast, evaluate
-from specs import ball_query as ball_spec
-from specs import cylinder_query as cylinder_spec
-from specs import furthest_point_sample as sampling_spec
-from specs import furthest_point_sample_from_distances as matrix_spec
-from specs import knn as knn_spec
-from specs import radius_pairs as pairs_spec
-from specs._points import padded_search, positions, stacked_search
+from harness import assert_identical, assert_matches_reference, evaluate
 
 from driveops import (
     ball_query,
@@ -20,12 +13,22 @@ from driveops import (
     radius_pairs,
     reference,
 )
-from driveops.cli.bench.memory import scratch_bytes
+from driveops_testing.arguments import cast
+from driveops_testing.bench.memory import scratch_bytes
+from driveops_testing.families.clouds import positions
+from driveops_testing.families.searches import padded_search, stacked_search
+from driveops_testing.operators import ball_query as ball_record
+from driveops_testing.operators import cylinder_query as cylinder_record
+from driveops_testing.operators import furthest_point_sample as sampling_record
+from driveops_testing.operators import furthest_point_sample_from_distances as matrix_record
+from driveops_testing.operators import knn as knn_record
+from driveops_testing.operators import radius_pairs as pairs_record
 
 pytestmark = pytest.mark.usefixtures("variant")
 
 BALL, CYLINDER, SAMPLING, MATRIX, KNN, PAIRS = (
-    module.SPEC for module in (ball_spec, cylinder_spec, sampling_spec, matrix_spec, knn_spec, pairs_spec)
+    module.OP
+    for module in (ball_record, cylinder_record, sampling_record, matrix_record, knn_record, pairs_record)
 )
 ORIGIN = torch.zeros(1, 3)
 
@@ -72,7 +75,7 @@ def test_counts_around_each_width(dtype, k, count):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_hundreds_of_results_equal_brute_force(shape):
-    """On CUDA they overflow a pile several times, or never fill it."""
+    """On CUDA they overflow the top-k buffer several times, or never fill it."""
     points = SHAPES[shape](1500).float()
     search = {"points": points, "queries": points[::700]}
     for k in 97, 530:
@@ -222,7 +225,7 @@ def test_memory_follows_the_points():
 
 
 @pytest.mark.parametrize(
-    ("spec", "change", "message"),
+    ("op", "change", "message"),
     [
         (KNN, {"k": -1}, "k must be at least 0, got -1"),
         (KNN, {"k": 2**62}, "k must be"),
@@ -250,6 +253,6 @@ def test_memory_follows_the_points():
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
-def test_bad_arguments(spec, change, message):
-    with pytest.raises(ValueError, match=f"^{spec.name}: {message}"):
-        spec(**spec.arguments() | change)
+def test_bad_arguments(op, change, message):
+    with pytest.raises(ValueError, match=f"^{op.name}: {message}"):
+        op(**op.arguments() | change)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from harness import assert_identical, assert_matches_reference
-from specs import voxel_reduce as reduce_spec
-from specs import voxelize_dynamic as dynamic_spec
-from specs.voxelize import SPEC
 
 from driveops import group_points, voxel_coords, voxel_reduce, voxelize, voxelize_dynamic
-from driveops.cli.bench.memory import scratch_bytes
+from driveops_testing.bench.memory import scratch_bytes
+from driveops_testing.operators import voxel_reduce as reduce_record
+from driveops_testing.operators import voxelize_dynamic as dynamic_record
+from driveops_testing.operators.voxelize import OP
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -36,7 +36,7 @@ def test_each_cloud_has_its_own_voxels_and_limit():
 
 
 @pytest.mark.parametrize("axis", range(3))
-def test_the_least_border_is_in_and_the_greatest_is_out(axis):
+def test_the_lower_border_is_in_and_the_upper_is_out(axis):
     greatest = UNIT[1][3 + axis]
     points = torch.zeros(8, 3)
     points[:, axis] = torch.tensor(
@@ -84,12 +84,12 @@ def test_equals_a_dictionary(max_points, features):
 @pytest.mark.usefixtures("two_threads")
 def test_threads_share_a_single_cloud(threads, size):
     torch.set_num_threads(threads)
-    arguments = SPEC.arguments(batch=1, points=30_000) | {"voxel_size": (size,) * 3, "padded": False}
+    arguments = OP.arguments(batch=1, points=30_000) | {"voxel_size": (size,) * 3, "padded": False}
     for max_voxels in 0, 50, 3000, None:
-        assert_matches_reference(SPEC, arguments | {"max_voxels": max_voxels})
+        assert_matches_reference(OP, arguments | {"max_voxels": max_voxels})
     arguments["points"][10_000:] = math.nan
     assert_matches_reference(
-        dynamic_spec.SPEC, {name: arguments[name] for name in arguments if name != "max_points"}
+        dynamic_record.OP, {name: arguments[name] for name in arguments if name != "max_points"}
     )
 
 
@@ -114,12 +114,12 @@ def test_the_far_corner_of_the_largest_grid():
 
 
 def test_a_grid_may_come_in_arrays_and_tensors():
-    arguments = SPEC.arguments()
+    arguments = OP.arguments()
     grid = {
         "voxel_size": np.array(arguments["voxel_size"]),
         "point_range": torch.tensor(arguments["point_range"]),
     }
-    assert_identical(SPEC(**arguments | grid), SPEC(**arguments))
+    assert_identical(OP(**arguments | grid), OP(**arguments))
 
 
 @pytest.mark.host_memory
@@ -160,7 +160,7 @@ def test_with_no_some_and_only_dropped_points(mode, dropped):
         "mode": mode,
     }
     arguments["indices"][:dropped] = torch.tensor([-1, 9, 2**32])[torch.arange(dropped) % 3]
-    assert_matches_reference(reduce_spec.SPEC, arguments)
+    assert_matches_reference(reduce_record.OP, arguments)
 
 
 def test_offsets_from_the_voxels_mean():
@@ -190,7 +190,7 @@ def test_offsets_from_the_voxels_mean():
 )
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=f"^voxelize: {message}"):
-        voxelize(**SPEC.arguments() | change)
+        voxelize(**OP.arguments() | change)
 
 
 @pytest.mark.parametrize(
@@ -203,4 +203,4 @@ def test_bad_arguments(change, message):
 )
 def test_bad_arguments_of_a_reduction(change, message):
     with pytest.raises(ValueError, match=f"^voxel_reduce: {message}"):
-        voxel_reduce(**reduce_spec.SPEC.arguments() | change)
+        voxel_reduce(**reduce_record.OP.arguments() | change)

@@ -1,6 +1,6 @@
 import pytest
 
-from driveops.sparse import _sites
+from driveops.sparse import _rulebook, _sites
 
 
 @pytest.fixture
@@ -8,12 +8,13 @@ def builds(monkeypatch):
     """The names of the functions that layers call for their rules, in order."""
     names = []
 
-    def watch(name):
-        build = getattr(_sites, name)
+    def watch(module, name):
+        build = getattr(module, name)
         monkeypatch.setattr(
-            _sites, name, lambda *given, **named: names.append(name) or build(*given, **named)
+            module, name, lambda *given, **named: names.append(name) or build(*given, **named)
         )
 
-    for name in "submanifold_rules", "strided_rules", "group_rules":
-        watch(name)
+    watch(_sites, "submanifold_rules")
+    watch(_sites, "strided_rules")
+    watch(_rulebook, "group_rules")
     return names

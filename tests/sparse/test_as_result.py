@@ -6,13 +6,13 @@ import io
 import pytest
 import torch
 from harness import assert_identical
-from specs._sparse import draw_sites
 from torch import nn
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import checkpoint
 
 from driveops import sparse
 from driveops.compat._mx_driving import sparse as mx
+from driveops_testing.families.sparse import draw_sites
 
 pytestmark = pytest.mark.cpu
 SHAPE = [6, 7, 8]

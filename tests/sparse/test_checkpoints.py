@@ -7,12 +7,12 @@ import itertools
 import pytest
 import torch
 from harness import assert_identical
-from specs._sparse import draw_sites
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from driveops import sparse
 from driveops.sparse import SparseConv3d, SparseInverseConv3d, SparseSequential, SubMConv3d, convert_weights
+from driveops_testing.families.sparse import draw_sites
 
 pytestmark = pytest.mark.cpu
 

@@ -7,14 +7,12 @@ from unittest import mock
 import pytest
 import torch
 from harness import assert_identical
-from specs._sparse import draw_sites
 from torch.utils.checkpoint import checkpoint
 
-from driveops import reference, sparse, submanifold_rules
+from driveops import _tensor_versions, reference, sparse, submanifold_rules
 from driveops.compat._mmcv import sparse as mmcv
-from driveops.compat._mmcv import sparse_pairs
-from driveops.sparse import _stamps
 from driveops.sparse._rules import group_rules
+from driveops_testing.families.sparse import draw_sites
 
 SHAPE = [6, 7, 8]
 in_each_mode = pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
@@ -112,7 +110,9 @@ def test_such_a_write_raises_where_the_stale_result_has_no_rows(device):
 def test_a_graphs_result_follows_each_of_its_runs():
     """A run is imitated: it overwrites what the graph made, and torch counts no write."""
     down, later = sparse.SparseConv3d(4, 4, 2, 2, capacity=100), sparse.SubMConv3d(4, 4, 3)
-    with mock.patch.object(_stamps, "current_queue", return_value=_stamps.Queue(1, is_captured=True)):
+    with mock.patch.object(
+        _tensor_versions, "stream_state", return_value=_tensor_versions.StreamState(1, is_captured=True)
+    ):
         unread, read_later, read_inside = (down(voxels("cpu", 30)) for _ in range(3))
         assert read_inside.indices is not None
     for _ in range(2):
@@ -130,7 +130,9 @@ def test_streams_do_not_share_what_one_may_still_be_building(builds):
     for input in own, sparse.SubMConv3d(4, 4, 1)(own):
         builds.clear()
         for stream in 1, 1, 2:
-            with mock.patch.object(_stamps, "current_queue", return_value=_stamps.Queue(stream)):
+            with mock.patch.object(
+                _tensor_versions, "stream_state", return_value=_tensor_versions.StreamState(stream)
+            ):
                 layer(input)
         assert builds.count("submanifold_rules") == 2
 
@@ -196,7 +198,7 @@ def test_mmcvs_pairs_are_kept_in_the_same_way(device, monkeypatch):
 @pytest.mark.cuda
 def test_mmcvs_batch_size_is_read_once_for_each_value(device):
     batch_size = torch.tensor(2, device=device)
-    with mock.patch.object(sparse_pairs, "integer", wraps=int) as reads:
+    with mock.patch.object(torch.Tensor, "item", side_effect=batch_size.tolist) as reads:
         sizes = [mmcv.read_batch_size(size) for size in (batch_size, batch_size)]
         sizes += [mmcv.read_batch_size(size) for size in (batch_size.add_(1), batch_size)]
     assert (sizes, reads.call_count) == ([2, 2, 3, 3], 2)

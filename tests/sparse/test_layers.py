@@ -5,11 +5,11 @@ import random
 import pytest
 import torch
 from harness import assert_identical, upstream_like
-from specs._sparse import draw_sites
 from torch import nn
 from torch.nn import functional as F
 
 from driveops import sparse
+from driveops_testing.families.sparse import draw_sites
 
 pytestmark = pytest.mark.usefixtures("variant")
 seeded = pytest.mark.parametrize("seed", range(10))
@@ -20,8 +20,8 @@ class Trial:
         torch.manual_seed(seed)
         chance, self.ndim = random.Random(seed), 2 + seed % 2
 
-        def draw(least, most):
-            return tuple(chance.randint(least, most) for _ in range(self.ndim))
+        def draw(low, high):
+            return tuple(chance.randint(low, high) for _ in range(self.ndim))
 
         self.kernel, self.stride, self.dilation, self.shape = draw(1, 4), draw(1, 3), draw(1, 2), draw(7, 9)
         self.padding = tuple(chance.randint(0, size // 2) for size in self.kernel)

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from harness import assert_identical
-from specs._sparse import draw_sites
 from torch import nn
 
 from driveops import reference, sparse
@@ -20,6 +19,7 @@ from driveops.sparse import (
     SparseSequential,
     SubMConv3d,
 )
+from driveops_testing.families.sparse import draw_sites
 
 pytestmark = pytest.mark.cpu
 SHAPE = [6, 7, 8]
@@ -172,6 +172,7 @@ class Detector(nn.Module):
         return self.encoder(SparseConvTensor(features, coords, SHAPE, 2)).dense()
 
 
+@pytest.mark.slow
 def test_a_model_compiles_whole_and_exports():
     torch.compiler.reset()
     model = Detector()

@@ -6,11 +6,11 @@ import pytest
 import torch
 from counting import counted_work
 from harness import assert_identical, upstream_like
-from specs._sparse import draw_sites
 from torch import nn
 from torch.nn import functional as F
 
 from driveops import reference, sparse, strided_rules, submanifold_rules
+from driveops_testing.families.sparse import draw_sites
 
 SHAPE = [6, 7, 8]
 

@@ -3,11 +3,11 @@
 import pytest
 import torch
 from harness import assert_identical
-from specs._sparse import draw_sites
 
 import driveops
 from driveops import inverse_rules, reference, sparse_conv, strided_rules, submanifold_rules
-from driveops.cli.bench.memory import scratch_bytes
+from driveops_testing.bench.memory import scratch_bytes
+from driveops_testing.families.sparse import draw_sites
 
 pytestmark = pytest.mark.usefixtures("variant")
 

@@ -2,19 +2,12 @@
 
 import pytest
 import torch
-from harness import (
-    FLOATS,
-    assert_identical,
-    assert_matches_reference,
-    assert_rounded_once,
-    cast,
-    evaluate,
-    stored_in_order,
-)
-from specs.sparse_conv import SPEC
+from harness import assert_identical, assert_matches_reference, assert_rounded_once, evaluate, stored_in_order
 
 from driveops import sparse_conv, sparse_max_pool
 from driveops.cli.precision import matmul_precision
+from driveops_testing.arguments import FLOATS, cast
+from driveops_testing.operators.sparse_conv import OP
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -28,7 +21,7 @@ def test_each_width_of_both_sides(dtype, channels, outputs):
     """With enough rows that the emulated GPU takes its widest tiles."""
     rows = 400 if outputs < 256 else 70
     sizes = {"inputs": rows - 10, "outputs": rows, "taps": 1 + (channels < 64)}
-    assert_matches_reference(SPEC, SPEC.arguments(dtype, **sizes, channels=channels, output_channels=outputs))
+    assert_matches_reference(OP, OP.arguments(dtype, **sizes, channels=channels, output_channels=outputs))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -47,22 +40,22 @@ def test_a_row_that_a_tap_does_not_read_stays_out_of_its_weights_gradient(dtype)
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (1, 0, 2)], ids=["OKC", "KCO", "KOC"])
 @pytest.mark.parametrize(("channels", "outputs"), [(8, 24), (40, 64), (72, 136)])
 def test_a_weight_that_is_read_where_it_lies(dtype, order, channels, outputs):
-    arguments = SPEC.arguments(dtype, outputs=70, channels=channels, output_channels=outputs)
-    assert_matches_reference(SPEC, arguments | {"weight": stored_in_order(arguments["weight"], order)})
+    arguments = OP.arguments(dtype, outputs=70, channels=channels, output_channels=outputs)
+    assert_matches_reference(OP, arguments | {"weight": stored_in_order(arguments["weight"], order)})
 
 
 @pytest.mark.parametrize(("channels", "outputs"), [(4, 8), (40, 128)])
 def test_more_taps_than_a_mask_has_bits(channels, outputs):
-    arguments = SPEC.arguments(outputs=130, inputs=9, taps=70, channels=channels, output_channels=outputs)
+    arguments = OP.arguments(outputs=130, inputs=9, taps=70, channels=channels, output_channels=outputs)
     arguments["rules"][32:64] = -1
-    assert_matches_reference(SPEC, arguments)
+    assert_matches_reference(OP, arguments)
 
 
 def test_more_pairs_than_a_block_lists_at_once():
     sizes = {"inputs": 1700, "outputs": 1700, "taps": 6, "channels": 40, "output_channels": 128}
-    arguments = SPEC.arguments(**sizes)
+    arguments = OP.arguments(**sizes)
     arguments["rules"][1:, 20:] = -1
-    assert_matches_reference(SPEC, arguments)
+    assert_matches_reference(OP, arguments)
 
 
 def as_tf32(tensor):
@@ -77,31 +70,31 @@ def as_tf32(tensor):
 def test_float32_follows_the_tf32_setting_of_matmul(device, order, channels, outputs):
     if device.type == "cuda" and torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("this GPU has no TF32")
-    arguments = SPEC.arguments(outputs=200, taps=2, channels=channels, output_channels=outputs)
+    arguments = OP.arguments(outputs=200, taps=2, channels=channels, output_channels=outputs)
     arguments["weight"] = stored_in_order(arguments["weight"], order)
     with matmul_precision("tf32"):
-        actual = evaluate(SPEC, arguments, SPEC.variables)
+        actual = evaluate(OP, arguments, OP.variables)
     factors = {name: as_tf32(arguments[name]) for name in ("features", "weight")}
-    expected = evaluate(SPEC.reference, cast(arguments, torch.float64) | factors, SPEC.variables)
+    expected = evaluate(OP.reference, cast(arguments, torch.float64) | factors, OP.variables)
     for name in actual:
         assert_rounded_once(actual[name], expected[name], name)
     with pytest.raises(AssertionError):  # so the tolerance tells the two apart
-        assert_rounded_once(SPEC(**arguments), expected["output"], "output")
+        assert_rounded_once(OP(**arguments), expected["output"], "output")
 
 
 @pytest.mark.cpu
 def test_the_cpu_ignores_the_tf32_setting():
-    arguments = SPEC.arguments(channels=16)
+    arguments = OP.arguments(channels=16)
     with matmul_precision("tf32"):
-        assert_matches_reference(SPEC, arguments)
+        assert_matches_reference(OP, arguments)
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("outputs", [8, 128])
 def test_a_bad_entry_spoils_only_its_row_and_its_tap(outputs):
-    arguments = SPEC.arguments(inputs=150, outputs=200, channels=40, output_channels=outputs)
+    arguments = OP.arguments(inputs=150, outputs=200, channels=40, output_channels=outputs)
     arguments["rules"][1, 77] = 150
-    results = evaluate(SPEC, arguments, ["weight"], torch.ones_like)
+    results = evaluate(OP, arguments, ["weight"], torch.ones_like)
     assert_identical(results["output"].isnan(), (torch.arange(200) == 77)[:, None].expand(-1, outputs))
     assert_identical(results["weight"].isnan(), (torch.arange(3) == 1)[:, None].expand(outputs, -1, 40))
 
@@ -117,9 +110,9 @@ def test_half_sums_do_not_stall():
 
 
 def test_a_sample_does_not_depend_on_the_rest_of_its_batch():
-    arguments = SPEC.arguments(inputs=900, outputs=1100, channels=20, output_channels=40)
+    arguments = OP.arguments(inputs=900, outputs=1100, channels=20, output_channels=40)
     part = arguments | {"rules": arguments["rules"][:, 701:760]}
-    assert_identical(SPEC(**part), SPEC(**arguments)[701:760])
+    assert_identical(OP(**part), OP(**arguments)[701:760])
 
 
 def test_mismatched_sizes_are_named():

@@ -8,9 +8,10 @@ import torch
 from harness import upstream_like
 
 import driveops
-from driveops.cli.bench.memory import scratch_bytes
-from driveops.cli.bench.workloads import _encoders, _sparse
 from driveops.cli.frames import read_frame, street_scene
+from driveops_testing.bench.memory import scratch_bytes
+from driveops_testing.workloads import encoders
+from driveops_testing.workloads.sparse import from_spconv, voxels_of
 
 pytestmark = [pytest.mark.mmcv, pytest.mark.cpu, pytest.mark.filterwarnings("ignore:Using a non-tuple")]
 
@@ -20,7 +21,7 @@ def spconv():
     """On more than one thread its results are wrong by a tenth, and differ from run to run."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
-    yield _sparse.from_spconv(lambda library: library)
+    yield from_spconv(lambda library: library)
     torch.set_num_threads(before)
 
 
@@ -43,8 +44,8 @@ def assert_near(actual, expected, tolerance):
     ],
 )
 def test_an_encoder_equals_spconvs_in_less_memory(spconv, model, frame, monkeypatch):
-    inputs, parameters = _sparse.voxels_of(model, sweep_of(frame)), list(_encoders.draw_parameters(model))
-    ours, theirs = (_encoders.in_library(model, library) for library in (driveops.sparse, spconv))
+    inputs, parameters = voxels_of(model, sweep_of(frame)), list(encoders.draw_parameters(model))
+    ours, theirs = (encoders.in_library(model, library) for library in (driveops.sparse, spconv))
     assert_near(ours(*inputs, *parameters), theirs(*inputs, *parameters), 1e-5)
     assert scratch_bytes(lambda: [ours(*inputs, *parameters)]) < scratch_bytes(
         lambda: [theirs(*inputs, *parameters)]

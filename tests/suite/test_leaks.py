@@ -7,8 +7,10 @@ import sys
 
 import pytest
 import torch
-from harness import upstream_like, with_gradients
-from specs import every_operator
+from harness import upstream_like
+from ops import every_operator
+
+from driveops_testing.arguments import with_gradients
 
 pytestmark = pytest.mark.cpu
 
@@ -48,29 +50,29 @@ def _leaks(step):
     return all(_growth(step, 400) > 12 * 400 for _ in range(50))
 
 
-def _passes(spec):
-    sizes = {axis: min(size, 4) for axis, size in spec.sizes.items()}
-    arguments = with_gradients(spec.arguments(**sizes) | spec.options[-1], spec.variables)
-    leaves = [arguments[name] for name in spec.variables]
-    upstream = upstream_like(spec(**arguments))
+def _passes(op):
+    sizes = {axis: min(size, 4) for axis, size in op.sizes.items()}
+    arguments = with_gradients(op.arguments(**sizes) | op.options[-1], op.variables)
+    leaves = [arguments[name] for name in op.variables]
+    upstream = upstream_like(op(**arguments))
 
     def step():
-        output = spec(**arguments)
+        output = op(**arguments)
         if leaves:
             torch.autograd.grad(output, leaves, upstream)
 
     return step
 
 
-def _refusal(spec):
+def _refusal(op):
     """The core makes this check, so the exception passes through the binding."""
-    arguments = spec.arguments()
+    arguments = op.arguments()
     name, main = next(iter(arguments.items()))
-    arguments = with_gradients(arguments | {name: main[None, None]}, spec.variables)
+    arguments = with_gradients(arguments | {name: main[None, None]}, op.variables)
 
     def step():
         try:
-            spec(**arguments)
+            op(**arguments)
         except ValueError:
             return
         pytest.fail("no error")
@@ -93,15 +95,15 @@ def test_the_measure_sees_a_leak_of_one_byte():
 
 
 @every_operator
-def test_no_call_leaks(spec):
-    assert not _leaks(_passes(spec))
-    assert not _leaks(_refusal(spec))
+def test_no_call_leaks(op):
+    assert not _leaks(_passes(op))
+    assert not _leaks(_refusal(op))
 
 
 @every_operator
 @pytest.mark.large
-def test_memory_is_flat_over_100000_calls(spec):
-    passes, refusal = _passes(spec), _refusal(spec)
+def test_memory_is_flat_over_100000_calls(op):
+    passes, refusal = _passes(op), _refusal(op)
 
     def ten_calls():
         refusal()

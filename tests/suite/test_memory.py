@@ -2,16 +2,19 @@
 
 import pytest
 import torch
-from harness import channels_last, evaluate, tensor_names, upstream_like
-from specs import operators_where
+from harness import evaluate, upstream_like
+from ops import operators_where
 
 import driveops
-from driveops.cli.bench.memory import scratch_bytes
+from driveops_testing.arguments import channels_last, tensor_names
+from driveops_testing.bench.memory import scratch_bytes
 
 pytestmark = [pytest.mark.host_memory, pytest.mark.usefixtures("two_threads")]
 
 # A convolution's tiles outweigh inputs this small. test_deform_conv2d.py shows that they do not grow.
-_untiled_operators = operators_where(lambda spec: "channels" in spec.sizes and spec.name != "deform_conv2d")
+_untiled_operators = operators_where(
+    lambda op: "channels" in op.sizes and op.variables and op.name != "deform_conv2d"
+)
 
 
 def test_the_measure_sees_a_temporary():
@@ -20,12 +23,12 @@ def test_the_measure_sees_a_temporary():
 
 @_untiled_operators
 @pytest.mark.usefixtures("variant")
-def test_scratch_is_under_inputs_plus_outputs(spec):
-    arguments = spec.arguments(**spec.large | {"channels": 64})
-    upstream = upstream_like(spec(**arguments))
+def test_scratch_is_under_inputs_plus_outputs(op):
+    arguments = op.arguments(**op.large_sizes | {"channels": 64})
+    upstream = upstream_like(op(**arguments))
 
     def both_passes():
-        return list(evaluate(spec, arguments, spec.variables, lambda _: upstream).values())
+        return list(evaluate(op, arguments, op.variables, lambda _: upstream).values())
 
     data = [*(arguments[name] for name in tensor_names(arguments)), *both_passes()]
     assert scratch_bytes(both_passes) < sum(tensor.nbytes for tensor in data)
@@ -33,12 +36,12 @@ def test_scratch_is_under_inputs_plus_outputs(spec):
 
 @_untiled_operators
 @pytest.mark.usefixtures("variant")
-def test_channels_last_input_is_not_copied(spec):
-    arguments = spec.arguments(**spec.large | {"channels": 64})
-    main = spec.variables[0]
-    arguments[main] = channels_last(arguments[main], spec.channel_axis)
-    assert scratch_bytes(lambda: [spec(**arguments)]) < arguments[main].nbytes / 2
-    assert evaluate(spec, arguments, [main])[main].stride() == arguments[main].stride()
+def test_channels_last_input_is_not_copied(op):
+    arguments = op.arguments(**op.large_sizes | {"channels": 64})
+    main = op.variables[0]
+    arguments[main] = channels_last(arguments[main], op.channel_axis)
+    assert scratch_bytes(lambda: [op(**arguments)]) < arguments[main].nbytes / 2
+    assert evaluate(op, arguments, [main])[main].stride() == arguments[main].stride()
 
 
 @pytest.mark.cpu

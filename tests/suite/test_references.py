@@ -4,10 +4,10 @@ import inspect
 
 import pytest
 import torch
-from harness import with_gradients
-from specs import differentiable_operators, operators_where
+from ops import differentiable_operators, operators_where
 
-from driveops import reference
+import driveops
+from driveops_testing.arguments import with_gradients
 
 PLACES = ("coords", "cells", "cell_index", "indices", "rules", "boxes2", "camera_to_ego", "rois", "offset")
 
@@ -26,29 +26,29 @@ def far_away(name, places):
 
 
 @differentiable_operators
-def test_a_result_that_nothing_reaches_still_has_gradients(spec):
-    usual = spec.arguments(torch.float64)
+def test_a_result_that_nothing_reaches_still_has_gradients(op):
+    usual = op.arguments(torch.float64)
     cases = {
-        axis: spec.arguments(torch.float64, **{axis: 0}) for axis in spec.sizes if axis not in spec.needs
+        axis: op.arguments(torch.float64, **{axis: 0}) for axis in op.sizes if axis not in op.nonzero_sizes
     }
-    for name in usual.keys() & {*PLACES, *spec.coordinates}:
+    for name in usual.keys() & {*PLACES, *op.coordinates}:
         cases[name] = usual | {name: far_away(name, usual[name])}
     for case, arguments in cases.items():
-        arguments = with_gradients(arguments, spec.variables)
-        output = spec.reference(**arguments)
+        arguments = with_gradients(arguments, op.variables)
+        output = op.reference(**arguments)
         assert output.requires_grad, case
-        leaves = [arguments[name] for name in spec.variables]
+        leaves = [arguments[name] for name in op.variables]
         gradients = torch.autograd.grad(output.sum(), leaves, allow_unused=True)
         assert all(gradient is not None and gradient.isfinite().all() for gradient in gradients), case
 
 
-def named_options(spec):
-    parameters = inspect.signature(getattr(reference, spec.name)).parameters.values()
+def named_options(op):
+    parameters = inspect.signature(getattr(driveops, op.name)).parameters.values()
     return [parameter.name for parameter in parameters if isinstance(parameter.default, str)]
 
 
 @operators_where(named_options)
-def test_an_unknown_option_is_not_taken_for_another(spec):
-    for name in named_options(spec):
+def test_an_unknown_option_is_not_taken_for_another(op):
+    for name in named_options(op):
         with pytest.raises(ValueError, match=f"{name} must be one of .*, got 'bicubic'"):
-            spec.reference(**spec.arguments(torch.float64) | {name: "bicubic"})
+            op.reference(**op.arguments(torch.float64) | {name: "bicubic"})

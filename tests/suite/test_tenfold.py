@@ -10,51 +10,25 @@ from pathlib import Path
 
 import pytest
 import torch
+from ops import RECORDS_WITH_DEFAULTS, on_operators
 
 import driveops
-from driveops.cli.bench.memory import scratch_bytes
-from driveops.cli.bench.workloads import WORKLOADS, build_workload, variants_of
-from driveops.cli.bench.workloads._sparse import SPATIAL_SHAPES
 from driveops.cli.frames import street_rig, street_scene
+from driveops_testing.bench.jobs import build_workload, variants_of
+from driveops_testing.bench.memory import scratch_bytes
+from driveops_testing.op_db import OPERATORS
+from driveops_testing.opinfo import Copies, Growth
+from driveops_testing.workloads.sparse import SPATIAL_SHAPES
 
 pytestmark = [pytest.mark.large, pytest.mark.cpu]
 
-SUMMED, UNCHANGED = "summed", "unchanged"
-# The axis along which each input is copied, by position; and the result's, or else what becomes of it.
-COPIES = {
-    "anchor_response_flags": ({0: 0}, UNCHANGED),
-    "bev_pool": ({0: 0, 1: 0}, SUMMED),
-    "bev_pool_weighted": ({2: 0, 3: 0, 4: 0}, SUMMED),
-    "border_align": ({1: 1}, 2),
-    "box_iou_3d": ({0: 0, 1: 0}, 0),
-    "box_iou_quadrilateral": ({1: 0}, 1),
-    "box_iou_rotated": ({1: 0}, 1),
-    "cylinder_query": ({1: 0, 2: 0}, 0),
-    "deform_conv2d": ({0: 0, 1: 0, 4: 0}, 0),
-    "deformable_aggregation": ({3: 1, 4: 1}, 1),
-    "deformable_attention": ({3: 1, 4: 1}, 1),
-    "frustum_cells": ({1: 0, 2: 0}, 0),
-    "frustum_pool": ({0: 0, 1: 0, 2: 0}, 0),
-    "furthest_point_sample": ({0: 0}, UNCHANGED),
-    "furthest_point_sample_from_distances": ({0: 0}, 0),
-    "geometric_kernel_attention": ({3: 1, 4: 1}, 1),
-    "grid_sample_3d": ({1: 1}, 2),
-    "group_points": ({1: 1}, 1),
-    "interpolate_points": ({1: 1, 2: 1}, 1),
-    "lift_splat": ({0: 0, 1: 0, 4: 0, 5: 0}, 0),
-    "multi_view_sample": ({4: 1, 5: 1}, 1),
-    "points_in_boxes": ({0: 1}, 1),
-    "points_in_boxes_mask": ({0: 1}, 1),
-    "roi_align": ({1: 0}, 0),
-    "roi_align_rotated": ({1: 0}, 0),
-    "roi_aware_pool_3d": ({2: 1}, 1),
-    "sample_points_in_boxes": ({1: 1}, 1),
-    "voxel_coords": ({0: 0}, 0),
-}
-SEARCHES = "ball_query", "knn"
-SUPPRESSIONS = "nms_bev", "nms_cxcywh", "nms_rotated"
-ON_MORE_POINTS = "voxel_reduce", "voxelize", "voxelize_dynamic"
-SPARSE = "inverse_rules", "sparse_conv", "sparse_max_pool", "strided_rules", "submanifold_rules"
+SUMMED = "summed"
+
+
+def growing_by(growth):
+    return pytest.mark.parametrize(
+        "operator", [name for name, op in OPERATORS.items() if op.tenfold is growth]
+    )
 
 
 @functools.cache
@@ -120,18 +94,26 @@ def renumbered(indices, count, axis):
     return torch.cat([indices + copy * count * (indices >= 0) for copy in range(10)], axis).to(indices.dtype)
 
 
-def test_every_operator_is_here():
-    assert {*COPIES, *SEARCHES, *SUPPRESSIONS, *ON_MORE_POINTS, *SPARSE, "radius_pairs"} == set(WORKLOADS)
-
-
 def test_the_cap_holds():
     with room_for(2**28), pytest.raises(torch.OutOfMemoryError):
         driveops.bev_pool(torch.ones(1, 64), torch.zeros(1, 4).long(), (1, 1, 2048, 2048))
 
 
-@pytest.mark.parametrize("operator", COPIES)
+@on_operators(op for op in [*OPERATORS.values(), *RECORDS_WITH_DEFAULTS] if op.tenfold is Growth.FIRST_SIZE)
+def test_ten_times_the_first_size(op):
+    axis, size = next(iter((op.sizes | op.large_sizes).items()))
+    usual, tenfold = (
+        op.arguments(torch.float64, **op.large_sizes | {axis: each}) for each in (size, 10 * size)
+    )
+    _, large = both_sizes(lambda arguments: op.all_results(**arguments), [usual], [tenfold])
+    torch.testing.assert_close(large, op.all_results(driveops.reference, **tenfold))
+
+
+@pytest.mark.parametrize(
+    "operator", [name for name, op in OPERATORS.items() if isinstance(op.tenfold, Copies)]
+)
 def test_copies(operator):
-    axes, result_axis = COPIES[operator]
+    axes, result_axis = OPERATORS[operator].tenfold.axes, OPERATORS[operator].tenfold.result
     workload = workload_of(operator)
     variables = [position for position, tensor in enumerate(workload.inputs) if tensor.requires_grad]
     outcomes = [result_axis, *(axes.get(position, SUMMED) for position in variables)]
@@ -156,21 +138,22 @@ def test_copies(operator):
         assert_follows(*results)
 
 
-@pytest.mark.parametrize("operator", SEARCHES)
+@growing_by(Growth.ONE_LARGE_CLOUD)
 def test_one_large_cloud(operator):
     points, tenfold = side_by_side(sweep())
     usual, large = both_sizes(workload_of(operator).ours, [points], [tenfold])
     assert_close(large[-1], renumbered(usual[-1], len(points), 0))
 
 
-def test_radius_pairs():
-    workload = workload_of("radius_pairs")
+@growing_by(Growth.MORE_CLOUDS)
+def test_more_clouds(operator):
+    workload = workload_of(operator)
     (points,) = workload.inputs
     (usual,), (large,) = both_sizes(workload.ours, [points], [copied(points)])
     assert_close(large, renumbered(usual, points.shape[:2].numel(), 1))
 
 
-@pytest.mark.parametrize("operator", SUPPRESSIONS)
+@growing_by(Growth.MORE_SCENES)
 def test_suppression(operator):
     workload = workload_of(operator)
     (boxes, tenfold), scores = side_by_side(workload.inputs[0]), workload.inputs[1]
@@ -178,7 +161,7 @@ def test_suppression(operator):
     assert torch.equal(large, copied(usual))  # a flag for each box
 
 
-@pytest.mark.parametrize("operator", ON_MORE_POINTS)
+@growing_by(Growth.DENSER_SWEEP)
 def test_voxels(operator):
     workload = workload_of(operator, lambda: copied(sweep()) + torch.randn(10 * len(sweep()), 3) / 10)
     usual = workload_of(operator)
@@ -192,6 +175,9 @@ def test_voxels(operator):
 
 
 def test_sparse_layers():
+    chained = {"submanifold_rules", "strided_rules", "inverse_rules", "sparse_conv", "sparse_max_pool"}
+    assert {name for name, op in OPERATORS.items() if op.tenfold is Growth.SPARSE_LAYERS} == chained
+
     def layers(coords, features, weight):
         grid = coords, SPATIAL_SHAPES["centerpoint"], 10
         _, strided = driveops.strided_rules(*grid, 3, stride=2, padding=1)

@@ -5,9 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from harness import LAYOUTS, assert_identical, evaluate, map_tensors
-from specs import SPECS, every_operator
+from harness import LAYOUTS, assert_identical, evaluate
+from ops import every_operator
 from torch.utils.data import DataLoader
+
+from driveops_testing.arguments import map_tensors
+from driveops_testing.op_db import OP_DB
 
 
 @pytest.fixture
@@ -21,23 +24,23 @@ def _restore_threads():
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 @pytest.mark.usefixtures("variant", "_restore_threads")
 @pytest.mark.cpu
-def test_any_thread_count(spec, layout):
-    arguments = map_tensors(spec.arguments(**spec.large), LAYOUTS[layout])
+def test_any_thread_count(op, layout):
+    arguments = map_tensors(op.arguments(**op.large_sizes), LAYOUTS[layout])
     results = []
     for threads in 1, 2, 3, 16, 16:
         torch.set_num_threads(threads)
-        results.append(evaluate(spec, arguments, spec.variables))
+        results.append(evaluate(op, arguments, op.variables))
     for result in results[1:]:
         assert_identical(result, results[0])
 
 
 @every_operator
 @pytest.mark.usefixtures("deterministic")
-def test_calls_from_several_python_threads(spec):
-    arguments = spec.arguments(**spec.large)
-    expected = evaluate(spec, arguments, spec.variables)
+def test_calls_from_several_python_threads(op):
+    arguments = op.arguments(**op.large_sizes)
+    expected = evaluate(op, arguments, op.variables)
     with ThreadPoolExecutor(3) as pool:
-        for result in pool.map(lambda _: evaluate(spec, arguments, spec.variables), range(6)):
+        for result in pool.map(lambda _: evaluate(op, arguments, op.variables), range(6)):
             assert_identical(result, expected)
 
 
@@ -46,9 +49,7 @@ def test_calls_from_several_python_threads(spec):
 @pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork", "ignore:This DataLoader will create")
 def test_calls_from_forked_loader_workers():
     """A child has none of the threads that its parent has started, and would wait for them forever."""
-    calls = [
-        functools.partial(evaluate, spec, spec.arguments(**spec.large), spec.variables) for spec in SPECS
-    ]
+    calls = [functools.partial(evaluate, op, op.arguments(**op.large_sizes), op.variables) for op in OP_DB]
     expected = [call() for call in calls]
     loader = DataLoader(
         range(len(calls)),
@@ -58,5 +59,7 @@ def test_calls_from_forked_loader_workers():
         multiprocessing_context="fork",
         timeout=120,
     )
-    for spec, results, wanted in zip(SPECS, loader, expected, strict=True):
-        assert_identical({spec.id: {n: torch.from_numpy(v) for n, v in results.items()}}, {spec.id: wanted})
+    for op, results, wanted in zip(OP_DB, loader, expected, strict=True):
+        assert_identical(
+            {op.full_name: {n: torch.from_numpy(v) for n, v in results.items()}}, {op.full_name: wanted}
+        )

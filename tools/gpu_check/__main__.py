@@ -3,6 +3,17 @@
 It builds, runs the tests and compute-sanitizer side by side, then the benchmark, the demo and some steps of
 training, and ends with a summary. Every stage must pass. A missed speed target, or too little time to compile
 the peers, is only reported.
+
+It needs torch, pip, scikit-build-core, pytest, NumPy, matplotlib, Pillow, CMake, nvcc and compute-sanitizer.
+Its time limit is meant for 16 cores and a GPU of 40 GB or more. It builds into build/gpu-check, or rebuilds
+an editable installation in place.
+
+  values      each operator against its reference, with atomics and in deterministic mode
+  tests       transforms, results past 2^31 elements, side streams, graph replay, each GPU, bitwise repeats
+  sanitizers  memcheck, racecheck and synccheck on the cases of `driveops check`
+  bench       a table beside the installed libraries, with each target met or missed
+  demo        the five core operators on the frame
+  training    steps of a sparse encoder and an aggregation head in halves, against the CPU's float32 losses
 """
 
 import argparse
@@ -23,7 +34,9 @@ _PARTS = "build", "values", "tests", "sanitizers", "bench", "demo", "training", 
 
 
 def _parse(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="gpu_check", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="gpu_check", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument(
         "--output", type=Path, default=BUILD, help="for summary.txt, stages.log, results.json and demo.png"
     )
@@ -44,7 +57,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         metavar="OPERATOR",
         help="only these in values, sanitizers and bench",
     )
-    parser.add_argument("--rehearse", action="store_true", help="without a GPU, after `make emulator`")
+    parser.add_argument("--rehearse", action="store_true", help="without a GPU, as `make gpu-rehearsal`")
     options = parser.parse_args(argv)
     if options.frame and not (options.frame / "frame.json").is_file():
         parser.error(f"--frame must be a folder with a frame.json, got {options.frame}")

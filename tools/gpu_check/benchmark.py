@@ -10,7 +10,7 @@ from stages import BUILD, Stages
 from targets import CORE_OPERATORS
 
 _REPORT = BUILD / "bench.json"
-_MOST_FAILURES = 5  # more have a common cause, and would only use up the time
+_MAX_FAILURES = 5  # more have a common cause, and would only use up the time
 
 
 def benchmark(stages: Stages, operators: list[str]) -> tuple[list[Outcome], dict[str, Any]]:
@@ -35,7 +35,7 @@ def _run(
     """A workload that ends its process, as a peer's bad access does, costs only its own operator."""
     outcomes, reports = [], []
     _REPORT.parent.mkdir(parents=True, exist_ok=True)
-    while operators and len(outcomes) < _MOST_FAILURES:
+    while operators and len(outcomes) < _MAX_FAILURES:
         _REPORT.unlink(missing_ok=True)
         outcome = stages.bench(stage, operators, _REPORT, *options)
         if _REPORT.exists():

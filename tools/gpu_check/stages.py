@@ -14,7 +14,7 @@ from pathlib import Path
 from runner import NOT_RUN, OK, ROOT, Outcome, Runner
 
 BUILD = ROOT / "build/gpu-check"
-OPERATORS = sorted(path.stem for path in (ROOT / "tests/specs").glob("[a-z]*.py"))
+OPERATORS = sorted(path.stem for path in (ROOT / "src/driveops_testing/operators").glob("[a-z]*.py"))
 
 # The closing parts in their order, and what earlier ones leave for each. That of the benchmark is for its run
 # without torch.compile.
@@ -27,7 +27,7 @@ _TESTS = {
     "transforms": "tests/suite/test_transforms.py",
     "determinism and widths": "tests/cuda/test_kernels.py",
     "hand-worked cases": (
-        "tests/camera tests/boxes tests/points tests/sparse "
+        "tests/camera tests/boxes tests/points tests/sparse tests/suite/test_hand_worked.py "
         "tests/suite/test_arguments.py tests/suite/test_threads.py"
     ),
     "streams, graphs, devices": "tests/cuda/test_gpu.py tests/cuda/test_devices.py",

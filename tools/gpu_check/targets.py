@@ -12,9 +12,9 @@ CORE_OPERATORS = (
     "grid_sample_3d",
     "roi_align_rotated",
 )
-LEAST_TIMES_PEER, LEAST_TIMES_PEER_OF_CORE = 1.5, 3
+MIN_TIMES_PEER, MIN_TIMES_PEER_OF_CORE = 1.5, 3
 # Forward, at models' sizes with channels first.
-MOST_MILLISECONDS = {"bev_pool": 0.35, "deformable_aggregation": 0.06, "roi_align_rotated": 0.25}
+MAX_MILLISECONDS = {"bev_pool": 0.35, "deformable_aggregation": 0.06, "roi_align_rotated": 0.25}
 # The others whose work is to move their data. The floor counts no sort, search, table or float64 geometry.
 STREAMING_OPERATORS = (
     "bev_pool_weighted",
@@ -32,8 +32,8 @@ STREAMING_OPERATORS = (
     "voxel_coords",
     "voxel_reduce",
 )
-MOST_TIMES_FLOOR = 2
-MOST_DETERMINISTIC_SLOWDOWN = 2
+MAX_TIMES_FLOOR = 2
+MAX_DETERMINISTIC_SLOWDOWN = 2
 
 _COMPILED = "torch.compile"
 _HEADER = "operator", "variant", "passes", "GPU ms", "floor", "determ", "wall ms", "compile", "fastest peer"
@@ -55,17 +55,17 @@ def missed_targets(row: dict[str, Any]) -> list[str]:
     operator, seconds = row["operator"], row["seconds"]
     _, compiled, peers = _by_wall_time(row)
     fastest = min(peers, key=peers.__getitem__)
-    least = LEAST_TIMES_PEER_OF_CORE if operator in CORE_OPERATORS else LEAST_TIMES_PEER
+    minimum = MIN_TIMES_PEER_OF_CORE if operator in CORE_OPERATORS else MIN_TIMES_PEER
     met = {
-        f"{least}x {fastest}": peers[fastest] >= least,
+        f"{minimum}x {fastest}": peers[fastest] >= minimum,
         f"ahead of {_COMPILED}": compiled is None or compiled > 1,
-        "deterministic": (row["deterministic_seconds"] or 0) <= MOST_DETERMINISTIC_SLOWDOWN * seconds,
+        "deterministic": (row["deterministic_seconds"] or 0) <= MAX_DETERMINISTIC_SLOWDOWN * seconds,
     }
     if row["variant"] != "channels-last":
-        if operator in MOST_MILLISECONDS and row["passes"] == "forward":
-            met[f"{MOST_MILLISECONDS[operator]} ms"] = seconds * 1e3 <= MOST_MILLISECONDS[operator]
+        if operator in MAX_MILLISECONDS and row["passes"] == "forward":
+            met[f"{MAX_MILLISECONDS[operator]} ms"] = seconds * 1e3 <= MAX_MILLISECONDS[operator]
         if operator in STREAMING_OPERATORS:
-            met[f"{MOST_TIMES_FLOOR}x the floor"] = seconds <= MOST_TIMES_FLOOR * row["floor_seconds"]
+            met[f"{MAX_TIMES_FLOOR}x the floor"] = seconds <= MAX_TIMES_FLOOR * row["floor_seconds"]
     return [target for target, holds in met.items() if not holds]
 
 

@@ -1,4 +1,14 @@
-"""Builds the kernels with settings that can be changed, and sweeps those on a GPU, in under 8 minutes."""
+"""Builds the kernels with settings that can be changed, and sweeps those on a GPU, in under 8 minutes.
+
+It needs what gpu_check does. The settings are the rows of cpp/driveops/core/cuda/tuning.cuh, and it tries one
+alternative at a time. The values must pass `driveops check`, and agree with the CPU kernels' on the workload.
+The cost is the wall time of both passes plus the time of their kernels. An alternative wins if that is 3%
+less than the default's, as a geometric mean over the row's workloads. One that raises, crashes or hangs is
+reported as wrong, and the sweep goes on in a new process.
+
+The report has each kernel's time and a verdict for each row. Put the best values into the table and run it
+again, since settings bear on each other. Delete a variant that loses on every workload, with its row.
+"""
 
 import argparse
 import sys
@@ -14,7 +24,9 @@ _TOTAL_SECONDS = 465
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="gpu_tune", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="gpu_tune", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("settings", nargs="*", metavar="PREFIX", help="of the settings to try; default: all")
     parser.add_argument(
         "--output", type=Path, default=ROOT / "build/gpu-tune", help="for summary.txt and trials.json"

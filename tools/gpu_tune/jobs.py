@@ -10,12 +10,13 @@ from functools import cache, partial
 import torch
 from torch import Tensor, profiler
 
-from driveops.cli.bench.workload import Workload
-from driveops.cli.bench.workloads import WORKLOADS, build_workload
-from driveops.cli.check.compare import errors
 from driveops.cli.devices import deterministic_mode
 from driveops.cli.frames import street_rig, street_scene
 from driveops.cli.precision import matmul_precision
+from driveops_testing.arguments import as_tuple
+from driveops_testing.bench.jobs import build_workload, variants_of
+from driveops_testing.check.compare import errors
+from driveops_testing.workloads.workload import Workload
 
 MODES = "", "deterministic", "autocast", "float16", "tf32"
 _ROUNDS, _SECONDS_PER_ROUND = 5, 0.01
@@ -40,7 +41,7 @@ def parts_of(name: str) -> tuple[str, str, str]:
     """The operator, variant and mode."""
     workload, _, mode = name.partition("+")
     operator, _, variant = workload.partition("/")
-    return operator, variant or WORKLOADS[operator].VARIANTS[0], mode
+    return operator, variant or variants_of(operator)[0], mode
 
 
 class Job:
@@ -51,7 +52,7 @@ class Job:
         self._device = device
         on_cpu = _workload(self.operator, variant if device.type == "cuda" else "small")
         torch.manual_seed(0)
-        first = _as_tuple(on_cpu.ours(*(tensor.detach() for tensor in on_cpu.inputs)))[0]
+        first = as_tuple(on_cpu.ours(*(tensor.detach() for tensor in on_cpu.inputs)))[0]
         upstream = torch.randn(first.shape)
         self._expected, self._num_outputs = _passes(on_cpu, upstream)
         self._workload, self._upstream = on_cpu.to(device), upstream.to(device)
@@ -107,13 +108,9 @@ def _workload(operator: str, variant: str) -> Workload:
     return build_workload(operator, variant, street_rig(), _sweep)
 
 
-def _as_tuple(results: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return results if isinstance(results, tuple) else (results,)
-
-
 def _passes(workload: Workload, upstream: Tensor) -> tuple[list[Tensor], int]:
     """The outputs and then the gradients, and how many are outputs."""
-    outputs = _as_tuple(workload.ours(*workload.inputs))
+    outputs = as_tuple(workload.ours(*workload.inputs))
     variables = [tensor for tensor in workload.inputs if tensor.requires_grad]
     gradients = torch.autograd.grad(outputs[0], variables, upstream.to(outputs[0].dtype)) if variables else ()
     return [result.detach() for result in (*outputs, *gradients)], len(outputs)

@@ -21,7 +21,7 @@ from settings import Setting, read_settings
 
 from driveops import _native
 
-_LEAST_GAIN = 1.03  # below which a difference may be noise
+_MIN_GAIN = 1.03  # below which a difference may be noise
 _KERNELS_SHOWN = 8
 _TRIAL_SECONDS = 60  # after which a kernel is taken to hang
 
@@ -85,7 +85,7 @@ def summary_lines(settings: Sequence[Setting], trials: Sequence[Trial]) -> Itera
         gains = gains_of(setting, trials)
         best = max(gains, key=gains.__getitem__, default=None)
         verdict = f"keep {setting.default}" if len(gains) == len(setting.alternatives) else "UNDECIDED"
-        if best is not None and gains[best] >= _LEAST_GAIN:
+        if best is not None and gains[best] >= _MIN_GAIN:
             verdict = f"CHANGE {setting.default} to {best}"
             shown += [trial for trial in trials if (trial.setting, trial.value) == (setting.name, best)]
         others = ", ".join(f"{value}: {gain:.2f}x" for value, gain in gains.items())

@@ -29,7 +29,7 @@ def anchor_response_flags(
         >>> anchor_response_flags(torch.tensor([[8.0, 0, 16, 12]]), (2, 3), (8, 4), 2).tolist()
         [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0]
     """
-    flags: Tensor = _forward(boxes, repeated(featmap_size, 2), repeated(stride, 2), num_base_anchors)
+    flags: Tensor = _op(boxes, repeated(featmap_size, 2), repeated(stride, 2), num_base_anchors)
     return flags
 
 
@@ -38,7 +38,7 @@ def _fake(boxes: Tensor, featmap_size: list[int], stride: list[int], num_base_an
     return boxes.new_empty(height * width * num_base_anchors, dtype=torch.uint8)
 
 
-_forward = define_operator(
+_op = define_operator(
     "anchor_response_flags(Tensor boxes, SymInt[] featmap_size, SymInt[] stride, SymInt num_base_anchors)"
     " -> Tensor",
     _fake,

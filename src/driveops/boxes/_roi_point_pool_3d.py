@@ -5,21 +5,23 @@ from driveops.points._group_points import group_points
 
 
 def roi_point_pool_3d(
-    features: Tensor, points: Tensor, boxes: Tensor, num_samples: int
+    features: Tensor, points: Tensor, boxes: Tensor, num_samples: int, *, from_bottom: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """The features of the points that `sample_points_in_boxes` takes from each box, as in PointRCNN.
+    """Gathers the features of a fixed number of points from each box, as in PointRCNN.
 
-    To get the points' positions too, make them the first three channels of `features`.
+    It is `group_points` at the indices of `sample_points_in_boxes`. To get the points' positions too, make
+    them the first three channels of `features`.
 
     Args:
         features: `[B, N, C]`, floating point.
         points: `[B, N, 3]`, floating point.
         boxes: `[B, M, 7]`, floating point: x, y and z of the centre, length, width, height, angle.
         num_samples: S, the points for each box; at least 1.
+        from_bottom: as in `points_in_boxes`.
 
     Returns:
-        `[B, M, S, C]`, differentiable in `features`, and `[B, M]` bool, true for a box without points, which
-        gets zeros.
+        `[B, M, S, C]`, differentiable in `features` to any order, and `[B, M]` bool, true for a box without
+        points, which gets zeros.
 
     Example:
         >>> import torch
@@ -30,7 +32,7 @@ def roi_point_pool_3d(
         ([[[7.0, 9.0, 7.0], [0.0, 0.0, 0.0]]], [[False, True]])
     """
     try:
-        samples = sample_points_in_boxes(points, boxes, num_samples)
+        samples = sample_points_in_boxes(points, boxes, num_samples, from_bottom=from_bottom)
     except ValueError as error:
         raise ValueError(str(error).replace("sample_points_in_boxes", "roi_point_pool_3d")) from None
     batch_size, num_points = points.shape[:2]

@@ -1,6 +1,9 @@
+from collections.abc import Sequence
+
 from torch import Tensor
 
-from driveops.camera._level_sampling import define_level_sampling
+from driveops._gradients import Gradients, checked_mask, export_to_grad
+from driveops.camera._level_sampling import define_level_sampling, level_sampling_gradients
 
 
 def deformable_attention(
@@ -10,18 +13,22 @@ def deformable_attention(
     sampling_locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
-    """Multi-scale deformable attention, as Deformable DETR and BEVFormer use it.
+    """Multi-scale deformable attention, as in Deformable DETR and BEVFormer.
 
     `out[b, q, m * D + d]` sums, over levels l and points p, `weights[b, q, m, l, p]` times the bilinear
-    sample of head m's map at pixel `(x * W - 0.5, y * H - 0.5)`, with zeros around the map. A location that
-    is NaN, or half a pixel or more outside, adds nothing and gets zero gradients. Results do not depend on
-    the number of threads. On CUDA the gradient of `value` is repeatable under
-    `torch.use_deterministic_algorithms(True)`, and all else always.
+    sample of head m's map at pixel `(x * W - 0.5, y * H - 0.5)`, with zeros around the map.
+
+    A location that is NaN, or half a pixel or more outside, adds nothing and gets zero gradients. That
+    includes a pixel position of exactly -1, as in mmcv's CUDA kernel; mmcv's CPU path has a gradient there.
+    There is no `im2col_step`.
+
+    On CUDA the gradient of `value` uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.
 
     Args:
         value: `[B, S, M, D]`, floating point: all maps, each row-major, in M heads of any size D.
-        spatial_shapes: `[L, 2]`, int32 or int64: height and width of each map.
-        level_start_index: `[L]`, int32 or int64: the first row of each map on axis S.
+        spatial_shapes: `[L, 2]`, int32 or int64: height and width of each map, at most 2^24.
+        level_start_index: `[L]`, int32 or int64: the first row of each map on axis S. The maps may be any
+            that lie within `value`.
         sampling_locations: `[B, Q, M, L, P, 2]`, floating point: x and y as fractions of the map.
         weights: `[B, Q, M, L, P]`, floating point, used as given.
 
@@ -29,7 +36,8 @@ def deformable_attention(
         `[B, Q, M * D]`, with the dtype of `value`. Differentiable once, in the three floating-point inputs.
 
     Raises:
-        ValueError: if a map does not lie within `value`. On CUDA, the result is NaN instead.
+        ValueError: if a map does not lie within `value`. On CUDA the whole result is NaN instead, as are the
+            gradients of that map's locations and weights, and the map adds nothing to that of `value`.
 
     Example:
         >>> import torch
@@ -39,7 +47,7 @@ def deformable_attention(
         >>> deformable_attention(value, *tables, locations, torch.ones(1, 3, 1, 1, 1)).flatten().tolist()
         [2.0, 2.75, 0.5]
     """
-    attended: Tensor = _deformable(value, spatial_shapes, level_start_index, sampling_locations, weights)
+    attended: Tensor = _deformable_op(value, spatial_shapes, level_start_index, sampling_locations, weights)
     return attended
 
 
@@ -50,9 +58,9 @@ def geometric_kernel_attention(
     sampling_locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
-    """`deformable_attention` at whole pixels, without interpolation, as MapTR uses it.
+    """Deformable attention at whole pixels, without interpolation, as in MapTR.
 
-    A location off the map reads the nearest pixel of its edge.
+    A location off the map reads the nearest pixel of its edge. All else is as in `deformable_attention`.
 
     Args:
         value: `[B, S, M, D]`, floating point: all maps, each row-major, in M heads of any size D.
@@ -75,13 +83,56 @@ def geometric_kernel_attention(
         >>> geometric_kernel_attention(value, *tables, pixels, torch.ones(1, 2, 1, 1, 1)).flatten().tolist()
         [2.0, 6.0]
     """
-    attended: Tensor = _geometric(value, spatial_shapes, level_start_index, sampling_locations, weights)
+    attended: Tensor = _geometric_op(value, spatial_shapes, level_start_index, sampling_locations, weights)
     return attended
+
+
+@export_to_grad
+def deformable_attention_backward(
+    grad_output: Tensor,
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_locations: Tensor,
+    weights: Tensor,
+    *,
+    output_mask: Sequence[bool] = (True, True, True),
+) -> Gradients:
+    """The gradients of `deformable_attention`, from `grad_output` `[B, Q, M * D]`.
+
+    Returns:
+        The gradients of `value`, `sampling_locations` and `weights`, each shaped like its input. The last
+        two share one pass.
+    """
+    tensors = grad_output, value, spatial_shapes, level_start_index, sampling_locations, weights
+    needs = checked_mask("deformable_attention_backward", output_mask, 3)
+    return level_sampling_gradients(_deformable_backward_op, tensors, needs)
+
+
+@export_to_grad
+def geometric_kernel_attention_backward(
+    grad_output: Tensor,
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_locations: Tensor,
+    weights: Tensor,
+    *,
+    output_mask: Sequence[bool] = (True, True),
+) -> Gradients:
+    """The gradients of `geometric_kernel_attention`, from `grad_output` `[B, Q, M * D]`.
+
+    Returns:
+        The gradients of `value` and `weights`, each shaped like its input.
+    """
+    tensors = grad_output, value, spatial_shapes, level_start_index, sampling_locations, weights
+    needs_value, needs_weights = checked_mask("geometric_kernel_attention_backward", output_mask, 2)
+    return level_sampling_gradients(_geometric_backward_op, tensors, (needs_value, False, needs_weights))[::2]
 
 
 def _fake(value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
     return value.new_empty(value.shape[0], locations.shape[1], value.shape[2] * value.shape[3])
 
 
-_deformable = define_level_sampling("deformable_attention", "value", _fake)
-_geometric = define_level_sampling("geometric_kernel_attention", "value", _fake)
+_deformable_op, _deformable_backward_op = define_level_sampling("deformable_attention", "value", _fake)
+_geometric_op, _geometric_backward_op = define_level_sampling("geometric_kernel_attention", "value", _fake)

@@ -4,7 +4,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
+from driveops._gradients import (
+    Gradients,
+    checked_mask,
+    export_to_grad,
+    fake_gradient,
+    only_needed,
+    refuse_double_backward,
+    save_inputs,
+)
 from driveops._operator import define_operator
 
 
@@ -19,9 +27,10 @@ def bev_pool_weighted(
     """Sums depth-weighted rows of features into a bird's-eye-view grid, as BEVDet's `bev_pool_v2` does.
 
     Point r adds `depth[depth_index[r]] * feats[feat_index[r]]` to the cell `cell_index[r]`, without that
-    product being stored. Points need no sorting, and any index may repeat. A point whose cell is negative,
-    such as -1, is dropped. Sums use float32 or more. They are repeatable on the CPU for any number of
-    threads, and on CUDA under `torch.use_deterministic_algorithms(True)`.
+    product being stored. Points need no sorting and no intervals, and any index may repeat. A point whose
+    cell is negative, such as -1, is dropped. Sums use float32 or more.
+
+    On CUDA the sum and both gradients use atomics, unless `torch.use_deterministic_algorithms(True)` is set.
 
     Args:
         feats: `[M, C]`, floating point.
@@ -36,7 +45,7 @@ def bev_pool_weighted(
 
     Raises:
         ValueError: if any other point has an index outside `feats`, `depth` or the grid. On CUDA, its cell is
-            NaN instead, or the first cell for one past the grid, and it adds nothing to the gradients.
+            NaN instead, or the batch's first cell for one past the grid. It adds nothing to the gradients.
 
     Example:
         >>> feats, depth = torch.tensor([[1.0], [10.0]]), torch.tensor([0.5, 0.25, 2.0])
@@ -45,10 +54,32 @@ def bev_pool_weighted(
         [20.0, 0.0, 3.0]
     """
     indices = feat_index, depth_index, cell_index
-    pooled: Tensor = _forward(
+    pooled: Tensor = _op(
         feats, depth, *indices, grid_size, torch.are_deterministic_algorithms_enabled(), True
     )
     return pooled
+
+
+@export_to_grad
+def bev_pool_weighted_backward(
+    grad_output: Tensor,
+    feats: Tensor,
+    depth: Tensor,
+    feat_index: Tensor,
+    depth_index: Tensor,
+    cell_index: Tensor,
+    *,
+    output_mask: Sequence[bool] = (True, True),
+) -> Gradients:
+    """The gradients of `bev_pool_weighted`, from `grad_output` `[B, C, D, H, W]`.
+
+    Returns:
+        The gradients of `feats`, `[M, C]`, and of `depth`, `[P]`.
+    """
+    needs = checked_mask("bev_pool_weighted_backward", output_mask, 2)
+    inputs = feats, depth, feat_index, depth_index, cell_index
+    gradients = _backward_op(grad_output, *inputs, *needs, torch.are_deterministic_algorithms_enabled())
+    return only_needed(gradients, needs)
 
 
 def _fake(feats: Tensor, *others: Any) -> Tensor:
@@ -56,9 +87,9 @@ def _fake(feats: Tensor, *others: Any) -> Tensor:
     return feats.new_empty(batch_size, feats.shape[1], *sides)
 
 
-def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad_output: Tensor) -> Gradients:
     needs = ctx.needs_input_grad[:2]
-    gradients = _backward(
+    gradients = _backward_op(
         grad_output, *ctx.saved_tensors, *needs, torch.are_deterministic_algorithms_enabled()
     )
     return *only_needed(gradients, needs), *(None,) * (len(ctx.needs_input_grad) - 2)
@@ -70,16 +101,16 @@ def _fake_backward(grad_output: Tensor, feats: Tensor, depth: Tensor, *others: A
 
 _INPUTS = "Tensor feats, Tensor depth, Tensor feat_index, Tensor depth_index, Tensor cell_index"
 # A program that was stored without `checks_cells` drops the cells past the grid.
-_forward = define_operator(
+_op = define_operator(
     f"bev_pool_weighted({_INPUTS}, SymInt[] grid_size, bool deterministic, bool checks_cells=False)"
     " -> Tensor",
     _fake,
     save_inputs(5),
-    _differentiate,
+    _backward,
 )
-_backward = define_operator(
+_backward_op = define_operator(
     f"_bev_pool_weighted_backward(Tensor grad_output, {_INPUTS}, bool needs_feats, bool needs_depth, "
     "bool deterministic) -> (Tensor, Tensor)",
     _fake_backward,
-    backward=refuse_second_order,
+    backward=refuse_double_backward,
 )

@@ -1,6 +1,9 @@
+from collections.abc import Sequence
+
 from torch import Tensor
 
-from driveops.camera._level_sampling import define_level_sampling
+from driveops._gradients import Gradients, checked_mask, export_to_grad
+from driveops.camera._level_sampling import define_level_sampling, level_sampling_gradients
 
 
 def deformable_aggregation(
@@ -10,26 +13,32 @@ def deformable_aggregation(
     sampling_locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
-    """Gathers image features at each anchor's key points, over all cameras and levels, as Sparse4D does.
+    """Gathers image features at each anchor's key points, as in Sparse4D and SparseDrive.
 
     `out[b, a, c]` sums, over points p, cameras k and levels l, `weights[b, a, p, k, l, group of c]` times the
     bilinear sample of that map at pixel `(x * W - 0.5, y * H - 0.5)`, with zeros around the map.
-    A location counts only if `0 < x < 1` and `0 < y < 1`. Any other, NaN included, adds nothing and gets
-    zero gradients. Results do not depend on the number of threads. On CUDA the features' gradient is
-    repeatable under `torch.use_deterministic_algorithms(True)`, and all else always.
+
+    A location counts only if `0 < x < 1` and `0 < y < 1`, so projections need no masking. Any other, NaN
+    included, adds nothing and gets zero gradients. A location in view reads all its neighbours in the map.
+    An infinity in one gives NaN even where its bilinear weight is exactly 0; the reference skips that one.
+
+    On CUDA the gradient of `features` uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.
 
     Args:
         features: `[B, S, C]`, floating point: all maps, each row-major. See `pack_feature_maps`.
-        spatial_shapes: `[K, L, 2]`, int32 or int64: height and width of each map.
+        spatial_shapes: `[K, L, 2]`, int32 or int64: height and width of each map, at most 2^24.
         level_start_index: `[K, L]`, int32 or int64: the first row of each map on axis S.
-        sampling_locations: `[B, A, P, K, 2]`, floating point: x and y as fractions of the image.
+        sampling_locations: `[B, A, P, K, 2]`, floating point: x and y as fractions of the image, for P points
+            of A anchors.
         weights: `[B, A, P, K, L, G]`, floating point, used as given. G divides C into contiguous groups.
 
     Returns:
         `[B, A, C]`, with the dtype of `features`. Differentiable once, in the three floating-point inputs.
 
     Raises:
-        ValueError: if a map does not lie within `features`. On CUDA, what samples it is NaN instead.
+        ValueError: if a map does not lie within `features`. On CUDA, anchors with a point in view of its
+            camera are NaN instead. So are the gradients of those locations and of their weights in that map,
+            and the map adds nothing to the gradient of `features`.
 
     Example:
         >>> import driveops, torch
@@ -39,12 +48,34 @@ def deformable_aggregation(
         >>> deformable_aggregation(*packed, locations, torch.ones(1, 3, 1, 1, 1, 1)).flatten().tolist()
         [2.0, 2.75, 0.0]
     """
-    gathered: Tensor = _forward(features, spatial_shapes, level_start_index, sampling_locations, weights)
+    gathered: Tensor = _op(features, spatial_shapes, level_start_index, sampling_locations, weights)
     return gathered
+
+
+@export_to_grad
+def deformable_aggregation_backward(
+    grad_output: Tensor,
+    features: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_locations: Tensor,
+    weights: Tensor,
+    *,
+    output_mask: Sequence[bool] = (True, True, True),
+) -> Gradients:
+    """The gradients of `deformable_aggregation`, from `grad_output` `[B, A, C]`.
+
+    Returns:
+        The gradients of `features`, `sampling_locations` and `weights`, each shaped like its input. The last
+        two share one pass.
+    """
+    tensors = grad_output, features, spatial_shapes, level_start_index, sampling_locations, weights
+    needs = checked_mask("deformable_aggregation_backward", output_mask, 3)
+    return level_sampling_gradients(_backward_op, tensors, needs)
 
 
 def _fake(features: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
     return features.new_empty(features.shape[0], locations.shape[1], features.shape[2])
 
 
-_forward = define_level_sampling("deformable_aggregation", "features", _fake)
+_op, _backward_op = define_level_sampling("deformable_aggregation", "features", _fake)

@@ -1,11 +1,25 @@
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops._arguments import choice
-from driveops._gradients import fake_gradient, is_channels_last, only_needed, refuse_second_order, save_inputs
+from driveops._gradients import (
+    Gradients,
+    check_tensors,
+    checked_mask,
+    export_to_grad,
+    fake_gradient,
+    is_channels_last,
+    only_needed,
+    refuse_double_backward,
+    save_inputs,
+)
 from driveops._operator import define_operator
+
+_MODES = ("bilinear", "nearest")
+_PADDING_MODES = ("zeros", "border", "reflection")
 
 
 def grid_sample_3d(
@@ -15,15 +29,20 @@ def grid_sample_3d(
     padding_mode: str = "zeros",
     align_corners: bool = False,
 ) -> Tensor:
-    """Samples volumes at the points of a grid, as `torch.nn.functional.grid_sample` does for 5-D input.
+    """Samples volumes at the points of a grid (5-D `grid_sample`), as in SparseBEV and FB-OCC.
 
-    Unlike there, positions and sums use float32 or more for half types, and the grid may have a dtype of
-    its own. A point with a NaN coordinate gives 0 and zero gradients, as does an infinite one unless the
-    padding is `"border"`. Results do not depend on the number of threads. On CUDA the input's gradient is
-    repeatable under `torch.use_deterministic_algorithms(True)`, and all else always.
+    On finite values it equals `torch.nn.functional.grid_sample`. Unlike there, positions and sums use
+    float32 or more for half types, and the grid may have a dtype of its own.
+
+    A point with a NaN coordinate gives 0 and zero gradients, as does an infinite one unless the padding is
+    `"border"`. A point exactly on a plane of voxels takes nothing from the next plane, not even an infinity.
+    A voxel that is not finite makes its points' gradients NaN on every axis, even a clamped one.
+
+    On CUDA the gradient of `input` uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.
 
     Args:
-        input: `[N, C, D, H, W]`, floating point. It is never copied, whatever its strides.
+        input: `[N, C, D, H, W]`, floating point, with sides of at most 2^24. It is never copied, whatever
+            its strides.
         grid: `[N, Do, Ho, Wo, 3]`, floating point: x, y, z along W, H, D, with the volume from -1 to 1.
         mode: `"bilinear"` (over eight voxels) or `"nearest"` (ties go to the even index).
         padding_mode: `"zeros"`, `"border"` or `"reflection"`.
@@ -38,25 +57,50 @@ def grid_sample_3d(
         >>> grid_sample_3d(volume, grid, align_corners=True).flatten().tolist()
         [4.5, 2.0]
     """
-    sampled: Tensor = _forward(
+    sampled: Tensor = _op(
         input,
         grid,
-        choice("grid_sample_3d", "mode", mode, ("bilinear", "nearest")),
-        choice("grid_sample_3d", "padding_mode", padding_mode, ("zeros", "border", "reflection")),
+        choice("grid_sample_3d", "mode", mode, _MODES),
+        choice("grid_sample_3d", "padding_mode", padding_mode, _PADDING_MODES),
         align_corners,
     )
     return sampled
+
+
+@export_to_grad
+def grid_sample_3d_backward(
+    grad_output: Tensor,
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+    *,
+    output_mask: Sequence[bool] = (True, True),
+) -> Gradients:
+    """The gradients of `grid_sample_3d`, from `grad_output` `[N, C, Do, Ho, Wo]`.
+
+    Returns:
+        The gradients of `input` and `grid`, each shaped like its input. The first is channels last if
+        `input` is.
+    """
+    name = "grid_sample_3d_backward"
+    check_tensors(name, input=input)
+    modes = choice(name, "mode", mode, _MODES), choice(name, "padding_mode", padding_mode, _PADDING_MODES)
+    needs = checked_mask(name, output_mask, 2)
+    options = align_corners, *needs, is_channels_last(input), torch.are_deterministic_algorithms_enabled()
+    return only_needed(_backward_op(grad_output, input, grid, *modes, *options), needs)
 
 
 def _fake(input: Tensor, grid: Tensor, *options: int) -> Tensor:
     return input.new_empty(*input.shape[:2], *grid.shape[1:4])
 
 
-def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad_output: Tensor) -> Gradients:
     input, grid = ctx.saved_tensors
     needs = ctx.needs_input_grad[:2]
     deterministic = torch.are_deterministic_algorithms_enabled()
-    gradients = _backward(
+    gradients = _backward_op(
         grad_output, input, grid, *ctx.options, *needs, is_channels_last(input), deterministic
     )
     return *only_needed(gradients, needs), None, None, None
@@ -71,10 +115,10 @@ def _fake_backward(grad_output: Tensor, input: Tensor, grid: Tensor, *options: b
 
 
 _INPUTS = "Tensor input, Tensor grid, int mode, int padding_mode, bool align_corners"
-_forward = define_operator(f"grid_sample_3d({_INPUTS}) -> Tensor", _fake, save_inputs(2), _differentiate)
-_backward = define_operator(
+_op = define_operator(f"grid_sample_3d({_INPUTS}) -> Tensor", _fake, save_inputs(2), _backward)
+_backward_op = define_operator(
     f"_grid_sample_3d_backward(Tensor grad_output, {_INPUTS}, "
     "bool needs_input, bool needs_grid, bool channels_last, bool deterministic) -> (Tensor, Tensor)",
     _fake_backward,
-    backward=refuse_second_order,
+    backward=refuse_double_backward,
 )

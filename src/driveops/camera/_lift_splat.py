@@ -6,15 +6,17 @@ from torch import Tensor
 
 from driveops._arguments import choice
 from driveops._gradients import (
+    Gradients,
+    checked_mask,
+    export_to_grad,
     fake_gradient,
-    leave_out_zero_gradients,
     no_gradients,
     only_needed,
-    refuse_second_order,
+    refuse_double_backward,
     save_inputs,
 )
 from driveops._operator import define_operator
-from driveops.camera._plan_grids import note_grid, require_noted_grid
+from driveops.camera._plan_grids import check_tagged_grid, tag_with_grid
 
 _ROUNDINGS = ("floor", "trunc")
 
@@ -33,26 +35,38 @@ def lift_splat(
     bev_augmentation: Tensor | None = None,
     rounding: str = "floor",
 ) -> Tensor:
-    """From cameras' features and depth distributions to a bird's-eye-view grid, as in Lift, Splat, Shoot.
+    """Lifts camera features along depth and pools them into a BEV grid, as in BEVFusion and BEVDepth.
 
-    Each pixel of the features has a point at each depth bin, which adds `depth * feats` to the cell that it
-    lies in. A point outside the grid is dropped. The product is never stored, and all shapes are static.
-    It equals `frustum_pool` with the plan of `frustum_cells`, which a fixed rig need only make once.
+    This is the view transform of Lift, Splat, Shoot. Each pixel of the features has a point at each depth
+    bin, which adds `depth * feats` to the cell that it lies in. The outer product is never stored, and all
+    shapes are static. A point outside the grid, or at a depth that is not finite, is dropped. It equals
+    `frustum_pool` with the plan of `frustum_cells`, which a fixed rig need only make once.
 
-    The geometry is float64, and sums use float32 or more. They are repeatable on the CPU for any number of
-    threads, and on CUDA under `torch.use_deterministic_algorithms(True)`.
+    The geometry is float64, so a point within float32's rounding of a border may fall in another cell than
+    in a float32 implementation. CUDA finds the same cells as the CPU. Sums use float32 or more.
+
+    On CUDA the sum uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.
+
+    These matrices are refused:
+
+    - One that is not finite, or has no inverse where one is needed.
+    - A 4x4 one whose last row is not 0, 0, 0, 1, as when it is transposed.
+    - Intrinsics that are transposed, or resized in all three rows. A pinhole's third row must be 0, 0, 1. In
+      a `lidar2img`, which an augmentation may have scaled, its length must be between 0.55 and 1.87.
+    - An `image_augmentation` that moves a pixel by 1 or more for each unit of depth, or the reverse. That is
+      the sign of a 3x3 matrix for `(u, v, 1)` in its corner.
 
     Args:
         feats: `[B, N, C, H, W]`, for N cameras. All tensors are floating point.
         depth: `[B, N, D, H, W]`: each bin's weight, used as given.
-        depth_bins: `[D]`: each bin's depth along the optical axis.
+        depth_bins: `[D]`: each bin's depth along the optical axis, with any spacing.
         intrinsics: `[B, N, 3, 3]`: from a camera's frame to `(u * depth, v * depth, depth)` in its original
             image. Or projections of 3x4 or 4x4, as KITTI's, whose fourth column is added to that.
         camera_to_ego: `[B, N, 4, 4]`: from a camera's frame to the vehicle's, or the LiDAR's.
         image_size: `(height, width)` of the network's input. Column i of the features lies at its pixel
             `i * (width - 1) / (W - 1)`, and rows likewise.
         point_range: `(x_min, y_min, z_min, x_max, y_max, z_max)` of the grid.
-        grid_size: `(Z, Y, X)` in cells.
+        grid_size: `(Z, Y, X)`, with under 2^31 cells in all.
         image_augmentation: `[B, N, 4, 4]`: from `(u, v, depth, 1)` in the original image to the same in the
             network's input. It holds any resizing and cropping.
         bev_augmentation: `[B, 4, 4]`: applied to the points after `camera_to_ego`.
@@ -64,9 +78,8 @@ def lift_splat(
         `[B, C, Z, Y, X]`, contiguous, with the dtype of `feats`. Differentiable once, in `feats` and `depth`.
 
     Raises:
-        ValueError: if a matrix is not finite, a 4x4 one does not end in the row 0, 0, 0, 1, `intrinsics` or
-            `image_augmentation` has no inverse, the first is transposed or has a scaled third row, or the
-            second has a shift in its third column. On CUDA, the sample's first cell is NaN.
+        ValueError: for a refused matrix. On CUDA the sample's first cell is NaN instead, and the camera adds
+            nothing to the gradients.
 
     Example:
         >>> feats, depth = torch.full((1, 1, 1, 1, 1), 10.0), torch.tensor([0.25, 0.75]).view(1, 1, 2, 1, 1)
@@ -78,7 +91,7 @@ def lift_splat(
     calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
     settings = image_size, point_range, grid_size, choice("lift_splat", "rounding", rounding, _ROUNDINGS)
     deterministic = torch.are_deterministic_algorithms_enabled()
-    grid: Tensor = _splat(feats, depth, *calibration, *settings, deterministic)[0]
+    grid: Tensor = _splat_op(feats, depth, *calibration, *settings, deterministic)[0]
     return grid
 
 
@@ -95,7 +108,11 @@ def frustum_cells(
     bev_augmentation: Tensor | None = None,
     rounding: str = "floor",
 ) -> Tensor:
-    """The plan of `lift_splat`: the cell of each depth bin of each pixel, for `frustum_pool`.
+    """The BEV cell of each depth bin of each pixel: a plan for `frustum_pool`, made once for a fixed rig.
+
+    The plan remembers its `grid_size`, and so do its views, its deep copies and what `torch.save` stores of
+    it. A new tensor, as from `.to(device)`, `.clone()` or a state dict, has only the cells, and so has a plan
+    in a graph. Those cannot show that they are for a smaller or reshaped grid, so store `grid_size` too.
 
     Args:
         featmap_size: `(H, W)` of the features. The other arguments are those of `lift_splat`.
@@ -115,13 +132,15 @@ def frustum_cells(
     """
     calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
     settings = image_size, point_range, grid_size, choice("frustum_cells", "rounding", rounding, _ROUNDINGS)
-    cells: Tensor = _find_cells(*calibration, *settings, featmap_size)
-    note_grid(cells, grid_size)
+    cells: Tensor = _cells_op(*calibration, *settings, featmap_size)
+    tag_with_grid(cells, grid_size)
     return cells
 
 
 def frustum_pool(feats: Tensor, depth: Tensor, cells: Tensor, grid_size: Sequence[int]) -> Tensor:
-    """`lift_splat` with a plan that is already made, by `frustum_cells` or by any other camera model.
+    """Lift-splat with precomputed cells, from `frustum_cells` or any other camera model.
+
+    Sums, determinism and limits are those of `lift_splat`.
 
     Args:
         feats: `[B, N, C, H, W]`, floating point.
@@ -134,17 +153,46 @@ def frustum_pool(feats: Tensor, depth: Tensor, cells: Tensor, grid_size: Sequenc
         `[B, C, Z, Y, X]`, contiguous, with the dtype of `feats`. Differentiable once, in `feats` and `depth`.
 
     Raises:
-        ValueError: if a cell is past the grid's last; on CUDA, the sample's first cell is NaN instead. Also
-            if `cells` is the tensor that `frustum_cells` returned for another `grid_size`.
+        ValueError: if a cell is past the grid's last. On CUDA the sample's first cell is NaN instead, and the
+            point adds nothing to the gradients. Also, on any device, if `cells` is a plan that
+            `frustum_cells` made for another `grid_size`.
 
     Example:
         >>> feats, depth = torch.full((1, 1, 1, 1, 1), 10.0), torch.tensor([0.25, 0.75]).view(1, 1, 2, 1, 1)
         >>> frustum_pool(feats, depth, torch.tensor([2, 0]).view(1, 1, 2, 1, 1), (1, 1, 3)).flatten().tolist()
         [7.5, 0.0, 2.5]
     """
-    grid: Tensor = _pool(feats, depth, cells, grid_size, torch.are_deterministic_algorithms_enabled(), True)
-    require_noted_grid(cells, grid_size)
+    grid: Tensor = _pool_op(
+        feats, depth, cells, grid_size, torch.are_deterministic_algorithms_enabled(), True
+    )
+    check_tagged_grid(cells, grid_size)
     return grid
+
+
+@export_to_grad
+def frustum_pool_backward(
+    grad_output: Tensor,
+    feats: Tensor,
+    depth: Tensor,
+    cells: Tensor,
+    *,
+    output_mask: Sequence[bool] = (True, True),
+) -> Gradients:
+    """The gradients of `frustum_pool`, from `grad_output` `[B, C, Z, Y, X]`.
+
+    With the `cells` of `frustum_cells`, they are also those of `lift_splat`.
+
+    Returns:
+        The gradients of `feats`, `[B, N, C, H, W]` with C innermost in memory, and of `depth`,
+        `[B, N, D, H, W]`.
+    """
+    needs = checked_mask("frustum_pool_backward", output_mask, 2)
+    return _gradients(grad_output, (feats, depth, cells), needs)
+
+
+def _gradients(grad_output: Tensor, inputs: tuple[Tensor, ...], needs: tuple[bool, ...]) -> Gradients:
+    grad_feats, grad_depth = only_needed(_backward_op(grad_output, *inputs, *needs), needs)
+    return None if grad_feats is None else grad_feats.movedim(-1, -3), grad_depth
 
 
 def _fake_cells(depth_bins: Tensor, intrinsics: Tensor, *others: Any) -> Tensor:
@@ -163,17 +211,16 @@ def _fake_splat(feats: Tensor, depth: Tensor, *others: Any) -> tuple[Tensor, Ten
     return _fake_grid(feats, others[-3]), depth.new_empty(depth.shape, dtype=torch.int32)
 
 
-def _save_splat(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    leave_out_zero_gradients(ctx)
+def _setup_splat_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.set_materialize_grads(False)
     ctx.save_for_backward(*inputs[:2], output[1])
 
 
-def _differentiate(ctx: Any, grad_output: Tensor | None, *unused: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad_output: Tensor | None, *unused: Tensor) -> Gradients:
     needs, constants = ctx.needs_input_grad[:2], (None,) * (len(ctx.needs_input_grad) - 2)
     if grad_output is None or not any(needs):
         return no_gradients(ctx)
-    to_feats, to_depth = only_needed(_backward(grad_output, *ctx.saved_tensors, *needs), needs)
-    return None if to_feats is None else to_feats.movedim(-1, -3), to_depth, *constants
+    return _gradients(grad_output, ctx.saved_tensors, needs) + constants
 
 
 def _fake_backward(
@@ -187,23 +234,23 @@ _GEOMETRY = (
     "Tensor? bev_augmentation, SymInt[] image_size, float[] point_range, SymInt[] grid_size, int rounding"
 )
 _FRUSTUMS = "Tensor feats, Tensor depth, Tensor cells"
-_splat = define_operator(
+_splat_op = define_operator(
     f"lift_splat(Tensor feats, Tensor depth, {_GEOMETRY}, bool deterministic) -> (Tensor, Tensor)",
     _fake_splat,
-    _save_splat,
-    _differentiate,
+    _setup_splat_context,
+    _backward,
 )
-_find_cells = define_operator(f"frustum_cells({_GEOMETRY}, SymInt[] featmap_size) -> Tensor", _fake_cells)
+_cells_op = define_operator(f"frustum_cells({_GEOMETRY}, SymInt[] featmap_size) -> Tensor", _fake_cells)
 # A program that was stored without `checks_cells` drops the cells past the grid.
-_pool = define_operator(
+_pool_op = define_operator(
     f"frustum_pool({_FRUSTUMS}, SymInt[] grid_size, bool deterministic, bool checks_cells=False) -> Tensor",
     _fake_pool,
     save_inputs(3),
-    _differentiate,
+    _backward,
 )
-_backward = define_operator(
+_backward_op = define_operator(
     f"_frustum_pool_backward(Tensor grad_output, {_FRUSTUMS}, bool needs_feats, bool needs_depth)"
     " -> (Tensor, Tensor)",
     _fake_backward,
-    backward=refuse_second_order,
+    backward=refuse_double_backward,
 )

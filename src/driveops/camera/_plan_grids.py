@@ -1,6 +1,6 @@
 """The grid that a plan of `frustum_cells` was made for.
 
-Its numbers are as valid in any larger or reshaped grid, so the tensor carries a note of its own.
+Its cells are also valid in any larger or reshaped grid, so the tensor carries the size as an attribute.
 """
 
 from collections.abc import Sequence
@@ -9,19 +9,19 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-_NOTE = "_driveops_grid"
+_ATTRIBUTE = "_driveops_grid"
 
 
-def note_grid(cells: Tensor, grid_size: Sequence[int]) -> None:
+def tag_with_grid(cells: Tensor, grid_size: Sequence[int]) -> None:
     # A size that is being traced must not be read.
     if not torch.compiler.is_compiling() and all(isinstance(size, Integral) for size in grid_size):
-        setattr(cells, _NOTE, tuple(map(int, grid_size)))
+        setattr(cells, _ATTRIBUTE, tuple(map(int, grid_size)))
 
 
-def require_noted_grid(cells: Tensor, grid_size: Sequence[int]) -> None:
+def check_tagged_grid(cells: Tensor, grid_size: Sequence[int]) -> None:
     if torch.compiler.is_compiling():
         return
-    planned = getattr(cells, _NOTE, None) or getattr(getattr(cells, "_base", None), _NOTE, None)
+    planned = getattr(cells, _ATTRIBUTE, None) or getattr(getattr(cells, "_base", None), _ATTRIBUTE, None)
     if planned is not None and planned != tuple(grid_size):
         raise ValueError(
             f"frustum_pool: grid_size must be {list(planned)}, for which frustum_cells made the plan, "

@@ -2,24 +2,79 @@
 
 import argparse
 import os
+import re
 import sys
+import textwrap
+from collections.abc import Sequence
 
-from driveops.compat._install import reach_child_processes
+from driveops.compat._children import REPORT, reach_child_processes
+from driveops.compat._ecosystems import choose, discover
 from driveops.compat._notices import JOB
 
+# A group of Python's short flags. A flag that takes a value ends it, as in -uWignore or -um.
+_SHORT_FLAGS = re.compile(r"-(?P<switches>[^cmWX]*)(?P<last>[cmWX]?)(?P<value>.*)", re.DOTALL)
+_LONG_FLAGS_WITH_A_VALUE = {"--check-hash-based-pycs"}
+_FLAGS_THAT_SKIP_THE_HOOK = {"I": "ignore PYTHONPATH", "E": "ignore PYTHONPATH", "S": "skip sitecustomize"}
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--report", action="store_true", help="list what was replaced, when the program ends")
-    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments")
-    parser.add_argument("script", nargs=argparse.REMAINDER, help="a script and its arguments")
 
-
-def run(options: argparse.Namespace) -> int:
-    program = ["-m", *options.module, *options.script] if options.module else options.script
-    if not program:
+def main(arguments: Sequence[str]) -> int:
+    own, for_python = _split(arguments)
+    options = _parser().parse_args(own)
+    if not for_python:
         raise ValueError("a script, or -m and a module, must follow")
+    names = options.only and [name.strip() for names in options.only for name in names.split(",")]
+    ecosystems = choose(names)
     os.environ.pop(JOB, None)  # this is a new one
-    reach_child_processes()
+    reach_child_processes(ecosystems)
     if options.report:
-        os.environ["DRIVEOPS_COMPAT_REPORT"] = "1"
-    os.execv(sys.executable, [sys.executable, *program])
+        os.environ[REPORT] = "1"
+    os.execv(sys.executable, [sys.executable, *for_python])
+
+
+def _parser() -> argparse.ArgumentParser:
+    ecosystems = (
+        textwrap.fill(f"  {name:<12} {record.summary}", 79, subsequent_indent=15 * " ")
+        for name, record in discover().items()
+    )
+    parser = argparse.ArgumentParser(
+        prog="driveops run",
+        usage="%(prog)s [options] [Python's flags] (SCRIPT | -m MODULE | -c CODE | -) [arguments]",
+        description="Run a Python program with driveops behind the operator libraries that it imports.\n"
+        "Python's flags work as usual, except -I, -E and -S.",
+        epilog="\n".join(["ecosystems:", *ecosystems]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--only", action="append", metavar="NAME[,NAME]", help="serve just these ecosystems")
+    parser.add_argument("--report", action="store_true", help="list what was replaced, when the program ends")
+    return parser
+
+
+def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Our options, and Python's command line. They may be mixed, up to where the program is named."""
+    own: list[str] = []
+    for_python: list[str] = []
+    rest = list(arguments)
+    while rest and rest[0].startswith("-") and rest[0] not in ("-", "--"):
+        flag, target, count = rest[0], for_python, 1
+        if flag.partition("=")[0] in ("--only", "--report", "--help", "-h"):
+            target, count = own, 1 + (flag == "--only")
+        elif flag.startswith("--"):
+            count += flag in _LONG_FLAGS_WITH_A_VALUE
+        elif group := _SHORT_FLAGS.fullmatch(flag):
+            _refuse_flags_that_skip_the_hook(group["switches"])
+            if group["last"] in ("c", "m"):
+                break
+            count += bool(group["last"] and not group["value"])
+        target += rest[:count]
+        del rest[:count]
+    return own, for_python + rest
+
+
+def _refuse_flags_that_skip_the_hook(switches: str) -> None:
+    for switch in switches:
+        if effect := _FLAGS_THAT_SKIP_THE_HOOK.get(switch):
+            raise ValueError(
+                f"-{switch} makes Python {effect}, so the program would run without driveops. "
+                "Leave the flag out, or call driveops.compat.install() at the start of the program"
+            )

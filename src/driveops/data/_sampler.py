@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
-from driveops._arguments import whole_numbers
+from driveops._arguments import as_ints
 
 _NAME = "BalancedDistributedSampler"
 
@@ -18,9 +18,16 @@ _MIN_POOLS = 4
 class BalancedDistributedSampler(DistributedSampler[int]):
     """A `DistributedSampler` whose ranks get batches of similar cost in the same step.
 
-    Batches are drawn at random, as without it. Those of similar total cost then form a step, and the steps
-    are shuffled. All ranks get equally many samples and together cover the dataset. Call `set_epoch` before
-    each epoch. The other arguments are those of `DistributedSampler`.
+    It draws random batches, sorts them by total cost within pools of up to 128 steps, gives neighbours to the
+    ranks of one step, and shuffles the steps. An epoch takes O(n log n) time, and the ranks do not
+    communicate. Call `set_epoch` before each epoch. The other arguments are those of `DistributedSampler`.
+
+    - An epoch has the same samples as with `DistributedSampler`: all of them, with a few repeated so that the
+      ranks get equally many, or a few left out with `drop_last`. A last, shorter batch is not balanced.
+    - A rank's batch stays random, but **the batches of one step are alike in cost**. The averaged gradient
+      and `SyncBatchNorm` see a less mixed sample, most of all at a batch size of 1. The effect on accuracy
+      has not been measured.
+    - Without `shuffle` all epochs are the same, but not in the dataset's order.
 
     Args:
         costs: a finite number of at least 0 for each sample, such as its voxels or agents. A sequence, array
@@ -50,7 +57,7 @@ class BalancedDistributedSampler(DistributedSampler[int]):
     ) -> None:
         super().__init__(dataset, num_replicas, rank, shuffle, seed, drop_last)
         self._costs = _checked_costs(costs, len(dataset))
-        (self._batch_size,) = whole_numbers(_NAME, "batch_size", [batch_size])
+        (self._batch_size,) = as_ints(_NAME, "batch_size", [batch_size])
         if self._batch_size < 1:
             raise ValueError(f"{_NAME}: batch_size must be at least 1, got {batch_size}")
 

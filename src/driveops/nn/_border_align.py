@@ -4,7 +4,7 @@ from driveops.camera._border_align import border_align
 
 
 class BorderAlign(nn.Module):
-    """`driveops.border_align` with its setting held. It has no parameters.
+    """`driveops.border_align` as a layer, called with `input` and `boxes`. It has no parameters.
 
     Example:
         >>> BorderAlign(10)

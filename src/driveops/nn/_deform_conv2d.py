@@ -14,7 +14,7 @@ _Size = int | Sequence[int]
 
 class _DeformConv(nn.Module):
     bias: Tensor | None
-    _predicted_per_tap = 0  # the channels of `conv_offset` for each tap, if the module has that layer
+    _predicted_per_sample = 0  # the channels of `conv_offset` for each sample, if there is that layer
 
     def __init__(
         self,
@@ -45,15 +45,15 @@ class _DeformConv(nn.Module):
         self.dilation = self._pair("dilation", dilation)
         self.weight = nn.Parameter(torch.empty(out_channels, in_channels // groups, *self.kernel_size))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
-        if self._predicted_per_tap:
-            predicted = self._predicted_per_tap * self._num_taps()
+        if self._predicted_per_sample:
+            predicted = self._predicted_per_sample * self._num_samples()
             self.conv_offset = nn.Conv2d(
                 in_channels, predicted, self.kernel_size, self.stride, self.padding, self.dilation
             )
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """The weight as in `nn.Conv2d`, and all else 0, so that the taps start in their usual places."""
+        """The weight as in `nn.Conv2d`, and all else 0, so that the offsets start at zero."""
         nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))
         for parameter in self.parameters():
             if parameter is not self.weight:
@@ -72,14 +72,14 @@ class _DeformConv(nn.Module):
             raise ValueError(f"{type(self).__name__}: {name} must be one or two integers, got {size}")
         return sizes[0], sizes[1]
 
-    def _num_taps(self) -> int:
+    def _num_samples(self) -> int:
         return self.deform_groups * math.prod(self.kernel_size)
 
     def _convolve(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
         # The function would take any other groups that the shapes allow.
         for name, tensor, channels in (
             ("input", input, self.in_channels),
-            ("offset", offset, 2 * self._num_taps()),
+            ("offset", offset, 2 * self._num_samples()),
         ):
             if tensor.dim() == 4 and tensor.shape[1] != channels:
                 raise ValueError(
@@ -114,9 +114,11 @@ class _ModulatedDeformConv(_DeformConv):
 
 
 class DeformConv2d(_DeformConv):
-    """`driveops.deform_conv2d` with its weight held. It has no bias by default.
+    """`driveops.deform_conv2d` as a layer, called with `input` and `offset`. It has no bias by default.
 
     `deform_groups` is the number of groups of input channels that each have their own offsets.
+    The layer loads mmcv's state dicts, and takes no `im2col_step`. Under CUDA autocast it casts its weight if
+    the input is half, so that it runs on tensor cores.
 
     Example:
         >>> DeformConv2d(4, 6, 3, padding=1)(torch.ones(1, 4, 5, 7), torch.zeros(1, 18, 5, 7)).shape
@@ -137,7 +139,7 @@ class ModulatedDeformConv2d(_ModulatedDeformConv):
 class DeformConv2dPack(_DeformConv):
     """`DeformConv2d` with a layer `conv_offset` for its offsets, so that it can replace an `nn.Conv2d`."""
 
-    _predicted_per_tap = 2
+    _predicted_per_sample = 2
 
     def forward(self, input: Tensor) -> Tensor:
         return self._convolve(input, self.conv_offset(input))
@@ -151,8 +153,8 @@ class ModulatedDeformConv2dPack(_ModulatedDeformConv):
         ['weight', 'bias', 'conv_offset.weight', 'conv_offset.bias']
     """
 
-    _predicted_per_tap = 3
+    _predicted_per_sample = 3
 
     def forward(self, input: Tensor) -> Tensor:
-        offset, logits = self.conv_offset(input).split([2 * self._num_taps(), self._num_taps()], dim=1)
+        offset, logits = self.conv_offset(input).split([2 * self._num_samples(), self._num_samples()], dim=1)
         return self._convolve(input, offset, logits.sigmoid())

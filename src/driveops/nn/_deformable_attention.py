@@ -11,7 +11,8 @@ class MultiScaleDeformableAttention(nn.Module):
     """Deformable DETR's attention layer, which loads the state dicts of mmcv's and gives its results.
 
     Each query predicts where its heads look around its reference points, and with what weights. The result
-    includes dropout and the residual connection.
+    includes dropout and the residual connection. The layer takes neither mmcv's `im2col_step` nor its config
+    arguments.
 
     Args:
         embed_dims: channels E of queries and values.
@@ -20,7 +21,7 @@ class MultiScaleDeformableAttention(nn.Module):
         num_points: P, for each head and level.
         dropout: its probability.
         batch_first: whether queries and values are `[B, count, E]`, and not `[count, B, E]`.
-        value_proj_ratio: channels of the projected values, as a share of E.
+        value_proj_ratio: channels of the projected values, as a fraction of E.
 
     Example:
         >>> layer = MultiScaleDeformableAttention(16, num_heads=2, num_levels=1, batch_first=True)
@@ -87,7 +88,7 @@ class MultiScaleDeformableAttention(nn.Module):
         Args:
             query: Q queries.
             key: not used, since the queries choose where to look. It keeps the order of other attention
-                layers' arguments, and is refused without a `value`.
+                layers' arguments, and is refused without a `value` unless it is `query`.
             value: the S pixels of all maps. Default: `query`.
             identity: what is added to the result. Default: `query`.
             query_pos: what is added to `query` before the predictions.

@@ -7,7 +7,7 @@ from driveops.camera._roi_align import roi_align
 
 
 class RoIAlign(nn.Module):
-    """`driveops.roi_align` with its settings held. It has no parameters.
+    """`driveops.roi_align` as a layer, called with `input` and `rois`. It has no parameters.
 
     Example:
         >>> RoIAlign(7, spatial_scale=0.25)

@@ -7,7 +7,7 @@ from driveops.camera._roi_align_rotated import roi_align_rotated
 
 
 class RoIAlignRotated(nn.Module):
-    """`driveops.roi_align_rotated` with its settings held. It has no parameters.
+    """`driveops.roi_align_rotated` as a layer, called with `input` and `rois`. It has no parameters.
 
     Example:
         >>> RoIAlignRotated(7, spatial_scale=0.25, sampling_ratio=2).output_size

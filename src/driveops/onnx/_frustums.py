@@ -18,10 +18,10 @@ class _Affine(NamedTuple):
     shift: Value  # [B, N or 1, 3, 1]
 
     def __call__(self, points: Value) -> Value:
-        return _product(self.linear, points) + self.shift
+        return _matmul(self.linear, points) + self.shift
 
     def after(self, first: "_Affine") -> "_Affine":
-        return _Affine(_product(self.linear, first.linear), self(first.shift))
+        return _Affine(_matmul(self.linear, first.linear), self(first.shift))
 
     def inverse(self) -> "_Affine":
         def rolled(rows: list[int], columns: list[int]) -> Value:
@@ -29,9 +29,9 @@ class _Affine(NamedTuple):
 
         cofactors = rolled(_NEXT, _NEXT) * rolled(_LAST, _LAST) - rolled(_LAST, _NEXT) * rolled(_NEXT, _LAST)
         adjugate = cofactors.permute(0, 1, 3, 2)
-        determinant = _product(adjugate.take([0], axis=2), self.linear.take([0], axis=3))
+        determinant = _matmul(adjugate.take([0], axis=2), self.linear.take([0], axis=3))
         linear = adjugate * determinant.apply("Reciprocal")
-        return _Affine(linear, _product(linear, -self.shift))
+        return _Affine(linear, _matmul(linear, -self.shift))
 
     def only_if(self, condition: Value) -> "_Affine":
         """Itself, or else one that is not finite."""
@@ -62,7 +62,7 @@ def frustum_cells(
     if bev_augmentation is not None:
         to_grid = _read(bev_augmentation.unsqueeze(1)).after(to_grid)
     to_grid = to_grid.after(_read_projections(intrinsics).inverse())
-    is_sound = to_grid.is_finite()
+    is_valid = to_grid.is_finite()
 
     sizes = depth_bins.size(0), *as_sizes(featmap_size)
     pixels = _pixels(depth_bins.to(FLOAT64), as_sizes(image_size), sizes)
@@ -72,7 +72,7 @@ def frustum_cells(
         per_pixel = augmentation.linear.take([2], axis=2).take([0, 1], axis=3)
         keeps_rays = (per_depth.apply("Abs") < 1).all(2) & (per_pixel.apply("Abs") < 1).all(3)
         to_original = augmentation.only_if(keeps_rays).inverse()
-        pixels, is_sound = to_original(pixels), is_sound & to_original.is_finite()
+        pixels, is_valid = to_original(pixels), is_valid & to_original.is_finite()
     depths = pixels.take([2], axis=2)
     points = to_grid((pixels.take([0, 1], axis=2) * depths).apply("Concat", depths, axis=2))
 
@@ -84,11 +84,11 @@ def frustum_cells(
     inside = (above & (positions < counts)).all(2)
     x, y, z = (positions.where(inside, 0).to(INT32).take([axis], axis=2) for axis in range(3))
     _, rows, columns = (size.to(INT32) for size in as_sizes(grid_size))
-    cells = ((z * rows + y) * columns + x).where(inside, -1).where(is_sound, BAD_CAMERA)
+    cells = ((z * rows + y) * columns + x).where(inside, -1).where(is_valid, BAD_CAMERA)
     return cells.reshape(*intrinsics.sizes(2), *sizes)
 
 
-def _product(left: Value, right: Value) -> Value:
+def _matmul(left: Value, right: Value) -> Value:
     x, y, z = (left.take([axis], axis=3) * right.take([axis], axis=2) for axis in range(3))
     return x + y + z
 
@@ -96,9 +96,11 @@ def _product(left: Value, right: Value) -> Value:
 def _read(matrices: Value) -> _Affine:
     """A 4x4 matrix with another last row than 0, 0, 0, 1, as a transposed one has, gets a shift of NaN."""
     matrices = matrices.to(FLOAT64)
-    stray = (matrices.take([3], axis=2) - as_value([0, 0, 0, 1], FLOAT64)).apply("Abs").sum(3).unsqueeze(3)
+    deviation = (
+        (matrices.take([3], axis=2) - as_value([0, 0, 0, 1], FLOAT64)).apply("Abs").sum(3).unsqueeze(3)
+    )
     rows = matrices.slice(0, 3, axis=2)
-    return _Affine(rows.slice(0, 3, axis=3), rows.take([3], axis=3)).only_if(stray < 1e-2)
+    return _Affine(rows.slice(0, 3, axis=3), rows.take([3], axis=3)).only_if(deviation < 1e-2)
 
 
 def _read_projections(intrinsics: Value) -> _Affine:
@@ -108,13 +110,13 @@ def _read_projections(intrinsics: Value) -> _Affine:
     corner = as_value([[0] * 4] * 3 + [[0, 0, 0, 1]], FLOAT64) * (4 - num_rows).to(FLOAT64)
     projections = _read(padded + corner)
     axis = projections.linear.take([2], axis=2)
-    square = _product(axis, axis.permute(0, 1, 3, 2))
+    square = _matmul(axis, axis.permute(0, 1, 3, 2))
     sizes = projections.linear.apply("Abs")
     aside = sizes.take([2], axis=2).take([0], axis=3) + sizes.take([2], axis=2).take([1], axis=3)
     above = sizes.take([0], axis=2).take([2], axis=3) + sizes.take([1], axis=2).take([2], axis=3)
-    stray = aside + (sizes.take([2], axis=2).take([2], axis=3) - 1).apply("Abs")
+    deviation = aside + (sizes.take([2], axis=2).take([2], axis=3) - 1).apply("Abs")
     has_pose = (aside > 0) & (above > 0)
-    return projections.only_if((has_pose & (square > 0.3) & (square < 3.5)).apply("Or", stray < 0.01))
+    return projections.only_if((has_pose & (square > 0.3) & (square < 3.5)).apply("Or", deviation < 0.01))
 
 
 def _pixels(depth_bins: Value, image_size: Sequence[Value], sizes: Sequence[Value]) -> Value:

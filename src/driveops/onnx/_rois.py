@@ -27,7 +27,7 @@ def roi_align_rotated(
     batch_size, num_channels, height, width = input.sizes(4)
     rois = rois.to(real)
     image, *box, angle = rois.unsqueeze(2, 3, 4, 5).unbind(6, axis=1)  # each [R, 1, 1, 1, 1]
-    is_sound = rois.is_finite().all(1).unsqueeze(2, 3, 4) & image.is_index(batch_size.to(real))
+    is_valid = rois.is_finite().all(1).unsqueeze(2, 3, 4) & image.is_index(batch_size.to(real))
 
     centre_x, centre_y, *sides = (each * spatial_scale for each in box)
     roi_width, roi_height = (side if aligned else side.apply("Max", 1) for side in sides)
@@ -38,19 +38,19 @@ def roi_align_rotated(
     x = centre_x - shift + across * cos + down * sin
     y = centre_y - shift - across * sin + down * cos
 
-    # A corner without a share reads a last row of zeros, and so passes on no infinity.
+    # A corner with a weight of 0 reads a last row of zeros, and so passes on no infinity.
     num_pixels = batch_size * height * width
     rows = input.to(real).permute(0, 2, 3, 1).reshape(num_pixels, num_channels)
     rows = rows.apply("Concat", as_value(0, real).expand(1, num_channels), axis=0)
-    first_row = image.where(is_sound, 0).to(INT64) * height
+    first_row = image.where(is_valid, 0).to(INT64) * height
     per_bin = rois.size(0), bins_y, bins_x
     sums = []
-    for (row, share_y), (column, share_x) in itertools.product(_taps(y, height), _taps(x, width)):
-        shares = share_y * share_x / sampling_ratio**2
-        pixels = ((first_row + row) * width + column).where(is_sound & (shares > 0), num_pixels)
+    for (row, weight_y), (column, weight_x) in itertools.product(_taps(y, height), _taps(x, width)):
+        weights = weight_y * weight_x / sampling_ratio**2
+        pixels = ((first_row + row) * width + column).where(is_valid & (weights > 0), num_pixels)
         corners = rows.take(pixels.reshape(*per_bin, sampling_ratio**2))
-        sums.append(shares.reshape(*per_bin, 1, sampling_ratio**2).apply("MatMul", corners))
-    crops = functools.reduce(operator.add, sums).where(is_sound, float("nan"))
+        sums.append(weights.reshape(*per_bin, 1, sampling_ratio**2).apply("MatMul", corners))
+    crops = functools.reduce(operator.add, sums).where(is_valid, float("nan"))
     return crops.reshape(*per_bin, num_channels).permute(0, 3, 1, 2).to(input.dtype)
 
 
@@ -63,7 +63,7 @@ def _fractions(num_bins: Value, sampling_ratio: int, like: Value) -> Value:
 
 
 def _taps(position: Value, size: Value) -> list[tuple[Value, Value]]:
-    """The two pixels along one axis, with their shares. The map's edges reach one pixel further."""
+    """The two pixels along one axis, with their weights. The map's edges reach one pixel further."""
     inside = (position >= -1) & (position <= size.to(position.dtype)) & (size > 0)
     clamped = position.where(inside, 0).apply("Min", (size - 1).to(position.dtype)).apply("Max", 0)
     lower = clamped.to(INT64)

@@ -92,15 +92,15 @@ def deform_conv2d(
         bias = as_value(0, real).expand(weight.size(0))
 
     # TensorRT reads these pairs as x, y. So the node gets one number for both axes, and the offsets the rest.
-    step, border, spread = min(stride), max(padding), min(dilation)
+    step, border, spacing = min(stride), max(padding), min(dilation)
     axes_differ = any(first != second for first, second in (stride, padding, dilation))
     sides = offset.sizes(4)[2:]
     if axes_differ:
         surplus = []  # of the node's outputs, which are cut off again
         for axis, side in enumerate(sides):
-            rest = stride[axis] - step, border - padding[axis], dilation[axis] - spread
+            rest = stride[axis] - step, border - padding[axis], dilation[axis] - spacing
             offset = _moved_along(axis, offset, side, kernel, num_offsets, *rest)
-            span = input.size(2 + axis) + (2 * border - spread * (kernel[axis] - 1) - 1)
+            span = input.size(2 + axis) + (2 * border - spacing * (kernel[axis] - 1) - 1)
             surplus.append(span / step + 1 - side)
         pads = size_list([0, 0, 0, 0, 0, 0, *surplus])
         offset, mask = offset.apply("Pad", pads), mask and mask.apply("Pad", pads)
@@ -113,7 +113,7 @@ def deform_conv2d(
         kernel_shape=kernel,
         strides=[step] * 2,
         pads=[border] * 4,
-        dilations=[spread] * 2,
+        dilations=[spacing] * 2,
         group=num_channels // group_channels,
         offset_group=num_offsets // (2 * kernel[0] * kernel[1]),
     )
@@ -130,11 +130,11 @@ def _moved_along(
     count: int,
     step: int,
     shift: int,
-    spread: int,
+    spacing: int,
 ) -> Value:
-    """Moves each sample along y or x: by `shift`, by `step` for each output and by `spread` for each tap."""
+    """Moves each sample along y or x: by `shift`, by `step` for each output and by `spacing` for each tap."""
     taps = [divmod(channel // 2 % (kernel[0] * kernel[1]), kernel[1])[axis] for channel in range(count)]
-    by_tap = as_value([shift + tap * spread for tap in taps], offset.dtype).unsqueeze(1, 2)
+    by_tap = as_value([shift + tap * spacing for tap in taps], offset.dtype).unsqueeze(1, 2)
     by_output = (arange(side).to(offset.dtype) * step).unsqueeze(1 - axis)
     is_along = as_value([int(channel % 2 == axis) for channel in range(count)], offset.dtype).unsqueeze(1, 2)
     return offset + (by_tap + by_output) * is_along
@@ -151,11 +151,11 @@ def deformable_attention(
     locations, weights = sampling_locations.to(real).permute(3, 0, 2, 1, 4, 5), weights.to(real)
     terms = []
     for level in range(num_levels):
-        shape, places = spatial_shapes.take(level), locations.take(level).reshape(*per_map, 2)
+        shape, points = spatial_shapes.take(level), locations.take(level).reshape(*per_map, 2)
         sides = shape.take([1, 0]).to(real)
-        pixels = places * sides - 0.5
+        pixels = points * sides - 0.5
         on_map = ((pixels > -1) & (pixels < sides)).all(3)
-        samples = _sample_level(maps, shape, level_start_index.take(level), places, on_map)
+        samples = _sample_level(maps, shape, level_start_index.take(level), points, on_map)
         factors = weights.take(level, axis=3).permute(0, 2, 1, 3).reshape(*per_map, 1).where(on_map, 0)
         terms.append((samples * factors.reshape(num_maps, 1, *per_map[1:])).sum(3))
     output = functools.reduce(operator.add, terms).reshape(batch_size, num_heads * num_channels, per_map[1])

@@ -5,10 +5,13 @@ from driveops._operator import define_operator
 
 
 def furthest_point_sample(points: Tensor, num_samples: int, *, point_counts: Tensor | None = None) -> Tensor:
-    """Exact furthest point sampling: each sample is the point furthest from all those before it.
+    """Exact furthest (farthest) point sampling, as in PointRCNN and PV-RCNN.
 
-    The first sample is the first point, and ties go to the lowest index. So once every position is taken,
-    the first point repeats. Distances are those of `knn`. A point that is not finite is never chosen.
+    Each sample is the point furthest from all those before it. The first sample is the first finite point,
+    and ties go to the lowest index. So once every position is taken, that point repeats. A point that is not
+    finite is never chosen. Distances, limits and bad counts are as in `knn`.
+
+    One thread or one CUDA block samples a cloud, since each sample depends on the last.
 
     Args:
         points: `[B, N, 3]`, or `[N, 3]` for stacked clouds or a single one. Floating point.
@@ -24,16 +27,16 @@ def furthest_point_sample(points: Tensor, num_samples: int, *, point_counts: Ten
         >>> furthest_point_sample(points, 3).tolist()
         [0, 2, 3]
     """
-    samples: Tensor = _from_points(points, point_counts, num_samples)
+    samples: Tensor = _from_points_op(points, point_counts, num_samples)
     return samples
 
 
 def furthest_point_sample_from_distances(distances: Tensor, num_samples: int) -> Tensor:
-    """`furthest_point_sample` in any measure, such as 3DSSD's distances between features.
+    """Furthest point sampling from a distance matrix, such as 3DSSD's distances between features.
 
     Args:
         distances: `[B, N, N]`, floating point. Row `i` is read once point `i` is chosen. A point with NaN on
-            the diagonal is never chosen, and any other NaN is passed over.
+            the diagonal is never chosen, and any other NaN is ignored.
         num_samples: for each cloud.
 
     Returns:
@@ -44,7 +47,7 @@ def furthest_point_sample_from_distances(distances: Tensor, num_samples: int) ->
         >>> furthest_point_sample_from_distances(distances, 3).tolist()
         [[0, 2, 1]]
     """
-    samples: Tensor = _from_distances(distances, num_samples)
+    samples: Tensor = _from_distances_op(distances, num_samples)
     return samples
 
 
@@ -57,11 +60,11 @@ def _fake_from_distances(distances: Tensor, num_samples: int) -> Tensor:
     return _fake_from_points(distances, None, num_samples)
 
 
-_from_points = define_operator(
+_from_points_op = define_operator(
     "furthest_point_sample(Tensor points, Tensor? point_counts, SymInt num_samples) -> Tensor",
     _fake_from_points,
 )
-_from_distances = define_operator(
+_from_distances_op = define_operator(
     "furthest_point_sample_from_distances(Tensor distances, SymInt num_samples) -> Tensor",
     _fake_from_distances,
 )

@@ -4,33 +4,49 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._gradients import fake_gradient, only_needed, refuse_second_order, save_inputs
+from driveops._gradients import (
+    Gradients,
+    checked_mask,
+    export_to_grad,
+    fake_gradient,
+    only_needed,
+    refuse_double_backward,
+    save_inputs,
+)
 from driveops._operator import define_operator
 
 
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
-    """The rows of `features` at the indices that sampling or a search gave.
+    """Gathers rows of features at the indices from sampling or a neighbour search, as in PointNet++.
+
+    On CUDA the gradient uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.
 
     Args:
         features: `[B, N, C]`, or `[N, C]` for stacked clouds or a single one. Floating point.
         indices: `[B, M]` or `[B, M, K]`, without `B` if `features` has none; int32 or int64. -1 gives a row
-            of zeros. Any other index outside the cloud raises on the CPU, and gives NaN on CUDA.
+            of zeros.
 
     Returns:
-        `[*indices.shape, C]`. Differentiable to any order. On CUDA the gradient is repeatable in
-        deterministic mode.
+        `[*indices.shape, C]`. Differentiable to any order.
+
+    Raises:
+        ValueError: for any other index outside the cloud. On CUDA its row is NaN instead, and adds nothing
+            to the gradient.
 
     Example:
         >>> features = torch.tensor([[1.0, 10], [2, 20], [3, 30]])
         >>> group_points(features, torch.tensor([2, -1, 0])).tolist()
         [[3.0, 30.0], [0.0, 0.0], [1.0, 10.0]]
     """
-    grouped: Tensor = _group(features, indices)
+    grouped: Tensor = _group_op(features, indices)
     return grouped
 
 
 def interpolate_points(features: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
-    """`(group_points(features, indices) * weights[..., None]).sum(dim=-2)`, without forming the groups.
+    """A weighted sum of each query's neighbours, as in PointNet++'s feature propagation.
+
+    It is `(group_points(features, indices) * weights[..., None]).sum(dim=-2)`, without storing the groups.
+    Bad indices and the determinism of the gradient of `features` are as in `group_points`.
 
     Args:
         features: as for `group_points`.
@@ -46,29 +62,59 @@ def interpolate_points(features: Tensor, indices: Tensor, weights: Tensor) -> Te
         >>> interpolate_points(features, torch.tensor([[0, 2]]), torch.tensor([[0.75, 0.25]])).tolist()
         [[1.75]]
     """
-    interpolated: Tensor = _interpolate(features, indices, weights)
+    interpolated: Tensor = _interpolate_op(features, indices, weights)
     return interpolated
 
 
-def sum_into_points(groups: Tensor, indices: Tensor, feature_sizes: Sequence[int]) -> Tensor:
-    """The transpose of `group_points`."""
-    sums: Tensor = _group_backward(
-        groups, indices, feature_sizes, torch.are_deterministic_algorithms_enabled()
+@export_to_grad
+def group_points_backward(grad_output: Tensor, features_size: Sequence[int], indices: Tensor) -> Tensor:
+    """The gradient of `group_points`: a scatter-add of rows.
+
+    Args:
+        grad_output: `[*indices.shape, C]`.
+        features_size: `(B, N, C)` or `(N, C)`, the shape of `features` and of its gradient.
+
+    Example:
+        >>> group_points_backward(torch.tensor([[1.0], [2], [4]]), (3, 1), torch.tensor([2, -1, 2])).tolist()
+        [[0.0], [0.0], [5.0]]
+    """
+    grad_features: Tensor = _group_backward_op(
+        grad_output, indices, features_size, torch.are_deterministic_algorithms_enabled()
     )
-    return sums
+    return grad_features
+
+
+@export_to_grad
+def interpolate_points_backward(
+    grad_output: Tensor,
+    features: Tensor,
+    indices: Tensor,
+    weights: Tensor,
+    *,
+    output_mask: Sequence[bool] = (True, True),
+) -> Gradients:
+    """The gradients of `interpolate_points`, from `grad_output` `[B, M, C]` or `[M, C]`.
+
+    Returns:
+        The gradients of `features` and `weights`, each shaped like its input. Only the second reads the
+        values of `features`.
+    """
+    needs = checked_mask("interpolate_points_backward", output_mask, 2)
+    options = *needs, torch.are_deterministic_algorithms_enabled()
+    return only_needed(_interpolate_backward_op(grad_output, features, indices, weights, *options), needs)
 
 
 def _fake_group(features: Tensor, indices: Tensor) -> Tensor:
     return features.new_empty(*indices.shape, features.shape[-1])
 
 
-def _save_group(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _setup_group_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(inputs[1])
-    ctx.feature_sizes = inputs[0].shape
+    ctx.features_size = inputs[0].shape
 
 
-def _differentiate_group(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-    return sum_into_points(grad_output, ctx.saved_tensors[0], ctx.feature_sizes), None
+def _group_backward(ctx: Any, grad_output: Tensor) -> Gradients:
+    return group_points_backward(grad_output, ctx.features_size, ctx.saved_tensors[0]), None
 
 
 def _fake_group_backward(
@@ -77,21 +123,21 @@ def _fake_group_backward(
     return grad_output.new_empty(sizes)
 
 
-def _differentiate_group_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    return _group(gradient, *ctx.saved_tensors), None, None, None
+def _group_double_backward(ctx: Any, gradient: Tensor) -> Gradients:
+    return _group_op(gradient, *ctx.saved_tensors), None, None, None
 
 
 def _fake_interpolate(features: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
     return features.new_empty(*indices.shape[:-1], features.shape[-1])
 
 
-def _differentiate_interpolate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+def _interpolate_backward(ctx: Any, grad_output: Tensor) -> Gradients:
     needs = ctx.needs_input_grad[0], ctx.needs_input_grad[2]
     deterministic = torch.are_deterministic_algorithms_enabled()
-    features, weights = only_needed(
-        _interpolate_backward(grad_output, *ctx.saved_tensors, *needs, deterministic), needs
+    grad_features, grad_weights = only_needed(
+        _interpolate_backward_op(grad_output, *ctx.saved_tensors, *needs, deterministic), needs
     )
-    return features, None, weights
+    return grad_features, None, grad_weights
 
 
 def _fake_interpolate_backward(
@@ -100,23 +146,26 @@ def _fake_interpolate_backward(
     return fake_gradient(features, flags[0]), fake_gradient(weights, flags[1])
 
 
-_group = define_operator(
-    "group_points(Tensor features, Tensor indices) -> Tensor", _fake_group, _save_group, _differentiate_group
+_group_op = define_operator(
+    "group_points(Tensor features, Tensor indices) -> Tensor",
+    _fake_group,
+    _setup_group_context,
+    _group_backward,
 )
-_group_backward = define_operator(
+_group_backward_op = define_operator(
     "_group_points_backward(Tensor grad_output, Tensor indices, SymInt[] feature_sizes, bool deterministic)"
     " -> Tensor",
     _fake_group_backward,
-    _save_group,
-    _differentiate_group_backward,
+    _setup_group_context,
+    _group_double_backward,
 )
 _INPUTS = "Tensor features, Tensor indices, Tensor weights"
-_interpolate = define_operator(
-    f"interpolate_points({_INPUTS}) -> Tensor", _fake_interpolate, save_inputs(3), _differentiate_interpolate
+_interpolate_op = define_operator(
+    f"interpolate_points({_INPUTS}) -> Tensor", _fake_interpolate, save_inputs(3), _interpolate_backward
 )
-_interpolate_backward = define_operator(
+_interpolate_backward_op = define_operator(
     f"_interpolate_points_backward(Tensor grad_output, {_INPUTS}, bool needs_features, bool needs_weights, "
     "bool deterministic) -> (Tensor, Tensor)",
     _fake_interpolate_backward,
-    backward=refuse_second_order,
+    backward=refuse_double_backward,
 )

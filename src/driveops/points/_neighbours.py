@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._arguments import limit, reals
-from driveops._gradients import leave_out_zero_gradients, no_gradients
+from driveops._arguments import as_floats, limit
+from driveops._gradients import Gradients, no_gradients
 from driveops._operator import define_operator
-from driveops.points._group_points import group_points, sum_into_points
+from driveops.points._group_points import group_points, group_points_backward
 
 
 def knn(
@@ -19,13 +19,24 @@ def knn(
     point_counts: Tensor | None = None,
     query_counts: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The `k` nearest points of each query in its own cloud, by rising distance and then by index.
+    """Exact k nearest neighbours of each query in its own cloud, as in PointNet++ and DGCNN.
 
-    The result is that of brute force with `(dx**2 + dy**2) + dz**2` in float32, or in float64 if either
-    tensor has that dtype. A point or query that is not finite has no neighbours and is none.
+    Neighbours are sorted by distance and then by index. The result is that of brute force with
+    `(dx**2 + dy**2) + dz**2` in float32, or in float64 if either tensor has that dtype, on every device. A
+    point or query that is not finite has no neighbours and is nobody's neighbour.
+
+    Each call builds a bounding volume hierarchy, so time does not grow with N times M. Far-off points, such
+    as placeholders, do not make it coarser. It takes a kilobyte or two for each cloud, however small. Where
+    all points are about equally far from a query, as from the centre of a sphere, the search reads them all.
+    On CUDA, sorting one query's results takes about k log² k steps. A search that allows more than 64 results
+    takes scratch memory of up to 1.5 times their size.
+
+    The distances have gradients, as a Chamfer loss needs. Detach the inputs where they only make weights. On
+    CUDA the gradient of `points` uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.
 
     Args:
-        points: `[B, N, 3]`, or `[N, 3]` for stacked clouds or a single one. Floating point.
+        points: `[B, N, 3]`, or `[N, 3]` for stacked clouds or a single one. Floating point. A batch has under
+            2^31 - 1 points.
         queries: `[B, M, 3]` or `[M, 3]`, like `points`.
         k: any number, even above N.
         point_counts, query_counts: `[B]` each, int32 or int64: the sizes of stacked clouds.
@@ -35,13 +46,17 @@ def knn(
             neighbours. Differentiable to any order, in `points` and `queries`.
         indices: of that shape, int64, along the axis `N`. Missing neighbours are -1.
 
+    Raises:
+        ValueError: if counts are negative or have another sum. On CUDA all clouds count as empty instead,
+            the distances are NaN, and the gradients are 0.
+
     Example:
         >>> points = torch.tensor([[0.0, 0, 0], [4, 0, 0], [1, 0, 0]])
         >>> squared_distances, indices = knn(points, torch.tensor([[2.0, 0, 0]]), 4)
         >>> squared_distances.tolist(), indices.tolist()
         ([[1.0, 4.0, 4.0, inf]], [[2, 0, 1, -1]])
     """
-    squared_distances, indices = _nearest(points, queries, point_counts, query_counts, k)
+    squared_distances, indices = _knn_op(points, queries, point_counts, query_counts, k)
     return squared_distances, indices
 
 
@@ -55,21 +70,21 @@ def ball_query(
     point_counts: Tensor | None = None,
     query_counts: Tensor | None = None,
 ) -> Tensor:
-    """The first points within `radius` of each query, by index and not by distance, as PointNet++ has it.
+    """The first points within a radius of each query, as in PointNet++.
 
-    A point counts if its distance is 0, or at least `min_radius` and below `radius`. Tensors and arithmetic
-    are those of `knn`.
+    Points are taken by index and not by distance, as PointNet++ was trained. A point counts if its distance
+    is 0, or at least `min_radius` and below `radius`. Tensors, arithmetic and cost are those of `knn`.
 
     Returns:
-        `[B, M, num_samples]` or `[M, num_samples]` int64. The first point found fills the places that are
-        left, and a ball without any is all -1.
+        `[B, M, num_samples]` or `[M, num_samples]` int64. The first point found fills the remaining slots,
+        and an empty ball is all -1.
 
     Example:
         >>> points = torch.tensor([[5.0, 0, 0], [0.5, 0, 0], [1, 0, 0], [0, 0, 0]])
         >>> ball_query(points, torch.tensor([[0.0, 0, 0], [9, 9, 9]]), radius=1, num_samples=3).tolist()
         [[1, 3, 1], [-1, -1, -1]]
     """
-    indices: Tensor = _in_balls(points, queries, point_counts, query_counts, radius, num_samples, min_radius)
+    indices: Tensor = _ball_op(points, queries, point_counts, query_counts, radius, num_samples, min_radius)
     return indices
 
 
@@ -84,20 +99,22 @@ def cylinder_query(
     point_counts: Tensor | None = None,
     query_counts: Tensor | None = None,
 ) -> Tensor:
-    """`ball_query` for the points strictly inside a cylinder around each query.
+    """The first points strictly inside a cylinder around each query, as in GraspNet.
+
+    The other arguments, the order and the result are those of `ball_query`.
 
     Args:
         rotations: `[B, M, 3, 3]` or `[M, 3, 3]`, floating point. The columns are the cylinder's axes, the
             first along its height.
-        height_range: the least and the greatest height, measured from the query.
+        height_range: the minimum and maximum height, measured from the query.
 
     Example:
         >>> points = torch.tensor([[0.0, 2, 0], [2, 0, 0], [-2, 0, 0]])
         >>> cylinder_query(points, torch.zeros(1, 3), torch.eye(3)[None], 1, (-1, 3), 2).tolist()
         [[1, 1]]
     """
-    indices: Tensor = _in_cylinders(
-        points, queries, point_counts, query_counts, rotations, radius, reals(height_range), num_samples
+    indices: Tensor = _cylinder_op(
+        points, queries, point_counts, query_counts, rotations, radius, as_floats(height_range), num_samples
     )
     return indices
 
@@ -112,15 +129,19 @@ def radius_pairs(
     query_counts: Tensor | None = None,
     padded: bool = False,
 ) -> Tensor:
-    """The edges from each query to the points of its cloud that are nearer than `radius`.
+    """A radius graph: the edges from each query to the points nearer than a radius, as in QCNet.
 
     Tensors and arithmetic are those of `knn`, but rows may have any number of columns, and all of them count.
-    Only the first three speed the search up.
+    The hierarchy holds three columns: those that keep the most points out of the radius, wherever they
+    stand. If it takes many columns to keep a point out, the time nears that of testing all pairs.
+
+    E depends on the data, so the call synchronizes with a GPU, and bad counts raise there too.
+    `torch.compile` needs its setting `capture_dynamic_output_shape_ops`.
 
     Args:
         max_neighbors: each query takes only its first so many, by index. None or -1 for no limit.
         padded: if true, E is `max_neighbors` for each query, and -1 follows the last pair. The call then
-            does not wait for a GPU, and works in a CUDA graph and under `vmap`.
+            does not synchronize with a GPU, and works in a CUDA graph and under `vmap`.
 
     Returns:
         `[2, E]` int64: queries above points, sorted by query and then by point. Both are numbered through
@@ -131,7 +152,9 @@ def radius_pairs(
         >>> radius_pairs(points, points, 2).tolist()
         [[0, 0, 1, 1, 2], [0, 1, 0, 1, 2]]
     """
-    pairs: Tensor = _pairs(points, queries, point_counts, query_counts, radius, limit(max_neighbors), padded)
+    pairs: Tensor = _pairs_op(
+        points, queries, point_counts, query_counts, radius, limit(max_neighbors), padded
+    )
     return pairs
 
 
@@ -139,29 +162,31 @@ def _fake_indices(queries: Tensor, count: int) -> Tensor:
     return queries.new_empty(*queries.shape[:-1], count, dtype=torch.int64)
 
 
-def _fake_nearest(points: Tensor, queries: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+def _fake_knn(points: Tensor, queries: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     indices = _fake_indices(queries, others[-1])
     is_wide = torch.float64 in (points.dtype, queries.dtype)
     return indices.new_empty(indices.shape, dtype=torch.float64 if is_wide else torch.float32), indices
 
 
-def _save_nearest(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    leave_out_zero_gradients(ctx)
+def _setup_knn_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.set_materialize_grads(False)
     ctx.save_for_backward(*inputs[:2], output[1])
 
 
-def _differentiate_nearest(ctx: Any, gradient: Tensor | None, unused: Tensor) -> tuple[Tensor | None, ...]:
+def _knn_backward(ctx: Any, gradient: Tensor | None, unused: Tensor) -> Gradients:
     if gradient is None:
         return no_gradients(ctx)
     points, queries, indices = ctx.saved_tensors
     is_found = (indices >= 0)[..., None]
     offsets = group_points(points.to(gradient.dtype), indices) - queries[..., None, :]
-    pulls = 2 * gradient[..., None].where(is_found, 0) * offsets.where(is_found, 0)
-    of_points = (
-        sum_into_points(pulls, indices, points.shape).to(points.dtype) if ctx.needs_input_grad[0] else None
+    grad_offsets = 2 * gradient[..., None].where(is_found, 0) * offsets.where(is_found, 0)
+    grad_points = (
+        group_points_backward(grad_offsets, points.shape, indices).to(points.dtype)
+        if ctx.needs_input_grad[0]
+        else None
     )
-    of_queries = -pulls.sum(dim=-2).to(queries.dtype) if ctx.needs_input_grad[1] else None
-    return of_points, of_queries, None, None, None
+    grad_queries = -grad_offsets.sum(dim=-2).to(queries.dtype) if ctx.needs_input_grad[1] else None
+    return grad_points, grad_queries, None, None, None
 
 
 def _fake_pairs(points: Tensor, queries: Tensor, *others: Any) -> Tensor:
@@ -175,18 +200,18 @@ def _fake_pairs(points: Tensor, queries: Tensor, *others: Any) -> Tensor:
 
 
 _INPUTS = "Tensor points, Tensor queries, Tensor? point_counts, Tensor? query_counts"
-_nearest = define_operator(
-    f"knn({_INPUTS}, SymInt k) -> (Tensor, Tensor)", _fake_nearest, _save_nearest, _differentiate_nearest
+_knn_op = define_operator(
+    f"knn({_INPUTS}, SymInt k) -> (Tensor, Tensor)", _fake_knn, _setup_knn_context, _knn_backward
 )
-_in_balls = define_operator(
+_ball_op = define_operator(
     f"ball_query({_INPUTS}, float radius, SymInt num_samples, float min_radius) -> Tensor",
     lambda points, queries, *others: _fake_indices(queries, others[-2]),
 )
-_in_cylinders = define_operator(
+_cylinder_op = define_operator(
     f"cylinder_query({_INPUTS}, Tensor rotations, float radius, float[] height_range, SymInt num_samples)"
     " -> Tensor",
     lambda points, queries, *others: _fake_indices(queries, others[-1]),
 )
-_pairs = define_operator(
+_pairs_op = define_operator(
     f"radius_pairs({_INPUTS}, float radius, SymInt max_neighbors, bool padded) -> Tensor", _fake_pairs
 )

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._arguments import limit, reals
-from driveops._gradients import leave_out_zero_gradients, no_gradients
+from driveops._arguments import as_floats, limit
+from driveops._gradients import Gradients, no_gradients
 from driveops._operator import define_operator
 from driveops.points._group_points import group_points
 
@@ -21,29 +21,36 @@ def voxelize(
     point_counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Copies the first points of each occupied voxel, as PointPillars and SECOND take them.
+    """Hard voxelization: the first points of each voxel, as in PointPillars, SECOND and CenterPoint.
 
-    Each axis has `floor((greatest - least) / size + 0.5)` cells, and a point is in cell
-    `floor((position - least) / size)`: in float32 as in mmcv, unless the points are float64. A point outside
-    the cells, or not finite, is in no voxel. Voxels come cloud by cloud, in the order of their first points,
-    on every device.
+    Each axis has `floor((max - min) / size + 0.5)` cells, and a point is in cell
+    `floor((position - min) / size)`. That is mmcv's float32 arithmetic to the bit, unless the points are
+    float64. A point outside the cells, or not finite, is in no voxel. Voxels come cloud by cloud, in the
+    order of their first points, on every device. Time and memory follow the points, whatever the range.
+
+    V depends on the data, so the call synchronizes with a GPU, and `torch.compile` needs its setting
+    `capture_dynamic_output_shape_ops`. `padded=True` avoids both.
 
     Args:
         points: `[B, N, F]`, or `[N, F]` for stacked clouds or a single one. Floating point, with x, y and z
-            first.
+            first. A batch has under 2^31 - 1 points.
         voxel_size: along x, y and z.
         point_range: `(x_min, y_min, z_min, x_max, y_max, z_max)`, of at most 2^21 cells a side.
         max_points: that a voxel keeps.
         max_voxels: that a cloud keeps. Later points still join those. None or -1 for no limit.
         point_counts: `[B]`, int32 or int64: the sizes of stacked clouds.
         padded: if true, V is `B * max_voxels`, or without that limit the number of points, and empty voxels
-            with coords of -1 come last. The call then does not wait for a GPU, and works in a CUDA graph and
-            under `vmap`.
+            with coords of -1 come last. The call then works in a CUDA graph and under `vmap`. It is about
+            the result, whatever the form of the input.
 
     Returns:
-        voxels: `[V, max_points, F]`, filled up with zeros. Its gradient goes to the points that it holds.
+        voxels: `[V, max_points, F]`, padded with zeros. Differentiable in `points`, to any order.
         coords: `[V, 4]` int32: cloud, z, y, x.
         num_points: `[V]` int32: how many points each keeps.
+
+    Raises:
+        ValueError: if counts are negative or have another sum. On CUDA with `padded`, all clouds count as
+            empty instead.
 
     Example:
         >>> points = torch.tensor([[2.5, 0.5, 0], [0.5, 1.5, 0], [2.25, 0, 0], [9, 9, 9]])
@@ -51,8 +58,10 @@ def voxelize(
         >>> voxels[..., 0].tolist(), coords.tolist(), num_points.tolist()
         ([[2.5, 2.25], [0.5, 0.0]], [[0, 0, 0, 2], [0, 0, 1, 0]], [2, 1])
     """
-    grid = reals(voxel_size), reals(point_range)
-    voxels, _, coords, num_points = _hard(points, point_counts, *grid, max_points, limit(max_voxels), padded)
+    grid = as_floats(voxel_size), as_floats(point_range)
+    voxels, _, coords, num_points = _hard_op(
+        points, point_counts, *grid, max_points, limit(max_voxels), padded
+    )
     return voxels, coords, num_points
 
 
@@ -65,7 +74,9 @@ def voxelize_dynamic(
     point_counts: Tensor | None = None,
     padded: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`voxelize` without a limit on a voxel's points and without a copy of them, for `voxel_reduce`.
+    """Dynamic voxelization: each point's voxel, for `voxel_reduce`, as in MVX-Net.
+
+    It is `voxelize` without a limit on a voxel's points, and without a copy of them.
 
     Returns:
         indices: `[B, N]` or `[N]` int64: each point's voxel among the V, or -1.
@@ -76,8 +87,8 @@ def voxelize_dynamic(
         >>> voxelize_dynamic(points, (1, 1, 1), (0, 0, 0, 4, 2, 1))[0].tolist()
         [0, 1, 0, -1]
     """
-    grid = reals(voxel_size), reals(point_range)
-    indices, coords, num_points = _dynamic(points, point_counts, *grid, limit(max_voxels), padded)
+    grid = as_floats(voxel_size), as_floats(point_range)
+    indices, coords, num_points = _dynamic_op(points, point_counts, *grid, limit(max_voxels), padded)
     return indices, coords, num_points
 
 
@@ -88,13 +99,18 @@ def voxel_coords(
     *,
     point_counts: Tensor | None = None,
 ) -> Tensor:
-    """`[B, N, 4]` or `[N, 4]` int32: each point's cloud, z, y and x by the rules of `voxelize`, or all -1.
+    """The voxel coordinates of each point.
+
+    The arguments and the arithmetic are those of `voxelize`. The call never synchronizes with a GPU.
+
+    Returns:
+        `[B, N, 4]` or `[N, 4]` int32: cloud, z, y and x, or all -1 for a point that is in no voxel.
 
     Example:
         >>> voxel_coords(torch.tensor([[2.5, 1.5, 0], [4, 0, 0]]), (1, 1, 1), (0, 0, 0, 4, 2, 1)).tolist()
         [[0, 0, 1, 2], [-1, -1, -1, -1]]
     """
-    coords: Tensor = _coords(points, point_counts, reals(voxel_size), reals(point_range))
+    coords: Tensor = _coords_op(points, point_counts, as_floats(voxel_size), as_floats(point_range))
     return coords
 
 
@@ -119,20 +135,20 @@ def _fake_dynamic(
 def _fake_hard(
     points: Tensor, point_counts: Tensor | None, size: Any, extent: Any, max_points: int, *count: Any
 ) -> tuple[Tensor, ...]:
-    places, coords, num_points = _fake_dynamic(points, point_counts, size, extent, *count)
-    return points.new_empty(coords.shape[0], max_points, points.shape[-1]), places, coords, num_points
+    slots, coords, num_points = _fake_dynamic(points, point_counts, size, extent, *count)
+    return points.new_empty(coords.shape[0], max_points, points.shape[-1]), slots, coords, num_points
 
 
 def _fake_coords(points: Tensor, *others: Any) -> Tensor:
     return points.new_empty(*points.shape[:-1], 4, dtype=torch.int32)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    leave_out_zero_gradients(ctx)
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.set_materialize_grads(False)
     ctx.save_for_backward(output[1])
 
 
-def _differentiate(ctx: Any, grad_voxels: Tensor | None, *unused: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad_voxels: Tensor | None, *unused: Tensor) -> Gradients:
     if grad_voxels is None:
         return no_gradients(ctx)
     return group_points(grad_voxels.flatten(0, 1), *ctx.saved_tensors), *(None,) * 6
@@ -140,14 +156,14 @@ def _differentiate(ctx: Any, grad_voxels: Tensor | None, *unused: Tensor) -> tup
 
 _INPUTS = "Tensor points, Tensor? point_counts, float[] voxel_size, float[] point_range"
 # The second result is each point's row among the V * max_points, or -1.
-_hard = define_operator(
+_hard_op = define_operator(
     f"voxelize({_INPUTS}, SymInt max_points, SymInt max_voxels, bool padded)"
     " -> (Tensor, Tensor, Tensor, Tensor)",
     _fake_hard,
-    _save,
-    _differentiate,
+    _setup_context,
+    _backward,
 )
-_dynamic = define_operator(
+_dynamic_op = define_operator(
     f"voxelize_dynamic({_INPUTS}, SymInt max_voxels, bool padded) -> (Tensor, Tensor, Tensor)", _fake_dynamic
 )
-_coords = define_operator(f"voxel_coords({_INPUTS}) -> Tensor", _fake_coords)
+_coords_op = define_operator(f"voxel_coords({_INPUTS}) -> Tensor", _fake_coords)

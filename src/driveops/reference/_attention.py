@@ -4,8 +4,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from driveops.reference._interpolation import interpolate_inside
-from driveops.reference._zeros import linked
+from driveops.reference._common.interpolation import interpolate_inside
+from driveops.reference._common.zeros import linked
 
 
 def deformable_attention(

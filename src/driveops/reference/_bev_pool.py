@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from driveops.reference._zeros import linked
+from driveops.reference._common.zeros import linked
 
 
 def bev_pool(feats: Tensor, coords: Tensor, grid_size: Sequence[int]) -> Tensor:

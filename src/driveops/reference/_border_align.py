@@ -3,8 +3,8 @@ import itertools
 import torch
 from torch import Tensor
 
-from driveops.reference._interpolation import largest_samples
-from driveops.reference._zeros import linked
+from driveops.reference._common.interpolation import largest_samples
+from driveops.reference._common.zeros import linked
 
 
 def border_align(input: Tensor, boxes: Tensor, pool_size: int) -> Tensor:

@@ -103,8 +103,8 @@ def _area_within_quadrilateral(polygon: Tensor, window: Tensor) -> Tensor:
     """A window with a corner that is concave, or nearly straight, is cut in two triangles from there."""
     onwards, back = _to_neighbours(window.detach())
     sines = (_cross(onwards, back) / onwards.norm(dim=-1) / back.norm(dim=-1)).nan_to_num(1)
-    least, corner = sines.min(dim=1)
-    is_cut = least < 1e-3
+    min_sine, corner = sines.min(dim=1)
+    is_cut = min_sine < 1e-3
     window = window.where((corner % 2 == 0)[:, None, None], window.roll(1, dims=1))
     area = _clipped_area(polygon, window[:, [0, 1, 2, 2]].where(is_cut[:, None, None], window))
     return area.index_put(

@@ -3,8 +3,8 @@ import itertools
 import torch
 from torch import Tensor
 
-from driveops.reference._interpolation import interpolate
-from driveops.reference._zeros import linked
+from driveops.reference._common.interpolation import interpolate
+from driveops.reference._common.zeros import linked
 
 
 def deformable_aggregation(

@@ -4,7 +4,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from driveops.reference._clouds import arithmetic_dtype, cloud_sizes, squared_distances
+from driveops.reference._common.clouds import arithmetic_dtype, cloud_sizes, squared_distances
 
 
 def furthest_point_sample(points: Tensor, num_samples: int, *, point_counts: Tensor | None = None) -> Tensor:
@@ -33,9 +33,13 @@ def _distances_from(cloud: Tensor, index: Tensor) -> Tensor:
 def _greedy(is_present: Tensor, distances_from: Callable[[Tensor], Tensor], num_samples: int) -> Tensor:
     present = is_present.nonzero()[:, 0]
     samples = present.new_full((num_samples,), -1)
-    least = torch.full_like(present, torch.inf, dtype=torch.float16)  # which takes on the distances' dtype
+    min_distances = torch.full_like(
+        present, torch.inf, dtype=torch.float16
+    )  # which takes on the distances' dtype
     for sample in range(num_samples if len(present) else 0):
-        samples[sample] = present[least.argmax()]  # the first of equal ones
+        samples[sample] = present[min_distances.argmax()]  # the first of equal ones
         distances = distances_from(samples[sample])
-        least = least.fmin(distances if len(present) == len(distances) else distances[present])
+        min_distances = min_distances.fmin(
+            distances if len(present) == len(distances) else distances[present]
+        )
     return samples

@@ -2,8 +2,8 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import choice
-from driveops.reference._interpolation import interpolate
-from driveops.reference._zeros import linked
+from driveops.reference._common.interpolation import interpolate
+from driveops.reference._common.zeros import linked
 
 
 def grid_sample_3d(

@@ -3,8 +3,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from driveops.reference._interpolation import interpolate_inside
-from driveops.reference._zeros import linked
+from driveops.reference._common.interpolation import interpolate_inside
+from driveops.reference._common.zeros import linked
 
 
 def multi_view_sample(feature_maps: Sequence[Tensor], sampling_locations: Tensor, weights: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from driveops.reference._clouds import arithmetic_dtype, cloud_sizes, squared_distances
+from driveops.reference._common.clouds import arithmetic_dtype, cloud_sizes, squared_distances
 from driveops.reference._group_points import group_points
 
 # (rows of the queries, those queries, their cloud) -> [M, N]
@@ -62,9 +62,9 @@ def cylinder_query(
         axes = rotations.flatten(0, -3)[rows, None].to(cloud.dtype)
         x, y, z = ((cloud - centres[:, None])[..., None] * axes).unbind(dim=2)
         height, across, up = (x + y + z).unbind(dim=2)
-        least, greatest, reach = cloud.new_tensor([*height_range, radius])
+        min_height, max_height, reach = cloud.new_tensor([*height_range, radius])
         is_near: Tensor = across.square() + up.square() < reach.square()
-        return is_near & torch.gt(height, least) & torch.lt(height, greatest)
+        return is_near & torch.gt(height, min_height) & torch.lt(height, max_height)
 
     return _first_hits(points, queries, point_counts, query_counts, in_cylinder, num_samples)
 

@@ -65,12 +65,12 @@ def _greedy(
     padded: bool,
 ) -> Tensor:
     order = scores.neg().argsort(stable=True)  # NaN sorts last
-    most = len(boxes) if max_count is None or max_count == -1 else max_count
+    limit = len(boxes) if max_count is None or max_count == -1 else max_count
     kept: list[Tensor] = []
-    while len(order) and len(kept) < most:
+    while len(order) and len(kept) < limit:
         best, order = order[:1], order[1:]
         kept.append(best)
         suppressed = iou(boxes[best], boxes[order])[0] > iou_threshold
         order = order[~(suppressed if labels is None else suppressed & (labels[order] == labels[best]))]
     indices = torch.cat([order[:0], *kept])
-    return F.pad(indices, (0, most - len(indices)), value=-1) if padded else indices
+    return F.pad(indices, (0, limit - len(indices)), value=-1) if padded else indices

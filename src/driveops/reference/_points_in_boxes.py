@@ -2,31 +2,34 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-
-def local_positions(points: Tensor, boxes: Tensor) -> Tensor:
-    """`[B, N, M, 3]`: each point in the frame of each box, from its centre."""
-    x, y, z = (points[:, :, None] - boxes[:, None, :, :3]).unbind(dim=-1)
-    cos, sin = boxes[:, None, :, 6].cos(), boxes[:, None, :, 6].sin()
-    return torch.stack([x * cos + y * sin, y * cos - x * sin, z], dim=-1)
+from driveops.reference._common.boxes import centred, local_positions
 
 
-def points_in_boxes_mask(points: Tensor, boxes: Tensor) -> Tensor:
+def points_in_boxes_mask(points: Tensor, boxes: Tensor, *, from_bottom: bool = False) -> Tensor:
+    z, height = boxes[:, None, :, 2], boxes[:, None, :, 5]
+    bottom, top = (z, z + height) if from_bottom else (z - height / 2, z + height / 2)
+    boxes = centred(boxes) if from_bottom else boxes
     sizes = boxes[:, None, :, 3:6]
-    within = (local_positions(points, boxes).abs() <= sizes / 2) & (sizes > 0) & sizes.isfinite()
+    within = local_positions(points, boxes).abs() <= sizes / 2
+    if from_bottom:  # the centre is rounded, and the faces are exact
+        within[..., 2] = (points[:, :, None, 2] >= bottom) & (points[:, :, None, 2] <= top)
+    within &= (sizes > 0) & sizes.isfinite()
     # The distance from the centre of a tall box loses digits that its faces keep.
-    z, middle, half = points[:, :, None, 2].float(), boxes[:, None, :, 2], sizes[..., 2] / 2
-    between = (z >= (middle - half).float()) & (z <= (middle + half).float())
-    return (within.all(dim=-1) & between).contiguous()
+    heights = points[:, :, None, 2].float()
+    return (within.all(dim=-1) & (heights >= bottom.float()) & (heights <= top.float())).contiguous()
 
 
-def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
-    mask = points_in_boxes_mask(points, boxes)
+def points_in_boxes(points: Tensor, boxes: Tensor, *, from_bottom: bool = False) -> Tensor:
+    mask = points_in_boxes_mask(points, boxes, from_bottom=from_bottom)
     first = F.pad(mask, (0, 1), value=True).byte().argmax(dim=-1)
     return first.where(mask.any(dim=-1), -1)
 
 
-def sample_points_in_boxes(points: Tensor, boxes: Tensor, num_samples: int) -> Tensor:
-    mask = F.pad(points_in_boxes_mask(points, boxes).transpose(1, 2), (0, 1))  # so that no row is empty
+def sample_points_in_boxes(
+    points: Tensor, boxes: Tensor, num_samples: int, *, from_bottom: bool = False
+) -> Tensor:
+    mask = points_in_boxes_mask(points, boxes, from_bottom=from_bottom)
+    mask = F.pad(mask.transpose(1, 2), (0, 1))  # so that no row is empty
     inside_first = mask.byte().argsort(dim=-1, descending=True, stable=True)
     counts = mask.sum(dim=-1, keepdim=True)
     places = torch.arange(num_samples, device=points.device) % counts.clamp(min=1)

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import REDUCTIONS, choice, repeated
-from driveops.reference._interpolation import interpolate_clamped, largest_samples
-from driveops.reference._zeros import linked
+from driveops.reference._common.interpolation import interpolate_clamped, largest_samples
+from driveops.reference._common.zeros import linked
 
 
 def roi_align(

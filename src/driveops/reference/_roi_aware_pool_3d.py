@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import REDUCTIONS, choice, repeated
-from driveops.reference._points_in_boxes import local_positions, points_in_boxes_mask
-from driveops.reference._zeros import linked
+from driveops.reference._common.boxes import centred, local_positions
+from driveops.reference._common.zeros import linked
+from driveops.reference._points_in_boxes import points_in_boxes_mask
 
 
 def roi_aware_pool_3d(
@@ -17,14 +18,21 @@ def roi_aware_pool_3d(
     *,
     mode: str = "max",
     max_points: int | None = None,
+    from_bottom: bool = False,
+    open_sides: bool = False,
 ) -> Tensor:
     choice("roi_aware_pool_3d", "mode", mode, REDUCTIONS)
     sizes = repeated(output_size, 3)
     shape = (*boxes.shape[:2], *sizes)
-    batch, point, box = points_in_boxes_mask(points, boxes).nonzero(as_tuple=True)
+    inside = points_in_boxes_mask(points, boxes, from_bottom=from_bottom)
+    boxes = centred(boxes) if from_bottom else boxes
+    local = local_positions(points, boxes)
+    if open_sides:
+        inside &= (local[..., :2].abs() < boxes[:, None, :, 3:5] / 2).all(dim=-1)
+    batch, point, box = inside.nonzero(as_tuple=True)
     extent, counts = boxes[batch, box, 3:6], boxes.new_tensor(sizes)
-    position = (local_positions(points, boxes)[batch, point, box] + extent / 2) * counts / extent
-    x, y, z = torch.minimum(position.floor(), counts - 1).long().unbind(dim=1)
+    position = (local[batch, point, box] + extent / 2) * counts / extent
+    x, y, z = torch.minimum(position.floor().clamp(min=0), counts - 1).long().unbind(dim=1)
     cell = (((batch * shape[1] + box) * shape[2] + x) * shape[3] + y) * shape[4] + z
 
     # A table [cells with points, places, C], with each cell's points in their order.

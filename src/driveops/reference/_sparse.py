@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from driveops._arguments import repeated
-from driveops.reference._zeros import linked
+from driveops.reference._common.zeros import linked
 
 _Size = int | Sequence[int]
 
@@ -72,12 +72,12 @@ def sparse_conv(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | 
 def sparse_max_pool(features: Tensor, rules: Tensor) -> Tensor:
     padded = F.pad(features, (0, 0, 0, 1))
     rows = rules.long().where(rules >= 0, len(features))
-    winners = rows.new_full((rules.shape[1], features.shape[1]), len(features))
+    argmax = rows.new_full((rules.shape[1], features.shape[1]), len(features))
     for inputs in rows[:, :, None]:
-        most, own = padded.gather(0, winners), padded[inputs[:, 0]]
-        wins = (winners == len(features)) | (own > most) | (own.isnan() & ~most.isnan())
-        winners = inputs.where(wins & (inputs < len(features)), winners)
-    return padded.gather(0, winners)
+        maxima, own = padded.gather(0, argmax), padded[inputs[:, 0]]
+        is_larger = (argmax == len(features)) | (own > maxima) | (own.isnan() & ~maxima.isnan())
+        argmax = inputs.where(is_larger & (inputs < len(features)), argmax)
+    return padded.gather(0, argmax)
 
 
 def _per_column(coords: Tensor, size: _Size, for_batch: int) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from driveops._arguments import REDUCTIONS, choice
-from driveops.reference._clouds import arithmetic_dtype, cloud_sizes
+from driveops.reference._common.clouds import arithmetic_dtype, cloud_sizes
 
 
 def voxel_coords(
@@ -15,11 +15,11 @@ def voxel_coords(
     *,
     point_counts: Tensor | None = None,
 ) -> Tensor:
-    size, least, greatest = (
+    size, low, high = (
         torch.tensor([*voxel_size, *point_range], dtype=torch.float32).to(points.device).split(3)
     )
-    num_cells = ((greatest - least) / size + 0.5).floor()
-    cells = ((points.detach().flatten(0, -2)[:, :3].to(arithmetic_dtype(points)) - least) / size).floor()
+    num_cells = ((high - low) / size + 0.5).floor()
+    cells = ((points.detach().flatten(0, -2)[:, :3].to(arithmetic_dtype(points)) - low) / size).floor()
     inside = ((cells >= 0) & (cells < num_cells)).all(dim=1, keepdim=True)
     sizes = torch.tensor(cloud_sizes(points, point_counts), dtype=torch.int64, device=points.device)
     coords = torch.cat([torch.repeat_interleave(sizes)[:, None], cells.flip(1)], dim=1)
@@ -51,8 +51,8 @@ def voxelize_dynamic(
     numbers = torch.empty_like(order).index_put((order,), (is_kept.cumsum(0) - 1).where(is_kept, -1))
     indices = inside.new_full((len(coords),), -1).index_put((inside,), numbers[group])
 
-    most = len(coords) if max_voxels is None else max_voxels * len(cloud_sizes(points, point_counts))
-    spare = most - int(is_kept.sum()) if padded else 0
+    capacity = len(coords) if max_voxels is None else max_voxels * len(cloud_sizes(points, point_counts))
+    spare = capacity - int(is_kept.sum()) if padded else 0
     return (
         indices.view(points.shape[:-1]),
         F.pad(coords[first_rows[is_kept]], (0, 0, 0, spare), value=-1),
@@ -93,5 +93,5 @@ def voxel_reduce(features: Tensor, indices: Tensor, num_voxels: int, *, mode: st
     maxima = zeros.scatter_reduce(0, targets, rows.detach(), "amax", include_self=False)
     numbers = torch.arange(len(rows), device=rows.device)[:, None]
     candidates = numbers.where((rows == maxima[voxel]) | rows.isnan(), len(rows))
-    winners = targets.new_full(zeros.shape, len(rows)).scatter_reduce(0, targets, candidates, "amin")
-    return F.pad(rows, (0, 0, 0, 1)).gather(0, winners)
+    argmax = targets.new_full(zeros.shape, len(rows)).scatter_reduce(0, targets, candidates, "amin")
+    return F.pad(rows, (0, 0, 0, 1)).gather(0, argmax)

@@ -8,20 +8,20 @@ import torch
 from torch import Tensor, nn
 
 from driveops._arguments import choice
-from driveops.sparse._convolutions import Convolution
-from driveops.sparse._layouts import LAYOUTS, NATIVE, rearranged
-from driveops.sparse._marks import MARK, has_weight, is_marked
+from driveops.sparse._convolutions import SparseConvolution
+from driveops.sparse._layouts import LAYOUTS, NATIVE, permute_layout
+from driveops.sparse._weight_marker import MARKER, has_marker, has_weight
 
-Layers = Mapping[str, Convolution]  # by their weights' keys
+Layers = Mapping[str, SparseConvolution]  # by their weights' keys
 Differences = Iterator[tuple[str, str]]  # a key, and what the library does differently in its layer
 
 
 def _shared_keys(layers: Layers) -> Differences:
     first: dict[str, tuple[str, Any]] = {}
     for key, layer in layers.items():
-        if layer.indice_key is None or layer.inverse or layer._is_pointwise():
+        if layer.indice_key is None or layer.inverse or layer.is_pointwise():
             continue
-        window = layer._window()
+        window = layer.window()
         geometry = (window.kernel_size, window.dilation) if layer.subm else window
         owner, owners_geometry = first.setdefault(layer.indice_key, (key, geometry))
         if geometry != owners_geometry:
@@ -31,24 +31,24 @@ def _shared_keys(layers: Layers) -> Differences:
 def _differences_of_mmcv(layers: Layers) -> Differences:
     yield from _shared_keys(layers)
     for key, layer in layers.items():
-        if layer.subm and layer._window().is_dilated():
+        if layer.subm and layer.window().is_dilated():
             yield key, "moves a dilated submanifold off its centre"
-        if set(layer.kernel_size) == {1} and not layer._is_pointwise():
+        if set(layer.kernel_size) == {1} and not layer.is_pointwise():
             yield key, "ignores the stride and padding of a kernel of 1"
 
 
 def _differences_of_mx_driving(layers: Layers) -> Differences:
     yield from _shared_keys({key: layer for key, layer in layers.items() if layer.subm})
     for key, layer in layers.items():
-        if not layer.inverse and layer._window().is_dilated():
+        if not layer.inverse and layer.window().is_dilated():
             yield key, "ignores its dilation"
 
 
 def _differences_of_spconv(layers: Layers) -> Differences:
     yield from _shared_keys(layers)
-    strided = {layer.indice_key for layer in layers.values() if not (layer.subm or layer._is_pointwise())}
+    strided = {layer.indice_key for layer in layers.values() if not (layer.subm or layer.is_pointwise())}
     for key, layer in layers.items():
-        if layer.inverse and layer._is_pointwise() and layer.indice_key in strided:
+        if layer.inverse and layer.is_pointwise() and layer.indice_key in strided:
             yield key, "leaves an inverse layer with a kernel of 1 on its input's sites"
 
 
@@ -58,21 +58,21 @@ class _Library(NamedTuple):
     reads_pointwise_as_co: bool = False  # the memory as [C, O], whatever the shape says
     inverse_layout: str | None = None
 
-    def layout_of(self, layer: Convolution) -> str:
-        return (self.inverse_layout if layer.inverse else None) or self.layout or layer._layout
+    def layout_of(self, layer: SparseConvolution) -> str:
+        return (self.inverse_layout if layer.inverse else None) or self.layout or layer.weight_layout
 
-    def written(self, layer: Convolution, weight: Tensor) -> Tensor:
+    def written(self, layer: SparseConvolution, weight: Tensor) -> Tensor:
         """From `[O, *kernel, C]`."""
-        saved = rearranged(weight, NATIVE, self.layout_of(layer))
-        if self.reads_pointwise_as_co and layer._is_pointwise():
+        saved = permute_layout(weight, NATIVE, self.layout_of(layer))
+        if self.reads_pointwise_as_co and layer.is_pointwise():
             return weight.flatten(1).T.reshape(saved.shape)
         return saved
 
-    def read(self, layer: Convolution, saved: Tensor) -> Tensor:
+    def read(self, layer: SparseConvolution, saved: Tensor) -> Tensor:
         """To `[O, *kernel, C]`."""
-        if self.reads_pointwise_as_co and layer._is_pointwise():
+        if self.reads_pointwise_as_co and layer.is_pointwise():
             return saved.reshape(layer.in_channels, layer.out_channels).T.reshape(layer._shape(NATIVE))
-        return rearranged(saved, self.layout_of(layer), NATIVE)
+        return permute_layout(saved, self.layout_of(layer), NATIVE)
 
 
 _LIBRARIES = {
@@ -90,19 +90,42 @@ _NAMES = tuple(dict.fromkeys([*LAYOUTS, *_LIBRARIES]))
 def convert_weights(
     model: nn.Module, state_dict: dict[str, Any], *, layout: str | None = None, to: str = "driveops"
 ) -> dict[str, Any]:
-    """A state dict with the sparse convolutions' weights as `model` loads them, or as the library `to` does.
+    """Converts the sparse convolutions' weights in a state dict from or to another library's layout.
 
-    | `layout` | `weight` | Saved by |
+    | `layout` or `to` | `weight` | Saved by |
     |---|---|---|
     | `"driveops"` | The layer's own | driveops, also 0.1.0 |
     | `"spconv2"` | `[O, *kernel, C]` | spconv from 2.2, and 2.1 on a GPU by default |
     | `"KOC"` | `[*kernel, O, C]` | spconv 2.0, and 2.1 with its native algorithm |
     | `"mmcv"`, `"mx_driving"` | `[*kernel, C, O]` | mmcv and spconv 1; mx_driving |
     | `"torch"` | `[O, C, *kernel]` | `nn.Conv3d`, and `nn.ConvTranspose3d` for an inverse layer |
-    | `"OKC"`, `"KCO"`, `"OCK"` | In that order | Any library with that layout |
 
-    Without `layout` it is driveops if `to` is another, and else any library whose shapes fit. It raises if
-    those would give different results, and for a layer that the library computes differently.
+    spconv gives a pointwise weight our shape, but reads its memory as `[C, O]`. Without such a layer,
+    checkpoints of spconv 2.2 load as they are, and spconv loads ours.
+
+    A model is refused if it has a layer that the library computes differently:
+
+    | Library | Layers |
+    |---|---|
+    | All but torch | Layers with different kernels that share an `indice_key`, as in Cylinder3D |
+    | spconv 2 | The inverse of a strided layer with a kernel of 1 |
+    | mmcv | A dilated submanifold. A kernel of 1 with a stride or padding |
+    | mx_driving | Any dilation, which it ignores |
+
+    Run an mmcv model with such layers on mmcv's own, under `driveops.compat`. Pools have no weights, so
+    nothing checks them: see `SparseMaxPool3d`.
+
+    Args:
+        model: the model with driveops' layers.
+        state_dict: has the model's keys. It is not modified.
+        layout: the library that saved it, or only the order of axes: `"OKC"`, `"KCO"` or `"OCK"`. By default
+            it is driveops if `to` is another library, and else any library whose shapes fit.
+        to: the library that is to load the result.
+
+    Raises:
+        ValueError: for a refused layer, or if the libraries whose shapes fit would give different results.
+            The library is never guessed. They differ if every layer has as many outputs as inputs, for
+            example.
 
     Example:
         >>> from driveops.sparse import SubMConv3d
@@ -124,7 +147,7 @@ def convert_weights(
                 f"convert_weights: layout must be named where the shapes fit {layouts}, got {layout!r}. "
                 f"{key} means different things to {list(readings)}: name the one that saved it"
             )
-    unmarked = [key for key in layers if not is_marked(state_dict, _prefix(key))]
+    unmarked = [key for key in layers if not has_marker(state_dict, _prefix(key))]
     for name in readings:
         _refuse_differences(name, layers, unmarked, list(readings))
     _refuse_differences(to, layers, list(layers), [to])
@@ -134,10 +157,10 @@ def convert_weights(
     for key, layer in weighted.items():
         if key not in layers and layer._is_ambiguous() and (layout, to) != ("driveops", "driveops"):
             raise ValueError(f"convert_weights: {key} must be plain, got a pruned or parametrized one")
-        converted.pop(_prefix(key) + MARK, None)
+        converted.pop(_prefix(key) + MARKER, None)
         if to == "driveops" and layer._is_ambiguous():
             like = converted.get(key, layer.weight)
-            converted[_prefix(key) + MARK] = torch.ones(1, dtype=like.dtype, device=like.device)
+            converted[_prefix(key) + MARKER] = torch.ones(1, dtype=like.dtype, device=like.device)
     return converted
 
 
@@ -149,7 +172,7 @@ def _layers_in(model: nn.Module, state_dict: Mapping[str, Any]) -> Layers:
     layers = {
         f"{name}.weight".lstrip("."): module
         for name, module in model.named_modules(remove_duplicate=False)
-        if isinstance(module, Convolution)
+        if isinstance(module, SparseConvolution)
     }
     present = {key: layer for key, layer in layers.items() if has_weight(state_dict, _prefix(key))}
     if layers and not present:
@@ -186,8 +209,8 @@ def _readings(
             if list(saved.shape) != shape:
                 del readings[name]
                 expected.append(f"{shape} ({layout})")
-            elif is_marked(state_dict, _prefix(key)):
-                readings[name][key] = rearranged(saved, layout, NATIVE)
+            elif has_marker(state_dict, _prefix(key)):
+                readings[name][key] = permute_layout(saved, layout, NATIVE)
             else:
                 readings[name][key] = libraries[name].read(layer, saved)
         if not readings:

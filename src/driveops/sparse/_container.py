@@ -1,4 +1,4 @@
-"""Shows the tensors in a sparse tensor to DDP, FSDP, `torch.export` and `torch.func`.
+"""Makes the tensors in a sparse tensor visible to DDP, FSDP, `torch.export` and `torch.func`.
 
 Some of them look only into pytrees, and others only into dataclasses, so a sparse tensor is both.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from driveops._torch_internals import has_static_value, is_exporting, private
+from driveops._torch_internals import has_static_value, is_exporting, torch_private
 
 Attributes = dict[str, Any]
 
@@ -55,19 +55,42 @@ def _is_constant(value: Any) -> bool:
     return value is None or isinstance(value, int | float | str)
 
 
-def expose(
+def register_tensor_class(
     cls: Any,
-    name: str,
+    *,
     fields: Sequence[str],
-    caches: Callable[[], Attributes],
     read: Callable[[Any], Attributes],
+    caches: Callable[[], Attributes] = dict,
+    hidden: Sequence[str] = (),
+    name: str | None = None,
 ) -> None:
-    """Makes a class of sparse tensors a dataclass and a pytree, which stored programs know as `name`.
+    """Lets DDP, FSDP, `torch.export` and `torch.func` find the tensors in another library's sparse tensor.
 
-    `fields` are its public attributes, and `read` gives its pytree's. `caches` gives, for a new tensor, those
-    that hold only for its indices, such as rules. Any others are the user's, and go wherever the tensor does.
+    It turns the class into a dataclass and a pytree node, in place. Call it once for each class, subclasses
+    included. Attributes that users add to an instance go wherever it does. `SparseConvTensor` and its
+    subclasses are already registered.
+
+    Args:
+        cls: a class whose instances have a `__dict__`.
+        fields: the names of its public attributes, with `"indices"` among them.
+        read: returns an instance's fields by name. None, numbers, strings and lists of integers become
+            constants of the pytree, and the others its children.
+        caches: returns, by name, the initial values of the attributes that hold only for the same `indices`,
+            such as rulebooks. A copy with other indices gets these values.
+        hidden: the names of other attributes that are no part of the pytree.
+        name: under which exported programs store the class. Default: its module and qualified name.
+
+    Example:
+        >>> class Voxels:
+        ...     def __init__(self, features, indices):
+        ...         self.features, self.indices = features, indices
+        >>> register_tensor_class(Voxels, fields=("features", "indices"), read=vars)
+        >>> voxels = Voxels(torch.ones(1, 1), torch.tensor([[0, 1]]))
+        >>> dataclasses.replace(voxels, features=voxels.features.half()).indices.tolist()
+        [[0, 1]]
     """
-    own = *fields, *caches(), "_indices", "_overflows"
+    name = name or f"{cls.__module__}.{cls.__qualname__}"
+    own = *fields, *caches(), *hidden
 
     def extras(tensor: Any) -> Attributes:
         if torch.compiler.is_dynamo_compiling():  # torch 2.10's cannot read `__dict__`
@@ -106,7 +129,8 @@ def _as_dataclass(cls: Any, fields: Sequence[str], extras: Callable[[Any], Attri
 def _as_pytree(
     cls: type, name: str, read: Callable[[Any], Attributes], caches: Callable[[], Attributes]
 ) -> None:
-    register, key_of = private("utils._pytree.register_pytree_node"), private("utils._pytree.GetAttrKey")
+    register = torch_private("utils._pytree.register_pytree_node")
+    key_of = torch_private("utils._pytree.GetAttrKey")
     if register is None or key_of is None:
         return
 

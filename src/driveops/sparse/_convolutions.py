@@ -5,24 +5,58 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from driveops._arguments import whole_numbers
-from driveops._torch_internals import allows_tf32, assert_async, check, is_any_autocast_enabled
+from driveops._arguments import as_ints
+from driveops._torch_internals import assert_async, check, is_any_autocast_enabled
 from driveops.sparse._layouts import NATIVE
-from driveops.sparse._marks import MARK, has_weight, is_marked, remember_pair
+from driveops.sparse._rulebook import Rulebook
 from driveops.sparse._rules import Size, inverse_rules
-from driveops.sparse._sites import RuleSet
-from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, convolve
+from driveops.sparse._sites import Step
+from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS
 from driveops.sparse._tensor import SparseConvTensor
+from driveops.sparse._weight_marker import MARKER, has_marker, has_weight, remember_marked_weight
 from driveops.sparse._window_layer import WindowLayer
 
 
-class Convolution(WindowLayer):
-    """The weights, and a forward pass for each kind of convolution."""
+class SparseConvolution(WindowLayer):
+    """The base class of the sparse convolutions, for layers with another library's arguments or weights.
+
+    A subclass sets these as class attributes, or on the instance before it calls `__init__`:
+
+    | Attribute | Default | Meaning |
+    |---|---|---|
+    | `ndim` | none | The number of spatial axes, from 1 to 3 |
+    | `subm` | False | A submanifold layer, as `SubMConv3d` |
+    | `inverse` | False | An inverse layer, as `SparseInverseConv3d`. With neither, it is as `SparseConv3d` |
+    | `weight_layout` | `"OKC"` | `[O, *kernel_size, C]`, or `"KCO"` for `[*kernel_size, C, O]` |
+
+    `convert_weights` finds all subclasses. Under autocast a layer casts its features and weight, as
+    `nn.Conv3d` does, and sums in float32. Limits and determinism are those of `sparse_conv` and the functions
+    that build rules.
+
+    Libraries read some weights of the same shape differently: a pointwise one in `"OKC"`, and a dilated one
+    in `"KCO"`. Such a layer has a buffer, `saved_by_driveops`. `load_state_dict` refuses a weight that comes
+    without it, with any `strict`, even one that was put into the model's own state dict. Pass such a
+    checkpoint through `convert_weights`. A pointwise layer with one input or output channel needs no buffer,
+    unless it is an inverse one.
+
+    Args:
+        kernel_size: one number, or one for each axis, like `stride`, `padding` and `dilation`.
+        groups: must be 1.
+        indice_key: the name under which a strided layer stores its rules for an inverse one.
+        capacity: the number of output rows of a strided layer. See `SparseConv3d`.
+
+    Example:
+        >>> class SubMConv1d(SparseConvolution):
+        ...     ndim, subm, weight_layout = 1, True, "KCO"
+        >>> layer = SubMConv1d(2, 8, kernel_size=3)
+        >>> layer.weight.shape, layer(SparseConvTensor(torch.ones(1, 2), torch.tensor([[0, 1]]), [4], 1))
+        (torch.Size([3, 2, 8]), SparseConvTensor(features=[1, 8], spatial_shape=[4], batch_size=1))
+    """
 
     bias: Tensor | None
     subm = False
     inverse = False
-    _layout = NATIVE
+    weight_layout = NATIVE
 
     def __init__(
         self,
@@ -39,20 +73,43 @@ class Convolution(WindowLayer):
         capacity: int | None = None,
     ) -> None:
         super().__init__(kernel_size, stride, padding, dilation, indice_key, capacity)
+        if self.weight_layout not in WEIGHT_LAYOUTS:
+            raise self._error("weight_layout", f"one of {tuple(WEIGHT_LAYOUTS)}", repr(self.weight_layout))
         if groups != 1:
             raise self._error("groups", "1", groups)
         if self.subm and set(self.stride) != {1}:
             raise self._error("stride", "1", stride)
         if self.subm and capacity is not None:
             raise self._error("capacity", "None, since the output has the input's rows", capacity)
-        if min(whole_numbers(type(self).__name__, "channels", (in_channels, out_channels))) < 0:
+        if min(as_ints(type(self).__name__, "channels", (in_channels, out_channels))) < 0:
             raise self._error("in_channels and out_channels", "at least 0", (in_channels, out_channels))
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.weight = nn.Parameter(torch.empty(self._shape(self._layout)))
+        self.weight = nn.Parameter(torch.empty(self._shape(self.weight_layout)))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
         if self._is_ambiguous():
-            self.register_buffer(MARK, torch.ones(1))
+            self.register_buffer(MARKER, torch.ones(1))
         self.reset_parameters()
+
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        """Convolves as `subm` and `inverse` say. The result has the class of `input`."""
+        if self.inverse:
+            return self._inverse(input)
+        return self._submanifold(input) if self.subm else self._strided(input)
+
+    def is_pointwise(self) -> bool:
+        """Whether each output reads only its own site."""
+        return set(self.kernel_size) == {1} if self.subm or self.inverse else self.window().is_pointwise()
+
+    def store_submanifold(self, output: SparseConvTensor, key: str) -> None:
+        """Stores this submanifold layer's rules in the `indice_dict` of its output.
+
+        `forward` does not, since layers share rulebooks anyway. Models of other libraries look for the key.
+        """
+        if not self.subm:
+            raise self._error("subm", "true for store_submanifold", self.subm)
+        sites, kernel_size = output._current_sites()[0], tuple(self.kernel_size)
+        rules = sites.submanifold(kernel_size, tuple(self.dilation))  # cached by the forward pass
+        output._steps[key] = Step(sites, sites, rules.table, kernel_size)
 
     def reset_parameters(self) -> None:
         """As in `nn.Conv3d`."""
@@ -97,20 +154,20 @@ class Convolution(WindowLayer):
             raise self._error(
                 "input", f"on the sites that {self.indice_key!r} gave, in their order", "others"
             )
-        rules = RuleSet(inverse_rules(step.rules, step.inputs.coords.shape[0]))
+        rules = Rulebook(inverse_rules(step.rules, step.inputs.coords.shape[0]))
         features = self._verified(self._convolve(input.features, rules), sites, unverified)
         output = input._moved_to(step.inputs, features)
         output._overflows = (*output._overflows, *sites.overflows)
         return output
 
-    def _convolve(self, features: Tensor, rules: RuleSet) -> Tensor:
+    def _convolve(self, features: Tensor, rules: Rulebook) -> Tensor:
         # A module's `__getattr__` is slow. Parametrizations and sharding take a name out of its parameters.
         own: dict[str, Any] = self._parameters
         weight, bias = (
             (own["weight"], own["bias"]) if "weight" in own and "bias" in own else (self.weight, self.bias)
         )
         weight = weight.contiguous()
-        num_channels = weight.shape[-1 if self._layout == NATIVE else -2]
+        num_channels = weight.shape[-1 if self.weight_layout == NATIVE else -2]
         if features.shape[1] != num_channels:
             raise self._error("features", f"[N, {num_channels}]", list(features.shape))
         if is_any_autocast_enabled():
@@ -118,26 +175,21 @@ class Convolution(WindowLayer):
             if device != "meta" and torch.is_autocast_enabled(device) and features.dtype != torch.float64:
                 dtype = torch.get_autocast_dtype(device)
                 features, weight = features.to(dtype), weight.to(dtype)
-        options = rules.is_mirrored, rules.grouped(), allows_tf32(), WEIGHT_LAYOUTS[self._layout]
-        output: Tensor = convolve(features, rules.table, weight, bias, *options)
-        return output
+        return rules.group().conv(features, weight, bias, self.weight_layout)
 
     def _shape(self, layout: str) -> list[int]:
         sizes = {"O": [self.out_channels], "K": self.kernel_size, "C": [self.in_channels]}
         return [size for axes in layout for size in sizes[axes]]
 
-    def _is_pointwise(self) -> bool:
-        return set(self.kernel_size) == {1} if self.subm or self.inverse else self._window().is_pointwise()
-
     def _is_ambiguous(self) -> bool:
         """Whether libraries with this layout compute different things from one weight."""
-        if self._layout == NATIVE:
-            return self._is_pointwise() and (self.inverse or min(self.in_channels, self.out_channels) > 1)
-        return not self.inverse and self._window().is_dilated()
+        if self.weight_layout == NATIVE:
+            return self.is_pointwise() and (self.inverse or min(self.in_channels, self.out_channels) > 1)
+        return not self.inverse and self.window().is_dilated()
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        remember_pair(destination, prefix)
+        remember_marked_weight(destination, prefix)
 
     def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *others: Any) -> None:
         key, shape, errors = f"{prefix}weight", self.weight.shape, others[-1]
@@ -145,9 +197,9 @@ class Convolution(WindowLayer):
         if saved != shape:
             if sorted(saved) == sorted(shape):
                 errors.append(f"{key} has another library's layout: see driveops.sparse.convert_weights")
-        elif self._is_ambiguous() and has_weight(state_dict, prefix) and not is_marked(state_dict, prefix):
+        elif self._is_ambiguous() and has_weight(state_dict, prefix) and not has_marker(state_dict, prefix):
             # Not one of `errors`, which mmengine and others only log.
-            is_native = self._layout == NATIVE
+            is_native = self.weight_layout == NATIVE
             kind, libraries = (
                 ("a kernel of 1", "'spconv2'") if is_native else ("a dilation", "'mx_driving', 'mmcv'")
             )
@@ -159,12 +211,13 @@ class Convolution(WindowLayer):
         super()._load_from_state_dict(state_dict, prefix, *others)
 
 
-class _SubMConv(Convolution):
+# Each layer below binds its own pass as `forward`, which saves a call.
+class _SubMConv(SparseConvolution):
     subm = True
-    forward = Convolution._submanifold
+    forward = SparseConvolution._submanifold
 
 
-class _SparseInverseConv(Convolution):
+class _SparseInverseConv(SparseConvolution):
     inverse = True
 
     def __init__(
@@ -172,29 +225,44 @@ class _SparseInverseConv(Convolution):
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, bias=bias, indice_key=indice_key)
 
-    forward = Convolution._inverse
+    forward = SparseConvolution._inverse
 
 
 class SubMConv3d(_SubMConv):
-    """`nn.Conv3d` read at the input's sites, whose order it keeps. The kernel is always centred, so `padding`
-    has no effect; nor has `indice_key`, since layers on the same sites share their rules anyway. `stride` and
-    `groups` must be 1. `weight` is `[out_channels, *kernel_size, in_channels]`."""
+    """Submanifold sparse convolution: `nn.Conv3d` read at the input's sites, whose order it keeps.
+
+    The kernel is always centred, as with a padding of `kernel_size // 2 * dilation`, so `padding` has no
+    effect. Nor has `indice_key`, since layers on the same sites share their rulebooks anyway. `stride` must
+    be 1. `weight` is `[out_channels, *kernel_size, in_channels]`, as in spconv 2.2. `SparseConvolution` has
+    the arguments, and the rules for autocast and checkpoints.
+    """
 
     ndim = 3
 
 
-class SparseConv3d(Convolution):
-    """`nn.Conv3d` at the outputs whose window has an active site, in ascending order. With a kernel and a
-    stride of 1 and no padding, rows keep their order. `indice_key` names the layer for an inverse one. With a
-    `capacity` the output is padded to that many rows, and the layer does not wait for a GPU."""
+class SparseConv3d(SparseConvolution):
+    """Sparse convolution: `nn.Conv3d` at the outputs whose window holds an active site, in ascending order.
+
+    The number of outputs depends on the data, so the layer synchronizes with a GPU, and its output has no
+    padding. With a `capacity` it does not synchronize. The output then has that many rows, and the spare ones
+    are padding. More outputs raise `ValueError` on the CPU. On CUDA they make the features and gradients NaN,
+    and `has_overflowed()` true. A 3x3x3 layer of stride 2 can have up to 8 times its input's rows, so measure
+    on your data. `capacity` may also be assigned later.
+
+    With a kernel and a stride of 1 and no padding, the layer keeps its input's rows and their order, whatever
+    its capacity. `weight` is as in `SubMConv3d`, and `SparseConvolution` has the arguments.
+    """
 
     ndim = 3
-    forward = Convolution._strided
+    forward = SparseConvolution._strided
 
 
 class SparseInverseConv3d(_SparseInverseConv):
-    """Goes back to the input sites, and their order, of the strided layer or pool with this `indice_key` and
-    kernel size. It is `nn.ConvTranspose3d` read at those sites."""
+    """Inverse sparse convolution: `nn.ConvTranspose3d` read at the sites before a strided layer or pool.
+
+    That layer must have the same `indice_key` and kernel size, and the input must be on its output sites, in
+    their order. The result has its input sites, in their order. `weight` is as in `SubMConv3d`.
+    """
 
     ndim = 3
 
@@ -205,11 +273,11 @@ class SubMConv2d(_SubMConv):
     ndim = 2
 
 
-class SparseConv2d(Convolution):
+class SparseConv2d(SparseConvolution):
     """`SparseConv3d` on two axes."""
 
     ndim = 2
-    forward = Convolution._strided
+    forward = SparseConvolution._strided
 
 
 class SparseInverseConv2d(_SparseInverseConv):

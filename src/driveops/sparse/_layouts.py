@@ -7,7 +7,7 @@ LAYOUTS = "OKC", "KOC", "KCO", "OCK"
 NATIVE = "OKC"
 
 
-def rearranged(weight: Tensor, source: str, target: str) -> Tensor:
+def permute_layout(weight: Tensor, source: str, target: str) -> Tensor:
     """A view of a weight that has the layout `source`."""
     kernel_axes = "xyz"[: weight.ndim - 2]
     before, after = (layout.replace("K", kernel_axes) for layout in (source, target))

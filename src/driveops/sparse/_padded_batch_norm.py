@@ -1,4 +1,4 @@
-"""Batch norm over the rows of a padded tensor that are sites, without waiting to learn how many those are."""
+"""Masked batch norm over the active rows of a padded tensor. It does not synchronize to count them."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch import Tensor
 from driveops._torch_internals import BatchNorm
 
 
-def takes_statistics(norm: BatchNorm) -> bool:
+def uses_batch_statistics(norm: BatchNorm) -> bool:
     return norm.training or norm.running_mean is None
 
 
@@ -24,7 +24,7 @@ def padded_batch_norm(norm: BatchNorm, features: Tensor, is_site: Tensor) -> Ten
     centred = (rows - mean).where(is_site, 0)
     squares = centred.square().sum(dim=0)
     if norm.training and norm.track_running_stats:
-        _track(norm, mean, squares / (count - 1), count > 1)
+        _update_running_stats(norm, mean, squares / (count - 1), count > 1)
     normed = centred * (squares / count.clamp(min=1) + norm.eps).rsqrt()
     if norm.weight is not None:
         normed = normed * norm.weight
@@ -34,13 +34,13 @@ def padded_batch_norm(norm: BatchNorm, features: Tensor, is_site: Tensor) -> Ten
 
 
 @torch.no_grad()
-def _track(norm: BatchNorm, mean: Tensor, variance: Tensor, has_enough: Tensor) -> None:
+def _update_running_stats(norm: BatchNorm, mean: Tensor, variance: Tensor, has_enough: Tensor) -> None:
     """A batch with too few sites, or the NaN of an overflow, leaves the running statistics as they are."""
     num_batches, running_mean, running_var = norm.num_batches_tracked, norm.running_mean, norm.running_var
     if num_batches is None or running_mean is None or running_var is None:
         return
     counts = has_enough & variance.isfinite().all()
     num_batches.add_(counts)
-    share = 1 / num_batches.to(mean.dtype) if norm.momentum is None else norm.momentum
+    momentum = 1 / num_batches.to(mean.dtype) if norm.momentum is None else norm.momentum
     for running, own in (running_mean, mean), (running_var, variance):
-        running.add_(((own - running) * share).where(counts, 0))
+        running.add_(((own - running) * momentum).where(counts, 0))

@@ -24,8 +24,12 @@ class _SparseMaxPool(WindowLayer):
 
 
 class SparseMaxPool3d(_SparseMaxPool):
-    """The maximum over the active sites of each window, at the sites of `SparseConv3d`. It may be negative,
-    where spconv and mmcv give 0. The stride is by default the kernel's size."""
+    """Sparse max pooling: the maximum over the active sites of each window.
+
+    The output sites, `indice_key` and `capacity` are those of `SparseConv3d`. The default stride is the
+    kernel's size, as in spconv; mmcv's is 1. The maximum may be negative, where both of those give 0, so put
+    a ReLU next to the pool for their checkpoints. Its gradient goes to the first site that has it.
+    """
 
     ndim = 3
 

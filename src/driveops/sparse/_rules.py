@@ -22,29 +22,36 @@ def submanifold_rules(
     *,
     padded: bool = False,
 ) -> Tensor:
-    """The rules of a layer whose outputs are its input sites, for `sparse_conv` and `sparse_max_pool`.
+    """The rulebook of a submanifold layer, whose outputs are its input sites.
 
-    Through tap k, the site at p reads the one at `p + (k - kernel_size // 2) * dilation`. Taps are numbered
-    as in a dense kernel, the last axis fastest. A site that is repeated or outside the grid raises on the
-    CPU. On CUDA the call does not wait, and the rules then give NaN for that site and those that read it.
+    At kernel offset k, the site at p reads the one at `p + (k - kernel_size // 2) * dilation`. Offsets are
+    numbered as in a dense kernel, the last axis fastest. The table has an entry for every offset and output.
+    `sparse_conv` and `sparse_max_pool` take it.
 
     Args:
         coords: `[N, 1 + D]`, int32 or int64: the batch element and then the axes of each site, in any order.
-        spatial_shape: the sizes of the D axes, from 1 to 3. They take no memory.
+            N is under 2^31 - 1.
+        spatial_shape: the sizes of the D axes, from 1 to 3. They take no memory. With its padding, a side is
+            under 2^31. The batch size and the sides, each rounded up to a power of two, multiply to at most
+            2^62.
         batch_size: above every batch element.
-        kernel_size: D numbers, or one for all axes. At most 2^15 taps in all.
+        kernel_size: D numbers, or one for all axes. At most 2^15 offsets in all.
         dilation: likewise.
         padded: if true, a row whose batch element is -1 is padding. It reads nothing, and nothing reads it.
 
     Returns:
-        `[K, N]` int32: the row that each site reads through each tap, or -1.
+        `[K, N]` int32: the row that each site reads at each kernel offset, or -1.
+
+    Raises:
+        ValueError: for a site that is repeated or outside the grid. CUDA does not synchronize: the rules then
+            give NaN for that site and those that read it, and NaN gradients.
 
     Example:
         >>> submanifold_rules(torch.tensor([[0, 5], [0, 1], [0, 4]]), [8], 1, kernel_size=3).tolist()
         [[2, -1, -1], [0, 1, 2], [-1, -1, 0]]
     """
     window = _for_each_axis(spatial_shape, kernel_size, dilation)
-    rules: Tensor = _submanifold(coords, spatial_shape, batch_size, *window, padded)
+    rules: Tensor = _submanifold_op(coords, spatial_shape, batch_size, *window, padded)
     return rules
 
 
@@ -60,20 +67,25 @@ def strided_rules(
     padded: bool = False,
     capacity: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The sites and rules of a layer with an output wherever the dense one would read an input site.
+    """The output sites and the rulebook of a regular sparse layer, with any stride.
 
-    Through tap k, the output at p reads the site at `p * stride - padding + k * dilation`. The output grid is
-    that of `conv3d`. The arguments are those of `submanifold_rules`, but bad sites raise on every device:
-    the number of outputs follows the data, so the call waits for a GPU, and `vmap` needs equally many
-    for each element.
+    There is an output wherever the dense layer would read an input site, on the grid of `conv3d`. At kernel
+    offset k, the output at p reads the site at `p * stride - padding + k * dilation`. The other arguments and
+    the limits are those of `submanifold_rules`. On CUDA, N times the number of windows that can hold one site
+    is under 2^31 - 1.
 
-    With a `capacity` the call does not wait. M is then that number, and the spare outputs come last, as
-    padding with coords and rules of -1. More outputs than that raise on the CPU. On CUDA they make every
-    entry of the rules 2^31 - 2, and bad sites make it 2^31 - 1; either gives NaN in every row.
+    The number of outputs depends on the data. So the call synchronizes with a GPU, bad sites raise on every
+    device, and `vmap` needs equally many outputs for each element.
+
+    Args:
+        padded: whether `coords` has padding. It is not about the results.
+        capacity: fixes M, so the call does not synchronize. The spare outputs come last, as padding with
+            coords and rules of -1. More outputs than that raise on the CPU. On CUDA they make every entry of
+            the rules 2^31 - 2, and bad sites make it 2^31 - 1; either gives NaN in every row.
 
     Returns:
         coords: `[M, 1 + D]` int32, in ascending order.
-        rules: `[K, M]` int32: the input row that each output reads through each tap, or -1.
+        rules: `[K, M]` int32: the input row that each output reads at each kernel offset, or -1.
 
     Example:
         >>> coords, rules = strided_rules(torch.tensor([[0, 5], [0, 1], [0, 4]]), [8], 1, 2, stride=2)
@@ -83,32 +95,32 @@ def strided_rules(
         [[0, 2], [-1, -1]]
     """
     window = _for_each_axis(spatial_shape, kernel_size, stride, padding, dilation)
-    output_coords, rules = _strided(coords, spatial_shape, batch_size, *window, padded, limit(capacity))
+    output_coords, rules = _strided_op(coords, spatial_shape, batch_size, *window, padded, limit(capacity))
     return output_coords, rules
 
 
 def inverse_rules(rules: Tensor, num_inputs: int) -> Tensor:
-    """The rules from a layer's outputs back to its inputs, through the same taps: an inverse convolution's.
+    """The rulebook of an inverse convolution: from a layer's outputs back to its inputs.
 
     Args:
-        rules: `[K, M]`, int32 or int64, as for `sparse_conv`. A tap that names a row twice raises on the CPU,
-            and on CUDA leaves rules that give NaN.
+        rules: `[K, M]`, int32 or int64, as for `sparse_conv`. A kernel offset that names a row twice raises
+            on the CPU, and on CUDA leaves rules that give NaN.
         num_inputs: the number of rows that `rules` refer to.
 
     Returns:
-        `[K, num_inputs]` int32: the output that reads each input through each tap, or -1.
+        `[K, num_inputs]` int32: the output that reads each input at each kernel offset, or -1.
 
     Example:
         >>> inverse_rules(torch.tensor([[-1, 2], [1, 0]]), 3).tolist()
         [[-1, -1, 1], [1, 0, -1]]
     """
-    inverse: Tensor = _inverse(rules, num_inputs)
+    inverse: Tensor = _inverse_op(rules, num_inputs)
     return inverse
 
 
 def group_rules(rules: Tensor) -> Tensor:
-    """`[K + 1, M]`: the columns sorted by their mask of taps on CUDA, above the number of each."""
-    grouped: Tensor = _group(rules)
+    """`[K + 1, M]`: the columns sorted by their mask of kernel offsets on CUDA, then their numbers."""
+    grouped: Tensor = _group_op(rules)
     return grouped
 
 
@@ -148,13 +160,13 @@ def _fake_group(rules: Tensor) -> Tensor:
 
 
 _INPUTS = "Tensor coords, SymInt[] spatial_shape, SymInt batch_size, SymInt[] kernel_size"
-_submanifold = define_operator(
+_submanifold_op = define_operator(
     f"submanifold_rules({_INPUTS}, SymInt[] dilation, bool padded=False) -> Tensor", _fake_submanifold
 )
-_strided = define_operator(
+_strided_op = define_operator(
     f"strided_rules({_INPUTS}, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool padded=False, "
     "SymInt capacity=-1) -> (Tensor, Tensor)",
     _fake_strided,
 )
-_inverse = define_operator("inverse_rules(Tensor rules, SymInt num_inputs) -> Tensor", _fake_inverse)
-_group = define_operator("_group_rules(Tensor rules) -> Tensor", _fake_group)
+_inverse_op = define_operator("inverse_rules(Tensor rules, SymInt num_inputs) -> Tensor", _fake_inverse)
+_group_op = define_operator("_group_rules(Tensor rules) -> Tensor", _fake_group)

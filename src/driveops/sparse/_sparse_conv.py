@@ -1,8 +1,16 @@
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
-from driveops._gradients import fake_gradient, refuse_second_order
+from driveops._gradients import (
+    Gradients,
+    checked_mask,
+    export_to_grad,
+    fake_gradient,
+    only_needed,
+    refuse_double_backward,
+)
 from driveops._operator import define_operator
 from driveops._torch_internals import allows_tf32
 
@@ -12,22 +20,33 @@ WEIGHT_LAYOUTS = {"OKC": 1, "KCO": 2}
 
 
 def sparse_conv(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """A convolution on rows: `out[m] = bias + sum(weight[:, k] @ features[rules[k, m]] for each tap k)`.
+    """Sparse convolution from a rulebook, as in SECOND, CenterPoint, PV-RCNN and BEVFusion.
 
-    The layers of `driveops.sparse` build the rules and call this. Results and gradients are repeatable on
-    every device. On CUDA, `features` and `weight` of one half type run on tensor cores, and so does
-    float32 if torch's setting for `matmul` allows TF32.
+    `out[m]` is `bias` plus `weight[:, k] @ features[rules[k, m]]` for each kernel offset k. The layers of
+    `driveops.sparse` build the rules and run this kernel. Every pass is a gather, so results and gradients
+    are deterministic on every device.
+
+    On the CPU, half features are widened into a float32 copy. CUDA runs an implicit GEMM. It uses tensor
+    cores if `features` and `weight` have the same half type: float16 from compute capability 7.5, bfloat16
+    from 8.0. float32 uses them as TF32, from 8.0, only if torch's setting for `matmul` allows it. An exported
+    program keeps the setting that it was exported with. On CUDA a weight that is not finite may also reach
+    outputs that do not have its offset, as in a dense convolution.
 
     Args:
         features: `[N, C]`, floating point, like `weight` and `bias`.
-        rules: `[K, M]`, int32 or int64, from `submanifold_rules`, `strided_rules` or `inverse_rules`. A
-            negative entry adds nothing. One from N on raises on the CPU and gives NaN on CUDA, as does the
-            gradient of `features` if a tap names a row twice.
+        rules: `[K, M]`, int32 or int64, from `submanifold_rules`, `strided_rules` or `inverse_rules`: the
+            input row that each output reads at each kernel offset. A negative entry adds nothing. For the
+            gradient of `features`, no offset may name a row twice.
         weight: `[O, K, C]`, with any strides.
         bias: `[O]`.
 
     Returns:
         `[M, O]`, with the dtype of `features`. Differentiable once, in `features`, `weight` and `bias`.
+
+    Raises:
+        ValueError: for an entry from N on. On CUDA its output row is NaN instead, as are some rows of the
+            gradient of `features`, and its offset in that of `weight`. A row that is named twice likewise
+            raises or gives NaN in the backward pass.
 
     Example:
         >>> import torch
@@ -35,8 +54,44 @@ def sparse_conv(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | 
         >>> sparse_conv(features, torch.tensor([[-1, 2], [1, 0]]), weight).tolist()
         [[200.0], [130.0]]
     """
-    output: Tensor = convolve(features, rules, weight, bias, False, None, allows_tf32(), _FLAT)
+    output: Tensor = sparse_conv_op(features, rules, weight, bias, False, None, allows_tf32(), _FLAT)
     return output
+
+
+@export_to_grad
+def sparse_conv_backward(
+    grad_output: Tensor,
+    features: Tensor,
+    rules: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    output_mask: Sequence[bool] = (True, True, True),
+) -> Gradients:
+    """The gradients of `sparse_conv`, from `grad_output` `[M, O]`.
+
+    `driveops.sparse.Rulebook.conv_backward` does the same for a layer's weight, and reuses more.
+
+    Returns:
+        The gradients of `features`, `weight` and `bias`, each shaped like its input, or None if that is None.
+    """
+    return sparse_conv_gradients(
+        grad_output, (features, rules, weight, bias), output_mask, False, None, _FLAT
+    )
+
+
+def sparse_conv_gradients(
+    grad_output: Tensor,
+    inputs: tuple[Tensor, Tensor, Tensor, Tensor | None],
+    output_mask: Sequence[bool],
+    mirrored: bool,
+    grouped_rules: Tensor | None,
+    weight_layout: int,
+) -> Gradients:
+    needs_features, needs_weight, needs_bias = checked_mask("sparse_conv_backward", output_mask, 3)
+    needs = needs_features, needs_weight, needs_bias and inputs[3] is not None
+    options = grouped_rules, allows_tf32(), weight_layout
+    return only_needed(_backward_op(grad_output, *inputs, mirrored, *needs, *options), needs)
 
 
 def _fake(
@@ -54,16 +109,16 @@ def _fake(
     )
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:4], inputs[5])
     ctx.options = inputs[4], *inputs[6:]
 
 
-def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad_output: Tensor) -> Gradients:
     needs = ctx.needs_input_grad  # the dispatcher leaves out last arguments that have their defaults
     features, rules, weight, bias, grouped_rules = ctx.saved_tensors
     mirrored, tf32, layout = ctx.options
-    to_features, to_weight, to_bias = convolve_backward(
+    grad_features, grad_weight, grad_bias = _backward_op(
         grad_output,
         features,
         rules,
@@ -78,10 +133,10 @@ def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         layout,
     )
     return (
-        to_features if needs[0] else None,
+        grad_features if needs[0] else None,
         None,
-        to_weight if needs[2] else None,
-        to_bias if needs[3] else None,
+        grad_weight if needs[2] else None,
+        grad_bias if needs[3] else None,
     ) + (None,) * (len(needs) - 4)
 
 
@@ -92,13 +147,15 @@ def _fake_backward(
     return tuple(map(fake_gradient, tensors, options[1:4]))
 
 
-# `mirrored` vouches that `rules.flip(0)` are the inverse rules, which spares the backward pass them.
+# `mirrored` promises that `rules.flip(0)` are the inverse rules, so the backward pass need not build them.
 _INPUTS = "Tensor features, Tensor rules, Tensor weight, Tensor? bias, bool mirrored"
 _OPTIONS = "Tensor? grouped_rules=None, bool tf32=False, int weight_layout=0"
-convolve = define_operator(f"sparse_conv({_INPUTS}, {_OPTIONS}) -> Tensor", _fake, _save, _differentiate)
-convolve_backward = define_operator(
+sparse_conv_op = define_operator(
+    f"sparse_conv({_INPUTS}, {_OPTIONS}) -> Tensor", _fake, _setup_context, _backward
+)
+_backward_op = define_operator(
     f"_sparse_conv_backward(Tensor grad_output, {_INPUTS}, bool needs_features, bool needs_weight, "
     f"bool needs_bias, {_OPTIONS}) -> (Tensor, Tensor, Tensor)",
     _fake_backward,
-    backward=refuse_second_order,
+    backward=refuse_double_backward,
 )

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from driveops._arguments import whole_numbers
+from driveops import _tensor_versions as versions
+from driveops._arguments import as_ints
 from driveops.camera._bev_pool import bev_pool
 from driveops.points._voxel_reduce import voxel_reduce
-from driveops.sparse import _stamps
-from driveops.sparse._container import expose
+from driveops.sparse._container import register_tensor_class
+from driveops.sparse._indices_cache import poison_unless_equal
 from driveops.sparse._sites import Sites, Step, has_padding, known_sites
 
 if TYPE_CHECKING:
@@ -20,18 +21,39 @@ _FIELDS = "features", "indices", "spatial_shape", "batch_size", "padded"
 
 
 class SparseConvTensor:
-    """Features at the active sites of a batch of grids. It carries the rules that layers have built on those
-    sites, and drops them if `indices`, `spatial_shape` or `batch_size` change.
+    """Features at the active sites of a batch of grids.
+
+    The five arguments are attributes, and each may be assigned. Layers on the same sites share their
+    rulebooks, with or without an `indice_key`. A rulebook lives as long as a tensor on its sites, so a kept
+    input holds none of a later stage. Reading `indices` keeps the rulebooks, and so does building a new
+    tensor on the `indices` of a layer's output. A change of `indices`, `spatial_shape` or `batch_size` drops
+    them.
+
+    `indices` may also be written into:
+
+    - On the CPU, the next layer compares them.
+    - On CUDA it goes by torch's version counter, so it does not synchronize. The result is NaN after a write
+      that the counter misses: through `.data`, by another library's kernel or by a graph's replay. Follow
+      such a write with `x.indices = x.indices.clone()`.
+    - A compiled graph always builds its rulebooks. So does CUDA for your own indices, in a CUDA graph or if
+      they were made in inference mode.
+
+    The class is a pytree and a dataclass of `features`, `indices` and any attributes that you add. So a model
+    may take and return it under DDP, FSDP, `torch.export` and `torch.func`. `indice_dict` stays with it while
+    `indices` is the same tensor, so it does not cross the border of an exported program. Import driveops
+    before you load such a program.
 
     Args:
-        features: `[N, C]`, floating point.
-        indices: `[N, 1 + D]`, int32 or int64: the batch element and then the axes, as from `voxelize`. Sites
-            may come in any order. One that is repeated or outside the grid raises in the first layer; on
-            CUDA in the first strided layer, and until then it gives NaN.
+        features: `[N, C]`, floating point. N may be 0.
+        indices: `[N, 1 + D]`, int32 or int64: the batch element and then the axes, as from `voxelize`, in any
+            order of rows. A site that is repeated or outside the grid raises `ValueError` in the first layer
+            or in `dense`. On CUDA only a strided layer without a `capacity` raises. A submanifold layer gives
+            NaN in the rows that read the site, and `dense` at all sites.
         spatial_shape: the sizes of the D axes.
         batch_size: above every batch element.
         padded: if true, a row whose batch element is -1 is padding, as from `voxelize(padded=True)`. Layers
-            and `dense` leave it out, and its features mean nothing. A padded output's `indices` imply it.
+            and `dense` leave it out. Its features mean nothing, so mask them with `x.indices[:, 0] >= 0` in
+            a sum or a loss. Outside compiled code, the `indices` of a layer's padded output imply it.
 
     Example:
         >>> x = SparseConvTensor(torch.tensor([[1.0], [2]]), torch.tensor([[0, 1, 2], [0, 0, 0]]), [2, 3], 1)
@@ -52,8 +74,8 @@ class SparseConvTensor:
         padded: bool = False,
     ) -> None:
         self.features, self.padded = features, padded or has_padding(indices)
-        self.spatial_shape = whole_numbers("SparseConvTensor", "spatial_shape", spatial_shape)
-        (self.batch_size,) = whole_numbers("SparseConvTensor", "batch_size", [batch_size])
+        self.spatial_shape = as_ints("SparseConvTensor", "spatial_shape", spatial_shape)
+        (self.batch_size,) = as_ints("SparseConvTensor", "batch_size", [batch_size])
         # The indices that the user can reach and may write into, if any, and the layers' own copy.
         self._indices: Tensor | None = indices
         self._sites: Sites | None = None
@@ -62,14 +84,32 @@ class SparseConvTensor:
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        _expose(cls, f"{cls.__module__}.{cls.__qualname__}")
+        _register(cls)
 
     @staticmethod
-    def _new_caches() -> dict[str, Any]:
-        return {"_sites": None, "_steps": {}}
+    def new_caches() -> dict[str, Any]:
+        """For subclasses: the initial values of their attributes that hold only for the same `indices`.
+
+        Those attributes are no part of the pytree, and a pytree copy with other indices gets these values.
+        """
+        return {}
+
+    @property
+    def indice_dict(self) -> dict[str, Step]:
+        """What earlier layers stored under their `indice_key`, for inverse layers.
+
+        It may be assigned to another tensor on the same sites. Its values are opaque, except for
+        `kernel_size` and `keeps_sites()`, which tells whether the layer's output had its input's sites.
+        """
+        return self._steps
+
+    @indice_dict.setter
+    def indice_dict(self, steps: dict[str, Step]) -> None:
+        self._steps = steps
 
     @property
     def indices(self) -> Tensor:
+        """`[N, 1 + D]`: the batch element and the position of each row."""
         if self._indices is None:
             self._indices = cast(Sites, self._sites).hand_out()
         return self._indices
@@ -98,8 +138,10 @@ class SparseConvTensor:
         return replaced
 
     def has_overflowed(self) -> Tensor:
-        """Whether an earlier layer had more outputs than its `capacity`, which on CUDA makes all features
-        NaN. It is a tensor without axes on their device, so asking does not wait."""
+        """Whether an earlier layer had more outputs than its `capacity`, which on CUDA gives NaN.
+
+        It is a 0-dim tensor on their device, so the call does not synchronize.
+        """
         never = self.features.new_zeros((), dtype=torch.bool)
         return torch.stack((never, *self._overflows, *self._current_sites()[0].overflows)).any()
 
@@ -107,14 +149,14 @@ class SparseConvTensor:
         """`[B, C, *spatial_shape]`, or `[B, *spatial_shape, C]`: contiguous, with zeros at inactive sites."""
         (sites, unverified), features = self._current_sites(), self.features
         coords, shape = sites.coords, sites.spatial_shape
-        if not sites.are_checked:  # the CPU raises, and CUDA marks
+        if not sites.are_checked:  # the CPU raises, and CUDA writes invalid entries
             ones = (1,) * len(shape)
             is_bad = (sites.submanifold(ones, ones).table >= coords.shape[0]).any()
             # A sum saves nothing, so a checkpoint may find the sites checked in one run and not the next.
             features = features + torch.where(is_bad, math.nan, 0)
         if unverified is not None:
             features = features.clone(memory_format=torch.contiguous_format)
-            _stamps.spoil_unless_equal(unverified, coords, [features])
+            poison_unless_equal(unverified, coords, [features])
         if not channels_first:
             cells = coords[:, 0].long()
             for axis, size in enumerate(shape, start=1):
@@ -169,7 +211,7 @@ class SparseConvTensor:
             self._check_features(sites.coords.shape[0])
             if sites is not self._sites:
                 self._sites = sites
-            return sites, indices if indices is not None and _stamps.on_gpu(indices) else None
+            return sites, indices if indices is not None and versions.on_gpu(indices) else None
         self._check_shapes()
         earlier, sites = sites or self._sites, Sites(self._coords().clone(), *grid)
         sites.overflows = earlier.overflows if earlier else ()
@@ -209,11 +251,15 @@ def _leaves_of(tensor: SparseConvTensor) -> dict[str, Any]:
     return attributes
 
 
-def _expose(cls: type[SparseConvTensor], name: str) -> None:
-    expose(cls, name, _FIELDS, cls._new_caches, _leaves_of)
+def _register(cls: type[SparseConvTensor], name: str | None = None) -> None:
+    def caches() -> dict[str, Any]:
+        return {"_sites": None, "_steps": {}, **cls.new_caches()}
+
+    hidden = "_indices", "_overflows"
+    register_tensor_class(cls, fields=_FIELDS, read=_leaves_of, caches=caches, hidden=hidden, name=name)
 
 
-_expose(SparseConvTensor, "driveops.sparse.SparseConvTensor")
+_register(SparseConvTensor, "driveops.sparse.SparseConvTensor")
 
 
 def _described(value: object) -> str:

@@ -3,11 +3,13 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from driveops._arguments import repeated, whole_numbers
+from driveops._arguments import as_ints, repeated
+from driveops.sparse._indices_cache import poison_unless_equal
 from driveops.sparse._modules import SparseModule
-from driveops.sparse._sites import RuleSet, Sites, Sizes, Step, Window
-from driveops.sparse._stamps import spoil_unless_equal
+from driveops.sparse._rulebook import Rulebook
+from driveops.sparse._sites import Sites, Step
 from driveops.sparse._tensor import SparseConvTensor
+from driveops.sparse._window import Sizes, Window
 
 
 class WindowLayer(SparseModule):
@@ -26,15 +28,21 @@ class WindowLayer(SparseModule):
         capacity: int | None,
     ) -> None:
         super().__init__()
-        self.kernel_size = self._for_each_axis("kernel_size", kernel_size, least=1)
-        self.stride = self._for_each_axis("stride", stride, least=1)
-        self.padding = self._for_each_axis("padding", padding, least=0)
-        self.dilation = self._for_each_axis("dilation", dilation, least=1)
+        if not hasattr(self, "ndim"):
+            raise self._error("ndim", "set by a subclass", "none")
+        self.kernel_size = self._for_each_axis("kernel_size", kernel_size, minimum=1)
+        self.stride = self._for_each_axis("stride", stride, minimum=1)
+        self.padding = self._for_each_axis("padding", padding, minimum=0)
+        self.dilation = self._for_each_axis("dilation", dilation, minimum=1)
         self.indice_key = indice_key
         if capacity is not None:
-            (self.capacity,) = whole_numbers(type(self).__name__, "capacity", [capacity])
+            (self.capacity,) = as_ints(type(self).__name__, "capacity", [capacity])
             if capacity < 1:
                 raise self._error("capacity", "at least 1", capacity)
+
+    def window(self) -> Window:
+        """The layer's kernel size, stride, padding and dilation."""
+        return Window(tuple(self.kernel_size), tuple(self.stride), tuple(self.padding), tuple(self.dilation))
 
     def extra_repr(self) -> str:
         names = (
@@ -50,14 +58,11 @@ class WindowLayer(SparseModule):
     def _error(self, argument: str, expectation: str, fact: object) -> ValueError:
         return ValueError(f"{type(self).__name__}: {argument} must be {expectation}, got {fact}")
 
-    def _for_each_axis(self, argument: str, size: int | Sequence[int], least: int) -> Sizes:
-        sizes = whole_numbers(type(self).__name__, argument, repeated(size, self.ndim))
-        if len(sizes) != self.ndim or min(sizes) < least:
-            raise self._error(argument, f"{self.ndim} integers, each at least {least}", sizes)
+    def _for_each_axis(self, argument: str, size: int | Sequence[int], minimum: int) -> Sizes:
+        sizes = as_ints(type(self).__name__, argument, repeated(size, self.ndim))
+        if len(sizes) != self.ndim or min(sizes) < minimum:
+            raise self._error(argument, f"{self.ndim} integers, each at least {minimum}", sizes)
         return tuple(sizes)
-
-    def _window(self) -> Window:
-        return Window(tuple(self.kernel_size), tuple(self.stride), tuple(self.padding), tuple(self.dilation))
 
     def _sites_of(self, input: SparseConvTensor) -> tuple[Sites, Tensor | None]:
         if not isinstance(input, SparseConvTensor):
@@ -71,16 +76,16 @@ class WindowLayer(SparseModule):
         if unverified is None:
             return features
         if features.shape[0] > 0:
-            spoil_unless_equal(unverified, sites.coords, [features])
+            poison_unless_equal(unverified, sites.coords, [features])
         elif sites.coords.shape[0] > 0 and not torch.equal(unverified, sites.coords):  # NaN would not show
             raise self._error("indices", "assigned anew after a write that torch does not count", "others")
         return features
 
     def _stride_over(
-        self, input: SparseConvTensor, reduce: Callable[[Tensor, RuleSet], Tensor]
+        self, input: SparseConvTensor, reduce: Callable[[Tensor, Rulebook], Tensor]
     ) -> SparseConvTensor:
         sites, unverified = self._sites_of(input)
-        window = self._window()
+        window = self.window()
         outputs, rules = sites.strided(window, self.capacity)
         output = input._moved_to(outputs, self._verified(reduce(input.features, rules), sites, unverified))
         if self.indice_key is not None:

@@ -18,8 +18,8 @@ from driveops import reference
 TOLERANCE = 1e-4
 BORDER_MARGIN = 2e-4  # pixels: several times that rounding
 # On a flat image the position gradients are rounding noise around 0. Their error is measured against at
-# least this slope, which is about a twentieth of the colour range a pixel.
-_LEAST_POSITION_GRADIENT = 25.0
+# least this gradient, which is about a twentieth of the colour range a pixel.
+_MIN_POSITION_GRADIENT = 25.0
 _TIMED_RUNS = 3
 
 
@@ -41,7 +41,7 @@ class Check:
 def near_border(pixels: Tensor) -> Tensor:
     """Where rounding to float32 may carry the float64 coordinates `pixels` across a whole number.
 
-    The slope of bilinear sampling along an axis jumps there, so either side's gradient is right. A
+    The derivative of bilinear sampling along an axis jumps there, so either side's gradient is right. A
     coordinate that is exactly whole is so in both precisions, and has the right-hand derivative.
     """
     distance = (pixels - pixels.round()).abs()
@@ -122,7 +122,7 @@ def _error(actual: Tensor, expected: Tensor, ignored: Tensor | None = None) -> T
     largest = expected.abs().max()
     if ignored is not None:
         difference *= ~ignored
-        largest = largest.clamp(min=_LEAST_POSITION_GRADIENT)
+        largest = largest.clamp(min=_MIN_POSITION_GRADIENT)
     return difference.max() / (largest if largest > 0 else 1.0)
 
 

@@ -1,4 +1,13 @@
-"""Draws one panel each. Pixels come from the operators; outlines come from the boxes alone."""
+"""Draws one panel each. Pixels come from the operators; outlines come from the boxes alone.
+
+So the two line up when an operator is right. Dark blue is what no camera saw.
+
+- bev_pool: camera colours, pooled on the ground plane and at LiDAR returns. Objects lie in their boxes.
+- grid_sample_3d: that volume after the vehicle has driven on and turned. Objects are still in their boxes.
+- anchor_response_flags: every box centre is in a pink cell, and every pink cell has a centre.
+- roi_align_rotated: boxes cut out of the map. Each object faces up in its outline.
+- deformable_aggregation: colours gathered from all cameras. The tiles repeat what lies under the dots.
+"""
 
 import torch
 from matplotlib.axes import Axes

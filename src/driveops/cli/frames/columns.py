@@ -3,16 +3,14 @@
 import torch
 from torch import Tensor
 
-_MOST_COLUMNS = 16
-_LEAST_ROWS = 16  # fewer can form any pattern
+_MAX_COLUMNS = 16
+_MIN_ROWS = 16  # fewer can form any pattern
 
 
 def apparent_columns(values: Tensor, declared: int) -> int:
     """`declared`, which divides `len(values)`, unless `values` [n] clearly have another number of columns."""
     values = values.double().nan_to_num(0, 0, 0)
-    counts = [
-        n for n in range(3, _MOST_COLUMNS + 1) if len(values) % n == 0 and len(values) >= n * _LEAST_ROWS
-    ]
+    counts = [n for n in range(3, _MAX_COLUMNS + 1) if len(values) % n == 0 and len(values) >= n * _MIN_ROWS]
 
     # Beams without a return may recur in a pattern of their own, so their rows get the columns' means.
     rows = values.asinh().view(-1, declared)
@@ -34,13 +32,13 @@ def apparent_columns(values: Tensor, declared: int) -> int:
         else:
             is_rival = share > 1.2 * own + 0.02 + by_chance
         if is_rival:
-            rivals[count] = share * (1 - count / 40)  # of near equals, the fewest
+            rivals[count] = share * (1 - count / 40)  # a near tie goes to the lower count
     return max(rivals, key=rivals.__getitem__, default=declared)
 
 
 def is_transposed(values: Tensor, columns: int) -> bool:
     """Whether `values` [n] clearly hold all of x, then all of y, and so on."""
-    if len(values) < columns * _LEAST_ROWS:
+    if len(values) < columns * _MIN_ROWS:
         return False
     levels = values.double().nan_to_num(0, 0, 0).asinh()
     levels = torch.stack([levels, levels.abs()])

@@ -1,4 +1,4 @@
-"""Reads a frame from a folder. docs/demo.md describes the format."""
+"""Reads a frame from a folder. docs/formats.md describes the format."""
 
 import math
 from pathlib import Path

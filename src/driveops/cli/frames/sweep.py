@@ -21,7 +21,7 @@ _OTHER_FORMATS = {  # by how they begin
     "text": rb"(\xef\xbb\xbf)?[\t\n\r -~]{24}|[-+.,0-9e\s]+\Z",
 }
 _REMEDY = "save it with np.save, or with .astype('<f4').tofile"
-_LEAST_REACH, _GREATEST_MEDIAN = 0.1, 150.0  # metres from the LiDAR
+_MIN_REACH, _MAX_MEDIAN = 0.1, 150.0  # metres from the LiDAR
 
 
 def read_sweep(lidar: Entry) -> Tensor:
@@ -35,7 +35,7 @@ def read_sweep(lidar: Entry) -> Tensor:
         raise file.content_error("holds no finite point")
     ranges = points.double().norm(dim=1)
     ranges = ranges[ranges > 0]  # a row of zeros is a beam without a return
-    if len(ranges) and (ranges.median() > _GREATEST_MEDIAN or ranges.max() < _LEAST_REACH):
+    if len(ranges) and (ranges.median() > _MAX_MEDIAN or ranges.max() < _MIN_REACH):
         raise file.content_error(
             f"has its points a median of {ranges.median():.3g} from the origin; they must be in metres, "
             "not millimetres or centimetres, and in the LiDAR's frame"

@@ -1,4 +1,4 @@
-// CUB's running sum, which may work in place.
+// CUB's exclusive scan, which may work in place.
 #pragma once
 
 #include <cuda_runtime.h>

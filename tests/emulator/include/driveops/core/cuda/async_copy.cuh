@@ -31,8 +31,8 @@ inline PendingCopies& pending_copies() {
 namespace driveops::gpu {
 
 template <class T>
-void copy_async(T* target, bool wanted, const T* base, int64_t offset) {
-  const uint4 bytes = wanted ? *reinterpret_cast<const uint4*>(base + offset) : uint4{};
+void copy_async(T* target, bool predicate, const T* base, int64_t offset) {
+  const uint4 bytes = predicate ? *reinterpret_cast<const uint4*>(base + offset) : uint4{};
   emulator::pending_copies().uncommitted.push_back({reinterpret_cast<uint4*>(target), bytes});
   std::memset(static_cast<void*>(target), 0xff, sizeof(bytes));
 }

@@ -1,0 +1,16 @@
+"""Utilities for adapters, which put driveops' operators behind another library's interface.
+
+- `cuda_architectures` and `cuda_problem` tell whether this build can replace a CUDA extension.
+- `TensorCache` and `cached_int` avoid repeated work and synchronization where an interface passes only
+  tensors.
+- `torch_private` is for the hooks that torch has no public name for.
+
+Backward passes are in `driveops.grad`, and the parts of sparse layers in `driveops.sparse`.
+`driveops.compat` is built from these and the operators alone.
+"""
+
+from driveops._native import cuda_architectures, cuda_problem
+from driveops._tensor_cache import TensorCache, cached_int
+from driveops._torch_internals import torch_private
+
+__all__ = ["TensorCache", "cached_int", "cuda_architectures", "cuda_problem", "torch_private"]

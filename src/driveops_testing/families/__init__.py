@@ -1,0 +1,1 @@
+"""Sample builders, extremes and parts of records that several operators share."""

@@ -1,3 +1,0 @@
-from specs._boxes import cuboids, iou_spec
-
-SPEC = iou_spec("box_iou_3d", cuboids)

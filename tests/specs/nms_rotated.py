@@ -1,3 +1,0 @@
-from specs._boxes import ROTATED, nms_spec
-
-SPEC = nms_spec("nms_rotated", ROTATED)
