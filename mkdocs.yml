@@ -1,4 +1,4 @@
-# `make docs` builds the site. tools/site_pages.py adds README.md as index.md, the changelog, and the pages under api/ and source/.
+# `make docs` builds the site. tools/site_pages.py adds README.md, CHANGELOG.md, CONTRIBUTING.md, and the pages under api/ and source/.
 site_name: driveops
 site_dir: build/site
 use_directory_urls: false # so that it can be read without a server
@@ -16,27 +16,39 @@ not_in_nav: /source/
 
 nav:
   - Home: index.md
-  - Manual:
-      - operators.md
-      - camera.md
-      - boxes.md
-      - points.md
-      - sparse.md
-      - cuda.md
-      - demo.md
-      - performance.md
+  - Start:
+      - install.md
+      - first-steps.md
+  - Run an existing model:
       - migration.md
+  - Write a new model:
+      - camera.md
+      - lidar.md
+      - sparse.md
+      - boxes.md
+      - training.md
+  - Deploy:
       - deployment.md
-      - distributed.md
-      - architecture.md
+  - Reference:
+      - conventions.md
+      - commands.md
+      - formats.md
+      - compat-reference.md
+      - performance.md
       - changelog.md
   - API reference:
+      - api/operators.md
       - api/driveops.md
       - api/driveops.nn.md
       - api/driveops.sparse.md
+      - api/driveops.grad.md
       - api/driveops.data.md
       - api/driveops.onnx.md
       - api/driveops.compat.md
+      - api/driveops.interop.md
+  - Internals:
+      - architecture.md
+      - contributing.md
 
 plugins:
   - search
@@ -45,7 +57,7 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: ["tools/site_pages.py:DocstringStyle"]
+            extensions: ["tools/site_pages.py:DocstringStyle", "tools/site_pages.py:GradExports"]
             docstring_section_style: list
             filters: ["!^_"]
             inherited_members: true
