@@ -22,14 +22,25 @@ def _shared_keys(layers: Layers) -> Differences:
         if layer.indice_key is None or layer.inverse or layer.is_pointwise():
             continue
         window = layer.window()
-        geometry = (window.kernel_size, window.dilation) if layer.subm else window
+        geometry = (window.kernel_size, window.dilation) if layer.subm else (window, layer.transposed)
         owner, owners_geometry = first.setdefault(layer.indice_key, (key, geometry))
         if geometry != owners_geometry:
             yield key, f"runs it on the rules of {owner}, which has its indice_key and another kernel"
 
 
+def _cropped_grids(layers: Layers) -> Differences:
+    """spconv and mmcv leave the dilation out of a transposed layer's output shape."""
+    for key, layer in layers.items():
+        if layer.transposed and layer.window().is_dilated():
+            axes = zip(layer.kernel_size, layer.dilation, strict=True)
+            crop = tuple((size - 1) * (1 - dilation) for size, dilation in axes)
+            if tuple(layer.output_padding) != crop:
+                yield key, f"crops a dilated transposed layer, as an output_padding of {crop} does"
+
+
 def _differences_of_mmcv(layers: Layers) -> Differences:
     yield from _shared_keys(layers)
+    yield from _cropped_grids(layers)
     for key, layer in layers.items():
         if layer.subm and layer.window().is_dilated():
             yield key, "moves a dilated submanifold off its centre"
@@ -42,10 +53,13 @@ def _differences_of_mx_driving(layers: Layers) -> Differences:
     for key, layer in layers.items():
         if not layer.inverse and layer.window().is_dilated():
             yield key, "ignores its dilation"
+        if layer.transposed:
+            yield key, "has no transposed layers"
 
 
 def _differences_of_spconv(layers: Layers) -> Differences:
     yield from _shared_keys(layers)
+    yield from _cropped_grids(layers)
     strided = {layer.indice_key for layer in layers.values() if not (layer.subm or layer.is_pointwise())}
     for key, layer in layers.items():
         if layer.inverse and layer.is_pointwise() and layer.indice_key in strided:
@@ -56,10 +70,11 @@ class _Library(NamedTuple):
     layout: str | None  # None for each layer's own
     differences: Callable[[Layers], Differences] = lambda layers: iter(())
     reads_pointwise_as_co: bool = False  # the memory as [C, O], whatever the shape says
-    inverse_layout: str | None = None
+    transposed_layout: str | None = None  # also of an inverse layer
 
     def layout_of(self, layer: SparseConvolution) -> str:
-        return (self.inverse_layout if layer.inverse else None) or self.layout or layer.weight_layout
+        special = self.transposed_layout if layer.inverse or layer.transposed else None
+        return special or self.layout or layer.weight_layout
 
     def written(self, layer: SparseConvolution, weight: Tensor) -> Tensor:
         """From `[O, *kernel, C]`."""
@@ -82,7 +97,7 @@ _LIBRARIES = {
     "mmcv": _Library("KCO", _differences_of_mmcv),
     "mx_driving": _Library("KCO", _differences_of_mx_driving),
     "OCK": _Library("OCK"),
-    "torch": _Library("OCK", inverse_layout="COK"),
+    "torch": _Library("OCK", transposed_layout="COK"),
 }
 _NAMES = tuple(dict.fromkeys([*LAYOUTS, *_LIBRARIES]))
 
@@ -98,7 +113,7 @@ def convert_weights(
     | `"spconv2"` | `[O, *kernel, C]` | spconv from 2.2, and 2.1 on a GPU by default |
     | `"KOC"` | `[*kernel, O, C]` | spconv 2.0, and 2.1 with its native algorithm |
     | `"mmcv"`, `"mx_driving"` | `[*kernel, C, O]` | mmcv and spconv 1; mx_driving |
-    | `"torch"` | `[O, C, *kernel]` | `nn.Conv3d`, and `nn.ConvTranspose3d` for an inverse layer |
+    | `"torch"` | `[O, C, *kernel]` | `nn.Conv3d`; `nn.ConvTranspose3d` for an inverse or transposed layer |
 
     spconv gives a pointwise weight our shape, but reads its memory as `[C, O]`. Without such a layer,
     checkpoints of spconv 2.2 load as they are, and spconv loads ours.
@@ -108,9 +123,10 @@ def convert_weights(
     | Library | Layers |
     |---|---|
     | All but torch | Layers with different kernels that share an `indice_key`, as in Cylinder3D |
+    | spconv 2, mmcv | A dilated transposed layer, unless its `output_padding` crops the grid as they do |
     | spconv 2 | The inverse of a strided layer with a kernel of 1 |
     | mmcv | A dilated submanifold. A kernel of 1 with a stride or padding |
-    | mx_driving | Any dilation, which it ignores |
+    | mx_driving | Any dilation, which it ignores. A transposed layer |
 
     Run an mmcv model with such layers on mmcv's own, under `driveops.compat`. Pools have no weights, so
     nothing checks them: see `SparseMaxPool3d`.

@@ -24,9 +24,10 @@ class SparseConvolution(WindowLayer):
 
     | Attribute | Default | Meaning |
     |---|---|---|
-    | `ndim` | none | The number of spatial axes, from 1 to 3 |
+    | `ndim` | none | The number of spatial axes, from 1 to 4 |
     | `subm` | False | A submanifold layer, as `SubMConv3d` |
-    | `inverse` | False | An inverse layer, as `SparseInverseConv3d`. With neither, it is as `SparseConv3d` |
+    | `inverse` | False | An inverse layer, as `SparseInverseConv3d` |
+    | `transposed` | False | As `SparseConvTranspose3d`. With none of the three, it is as `SparseConv3d` |
     | `weight_layout` | `"OKC"` | `[O, *kernel_size, C]`, or `"KCO"` for `[*kernel_size, C, O]` |
 
     `convert_weights` finds all subclasses. Under autocast a layer casts its features and weight, as
@@ -43,12 +44,13 @@ class SparseConvolution(WindowLayer):
         kernel_size: one number, or one for each axis, like `stride`, `padding` and `dilation`.
         groups: must be 1.
         indice_key: the name under which a strided layer stores its rules for an inverse one.
-        capacity: the number of output rows of a strided layer. See `SparseConv3d`.
+        output_padding: what a transposed layer adds to the far end of each axis. A negative one crops it.
+        capacity: the number of output rows of a strided or transposed layer. See `SparseConv3d`.
 
     Example:
-        >>> class SubMConv1d(SparseConvolution):
+        >>> class LineConv(SparseConvolution):
         ...     ndim, subm, weight_layout = 1, True, "KCO"
-        >>> layer = SubMConv1d(2, 8, kernel_size=3)
+        >>> layer = LineConv(2, 8, kernel_size=3)
         >>> layer.weight.shape, layer(SparseConvTensor(torch.ones(1, 2), torch.tensor([[0, 1]]), [4], 1))
         (torch.Size([3, 2, 8]), SparseConvTensor(features=[1, 8], spatial_shape=[4], batch_size=1))
     """
@@ -56,6 +58,7 @@ class SparseConvolution(WindowLayer):
     bias: Tensor | None
     subm = False
     inverse = False
+    transposed = False
     weight_layout = NATIVE
 
     def __init__(
@@ -70,6 +73,7 @@ class SparseConvolution(WindowLayer):
         bias: bool = True,
         indice_key: str | None = None,
         *,
+        output_padding: Size = 0,
         capacity: int | None = None,
     ) -> None:
         super().__init__(kernel_size, stride, padding, dilation, indice_key, capacity)
@@ -81,6 +85,9 @@ class SparseConvolution(WindowLayer):
             raise self._error("stride", "1", stride)
         if self.subm and capacity is not None:
             raise self._error("capacity", "None, since the output has the input's rows", capacity)
+        self.output_padding = self._for_each_axis("output_padding", output_padding, minimum=None)
+        if any(self.output_padding) and not self.transposed:
+            raise self._error("output_padding", "0 unless the layer is transposed", output_padding)
         if min(as_ints(type(self).__name__, "channels", (in_channels, out_channels))) < 0:
             raise self._error("in_channels and out_channels", "at least 0", (in_channels, out_channels))
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -91,10 +98,12 @@ class SparseConvolution(WindowLayer):
         self.reset_parameters()
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        """Convolves as `subm` and `inverse` say. The result has the class of `input`."""
+        """Convolves as `inverse`, `subm` and `transposed` say. The result has the class of `input`."""
         if self.inverse:
             return self._inverse(input)
-        return self._submanifold(input) if self.subm else self._strided(input)
+        if self.subm:
+            return self._submanifold(input)
+        return self._transposed(input) if self.transposed else self._strided(input)
 
     def is_pointwise(self) -> bool:
         """Whether each output reads only its own site."""
@@ -118,9 +127,8 @@ class SparseConvolution(WindowLayer):
             nn.init.uniform_(parameter, -bound, bound)
 
     def extra_repr(self) -> str:
-        return (
-            f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, bias={self.bias is not None}"
-        )
+        window = super().extra_repr() + (f", output_padding={self.output_padding}" if self.transposed else "")
+        return f"{self.in_channels}, {self.out_channels}, {window}, bias={self.bias is not None}"
 
     def _submanifold(self, input: SparseConvTensor) -> SparseConvTensor:
         sites, unverified = self._sites_of(input)
@@ -131,6 +139,9 @@ class SparseConvolution(WindowLayer):
 
     def _strided(self, input: SparseConvTensor) -> SparseConvTensor:
         return self._stride_over(input, self._convolve)
+
+    def _transposed(self, input: SparseConvTensor) -> SparseConvTensor:
+        return self._stride_over(input, self._convolve, tuple(self.output_padding))
 
     def _inverse(self, input: SparseConvTensor) -> SparseConvTensor:
         sites, unverified = self._sites_of(input)
@@ -217,6 +228,15 @@ class _SubMConv(SparseConvolution):
     forward = SparseConvolution._submanifold
 
 
+class _SparseConv(SparseConvolution):
+    forward = SparseConvolution._strided
+
+
+class _SparseConvTranspose(SparseConvolution):
+    transposed = True
+    forward = SparseConvolution._transposed
+
+
 class _SparseInverseConv(SparseConvolution):
     inverse = True
 
@@ -240,7 +260,7 @@ class SubMConv3d(_SubMConv):
     ndim = 3
 
 
-class SparseConv3d(SparseConvolution):
+class SparseConv3d(_SparseConv):
     """Sparse convolution: `nn.Conv3d` at the outputs whose window holds an active site, in ascending order.
 
     The number of outputs depends on the data, so the layer synchronizes with a GPU, and its output has no
@@ -254,7 +274,6 @@ class SparseConv3d(SparseConvolution):
     """
 
     ndim = 3
-    forward = SparseConvolution._strided
 
 
 class SparseInverseConv3d(_SparseInverseConv):
@@ -267,20 +286,90 @@ class SparseInverseConv3d(_SparseInverseConv):
     ndim = 3
 
 
+class SparseConvTranspose3d(_SparseConvTranspose):
+    """Transposed sparse convolution: `nn.ConvTranspose3d` at the outputs that an active site reaches.
+
+    Unlike `SparseInverseConv3d` it makes new sites, up to one for each input and kernel offset, and needs no
+    earlier layer. Their order, `capacity` and `indice_key` are as in `SparseConv3d`. `weight` is as in
+    `SubMConv3d`: that of `nn.ConvTranspose3d` with its first axis moved last. `SparseConvolution` has the
+    arguments, which are in spconv's order, so `output_padding` is a keyword.
+
+    Example:
+        >>> x = SparseConvTensor(torch.ones(1, 4), torch.tensor([[0, 1, 2, 3]]), [5, 5, 5], 1)
+        >>> SparseConvTranspose3d(4, 16, kernel_size=2, stride=2)(x)
+        SparseConvTensor(features=[8, 16], spatial_shape=[10, 10, 10], batch_size=1)
+    """
+
+    ndim = 3
+
+
+class SubMConv1d(_SubMConv):
+    """`SubMConv3d` on one axis."""
+
+    ndim = 1
+
+
+class SparseConv1d(_SparseConv):
+    """`SparseConv3d` on one axis."""
+
+    ndim = 1
+
+
+class SparseInverseConv1d(_SparseInverseConv):
+    """`SparseInverseConv3d` on one axis."""
+
+    ndim = 1
+
+
+class SparseConvTranspose1d(_SparseConvTranspose):
+    """`SparseConvTranspose3d` on one axis."""
+
+    ndim = 1
+
+
 class SubMConv2d(_SubMConv):
     """`SubMConv3d` on two axes."""
 
     ndim = 2
 
 
-class SparseConv2d(SparseConvolution):
+class SparseConv2d(_SparseConv):
     """`SparseConv3d` on two axes."""
 
     ndim = 2
-    forward = SparseConvolution._strided
 
 
 class SparseInverseConv2d(_SparseInverseConv):
     """`SparseInverseConv3d` on two axes."""
 
     ndim = 2
+
+
+class SparseConvTranspose2d(_SparseConvTranspose):
+    """`SparseConvTranspose3d` on two axes."""
+
+    ndim = 2
+
+
+class SubMConv4d(_SubMConv):
+    """`SubMConv3d` on four axes."""
+
+    ndim = 4
+
+
+class SparseConv4d(_SparseConv):
+    """`SparseConv3d` on four axes."""
+
+    ndim = 4
+
+
+class SparseInverseConv4d(_SparseInverseConv):
+    """`SparseInverseConv3d` on four axes."""
+
+    ndim = 4
+
+
+class SparseConvTranspose4d(_SparseConvTranspose):
+    """`SparseConvTranspose3d` on four axes."""
+
+    ndim = 4

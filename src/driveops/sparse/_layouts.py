@@ -9,6 +9,6 @@ NATIVE = "OKC"
 
 def permute_layout(weight: Tensor, source: str, target: str) -> Tensor:
     """A view of a weight that has the layout `source`."""
-    kernel_axes = "xyz"[: weight.ndim - 2]
+    kernel_axes = "wxyz"[: weight.ndim - 2]
     before, after = (layout.replace("K", kernel_axes) for layout in (source, target))
     return weight.permute([before.index(axis) for axis in after])

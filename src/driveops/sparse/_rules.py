@@ -26,12 +26,12 @@ def submanifold_rules(
 
     At kernel offset k, the site at p reads the one at `p + (k - kernel_size // 2) * dilation`. Offsets are
     numbered as in a dense kernel, the last axis fastest. The table has an entry for every offset and output.
-    `sparse_conv` and `sparse_max_pool` take it.
+    `sparse_conv`, `sparse_max_pool` and `sparse_avg_pool` take it.
 
     Args:
         coords: `[N, 1 + D]`, int32 or int64: the batch element and then the axes of each site, in any order.
             N is under 2^31 - 1.
-        spatial_shape: the sizes of the D axes, from 1 to 3. They take no memory. With its padding, a side is
+        spatial_shape: the sizes of the D axes, from 1 to 4. They take no memory. With its padding, a side is
             under 2^31. The batch size and the sides, each rounded up to a power of two, multiply to at most
             2^62.
         batch_size: above every batch element.
@@ -99,6 +99,45 @@ def strided_rules(
     return output_coords, rules
 
 
+def transposed_rules(
+    coords: Tensor,
+    spatial_shape: Sequence[int],
+    batch_size: int,
+    kernel_size: Size,
+    stride: Size = 1,
+    padding: Size = 0,
+    dilation: Size = 1,
+    *,
+    output_padding: Size = 0,
+    padded: bool = False,
+    capacity: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The output sites and the rulebook of a transposed sparse convolution, which makes new sites.
+
+    At kernel offset k, the site at p reaches the output at `p * stride - padding + k * dilation`, if that is
+    on the grid of `conv_transpose3d`. A side of that grid is
+    `(size - 1) * stride - 2 * padding + (kernel_size - 1) * dilation + 1 + output_padding`, and at least 1.
+
+    The other arguments, the results and the errors are those of `strided_rules`. The limits on sides hold for
+    `(size - 1) * stride + 2 * (kernel_size - 1) * dilation + 1`. On CUDA, N * K is under 2^31 - 1.
+
+    Args:
+        output_padding: adds to the far end of each axis. A negative one crops it.
+
+    Returns:
+        coords: `[M, 1 + D]` int32, in ascending order.
+        rules: `[K, M]` int32: the input row that each output reads at each kernel offset, or -1.
+
+    Example:
+        >>> coords, rules = transposed_rules(torch.tensor([[0, 1], [0, 0]]), [4], 1, 3, stride=2, padding=1)
+        >>> coords.tolist(), rules.tolist()
+        ([[0, 0], [0, 1], [0, 2], [0, 3]], [[-1, 0, -1, -1], [1, -1, 0, -1], [-1, 1, -1, 0]])
+    """
+    window = _for_each_axis(spatial_shape, kernel_size, stride, padding, dilation, output_padding)
+    output_coords, rules = _transposed_op(coords, spatial_shape, batch_size, *window, padded, limit(capacity))
+    return output_coords, rules
+
+
 def inverse_rules(rules: Tensor, num_inputs: int) -> Tensor:
     """The rulebook of an inverse convolution: from a layer's outputs back to its inputs.
 
@@ -151,6 +190,10 @@ def _fake_strided(
     )
 
 
+def _fake_transposed(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return _fake_strided(*arguments[:7], *arguments[8:])  # without the output padding
+
+
 def _fake_inverse(rules: Tensor, num_inputs: int) -> Tensor:
     return rules.new_empty(rules.shape[0], num_inputs, dtype=torch.int32)
 
@@ -167,6 +210,11 @@ _strided_op = define_operator(
     f"strided_rules({_INPUTS}, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool padded=False, "
     "SymInt capacity=-1) -> (Tensor, Tensor)",
     _fake_strided,
+)
+_transposed_op = define_operator(
+    f"transposed_rules({_INPUTS}, SymInt[] stride, SymInt[] padding, SymInt[] dilation, "
+    "SymInt[] output_padding, bool padded=False, SymInt capacity=-1) -> (Tensor, Tensor)",
+    _fake_transposed,
 )
 _inverse_op = define_operator("inverse_rules(Tensor rules, SymInt num_inputs) -> Tensor", _fake_inverse)
 _group_op = define_operator("_group_rules(Tensor rules) -> Tensor", _fake_group)

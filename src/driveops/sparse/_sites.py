@@ -9,7 +9,7 @@ from torch import Tensor
 
 from driveops import _tensor_versions as versions
 from driveops.sparse._rulebook import Rulebook
-from driveops.sparse._rules import OVERFLOW, strided_rules, submanifold_rules
+from driveops.sparse._rules import OVERFLOW, strided_rules, submanifold_rules, transposed_rules
 from driveops.sparse._window import Sizes, Window
 
 
@@ -70,20 +70,29 @@ class Sites:
             rules = self._built[key] = Rulebook(table, mirrored=all(size % 2 for size in kernel_size))
         return rules
 
-    def strided(self, window: Window, capacity: int | None) -> tuple["Sites", Rulebook]:
+    def strided(
+        self, window: Window, capacity: int | None, output_padding: Sizes | None = None
+    ) -> tuple["Sites", Rulebook]:
         """The output's sites, and the rules. Both are kept only while a tensor is on those sites, or an
-        input that outlives its forward pass would hold the rules of every later stage."""
-        if window.is_pointwise():  # which keeps its rows' order, since models add them to others
+        input that outlives its forward pass would hold the rules of every later stage. With an
+        `output_padding` the layer is a transposed one."""
+        # A pointwise layer keeps its rows' order, since models add them to others.
+        if window.is_pointwise() and not any(output_padding or ()):
             return self, self.submanifold(window.kernel_size, window.dilation)
-        key, is_compiling = (self._mode(), *window, capacity), torch.compiler.is_compiling()
+        key, is_compiling = (self._mode(), *window, capacity, output_padding), torch.compiler.is_compiling()
         known = self._built.get(key)
         outputs: Sites | None = known if known is None or is_compiling else known()
         if outputs is not None and outputs._incoming is not None:
             return outputs, outputs._incoming
-        coords, table = strided_rules(
-            self.coords, self.spatial_shape, self.batch_size, *window, padded=self.padded, capacity=capacity
-        )
-        shape = window.output_shape(self.spatial_shape)
+        grid = self.coords, self.spatial_shape, self.batch_size
+        if output_padding is None:
+            coords, table = strided_rules(*grid, *window, padded=self.padded, capacity=capacity)
+            shape = window.output_shape(self.spatial_shape)
+        else:
+            coords, table = transposed_rules(
+                *grid, *window, output_padding=output_padding, padded=self.padded, capacity=capacity
+            )
+            shape = window.transposed_shape(self.spatial_shape, output_padding)
         outputs = Sites(coords, shape, self.batch_size, padded=capacity is not None, are_checked=True)
         outputs.overflows = (*self.overflows, table[0, 0] == OVERFLOW) if outputs.padded else self.overflows
         outputs._incoming = rules = Rulebook(table)

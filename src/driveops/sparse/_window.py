@@ -27,6 +27,14 @@ class Window(NamedTuple):
             for size, kernel_size, stride, padding, dilation in zip(spatial_shape, *self, strict=True)
         ]
 
+    def transposed_shape(self, spatial_shape: Sequence[int], output_padding: Sequence[int]) -> list[int]:
+        """The grid after a dense transposed convolution with this window."""
+        axes = zip(spatial_shape, output_padding, *self, strict=True)
+        return [
+            (size - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + 1 + extra
+            for size, extra, kernel_size, stride, padding, dilation in axes
+        ]
+
     def is_pointwise(self) -> bool:
         """Whether kernel and stride are 1 without padding, so that each output reads only its own site."""
         return all(size == 1 for size in self.kernel_size + self.stride) and not any(self.padding)

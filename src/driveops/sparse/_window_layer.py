@@ -58,10 +58,11 @@ class WindowLayer(SparseModule):
     def _error(self, argument: str, expectation: str, fact: object) -> ValueError:
         return ValueError(f"{type(self).__name__}: {argument} must be {expectation}, got {fact}")
 
-    def _for_each_axis(self, argument: str, size: int | Sequence[int], minimum: int) -> Sizes:
+    def _for_each_axis(self, argument: str, size: int | Sequence[int], minimum: int | None) -> Sizes:
         sizes = as_ints(type(self).__name__, argument, repeated(size, self.ndim))
-        if len(sizes) != self.ndim or min(sizes) < minimum:
-            raise self._error(argument, f"{self.ndim} integers, each at least {minimum}", sizes)
+        if len(sizes) != self.ndim or (minimum is not None and min(sizes) < minimum):
+            bound = "" if minimum is None else f", each at least {minimum}"
+            raise self._error(argument, f"{self.ndim} integers{bound}", sizes)
         return tuple(sizes)
 
     def _sites_of(self, input: SparseConvTensor) -> tuple[Sites, Tensor | None]:
@@ -82,11 +83,14 @@ class WindowLayer(SparseModule):
         return features
 
     def _stride_over(
-        self, input: SparseConvTensor, reduce: Callable[[Tensor, Rulebook], Tensor]
+        self,
+        input: SparseConvTensor,
+        reduce: Callable[[Tensor, Rulebook], Tensor],
+        output_padding: Sizes | None = None,  # of a transposed layer
     ) -> SparseConvTensor:
         sites, unverified = self._sites_of(input)
         window = self.window()
-        outputs, rules = sites.strided(window, self.capacity)
+        outputs, rules = sites.strided(window, self.capacity, output_padding)
         output = input._moved_to(outputs, self._verified(reduce(input.features, rules), sites, unverified))
         if self.indice_key is not None:
             output._steps[self.indice_key] = Step(sites, outputs, rules.table, window.kernel_size)

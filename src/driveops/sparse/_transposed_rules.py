@@ -1,0 +1,1 @@
+from driveops.sparse._rules import transposed_rules as transposed_rules
