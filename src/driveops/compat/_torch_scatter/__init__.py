@@ -1,0 +1,1 @@
+"""The part of torch_scatter that OpenPCDet and Pointcept call."""
