@@ -28,7 +28,7 @@ PYTEST := OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive .venv/bin/python -m pytest -
 FRAME_OPTION = $(if $(FRAME),--frame "$$FRAME")
 export FRAME
 
-.PHONY: help demo build test test-all test-cuda-emulated lint format docs bench dist gpu-check gpu-tune gpu-rehearsal clean
+.PHONY: help demo build test test-all test-cuda-emulated test-repositories lint format docs bench dist gpu-check gpu-tune gpu-rehearsal clean
 
 help: ## List these targets
 	@sed -nE 's/^([a-z-]+):.* ## /\1\t/p' Makefile | expand -t 21
@@ -45,6 +45,8 @@ test-all: build ## The same with every case, instruction set and transform
 	$(PYTEST) $(TESTS)
 
 test-cuda-emulated: build/emulated-rising build/emulated-falling ## Test the CUDA kernels on the CPU emulator
+
+test-repositories: build/repositories-tested ## Run OpenPCDet, Pointcept and mmdetection3d, unedited (needs real frames)
 
 lint: build .venv/tools .venv/deployment build/onnxruntime .venv/site-tools ## Check format, lints, types and docs (needs micromamba)
 	ruff format --check
@@ -124,4 +126,17 @@ $(DIST_STAMP): build/onnxruntime .venv/built .venv/tools pyproject.toml $(CORE) 
 		.venv/bin/python -m build --sdist --wheel --no-isolation -Cbuild-dir=build/python -Ccmake.define.DRIVEOPS_STRICT=ON
 	mkdir -p build && touch $@
 
-include tests/emulator/suite.mk
+# An environment on top of .venv, which shares its torch and its driveops. $(1) is its folder.
+define layered_environment
+	.venv/bin/python -m venv --clear $(1)
+	echo "import site; site.addsitedir('$$(echo "$(CURDIR)"/.venv/lib/*/site-packages)')" > "$$(echo $(1)/lib/*/site-packages)/outer.pth"
+endef
+
+# The last three list far more than their models import, and pin an old NumPy. $(1) is a Python.
+define install_detectors
+	$(1) -m pip install --quiet mmdet==3.3.0 mmengine==0.10.7 torchvision numba scikit-image plyfile trimesh \
+		pyquaternion cachetools scikit-learn pandas fire descartes
+	$(1) -m pip install --quiet --no-deps mmdet3d==1.4.0 nuscenes-devkit lyft-dataset-sdk
+endef
+
+include tests/emulator/suite.mk tests/repositories/suite.mk

@@ -76,17 +76,8 @@ mmcv: dist build/mmcv
 	build/mmcv/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl
 	build/mmcv/bin/python -m pytest -m "mmcv and not models$(if $(wildcard ../shared/frames),, and not frames)" tests
 
-# The last three list far more than their models import, and pin an old NumPy. $(1) is a Python.
-define install_detectors
-	$(1) -m pip install --quiet mmdet==3.3.0 mmengine==0.10.7 torchvision numba scikit-image plyfile trimesh \
-		pyquaternion cachetools scikit-learn pandas fire descartes
-	$(1) -m pip install --quiet --no-deps mmdet3d==1.4.0 nuscenes-devkit lyft-dataset-sdk
-endef
-
-# An environment on top of .venv, which shares its torch and its driveops.
 build/models: .venv/created
-	.venv/bin/python -m venv --clear $@
-	echo "import site; site.addsitedir('$$(echo "$(CURDIR)"/.venv/lib/*/site-packages)')" > "$$(echo $@/lib/*/site-packages)/outer.pth"
+	$(call layered_environment,$@)
 	$@/bin/python -m pip install --quiet mmcv-lite==2.2.0
 	$(call install_detectors,$@/bin/python)
 	touch $@

@@ -1,0 +1,9 @@
+"""With this folder on PYTHONPATH, a program that asks for the GPU stays on the CPU.
+
+Nothing that a user with a GPU would need too belongs here.
+"""
+
+import torch
+
+torch.Tensor.cuda = torch.nn.Module.cuda = lambda self, *_arguments, **_options: self
+torch.cuda.FloatTensor, torch.cuda.IntTensor = torch.FloatTensor, torch.IntTensor
