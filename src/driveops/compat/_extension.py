@@ -19,6 +19,7 @@ class Replacement:
 
     def __init__(self, name: str, extension: Extension, compiled: ModuleSpec | ModuleType | None) -> None:
         self._name, self._sources, self._may_be_forked = name, extension.sources, extension.may_be_forked
+        self._on_host = extension.on_host
         self._installed = SimpleNamespace(**vars(compiled)) if isinstance(compiled, ModuleType) else compiled
         self._why_not_compiled = "none is installed"
         self._is_another = False
@@ -35,7 +36,7 @@ class Replacement:
 
     def take_over(self, module: ModuleType) -> None:
         """Puts our functions into the module, unless the compiled one serves a GPU that they do not."""
-        if self._installed and (obstacle := gpu_obstacle()) and self._compiled:
+        if self._installed and not self._on_host and (obstacle := gpu_obstacle()) and self._compiled:
             self.status = f"Left in place, as driveops' kernels cannot run here: {obstacle}."
             say_once(f"{self._name}: {self.status}")
             return

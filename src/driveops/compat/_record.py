@@ -34,12 +34,14 @@ class Extension:
         used_by: the projects that have it.
         may_be_forked: others have copied the name and changed the functions. A compiled module then keeps
             the calls that ours refuses.
+        on_host: ours takes and gives host arrays, so it also serves a GPU that our kernels do not.
     """
 
     name: str
     sources: Sequence[str]
     used_by: str
     may_be_forked: bool = False
+    on_host: bool = False
 
 
 @dataclass(frozen=True)

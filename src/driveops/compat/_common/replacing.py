@@ -9,6 +9,16 @@ from typing import Any
 Function = Callable[..., Any]
 
 
+class Overlay:
+    """Stands for a module, such as torch, in one other module's globals, with some of its names changed."""
+
+    def __init__(self, module: ModuleType, **changed: Any) -> None:
+        vars(self).update(changed, _module=module)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
 def replace(module: ModuleType, **functions: Function) -> None:
     """Also in the modules that already have the function under that name, as after a late `install()`."""
     # Not `vars`, which would run a module that is loaded lazily.

@@ -6,10 +6,8 @@ point under a very tall box is outside.
 """
 
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
 
-from driveops import grad
-from driveops.compat._common.arguments import Number, reduction_name, require_shape
+from driveops.compat._common.arguments import Number
 from driveops.compat._common.box_points import (
     box_mask,
     finite_boxes,
@@ -18,6 +16,7 @@ from driveops.compat._common.box_points import (
     roipoint_pool3d,
 )
 from driveops.compat._common.buffers import fill
+from driveops.compat._common.pooled_scenes import keep_scene, scene_gradient
 
 __all__ = [
     "points_in_boxes_all_forward",
@@ -27,10 +26,6 @@ __all__ = [
     "roiaware_pool3d_forward",
     "roipoint_pool3d_forward",
 ]
-
-# mmcv hands the backward pass only its two tables of indices, which the native operator never builds.
-# So the inputs wait here, for as long as the caller keeps the table.
-_POOLED_SCENES = WeakTensorKeyDictionary()
 
 
 def points_in_boxes_part_forward(boxes: Tensor, points: Tensor, box_idx: Tensor) -> None:
@@ -82,8 +77,7 @@ def roiaware_pool3d_forward(
     *cells, slots = pts_idx_of_voxels.shape[1:]
     pooled = roiaware_pool3d(rois, pts, pts_feature, cells, slots, pool_method)
     fill("roiaware_pool3d_forward", pooled_features=(pooled_features, pooled))
-    # Copies, since mmcv lets a caller overwrite the inputs before the backward pass.
-    _POOLED_SCENES[pts_idx_of_voxels] = [tensor.detach()[None].clone() for tensor in (pts_feature, pts, rois)]
+    keep_scene(pts_idx_of_voxels, pts_feature, pts, finite_boxes("roiaware_pool3d_forward", rois))
 
 
 def roiaware_pool3d_backward(
@@ -91,18 +85,5 @@ def roiaware_pool3d_backward(
 ) -> None:
     """Needs the very `pts_idx_of_voxels` that the forward pass got, and not a copy."""
     name = "roiaware_pool3d_backward"
-    if pts_idx_of_voxels not in _POOLED_SCENES:
-        raise ValueError(
-            f"{name}: pts_idx_of_voxels must be the tensor that the forward pass got, not a copy"
-        )
-    features, points, rois = _POOLED_SCENES[pts_idx_of_voxels]
-    *cells, slots = pts_idx_of_voxels.shape[1:]
-    require_shape(name, "grad_out", grad_out, rois.shape[1], *cells, features.shape[2])
-    scene, mode = (
-        (features, points, finite_boxes(name, rois)),
-        reduction_name(name, "pool_method", pool_method),
-    )
-    gradient = grad.roi_aware_pool_3d_backward(
-        grad_out[None], *scene, mode=mode, max_points=slots - 1, from_bottom=True, open_sides=True
-    )
-    fill(name, grad_in=(grad_in, gradient[0]))
+    gradient = scene_gradient(name, pts_idx_of_voxels, grad_out, pool_method, open_sides=True)
+    fill(name, grad_in=(grad_in, gradient))

@@ -10,16 +10,11 @@ from torch import Tensor
 
 import driveops
 from driveops import grad
-from driveops.compat._common.arguments import (
-    Number,
-    indices,
-    require_axes,
-    require_shape,
-    widened,
-)
+from driveops.compat._common.arguments import Number, indices
 from driveops.compat._common.buffers import fill
+from driveops.compat._common.channel_gathers import gather, scatter_add
 from driveops.compat._common.paconv import assign_score_withk
-from driveops.compat._mmcv.neighbours import clouds_of_queries
+from driveops.compat._common.point_indices import stacked_rows
 
 __all__ = [
     "assign_score_withk_backward",
@@ -35,34 +30,16 @@ __all__ = [
 ]
 
 
-def _for_each_channel(operator: str, points: Tensor, idx: Tensor, argument: str, groups: Tensor) -> Tensor:
-    """`[B, C, M * S]`, for torch's gather: the native one reads rows, so it would need two transposes."""
-    require_axes(operator, points=(points, "B, C, N"), idx=(idx, "B, M, S" if idx.ndim > 2 else "B, M"))
-    require_shape(operator, argument, groups, *points.shape[:2], *idx.shape[1:])
-    return idx.flatten(1).long()[:, None].expand(-1, points.shape[1], -1)
-
-
-def _gather(operator: str, points: Tensor, idx: Tensor, out: Tensor) -> None:
-    index = _for_each_channel(operator, points, idx, "out", out)
-    torch.gather(points.detach(), 2, index, out=out.view(index.shape))
-
-
-def _scatter_add(operator: str, grad_out: Tensor, idx: Tensor, grad_points: Tensor) -> None:
-    index = _for_each_channel(operator, grad_points, idx, "grad_out", grad_out)
-    sums = widened(operator, "grad_points", grad_points)
-    grad_points.copy_(sums.scatter_add_(2, index, grad_out.flatten(2).to(sums.dtype)))
-
-
 def gather_points_forward(
     points: Tensor, idx: Tensor, out: Tensor, b: Number, c: Number, n: Number, npoints: Number
 ) -> None:
-    _gather("gather_points_forward", points, idx, out)
+    gather("gather_points_forward", points, idx, out)
 
 
 def gather_points_backward(
     grad_out: Tensor, idx: Tensor, grad_points: Tensor, b: Number, c: Number, n: Number, npoints: Number
 ) -> None:
-    _scatter_add("gather_points_backward", grad_out, idx, grad_points)
+    scatter_add("gather_points_backward", grad_out, idx, grad_points)
 
 
 def group_points_forward(
@@ -75,7 +52,7 @@ def group_points_forward(
     npoints: Number,
     nsample: Number,
 ) -> None:
-    _gather("group_points_forward", points, idx, out)
+    gather("group_points_forward", points, idx, out)
 
 
 def group_points_backward(
@@ -88,19 +65,7 @@ def group_points_backward(
     npoints: Number,
     nsample: Number,
 ) -> None:
-    _scatter_add("group_points_backward", grad_out, idx, grad_points)
-
-
-def _stacked_rows(operator: str, idx: Tensor, idx_batch_cnt: Tensor, features_batch_cnt: Tensor) -> Tensor:
-    """-1 for an index outside its cloud: PV-RCNN gives an empty ball the index 0, even in an empty cloud."""
-    require_axes(
-        operator,
-        idx=(idx, "M, S"),
-        idx_batch_cnt=(idx_batch_cnt, "B"),
-        features_batch_cnt=(features_batch_cnt, "B"),
-    )
-    starts, sizes = clouds_of_queries(features_batch_cnt, idx_batch_cnt, len(idx))
-    return (indices(idx) + starts).where((idx >= 0) & (idx < sizes), -1)
+    scatter_add("group_points_backward", grad_out, idx, grad_points)
 
 
 def stack_group_points_forward(
@@ -116,7 +81,7 @@ def stack_group_points_forward(
 ) -> None:
     """An index outside its own cloud gives zeros."""
     name = "stack_group_points_forward"
-    rows = _stacked_rows(name, idx, idx_batch_cnt, features_batch_cnt)
+    rows = stacked_rows(name, idx, idx_batch_cnt, features_batch_cnt)
     fill(name, out=(out, driveops.group_points(features, rows).mT))
 
 
@@ -132,7 +97,7 @@ def stack_group_points_backward(
     n: Number,
     nsample: Number,
 ) -> None:
-    rows = _stacked_rows("stack_group_points_backward", idx, idx_batch_cnt, features_batch_cnt)
+    rows = stacked_rows("stack_group_points_backward", idx, idx_batch_cnt, features_batch_cnt)
     grad_features.copy_(grad.group_points_backward(grad_out.mT, grad_features.shape, rows))
 
 

@@ -1,6 +1,5 @@
 """mmcv's samplings and searches. Their indices are int32, and count within each cloud."""
 
-import torch
 from torch import Tensor
 
 import driveops
@@ -11,6 +10,7 @@ from driveops.compat._common.arguments import (
     require_axes,
 )
 from driveops.compat._common.buffers import fill
+from driveops.compat._common.point_indices import fill_indices, fill_stacked_balls
 
 __all__ = [
     "ball_query_forward",
@@ -24,12 +24,6 @@ __all__ = [
 _NO_NEIGHBOUR = 1e10  # the squared distance with which mmcv's knn starts
 
 
-def _fill_indices(operator: str, idx: Tensor, found: Tensor) -> None:
-    """Where there is no point to name, mmcv has 0."""
-    fill(operator, idx=(idx, found))
-    idx.clamp_(min=0)
-
-
 def furthest_point_sampling_forward(
     points: Tensor, temp: Tensor, idx: Tensor, b: Number, n: Number, m: Number
 ) -> None:
@@ -40,7 +34,7 @@ def furthest_point_sampling_forward(
     """
     name = "furthest_point_sampling_forward"
     require_axes(name, points=(points, "B, N, 3"))
-    _fill_indices(name, idx, driveops.furthest_point_sample(points, integer(m)))
+    fill_indices(name, idx, driveops.furthest_point_sample(points, integer(m)))
 
 
 def furthest_point_sampling_with_dist_forward(
@@ -51,7 +45,7 @@ def furthest_point_sampling_with_dist_forward(
     Natively `furthest_point_sample_from_distances`, with the same rules.
     """
     samples = driveops.furthest_point_sample_from_distances(points, integer(m))
-    _fill_indices("furthest_point_sampling_with_dist_forward", idx, samples)
+    fill_indices("furthest_point_sampling_with_dist_forward", idx, samples)
 
 
 def knn_forward(
@@ -59,7 +53,7 @@ def knn_forward(
 ) -> None:
     """Natively `knn`. Ties go to the lowest index."""
     squared_distances, nearest = driveops.knn(xyz, new_xyz, integer(nsample))
-    _fill_indices("knn_forward", idx, nearest)
+    fill_indices("knn_forward", idx, nearest)
     fill("knn_forward", dist2=(dist2, squared_distances.clamp(max=_NO_NEIGHBOUR)))
 
 
@@ -68,7 +62,7 @@ def three_nn_forward(
 ) -> None:
     """A missing neighbour is at infinity."""
     squared_distances, nearest = driveops.knn(known, unknown, 3)
-    _fill_indices("three_nn_forward", idx, nearest)
+    fill_indices("three_nn_forward", idx, nearest)
     fill("three_nn_forward", dist2=(dist2, squared_distances))
 
 
@@ -85,14 +79,7 @@ def ball_query_forward(
 ) -> None:
     """Natively `ball_query`."""
     found = driveops.ball_query(xyz, new_xyz, real(max_radius), integer(nsample), min_radius=real(min_radius))
-    _fill_indices("ball_query_forward", idx, found)
-
-
-def clouds_of_queries(point_counts: Tensor, query_counts: Tensor, num_queries: int) -> tuple[Tensor, Tensor]:
-    """`[M, 1]` each: the first row and the size of the stacked cloud that each query belongs to."""
-    queries = torch.arange(num_queries, device=query_counts.device)
-    clouds = torch.bucketize(queries, query_counts.cumsum(0)[:-1], right=True)
-    return (point_counts.cumsum(0) - point_counts)[clouds, None], point_counts[clouds, None]
+    fill_indices("ball_query_forward", idx, found)
 
 
 def stack_ball_query_forward(
@@ -118,6 +105,4 @@ def stack_ball_query_forward(
         point_counts=xyz_batch_cnt,
         query_counts=new_xyz_batch_cnt,
     )
-    starts, _ = clouds_of_queries(xyz_batch_cnt, new_xyz_batch_cnt, len(new_xyz))
-    _fill_indices("stack_ball_query_forward", idx, found - starts)
-    idx[:, :1].masked_fill_(found[:, :1] < 0, -1)
+    fill_stacked_balls("stack_ball_query_forward", idx, found, xyz_batch_cnt, new_xyz_batch_cnt)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from driveops.compat._common.arguments import Number, widened
+from driveops.compat._common.numpy_pickles import numpy_globals
 from driveops.compat._mmcv.sparse import fused_indice_conv_forward
 
 
@@ -74,16 +75,11 @@ def load_message_hubs(module: ModuleType) -> None:
     Allowing that would let a file reach any attribute of any allowed object, so the name stands for a
     function that gives only the statistics.
     """
-    history, numpy = module.HistoryBuffer, sys.modules["numpy"]
+    history = module.HistoryBuffer
 
     def statistic(owner: object, name: str) -> Any:
         if owner is not history or name not in ("min", "max", "current", "mean"):
             raise ValueError(f"torch.load: getattr is allowed only for mmengine's statistics, got {name!r}")
         return getattr(history, name)
 
-    array, scalar = numpy.zeros(0).__reduce__()[0], numpy.float64(0).__reduce__()[0]
-    allowed: list[Any] = [history, (statistic, "builtins.getattr"), numpy.ndarray, numpy.dtype]
-    allowed += [type(numpy.dtype(code)) for code in "?bBhHiIlLqQefdU"]
-    for core in "numpy.core", "numpy._core":  # before NumPy 2, and since
-        allowed += [(array, f"{core}.multiarray._reconstruct"), (scalar, f"{core}.multiarray.scalar")]
-    torch.serialization.add_safe_globals(allowed)
+    torch.serialization.add_safe_globals([history, (statistic, "builtins.getattr"), *numpy_globals()])

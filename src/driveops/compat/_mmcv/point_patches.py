@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.compat._common.arguments import Number, widened
-from driveops.compat._common.replacing import Function
+from driveops.compat._common.replacing import Function, Overlay
 from driveops.compat._mmcv.neighbours import stack_ball_query_forward
 
 
@@ -32,17 +32,10 @@ def sample_on_any_device(module: ModuleType) -> None:
     module.FurthestPointSamplingWithDist.forward = staticmethod(from_distances)
 
 
-class _TorchWithoutCurrentGpu:
-    """Our operators run on their tensors' device, whichever is current."""
-
-    cuda = SimpleNamespace(current_device=lambda: -1, set_device=lambda device: None)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(torch, name)
-
-
 def leave_the_current_gpu_alone(module: ModuleType) -> None:
-    vars(module)["torch"] = _TorchWithoutCurrentGpu()
+    """Our operators run on their tensors' device, whichever is current."""
+    cuda = SimpleNamespace(current_device=lambda: -1, set_device=lambda device: None)
+    vars(module)["torch"] = Overlay(torch, cuda=cuda)
 
 
 def square_distances_in_float32(module: ModuleType) -> None:

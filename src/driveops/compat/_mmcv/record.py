@@ -157,7 +157,13 @@ ECOSYSTEM = Ecosystem(
     summary="mmcv's compiled operators, for mmdetection3d and other OpenMMLab code",
     applies="the program imports `mmcv.ops`, mmengine or an OpenMMLab toolbox",
     extensions=[
-        Extension("mmcv._ext", [f"driveops.compat._mmcv.{part}" for part in _PARTS], "mmcv and mmcv-lite")
+        Extension("mmcv._ext", [f"driveops.compat._mmcv.{part}" for part in _PARTS], "mmcv and mmcv-lite"),
+        Extension(
+            "mmdet3d.evaluation.functional.kitti_utils.rotate_iou",
+            ["driveops.compat._common.kitti_overlap"],
+            "mmdetection3d's KITTI metric",
+            on_host=True,
+        ),
     ],
     patches=_PATCHES,
     notes=[
