@@ -28,7 +28,7 @@ from driveops.sparse._convolutions import (
 )
 from driveops.sparse._global_pools import SparseGlobalAvgPool, SparseGlobalMaxPool
 from driveops.sparse._indices_cache import IndicesCache
-from driveops.sparse._modules import SparseModule, SparseSequential, apply_to_features
+from driveops.sparse._modules import SparseModule, SparseSequential, ToDense, apply_to_features
 from driveops.sparse._pools import (
     SparseAvgPool,
     SparseAvgPool1d,
@@ -80,6 +80,7 @@ __all__ = [
     "SubMConv2d",
     "SubMConv3d",
     "SubMConv4d",
+    "ToDense",
     "Window",
     "apply_to_features",
     "convert_weights",

@@ -42,8 +42,8 @@ class SparseGlobalMaxPool(_SparseGlobalPool):
     NaN, as does an earlier layer's overflow.
 
     Example:
-        >>> indices = torch.tensor([[0, 1], [2, 0], [0, 3]])
-        >>> SparseGlobalMaxPool()(SparseConvTensor(torch.tensor([[1.0], [-2], [3]]), indices, [4], 3)).tolist()
+        >>> features, indices = torch.tensor([[1.0], [-2], [3]]), torch.tensor([[0, 1], [2, 0], [0, 3]])
+        >>> SparseGlobalMaxPool()(SparseConvTensor(features, indices, [4], batch_size=3)).tolist()
         [[3.0], [0.0], [-2.0]]
     """
 
