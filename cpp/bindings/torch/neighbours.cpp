@@ -43,9 +43,11 @@ Tensor run_radius_pairs(const Tensor& points, const Tensor& queries, const Optio
   return context.output();
 }
 
-Tensor run_furthest_point_sample(const Tensor& points, const OptionalTensor& counts, int64_t num_samples) {
+Tensor run_furthest_point_sample(const Tensor& points, const OptionalTensor& counts, int64_t num_samples,
+                                 const OptionalTensor& sample_counts) {
   TorchContext context("furthest_point_sample", points);
-  furthest_point_sample(context, {context.view(points), context.view(counts)}, num_samples);
+  furthest_point_sample(context, {context.view(points), context.view(counts)}, num_samples,
+                        context.view(sample_counts));
   return context.output();
 }
 

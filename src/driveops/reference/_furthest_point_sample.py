@@ -7,16 +7,24 @@ from torch import Tensor
 from driveops.reference._common.clouds import arithmetic_dtype, cloud_sizes, squared_distances
 
 
-def furthest_point_sample(points: Tensor, num_samples: int, *, point_counts: Tensor | None = None) -> Tensor:
+def furthest_point_sample(
+    points: Tensor,
+    num_samples: int,
+    *,
+    point_counts: Tensor | None = None,
+    sample_counts: Tensor | None = None,
+) -> Tensor:
     sizes = cloud_sizes(points, point_counts)
+    counts = [num_samples] * len(sizes) if sample_counts is None else sample_counts.tolist()
     rows = points.flatten(0, -2).to(arithmetic_dtype(points))
-    samples, start = rows.new_empty(len(sizes), num_samples, dtype=torch.int64), 0
-    for own, size in zip(samples, sizes, strict=True):
+    samples, start = rows.new_empty(sum(counts), dtype=torch.int64), 0
+    for own, size in zip(samples.split(counts), sizes, strict=True):
         cloud = rows[start : start + size]
-        own[:] = _greedy(cloud.isfinite().all(dim=1), partial(_distances_from, cloud), num_samples)
+        own[:] = _greedy(cloud.isfinite().all(dim=1), partial(_distances_from, cloud), len(own))
         own += (own >= 0) * (0 if point_counts is None else start)
         start += size
-    return samples[0] if points.ndim == 2 and point_counts is None else samples
+    is_flat = sample_counts is not None or (points.ndim == 2 and point_counts is None)
+    return samples if is_flat else samples.view(len(sizes), num_samples)
 
 
 def furthest_point_sample_from_distances(distances: Tensor, num_samples: int) -> Tensor:

@@ -9,7 +9,7 @@ from driveops_testing.arguments import Arguments
 from driveops_testing.extremes import equal_and_outlier
 from driveops_testing.families.clouds import cloud_case, positions, uneven_counts
 from driveops_testing.families.searches import on_a_sphere
-from driveops_testing.opinfo import Copies, CudaWork, Extremes, OpInfo, SweepBenchmark
+from driveops_testing.opinfo import Copies, CudaWork, ErrorInput, Example, Extremes, OpInfo, SweepBenchmark
 from driveops_testing.workloads.libraries import CPU, CUDA, from_library, from_mmcv, load
 from driveops_testing.workloads.points import OPERATIONS_PER_DISTANCE, fastest
 from driveops_testing.workloads.workload import Function, Results, Workload
@@ -23,6 +23,11 @@ def sample_inputs(batch: int, points: int, samples: int) -> Arguments:
     }
 
 
+def counted_inputs(batch: int, points: int, samples: int) -> Arguments:
+    own_counts = {"num_samples": batch * samples, "sample_counts": uneven_counts(batch, samples)}
+    return sample_inputs(batch, points, samples) | own_counts
+
+
 def extremes(n: int) -> Extremes:
     usual = {"points": torch.rand(n * n, 3), "num_samples": n * n // 4}
     own: dict[str, Arguments] = {
@@ -34,6 +39,8 @@ def extremes(n: int) -> Extremes:
 
 def workload(variant: str, sweep: Tensor) -> Workload:
     num_samples = min(4096, len(sweep) // 4)
+    if variant == "sectors":
+        return _in_sectors(sweep, num_samples)
     fpsample = from_library(
         "fpsample", "bucket_fps_kdline_sampling", partial(_at_its_best, sweep, num_samples), CPU
     )
@@ -80,6 +87,40 @@ def _composition(points: Tensor, num_samples: int) -> Tensor:
     return torch.cat(samples)
 
 
+_NUM_SECTORS = 6
+
+
+def _in_sectors(sweep: Tensor, num_samples: int) -> Workload:
+    """PV-RCNN++ gives each sector around the sensor a share of the samples, by its number of points."""
+    turns = torch.atan2(sweep[:, 1], sweep[:, 0]) / (2 * torch.pi) + 0.5
+    sectors = (turns * _NUM_SECTORS).long().clamp(max=_NUM_SECTORS - 1)
+    point_counts = sectors.unique(return_counts=True)[1]
+    sample_counts = (point_counts * num_samples / len(sweep)).ceil().long()
+    total = int(sample_counts.sum())
+    return Workload(
+        f"{total:,} of {len(sweep):,} points, in {len(point_counts)} sectors",
+        (sweep[sectors.argsort(stable=True)], point_counts, sample_counts),
+        lambda points, point_counts, sample_counts: driveops.furthest_point_sample(
+            points, total, point_counts=point_counts, sample_counts=sample_counts
+        ),
+        _padded_composition,
+        operations=len(sweep) * OPERATIONS_PER_DISTANCE,
+        compiles=False,
+    )
+
+
+def _padded_composition(points: Tensor, point_counts: Tensor, sample_counts: Tensor) -> Tensor:
+    """All sectors take their steps together, padded with their last points."""
+    starts = (point_counts.cumsum(0) - point_counts)[:, None]
+    steps = torch.arange(int(point_counts.max()), device=points.device)
+    columns = points.T[:, starts + steps.minimum(point_counts[:, None] - 1)].contiguous()
+    min_distances, samples = torch.full_like(columns[0], torch.inf), [torch.zeros_like(starts)]
+    for _ in range(int(sample_counts.max()) - 1):
+        x, y, z = (columns - columns.gather(2, samples[-1].expand(3, -1, -1))).square_()
+        samples.append(min_distances.clamp_max_(x.add_(y).add_(z)).argmax(dim=1, keepdim=True))
+    return (torch.cat(samples, dim=1) + starts)[steps[: len(samples)] < sample_counts[:, None]]
+
+
 OP = OpInfo(
     "furthest_point_sample",
     sample_inputs,
@@ -97,5 +138,35 @@ OP = OpInfo(
     ],
     extremes_func=extremes,
     tenfold=Copies(axes={0: 0}, result="unchanged"),
-    benchmark=SweepBenchmark(("model", "small"), workload),
+    benchmark=SweepBenchmark(("model", "sectors", "small"), workload),
+)
+
+COUNTED = OP.variant(
+    "counted",
+    sample_inputs_func=counted_inputs,
+    optional=("point_counts", "sample_counts"),
+    takes_clouds=False,  # tests/points/test_sample_counts.py has each form
+    cuda_work={"forward": CudaWork(launches=4, scratch_bytes=6424)},
+    examples=[
+        Example(
+            "none, more than there are, and an empty cloud",
+            {
+                "points": torch.tensor([[9.0, 0, 0], [0, 0, 0], [1, 0, 0], [4, 0, 0]]),
+                "num_samples": 5,
+                "point_counts": torch.tensor([1, 3, 0]),
+                "sample_counts": torch.tensor([0, 4, 1]),
+            },
+            result=torch.tensor([1, 3, 2, 1, -1]),
+        )
+    ],
+    error_inputs=[
+        ErrorInput({"sample_counts": torch.tensor([14])}, r"sample_counts must be \[B=2\], got \[1\]"),
+        ErrorInput({"num_samples": -1}, "num_samples must be from 0 to"),
+        ErrorInput({"num_samples": 2**31}, "num_samples must be from 0 to"),
+    ],
+    check_cases=[
+        cloud_case(
+            {"batch": 3, "points": 17, "samples": 4}, point_counts=(41, 0, 10), sample_counts=(9, 1, 2)
+        )
+    ],
 )

@@ -10,8 +10,18 @@ from driveops_testing.workloads.libraries import wrapped
 from driveops_testing.workloads.workload import Function, Workload
 
 # A real model's sizes; with boxes that overlap many others; with queries that look into cameras; with a
-# maximum for a mean; in small voxels; in pillars; the whole encoder of SECOND, or of CenterPoint.
-OF_MODELS = ("model", "crowded", "cross-attention", "max", "fine", "pillars", "second", "centerpoint")
+# maximum for a mean; in small voxels; in pillars; in sectors; the whole encoder of SECOND, or of CenterPoint.
+OF_MODELS = (
+    "model",
+    "crowded",
+    "cross-attention",
+    "max",
+    "fine",
+    "pillars",
+    "sectors",
+    "second",
+    "centerpoint",
+)
 OF_FEATURES = ("bfloat16", "odd-channels")
 # Each changes one thing in an operator's first variant. "small" is about 100 us of the peer's time.
 WIDE = ("batch-1", "batch-8", "channels-first", "channels-last", *OF_FEATURES, "one-thread", "small")

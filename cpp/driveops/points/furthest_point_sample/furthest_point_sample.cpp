@@ -13,14 +13,21 @@ TensorView new_samples(Context& context, const Checker& check, const Dims& sizes
 
 }  // namespace
 
-TensorView furthest_point_sample(Context& context, const Clouds& clouds, int64_t num_samples) {
+TensorView furthest_point_sample(Context& context, const Clouds& clouds, int64_t num_samples,
+                                 const std::optional<TensorView>& sample_counts) {
   const Checker check("furthest_point_sample");
   check_clouds(context, check, "points", "point_counts", clouds, 3);
-  const bool is_batch = clouds.is_batched() || clouds.counts;
-  const TensorView samples =
-      new_samples(context, check, is_batch ? Dims{clouds.num_clouds(), num_samples} : Dims{num_samples});
+  const bool is_batch = !sample_counts && (clouds.is_batched() || clouds.counts);
+  const Dims sampled_sizes = is_batch ? Dims{clouds.num_clouds(), num_samples, 3} : Dims{num_samples, 3};
+  const Clouds sampled{{nullptr, clouds.points.dtype, sampled_sizes, {}}, sample_counts};
+  if (sample_counts) {
+    check.indices("sample_counts", *sample_counts, {{"B", clouds.num_clouds()}});
+    check.integer("num_samples", num_samples, 0, kMaxRows);
+    check_clouds(context, check, "num_samples", "sample_counts", sampled, 3);
+  }
+  const TensorView samples = new_samples(context, check, sampled.sizes_per_row());
   if (samples.numel() > 0)
-    DRIVEOPS_KERNEL(context, furthest_point_sample)(context, clouds, num_samples, samples.as<int64_t>());
+    DRIVEOPS_KERNEL(context, furthest_point_sample)(context, clouds, sampled, samples.as<int64_t>());
   return samples;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "driveops/core/context.h"
 #include "driveops/points/clouds.h"
@@ -11,7 +12,11 @@ namespace driveops {
 
 // [B, num_samples] int64, or [num_samples] for a single cloud, of 3 columns. Distances are those of `knn`. A point that
 // is not finite is never chosen, and a cloud without others gives -1.
-TensorView furthest_point_sample(Context& context, const Clouds& clouds, int64_t num_samples);
+//
+// With `sample_counts` [B], in int32 or int64, each cloud has its own count. `num_samples` is then their sum, and the
+// result is [num_samples], cloud after cloud. Bad counts are an error on the CPU, and give all -1 on CUDA.
+TensorView furthest_point_sample(Context& context, const Clouds& clouds, int64_t num_samples,
+                                 const std::optional<TensorView>& sample_counts = std::nullopt);
 
 // The same from `distances` [B, N, N], whose row i is read once point i is chosen. A point with NaN on the diagonal is
 // never chosen, and any other NaN is ignored.

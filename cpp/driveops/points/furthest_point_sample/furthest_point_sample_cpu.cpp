@@ -143,11 +143,12 @@ void sample_matrices(Context& context, const TensorView& distances, int64_t num_
 
 }  // namespace
 
-void furthest_point_sample_cpu(Context& context, const Clouds& clouds, int64_t num_samples, int64_t* samples) {
+void furthest_point_sample_cpu(Context& context, const Clouds& clouds, const Clouds& sampled, int64_t* samples) {
   dispatch_real(clouds.points.dtype, [&]<class Real>() {
     const DenseTensor points(context, clouds.points, kDTypeOf<Real>);
     const CloudTable table(context, clouds);
-    const int64_t total = clouds.num_clouds() * num_samples;
+    const CloudTable slots(context, sampled);
+    const int64_t total = sampled.num_rows();
     const OwnedBvh<Real> owned(context, points.view(), table.rows(), total);
     const KdBvh<Real> bvh = owned.bvh();
     const Scratch<Distances<Real>> of_leaves(context, bvh.total_blocks(0));
@@ -156,8 +157,8 @@ void furthest_point_sample_cpu(Context& context, const Clouds& clouds, int64_t n
         .run(clouds.num_clouds(), [&](int64_t cloud, int) {
           Sampler<Real> sampler(bvh, cloud, of_leaves.data(), of_nodes.data());
           int64_t row = sampler.first_row();
-          for (int64_t sample = 0; sample < num_samples; ++sample) {
-            samples[(cloud * num_samples) + sample] = row == kSentinelRow ? -1 : table.rows().index_of(cloud, row);
+          for (auto [slot, end] = slots.rows()[cloud]; slot < end; ++slot) {
+            samples[slot] = row == kSentinelRow ? -1 : table.rows().index_of(cloud, row);
             if (row != kSentinelRow) row = sampler.row_after(position_of(points.view().as<Real>(), 3, row));
           }
         });

@@ -57,10 +57,17 @@ struct LeafGroup {
 // Lane i of group g has leaf i * num_groups + g. Each element of scratch belongs to one thread.
 template <class Real>
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    furthest_point_sample_forward_kernel(MortonBvh<Real> bvh, const Real* points, int num_warps, int64_t num_samples,
+    furthest_point_sample_forward_kernel(MortonBvh<Real> bvh, const Real* points, int num_warps, CloudRows slots,
                                          LeafGroup<Real>* all_groups, Real* all_min_distances /* [leaves, 32] */,
                                          int64_t* samples) {
   const int64_t cloud = blockIdx.x;
+  if (slots.has_bad_counts()) {
+    const int64_t num_threads = int64_t{num_warps} * kWarpSize;
+    for (int64_t slot = (cloud * num_threads) + thread_index(); slot < slots.num_rows;
+         slot += slots.num_clouds * num_threads)
+      samples[slot] = -1;
+    return;
+  }
   const int lane = lane_index();
   const int num_groups = bvh.num_blocks(cloud, 1);
   const auto* leaves = bvh.leaves + bvh.first_block(cloud, 0);
@@ -78,10 +85,10 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
       min_distances[other * kWarpSize] = leaves[other].rows[lane] == kSentinelRow ? kEmptyDistance : kInf<Real>;
   }
 
-  for (int64_t iteration = 0; iteration < num_samples; ++iteration) {
-    const int32_t row = best.block_argmax(num_warps, iteration);
-    if (thread_index() == 0)
-      samples[(cloud * num_samples) + iteration] = row == kSentinelRow ? -1 : bvh.clouds.index_of(cloud, row);
+  const Range own_slots = slots[cloud];
+  for (int64_t slot = own_slots.begin; slot < own_slots.end; ++slot) {
+    const int32_t row = best.block_argmax(num_warps, slot);
+    if (thread_index() == 0) samples[slot] = row == kSentinelRow ? -1 : bvh.clouds.index_of(cloud, row);
     if (row == kSentinelRow) continue;
     const Position<Real> sample = position_of(points, 3, row);
     best = Furthest<Real>::none();
@@ -132,18 +139,19 @@ int warps_for(int64_t num_items) {
 
 }  // namespace
 
-DRIVEOPS_CUDA_LAUNCHER void furthest_point_sample_cuda(Context& context, const Clouds& clouds, int64_t num_samples,
+DRIVEOPS_CUDA_LAUNCHER void furthest_point_sample_cuda(Context& context, const Clouds& clouds, const Clouds& sampled,
                                                        int64_t* samples) {
   dispatch_real(clouds.points.dtype, [&]<class Real>() {
     const DenseTensor points(context, clouds.points, kDTypeOf<Real>);
     const CloudTable table(context, clouds);
-    const OwnedBvh<Real> owned(context, points.view(), table.rows(), clouds.num_clouds() * num_samples);
+    const CloudTable slots(context, sampled);
+    const OwnedBvh<Real> owned(context, points.view(), table.rows(), sampled.num_rows());
     const MortonBvh<Real> bvh = owned.bvh();
     const Scratch<LeafGroup<Real>> groups(context, bvh.total_blocks(1));
     const Scratch<Real> min_distances(context, bvh.total_blocks(0) * kWarpSize);
     const int num_warps = warps_for(ceil_div(clouds.num_rows() / clouds.num_clouds(), kWarpSize));
     launch(context, furthest_point_sample_forward_kernel<Real>, {clouds.num_clouds(), num_warps * kWarpSize}, bvh,
-           points.view().as<Real>(), num_warps, num_samples, groups.data(), min_distances.data(), samples);
+           points.view().as<Real>(), num_warps, slots.rows(), groups.data(), min_distances.data(), samples);
   });
 }
 

@@ -19,14 +19,14 @@ DRIVEOPS_INLINE Real initial_distance(Real on_diagonal) {
   return on_diagonal <= kInf<Real> ? kInf<Real> : on_diagonal;
 }
 
-// `samples` is [clouds, num_samples], and not empty.
-DRIVEOPS_DECLARE_CPU_KERNELS(void furthest_point_sample_cpu(Context& context, const Clouds& clouds, int64_t num_samples,
-                                                            int64_t* samples);
+// `samples` is not empty. `sampled` has the shape and the counts of the clouds that they make, but no data.
+DRIVEOPS_DECLARE_CPU_KERNELS(void furthest_point_sample_cpu(Context& context, const Clouds& clouds,
+                                                            const Clouds& sampled, int64_t* samples);
                              void furthest_point_sample_from_distances_cpu(Context& context,
                                                                            const TensorView& distances,
                                                                            int64_t num_samples, int64_t* samples);)
 
-DRIVEOPS_CUDA_LAUNCHER void furthest_point_sample_cuda(Context& context, const Clouds& clouds, int64_t num_samples,
+DRIVEOPS_CUDA_LAUNCHER void furthest_point_sample_cuda(Context& context, const Clouds& clouds, const Clouds& sampled,
                                                        int64_t* samples);
 DRIVEOPS_CUDA_LAUNCHER void furthest_point_sample_from_distances_cuda(Context& context, const TensorView& distances,
                                                                       int64_t num_samples, int64_t* samples);
