@@ -1,0 +1,74 @@
+"""What the common suite does not draw: windows of every width, dense grids, and numbers at their limits."""
+
+import pytest
+import torch
+from harness import assert_identical, assert_matches_reference
+
+from driveops import ball_query, voxel_query
+from driveops_testing.bench.memory import scratch_bytes
+from driveops_testing.operators.voxel_query import OP
+
+pytestmark = pytest.mark.usefixtures("variant")
+
+INDEX_TYPES = pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+
+
+def test_a_window_that_covers_the_ball_finds_what_ball_query_does():
+    cells = (torch.rand(5, 12, 20) < 0.4).nonzero()  # in the order of a visit
+    index_grid = torch.full((1, 5, 12, 20), -1)
+    index_grid[0][cells.unbind(1)] = torch.arange(len(cells))
+    points, queries = cells + torch.rand(cells.shape), torch.rand(200, 3) * torch.tensor([13, 20, 28]) - 4
+    query_coords = torch.nn.functional.pad(queries.floor().long(), (1, 0))
+    actual = voxel_query(points, queries, query_coords, index_grid, 2, 2.0, 6)
+    assert_identical(actual, ball_query(points, queries, 2.0, 6))
+    assert 0 < (actual[:, 0] < 0).sum() < 180
+
+
+@INDEX_TYPES
+@pytest.mark.parametrize("width", [1, 3, 4, 8, 15, 16, 17, 31, 32, 33, 300])
+def test_full_grids_of_each_width(width, dtype):
+    arguments = OP.arguments(queries=8, width=width)
+    arguments["index_grid"] = torch.randint(30, (2, 3, 6, width), dtype=dtype)
+    for query_range in (0, 0, width), (3, 0, 0), (3, 6, width):
+        for num_samples in 3, 700:
+            assert_matches_reference(OP, arguments | {"query_range": query_range, "num_samples": num_samples})
+
+
+@INDEX_TYPES
+def test_no_number_becomes_an_address(dtype):
+    limits = torch.iinfo(dtype)
+    extremes = torch.tensor(
+        [limits.min, limits.min + 1, limits.max, limits.max // 2 + 1, limits.max // 3 + 1]
+    )
+    arguments = OP.arguments(queries=60)
+    for name, share in ("query_coords", 0.15), ("index_grid", 0.5):
+        shape = arguments[name].shape
+        drawn = extremes[torch.randint(len(extremes), shape)]
+        arguments[name] = drawn.where(torch.rand(shape) < share, arguments[name]).to(dtype)
+    for query_range in 2, 2**31 - 1:
+        assert_matches_reference(OP, arguments | {"query_range": query_range})
+
+
+def test_a_row_is_not_cut_to_32_bits():
+    index_grid = torch.tensor([2**32, 1 - 2**32, 2]).view(1, 1, 1, 3)
+    found = voxel_query(torch.zeros(3, 3), torch.zeros(1, 3), torch.zeros(1, 4).long(), index_grid, 2, 1, 2)
+    assert found.tolist() == [[2, 2]]
+
+
+@pytest.mark.parametrize("radius", [1e30, 1e300, torch.inf])
+def test_no_radius_holds_a_point_that_is_not_finite(radius):
+    points = torch.tensor([[torch.inf, 0, 0], [0, torch.nan, 0], [1e9, 0, 0]])
+    queries = torch.tensor([[0, 0, 0], [-torch.inf, 0, 0]])
+    found = voxel_query(
+        points, queries, torch.zeros(2, 4).long(), torch.arange(3).view(1, 1, 1, 3), 2, radius, 2
+    )
+    assert found.tolist() == [[2, 2], [-1, -1]]
+
+
+@pytest.mark.host_memory
+def test_a_huge_grid_is_neither_copied_nor_read():
+    arguments = OP.arguments()
+    small = arguments["index_grid"][:1, :1, :1]
+    arguments["index_grid"] = small.expand(2**10, 2**20, 2**20, -1)
+    assert scratch_bytes(lambda: [OP(**arguments)]) == 0
+    assert_identical(OP(**arguments), OP.reference(**arguments))
