@@ -87,7 +87,7 @@ def test_on_cuda_bad_sites_of_a_submanifold_give_nan(site):
     ("changes", "message"),
     [
         ({"spatial_shape": (4, 5, 6)}, r"coords must be \[N, 4\], got \[0, 3\]"),
-        ({"spatial_shape": (1, 1, 1, 1)}, "spatial_shape must be 1 to 3 integers"),
+        ({"spatial_shape": (1,) * 5}, "spatial_shape must be 1 to 4 integers"),
         ({"spatial_shape": (4, -1)}, "spatial_shape must be 2 integers, each from 0"),
         ({"spatial_shape": (2**31 - 1, 5), "padding": 1}, "spatial_shape must be under 2.31 a side"),
         ({"spatial_shape": (2**30, 2**30), "batch_size": 5}, "of at most 62 bits with batch_size"),

@@ -1,5 +1,6 @@
 #include "bindings/torch/torch_context.h"
 #include "driveops/sparse/rules/rules.h"
+#include "driveops/sparse/sparse_avg_pool/sparse_avg_pool.h"
 #include "driveops/sparse/sparse_conv/sparse_conv.h"
 #include "driveops/sparse/sparse_max_pool/sparse_max_pool.h"
 #include "driveops/sparse/stale_rules/stale_rules.h"
@@ -21,6 +22,15 @@ auto run_strided_rules(const Tensor& coords, const Integers& spatial_shape, int6
   TorchContext context("strided_rules", coords);
   strided_rules(context, {context.view(coords), Dims(spatial_shape), batch_size, padded},
                 {Dims(kernel_size), Dims(stride), Dims(padding), Dims(dilation)}, capacity);
+  return context.outputs<2>();
+}
+
+auto run_transposed_rules(const Tensor& coords, const Integers& spatial_shape, int64_t batch_size,
+                          const Integers& kernel_size, const Integers& stride, const Integers& padding,
+                          const Integers& dilation, const Integers& output_padding, bool padded, int64_t capacity) {
+  TorchContext context("transposed_rules", coords);
+  transposed_rules(context, {context.view(coords), Dims(spatial_shape), batch_size, padded},
+                   {Dims(kernel_size), Dims(stride), Dims(padding), Dims(dilation)}, Dims(output_padding), capacity);
   return context.outputs<2>();
 }
 
@@ -77,11 +87,24 @@ Tensor run_sparse_max_pool_backward(const Tensor& grad_output, const Tensor& rul
   return context.output();
 }
 
+Tensor run_sparse_avg_pool(const Tensor& features, const Tensor& rules) {
+  TorchContext context("sparse_avg_pool", features);
+  sparse_avg_pool(context, context.view(features), context.view(rules));
+  return context.output();
+}
+
+Tensor run_sparse_avg_pool_backward(const Tensor& grad_output, const Tensor& rules, int64_t num_inputs) {
+  TorchContext context("sparse_avg_pool_backward", grad_output);
+  sparse_avg_pool_backward(context, context.view(grad_output), context.view(rules), num_inputs);
+  return context.output();
+}
+
 }  // namespace
 
 DRIVEOPS_REGISTER_KERNELS(library) {
   library.impl("submanifold_rules", boxed<&run_submanifold_rules>);
   library.impl("strided_rules", boxed<&run_strided_rules>);
+  library.impl("transposed_rules", boxed<&run_transposed_rules>);
   library.impl("inverse_rules", boxed<&run_inverse_rules>);
   library.impl("_group_rules", boxed<&run_group_rules>);
   library.impl("_spoil_unless_equal", boxed<&run_spoil_unless_equal>);
@@ -89,6 +112,8 @@ DRIVEOPS_REGISTER_KERNELS(library) {
   library.impl("_sparse_conv_backward", boxed<&run_sparse_conv_backward>);
   library.impl("sparse_max_pool", boxed<&run_sparse_max_pool>);
   library.impl("_sparse_max_pool_backward", boxed<&run_sparse_max_pool_backward>);
+  library.impl("sparse_avg_pool", boxed<&run_sparse_avg_pool>);
+  library.impl("_sparse_avg_pool_backward", boxed<&run_sparse_avg_pool_backward>);
 }
 
 }  // namespace driveops::torch_binding

@@ -49,10 +49,32 @@ def strided_rules(
     cells, places = _cells(outputs, (sizes + 2 * paddings).tolist()).unique(return_inverse=True)
     outputs = outputs.new_empty(len(cells), len(shape)).index_put_((places,), outputs)
     rules = _rows_at(coords, shape, outputs * strides + offsets)  # padding is in no window
-    spare = 0 if capacity is None else capacity - len(outputs)
-    if spare < 0:
-        raise ValueError(f"strided_rules: capacity must be at least {len(outputs)}, got {capacity}")
-    return F.pad(outputs.int(), (0, 0, 0, spare), value=-1), F.pad(rules, (0, spare), value=-1)
+    return _padded("strided_rules", outputs, rules, capacity)
+
+
+def transposed_rules(
+    coords: Tensor,
+    spatial_shape: Sequence[int],
+    batch_size: int,
+    kernel_size: _Size,
+    stride: _Size = 1,
+    padding: _Size = 0,
+    dilation: _Size = 1,
+    *,
+    output_padding: _Size = 0,
+    padded: bool = False,
+    capacity: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    strides, paddings = _per_column(coords, stride, 1), _per_column(coords, padding, 0)
+    offsets = _taps(coords, kernel_size) * _per_column(coords, dilation, 0) - paddings
+    last_site = torch.tensor((batch_size, *spatial_shape), device=coords.device) - 1
+    sizes = last_site * strides + offsets[-1, 0] + 1 - paddings + _per_column(coords, output_padding, 0)
+    reached = coords * strides + offsets  # [K, N, 1 + D]. Padding stays outside the batch
+    taps, rows = ((reached >= 0) & (reached < sizes)).all(dim=-1).nonzero(as_tuple=True)
+    cells, places = _cells(reached[taps, rows], sizes.tolist()).unique(return_inverse=True)
+    outputs = reached.new_empty(len(cells), len(sizes)).index_put_((places,), reached[taps, rows])
+    rules = rows.new_full((len(offsets), len(cells)), -1).index_put_((taps, places), rows)
+    return _padded("transposed_rules", outputs, rules.int(), capacity)
 
 
 def inverse_rules(rules: Tensor, num_inputs: int) -> Tensor:
@@ -78,6 +100,18 @@ def sparse_max_pool(features: Tensor, rules: Tensor) -> Tensor:
         is_larger = (argmax == len(features)) | (own > maxima) | (own.isnan() & ~maxima.isnan())
         argmax = inputs.where(is_larger & (inputs < len(features)), argmax)
     return padded.gather(0, argmax)
+
+
+def sparse_avg_pool(features: Tensor, rules: Tensor) -> Tensor:
+    rows = rules.long().where(rules >= 0, len(features))
+    return F.pad(features, (0, 0, 0, 1))[rows].sum(dim=0) / (rules >= 0).sum(dim=0).clamp(min=1)[:, None]
+
+
+def _padded(operator: str, coords: Tensor, rules: Tensor, capacity: int | None) -> tuple[Tensor, Tensor]:
+    spare = 0 if capacity is None else capacity - len(coords)
+    if spare < 0:
+        raise ValueError(f"{operator}: capacity must be at least {len(coords)}, got {capacity}")
+    return F.pad(coords.int(), (0, 0, 0, spare), value=-1), F.pad(rules, (0, spare), value=-1)
 
 
 def _per_column(coords: Tensor, size: _Size, for_batch: int) -> Tensor:

@@ -1,5 +1,6 @@
 """What the sparse operators share: sites, and rulebooks between them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -36,6 +37,13 @@ def site_grid(sites: int, batch: int, depth: int, height: int, width: int) -> Ar
     }
 
 
+def padded_site_grid(**sizes: int) -> Arguments:
+    """Padding stands in place of every third site."""
+    arguments = site_grid(**sizes)
+    arguments["coords"][1::3] = -1
+    return arguments | {"padded": True}
+
+
 def rules_op(name: str, settings: Arguments, **fields: Any) -> OpInfo:
     """An operator that builds a rulebook from sites."""
     return OpInfo(
@@ -61,7 +69,15 @@ def site_cases(**options: Any) -> list[CheckCase]:
             {"kernel_size": (3, 2), "dilation": (1, 2)} | options,
             edit=_in_a_huge_plane,
         ),
+        CheckCase({"sites": 12, "batch": 3}, {"kernel_size": (2, 1, 2, 3)} | options, edit=_on_four_axes),
     ]
+
+
+def _on_four_axes(arguments: Arguments) -> Arguments:
+    """The batch becomes the first axis of one sample."""
+    shape = arguments["batch_size"], *arguments["spatial_shape"]
+    coords = torch.cat([arguments["coords"][:, :1].clamp(max=0), arguments["coords"]], dim=1)
+    return arguments | {"coords": coords, "spatial_shape": shape, "batch_size": 1}
 
 
 def _in_a_huge_plane(arguments: Arguments) -> Arguments:
@@ -97,3 +113,26 @@ def rulebook_extremes(
     full = torch.stack([torch.randperm(n * n) for _ in range(27)]).int()
     common = {"no pairs": {"rules": torch.full_like(rules, -1)}, "all pairs": {"rules": full}}
     return Extremes(others | {"rules": rules}, common | own, variables)
+
+
+def pool_op(name: str, sample_inputs: Callable[..., Arguments], **fields: Any) -> OpInfo:
+    """An operator that reduces features through a rulebook."""
+
+    def extremes(n: int) -> Extremes:
+        narrow = {"1 channel": {"features": torch.randn(n * n, 1)}}
+        return rulebook_extremes(n, {"features": torch.randn(n * n, 16)}, narrow, ("features",))
+
+    return OpInfo(
+        name,
+        sample_inputs,
+        sizes={"inputs": 30, "outputs": 21, "taps": 4, "channels": 5},
+        large_sizes={"inputs": 2900, "outputs": 1100, "channels": 24},
+        variables=("features",),
+        check_cases=[
+            CheckCase({"inputs": 40, "outputs": 30, "channels": count}, edit=with_int32_indices)
+            for count in (3, 20)
+        ],
+        extremes_func=extremes,
+        tenfold=Growth.SPARSE_LAYERS,
+        **fields,
+    )

@@ -2,17 +2,14 @@ from torch import Tensor
 
 import driveops
 from driveops_testing.arguments import Arguments
-from driveops_testing.families.sparse import rules_op, site_cases, site_extremes, site_grid
+from driveops_testing.families.sparse import padded_site_grid, rules_op, site_cases, site_extremes
 from driveops_testing.opinfo import CudaWork, Extremes, SweepBenchmark
 from driveops_testing.workloads.sparse import first_grid
 from driveops_testing.workloads.workload import Workload
 
 
 def padded_inputs(**sizes: int) -> Arguments:
-    """Padding stands in place of every third site."""
-    arguments = site_grid(**sizes)
-    arguments["coords"][1::3] = -1
-    return arguments | {"padding": 1, "stride": 2, "capacity": 2500, "padded": True}
+    return padded_site_grid(**sizes) | {"padding": 1, "stride": 2, "capacity": 2500}
 
 
 def extremes(n: int) -> Extremes:

@@ -8,9 +8,11 @@ from torch import Tensor
 
 import driveops
 from driveops.cli.devices import DEVICE_TYPES
+from driveops_testing.opinfo import SweepBenchmark
 from driveops_testing.workloads.libraries import Adapt, import_peer
 from driveops_testing.workloads.points import ten_sweeps
-from driveops_testing.workloads.workload import Function, Library
+from driveops_testing.workloads.variants import OF_FEATURES, channels
+from driveops_testing.workloads.workload import Function, Library, Workload, random_features
 
 # With one more cell along z than the voxels have, as in mmdetection3d.
 SPATIAL_SHAPES = {"second": [41, 1600, 1408], "centerpoint": [41, 1024, 1024]}
@@ -33,6 +35,26 @@ def voxels_of(model: str, sweep: Tensor) -> tuple[Tensor, Tensor]:
 def first_grid(sweep: Tensor) -> tuple[Tensor, list[int], int]:
     """CenterPoint's sites, as the arguments of the rules."""
     return voxels_of("centerpoint", sweep)[1], SPATIAL_SHAPES["centerpoint"], 1
+
+
+def pool_benchmark(pool: Function, composition: Function, compiles: bool = True) -> SweepBenchmark:
+    """With the window and the channels of Part-A2's."""
+
+    def workload(variant: str, sweep: Tensor) -> Workload:
+        grid = first_grid(sweep)
+        _, rules = driveops.strided_rules(*grid, 2, stride=2)
+        features = random_features(len(grid[0]), channels(variant, 128))
+        return Workload(
+            f"{list(features.shape)} to {rules.shape[1]:,} sites, 2x2x2",
+            (features, rules),
+            pool,
+            composition,
+            operations=features.numel(),
+            compiles=compiles,
+            takes_half=True,
+        )
+
+    return SweepBenchmark(("model", *OF_FEATURES, "small"), workload)
 
 
 def from_spconv(adapt: Adapt) -> Function:

@@ -1,6 +1,8 @@
 // Sites as packed 64-bit keys, which both devices search. A key has a bit field for the batch element and one for each
 // axis of the padded grid. A window, the receptive field of one output, never leaves that grid, so a kernel offset is
 // one addition to the key of its first corner, with no bounds check. Keys sort as the coordinates do.
+//
+// A transposed convolution is one of stride 1 with a mirrored kernel, on sites that are spread out by its own stride.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +15,7 @@
 
 namespace driveops {
 
-inline constexpr int kNumAxes = 3;  // fewer are the last ones, after axes of size 1
+inline constexpr int kNumAxes = 4;  // fewer are the last ones, after axes of size 1
 inline constexpr uint64_t kNoSite = ~uint64_t{0};
 
 struct WindowAxis {
@@ -22,8 +24,10 @@ struct WindowAxis {
   int32_t stride = 1;
   int32_t padding = 0;
   int32_t dilation = 1;
-  int32_t last_corner = 0;  // of the windows, in the padded grid
-  int shift = 0;            // of the field
+  int32_t spacing = 1;       // of the sites in the padded grid
+  int32_t first_corner = 0;  // of the windows, in the padded grid. It is 0 unless the stride is 1
+  int32_t corner_range = 1;  // from the first corner to past the last
+  int shift = 0;             // of the field
   uint32_t mask = 0;
 
   [[nodiscard]] DRIVEOPS_INLINE int32_t position(uint64_t key) const {
@@ -31,6 +35,10 @@ struct WindowAxis {
   }
   [[nodiscard]] DRIVEOPS_INLINE uint64_t step(int32_t distance) const {
     return static_cast<uint64_t>(distance) << shift;
+  }
+  // Whether a window fits at this position, whatever the stride.
+  [[nodiscard]] DRIVEOPS_INLINE bool admits(int32_t corner) const {
+    return static_cast<uint32_t>(corner) - static_cast<uint32_t>(first_corner) < static_cast<uint32_t>(corner_range);
   }
 };
 
@@ -43,11 +51,17 @@ struct SiteKeys {
   int num_bits = 0;  // at most 62
   WindowAxis axes[kNumAxes];
   bool padded = false;
+  bool transposed = false;
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_columns() const { return 1 + kNumAxes - first_axis; }
 
   [[nodiscard]] DRIVEOPS_INLINE int32_t kernel_volume() const {
-    return axes[0].kernel_size * axes[1].kernel_size * axes[2].kernel_size;
+    return axes[0].kernel_size * axes[1].kernel_size * axes[2].kernel_size * axes[3].kernel_size;
+  }
+
+  // The rulebook's row for an offset from a window's first corner.
+  [[nodiscard]] DRIVEOPS_INLINE int32_t rules_row(int32_t kernel_offset) const {
+    return transposed ? kernel_volume() - 1 - kernel_offset : kernel_offset;
   }
 
   [[nodiscard]] DRIVEOPS_INLINE bool is_padding(int64_t row) const { return padded && coords.integer_at(row, 0) == -1; }
@@ -57,11 +71,12 @@ struct SiteKeys {
     const int64_t batch = coords.integer_at(row, 0);
     bool is_inside = in_range(batch, batch_size);
     uint64_t key = static_cast<uint64_t>(batch) << batch_shift;
-    DRIVEOPS_UNROLL(3)
+    DRIVEOPS_UNROLL(4)
     for (int axis = 0; axis < kNumAxes; ++axis) {
-      const int64_t position = axis < first_axis ? 0 : coords.integer_at(row, 1 + axis - first_axis);
+      if (axis < first_axis) continue;
+      const int64_t position = coords.integer_at(row, 1 + axis - first_axis);
       is_inside = both(is_inside, in_range(position, axes[axis].size));
-      key += (static_cast<uint64_t>(position) + axes[axis].padding) << axes[axis].shift;
+      key += ((static_cast<uint64_t>(position) * axes[axis].spacing) + axes[axis].padding) << axes[axis].shift;
     }
     return is_inside ? key : kNoSite;
   }
@@ -69,8 +84,9 @@ struct SiteKeys {
   // What a kernel offset adds to the key of a window's first corner.
   [[nodiscard]] DRIVEOPS_INLINE uint64_t key_delta(int32_t kernel_offset) const {
     uint64_t delta = 0;
-    DRIVEOPS_UNROLL(3)
+    DRIVEOPS_UNROLL(4)
     for (int axis = kNumAxes - 1; axis >= 0; --axis) {
+      if (axis < first_axis) continue;
       delta += axes[axis].step(kernel_offset % axes[axis].kernel_size * axes[axis].dilation);
       kernel_offset /= axes[axis].kernel_size;
     }
@@ -79,15 +95,19 @@ struct SiteKeys {
 
   // The same for the site on which a submanifold's window is centred.
   [[nodiscard]] DRIVEOPS_INLINE uint64_t centre_delta() const {
-    return axes[0].step(axes[0].padding) + axes[1].step(axes[1].padding) + axes[2].step(axes[2].padding);
+    uint64_t delta = 0;
+    DRIVEOPS_UNROLL(4)
+    for (const WindowAxis& axis : axes) delta += axis.step(axis.padding);
+    return delta;
   }
 
   // Of the output whose window starts at `corner`.
   DRIVEOPS_INLINE void write_coords(uint64_t corner, int32_t* row) const {
     row[0] = static_cast<int32_t>(corner >> batch_shift);
-    DRIVEOPS_UNROLL(3)
+    DRIVEOPS_UNROLL(4)
     for (int axis = 0; axis < kNumAxes; ++axis) {
-      if (axis >= first_axis) row[1 + axis - first_axis] = axes[axis].position(corner) / axes[axis].stride;
+      if (axis < first_axis) continue;
+      row[1 + axis - first_axis] = (axes[axis].position(corner) - axes[axis].first_corner) / axes[axis].stride;
     }
   }
 };
@@ -122,8 +142,10 @@ struct RuleProblem {
 // Only with a capacity may there be no sites. The CPU's are scalar code, so they are compiled once.
 void submanifold_rules_host(Context& context, const RuleProblem& problem, int32_t* rules);
 void strided_rules_host(Context& context, const RuleProblem& problem, StridedRules& results);
+void transposed_rules_host(Context& context, const RuleProblem& problem, StridedRules& results);
 
 DRIVEOPS_CUDA_LAUNCHER void submanifold_rules_cuda(Context& context, const RuleProblem& problem, int32_t* rules);
+// Also for a transposed layer.
 DRIVEOPS_CUDA_LAUNCHER void strided_rules_cuda(Context& context, const RuleProblem& problem, StridedRules& results);
 
 }  // namespace driveops

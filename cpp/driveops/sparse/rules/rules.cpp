@@ -22,7 +22,7 @@ int bits_for(int64_t size) {
 int check_kernel(const Checker& check, const Sites& sites, const Dims& kernel_size, const Dims& dilation) {
   const int num_axes = sites.spatial_shape.rank();
   if (num_axes < 1 || num_axes > kNumAxes)
-    check.fail("spatial_shape", "1 to 3 integers", sites.spatial_shape.to_string());
+    check.fail("spatial_shape", "1 to 4 integers", sites.spatial_shape.to_string());
   check.integers("spatial_shape", sites.spatial_shape, num_axes, 0, kMaxSize);
   check.indices("coords", sites.coords, {"N", {1 + num_axes}});
   if (sites.coords.sizes[0] > kMaxSites) check.fail("coords", "of under 2^31 - 1 rows", sites.coords.sizes.to_string());
@@ -34,31 +34,63 @@ int check_kernel(const Checker& check, const Sites& sites, const Dims& kernel_si
   return num_axes;
 }
 
-RuleProblem checked_problem(const Checker& check, const Sites& sites, const SparseWindow& window) {
+int check_window(const Checker& check, const Sites& sites, const SparseWindow& window) {
+  const int num_axes = check_kernel(check, sites, window.kernel_size, window.dilation);
+  check.integers("stride", window.stride, num_axes, 1, kMaxSize);
+  check.integers("padding", window.padding, num_axes, 0, kMaxSize);
+  return num_axes;
+}
+
+// From a window's first corner to its last.
+int64_t reach_of(const SparseWindow& window, int axis) {
+  return (window.kernel_size[axis] - 1) * window.dilation[axis];
+}
+
+// With the `output_shape` of a transposed layer, or null.
+RuleProblem checked_problem(const Checker& check, const Sites& sites, const SparseWindow& window,
+                            const Dims* output_shape = nullptr) {
   const int num_axes = sites.spatial_shape.rank();
   SiteKeys keys{
-      AnyTensor<2>(sites.coords), sites.coords.sizes[0], sites.batch_size, kNumAxes - num_axes, 0, 0, {}, sites.padded};
+      AnyTensor<2>(sites.coords), sites.coords.sizes[0], sites.batch_size, kNumAxes - num_axes, 0, 0, {}, sites.padded,
+      output_shape != nullptr};
   const auto fail_size = [&] {
     check.fail("spatial_shape", "under 2^31 a side with its padding, and of at most 62 bits with batch_size",
-               sites.spatial_shape.to_string() + " padded by " + window.padding.to_string());
+               sites.spatial_shape.to_string() + (keys.transposed ? " spread by " + window.stride.to_string()
+                                                                  : " padded by " + window.padding.to_string()));
   };
   for (int axis = num_axes - 1; axis >= 0; --axis) {
-    const int64_t padded_size = sites.spatial_shape[axis] + (2 * window.padding[axis]);
-    const int64_t span = ((window.kernel_size[axis] - 1) * window.dilation[axis]) + 1;
+    const int64_t size = sites.spatial_shape[axis];
+    const int64_t reach = reach_of(window, axis);
+    const int64_t spacing = keys.transposed ? window.stride[axis] : 1;
+    const int64_t padding = keys.transposed ? reach : window.padding[axis];
+    const int64_t padded_size = (size == 0 ? 0 : ((size - 1) * spacing) + 1) + (2 * padding);
     if (padded_size > kMaxSize) fail_size();
-    keys.axes[keys.first_axis + axis] = {static_cast<int32_t>(sites.spatial_shape[axis]),
-                                         static_cast<int32_t>(window.kernel_size[axis]),
-                                         static_cast<int32_t>(window.stride[axis]),
-                                         static_cast<int32_t>(window.padding[axis]),
-                                         static_cast<int32_t>(window.dilation[axis]),
-                                         static_cast<int32_t>(padded_size - span),
-                                         keys.batch_shift,
-                                         (1U << bits_for(padded_size)) - 1};
+    keys.axes[keys.first_axis + axis] = {
+        .size = static_cast<int32_t>(size),
+        .kernel_size = static_cast<int32_t>(window.kernel_size[axis]),
+        .stride = static_cast<int32_t>(keys.transposed ? 1 : window.stride[axis]),
+        .padding = static_cast<int32_t>(padding),
+        .dilation = static_cast<int32_t>(window.dilation[axis]),
+        .spacing = static_cast<int32_t>(spacing),
+        .first_corner = static_cast<int32_t>(keys.transposed ? window.padding[axis] : 0),
+        .corner_range = static_cast<int32_t>(output_shape != nullptr ? (*output_shape)[axis] : padded_size - reach),
+        .shift = keys.batch_shift,
+        .mask = (1U << bits_for(padded_size)) - 1};
     keys.batch_shift += bits_for(padded_size);
   }
   keys.num_bits = keys.batch_shift + bits_for(sites.batch_size);
   if (keys.num_bits > kMaxKeyBits) fail_size();
   return {check, sites, keys};
+}
+
+StridedRules build_outputs(Context& context, RuleProblem problem, int64_t capacity) {
+  if (capacity != kUnlimited) problem.check.integer("capacity", capacity, 1, kMaxSites);
+  problem.capacity = capacity;
+  if (problem.keys.num_sites == 0 && capacity == kUnlimited) return problem.new_results(context, 0);
+  const auto on_host = problem.keys.transposed ? transposed_rules_host : strided_rules_host;
+  StridedRules results;
+  (context.cuda() ? DRIVEOPS_CUDA_KERNEL(context, strided_rules_cuda) : on_host)(context, problem, results);
+  return results;
 }
 
 }  // namespace
@@ -81,23 +113,28 @@ TensorView submanifold_rules(Context& context, const Sites& sites, const Dims& k
 
 StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window, int64_t capacity) {
   const Checker check("strided_rules");
-  const int num_axes = check_kernel(check, sites, window.kernel_size, window.dilation);
-  check.integers("stride", window.stride, num_axes, 1, kMaxSize);
-  check.integers("padding", window.padding, num_axes, 0, kMaxSize);
+  const int num_axes = check_window(check, sites, window);
   for (int axis = 0; axis < num_axes; ++axis) {
-    if ((window.kernel_size[axis] - 1) * window.dilation[axis] >=
-        sites.spatial_shape[axis] + (2 * window.padding[axis])) {
+    if (reach_of(window, axis) >= sites.spatial_shape[axis] + (2 * window.padding[axis])) {
       check.fail("kernel_size", "within spatial_shape " + sites.spatial_shape.to_string() + " and its padding",
                  window.kernel_size.to_string() + " dilated by " + window.dilation.to_string());
     }
   }
-  if (capacity != kUnlimited) check.integer("capacity", capacity, 1, kMaxSites);
-  RuleProblem problem = checked_problem(check, sites, window);
-  problem.capacity = capacity;
-  if (problem.keys.num_sites == 0 && capacity == kUnlimited) return problem.new_results(context, 0);
-  StridedRules results;
-  (context.cuda() ? DRIVEOPS_CUDA_KERNEL(context, strided_rules_cuda) : strided_rules_host)(context, problem, results);
-  return results;
+  return build_outputs(context, checked_problem(check, sites, window), capacity);
+}
+
+StridedRules transposed_rules(Context& context, const Sites& sites, const SparseWindow& window,
+                              const Dims& output_padding, int64_t capacity) {
+  const Checker check("transposed_rules");
+  const int num_axes = check_window(check, sites, window);
+  check.integers("output_padding", output_padding, num_axes, -kMaxSize, kMaxSize);
+  Dims output_shape = sites.spatial_shape;
+  for (int axis = 0; axis < num_axes; ++axis) {
+    output_shape[axis] = ((sites.spatial_shape[axis] - 1) * window.stride[axis]) - (2 * window.padding[axis]) +
+                         reach_of(window, axis) + 1 + output_padding[axis];
+  }
+  check.integers("the outputs' spatial_shape", output_shape, num_axes, 1, kMaxSize);
+  return build_outputs(context, checked_problem(check, sites, window, &output_shape), capacity);
 }
 
 TensorView group_rules(Context& context, const TensorView& rules) {

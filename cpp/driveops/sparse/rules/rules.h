@@ -11,7 +11,7 @@
 
 namespace driveops {
 
-// The active sites of a batch of grids with D axes, from 1 to 3.
+// The active sites of a batch of grids with D axes, from 1 to 4.
 struct Sites {
   TensorView coords;  // [N, 1 + D], int32 or int64: the batch element, then the axes. Distinct, and within the grid
   Dims spatial_shape;
@@ -41,6 +41,11 @@ struct StridedRules {
 // makes all entries 2^31 - 2 for too many outputs, or 2^31 - 1 for bad sites.
 StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window,
                            int64_t capacity = kUnlimited);
+
+// As `strided_rules`, for a transposed convolution: at offset k, site p reaches the output at p * stride - padding +
+// k * dilation. `output_padding` adds to the far end of each axis of the outputs' grid, or crops it if negative.
+StridedRules transposed_rules(Context& context, const Sites& sites, const SparseWindow& window,
+                              const Dims& output_padding, int64_t capacity = kUnlimited);
 
 // [K + 1, M] int32: the columns of `rules` in the order in which this device multiplies them fastest, above the index
 // of each. CUDA sorts them by their mask of valid kernel offsets, and the CPU leaves them as they are.

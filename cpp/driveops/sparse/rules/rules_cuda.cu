@@ -1,6 +1,6 @@
 // Rulebook construction. A submanifold convolution looks its neighbours up in a hash table of the sites, with linear
-// probing. A strided one uses sort and unique: each site lists the windows that contain it, a radix sort and a scan
-// give those their output ids, and each such candidate becomes an entry of the rulebook.
+// probing. A strided or transposed one uses sort and unique: each site lists the windows that contain it, a radix sort
+// and a scan give those their output ids, and each such candidate becomes an entry of the rulebook.
 #include <numeric>
 #include <optional>
 
@@ -116,6 +116,7 @@ struct Candidates {
     uint32_t choices = item % per_site;
 #pragma unroll
     for (int axis = 0; axis < kNumAxes; ++axis) {
+      if (axis < grid.first_axis) continue;
       const WindowAxis& along = grid.axes[axis];
       const auto corner_for = [&](int32_t kernel_offset) {
         return along.position(key) - (kernel_offset * along.dilation);
@@ -125,8 +126,7 @@ struct Candidates {
       exists = exists && kernel_offset < offset_steps[axis];
       kernel_offset += static_cast<int32_t>(choices % counts[axis]) * offset_steps[axis];
       choices /= counts[axis];
-      exists =
-          exists && kernel_offset < along.kernel_size && in_range(corner_for(kernel_offset), along.last_corner + 1);
+      exists = exists && kernel_offset < along.kernel_size && along.admits(corner_for(kernel_offset));
       if (!exists) continue;
       candidate.corner -= along.step(kernel_offset * along.dilation);
       candidate.kernel_offset = (candidate.kernel_offset * along.kernel_size) + kernel_offset;
@@ -195,7 +195,7 @@ __global__ void __launch_bounds__(kBlockSize)
   const int64_t output = output_ids[position];
   if (corner == candidates.no_corner() || output >= outputs.num_rows) return;
   if (outputs.are_valid())
-    outputs.rules[(kernel_offset * outputs.num_rows) + output] =
+    outputs.rules[(candidates.grid.rules_row(kernel_offset) * outputs.num_rows) + output] =
         static_cast<int32_t>(items[position] / candidates.per_site);
   if (output_ids[position + 1] != output)
     candidates.grid.write_coords(corner, outputs.coords + (output * candidates.grid.num_columns()));

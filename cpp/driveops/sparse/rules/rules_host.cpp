@@ -1,10 +1,14 @@
 // Rulebook construction by sort-merge join, without a hash table. The sites' keys are sorted once, a strided layer's
 // windows follow from them by merges axis by axis, and for each kernel offset one cursor joins sites and windows.
+// A transposed layer has many outputs for each site, so it does that only for the last axis, and then moves whole
+// lines.
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <memory>
 #include <numeric>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "driveops/core/radix_sort.h"
@@ -17,6 +21,7 @@ namespace {
 using Keys = std::span<const uint64_t>;
 
 constexpr int kShortSteps = 4;
+constexpr int kLastAxis = kNumAxes - 1;
 
 // The sites' keys without the padding, ascending, followed by kShortSteps of kNoSite.
 class SortedSites {
@@ -103,7 +108,7 @@ KeyList corners_for_offset(Context& context, Keys keys, const WindowAxis axis, i
             for (const uint64_t key : keys.first(start(part + 1)).subspan(start(part))) {
               const auto corner = static_cast<uint32_t>(axis.position(key) - distance);
               corners[count] = key - axis.step(distance);
-              count += both(corner <= static_cast<uint32_t>(axis.last_corner), corner * reciprocal <= reciprocal - 1);
+              count += both(axis.admits(axis.position(key) - distance), corner * reciprocal <= reciprocal - 1);
             }
             return count;
           }};
@@ -141,9 +146,9 @@ KeyList corners_for_offsets(Context& context, Keys keys, const WindowAxis& axis,
 
 // The first corners of the windows that contain a site.
 KeyList window_corners(Context& context, Keys sites, const SiteKeys& grid) {
-  KeyList corners = corners_for_offsets(context, sites, grid.axes[2], 0, grid.axes[2].kernel_size);
-  for (const WindowAxis& axis : {grid.axes[1], grid.axes[0]})
-    corners = corners_for_offsets(context, corners.keys(), axis, 0, axis.kernel_size);
+  KeyList corners = corners_for_offsets(context, sites, grid.axes[kLastAxis], 0, grid.axes[kLastAxis].kernel_size);
+  for (int axis = kLastAxis - 1; axis >= grid.first_axis; --axis)
+    corners = corners_for_offsets(context, corners.keys(), grid.axes[axis], 0, grid.axes[axis].kernel_size);
   return corners;
 }
 
@@ -179,7 +184,7 @@ void search_offsets(const SortedSites& sites, const Windows windows, Range posit
 }
 
 void search(Context& context, const SiteKeys& grid, const SortedSites& sites, const Windows& windows, int32_t* rules) {
-  const WindowAxis& fastest = grid.axes[kNumAxes - 1];
+  const WindowAxis& fastest = grid.axes[kLastAxis];
   const int32_t run = fastest.dilation == 1 && fastest.kernel_size % 3 == 0 ? 3 : 1;
   const int64_t num_runs = grid.kernel_volume() / run;
   const int64_t num_outputs = std::ssize(windows.keys);
@@ -194,6 +199,218 @@ void search(Context& context, const SiteKeys& grid, const SortedSites& sites, co
   });
 }
 
+// With the coords of the padding written.
+StridedRules padded_results(Context& context, const RuleProblem& problem, int64_t num_outputs) {
+  const int64_t num_rows = problem.capacity == kUnlimited ? num_outputs : problem.capacity;
+  if (num_rows < num_outputs) {
+    problem.check.fail("capacity", "at least the number of outputs, " + std::to_string(num_outputs),
+                       std::to_string(num_rows));
+  }
+  const StridedRules results = problem.new_results(context, num_rows);
+  const int64_t num_columns = problem.keys.num_columns();
+  std::fill_n(results.coords.as<int32_t>() + (num_outputs * num_columns), (num_rows - num_outputs) * num_columns, -1);
+  return results;
+}
+
+// The outputs and the rules of a transposed layer along the last axis alone. A line is those that differ only there.
+struct InputLines {
+  InputLines(Context& context, const RuleProblem& problem)
+      : axis(problem.keys.axes[kLastAxis]),
+        sites(context, problem),
+        corners(corners_for_offsets(context, sites.keys(), axis, 0, axis.kernel_size)),
+        size(std::ssize(corners.keys())),
+        rules(context, axis.kernel_size * size),
+        starts(context, size + 1) {
+    SiteKeys line_grid = problem.keys;
+    line_grid.first_axis = kLastAxis;
+    std::fill_n(line_grid.axes, kLastAxis, WindowAxis{});
+    search(context, line_grid, sites, {corners.keys(), 0, nullptr, size}, rules.data());
+    uint64_t previous = kNoSite;
+    int64_t num_lines = 0;
+    for (int64_t position = 0; position < size; ++position) {
+      starts[num_lines] = position;
+      num_lines += static_cast<int>(std::exchange(previous, line_key(position)) != line_key(position));
+    }
+    count = num_lines;
+    starts[count] = size;
+  }
+
+  [[nodiscard]] uint64_t line_key(int64_t position) const { return corners.keys()[position] & ~uint64_t{axis.mask}; }
+
+  WindowAxis axis;
+  SortedSites sites;
+  KeyList corners;
+  int64_t size;
+  Scratch<int32_t> rules;  // [axis.kernel_size, size]
+  Scratch<int64_t> starts;
+  int64_t count = 0;
+};
+
+// Each is the union of the input lines that the other axes' kernel offsets move onto it: its sources.
+class OutputLines {
+ public:
+  OutputLines(Context& context, const RuleProblem& problem, const InputLines& inputs)
+      : grid_(problem.keys),
+        inputs_(inputs),
+        num_moves_(grid_.kernel_volume() / inputs.axis.kernel_size),
+        sources_(context, max_sources(problem)),
+        lines_(context, max_sources(problem) + 1),
+        ranks_(context, num_moves_ * (inputs.size + inputs.count)) {
+    list_sources(context);
+    const Workers workers(context, 8 * static_cast<double>(num_moves_ * inputs.size));
+    const PerWorker<Cursor> cursors(workers, num_moves_);
+    workers.run_ranges(count_, [&](Range lines, int worker) {
+      for (int64_t line = lines.begin; line < lines.end; ++line)
+        lines_[line].first_output = rank(sources_of(line), cursors[worker]);
+    });
+    int64_t total = 0;
+    for (Line& line : std::span(lines_.data(), count_ + 1)) total += std::exchange(line.first_output, total);
+  }
+
+  [[nodiscard]] int64_t num_outputs() const { return lines_[count_].first_output; }
+
+  void write(Context& context, const StridedRules& results) const {
+    const auto clear = [&](int64_t begin, int64_t end) {
+      for (int64_t row = 0; row < results.rules.sizes[0]; ++row)
+        std::fill_n(results.rules.as<int32_t>() + (row * results.rules.sizes[1]) + begin, end - begin, kNoRow);
+    };
+    const Workers workers(context, 2 * static_cast<double>(results.rules.numel() + results.coords.numel()));
+    workers.map_pages(results.rules);
+    const Partition blocks{count_, kBlockLines};
+    workers.run(blocks.count(), [&](int64_t block, int) {
+      clear(lines_[blocks[block].begin].first_output, lines_[blocks[block].end].first_output);
+      for (int64_t line = blocks[block].begin; line < blocks[block].end; ++line) write_line(line, results);
+    });
+    clear(num_outputs(), results.rules.sizes[1]);
+  }
+
+ private:
+  static constexpr int64_t kBlockLines = 64;  // whose rules stay in the cache from being cleared to being written
+
+  struct Source {
+    int32_t line;
+    int32_t move;  // the kernel offset without the last axis
+  };
+
+  struct Line {
+    uint64_t key;
+    int64_t first_source;
+    int64_t first_output;
+  };
+
+  struct Cursor {
+    const uint64_t* key;
+    const uint64_t* end;
+    int32_t* rank;
+    uint32_t position;  // along the last axis
+  };
+
+  [[nodiscard]] int64_t max_sources(const RuleProblem& problem) const {
+    const int64_t count = num_moves_ * inputs_.count;
+    if (count > kMaxSites)
+      problem.check.fail("coords", "few enough for under 2^31 - 1 lines of outputs", std::to_string(count));
+    return count;
+  }
+
+  [[nodiscard]] std::span<const Source> sources_of(int64_t line) const {
+    return {&sources_[lines_[line].first_source], &sources_[lines_[line + 1].first_source]};
+  }
+
+  // The place in its output line of each corner of a source, and one spare entry.
+  [[nodiscard]] int32_t* ranks_of(Source source) const {
+    return &ranks_[(source.move * (inputs_.size + inputs_.count)) + inputs_.starts[source.line] + source.line];
+  }
+
+  void list_sources(Context& context) {
+    const Scratch<uint64_t> keys(context, num_moves_ * inputs_.count);
+    const Scratch<int32_t> items(context, num_moves_ * inputs_.count);
+    int32_t num_sources = 0;
+    for (int32_t move = 0; move < num_moves_; ++move) {
+      const uint64_t delta = grid_.key_delta(move * inputs_.axis.kernel_size);
+      for (int32_t line = 0; line < inputs_.count; ++line) {
+        const uint64_t key = inputs_.line_key(inputs_.starts[line]) - delta;
+        keys[num_sources] = key;
+        items[num_sources] = (line * num_moves_) + move;
+        num_sources += static_cast<int>(std::all_of(grid_.axes, grid_.axes + kLastAxis, [&](const WindowAxis& axis) {
+          return axis.admits(axis.position(key));
+        }));
+      }
+    }
+    sort_by_key(context, keys.data(), items.data(), num_sources);
+    for (int32_t source = 0; source < num_sources; ++source) {
+      sources_[source] = {items[source] / num_moves_, items[source] % num_moves_};
+      if (source == 0 || keys[source] != keys[source - 1]) lines_[count_++] = {keys[source], source, 0};
+    }
+    lines_[count_] = {kNoSite, num_sources, 0};
+  }
+
+  // Merges the sources of a line, and returns its length.
+  int32_t rank(std::span<const Source> sources, Cursor* memory) const {
+    constexpr uint32_t kEnd = std::numeric_limits<uint32_t>::max();
+    const uint32_t mask = inputs_.axis.mask;
+    const uint64_t* keys = inputs_.corners.keys().data();
+    const std::span cursors(memory, sources.size());
+    std::ranges::transform(sources, memory, [&](Source source) {
+      const uint64_t* first = keys + inputs_.starts[source.line];
+      return Cursor{first, keys + inputs_.starts[source.line + 1], ranks_of(source),
+                    static_cast<uint32_t>(*first & mask)};
+    });
+    if (cursors.size() == 1) {
+      const auto length = static_cast<int32_t>(memory->end - memory->key);
+      std::iota(memory->rank, memory->rank + length, 0);
+      return length;
+    }
+    int32_t length = 0;
+    for (uint32_t least = std::ranges::min(cursors, {}, &Cursor::position).position; least != kEnd; ++length) {
+      uint32_t next = kEnd;
+      for (Cursor& cursor : cursors) {  // without branches: a rank is overwritten until its cursor moves on
+        const int step = static_cast<int>(cursor.position == least);
+        *cursor.rank = length;
+        cursor.rank += step;
+        cursor.key += step;
+        cursor.position = (*cursor.key & mask) | -static_cast<uint32_t>(cursor.key == cursor.end);
+        next = std::min(next, cursor.position);
+      }
+      least = next;
+    }
+    return length;
+  }
+
+  void write_line(int64_t line, const StridedRules& results) const {
+    const WindowAxis axis = inputs_.axis;
+    const int64_t num_columns = grid_.num_columns();
+    const int64_t first_output = lines_[line].first_output;
+    int32_t* coords = results.coords.as<int32_t>() + (first_output * num_columns);
+    int32_t shared[1 + kNumAxes]{};
+    grid_.write_coords(lines_[line].key, shared);
+    const int64_t length = lines_[line + 1].first_output - first_output;
+    for (int64_t column = 0; column < num_columns - 1; ++column) {
+      for (int64_t output = 0; output < length; ++output) coords[(output * num_columns) + column] = shared[column];
+    }
+    for (const Source source : sources_of(line)) {
+      const int64_t start = inputs_.starts[source.line];
+      const Keys corners = inputs_.corners.keys().first(inputs_.starts[source.line + 1]).subspan(start);
+      const int32_t* ranks = ranks_of(source);
+      for (size_t index = 0; index < corners.size(); ++index)
+        coords[((ranks[index] + 1) * num_columns) - 1] = axis.position(corners[index]) - axis.first_corner;
+      for (int32_t offset = 0; offset < axis.kernel_size; ++offset) {
+        const int64_t row = grid_.rules_row((source.move * axis.kernel_size) + offset);
+        int32_t* entries = results.rules.as<int32_t>() + (row * results.rules.sizes[1]) + first_output;
+        const int32_t* inputs = &inputs_.rules[(offset * inputs_.size) + start];
+        for (size_t index = 0; index < corners.size(); ++index) entries[ranks[index]] = inputs[index];
+      }
+    }
+  }
+
+  const SiteKeys& grid_;
+  const InputLines& inputs_;
+  int32_t num_moves_;
+  Scratch<Source> sources_;
+  Scratch<Line> lines_;  // and one past the last
+  Scratch<int32_t> ranks_;
+  int64_t count_ = 0;
+};
+
 }  // namespace
 
 void submanifold_rules_host(Context& context, const RuleProblem& problem, int32_t* rules) {
@@ -207,19 +424,19 @@ void strided_rules_host(Context& context, const RuleProblem& problem, StridedRul
   const SortedSites sites(context, problem);
   const KeyList corners = window_corners(context, sites.keys(), grid);
   const int64_t num_outputs = std::ssize(corners.keys());
-  const int64_t num_rows = problem.capacity == kUnlimited ? num_outputs : problem.capacity;
-  if (num_rows < num_outputs) {
-    problem.check.fail("capacity", "at least the number of outputs, " + std::to_string(num_outputs),
-                       std::to_string(num_rows));
-  }
-  results = problem.new_results(context, num_rows);
-  std::fill_n(results.coords.as<int32_t>() + (num_outputs * grid.num_columns()),
-              (num_rows - num_outputs) * grid.num_columns(), -1);
+  results = padded_results(context, problem, num_outputs);
   Workers(context, 64 * static_cast<double>(num_outputs)).run_ranges(num_outputs, [&](Range rows, int) {
     for (int64_t row = rows.begin; row < rows.end; ++row)
       grid.write_coords(corners.keys()[row], results.coords.as<int32_t>() + (row * grid.num_columns()));
   });
-  search(context, grid, sites, {corners.keys(), 0, nullptr, num_rows}, results.rules.as<int32_t>());
+  search(context, grid, sites, {corners.keys(), 0, nullptr, results.rules.sizes[1]}, results.rules.as<int32_t>());
+}
+
+void transposed_rules_host(Context& context, const RuleProblem& problem, StridedRules& results) {
+  const InputLines inputs(context, problem);
+  const OutputLines outputs(context, problem, inputs);
+  results = padded_results(context, problem, outputs.num_outputs());
+  outputs.write(context, results);
 }
 
 }  // namespace driveops
