@@ -14,6 +14,13 @@ class SparseModule(nn.Module):
     """The base of a module to which `SparseSequential` gives the sparse tensor, and not just its features."""
 
 
+class ToDense(SparseModule):
+    """`SparseConvTensor.dense` as a layer. In a `SparseSequential`, dense layers may follow it."""
+
+    def forward(self, input: SparseConvTensor) -> torch.Tensor:
+        return input.dense()
+
+
 class SparseSequential(nn.Sequential, SparseModule):
     """`nn.Sequential`, in which ordinary modules such as `BatchNorm1d` and `ReLU` act on the features.
 

@@ -18,6 +18,7 @@ class Sites:
 
     padded = False
     is_captured = False  # then each run of a CUDA graph overwrites the coords
+    source: Tensor | None = None  # in a graph, which cannot compare coords: the indices that they copy
     overflows: tuple[Tensor, ...] = ()  # of each layer with a capacity that led to these sites
     _incoming: Rulebook | None = None  # of the strided layer that gave them
 

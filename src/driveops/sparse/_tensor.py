@@ -1,3 +1,4 @@
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -9,9 +10,11 @@ from torch.nn import functional as F
 from driveops import _tensor_versions as versions
 from driveops._arguments import as_ints
 from driveops.camera._bev_pool import bev_pool
+from driveops.points._group_points import group_points
 from driveops.points._voxel_reduce import voxel_reduce
 from driveops.sparse._container import register_tensor_class
 from driveops.sparse._indices_cache import poison_unless_equal
+from driveops.sparse._site_keys import number_sites, site_keys
 from driveops.sparse._sites import Sites, Step, has_padding, known_sites
 
 if TYPE_CHECKING:
@@ -37,6 +40,11 @@ class SparseConvTensor:
       such a write with `x.indices = x.indices.clone()`.
     - A compiled graph always builds its rulebooks. So does CUDA for your own indices, in a CUDA graph or if
       they were made in inference mode.
+
+    `x + y` is the sum of the dense tensors. On the same sites, in the same order, it adds the features and
+    keeps the rulebooks. Otherwise the result has the rows of `x`, and then the sites that only `y` has, and
+    no padding. It keeps the `indice_dict` of `x` if there are no such sites. Only a tensor and its own
+    submanifold results add without synchronizing with a GPU. A plain tensor or number adds to the features.
 
     The class is a pytree and a dataclass of `features`, `indices` and any attributes that you add. So a model
     may take and return it under DDP, FSDP, `torch.export` and `torch.func`. `indice_dict` stays with it while
@@ -85,6 +93,27 @@ class SparseConvTensor:
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         _register(cls)
+
+    @classmethod
+    def from_dense(cls, dense: Tensor, channels_first: bool = False) -> "Self":
+        """The sites at which any channel is not 0, in ascending order. It synchronizes with a GPU.
+
+        Args:
+            dense: `[B, *spatial_shape, C]` as in spconv, or with `channels_first` `[B, C, *spatial_shape]`.
+
+        Example:
+            >>> x = SparseConvTensor.from_dense(torch.tensor([[[0.0, 0], [0, 3], [0, 0]]]))
+            >>> x.features.tolist(), x.indices.tolist(), x.spatial_shape
+            ([[0.0, 3.0]], [[0, 1]], [3])
+        """
+        if not isinstance(dense, Tensor) or dense.ndim < 3 or not dense.is_floating_point():
+            raise ValueError(
+                "SparseConvTensor.from_dense: dense must have a batch, spatial axes and channels, in "
+                f"floating point, got {_described(dense)}"
+            )
+        grid = dense.movedim(1, -1) if channels_first else dense
+        indices = grid.any(dim=-1).nonzero()
+        return cls(grid[indices.unbind(1)], indices.int().contiguous(), grid.shape[1:-1], grid.shape[0])
 
     @staticmethod
     def new_caches() -> dict[str, Any]:
@@ -150,25 +179,104 @@ class SparseConvTensor:
         (sites, unverified), features = self._current_sites(), self.features
         coords, shape = sites.coords, sites.spatial_shape
         if not sites.are_checked:  # the CPU raises, and CUDA writes invalid entries
-            ones = (1,) * len(shape)
-            is_bad = (sites.submanifold(ones, ones).table >= coords.shape[0]).any()
             # A sum saves nothing, so a checkpoint may find the sites checked in one run and not the next.
-            features = features + torch.where(is_bad, math.nan, 0)
+            features = features + torch.where(_has_bad_sites(sites), math.nan, 0)
         if unverified is not None:
             features = features.clone(memory_format=torch.contiguous_format)
             poison_unless_equal(unverified, coords, [features])
         if not channels_first:
-            cells = coords[:, 0].long()
-            for axis, size in enumerate(shape, start=1):
-                cells = cells * size + coords[:, axis]
+            cells = site_keys(coords, shape)
             cells = cells.where(coords[:, 0] >= 0, -1) if sites.padded else cells
             rows = voxel_reduce(features, cells, sites.batch_size * math.prod(shape), mode="sum")
             return rows.view(sites.batch_size, *shape, features.shape[1])
-        missing = 3 - len(shape)
-        d_h_w = F.pad(coords[:, 1:], (missing, 0))
+        positions, sizes = coords[:, 1:], shape
+        if len(shape) == 4:  # bev_pool has three axes
+            positions = torch.cat([positions[:, :1] * shape[1] + positions[:, 1:2], positions[:, 2:]], dim=1)
+            sizes = shape[0] * shape[1], *shape[2:]
+        missing = 3 - len(sizes)
+        d_h_w = F.pad(positions, (missing, 0))
         h_w_d_b = torch.cat([d_h_w[:, 1:], d_h_w[:, :1], coords[:, :1]], dim=1)
-        grid = bev_pool(features, h_w_d_b, (sites.batch_size, *(1,) * missing, *shape))
+        grid = bev_pool(features, h_w_d_b, (sites.batch_size, *(1,) * missing, *sizes))
         return grid.view(sites.batch_size, features.shape[1], *shape)
+
+    def split_repeats(self) -> "tuple[Self, Tensor] | None":
+        """For indices that may repeat a site, which the layers refuse.
+
+        It synchronizes with a GPU once for new indices, and never for a strided layer's. Compiled code and a
+        CUDA graph cannot tell, and get None.
+
+        Returns:
+            None if the sites are distinct. Otherwise a tensor of each site's first row, in their order, and
+            `[N]` int64: each row's site among those.
+
+        Example:
+            >>> indices = torch.tensor([[0, 3], [0, 1], [0, 3]])
+            >>> x = SparseConvTensor(torch.tensor([[1.0], [2], [4]]), indices, [4], 1)
+            >>> firsts, sites = x.split_repeats()
+            >>> firsts.features.tolist(), sites.tolist()
+            ([[1.0], [2.0]], [0, 1, 0])
+        """
+        if torch.compiler.is_compiling() or (self._indices is None and cast(Sites, self._sites).are_checked):
+            return None
+        sites, unverified = self._current_sites()
+        if sites.are_checked or sites.is_captured or sites.coords.is_meta:
+            return None
+        key = sites._mode(), "repeats"
+        if key not in sites._built:
+            with contextlib.suppress(ValueError):  # of the CPU
+                sites.are_checked = not _has_bad_sites(sites)
+            if sites.are_checked:
+                return None
+            grid = sites.spatial_shape, sites.batch_size
+            first_rows, numbers = number_sites(sites.coords, *grid, sites.padded)
+            sites._built[key] = Sites(sites.coords[first_rows], *grid, padded=False), first_rows, numbers
+        distinct, first_rows, numbers = sites._built[key]
+        features = group_points(self.features, first_rows)
+        if unverified is not None:
+            poison_unless_equal(unverified, sites.coords, [features])
+        return self._moved_to(distinct, features), numbers
+
+    def __add__(self, other: "SparseConvTensor | Tensor | float") -> "Self":
+        if not isinstance(other, SparseConvTensor):
+            return self.replace_feature(self.features + other)
+        (sites, unverified), (others, others_unverified) = self._current_sites(), other._current_sites()
+        layout, others_layout = (
+            (each.batch_size, *each.spatial_shape, each.features.shape[1]) for each in (self, other)
+        )
+        if layout != others_layout:
+            raise ValueError(
+                "SparseConvTensor: + needs the same batch_size, spatial_shape and channels, got "
+                f"{list(layout)} and {list(others_layout)}"
+            )
+        if sites is others or _have_equal_coords(sites, others):
+            total = self.replace_feature(self.features + other.features)
+        elif sites.source is not None and sites.source is others.source:  # unless it was written in between
+            is_same = (sites.coords == others.coords).all()
+            total = self.replace_feature((self.features + other.features).where(is_same, math.nan))
+        else:
+            total = self._add_on_union(sites, others, other.features)
+        for indices, each in (unverified, sites), (others_unverified, others):
+            if indices is not None:
+                total.features = total.features.contiguous()
+                poison_unless_equal(indices, each.coords, [total.features])
+        if other._overflows or (others.overflows and others is not sites):
+            total._overflows = (*total._overflows, other.has_overflowed())
+        return total
+
+    __radd__ = __add__
+
+    def _add_on_union(self, sites: Sites, others: Sites, others_features: Tensor) -> "Self":
+        coords, grid = torch.cat([sites.coords, others.coords]), (sites.spatial_shape, sites.batch_size)
+        first_rows, numbers = number_sites(coords, *grid, sites.padded or others.padded)
+        both = torch.cat([self.features, others_features])
+        features = voxel_reduce(both, numbers, first_rows.shape[0], mode="sum")
+        union = Sites(coords[first_rows].to(sites.coords.dtype), *grid, padded=False, are_checked=True)
+        if _have_equal_coords(sites, union):
+            return self.replace_feature(features)
+        union.overflows = sites.overflows
+        total = self._moved_to(union, features)
+        total._steps = {}
+        return total
 
     def __repr__(self) -> str:
         return (
@@ -215,6 +323,8 @@ class SparseConvTensor:
         self._check_shapes()
         earlier, sites = sites or self._sites, Sites(self._coords().clone(), *grid)
         sites.overflows = earlier.overflows if earlier else ()
+        if torch.compiler.is_compiling() or sites.is_captured:
+            sites.source = indices
         if not (torch.compiler.is_compiling() or is_in_flux):
             self._sites = sites
             if indices is not None:
@@ -240,6 +350,19 @@ class SparseConvTensor:
                 setattr(self, name, value)
         else:
             self.__dict__.update(attributes)
+
+
+def _has_bad_sites(sites: Sites) -> Tensor:
+    """0-dim: whether one is repeated or outside the grid. The CPU raises instead."""
+    ones = (1,) * len(sites.spatial_shape)
+    return (sites.submanifold(ones, ones).table >= sites.coords.shape[0]).any()
+
+
+def _have_equal_coords(first: Sites, second: Sites) -> bool:
+    """False where a graph is being built, which cannot ask."""
+    if torch.compiler.is_compiling() or versions.stream_state(first.coords).is_captured:
+        return False
+    return first.padded == second.padded and torch.equal(first.coords, second.coords)
 
 
 def _leaves_of(tensor: SparseConvTensor) -> dict[str, Any]:
