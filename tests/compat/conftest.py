@@ -7,8 +7,11 @@ import torch
 
 import driveops.compat
 from driveops.compat import _children, _install
+from driveops.compat._ecosystems import discover
 from driveops.compat._finder import Finder
 from driveops.compat._torch_npu import patches
+
+STAND_INS = [package.name for record in discover().values() for package in record.packages]
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +24,7 @@ def _restore_imports(monkeypatch):
     torch.manual_seed(0)
     yield
     sys.meta_path[:] = finders
-    for name in [name for name in sys.modules if name.partition(".")[0] in ("mx_driving", "torch_npu")]:
+    for name in [name for name in sys.modules if name.partition(".")[0] in STAND_INS]:
         del sys.modules[name]
     patches.changes.close()
 

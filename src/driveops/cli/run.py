@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 from driveops.compat._children import REPORT, reach_child_processes
 from driveops.compat._ecosystems import choose, discover
@@ -22,10 +23,9 @@ def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(own)
     if not for_python:
         raise ValueError("a script, or -m and a module, must follow")
-    names = options.only and [name.strip() for names in options.only for name in names.split(",")]
-    ecosystems = choose(names)
+    ecosystems = choose(options.only)
     os.environ.pop(JOB, None)  # this is a new one
-    reach_child_processes(ecosystems)
+    reach_child_processes(ecosystems, options.force)
     if options.report:
         os.environ[REPORT] = "1"
     os.execv(sys.executable, [sys.executable, *for_python])
@@ -45,9 +45,15 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("--only", action="append", metavar="NAME[,NAME]", help="serve just these ecosystems")
+    names: dict[str, Any] = {"action": "extend", "type": _names, "metavar": "NAME[,NAME]"}
+    parser.add_argument("--only", **names, help="serve just these ecosystems")
+    parser.add_argument("--force", **names, default=[], help="stand in for these packages, even if installed")
     parser.add_argument("--report", action="store_true", help="list what was replaced, when the program ends")
     return parser
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -57,8 +63,8 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     rest = list(arguments)
     while rest and rest[0].startswith("-") and rest[0] not in ("-", "--"):
         flag, target, count = rest[0], for_python, 1
-        if flag.partition("=")[0] in ("--only", "--report", "--help", "-h"):
-            target, count = own, 1 + (flag == "--only")
+        if flag.partition("=")[0] in ("--only", "--force", "--report", "--help", "-h"):
+            target, count = own, 1 + (flag in ("--only", "--force"))
         elif flag.startswith("--"):
             count += flag in _LONG_FLAGS_WITH_A_VALUE
         elif group := _SHORT_FLAGS.fullmatch(flag):

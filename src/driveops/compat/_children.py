@@ -9,6 +9,7 @@ from driveops.compat._record import Ecosystem
 
 CHOICE = "DRIVEOPS_COMPAT_CHOICE"  # the ecosystems' names
 TRIGGERS = "DRIVEOPS_COMPAT_TRIGGERS"  # the imports at which a child installs them
+FORCED = "DRIVEOPS_COMPAT_FORCED"  # the packages whose stand-ins answer every import
 REPORT = "DRIVEOPS_COMPAT_REPORT"  # set if the report is to be printed at exit
 
 
@@ -16,7 +17,18 @@ def inherited_choice() -> list[str]:
     return os.environ.get(CHOICE, "").split()
 
 
-def reach_child_processes(ecosystems: Sequence[Ecosystem]) -> None:
+def forced_packages() -> list[str]:
+    return os.environ.get(FORCED, "").split()
+
+
+def reach_child_processes(ecosystems: Sequence[Ecosystem], force: Sequence[str]) -> None:
+    known = [package.name for ecosystem in ecosystems for package in ecosystem.packages]
+    if unknown := [name for name in force if name not in known]:
+        raise ValueError(
+            f"there is no stand-in named {unknown[0]!r} to force. The chosen ecosystems have "
+            f"{', '.join(known) or 'none'}"
+        )
+    os.environ[FORCED] = " ".join(sorted({*forced_packages(), *force}))
     startup = str(Path(__file__).with_name("_startup"))
     path = os.environ.get("PYTHONPATH")
     folders = path.split(os.pathsep) if path else []  # an empty entry would mean "."
@@ -30,7 +42,8 @@ def reach_child_processes(ecosystems: Sequence[Ecosystem]) -> None:
 def _triggers(ecosystems: Sequence[Ecosystem]) -> Iterator[str]:
     """Each is `module`, `.end.of.a.name` or `package=condition`."""
     conditions = {package.name: package.condition for each in ecosystems for package in each.packages}
-    yield from (f"{name}={condition}" for name, condition in conditions.items())
+    forced = forced_packages()
+    yield from (name if name in forced else f"{name}={condition}" for name, condition in conditions.items())
     for ecosystem in ecosystems:
         yield from (f".{extension.name}" for extension in ecosystem.extensions)
         yield from (patch.trigger for patch in ecosystem.patches if patch.trigger not in conditions)

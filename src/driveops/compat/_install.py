@@ -12,7 +12,7 @@ from driveops.compat._notices import is_first_rank
 _FINDER = Finder()
 
 
-def install(only: str | Iterable[str] | None = None) -> None:
+def install(only: str | Iterable[str] | None = None, *, force: str | Iterable[str] = ()) -> None:
     """Puts driveops' operators behind the names that other libraries and model repositories use.
 
     It imports none of those libraries: each changes when the program imports it. Python processes that this
@@ -22,17 +22,19 @@ def install(only: str | Iterable[str] | None = None) -> None:
     Args:
         only: the name of an ecosystem, such as `"mmcv"`, or several names. By default, all. The choice adds
             to that of earlier calls and of the parent process, and nothing is ever taken back.
+        force: the name of a package, such as `"spconv"`, or several. Its stand-in then answers every import
+            from now on, even if a real one is installed or a library only probes for it.
 
     Raises:
         ValueError: for an unknown name. The message lists the known ones.
     """
     names = [only] if isinstance(only, str) else only
     chosen = choose(None if names is None else [*names, *inherited_choice(), *_FINDER.ecosystems])
+    reach_child_processes(chosen, [force] if isinstance(force, str) else list(force))
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
         if REPORT in os.environ:
             atexit.register(_print_report)
-    reach_child_processes(chosen)
     _FINDER.add(chosen)
 
 

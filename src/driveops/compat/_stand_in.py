@@ -1,6 +1,7 @@
 """Builds the modules of a stand-in package from its record, each when it is first imported."""
 
 import importlib
+import importlib.util
 import pkgutil
 import sys
 from functools import partial
@@ -8,6 +9,9 @@ from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from driveops.compat._children import forced_packages
+from driveops.compat._loaders import WrappedLoader
+from driveops.compat._notices import say_once
 from driveops.compat._record import Package
 from driveops.compat._request import Request
 
@@ -28,16 +32,40 @@ class StandIn(Loader):
         return getattr(sys.modules.get(name), "__loader__", None) is self
 
     def spec_for(self, fullname: str, installed: ModuleSpec | None) -> ModuleSpec | None:
-        """`installed` is what the import would find without driveops."""
+        """`installed` is what the import would find without driveops. Unless forced, ours comes second."""
         if parent := fullname.rpartition(".")[0]:
-            if installed or not self.has_built(parent):
+            if not self.has_built(parent) or (installed and fullname not in self._members):
                 return installed  # what a real package lacks is not ours to add
             if fullname not in self._members:
                 # With `name=` set, a `from` import would replace this message with Python's own.
                 raise ModuleNotFoundError(self._not_provided(fullname))
-        elif not pkgutil.resolve_name(self._package.condition)(Request(fullname, installed is not None)):
-            return installed
-        # All are packages, so that `from module import unknown` also ends at the message above.
+        elif fullname not in forced_packages():
+            if not pkgutil.resolve_name(self._package.condition)(Request(fullname, installed is not None)):
+                return installed
+            if installed and installed.origin and installed.loader:  # and not a bare folder
+                installed.loader = WrappedLoader(installed.loader, self._try_installed)
+                return installed
+        return self._spec(fullname)
+
+    def _try_installed(self, module: ModuleType, loader: Loader) -> None:
+        """Imports the installed package with its main modules, and takes its place if that fails."""
+        name = self._package.name
+        try:
+            loader.exec_module(module)
+            for child in self._members:
+                if child.rpartition(".")[0] == name and importlib.util.find_spec(child):
+                    importlib.import_module(child)
+        except Exception as error:  # a binary for another CUDA or torch fails in many ways
+            say_once(f"{name}: The installed package does not load, so driveops stands in for it: {error!r}")
+            for each in [each for each in sys.modules if each.startswith(f"{name}.")]:
+                del sys.modules[each]
+            sys.modules[name] = importlib.util.module_from_spec(
+                self._spec(name)
+            )  # and the import gives that one
+            self.exec_module(sys.modules[name])
+
+    def _spec(self, fullname: str) -> ModuleSpec:
+        """All are packages, so that `from module import unknown` also ends at `_not_provided`."""
         return ModuleSpec(fullname, self, origin="driveops.compat", is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:

@@ -1,0 +1,1 @@
+"""spconv 2, and the part of cumm that its users import."""
