@@ -92,10 +92,10 @@ def test_a_u_net_is_spconvs(spconv, ndim):
             branches,
             library.AddTable(),
             down(8, 6, 3, 2, 1, indice_key="down"),
-            library.ConcatTable().add(subm(6, 2, 1)).add(subm(6, 3, 3)),
+            library.ConcatTable().add(subm(6, 3, 1)).add(subm(6, 3, 3)),
             library.JoinTable(),
-            library.SparseBatchNorm(5),
-            up(5, 5, 1, "none"),
+            library.SparseBatchNorm(6),
+            up(6, 5, 1, "none"),
             up(5, 3, 3, "down"),
         )
 
@@ -113,15 +113,15 @@ def test_a_sum_on_different_sites_is_spconvs(spconv):
 
 
 def test_every_name_is_spconvs_with_its_arguments():
-    for package in ECOSYSTEM.packages:
-        for modules in package.exports.values():
-            for module, names in modules.items():
-                real = importlib.import_module(module)
-                assert [name for name in names.split() if not hasattr(real, name)] in (
-                    [],
-                    ["SparseAvgPool4d"],
-                    ["ConvAlgo"],
-                )
+    only_ours = {
+        name
+        for package in ECOSYSTEM.packages
+        for modules in package.exports.values()
+        for module, names in modules.items()
+        for name in names.split()
+        if not hasattr(importlib.import_module(module), name)
+    }
+    assert only_ours == {"SparseAvgPool4d"}
     real = importlib.import_module("spconv.pytorch")
     for name in [
         "SparseConvTensor",

@@ -16,6 +16,7 @@ from driveops.sparse._container import register_tensor_class
 from driveops.sparse._indices_cache import poison_unless_equal
 from driveops.sparse._site_keys import number_sites, site_keys
 from driveops.sparse._sites import Sites, Step, has_padding, known_sites
+from driveops.sparse._sums import add
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -239,44 +240,9 @@ class SparseConvTensor:
     def __add__(self, other: "SparseConvTensor | Tensor | float") -> "Self":
         if not isinstance(other, SparseConvTensor):
             return self.replace_feature(self.features + other)
-        (sites, unverified), (others, others_unverified) = self._current_sites(), other._current_sites()
-        layout, others_layout = (
-            (each.batch_size, *each.spatial_shape, each.features.shape[1]) for each in (self, other)
-        )
-        if layout != others_layout:
-            raise ValueError(
-                "SparseConvTensor: + needs the same batch_size, spatial_shape and channels, got "
-                f"{list(layout)} and {list(others_layout)}"
-            )
-        if sites is others or _have_equal_coords(sites, others):
-            total = self.replace_feature(self.features + other.features)
-        elif sites.source is not None and sites.source is others.source:  # unless it was written in between
-            is_same = (sites.coords == others.coords).all()
-            total = self.replace_feature((self.features + other.features).where(is_same, math.nan))
-        else:
-            total = self._add_on_union(sites, others, other.features)
-        for indices, each in (unverified, sites), (others_unverified, others):
-            if indices is not None:
-                total.features = total.features.contiguous()
-                poison_unless_equal(indices, each.coords, [total.features])
-        if other._overflows or (others.overflows and others is not sites):
-            total._overflows = (*total._overflows, other.has_overflowed())
-        return total
+        return add(self, other)
 
     __radd__ = __add__
-
-    def _add_on_union(self, sites: Sites, others: Sites, others_features: Tensor) -> "Self":
-        coords, grid = torch.cat([sites.coords, others.coords]), (sites.spatial_shape, sites.batch_size)
-        first_rows, numbers = number_sites(coords, *grid, sites.padded or others.padded)
-        both = torch.cat([self.features, others_features])
-        features = voxel_reduce(both, numbers, first_rows.shape[0], mode="sum")
-        union = Sites(coords[first_rows].to(sites.coords.dtype), *grid, padded=False, are_checked=True)
-        if _have_equal_coords(sites, union):
-            return self.replace_feature(features)
-        union.overflows = sites.overflows
-        total = self._moved_to(union, features)
-        total._steps = {}
-        return total
 
     def __repr__(self) -> str:
         return (
@@ -356,13 +322,6 @@ def _has_bad_sites(sites: Sites) -> Tensor:
     """0-dim: whether one is repeated or outside the grid. The CPU raises instead."""
     ones = (1,) * len(sites.spatial_shape)
     return (sites.submanifold(ones, ones).table >= sites.coords.shape[0]).any()
-
-
-def _have_equal_coords(first: Sites, second: Sites) -> bool:
-    """False where a graph is being built, which cannot ask."""
-    if torch.compiler.is_compiling() or versions.stream_state(first.coords).is_captured:
-        return False
-    return first.padded == second.padded and torch.equal(first.coords, second.coords)
 
 
 def _leaves_of(tensor: SparseConvTensor) -> dict[str, Any]:

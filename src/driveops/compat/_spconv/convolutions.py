@@ -120,13 +120,13 @@ class SparseConvolution(WindowLayer, sparse.SparseConvolution):
         output: sparse.SparseConvTensor,
     ) -> sparse.SparseConvTensor:
         """From the `output` for the `firsts`: at the centre, each row takes the place of its site's first."""
-        centre = self.weight[(slice(None), *(size // 2 for size in self.kernel_size))]
+        centre = self.weight.movedim(0, -2)[tuple(size // 2 for size in self.kernel_size)]
         own = F.linear(input.features - group_points(firsts.features, sites), centre)
         result = input.replace_feature(group_points(output.features, sites) + own)
         result.indice_dict = output.indice_dict
         return result
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         """A pointwise weight of `driveops.sparse` is `[O, C]`, and comes with a buffer that says so."""
         key = f"{prefix}weight"
         if (
