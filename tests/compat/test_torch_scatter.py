@@ -239,6 +239,7 @@ def test_a_real_one_is_left_alone(write, install_library):
 
 def test_a_child_process_gets_it_at_a_need_and_not_before():
     driveops.compat.install(only="torch_scatter")
-    code = f"{PROBE}import sys\nprint('torch' in sys.modules)\nimport torch_scatter as t\nprint(t.__spec__.origin)"
+    code = PROBE + "import sys\nprint('torch' in sys.modules)\n"
+    code += "import torch_scatter\nprint(torch_scatter.__spec__.origin)"
     output = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert output.split() == ["False", "driveops.compat"]

@@ -6,6 +6,7 @@
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/workers.h"
+#include "driveops/points/running_reduction.h"
 #include "driveops/points/voxel_reduce/kernels.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -54,26 +55,23 @@ void reduce(const T* features, const ReductionProblem& problem, const VoxelSegme
     if (is_mean) record[voxel] = static_cast<int32_t>(segment.size());
     const auto divisor = static_cast<RealOf<T>>(std::max<int64_t>(segment.size(), 1));
     for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-      Vec<T> values[kVectors];
-      Mask<T> argmax[kVectors];
-      for (int vector = 0; vector < kVectors; ++vector) {
-        values[vector] = broadcast<RealOf<T>>(kIsMax && segment.size() > 0 ? -kInf<RealOf<T>> : 0);
-        argmax[vector] = splat<Mask<T>>(segment.size() > 0 ? rows[segment.begin] : -1);
+      RunningReduction<kIsMax, Vec<T>, Mask<T>> running[kVectors];
+      for (auto& each : running) {
+        each = {broadcast<RealOf<T>>(kIsMax && segment.size() > 0 ? -kInf<RealOf<T>> : 0),
+                splat<Mask<T>>(segment.size() > 0 ? rows[segment.begin] : -1)};
       }
       for (int64_t position = segment.begin; position < segment.end; ++position) {
         for (int vector = 0; vector < kVectors; ++vector) {
           const T* column = features + first + (vector * kLanes<T>);
           prefetch(column + (rows[position + kLookahead] * num_channels));
-          const Vec<T> own = load(column + (rows[position] * num_channels), count);
-          const Mask<T> is_greater = greater_or_nan(own, values[vector]);
-          argmax[vector] = is_greater ? splat<Mask<T>>(rows[position]) : argmax[vector];
-          values[vector] = kIsMax ? (is_greater ? own : values[vector]) : values[vector] + own;
+          running[vector].take(load(column + (rows[position] * num_channels), count), splat<Mask<T>>(rows[position]));
         }
       }
       for (int vector = 0; vector < kVectors; ++vector) {
         const int64_t offset = (voxel * num_channels) + first + (vector * kLanes<T>);
-        store(results.features.as<T>() + offset, is_mean ? values[vector] / divisor : values[vector], count);
-        if constexpr (kIsMax) store_ints<T>(record + offset, argmax[vector], count);
+        const Vec<T> value = running[vector].value;
+        store(results.features.as<T>() + offset, is_mean ? value / divisor : value, count);
+        if constexpr (kIsMax) store_ints<T>(record + offset, running[vector].row, count);
       }
     });
   }

@@ -31,7 +31,8 @@ def _broadcast(name: str, index: Tensor, src: Tensor, dim: int) -> Tensor:
     shape += (1,) * (src.ndim - len(shape))
     if len(shape) > src.ndim or any(own not in (1, size) for own, size in zip(shape, src.shape, strict=True)):
         raise ValueError(
-            f"{name}: index must broadcast to src, {list(src.shape)}, along dim {dim}, got {list(index.shape)}"
+            f"{name}: index must broadcast to src, {list(src.shape)}, along dim {dim}, "
+            f"got {list(index.shape)}"
         )
     return index.reshape(shape).expand(src.shape)
 

@@ -2,7 +2,8 @@ from driveops.compat._record import Ecosystem, Need, Package, Patch
 
 _EXPORTS = {
     "driveops.compat._torch_scatter.scatter": {
-        "torch_scatter": "scatter scatter_add scatter_max scatter_mean scatter_min scatter_softmax scatter_sum",
+        "torch_scatter": "scatter scatter_add scatter_max scatter_mean scatter_min scatter_softmax "
+        "scatter_sum",
     },
     "driveops.compat._torch_scatter.segments": {"torch_scatter": "segment_coo segment_csr"},
 }

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from driveops import segment_reduce
 from driveops.compat._common.arguments import Number, require_choice, require_shape
-from driveops.compat._torch_scatter.groups import require_integers
+from driveops.compat._torch_scatter.groups import as_rows, from_rows, require_integers
 from driveops.compat._torch_scatter.scatter import REDUCTIONS, scatter
 
 
@@ -17,7 +18,11 @@ def segment_coo(
 
 
 def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum") -> Tensor:
-    """An empty segment gives 0, and `out` is overwritten. A mean of integers is rounded towards 0."""
+    """Natively `segment_reduce`. An empty segment gives 0, and `out` is overwritten.
+
+    A mean of integers is rounded towards 0. An `indptr` that is unsorted or outside `src` raises, or on CUDA
+    may give NaN.
+    """
     name = "segment_csr"
     require_choice(name, "reduce", reduce, REDUCTIONS)
     require_integers(name, "indptr", indptr)
@@ -29,7 +34,11 @@ def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: 
         )
     if indptr.shape[-1] == 0:
         indptr = indptr.new_zeros(*indptr.shape[:-1], 1)
-    result = _by_scatter(src, indptr, reduce)
+    if src.is_floating_point() and indptr.numel() == indptr.shape[-1]:
+        dim, mode = indptr.ndim - 1, "sum" if reduce == "add" else reduce
+        result = from_rows(segment_reduce(as_rows(src, dim), indptr.flatten(), mode=mode), src, dim)
+    else:
+        result = _by_scatter(src, indptr, reduce)
     if out is None:
         return result
     require_shape(name, "out", out, *result.shape)
