@@ -34,6 +34,17 @@ def test_full_grids_of_each_width(width, dtype):
             assert_matches_reference(OP, arguments | {"query_range": query_range, "num_samples": num_samples})
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_neighbouring_queries_keep_to_their_own_windows(dtype):
+    """The CPU answers such queries together. They wander off the grid, and change their sample."""
+    arguments = OP.arguments(dtype, queries=300, depth=5, height=20, width=30, samples=12)
+    walk = torch.randint(-1, 2, (300, 3)).cumsum(0) // 3 + torch.tensor([2, 10, 15])
+    arguments["query_coords"] = torch.cat([torch.arange(300)[:, None] // 200, walk], dim=1)
+    arguments["query_coords"][::17, 1] = -9
+    for radius in 0.8, torch.inf:
+        assert_matches_reference(OP, arguments | {"query_range": (1, 3, 4), "radius": radius})
+
+
 @INDEX_TYPES
 def test_no_number_becomes_an_address(dtype):
     limits = torch.iinfo(dtype)

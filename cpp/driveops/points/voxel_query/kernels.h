@@ -38,6 +38,7 @@ class VoxelSearch {
       : points_(points),
         queries_(queries),
         coords_(problem.inputs.query_coords),
+        num_points_(problem.inputs.points.sizes[0]),
         num_batches_(problem.inputs.index_grid.sizes[0]) {
     for (int axis = 0; axis < 3; ++axis) {
       sizes_[axis] = problem.inputs.index_grid.sizes[axis + 1];
@@ -67,15 +68,20 @@ class VoxelSearch {
     return position_of(queries_, 3, query);
   }
 
-  // `row` is one of the points'.
-  [[nodiscard]] DRIVEOPS_INLINE bool is_near(const Position<Real>& centre, int64_t row) const {
-    return squared_distance(centre, position_of(points_, 3, row)) <= squared_radius_;
+  [[nodiscard]] DRIVEOPS_INLINE bool is_row(int64_t number) const { return in_range(number, num_points_); }
+  [[nodiscard]] DRIVEOPS_INLINE Position<Real> point_at(int64_t row) const { return position_of(points_, 3, row); }
+
+  template <class Value>
+  [[nodiscard]] DRIVEOPS_INLINE ConditionOf<Value> is_near(const Position<Real>& centre,
+                                                           const Position<Value>& point) const {
+    return squared_distance(centre, point) <= squared_radius_;
   }
 
  private:
   const Real* points_;
   const Real* queries_;
   AnyTensor<2> coords_;
+  int64_t num_points_;
   int64_t num_batches_;
   int64_t sizes_[3];  // z, y and x
   int64_t query_range_[3];

@@ -30,8 +30,8 @@ __device__ __forceinline__ Offset advanced(const VoxelWindow& window, const Offs
 
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize)
-    voxel_query_forward_kernel(VoxelSearch<Real> search, AnyTensor<4> grid, int64_t num_points, int64_t num_queries,
-                               int64_t num_samples, int64_t* indices) {
+    voxel_query_forward_kernel(VoxelSearch<Real> search, AnyTensor<4> grid, int64_t num_queries, int64_t num_samples,
+                               int64_t* indices) {
   const int64_t query = warp_item();
   if (query >= num_queries) return;
   const int lane = lane_index();
@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kBlockSize)
       const int64_t row = is_inside ? grid.integer_at(window.batch, window.z.begin + place.z, window.y.begin + place.y,
                                                       window.x.begin + place.x)
                                     : -1;
-      const bool is_hit = in_range(row, num_points) && search.is_near(centre, row);
+      const bool is_hit = search.is_row(row) && search.is_near(centre, search.point_at(row));
       const unsigned hits = __ballot_sync(kFullWarpMask, is_hit);
       if (count == 0 && hits != 0) filler = __shfl_sync(kFullWarpMask, row, first_lane(hits));
       const int64_t slot = count + __popc(hits & ((1U << lane) - 1));
@@ -68,8 +68,7 @@ DRIVEOPS_CUDA_LAUNCHER void voxel_query_cuda(Context& context, const VoxelQueryP
   dispatch_real(problem.real, [&]<class Real>() {
     launch(context, voxel_query_forward_kernel<Real>, warp_per_item(indices.sizes[0]),
            VoxelSearch<Real>(problem, points.view().as<Real>(), queries.view().as<Real>()),
-           AnyTensor<4>(problem.inputs.index_grid), points.view().sizes[0], indices.sizes[0], indices.sizes[1],
-           indices.as<int64_t>());
+           AnyTensor<4>(problem.inputs.index_grid), indices.sizes[0], indices.sizes[1], indices.as<int64_t>());
   });
 }
 
