@@ -36,10 +36,19 @@ Tensor run_cylinder_query(const Tensor& points, const Tensor& queries, const Opt
 }
 
 Tensor run_radius_pairs(const Tensor& points, const Tensor& queries, const OptionalTensor& point_counts,
-                        const OptionalTensor& query_counts, double radius, int64_t max_neighbors, bool padded) {
+                        const OptionalTensor& query_counts, double radius, int64_t max_neighbors, bool padded,
+                        bool inclusive) {
   TorchContext context("radius_pairs", points);
   radius_pairs(context, search_inputs(context, points, queries, point_counts, query_counts), radius, max_neighbors,
-               padded);
+               padded, inclusive);
+  return context.output();
+}
+
+Tensor run_cube_pairs(const Tensor& points, const Tensor& queries, const OptionalTensor& point_counts,
+                      const OptionalTensor& query_counts, double half_size, int64_t max_neighbors, bool padded) {
+  TorchContext context("cube_pairs", points);
+  cube_pairs(context, search_inputs(context, points, queries, point_counts, query_counts), half_size, max_neighbors,
+             padded);
   return context.output();
 }
 
@@ -64,6 +73,7 @@ DRIVEOPS_REGISTER_KERNELS(library) {
   library.impl("ball_query", boxed<&run_ball_query>);
   library.impl("cylinder_query", boxed<&run_cylinder_query>);
   library.impl("radius_pairs", boxed<&run_radius_pairs>);
+  library.impl("cube_pairs", boxed<&run_cube_pairs>);
   library.impl("furthest_point_sample", boxed<&run_furthest_point_sample>);
   library.impl("furthest_point_sample_from_distances", boxed<&run_furthest_point_sample_from_distances>);
 }

@@ -128,6 +128,7 @@ def radius_pairs(
     point_counts: Tensor | None = None,
     query_counts: Tensor | None = None,
     padded: bool = False,
+    inclusive: bool = False,
 ) -> Tensor:
     """A radius graph: the edges from each query to the points nearer than a radius, as in QCNet.
 
@@ -142,6 +143,7 @@ def radius_pairs(
         max_neighbors: each query takes only its first so many, by index. None or -1 for no limit.
         padded: if true, E is `max_neighbors` for each query, and -1 follows the last pair. The call then
             does not synchronize with a GPU, and works in a CUDA graph and under `vmap`.
+        inclusive: if true, a point at exactly `radius` counts too.
 
     Returns:
         `[2, E]` int64: queries above points, sorted by query and then by point. Both are numbered through
@@ -153,7 +155,34 @@ def radius_pairs(
         [[0, 0, 1, 1, 2], [0, 1, 0, 1, 2]]
     """
     pairs: Tensor = _pairs_op(
-        points, queries, point_counts, query_counts, radius, limit(max_neighbors), padded
+        points, queries, point_counts, query_counts, radius, limit(max_neighbors), padded, inclusive
+    )
+    return pairs
+
+
+def cube_pairs(
+    points: Tensor,
+    queries: Tensor,
+    half_size: float,
+    *,
+    max_neighbors: int | None = None,
+    point_counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+    padded: bool = False,
+) -> Tensor:
+    """The edges from each query to the points in an axis-aligned cube around it, as in PV-RCNN++.
+
+    A point counts if its x, y and z each differ from the query's by at most `half_size`, so the border is
+    included. Tensors and arithmetic are those of `knn`. The other arguments and the result are those of
+    `radius_pairs`. Pairs past `max_neighbors` are never listed.
+
+    Example:
+        >>> points = torch.tensor([[1.0, 1, -1], [0, 1.5, 0], [0, 0, 0.5]])
+        >>> cube_pairs(points, torch.zeros(1, 3), 1).tolist()
+        [[0, 0], [0, 2]]
+    """
+    pairs: Tensor = _cube_op(
+        points, queries, point_counts, query_counts, half_size, limit(max_neighbors), padded
     )
     return pairs
 
@@ -190,7 +219,7 @@ def _knn_backward(ctx: Any, gradient: Tensor | None, unused: Tensor) -> Gradient
 
 
 def _fake_pairs(points: Tensor, queries: Tensor, *others: Any) -> Tensor:
-    max_neighbors, padded = others[-2:]
+    max_neighbors, padded = others[3:5]
     size = (
         math.prod(queries.shape[:-1]) * max_neighbors
         if padded
@@ -213,5 +242,10 @@ _cylinder_op = define_operator(
     lambda points, queries, *others: _fake_indices(queries, others[-1]),
 )
 _pairs_op = define_operator(
-    f"radius_pairs({_INPUTS}, float radius, SymInt max_neighbors, bool padded) -> Tensor", _fake_pairs
+    f"radius_pairs({_INPUTS}, float radius, SymInt max_neighbors, bool padded, bool inclusive=False)"
+    " -> Tensor",
+    _fake_pairs,
+)
+_cube_op = define_operator(
+    f"cube_pairs({_INPUTS}, float half_size, SymInt max_neighbors, bool padded) -> Tensor", _fake_pairs
 )

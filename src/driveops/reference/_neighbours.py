@@ -78,11 +78,45 @@ def radius_pairs(
     point_counts: Tensor | None = None,
     query_counts: Tensor | None = None,
     padded: bool = False,
+    inclusive: bool = False,
+) -> Tensor:
+    def in_closed_ball(rows: slice, centres: Tensor, cloud: Tensor) -> Tensor:
+        distances = squared_distances(centres, cloud)
+        return distances.le(cloud.new_tensor(radius).square()) & distances.isfinite()
+
+    holds = in_closed_ball if inclusive else partial(_in_ball, radius, 0)
+    return _pairs(points, queries, point_counts, query_counts, holds, max_neighbors, padded)
+
+
+def cube_pairs(
+    points: Tensor,
+    queries: Tensor,
+    half_size: float,
+    *,
+    max_neighbors: int | None = None,
+    point_counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+    padded: bool = False,
+) -> Tensor:
+    def in_cube(rows: slice, centres: Tensor, cloud: Tensor) -> Tensor:
+        reach = cloud.new_tensor(half_size).clamp(max=torch.finfo(cloud.dtype).max)
+        x, y, z = ((cloud[:, axis] - centres[:, axis, None]).abs_().le(reach) for axis in range(3))
+        return x & y & z
+
+    return _pairs(points, queries, point_counts, query_counts, in_cube, max_neighbors, padded)
+
+
+def _pairs(
+    points: Tensor,
+    queries: Tensor,
+    point_counts: Tensor | None,
+    query_counts: Tensor | None,
+    holds: _Measure,
+    max_neighbors: int | None,
+    padded: bool,
 ) -> Tensor:
     parts = [points.new_empty(0, 2, dtype=torch.int64)]
-    for rows, start, hits in _tables(
-        points, queries, point_counts, query_counts, partial(_in_ball, radius, 0)
-    ):
+    for rows, start, hits in _tables(points, queries, point_counts, query_counts, holds):
         kept = (
             hits
             if max_neighbors is None or max_neighbors < 0

@@ -50,7 +50,7 @@ OP = search_op(
     "radius_pairs",
     lambda **sizes: stacked_search(**sizes) | {"radius": 1.5, "max_neighbors": 3, "padded": True},
     sizes={"columns": 4},
-    options=({}, {"radius": 2.5, "max_neighbors": 40}),
+    options=({}, {"radius": 2.5, "max_neighbors": 40, "inclusive": True}),
     nonzero_sizes=("columns",),
     optional=("point_counts", "query_counts"),
     cuda_work={"forward": CudaWork(launches=7, cub_calls=1, scratch_bytes=5032)},

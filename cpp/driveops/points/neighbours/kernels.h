@@ -11,15 +11,16 @@
 
 namespace driveops {
 
-enum class RegionKind : uint8_t { kNearest, kBall, kCylinder };
+enum class RegionKind : uint8_t { kNearest, kBall, kCylinder, kCube };
 
 struct SearchProblem {
   SearchInputs inputs;
   DType real;  // of the arithmetic
   RegionKind kind;
-  int64_t k;  // the maximum number of points for one query
-  double radius = 0;
-  double min_radius = 0;
+  int64_t k;                  // the maximum number of points for one query
+  double squared_radius = 0;  // this and the next two are exact in `real`
+  double squared_min_radius = 0;
+  double half_size = 0;
   double min_height = 0;
   double max_height = 0;
   TensorView rotations = {nullptr, DType::kFloat32, {0}, {1}};
@@ -36,17 +37,18 @@ class BasicSearch {
         point_table_(context, problem.inputs.points),
         query_table_(context, problem.inputs.queries),
         positions_(context, {points_.view(), centres_.view(), point_table_.rows(), query_table_.rows(),
-                             rounded(problem.radius) * rounded(problem.radius)}),
+                             rounded(problem.squared_radius)}),
         bvh_(context, positions_.of_points(), point_table_.rows(), keeps_order ? 0 : query_table_.rows().num_rows),
         queries_{positions_.of_queries().template as<Real>(),
                  centres_.view().template as<Real>(),
                  points_.view().template as<Real>(),
                  rotations_.view().template as<Real>(),
                  problem.inputs.points.num_columns(),
-                 rounded(problem.radius) * rounded(problem.radius),
-                 rounded(problem.min_radius) * rounded(problem.min_radius),
+                 rounded(problem.squared_radius),
+                 rounded(problem.squared_min_radius),
                  rounded(problem.min_height),
-                 rounded(problem.max_height)} {}
+                 rounded(problem.max_height),
+                 rounded(problem.half_size)} {}
 
   [[nodiscard]] auto bvh() const { return bvh_.bvh(); }
   [[nodiscard]] const CloudRows& query_rows() const { return query_table_.rows(); }
@@ -75,8 +77,17 @@ DRIVEOPS_HOST_INLINE void dispatch_region(const SearchProblem& problem, const Bo
   });
 }
 
-// `find_neighbours` writes distances only for kNearest. `radius_pairs` makes its result, with `num_pairs` columns
-// unless that is kUnlimited. There is at least one query.
+// The same for the regions whose pairs are listed.
+template <class Body>
+DRIVEOPS_HOST_INLINE void dispatch_pair_region(const SearchProblem& problem, const Body& body) {
+  dispatch_real(problem.real, [&]<class Real>() DRIVEOPS_INLINE_LAMBDA {
+    if (problem.kind == RegionKind::kCube) return body.template operator()<Real, Cube<Real>>();
+    return body.template operator()<Real, Ball<Real>>();
+  });
+}
+
+// `find_neighbours` writes distances only for kNearest. `radius_pairs` serves a ball or a cube, and makes its result,
+// with `num_pairs` columns unless that is kUnlimited. There is at least one query.
 DRIVEOPS_DECLARE_CPU_KERNELS(void find_neighbours_cpu(Context& context, const SearchProblem& problem,
                                                       const NearestPoints& results);
                              void radius_pairs_cpu(Context& context, const SearchProblem& problem, int64_t num_pairs,

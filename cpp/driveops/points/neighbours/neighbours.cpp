@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "driveops/points/neighbours/kernels.h"
 
@@ -31,6 +32,16 @@ void check_radius(const Checker& check, const char* name, double radius) {
   if (std::isnan(radius) || radius < 0) check.fail(name, "at least 0", number_text(radius));
 }
 
+// In the problem's arithmetic. A ball holds what is below this, so the next number includes the border.
+double squared(const SearchProblem& problem, double radius, bool inclusive = false) {
+  double bound = 0;
+  dispatch_real(problem.real, [&]<class Real>() {
+    const Real square = static_cast<Real>(radius) * static_cast<Real>(radius);
+    bound = inclusive ? std::nextafter(square, kInf<Real>) : square;
+  });
+  return bound;
+}
+
 NearestPoints find(Context& context, const Checker& check, const char* count_name, const SearchProblem& problem) {
   check.integer(count_name, problem.k, 0);
   const Dims sizes = problem.inputs.queries.sizes_per_row(problem.k);
@@ -40,6 +51,21 @@ NearestPoints find(Context& context, const Checker& check, const char* count_nam
   results.indices = new_output(context, DType::kInt64, sizes);
   if (sizes.product() > 0) DRIVEOPS_KERNEL(context, find_neighbours)(context, problem, results);
   return results;
+}
+
+TensorView find_pairs(Context& context, const Checker& check, SearchProblem problem, int64_t max_neighbors,
+                      bool padded) {
+  const bool is_limited = max_neighbors != kUnlimited;
+  if (is_limited) check.integer("max_neighbors", max_neighbors, 0);
+  if (padded && !is_limited) check.fail("max_neighbors", "given for a padded result", "no limit");
+  const int64_t num_queries = problem.inputs.queries.num_rows();
+  if (padded) check.addressable("max_neighbors", {2, num_queries, max_neighbors});
+  problem.k = is_limited ? std::min(max_neighbors, kMaxRows) : kMaxRows;
+
+  if (num_queries == 0 || problem.k == 0) return new_output(context, DType::kInt64, {2, 0});
+  TensorView pairs;
+  DRIVEOPS_KERNEL(context, radius_pairs)(context, problem, padded ? num_queries * max_neighbors : kUnlimited, pairs);
+  return pairs;
 }
 
 }  // namespace
@@ -57,8 +83,8 @@ TensorView ball_query(Context& context, const SearchInputs& inputs, double radiu
   if (std::isnan(radius) || radius <= min_radius) {
     check.fail("radius", "above min_radius, which is " + number_text(min_radius), number_text(radius));
   }
-  problem.radius = radius;
-  problem.min_radius = min_radius;
+  problem.squared_radius = squared(problem, radius);
+  problem.squared_min_radius = squared(problem, min_radius);
   return find(context, check, "num_samples", problem).indices;
 }
 
@@ -75,32 +101,33 @@ TensorView cylinder_query(Context& context, const SearchInputs& inputs, const Te
   check_radius(check, "radius", radius);
   const bool rises = height_range.size() == 2 && height_range[0] < height_range[1];
   if (!rises) check.fail("height_range", "a number and a greater one", numbers_text(height_range));
-  problem.radius = radius;
+  problem.squared_radius = squared(problem, radius);
   problem.min_height = height_range[0];
   problem.max_height = height_range[1];
   problem.rotations = rotations;
   return find(context, check, "num_samples", problem).indices;
 }
 
-TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbors,
-                        bool padded) {
+TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbors, bool padded,
+                        bool inclusive) {
   const Checker check("radius_pairs");
   SearchProblem problem = checked_problem(context, check, inputs, "D", RegionKind::kBall, 0);
   if (inputs.points.num_columns() == 0)
     check.fail("points", "of 1 column or more", inputs.points.points.sizes.to_string());
   check_radius(check, "radius", radius);
-  const bool is_limited = max_neighbors != kUnlimited;
-  if (is_limited) check.integer("max_neighbors", max_neighbors, 0);
-  if (padded && !is_limited) check.fail("max_neighbors", "given for a padded result", "no limit");
-  const int64_t num_queries = inputs.queries.num_rows();
-  if (padded) check.addressable("max_neighbors", {2, num_queries, max_neighbors});
-  problem.radius = radius;
-  problem.k = is_limited ? std::min(max_neighbors, kMaxRows) : kMaxRows;
+  problem.squared_radius = squared(problem, radius, inclusive);
+  return find_pairs(context, check, problem, max_neighbors, padded);
+}
 
-  if (num_queries == 0 || problem.k == 0) return new_output(context, DType::kInt64, {2, 0});
-  TensorView pairs;
-  DRIVEOPS_KERNEL(context, radius_pairs)(context, problem, padded ? num_queries * max_neighbors : kUnlimited, pairs);
-  return pairs;
+TensorView cube_pairs(Context& context, const SearchInputs& inputs, double half_size, int64_t max_neighbors,
+                      bool padded) {
+  const Checker check("cube_pairs");
+  SearchProblem problem = checked_problem(context, check, inputs, 3, RegionKind::kCube, 0);
+  check_radius(check, "half_size", half_size);
+  dispatch_real(problem.real, [&]<class Real>() {
+    problem.half_size = static_cast<Real>(std::min<double>(half_size, std::numeric_limits<Real>::max()));
+  });
+  return find_pairs(context, check, problem, max_neighbors, padded);
 }
 
 }  // namespace driveops

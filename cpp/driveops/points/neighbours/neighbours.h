@@ -38,8 +38,14 @@ TensorView cylinder_query(Context& context, const SearchInputs& inputs, const Te
 
 // [2, E]: a row of queries and a row of points that are nearer than `radius`, both as rows of the flattened tensors,
 // sorted by query and then by point. Each query takes its first `max_neighbors`. There may be any number of columns. If
-// `padded`, E is `max_neighbors` for each query, and -1 follows the last pair. Otherwise CUDA synchronizes.
-TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbors,
-                        bool padded);
+// `padded`, E is `max_neighbors` for each query, and -1 follows the last pair. Otherwise CUDA synchronizes. If
+// `inclusive`, a point at exactly `radius` counts too.
+TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbors, bool padded,
+                        bool inclusive = false);
+
+// The same for the points whose x, y and z each differ from the query's by at most `half_size`. It and the differences
+// are rounded as a distance is.
+TensorView cube_pairs(Context& context, const SearchInputs& inputs, double half_size, int64_t max_neighbors,
+                      bool padded);
 
 }  // namespace driveops

@@ -1,5 +1,5 @@
 // Branch-and-bound top-k search in a BVH. Each query traverses its cloud's BVH depth first, the best child first, and
-// prunes what cannot beat its k-th point. radius_pairs counts, scans the counts, and searches again to write.
+// prunes what cannot beat its k-th point. Listing pairs counts, scans the counts, and searches again to write.
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -15,7 +15,7 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// Up to so many points, a ball or a cylinder is faster by a linear scan of the leaves in input order, without a sort.
+// Up to so many points, a search by index is faster by a linear scan of the leaves in input order, without a sort.
 constexpr int64_t kMaxScannedPoints = 64 * kLanes<float>;
 
 bool prefers_linear_scan(const SearchProblem& problem) {
@@ -207,7 +207,7 @@ void search_neighbours(Context& context, const SearchProblem& problem, const Nea
   for_each_top_k<Region>(workers_for(context, search, k), search, k, write);
 }
 
-template <class Real>
+template <class Real, class Region>
 TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t num_pairs) {
   const Search<Real> search(context, problem, prefers_linear_scan(problem));
   const int64_t num_queries = search.query_rows().num_rows;
@@ -215,7 +215,7 @@ TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t nu
   const Scratch<int64_t> starts(context, num_queries + 1);
   for_each_query(workers, search, [&](int64_t query, int64_t, const CloudBvh<Real>& tree, int) {
     HitCounter<Real> counter{problem.k};
-    Traversal traversal(search, tree, Ball<Real>(search.queries(), query), counter);
+    Traversal traversal(search, tree, Region(search.queries(), query), counter);
     search.is_linear_scan ? traversal.linear_scan() : traversal.descend();
     starts[query + 1] = counter.count;
   });
@@ -230,7 +230,7 @@ TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t nu
   auto* queries = pairs.as<int64_t>();
   int64_t* points = queries + pairs.sizes[1];
   for (int64_t pair = starts[num_queries]; pair < num_pairs; ++pair) queries[pair] = points[pair] = -1;
-  for_each_top_k<Ball<Real>>(workers, search, max_count, [&](int64_t query, int64_t, const auto& found, int64_t) {
+  for_each_top_k<Region>(workers, search, max_count, [&](int64_t query, int64_t, const auto& found, int64_t) {
     const Range own{starts[query], starts[query + 1]};
     for (int64_t pair = own.begin; pair < own.end; ++pair) {
       queries[pair] = query;
@@ -248,7 +248,8 @@ void find_neighbours_cpu(Context& context, const SearchProblem& problem, const N
 }
 
 void radius_pairs_cpu(Context& context, const SearchProblem& problem, int64_t num_pairs, TensorView& pairs) {
-  dispatch_real(problem.real, [&]<class Real>() { pairs = list_pairs<Real>(context, problem, num_pairs); });
+  dispatch_pair_region(
+      problem, [&]<class Real, class Region>() { pairs = list_pairs<Real, Region>(context, problem, num_pairs); });
 }
 
 }  // namespace driveops::DRIVEOPS_ISA

@@ -1,5 +1,5 @@
 // Branch-and-bound top-k search in a BVH, with a warp per query. The traversal is depth first, the best child first,
-// and a lane tests one child or point. radius_pairs counts, scans the counts, and searches again to write.
+// and a lane tests one child or point. Listing pairs counts, scans the counts, and searches again to write.
 #include <algorithm>
 #include <bit>
 
@@ -126,14 +126,15 @@ __global__ void __launch_bounds__(kBlockSize, kResidentTraversals<Real> - (kBuff
   }
 }
 
-// Also writes a 0 past the last query, where the exclusive scan then leaves the total.
-template <class Real>
+// Also writes a 0 past the last query, where the exclusive scan then leaves the total. With a Cube for `Region`,
+// this kernel and the next are cube_pairs.
+template <class Real, class Region>
 __global__ void __launch_bounds__(kBlockSize, kResidentTraversals<Real>)
     radius_pairs_forward_count_kernel(Task<Real> task, int64_t* counts) {
   const int64_t query = warp_item();
   if (query > task.query_rows.num_rows) return;
   HitCounter<Real> counter{task.k};
-  if (query < task.query_rows.num_rows) traverse<Ball<Real>>(task, query, task.query_rows.cloud_of(query), counter);
+  if (query < task.query_rows.num_rows) traverse<Region>(task, query, task.query_rows.cloud_of(query), counter);
   if (lane_index() == 0) counts[query] = counter.count;
 }
 
@@ -147,7 +148,7 @@ struct PairLists {
 };
 
 // What a query leaves of its padded count comes after all pairs, and it fills that too.
-template <class Real>
+template <class Real, class Region>
 __global__ void __launch_bounds__(kBlockSize, kResidentTraversals<Real>)
     radius_pairs_forward_write_kernel(Task<Real> task, PairLists lists) {
   const int64_t query = warp_item();
@@ -157,7 +158,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentTraversals<Real>)
   for (int64_t padding = lane_index(); padding < lists.padded_count - own.size(); padding += kWarpSize)
     lists.queries[first_padding + padding] = lists.points[first_padding + padding] = -1;
   const auto write = [&](auto found) {
-    traverse<Ball<Real>>(task, query, task.query_rows.cloud_of(query), found);
+    traverse<Region>(task, query, task.query_rows.cloud_of(query), found);
     found.finish();
     for (int64_t slot = lane_index(); slot < own.size(); slot += kWarpSize) {
       lists.queries[own.begin + slot] = query;
@@ -195,22 +196,24 @@ DRIVEOPS_CUDA_LAUNCHER void find_neighbours_cuda(Context& context, const SearchP
 
 DRIVEOPS_CUDA_LAUNCHER void radius_pairs_cuda(Context& context, const SearchProblem& problem, int64_t num_pairs,
                                               TensorView& pairs) {
-  dispatch_real(problem.real, [&]<class Real>() {
+  dispatch_pair_region(problem, [&]<class Real, class Region>() {
     const Search<Real> search(context, problem);
     const int64_t num_queries = search.query_rows().num_rows;
     const Scratch<int64_t> starts(context, num_queries + 1);
-    launch(context, radius_pairs_forward_count_kernel<Real>, warp_per_item(num_queries + 1), task_of(search, problem),
-           starts.data());
+    launch(context, radius_pairs_forward_count_kernel<Real, Region>, warp_per_item(num_queries + 1),
+           task_of(search, problem), starts.data());
     exclusive_scan(context, starts.data(), num_queries + 1);
     const bool is_padded = num_pairs != kUnlimited;
     pairs =
         new_output(context, DType::kInt64, {2, is_padded ? num_pairs : copy_to_host(context, &starts[num_queries])});
     if (pairs.numel() == 0) {
-      check_counts(context, Checker("radius_pairs"), "point_counts", search.bvh().clouds);
-      return check_counts(context, Checker("radius_pairs"), "query_counts", search.query_rows());
+      const Checker check(problem.kind == RegionKind::kCube ? "cube_pairs" : "radius_pairs");
+      check_counts(context, check, "point_counts", search.bvh().clouds);
+      return check_counts(context, check, "query_counts", search.query_rows());
     }
     const Scratch<int32_t> buffers(context, problem.k > tuned("search_inserted_results") ? pairs.numel() : 0);
-    launch(context, radius_pairs_forward_write_kernel<Real>, warp_per_item(num_queries), task_of(search, problem),
+    launch(context, radius_pairs_forward_write_kernel<Real, Region>, warp_per_item(num_queries),
+           task_of(search, problem),
            PairLists{starts.data(), is_padded ? num_pairs / num_queries : 0, tuned("search_inserted_results"),
                      buffers.data(), pairs.as<int64_t>(), pairs.as<int64_t>() + pairs.sizes[1]});
   });

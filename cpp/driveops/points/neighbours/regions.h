@@ -32,6 +32,7 @@ struct Queries {
   Real squared_min_radius;
   Real min_height;
   Real max_height;
+  Real half_size;
 };
 
 template <class Real>
@@ -92,6 +93,33 @@ struct Ball : Nearest<Real> {
 
   Queries<Real> queries;
   int64_t query;
+};
+
+// Axis-aligned, with its border. `half_size` is finite, or it would reach a box without points.
+template <class Real>
+struct Cube : Nearest<Real> {
+  static constexpr bool kSortsByDistance = false;
+
+  DRIVEOPS_INLINE Cube(const Queries<Real>& queries, int64_t query)
+      : Nearest<Real>(queries, query), half_size(queries.half_size) {}
+
+  template <class Value>
+  [[nodiscard]] DRIVEOPS_INLINE Value key(const Position<Value>& point) const {
+    const auto is_near = [&](int axis) DRIVEOPS_INLINE_LAMBDA {
+      return magnitude(point.at[axis] - this->centre.at[axis]) <= half_size;
+    };
+    return key_if<Value>(both(is_near(0), both(is_near(1), is_near(2))));
+  }
+
+  template <class Value>
+  [[nodiscard]] DRIVEOPS_INLINE Value key(const Box<Value>& box) const {
+    const auto gap = [&](int axis) DRIVEOPS_INLINE_LAMBDA {
+      return maximum(box.low.at[axis] - this->centre.at[axis], this->centre.at[axis] - box.high.at[axis]);
+    };
+    return key_if<Value>(maximum(gap(0), maximum(gap(1), gap(2))) <= half_size);
+  }
+
+  Real half_size;
 };
 
 template <class Real>

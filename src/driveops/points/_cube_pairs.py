@@ -1,0 +1,1 @@
+from driveops.points._neighbours import cube_pairs as cube_pairs
