@@ -1,0 +1,258 @@
+// A task takes whole queries, and sums each one's cells in cache. The gradient is a deterministic scatter-add.
+#include <cstring>
+
+#include "driveops/core/cpu/rows.h"
+#include "driveops/core/cpu/scatter_add.h"
+#include "driveops/points/vector_pool/kernels.h"
+
+namespace driveops::DRIVEOPS_ISA {
+namespace {
+
+constexpr int64_t kTileBytes = 1 << 18;
+
+// Whether an index names something. If not, it must be -1.
+DRIVEOPS_INLINE bool is_present(const VectorPoolProblem& problem, const char* what, int64_t index, int64_t size) {
+  if (in_range(index, size)) return true;
+  if (index != -1) fail_pair(problem, what, index, size);
+  return false;
+}
+
+// The pairs of each query, in their order. Those of a search are sorted already, and others get a counting sort.
+class PairsByQuery {
+ public:
+  // Writes -1 to `cells` for the pairs that have no query.
+  PairsByQuery(Context& context, const VectorPoolProblem& problem, int32_t* cells)
+      : starts_(context, problem.queries.sizes[0] + 2),
+        order_(context, count_pairs(problem, cells) ? 0 : problem.pairs.sizes[1]) {
+    if (order_.data() == nullptr) return;
+    const AnyTensor<2> pairs(problem.pairs);
+    for (int64_t pair = problem.pairs.sizes[1] - 1; pair >= 0; --pair) {
+      if (const int64_t query = pairs.integer_at(0, pair); query >= 0)
+        order_[--starts_[query + 1]] = static_cast<int32_t>(pair);
+    }
+    std::memmove(&starts_[0], &starts_[1], (problem.queries.sizes[0] + 1) * sizeof(int32_t));
+  }
+
+  template <class Body>
+  DRIVEOPS_INLINE void for_each(int64_t query, const Body& body) const {
+    const int32_t* order = order_.data();
+    for (int64_t place = starts_[query], end = starts_[query + 1]; place < end; ++place)
+      body(order == nullptr ? place : order[place]);
+  }
+
+ private:
+  // Leaves each query's start and then the total twice. Returns whether the pairs are sorted, with -1 last.
+  bool count_pairs(const VectorPoolProblem& problem, int32_t* cells) {
+    const AnyTensor<2> pairs(problem.pairs);
+    const int64_t num_queries = problem.queries.sizes[0];
+    std::memset(starts_.data(), 0, (num_queries + 2) * sizeof(int32_t));
+    bool is_sorted = true;
+    uint64_t previous = 0;
+    for (int64_t begin = 0, end = 0, num_pairs = problem.pairs.sizes[1]; begin < num_pairs; begin = end) {
+      const int64_t query = pairs.integer_at(0, begin);
+      while (end < num_pairs && pairs.integer_at(0, end) == query) ++end;
+      if (is_present(problem, "the queries of pairs", query, num_queries)) {
+        starts_[query + 1] += static_cast<int32_t>(end - begin);
+      } else {
+        std::memset(cells + begin, -1, (end - begin) * sizeof(int32_t));
+      }
+      is_sorted = is_sorted && static_cast<uint64_t>(query) >= previous;
+      previous = query;
+    }
+    for (int64_t query = 0; query <= num_queries; ++query) starts_[query + 1] += starts_[query];
+    return is_sorted;
+  }
+
+  Scratch<int32_t> starts_;
+  Scratch<int32_t> order_;
+};
+
+// Writes the cells of the pairs and the counts of the cells, a query at a time.
+template <class Real>
+class Binning {
+ public:
+  Binning(Context& context, const VectorPoolProblem& problem, int32_t* counts, int32_t* cells)
+      : problem_(problem),
+        points_(context, problem.points, kDTypeOf<Real>),
+        queries_(context, problem.queries, kDTypeOf<Real>),
+        table_(problem, points_.view(), queries_.view()),
+        lists_(context, problem, cells),
+        counts_(counts),
+        cells_(cells) {}
+
+  [[nodiscard]] DRIVEOPS_INLINE const PairTable<Real>& table() const { return table_; }
+
+  // Calls `visit(point, cell, is_taken)` for each of the query's pairs that lies in a cell.
+  template <class Visit>
+  DRIVEOPS_INLINE void bin(int64_t query, const Visit& visit) const {
+    const PairTable<Real> table = table_;
+    const int32_t capacity = problem_.mode == CellPooling::kFirst ? 1 : INT32_MAX;
+    int32_t* counts = counts_ + (query * table.num_cells);
+    int32_t* cells = cells_;
+    std::memset(counts, 0, table.num_cells * sizeof(int32_t));
+    lists_.for_each(query, [&](int64_t pair) DRIVEOPS_INLINE_LAMBDA {
+      const int64_t point = table.point(pair);
+      int64_t cell = -1;
+      if (is_present(problem_, "the points of pairs", point, table.num_points))
+        cell = table.has_given_cells() ? table.given_cells.integer_at(pair) : table.cell_at(query, point);
+      if (!is_present(problem_, "cells", cell, table.num_cells)) return static_cast<void>(cells[pair] = -1);
+      const int32_t is_taken = counts[cell] < capacity ? 1 : 0;
+      counts[cell] += is_taken;
+      cells[pair] = static_cast<int32_t>(cell) | (is_taken - 1);
+      visit(point, cell, is_taken != 0);
+    });
+  }
+
+ private:
+  const VectorPoolProblem& problem_;
+  DenseTensor points_;
+  DenseTensor queries_;
+  PairTable<Real> table_;
+  PairsByQuery lists_;
+  int32_t* counts_;
+  int32_t* cells_;
+};
+
+Workers workers_for(Context& context, const VectorPoolProblem& problem, int64_t num_channels) {
+  const int64_t num_rows = problem.pairs.sizes[1] + (problem.queries.sizes[0] * problem.num_cells);
+  return {context, static_cast<double>(num_rows) * static_cast<double>(num_channels + 16)};
+}
+
+// One query's part of the results.
+template <class T>
+struct QueryCells {
+  QueryCells(const PooledCells& results, int64_t query)
+      : num_channels(results.features.sizes[2]),
+        features(results.features.as<T>() + (query * results.features.sizes[1] * num_channels)),
+        offsets(results.offsets.as<T>() + (query * results.offsets.sizes[1] * 3)),
+        counts(results.counts.as<int32_t>() + (query * results.counts.sizes[1])) {}
+
+  int64_t num_channels;
+  T* features;
+  T* offsets;
+  const int32_t* counts;
+};
+
+// `firsts` has room for a point of each cell, and one more for those that are not taken.
+template <class T, class Real>
+void take_first(const Binning<Real>& binning, int64_t query, const T* features, int32_t* firsts,
+                const QueryCells<T> results) {
+  const PairTable<Real>& table = binning.table();
+  const int64_t num_cells = table.num_cells;
+  binning.bin(query, [=](int64_t point, int64_t cell, bool is_taken)
+                         DRIVEOPS_INLINE_LAMBDA { firsts[is_taken ? cell : num_cells] = static_cast<int32_t>(point); });
+  const int64_t num_channels = results.num_channels;
+  if (num_channels > 0) std::memset(static_cast<void*>(results.features), 0, num_cells * num_channels * sizeof(T));
+  std::memset(static_cast<void*>(results.offsets), 0, num_cells * 3 * sizeof(T));
+  for (int64_t cell = 0; cell < num_cells; ++cell) {
+    if (results.counts[cell] == 0) continue;
+    const int64_t point = firsts[cell];
+    for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+      store(results.features + (cell * num_channels) + first, load(features + (point * num_channels) + first, count),
+            count);
+    });
+    for (int axis = 0; axis < 3; ++axis)
+      results.offsets[(3 * cell) + axis] = narrow<T>(table.template offset<RealOf<T>>(query, point, axis));
+  }
+}
+
+// `sums` has room for each cell's channels in whole vectors, and then for the cells' offsets.
+template <class T, class Real>
+void sum_cells(const Binning<Real>& binning, int64_t query, const T* features, bool averages, RealOf<T>* sums,
+               const QueryCells<T> results) {
+  using Sum = RealOf<T>;
+  const PairTable<Real> table = binning.table();
+  const int64_t num_channels = results.num_channels;
+  const int64_t pitch = round_up(num_channels, kLanes<T>);
+  Sum* offsets = sums + (table.num_cells * pitch);
+  std::memset(sums, 0, table.num_cells * (pitch + 3) * sizeof(Sum));
+  binning.bin(query, [&](int64_t point, int64_t cell, bool /*is_taken*/) DRIVEOPS_INLINE_LAMBDA {
+    for (int axis = 0; axis < 3; ++axis) offsets[(3 * cell) + axis] += table.template offset<Sum>(query, point, axis);
+    for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+      Sum* sum = sums + (cell * pitch) + first;
+      store(sum, load(sum) + load(features + (point * num_channels) + first, count));
+    });
+  });
+  for (int64_t cell = 0; cell < table.num_cells; ++cell) {
+    const Sum weight = averages ? 1 / static_cast<Sum>(maximum(results.counts[cell], 1)) : 1;
+    for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+      store(results.features + (cell * num_channels) + first, load(sums + (cell * pitch) + first) * weight, count);
+    });
+    for (int64_t entry = 3 * cell; entry < 3 * (cell + 1); ++entry)
+      results.offsets[entry] = narrow<T>(offsets[entry] * weight);
+  }
+}
+
+template <class T, class Real>
+void pool(const Workers& workers, const VectorPoolProblem& problem, const Binning<Real>& binning, const T* features,
+          const PooledCells& results) {
+  const bool takes_first = problem.mode == CellPooling::kFirst;
+  const int64_t pitch = round_up(results.features.sizes[2], kLanes<T>);
+  const PerWorker<int32_t> firsts(workers, takes_first ? problem.num_cells + 1 : 0);
+  const PerWorker<RealOf<T>> sums(workers, takes_first ? 0 : problem.num_cells * (pitch + 3));
+  workers.run_ranges(problem.queries.sizes[0], [&](Range queries, int worker) {
+    for (int64_t query = queries.begin; query < queries.end; ++query) {
+      const QueryCells<T> own(results, query);
+      if (takes_first) {
+        take_first(binning, query, features, firsts[worker], own);
+      } else {
+        sum_cells(binning, query, features, problem.mode == CellPooling::kMean, sums[worker], own);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void vector_pool_cpu(Context& context, const VectorPoolProblem& problem, const TensorView& features,
+                     const PooledCells& results) {
+  const DenseTensor dense(context, features, features.dtype);
+  const Workers workers = workers_for(context, problem, features.sizes[1]).limited_to(problem.queries.sizes[0]);
+  dispatch_real(problem.real, [&]<class Real>() {
+    const Binning<Real> binning(context, problem, results.counts.as<int32_t>(), results.cells.as<int32_t>());
+    if (results.counts.numel() == 0) return;
+    dispatch_floating(features.dtype,
+                      [&]<class T>() { pool(workers, problem, binning, dense.view().as<T>(), results); });
+  });
+}
+
+void vector_pool_backward_cpu(Context& context, const VectorPoolProblem& problem, const TensorView& grad_output,
+                              const TensorView& grad_features) {
+  const int64_t num_channels = grad_features.sizes[1];
+  const int64_t num_cells = problem.num_cells;
+  const Workers workers = workers_for(context, problem, num_channels);
+  const Scratch<int32_t> all_counts(context, problem.queries.sizes[0] * num_cells);
+  const Scratch<int32_t> all_cells(context, problem.pairs.sizes[1]);
+  dispatch_real(problem.real, [&]<class Real>() {
+    const Binning<Real> binning(context, problem, all_counts.data(), all_cells.data());
+    workers.run_ranges(problem.queries.sizes[0], [&](Range queries, int) {
+      for (int64_t query = queries.begin; query < queries.end; ++query)
+        binning.bin(query, [](int64_t, int64_t, bool) {});
+    });
+  });
+
+  const DenseTensor dense(context, grad_output, grad_output.dtype);
+  const TensorView target{
+      grad_features.data, grad_features.dtype, {1, grad_features.sizes[0], num_channels}, {0, num_channels, 1}};
+  const AnyTensor<2> pairs(problem.pairs);
+  const int32_t* counts = problem.mode == CellPooling::kMean ? all_counts.data() : nullptr;
+  const int32_t* cells = all_cells.data();
+  dispatch_floating(grad_output.dtype, [&]<class T>() {
+    using Sum = RealOf<T>;
+    const T* rows = dense.view().as<T>();
+    const auto list_terms = [=](int64_t pair, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+      if (cells[pair] < 0) return;
+      const int64_t row = (pairs.integer_at(0, pair) * num_cells) + cells[pair];
+      emit(0, pairs.integer_at(1, pair), row, counts == nullptr ? 1 : 1 / static_cast<Sum>(counts[row]));
+    };
+    const auto add = [=](auto term, auto upcoming, Sum* sum) DRIVEOPS_INLINE_LAMBDA {
+      for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+        prefetch(rows + (upcoming.source * num_channels) + first);
+        accumulate(sum + first, broadcast(term.weight), load(rows + (term.source * num_channels) + first, count));
+      });
+    };
+    RowScatterAdd<T, Sum>(workers, target, kTileBytes).run(problem.pairs.sizes[1], list_terms, add);
+  });
+}
+
+}  // namespace driveops::DRIVEOPS_ISA
