@@ -60,11 +60,19 @@ _PATCHES = (
         )
         for trigger in ("train_utils.train_utils", "tools.train_utils.train_utils")
     ),
-    Patch(
-        "pcdet.models.detectors.detector3d_template",
-        f"{_HERE}.checkpoints:explain_refusals",
-        "Its `torch.load` allows NumPy's numbers, and says what to do about a file that it refuses. "
-        "`weights_only` stays on.",
+    *(
+        Patch(
+            f"pcdet.models.{module}",
+            f"{_HERE}.checkpoints:explain_refusals",
+            "Its `torch.load` allows NumPy's numbers, and says what to do about a file that it refuses. "
+            "`weights_only` stays on.",
+        )
+        for module in (
+            "detectors.detector3d_template",
+            "backbones_image.swin",
+            "backbones_3d.focal_sparse_conv.SemanticSeg.sem_deeplabv3",
+            "backbones_3d.vfe.image_vfe_modules.ffn.ddn.ddn_template",
+        )
     ),
 )
 
