@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "driveops/sparse/rules/rules.h"
+#include "driveops/sparse/sparse_avg_pool/sparse_avg_pool.h"
 #include "driveops/sparse/sparse_conv/sparse_conv.h"
 #include "driveops/sparse/sparse_max_pool/sparse_max_pool.h"
 #include "support/compare.h"
@@ -44,7 +45,7 @@ Array as_coords(DType dtype, const std::vector<Cell>& cells, int64_t num_columns
 TEST(rules_equal_a_lookup_of_every_window) {
   for_each_seed(60, [](Random& random) {
     const bool is_strided = random.one_in(2);
-    const int64_t num_axes = random.integer(1, 3);
+    const int64_t num_axes = random.integer(1, 4);
     Cell grid{random.integer(1, 3)};
     Cell output_grid = grid;
     Cell kernel;
@@ -52,7 +53,7 @@ TEST(rules_equal_a_lookup_of_every_window) {
     Cell padding;
     Cell dilation;
     for (int axis = 0; axis < num_axes; ++axis) {
-      kernel.push_back(random.integer(1, 3));
+      kernel.push_back(random.integer(1, num_axes == 4 ? 2 : 3));
       dilation.push_back(random.integer(1, 2));
       stride.push_back(is_strided ? random.integer(1, 4) : 1);
       padding.push_back(is_strided ? random.integer(0, 2) : kernel[axis] / 2 * dilation[axis]);
@@ -91,6 +92,66 @@ TEST(rules_equal_a_lookup_of_every_window) {
     });
     expect_equal("rules", results[0], expected);
     if (is_strided) expect_equal("coords", results[1], as_coords(DType::kInt32, outputs, 1 + num_axes));
+  });
+}
+
+TEST(transposed_rules_equal_a_scatter_of_every_site) {
+  for_each_seed(60, [](Random& random) {
+    const int64_t num_axes = random.integer(1, 4);
+    Cell grid{random.integer(1, 2)};
+    Cell output_shape;
+    Cell kernel;
+    Cell stride;
+    Cell padding;
+    Cell dilation;
+    Cell output_padding;
+    for (int axis = 0; axis < num_axes; ++axis) {
+      grid.push_back(random.integer(1, 16 / num_axes));
+      kernel.push_back(random.integer(1, num_axes > 2 ? 3 : 6));
+      dilation.push_back(random.integer(1, 2));
+      stride.push_back(random.integer(1, 3));
+      padding.push_back(random.integer(0, 2));
+      const int64_t size =
+          ((grid.back() - 1) * stride[axis]) - (2 * padding[axis]) + ((kernel[axis] - 1) * dilation[axis]) + 1;
+      output_shape.push_back(std::max<int64_t>(size + random.integer(-2, 2), 1));
+      output_padding.push_back(output_shape[axis] - size);
+    }
+    std::vector<Cell> sites = all_cells(grid);
+    shuffle(random, sites);
+    sites.resize(random.size(std::ssize(sites)));
+
+    const std::vector<Cell> offsets = all_cells(kernel);
+    std::map<Cell, std::map<int64_t, int64_t>> reads;  // by output and kernel offset
+    for (int64_t row = 0; row < std::ssize(sites); ++row) {
+      for (int64_t kernel_offset = 0; kernel_offset < std::ssize(offsets); ++kernel_offset) {
+        Cell cell = sites[row];
+        bool is_inside = true;
+        for (int axis = 0; axis < num_axes; ++axis) {
+          int64_t& position = cell[1 + axis];
+          position = (position * stride[axis]) - padding[axis] + (offsets[kernel_offset][axis] * dilation[axis]);
+          is_inside = is_inside && position >= 0 && position < output_shape[axis];
+        }
+        if (is_inside) reads[cell][kernel_offset] = row;
+      }
+    }
+    std::vector<Cell> outputs;
+    Array expected(DType::kInt32, {std::ssize(offsets), std::ssize(reads)});
+    std::ranges::fill(expected.values, -1);
+    for (const auto& [cell, rows] : reads) {
+      for (const auto& [kernel_offset, row] : rows)
+        expected[{kernel_offset, std::ssize(outputs)}] = static_cast<double>(row);
+      outputs.push_back(cell);
+    }
+
+    const Tensor coords = random.with_any_strides(as_coords(random.index_type(), sites, 1 + num_axes));
+    const std::vector<Array> results = results_for_any_threads([&](Context& context) -> std::vector<TensorView> {
+      const StridedRules built =
+          transposed_rules(context, {coords, Dims(std::span(grid).subspan(1)), grid[0]},
+                           {Dims(kernel), Dims(stride), Dims(padding), Dims(dilation)}, Dims(output_padding));
+      return {built.rules, built.coords};
+    });
+    expect_equal("rules", results[0], expected);
+    expect_equal("coords", results[1], as_coords(DType::kInt32, outputs, 1 + num_axes));
   });
 }
 
@@ -204,6 +265,39 @@ TEST(sparse_max_pool_and_inverse_rules_equal_loops_over_pairs) {
     expect_equal("maxima", results[0], maxima);
     expect_close("gradient", results[1], gradient, dtype);
     expect_equal("inverse", results[2], inverse);
+  });
+}
+
+TEST(sparse_avg_pool_equals_a_loop_over_pairs) {
+  for_each_seed(30, [](Random& random) {
+    const Table table(random);
+    const DType dtype = random.floating_type();
+    const Array features = random.array(dtype, {table.num_inputs, random.channels()});
+    const int64_t num_channels = features.sizes[1];
+    const Tensor grad_output = random.gradient(dtype, {table.values.sizes[1], num_channels});
+    const Array upstream(grad_output);
+
+    std::vector<double> counts(table.values.sizes[1]);
+    table.for_each_pair([&](int64_t, int64_t, int64_t row) { ++counts[row]; });
+    Array means(dtype, upstream.sizes);
+    Array gradient(dtype, features.sizes);
+    table.for_each_pair([&](int64_t, int64_t input, int64_t row) {
+      for (int64_t channel = 0; channel < num_channels; ++channel) {
+        const int64_t source = (input * num_channels) + channel;
+        const int64_t result = (row * num_channels) + channel;
+        means.values[result] += features.values[source] / counts[row];
+        gradient.values[source] += upstream.values[result] / counts[row];
+      }
+    });
+
+    const Tensor rows = random.with_any_strides(features);
+    const Tensor rules = random.with_any_strides(table.values);
+    const std::vector<Array> results = results_for_any_threads([&](Context& context) -> std::vector<TensorView> {
+      return {sparse_avg_pool(context, rows, rules),
+              sparse_avg_pool_backward(context, grad_output, rules, table.num_inputs)};
+    });
+    expect_close("means", results[0], means, dtype);
+    expect_close("gradient", results[1], gradient, dtype);
   });
 }
 

@@ -5,7 +5,7 @@ import torch
 from harness import assert_identical
 
 import driveops
-from driveops import inverse_rules, reference, sparse_conv, strided_rules, submanifold_rules
+from driveops import inverse_rules, reference, sparse_conv, strided_rules, submanifold_rules, transposed_rules
 from driveops_testing.bench.memory import scratch_bytes
 from driveops_testing.families.sparse import draw_sites
 
@@ -42,7 +42,9 @@ def test_strided_sites_ascend_and_skip_what_no_window_holds():
     assert rules.tolist() == [[-1, 1, 0], [3, -1, -1]]
 
 
-@pytest.mark.parametrize("shape", [(2**20, 2**19, 2**18), (2**31 - 9, 2**28), (2**31 - 9,)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2**15, 2**14, 2**13, 2**14), (2**20, 2**19, 2**18), (2**31 - 9, 2**28), (2**31 - 9,)], ids=str
+)
 def test_a_huge_grid_gives_the_rules_of_a_small_one(shape):
     small = draw_sites(20, 3, *[7] * len(shape))
     origin = torch.tensor([0, *((size - 8) // 2 * 2 for size in shape)])
@@ -55,17 +57,29 @@ def test_a_huge_grid_gives_the_rules_of_a_small_one(shape):
     assert_identical((coords - (origin // 2).int(), rules), reference.strided_rules(small, *grids[0], 2, 2))
 
 
+@pytest.mark.parametrize(
+    "shape", [(2**13,) * 4, (2**19, 2**18, 2**17), (2**30 - 2, 2**27), (2**30 - 2,)], ids=str
+)
+def test_a_huge_grid_gives_the_transposed_rules_of_a_small_one(shape):
+    small, origin = draw_sites(20, 3, *[7] * len(shape)), torch.tensor([0, *(size - 7 for size in shape)])
+    coords, rules = transposed_rules(small + origin, shape, 3, 3, 2)
+    expected = reference.transposed_rules(small, [7] * len(shape), 3, 3, 2)
+    assert_identical((coords - (origin * 2).int(), rules), expected)
+
+
 @pytest.mark.host_memory
 def test_memory_follows_the_sites():
     coords, shape = draw_sites(1000, 2, 30, 30, 30), [2**19] * 3
     assert scratch_bytes(lambda: [submanifold_rules(coords, shape, 2, 3)]) < 64 * len(coords)
     assert scratch_bytes(lambda: strided_rules(coords, shape, 2, 3, 2, 1)) < 400 * len(coords)
+    assert scratch_bytes(lambda: transposed_rules(coords, [2**18] * 3, 2, 3, 2, 1)) < 1000 * len(coords)
 
 
 @pytest.mark.parametrize(("site", "message"), BAD_SITES)
-def test_bad_sites_raise_for_a_strided_layer(site, message):
-    with pytest.raises(ValueError, match=f"^strided_rules: coords must be {message}$"):
-        strided_rules(with_site(site), *GRID, 1, stride=4)  # though no window holds them
+@pytest.mark.parametrize("operator", ["strided_rules", "transposed_rules"])
+def test_bad_sites_raise_for_a_strided_layer(operator, site, message):
+    with pytest.raises(ValueError, match=f"^{operator}: coords must be {message}$"):
+        getattr(driveops, operator)(with_site(site), *GRID, 1, stride=4)  # though no window may hold them
 
 
 @pytest.mark.cpu
@@ -129,7 +143,7 @@ def passes(operator, rules):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("operator", ["sparse_conv", "sparse_max_pool"])
+@pytest.mark.parametrize("operator", ["sparse_conv", "sparse_max_pool", "sparse_avg_pool"])
 def test_bad_rules_raise(operator):
     for entry, fact in (3, "3"), (2**32, "2147483647 or more"):
         with pytest.raises(ValueError, match=f"^{operator}: rules must be below .+ rows, 3, got {fact}$"):
@@ -141,7 +155,7 @@ def test_bad_rules_raise(operator):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("operator", ["sparse_conv", "sparse_max_pool"])
+@pytest.mark.parametrize("operator", ["sparse_conv", "sparse_max_pool", "sparse_avg_pool"])
 def test_on_cuda_bad_rules_give_nan(operator):
     for entry in 3, 2**32:
         output, gradient = passes(operator, [[0, entry]])

@@ -84,15 +84,21 @@ def test_a_u_net_loads_spconvs_state_dict_and_equals_it(spconv):
 
 def special_cases():
     """Where spconv's code branches: one tap, a stride of 1, and equal widths."""
-    for axes, channels, kernel_size in itertools.product("23", [(4, 6), (5, 5), (1, 3)], [1, 3]):
-        for name, options in ("SubMConv", {"dilation": 2}), ("SparseConv", {}), ("SparseConv", {"stride": 2}):
+    for axes, channels, kernel_size in itertools.product("1234", [(4, 6), (5, 5), (1, 3)], [1, 3]):
+        for name, options in (
+            ("SubMConv", {"dilation": 2}),
+            ("SparseConv", {}),
+            ("SparseConv", {"stride": 2}),
+            ("SparseConvTranspose", {}),
+            ("SparseConvTranspose", {"stride": 2, "padding": 1}),
+        ):
             yield f"{name}{axes}d", (*channels, kernel_size), options
 
 
 @pytest.mark.parametrize(("name", "sizes", "options"), list(special_cases()), ids=str)
 def test_a_checkpoint_gives_the_same_or_is_refused_both_ways(spconv, name, sizes, options):
     ours, theirs = (getattr(library, name)(*sizes, **options) for library in (driveops.sparse, spconv))
-    shape = [6, 9, 11][: ours.ndim]
+    shape = [4, 6, 9, 21][-ours.ndim :]
     coords = torch.rand(2, *shape).gt(0.7).nonzero().int().contiguous()
     inputs = torch.randn(len(coords), sizes[0]), coords, shape, 2
 
@@ -117,3 +123,50 @@ def test_a_checkpoint_gives_the_same_or_is_refused_both_ways(spconv, name, sizes
         source.reset_parameters()
         target.load_state_dict(driveops.sparse.convert_weights(ours, source.state_dict(), **conversion))
         assert_alike()
+
+
+def assert_same_rows(ours, theirs, spconv, shape):
+    coords = torch.rand(2, *shape).gt(0.7).nonzero().int().contiguous()
+    inputs = torch.randn(len(coords), 4), coords, shape, 2
+    actual, expected = (
+        ours(driveops.sparse.SparseConvTensor(*inputs)),
+        theirs(spconv.SparseConvTensor(*inputs)),
+    )
+    assert actual.spatial_shape == list(expected.spatial_shape)
+    assert len(actual.indices) == len(expected.indices)
+    assert_near(actual.dense(), expected.dense(), 1e-5)
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3, 4])
+def test_pools_and_inverse_layers_equal_spconvs_on_any_axes(spconv, axes):
+    """Its average and global pools need a GPU."""
+
+    def build(library):
+        def layer(kind, *arguments, **keywords):
+            return getattr(library, f"{kind}{axes}d")(*arguments, **keywords)
+
+        return library.SparseSequential(
+            layer("SparseConvTranspose", 4, 5, 2, 2, indice_key="up"),
+            torch.nn.ReLU(),
+            layer("SparseMaxPool", 3, 2, 1, indice_key="down"),
+            layer("SparseInverseConv", 5, 6, 3, "down"),
+            layer("SparseInverseConv", 6, 3, 2, "up"),
+        )
+
+    ours, theirs = build(driveops.sparse), build(spconv)
+    ours.load_state_dict(theirs.state_dict())
+    assert_same_rows(ours, theirs, spconv, [3, 4, 5, 17][-axes:])
+
+
+def test_spconv_crops_a_dilated_transposed_layer(spconv):
+    window = (3, 2), 2, 1, (2, 3)
+    theirs = spconv.SparseConvTranspose2d(4, 5, *window)
+    with pytest.raises(
+        ValueError, match=r"crops a dilated transposed layer, as an output_padding of \(-2, -2\)"
+    ):
+        driveops.sparse.convert_weights(
+            driveops.sparse.SparseConvTranspose2d(4, 5, *window), theirs.state_dict(), layout="spconv2"
+        )
+    ours = driveops.sparse.SparseConvTranspose2d(4, 5, *window, output_padding=-2)
+    ours.load_state_dict(driveops.sparse.convert_weights(ours, theirs.state_dict(), layout="spconv2"))
+    assert_same_rows(ours, theirs, spconv, [6, 9])

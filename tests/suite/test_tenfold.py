@@ -175,14 +175,18 @@ def test_voxels(operator):
 
 
 def test_sparse_layers():
-    chained = {"submanifold_rules", "strided_rules", "inverse_rules", "sparse_conv", "sparse_max_pool"}
+    chained = {f"{kind}_rules" for kind in ("submanifold", "strided", "transposed", "inverse")}
+    chained |= {"sparse_conv", "sparse_max_pool", "sparse_avg_pool"}
     assert {name for name, op in OPERATORS.items() if op.tenfold is Growth.SPARSE_LAYERS} == chained
 
     def layers(coords, features, weight):
         grid = coords, SPATIAL_SHAPES["centerpoint"], 10
-        _, strided = driveops.strided_rules(*grid, 3, stride=2, padding=1)
+        coarse, strided = driveops.strided_rules(*grid, 3, stride=2, padding=1)
         convolved = driveops.sparse_conv(features, driveops.submanifold_rules(*grid, 3), weight)
         pooled = driveops.sparse_max_pool(convolved, strided)
+        _, spread = driveops.transposed_rules(coarse, (21, 512, 512), 10, (1, 1, 2), stride=(1, 1, 2))
+        fine = driveops.sparse_avg_pool(pooled, spread)
+        pooled = driveops.sparse_avg_pool(fine, driveops.inverse_rules(spread, len(coarse)))
         output = driveops.sparse_conv(pooled, driveops.inverse_rules(strided, len(coords)), weight)
         return output.detach(), *torch.autograd.grad(output, (features, weight), output)
 

@@ -53,8 +53,6 @@ def _differences_of_mx_driving(layers: Layers) -> Differences:
     for key, layer in layers.items():
         if not layer.inverse and layer.window().is_dilated():
             yield key, "ignores its dilation"
-        if layer.transposed:
-            yield key, "has no transposed layers"
 
 
 def _differences_of_spconv(layers: Layers) -> Differences:
@@ -126,7 +124,7 @@ def convert_weights(
     | spconv 2, mmcv | A dilated transposed layer, unless its `output_padding` crops the grid as they do |
     | spconv 2 | The inverse of a strided layer with a kernel of 1 |
     | mmcv | A dilated submanifold. A kernel of 1 with a stride or padding |
-    | mx_driving | Any dilation, which it ignores. A transposed layer |
+    | mx_driving | Any dilation, which it ignores |
 
     Run an mmcv model with such layers on mmcv's own, under `driveops.compat`. Pools have no weights, so
     nothing checks them: see `SparseMaxPool3d`.

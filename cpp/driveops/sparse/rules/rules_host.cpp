@@ -4,6 +4,7 @@
 // lines.
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <limits>
 #include <memory>
 #include <numeric>
@@ -35,7 +36,9 @@ class SortedSites {
       return Dims(std::span(site.data(), grid.num_columns())).to_string();
     };
     Workers(context, 16 * static_cast<double>(count_)).run_ranges(count_, [&](Range rows, int) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) keys_[row] = grid.key_of(row);
+      const SiteKeys own = grid;  // which no store can then change
+      uint64_t* keys = keys_.data();
+      for (int64_t row = rows.begin; row < rows.end; ++row) keys[row] = own.key_of(row);
     });
     std::iota(rows_.data(), rows_.data() + count_ + 1, 0);
     if (grid.padded) drop_padding(grid);
@@ -185,7 +188,9 @@ void search_offsets(const SortedSites& sites, const Windows windows, Range posit
 
 void search(Context& context, const SiteKeys& grid, const SortedSites& sites, const Windows& windows, int32_t* rules) {
   const WindowAxis& fastest = grid.axes[kLastAxis];
-  const int32_t run = fastest.dilation == 1 && fastest.kernel_size % 3 == 0 ? 3 : 1;
+  int32_t run = fastest.dilation == 1 ? 3 : 1;
+  while (fastest.kernel_size % run != 0) --run;
+  const auto search_run = std::array{search_offsets<1>, search_offsets<2>, search_offsets<3>}[run - 1];
   const int64_t num_runs = grid.kernel_volume() / run;
   const int64_t num_outputs = std::ssize(windows.keys);
   if (num_outputs < windows.num_columns) std::fill_n(rules, grid.kernel_volume() * windows.num_columns, kNoRow);
@@ -193,9 +198,8 @@ void search(Context& context, const SiteKeys& grid, const SortedSites& sites, co
   const Partition parts = workers.split(num_outputs, num_runs);
   workers.run(num_runs * parts.count(), [&](int64_t task, int) {
     const auto kernel_offset = static_cast<int32_t>(task / parts.count() * run);
-    (run == 3 ? search_offsets<3> : search_offsets<1>)(sites, windows, parts[task % parts.count()],
-                                                       grid.key_delta(kernel_offset) - windows.anchor_delta,
-                                                       rules + (kernel_offset * windows.num_columns));
+    search_run(sites, windows, parts[task % parts.count()], grid.key_delta(kernel_offset) - windows.anchor_delta,
+               rules + (kernel_offset * windows.num_columns));
   });
 }
 
@@ -276,10 +280,12 @@ class OutputLines {
     };
     const Workers workers(context, 2 * static_cast<double>(results.rules.numel() + results.coords.numel()));
     workers.map_pages(results.rules);
+    const std::array writers{&OutputLines::write_lines<2>, &OutputLines::write_lines<3>, &OutputLines::write_lines<4>,
+                             &OutputLines::write_lines<5>};
     const Partition blocks{count_, kBlockLines};
     workers.run(blocks.count(), [&](int64_t block, int) {
       clear(lines_[blocks[block].begin].first_output, lines_[blocks[block].end].first_output);
-      for (int64_t line = blocks[block].begin; line < blocks[block].end; ++line) write_line(line, results);
+      (this->*writers[grid_.num_columns() - 2])(blocks[block], results);
     });
     clear(num_outputs(), results.rules.sizes[1]);
   }
@@ -376,28 +382,35 @@ class OutputLines {
     return length;
   }
 
-  void write_line(int64_t line, const StridedRules& results) const {
+  template <int kColumns>
+  void write_lines(Range lines, const StridedRules& results) const {
     const WindowAxis axis = inputs_.axis;
-    const int64_t num_columns = grid_.num_columns();
-    const int64_t first_output = lines_[line].first_output;
-    int32_t* coords = results.coords.as<int32_t>() + (first_output * num_columns);
-    int32_t shared[1 + kNumAxes]{};
-    grid_.write_coords(lines_[line].key, shared);
-    const int64_t length = lines_[line + 1].first_output - first_output;
-    for (int64_t column = 0; column < num_columns - 1; ++column) {
-      for (int64_t output = 0; output < length; ++output) coords[(output * num_columns) + column] = shared[column];
-    }
-    for (const Source source : sources_of(line)) {
-      const int64_t start = inputs_.starts[source.line];
-      const Keys corners = inputs_.corners.keys().first(inputs_.starts[source.line + 1]).subspan(start);
-      const int32_t* ranks = ranks_of(source);
-      for (size_t index = 0; index < corners.size(); ++index)
-        coords[((ranks[index] + 1) * num_columns) - 1] = axis.position(corners[index]) - axis.first_corner;
-      for (int32_t offset = 0; offset < axis.kernel_size; ++offset) {
-        const int64_t row = grid_.rules_row((source.move * axis.kernel_size) + offset);
-        int32_t* entries = results.rules.as<int32_t>() + (row * results.rules.sizes[1]) + first_output;
-        const int32_t* inputs = &inputs_.rules[(offset * inputs_.size) + start];
-        for (size_t index = 0; index < corners.size(); ++index) entries[ranks[index]] = inputs[index];
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      const int64_t first_output = lines_[line].first_output;
+      int32_t* coords = results.coords.as<int32_t>() + (first_output * kColumns);
+      int32_t shared[1 + kNumAxes]{};
+      grid_.write_coords(lines_[line].key, shared);
+      for (const Source source : sources_of(line)) {
+        const int64_t start = inputs_.starts[source.line];
+        const int64_t length = inputs_.starts[source.line + 1] - start;
+        const uint64_t* corners = &inputs_.corners.keys()[start];
+        const int32_t* ranks = ranks_of(source);
+        for (int64_t index = 0; index < length; ++index) {
+          int32_t* row = coords + (int64_t{ranks[index]} * kColumns);
+          std::memcpy(row, shared, kColumns * sizeof(int32_t));
+          row[kColumns - 1] = static_cast<int32_t>(corners[index] & axis.mask) - axis.first_corner;
+        }
+        const bool is_whole_line = length == lines_[line + 1].first_output - first_output;
+        for (int32_t offset = 0; offset < axis.kernel_size; ++offset) {
+          const int64_t row = grid_.rules_row((source.move * axis.kernel_size) + offset);
+          int32_t* entries = results.rules.as<int32_t>() + (row * results.rules.sizes[1]) + first_output;
+          const int32_t* inputs = &inputs_.rules[(offset * inputs_.size) + start];
+          if (is_whole_line) {
+            std::copy_n(inputs, length, entries);
+          } else {
+            for (int64_t index = 0; index < length; ++index) entries[ranks[index]] = inputs[index];
+          }
+        }
       }
     }
   }
