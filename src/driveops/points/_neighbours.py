@@ -29,7 +29,8 @@ def knn(
     as placeholders, do not make it coarser. It takes a kilobyte or two for each cloud, however small. Where
     all points are about equally far from a query, as from the centre of a sphere, the search reads them all.
     On CUDA, sorting one query's results takes about k log² k steps. A search that allows more than 64 results
-    takes scratch memory of up to 1.5 times their size.
+    takes scratch memory of up to 1.5 times their size. On the CPU, a k of up to 3 needs no hierarchy if the
+    clouds are small or have few queries.
 
     The distances have gradients, as a Chamfer loss needs. Detach the inputs where they only make weights. On
     CUDA the gradient of `points` uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.

@@ -10,6 +10,7 @@
 #include "driveops/core/workers.h"
 #include "driveops/points/neighbours/extra_columns.h"
 #include "driveops/points/neighbours/kernels.h"
+#include "driveops/points/neighbours/nearest_scan.h"
 #include "driveops/points/neighbours/top_k.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -189,6 +190,9 @@ void for_each_top_k(const Workers& workers, const Search<Real>& search, int64_t 
 
 template <class Real, class Region>
 void search_neighbours(Context& context, const SearchProblem& problem, const NearestPoints& results) {
+  if (Region::kSortsByDistance && problem.k <= NearestScan<Real>::kMaxK) {
+    if (const NearestScan<Real> scan(context, problem); scan.beats_a_bvh()) return scan.run(results);
+  }
   const Search<Real> search(context, problem, prefers_linear_scan(problem));
   const CloudRows clouds = search.bvh().clouds;
   const int64_t k = problem.k;
