@@ -40,7 +40,7 @@ def vector_pool(
         pairs: `[2, E]`, int32 or int64: queries above points, as from `cube_pairs` or `radius_pairs`. They
             may come in any order. A pair that has a -1 is left out.
         half_size: half of the cube's side.
-        grid_size: the number of cells along x, y and z, or one number for all three. At most 1024 each.
+        grid_size: the number of cells along x, y and z, or one number for all three. G is at most 2^20.
         mode: `"mean"`, `"sum"`, or `"first"` for a cell's earliest pair alone.
         cells: `[E]`, int32 or int64: each pair's cell, or -1 to leave it out. This replaces the rule above,
             for a partition of your own into G cells.

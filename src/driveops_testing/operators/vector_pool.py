@@ -106,7 +106,12 @@ OP = OpInfo(
     coordinates=("points", "queries"),
     atomics=True,
     atomics_in_both_passes=True,
-    cuda_work={},
+    cuda_work={
+        "forward": CudaWork(launches=5, fills=3, scratch_bytes=1800),
+        "backward": CudaWork(launches=3, fills=2, scratch_bytes=1608),
+        "deterministic forward": CudaWork(launches=11, fills=1, cub_calls=2, scratch_bytes=4289),
+        "deterministic backward": CudaWork(launches=6, fills=1, cub_calls=1, scratch_bytes=3945),
+    },
     examples=[
         _example("mean", 4.5, 1.5, [3, 2, -1, 3, -1], [0.5, 1, 0, 0.5]),
         _example("sum", 9, 3, [3, 2, -1, 3, -1], [1.0, 1, 0, 1]),
@@ -115,8 +120,9 @@ OP = OpInfo(
     error_inputs=[
         ErrorInput({"half_size": 0.0}, "half_size must be finite and above 0, got 0"),
         ErrorInput({"half_size": math.inf}, "half_size must be finite and above 0, got inf"),
-        ErrorInput({"grid_size": (2, 0, 2)}, "grid_size must be 3 integers, each from 1 to 1024"),
-        ErrorInput({"grid_size": 1024}, r"grid_size must be small enough for under 2\^31 - 1 cells in all"),
+        ErrorInput({"grid_size": (2, 0, 2)}, "grid_size must be 3 integers, each from 1 to"),
+        ErrorInput({"grid_size": 102}, r"grid_size must be of at most 2\^20 cells"),
+        ErrorInput({"grid_size": 100, "queries": torch.zeros(2200, 3)}, "grid_size must be small enough"),
         ErrorInput({"cells": torch.zeros(3).long()}, r"cells must be \[E=90\], got \[3\]"),
         ErrorInput({"mode": "max"}, "mode must be one of"),
     ],

@@ -10,7 +10,7 @@
 
 namespace driveops {
 
-inline constexpr int32_t kMaxGridSize = 1024;  // along one axis
+inline constexpr int64_t kMaxCellsPerQuery = 1 << 20;  // float32 holds their numbers
 
 // Points, pairs and the cells of all queries together are under 2^31 each.
 struct VectorPoolProblem : Neighbourhoods {
@@ -35,8 +35,8 @@ struct PairTable {
         num_cells(problem.num_cells),
         half_size(static_cast<Real>(problem.half_size)) {
     for (int axis = 0; axis < 3; ++axis) {
-      grid_size[axis] = static_cast<int32_t>(problem.grid_size[axis]);
-      cell_size[axis] = 2 * half_size / static_cast<Real>(grid_size[axis]);
+      grid_size[axis] = static_cast<Real>(problem.grid_size[axis]);
+      cell_size[axis] = 2 * half_size / grid_size[axis];
     }
   }
 
@@ -51,19 +51,15 @@ struct PairTable {
     return static_cast<Sum>(Wide{points[(3 * point) + axis]} - Wide{queries[(3 * query) + axis]});
   }
 
-  // -1 if it is outside the cube, or NaN.
-  [[nodiscard]] DRIVEOPS_INLINE int32_t cell_at(int64_t query, int64_t point) const {
-    int32_t cell = 0;
-    bool is_inside = true;
-    DRIVEOPS_UNROLL(3)
-    for (int axis = 0; axis < 3; ++axis) {
-      const Real along = offset<Real>(query, point, axis);
-      const auto steps =
-          static_cast<int32_t>(clamp_value<Real>((along + half_size) / cell_size[axis], 0, kMaxGridSize));
-      cell = (cell * grid_size[axis]) + minimum(steps, grid_size[axis] - 1);
-      is_inside = both(is_inside, magnitude(along) <= half_size);
-    }
-    return is_inside ? cell : -1;
+  // The number of an offset's cell. It is -1 outside the cube, and for NaN.
+  template <class Value>
+  [[nodiscard]] DRIVEOPS_INLINE Value cell_at(Value x, Value y, Value z) const {
+    const auto along = [&](Value offset, int axis) DRIVEOPS_INLINE_LAMBDA {
+      return integer_part(clamp_value((offset + half_size) / cell_size[axis], 0, grid_size[axis] - 1));
+    };
+    const Value cell = (((along(x, 0) * grid_size[1]) + along(y, 1)) * grid_size[2]) + along(z, 2);
+    const auto is_inside = both(magnitude(x) <= half_size, both(magnitude(y) <= half_size, magnitude(z) <= half_size));
+    return is_inside ? cell : splat<Value>(-1);
   }
 
   const Real* points;
@@ -76,7 +72,7 @@ struct PairTable {
   int64_t num_cells;
   Real half_size;
   Real cell_size[3] = {};
-  int32_t grid_size[3] = {};
+  Real grid_size[3] = {};
 };
 
 // For an index that is neither -1 nor below `size`.

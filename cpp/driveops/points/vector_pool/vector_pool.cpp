@@ -18,9 +18,10 @@ VectorPoolProblem checked_problem(const char* name, const Neighbourhoods& given,
   if (given.cells) check.indices("cells", *given.cells, {{"E", given.pairs.sizes[1]}});
   if (!std::isfinite(given.half_size) || given.half_size <= 0)
     check.fail("half_size", "finite and above 0", number_text(given.half_size));
-  check.integers("grid_size", given.grid_size, 3, 1, kMaxGridSize);
+  check.integers("grid_size", given.grid_size, 3, 1, kMaxCellsPerQuery);
   check.integer("mode", static_cast<int64_t>(mode), 0, static_cast<int64_t>(CellPooling::kFirst));
   const int64_t num_cells = given.grid_size.product();
+  if (num_cells > kMaxCellsPerQuery) check.fail("grid_size", "of at most 2^20 cells", given.grid_size.to_string());
   if (given.points.sizes[0] > kMaxRows) check.fail("points", "under 2^31 - 1 points", given.points.sizes.to_string());
   if (given.pairs.sizes[1] > kMaxRows) check.fail("pairs", "under 2^31 - 1 pairs", given.pairs.sizes.to_string());
   if (given.queries.sizes[0] > kMaxRows / num_cells) {

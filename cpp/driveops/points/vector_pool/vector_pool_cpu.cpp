@@ -10,11 +10,8 @@ namespace {
 
 constexpr int64_t kTileBytes = 1 << 18;
 
-// Whether an index names something. If not, it must be -1.
-DRIVEOPS_INLINE bool is_present(const VectorPoolProblem& problem, const char* what, int64_t index, int64_t size) {
-  if (in_range(index, size)) return true;
-  if (index != -1) fail_pair(problem, what, index, size);
-  return false;
+DRIVEOPS_INLINE void check_index(const VectorPoolProblem& problem, const char* what, int64_t index, int64_t size) {
+  if (index < -1 || index >= size) fail_pair(problem, what, index, size);
 }
 
 // The pairs of each query, in their order. Those of a search are sorted already, and others get a counting sort.
@@ -33,12 +30,10 @@ class PairsByQuery {
     std::memmove(&starts_[0], &starts_[1], (problem.queries.sizes[0] + 1) * sizeof(int32_t));
   }
 
-  template <class Body>
-  DRIVEOPS_INLINE void for_each(int64_t query, const Body& body) const {
-    const int32_t* order = order_.data();
-    for (int64_t place = starts_[query], end = starts_[query + 1]; place < end; ++place)
-      body(order == nullptr ? place : order[place]);
-  }
+  [[nodiscard]] DRIVEOPS_INLINE Range places_of(int64_t query) const { return {starts_[query], starts_[query + 1]}; }
+
+  // The pair at each place, or null if they are the same.
+  [[nodiscard]] DRIVEOPS_INLINE const int32_t* order() const { return order_.data(); }
 
  private:
   // Leaves each query's start and then the total twice. Returns whether the pairs are sorted, with -1 last.
@@ -51,7 +46,8 @@ class PairsByQuery {
     for (int64_t begin = 0, end = 0, num_pairs = problem.pairs.sizes[1]; begin < num_pairs; begin = end) {
       const int64_t query = pairs.integer_at(0, begin);
       while (end < num_pairs && pairs.integer_at(0, end) == query) ++end;
-      if (is_present(problem, "the queries of pairs", query, num_queries)) {
+      check_index(problem, "the queries of pairs", query, num_queries);
+      if (query >= 0) {
         starts_[query + 1] += static_cast<int32_t>(end - begin);
       } else {
         std::memset(cells + begin, -1, (end - begin) * sizeof(int32_t));
@@ -82,28 +78,75 @@ class Binning {
 
   [[nodiscard]] DRIVEOPS_INLINE const PairTable<Real>& table() const { return table_; }
 
-  // Calls `visit(point, cell, is_taken)` for each of the query's pairs that lies in a cell.
+  // Calls `visit(point, cell, is_taken)` for each of the query's pairs that lies in a cell. The last is 0 or 1.
   template <class Visit>
   DRIVEOPS_INLINE void bin(int64_t query, const Visit& visit) const {
-    const PairTable<Real> table = table_;
     const int32_t capacity = problem_.mode == CellPooling::kFirst ? 1 : INT32_MAX;
-    int32_t* counts = counts_ + (query * table.num_cells);
+    int32_t* counts = counts_ + (query * table_.num_cells);
     int32_t* cells = cells_;
-    std::memset(counts, 0, table.num_cells * sizeof(int32_t));
-    lists_.for_each(query, [&](int64_t pair) DRIVEOPS_INLINE_LAMBDA {
-      const int64_t point = table.point(pair);
-      int64_t cell = -1;
-      if (is_present(problem_, "the points of pairs", point, table.num_points))
-        cell = table.has_given_cells() ? table.given_cells.integer_at(pair) : table.cell_at(query, point);
-      if (!is_present(problem_, "cells", cell, table.num_cells)) return static_cast<void>(cells[pair] = -1);
-      const int32_t is_taken = counts[cell] < capacity ? 1 : 0;
-      counts[cell] += is_taken;
-      cells[pair] = static_cast<int32_t>(cell) | (is_taken - 1);
-      visit(point, cell, is_taken != 0);
-    });
+    const int32_t* order = lists_.order();
+    std::memset(counts, 0, table_.num_cells * sizeof(int32_t));
+    for (Range rest = lists_.places_of(query); rest.size() > 0; rest.begin += kBatchSize) {
+      Batch batch;
+      const int64_t size = minimum(rest.size(), kBatchSize);
+      locate(query, {rest.begin, rest.begin + size}, batch);
+      for (int64_t index = 0; index < size; ++index) {
+        const int64_t pair = order == nullptr ? rest.begin + index : order[rest.begin + index];
+        const int32_t cell = batch.cells[index];
+        if ((cell | batch.points[index]) < 0) {
+          cells[pair] = -1;
+          continue;
+        }
+        const int32_t is_taken = counts[cell] < capacity ? 1 : 0;
+        counts[cell] += is_taken;
+        cells[pair] = cell | (is_taken - 1);
+        visit(batch.points[index], cell, is_taken);
+      }
+    }
   }
 
  private:
+  static constexpr int64_t kBatchSize = 128;
+
+  // Of some pairs of one query. Either may be -1.
+  struct Batch {
+    int32_t points[kBatchSize];
+    int32_t cells[kBatchSize];
+  };
+
+  void locate(int64_t query, Range places, Batch& batch) const {
+    read_indices(problem_.pairs, 1, "the points of pairs", table_.num_points, places, batch.points);
+    if (table_.has_given_cells())
+      return read_indices(problem_.given_cells, 0, "cells", table_.num_cells, places, batch.cells);
+    Real at[3][kBatchSize + kLanes<Real>];
+    const Real* centre = table_.queries + (3 * query);
+    for (int64_t index = 0; index < places.size(); ++index) {
+      const Real* point = batch.points[index] < 0 ? centre : table_.points + (int64_t{3} * batch.points[index]);
+      for (int axis = 0; axis < 3; ++axis) at[axis][index] = point[axis];
+    }
+    for (int axis = 0; axis < 3; ++axis) store(at[axis] + places.size(), Vec<Real>{});
+    for (int64_t first = 0; first < places.size(); first += kLanes<Real>) {
+      const auto offsets = [&](int axis) DRIVEOPS_INLINE_LAMBDA { return load(at[axis] + first) - centre[axis]; };
+      const Ints<Real> cells = to_ints(table_.cell_at(offsets(0), offsets(1), offsets(2)));
+      std::memcpy(batch.cells + first, &cells, sizeof(cells));
+    }
+  }
+
+  // From one row of a tensor whose last axis is of the pairs. Each is -1 or below `size`.
+  DRIVEOPS_INLINE void read_indices(const TensorView& tensor, int64_t row, const char* what, int64_t size, Range places,
+                                    int32_t* indices) const {
+    dispatch_index(tensor.dtype, [&]<class Index>() DRIVEOPS_INLINE_LAMBDA {
+      const Index* source = tensor.as<Index>() + (row * tensor.strides[0]);
+      const int64_t stride = tensor.strides[tensor.sizes.rank() - 1];
+      const int32_t* order = lists_.order();
+      for (int64_t place = places.begin; place < places.end; ++place) {
+        const int64_t index = source[(order == nullptr ? place : order[place]) * stride];
+        check_index(problem_, what, index, size);
+        indices[place - places.begin] = static_cast<int32_t>(index);
+      }
+    });
+  }
+
   const VectorPoolProblem& problem_;
   DenseTensor points_;
   DenseTensor queries_;
@@ -133,20 +176,28 @@ struct QueryCells {
   const int32_t* counts;
 };
 
-// `firsts` has room for a point of each cell, and one more for those that are not taken.
+struct FirstPoint {
+  int32_t point;
+  int32_t cell;
+};
+
+// `firsts` has room for one more than the cells.
 template <class T, class Real>
-void take_first(const Binning<Real>& binning, int64_t query, const T* features, int32_t* firsts,
+void take_first(const Binning<Real>& binning, int64_t query, const T* features, FirstPoint* firsts,
                 const QueryCells<T> results) {
   const PairTable<Real>& table = binning.table();
   const int64_t num_cells = table.num_cells;
-  binning.bin(query, [=](int64_t point, int64_t cell, bool is_taken)
-                         DRIVEOPS_INLINE_LAMBDA { firsts[is_taken ? cell : num_cells] = static_cast<int32_t>(point); });
+  FirstPoint* end = firsts;
+  binning.bin(query, [&end](int32_t point, int32_t cell, int is_taken) DRIVEOPS_INLINE_LAMBDA {
+    *end = {point, cell};
+    end += is_taken;
+  });
   const int64_t num_channels = results.num_channels;
   if (num_channels > 0) std::memset(static_cast<void*>(results.features), 0, num_cells * num_channels * sizeof(T));
   std::memset(static_cast<void*>(results.offsets), 0, num_cells * 3 * sizeof(T));
-  for (int64_t cell = 0; cell < num_cells; ++cell) {
-    if (results.counts[cell] == 0) continue;
-    const int64_t point = firsts[cell];
+  for (; firsts != end; ++firsts) {
+    const int64_t point = firsts->point;
+    const int64_t cell = firsts->cell;
     for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       store(results.features + (cell * num_channels) + first, load(features + (point * num_channels) + first, count),
             count);
@@ -166,7 +217,7 @@ void sum_cells(const Binning<Real>& binning, int64_t query, const T* features, b
   const int64_t pitch = round_up(num_channels, kLanes<T>);
   Sum* offsets = sums + (table.num_cells * pitch);
   std::memset(sums, 0, table.num_cells * (pitch + 3) * sizeof(Sum));
-  binning.bin(query, [&](int64_t point, int64_t cell, bool /*is_taken*/) DRIVEOPS_INLINE_LAMBDA {
+  binning.bin(query, [&](int64_t point, int64_t cell, int /*is_taken*/) DRIVEOPS_INLINE_LAMBDA {
     for (int axis = 0; axis < 3; ++axis) offsets[(3 * cell) + axis] += table.template offset<Sum>(query, point, axis);
     for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       Sum* sum = sums + (cell * pitch) + first;
@@ -188,7 +239,7 @@ void pool(const Workers& workers, const VectorPoolProblem& problem, const Binnin
           const PooledCells& results) {
   const bool takes_first = problem.mode == CellPooling::kFirst;
   const int64_t pitch = round_up(results.features.sizes[2], kLanes<T>);
-  const PerWorker<int32_t> firsts(workers, takes_first ? problem.num_cells + 1 : 0);
+  const PerWorker<FirstPoint> firsts(workers, takes_first ? problem.num_cells + 1 : 0);
   const PerWorker<RealOf<T>> sums(workers, takes_first ? 0 : problem.num_cells * (pitch + 3));
   workers.run_ranges(problem.queries.sizes[0], [&](Range queries, int worker) {
     for (int64_t query = queries.begin; query < queries.end; ++query) {
@@ -227,7 +278,7 @@ void vector_pool_backward_cpu(Context& context, const VectorPoolProblem& problem
     const Binning<Real> binning(context, problem, all_counts.data(), all_cells.data());
     workers.run_ranges(problem.queries.sizes[0], [&](Range queries, int) {
       for (int64_t query = queries.begin; query < queries.end; ++query)
-        binning.bin(query, [](int64_t, int64_t, bool) {});
+        binning.bin(query, [](int32_t, int32_t, int) {});
     });
   });
 

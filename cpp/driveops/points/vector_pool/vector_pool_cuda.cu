@@ -21,8 +21,11 @@ __global__ void __launch_bounds__(kBlockSize) vector_pool_forward_cells_kernel(P
   const int64_t query = table.query(pair);
   const int64_t point = table.point(pair);
   int64_t cell = -1;
-  if (in_range(query, table.num_queries) && in_range(point, table.num_points))
-    cell = table.has_given_cells() ? table.given_cells.integer_at(pair) : table.cell_at(query, point);
+  if (in_range(query, table.num_queries) && in_range(point, table.num_points)) {
+    const auto offset = [&](int axis) { return table.template offset<Real>(query, point, axis); };
+    cell = table.has_given_cells() ? table.given_cells.integer_at(pair)
+                                   : static_cast<int32_t>(table.cell_at(offset(0), offset(1), offset(2)));
+  }
   const bool is_inside = in_range(cell, table.num_cells);
   bins.cells[pair] = is_inside ? static_cast<int32_t>(cell) : -1;
   if (!is_inside) return;

@@ -8,7 +8,15 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._common.arguments import Number, integer, integers, real, require_axes, require_shape
+from driveops.compat._common.arguments import (
+    Number,
+    integer,
+    integers,
+    real,
+    require_axes,
+    require_shape,
+    widened,
+)
 from driveops.compat._common.buffers import fill
 
 __all__ = [
@@ -20,7 +28,7 @@ __all__ = [
 
 _LONGEST_LIST = 1000
 _BALL = 1  # any other kind is a cube
-# `knn` takes some 50 bytes for a listed point with its indices, and as much as 32 points for a list.
+# A bound on the memory of `knn`: up to 50 bytes for each listed point, and as much as 32 points for a list.
 _POINTS_AT_ONCE = 2**20
 _POINTS_PER_LIST = 32
 
@@ -116,10 +124,16 @@ def _three_nearest(
 
 def _flat_cells(xyz: Tensor, queries: Tensor, pairs: Tensor, reach: float, grid: list[int]) -> Tensor:
     """OpenPCDet clamps only the flat index, so a point on a far face of the cube spills into another cell."""
-    offsets = driveops.group_points(xyz, pairs[1]).sub_(driveops.group_points(queries, pairs[0]))
-    cell_size = offsets.new_tensor([2 * reach]) / offsets.new_tensor(grid)
-    x, y, z = offsets.add_(reach).div_(cell_size).floor_().int().unbind(dim=1)
-    return z.add(y, alpha=grid[2]).add_(x, alpha=grid[1] * grid[2]).clamp_(0, math.prod(grid) - 1)
+    cells = torch.zeros_like(pairs[0], dtype=torch.int32)
+    for axis, count in enumerate(grid):
+        points, centres = (
+            widened("vector_pool_wrapper", "xyz", each[:, axis]).contiguous() for each in (xyz, queries)
+        )
+        offsets = points.index_select(0, pairs[1]).sub_(centres.index_select(0, pairs[0]))
+        # On a GPU, torch would multiply by the inverse of a Python number, which rounds otherwise.
+        cell_size = offsets.new_full((1,), 2 * reach) / offsets.new_full((1,), count)
+        cells.mul_(count).add_(offsets.add_(reach).div_(cell_size).floor_().int())
+    return cells.clamp_(0, math.prod(grid) - 1)
 
 
 def _channel_blocks(operator: str, channels: int, width: int, num_cells: int) -> tuple[int, int]:
@@ -203,7 +217,9 @@ def vector_pool_grad_wrapper(grad_out: Tensor, filled: Tensor, triples: Tensor, 
     )
     (num_queries, num_cells), num_points = filled.shape, len(grad_features)
     blocks = _channel_blocks(name, grad_features.shape[1], grad_out.shape[1], num_cells)
-    grad_sums = grad_out.unflatten(1, (num_cells, blocks[1])) / filled.clamp(min=1)[..., None]
+    grad_sums = grad_out.unflatten(1, (num_cells, blocks[1]))
+    if (filled > 1).any():  # never with a cell's first point alone
+        grad_sums = grad_sums / filled.clamp(min=1)[..., None]
     gradient = driveops.grad.vector_pool_backward(
         grad_sums,
         grad_out.new_zeros(
