@@ -24,12 +24,13 @@ EXTENSIONS = {
     for extension in record.extensions
 }
 VENDORED = [name for name in EXTENSIONS if name.startswith("project.")]
+ON_HOST = {each.name for record in discover().values() for each in record.extensions if each.on_host}
 
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
     """Writes a module, and the packages above it. Real ones of those names are set aside."""
-    roots = "project", "mmcv", "mmdet3d", "library"
+    roots = "project", "mmcv", "mmdet3d", "pcdet", "library"
 
     def forget():
         names = [name for name in sys.modules if name.partition(".")[0] in roots]
@@ -80,7 +81,7 @@ def compile_(write, name):
 
 
 @pytest.mark.parametrize("imported", [False, True])
-@pytest.mark.parametrize("name", EXTENSIONS)
+@pytest.mark.parametrize("name", [name for name in EXTENSIONS if name not in ON_HOST])
 def test_a_compiled_module_stays_where_our_kernels_cannot_run(write, machine, name, imported):
     machine("driveops: there are no kernels", built=())
     compile_(write, name)
