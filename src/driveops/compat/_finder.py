@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 from driveops.compat._extension import Replacement
+from driveops.compat._loaders import WrappedLoader
 from driveops.compat._patches import Patches
 from driveops.compat._record import Ecosystem, Extension
 from driveops.compat._stand_in import StandIn
@@ -60,7 +60,7 @@ class Finder(MetaPathFinder):
         elif extension:
             spec = self._spec_for_extension(fullname, extension, spec)
         if is_watched and spec is not None and spec.loader is not None:
-            spec.loader = _WatchingLoader(self._patches, spec.loader)
+            spec.loader = WrappedLoader(spec.loader, self._patches.execute)
         return spec
 
     def replace(
@@ -96,21 +96,6 @@ class Finder(MetaPathFinder):
             return next((spec for spec in specs if spec is not None), None)
         finally:
             self._delegated.remove(fullname)
-
-
-class _WatchingLoader(Loader):
-    def __init__(self, patches: Patches, loader: Loader) -> None:
-        self._patches, self._loader = patches, loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self)["_loader"], name)
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
-        return self._loader.create_module(spec)
-
-    def exec_module(self, module: ModuleType) -> None:
-        module.__loader__ = vars(module)["__spec__"].loader = self._loader
-        self._patches.execute(module, self._loader)
 
 
 class _ExtensionLoader(Loader):
