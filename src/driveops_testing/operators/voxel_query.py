@@ -1,3 +1,5 @@
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -80,8 +82,8 @@ def workload(variant: str, sweep: Tensor) -> Workload:
         f"{len(queries):,} queries in {len(coords):,} voxels of {'x'.join(map(str, voxel_size))} m, "
         f"windows of {window_size}, radius {radius} m, {_NUM_SAMPLES} samples",
         (centres, queries, query_coords, index_grid),
-        lambda *inputs: driveops.voxel_query(*inputs, _QUERY_RANGE, radius, _NUM_SAMPLES),
-        lambda *inputs: _composition(*inputs, radius=radius),
+        partial(driveops.voxel_query, query_range=_QUERY_RANGE, radius=radius, num_samples=_NUM_SAMPLES),
+        partial(_composition, radius=radius),
         operations=len(queries) * _NUM_SAMPLES * OPERATIONS_PER_DISTANCE,
         compiles=False,
         bytes_read=centres.nbytes + queries.nbytes + query_coords.nbytes,  # and little of the grid

@@ -44,8 +44,7 @@ DRIVEOPS_INLINE double size_of(const VoxelWindow& window) {
 template <class Index>
 class GridScan {
  public:
-  explicit GridScan(const TensorView& grid)
-      : grid_(grid.as<Index>()), strides_{grid.strides[0], grid.strides[1], grid.strides[2]}, extent_(grid.sizes[3]) {
+  explicit GridScan(const TensorView& grid) : grid_(grid.as<Index>()), strides_(grid.strides), extent_(grid.sizes[3]) {
     for (int axis = 0; axis < 3; ++axis) extent_ += (grid.sizes[axis] - 1) * strides_[axis];
   }
 
@@ -80,8 +79,8 @@ class GridScan {
   }
 
   const Index* grid_;
-  int64_t strides_[3];  // batch, z and y
-  int64_t extent_;      // the offset past the last voxel
+  Dims strides_;
+  int64_t extent_;  // the offset past the last voxel
 };
 
 template <class Real>

@@ -1,10 +1,10 @@
 """PV-RCNN++'s sectorized sampling, in OpenPCDet's `pointnet2_stack_cuda`."""
 
-import torch
 from torch import Tensor
 
 import driveops
 from driveops.compat._common.buffers import fill
+from driveops.compat._common.point_indices import clouds_of_queries
 
 __all__ = ["stack_farthest_point_sampling_wrapper"]
 
@@ -20,7 +20,5 @@ def stack_farthest_point_sampling_wrapper(
     found = driveops.furthest_point_sample(
         xyz, idx.numel(), point_counts=xyz_batch_cnt, sample_counts=num_sampled_points
     )
-    places = torch.arange(idx.numel(), device=found.device)
-    clouds = torch.bucketize(places, num_sampled_points.cumsum(0)[:-1], right=True)
-    starts = xyz_batch_cnt.cumsum(0) - xyz_batch_cnt
-    fill("stack_farthest_point_sampling_wrapper", idx=(idx, found.where(found >= 0, starts[clouds])))
+    starts, _ = clouds_of_queries(xyz_batch_cnt, num_sampled_points, len(found))
+    fill("stack_farthest_point_sampling_wrapper", idx=(idx, found.where(found >= 0, starts[:, 0])))
