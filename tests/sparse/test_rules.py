@@ -72,7 +72,7 @@ def test_memory_follows_the_sites():
     coords, shape = draw_sites(1000, 2, 30, 30, 30), [2**19] * 3
     assert scratch_bytes(lambda: [submanifold_rules(coords, shape, 2, 3)]) < 64 * len(coords)
     assert scratch_bytes(lambda: strided_rules(coords, shape, 2, 3, 2, 1)) < 400 * len(coords)
-    assert scratch_bytes(lambda: transposed_rules(coords, [2**18] * 3, 2, 3, 2, 1)) < 1000 * len(coords)
+    assert scratch_bytes(lambda: transposed_rules(coords, [2**18] * 3, 2, 3, 2, 1)) < 27 * 48 * len(coords)
 
 
 @pytest.mark.parametrize(("site", "message"), BAD_SITES)

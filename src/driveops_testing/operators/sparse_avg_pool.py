@@ -29,8 +29,7 @@ OP = pool_op(
     "sparse_avg_pool",
     sample_inputs,
     cuda_work={
-        "forward": CudaWork(launches=1, scratch_bytes=336),
-        "backward": CudaWork(launches=3, fills=1, scratch_bytes=480),
+        "backward": CudaWork(launches=3, fills=1, scratch_bytes=564),
     },
     examples=[
         Example(

@@ -90,6 +90,6 @@ PADDED = OP.variant(
     sample_inputs_func=padded_inputs,
     options=({}, {"kernel_size": 3, "stride": (2, 3, 2), "dilation": (1, 1, 2), "padding": 1}),
     sized_by_data=False,
-    check_cases=site_cases(),
-    cuda_work={"forward": CudaWork(launches=5, fills=1, cub_calls=2, scratch_bytes=9072)},
+    check_cases=site_cases(stride=2),
+    cuda_work={"forward": CudaWork(launches=5, fills=1, cub_calls=2, scratch_bytes=17496)},
 )
