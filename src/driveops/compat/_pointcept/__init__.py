@@ -1,0 +1,1 @@
+"""Lets Pointcept be imported without the compiled packages that only some of its models call."""

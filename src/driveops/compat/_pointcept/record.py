@@ -1,0 +1,37 @@
+from driveops.compat._record import Ecosystem, Need, Package, Patch
+
+_HERE = "driveops.compat._pointcept"
+_SCRIPTING_MODULES = (
+    "pointcept.models.sgiformer.loss",
+    "torch_geometric.nn.pool.connect.base",
+    "torch_geometric.nn.pool.select.base",
+)
+
+ECOSYSTEM = Ecosystem(
+    name="pointcept",
+    summary="Pointcept's SpUNet and Point Transformer V3, with nothing to compile",
+    applies="the program imports Pointcept, or torch_geometric, which it needs",
+    requires=["spconv", "torch_scatter"],
+    packages=[
+        Package(name, {f"{_HERE}.uncompiled": {name: ""}}, f"{_HERE}.uncompiled:is_wanted")
+        for name in ("pointops", "torch_cluster")
+    ],
+    patches=[
+        Patch(
+            "torch_geometric.typing",
+            f"{_HERE}.patches:hide_torch_cluster",
+            "Its probe does not find the empty `torch_cluster`.",
+            needs=(Need("torch_cluster"),),
+            during_import=True,
+        ),
+        *(
+            Patch(
+                module,
+                f"{_HERE}.patches:without_torchscript",
+                "It can be imported on a torch that has no `torch.jit.script`.",
+                during_import=True,
+            )
+            for module in _SCRIPTING_MODULES
+        ),
+    ],
+)
