@@ -36,7 +36,8 @@ def vector_pool(
 
     def pooled(values: Tensor) -> Tensor:
         sums = values.new_zeros(len(counts), values.shape[1]).index_add(0, rows, values)
-        return (sums / counts.clamp(min=1)[:, None] if mode == "mean" else sums).unflatten(0, sizes)
+        scaled = sums / counts.clamp(min=1)[:, None] if mode == "mean" else sums
+        return scaled.view(*sizes, values.shape[1])
 
     taken = cell.new_full(pairs.shape[1:], -1).index_put((numbers[is_taken],), cell[is_taken])
     pooled_offsets = pooled(offsets[is_taken]).to(features.dtype)

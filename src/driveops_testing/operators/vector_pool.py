@@ -54,10 +54,14 @@ def workload(variant: str, sweep: Tensor) -> Workload:
         f"{len(queries):,} grid points with {pairs.shape[1]:,} neighbours among {len(keypoints):,} "
         f"keypoints, 27 cells, C {features.shape[1]}, first",
         (features, keypoints, queries, pairs),
-        lambda *inputs: driveops.vector_pool(*inputs, _HALF_SIZE, _GRID_SIZE, mode="first")[0],
+        _ours,
         lambda *inputs: _composition(*inputs)[0],
         operations=pairs.shape[1] * OPERATIONS_PER_CELL,
     )
+
+
+def _ours(features: Tensor, points: Tensor, queries: Tensor, pairs: Tensor) -> Tensor:
+    return driveops.vector_pool(features, points, queries, pairs, _HALF_SIZE, _GRID_SIZE, mode="first")[0]
 
 
 def _composition(features: Tensor, points: Tensor, queries: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:

@@ -124,7 +124,7 @@ class Binning {
       const Real* point = batch.points[index] < 0 ? centre : table_.points + (int64_t{3} * batch.points[index]);
       for (int axis = 0; axis < 3; ++axis) at[axis][index] = point[axis];
     }
-    for (int axis = 0; axis < 3; ++axis) store(at[axis] + places.size(), Vec<Real>{});
+    for (Real* column : at) store(column + places.size(), Vec<Real>{});
     for (int64_t first = 0; first < places.size(); first += kLanes<Real>) {
       const auto offsets = [&](int axis) DRIVEOPS_INLINE_LAMBDA { return load(at[axis] + first) - centre[axis]; };
       const Ints<Real> cells = to_ints(table_.cell_at(offsets(0), offsets(1), offsets(2)));
