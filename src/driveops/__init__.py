@@ -25,10 +25,15 @@ from driveops.camera._roi_align import roi_align
 from driveops.camera._roi_align_rotated import roi_align_rotated
 from driveops.points._furthest_point_sample import furthest_point_sample, furthest_point_sample_from_distances
 from driveops.points._group_points import group_points, interpolate_points
-from driveops.points._neighbours import ball_query, cylinder_query, knn, radius_pairs
+from driveops.points._neighbours import ball_query, cube_pairs, cylinder_query, knn, radius_pairs
+from driveops.points._rank_in_group import rank_in_group
+from driveops.points._segment_reduce import segment_reduce
+from driveops.points._vector_pool import vector_pool
+from driveops.points._voxel_query import voxel_query
 from driveops.points._voxel_reduce import voxel_reduce
 from driveops.points._voxelize import voxel_coords, voxelize, voxelize_dynamic
-from driveops.sparse._rules import inverse_rules, strided_rules, submanifold_rules
+from driveops.sparse._rules import inverse_rules, strided_rules, submanifold_rules, transposed_rules
+from driveops.sparse._sparse_avg_pool import sparse_avg_pool
 from driveops.sparse._sparse_conv import sparse_conv
 from driveops.sparse._sparse_max_pool import sparse_max_pool
 
@@ -51,6 +56,7 @@ __all__ = [
     "box_iou_3d",
     "box_iou_quadrilateral",
     "box_iou_rotated",
+    "cube_pairs",
     "cylinder_query",
     "data",
     "deform_conv2d",
@@ -79,18 +85,24 @@ __all__ = [
     "points_in_boxes",
     "points_in_boxes_mask",
     "radius_pairs",
+    "rank_in_group",
     "reference",
     "roi_align",
     "roi_align_rotated",
     "roi_aware_pool_3d",
     "roi_point_pool_3d",
     "sample_points_in_boxes",
+    "segment_reduce",
     "sparse",
+    "sparse_avg_pool",
     "sparse_conv",
     "sparse_max_pool",
     "strided_rules",
     "submanifold_rules",
+    "transposed_rules",
+    "vector_pool",
     "voxel_coords",
+    "voxel_query",
     "voxel_reduce",
     "voxelize",
     "voxelize_dynamic",

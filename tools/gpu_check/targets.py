@@ -28,6 +28,8 @@ STREAMING_OPERATORS = (
     "lift_splat",
     "multi_view_sample",
     "roi_align",
+    "segment_reduce",
+    "sparse_avg_pool",
     "sparse_max_pool",
     "voxel_coords",
     "voxel_reduce",

@@ -1,1 +1,0 @@
-from driveops.points._neighbours import cube_pairs as cube_pairs

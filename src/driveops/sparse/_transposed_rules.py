@@ -1,1 +1,0 @@
-from driveops.sparse._rules import transposed_rules as transposed_rules
