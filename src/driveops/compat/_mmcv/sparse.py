@@ -1,10 +1,9 @@
 """mmcv's sparse convolution and pooling. Filters are `[*kernel_size, C, O]`, and flags are integers.
 
-The builders of pairs are natively `submanifold_rules` and `strided_rules`. A repeated or outside site raises,
-or gives NaN in a submanifold on CUDA. `grid` is not read. Four axes, transposed layers and dilated
-submanifolds use a slower sort. Submanifold layers on the same indices share one `pairs` tensor, for as long
-as the indices are unchanged. Edit `pairs` only with torch's operations: a write through NumPy or `.data` goes
-unseen.
+The builders of pairs are natively `submanifold_rules`, `strided_rules` and `transposed_rules`. A repeated or
+outside site raises, or gives NaN in a submanifold on CUDA. `grid` is not read. Dilated submanifolds use a
+slower sort. Submanifold layers on the same indices share one `pairs` tensor, for as long as the indices are
+unchanged. Edit `pairs` only with torch's operations: a write through NumPy or `.data` goes unseen.
 """
 
 import math

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops import inverse_rules, strided_rules, submanifold_rules
+from driveops import inverse_rules, strided_rules, submanifold_rules, transposed_rules
 from driveops.sparse import Window
 
 Sizes = tuple[int, ...]
@@ -34,16 +34,19 @@ class Geometry(NamedTuple):
 def build_rules(operator: str, coords: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor]:
     """The output's sites, and the rules `[K, M]`."""
     batch_size, input_shape, output_shape, window, is_submanifold, is_transposed = geometry
-    if len(input_shape) <= 3:
-        if geometry.is_centred():
-            return coords, submanifold_rules(coords, input_shape, batch_size, window.kernel_size)
-        if not (is_submanifold or is_transposed) and list(output_shape) == window.output_shape(input_shape):
-            return strided_rules(coords, input_shape, batch_size, *window)
+    if geometry.is_centred():
+        return coords, submanifold_rules(coords, input_shape, batch_size, window.kernel_size)
+    if is_transposed:
+        usual = window.transposed_shape(input_shape, [0] * len(input_shape))
+        extra = [size - other for size, other in zip(output_shape, usual, strict=True)]
+        return transposed_rules(coords, input_shape, batch_size, *window, output_padding=extra)
+    if not is_submanifold and list(output_shape) == window.output_shape(input_shape):
+        return strided_rules(coords, input_shape, batch_size, *window)
     return _rules_by_sorting(operator, coords, geometry)
 
 
 def _rules_by_sorting(operator: str, coords: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor]:
-    """For four axes, transposed layers and dilated submanifolds. A key is a flat index in the grid."""
+    """For dilated submanifolds, and outputs of an unusual shape. A key is a flat index in the grid."""
     input_grid = geometry.batch_size, *geometry.input_shape
     output_grid = geometry.batch_size, *geometry.output_shape
     if max(math.prod(input_grid), math.prod(output_grid)) >= 2**63:
@@ -79,10 +82,7 @@ def _reached_keys(sites: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor]:
     axes = zip(sites.T[1:], geometry.output_shape, *geometry.window, strict=True)
     for positions, size, kernel_size, stride, padding, dilation in axes:
         shifts = torch.arange(kernel_size, device=sites.device)[:, None] * dilation - padding
-        if geometry.is_transposed:
-            reached = positions * stride + shifts
-        else:
-            reached = ((positions - shifts) // stride).where((positions - shifts) % stride == 0, -1)
+        reached = ((positions - shifts) // stride).where((positions - shifts) % stride == 0, -1)
         keys = (keys[:, None] * size + reached).flatten(0, 1)
         is_inside = (is_inside[:, None] & (reached >= 0) & (reached < size)).flatten(0, 1)
     return keys, is_inside
