@@ -70,6 +70,7 @@ def assert_alike(spconv, build, ndim, channels=4):
         ("SparseConvTranspose", (4, 6, 1)),
         ("SparseConvTranspose", (4, 6, 2, 2)),
         ("SparseConvTranspose", (4, 6, 3, 2, 1)),
+        ("SparseConvTranspose", (4, 6, 2, 2, 0, 2)),
         ("SparseMaxPool", (2,)),
         ("SparseMaxPool", (3, 2, 1)),
     ],

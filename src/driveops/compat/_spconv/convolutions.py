@@ -72,6 +72,9 @@ class SparseConvolution(WindowLayer, sparse.SparseConvolution):
             output_padding=sizes(output_padding) if transposed else 0,
         )
         self.subm = subm  # only now, since the native layer refuses its stride
+        if transposed:  # spconv leaves the dilation out of the output's shape
+            axes = zip(self.output_padding, self.kernel_size, self.dilation, strict=True)
+            self.output_padding = tuple(extra - (size - 1) * (spacing - 1) for extra, size, spacing in axes)
         self.adopt(algo, record_voxel_count and not (subm or inverse), name)
         if self.conv1x1:
             self.weight = nn.Parameter(
