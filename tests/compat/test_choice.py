@@ -9,10 +9,12 @@ import sys
 import pytest
 
 import driveops.compat
+from driveops.compat._ecosystems import discover
 
 SUPPLIED = {
     "mmcv": "mmcv._ext",
     "mx_driving": "mx_driving",
+    "spconv": "spconv",
     "torch_npu": "torch_npu",
     "vendored": "bev_pool_v2_ext",
 }
@@ -30,6 +32,7 @@ def served():
     [
         (None, list(SUPPLIED)),
         ("mmcv", ["mmcv"]),
+        ("openpcdet", ["spconv", "vendored"]),
         ("torch_npu", ["torch_npu"]),
         ("mx_driving", ["mx_driving", "torch_npu"]),
         (("vendored", "mmcv"), ["mmcv", "vendored"]),
@@ -54,7 +57,7 @@ def test_a_later_call_adds_and_patches_nothing_twice(write):
 
 def test_an_unknown_name_lists_the_names_and_changes_nothing():
     before = dict(os.environ), list(sys.meta_path)
-    with pytest.raises(ValueError, match=f"named 'mmdet'. The names are {', '.join(SUPPLIED)}$"):
+    with pytest.raises(ValueError, match=f"named 'mmdet'. The names are {', '.join(discover())}$"):
         driveops.compat.install(only=["mmcv", "mmdet"])
     assert (dict(os.environ), sys.meta_path) == before
 
