@@ -68,6 +68,27 @@ def test_a_minimum_and_its_gradient_function(dtype):
     assert_identical(gradient, evaluate(OP, arguments, ["features"])["features"])
 
 
+@pytest.mark.parametrize("mode", ["max", "min"])
+@pytest.mark.parametrize("channels", [3, 20])
+def test_inference_needs_no_argmax(mode, channels):
+    arguments = OP.arguments(rows=900, channels=channels) | {"offsets": torch.tensor([2, 2, 9, 800])}
+    expected = OP.reference(**arguments, mode=mode)
+    with torch.no_grad():
+        assert_identical(OP(**arguments, mode=mode), expected)
+
+
+@pytest.mark.cpu
+@pytest.mark.slow
+def test_a_graph_that_was_exported_without_gradients_can_be_trained():
+    class Pool(torch.nn.Module):
+        forward = staticmethod(lambda features, offsets: segment_reduce(features, offsets))
+
+    arguments = OP.arguments()
+    with torch.no_grad():
+        program = torch.export.export(Pool(), (), arguments).module()
+    assert_matches_reference(OP, arguments, program)
+
+
 def test_a_few_rows_among_many_empty_segments():
     assert_matches_reference(OP, OP.arguments(rows=9, segments=700) | {"mode": "mean"})
 

@@ -5,9 +5,9 @@
 namespace driveops::torch_binding {
 namespace {
 
-auto run_segment_reduce(const Tensor& features, const Tensor& offsets, int64_t mode) {
+auto run_segment_reduce(const Tensor& features, const Tensor& offsets, int64_t mode, bool needs_argmax) {
   TorchContext context("segment_reduce", features);
-  segment_reduce(context, context.view(features), context.view(offsets), static_cast<SegmentMode>(mode));
+  segment_reduce(context, context.view(features), context.view(offsets), static_cast<SegmentMode>(mode), needs_argmax);
   return context.outputs<2>();
 }
 

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import REDUCTIONS, choice
+from driveops._eager import is_plain_call
 from driveops._gradients import (
     Gradients,
     check_tensors,
@@ -42,7 +43,8 @@ def segment_reduce(features: Tensor, offsets: Tensor, *, mode: str = "max") -> T
         >>> segment_reduce(features, torch.tensor([0, 2, 2, 3]), mode="mean").tolist()
         [[1.5], [0.0], [-5.0]]
     """
-    reduced: Tensor = _op(features, offsets, choice("segment_reduce", "mode", mode, _MODES))[0]
+    number = choice("segment_reduce", "mode", mode, _MODES)
+    reduced: Tensor = _op(features, offsets, number, _may_need_gradient(features))[0]
     return reduced
 
 
@@ -62,7 +64,7 @@ def segment_reduce_with_argmax(
         [[1], [-1]]
     """
     choice("segment_reduce_with_argmax", "mode", mode, _SELECTING)
-    reduced, argmax = _op(features, offsets, _MODES.index(mode))
+    reduced, argmax = _op(features, offsets, _MODES.index(mode), True)
     return reduced, argmax
 
 
@@ -93,15 +95,22 @@ def segment_reduce_backward(
     return grad_features
 
 
-def _fake(features: Tensor, offsets: Tensor, mode: int) -> tuple[Tensor, Tensor]:
+def _may_need_gradient(features: Tensor) -> bool:
+    """If not, the argmax is spared. vmap hides `requires_grad`, and a graph may be trained later."""
+    if not isinstance(features, Tensor) or not is_plain_call((features,)):
+        return True
+    return features.requires_grad and torch.is_grad_enabled()
+
+
+def _fake(features: Tensor, offsets: Tensor, mode: int, needs_argmax: bool) -> tuple[Tensor, Tensor]:
     sizes = offsets.shape[0] - 1, features.shape[1]
-    argmax = features.new_empty(sizes if _MODES[mode] in _SELECTING else (0,), dtype=torch.int32)
-    return features.new_empty(sizes), argmax
+    argmax_sizes = sizes if needs_argmax and _MODES[mode] in _SELECTING else (0,)
+    return features.new_empty(sizes), features.new_empty(argmax_sizes, dtype=torch.int32)
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.set_materialize_grads(False)
-    features, offsets, ctx.mode = inputs
+    features, offsets, ctx.mode, _ = inputs
     ctx.save_for_backward(offsets, output[1])
     ctx.features_size = features.shape
 
@@ -109,7 +118,7 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tens
 def _backward(ctx: Any, grad_output: Tensor | None, unused: None) -> Gradients:
     if grad_output is None:
         return no_gradients(ctx)
-    return _backward_op(grad_output, *ctx.saved_tensors, ctx.features_size, ctx.mode), None, None
+    return _backward_op(grad_output, *ctx.saved_tensors, ctx.features_size, ctx.mode), None, None, None
 
 
 def _fake_backward(
@@ -119,7 +128,7 @@ def _fake_backward(
 
 
 _op = define_operator(
-    "segment_reduce(Tensor features, Tensor offsets, int mode) -> (Tensor, Tensor)",
+    "segment_reduce(Tensor features, Tensor offsets, int mode, bool needs_argmax) -> (Tensor, Tensor)",
     _fake,
     _setup_context,
     _backward,

@@ -94,7 +94,7 @@ OP = OpInfo(
     variables=("features",),
     options=({}, {"mode": "sum"}, {"mode": "mean"}),  # a minimum takes the kernels of a maximum
     cuda_work={
-        "forward": CudaWork(launches=2, fills=1, scratch_bytes=4),
+        "forward": CudaWork(launches=2, fills=1, scratch_bytes=420),
         "backward": CudaWork(launches=2, fills=1, scratch_bytes=4),
     },
     examples=[

@@ -79,6 +79,11 @@ DRIVEOPS_INLINE void for_each_part(Range rows, const TakeRows& take_rows, const 
   take_rows(rows);
 }
 
+// Null if it is not needed.
+DRIVEOPS_HOST_INLINE int32_t* argmax_of(const ReducedSegments& results) {
+  return results.argmax.numel() > 0 ? results.argmax.as<int32_t>() : nullptr;
+}
+
 // The result or the gradient has elements, and `argmax` is contiguous. On the CPU the offsets have been checked.
 DRIVEOPS_DECLARE_CPU_KERNELS(void segment_reduce_cpu(Context& context, const SegmentProblem& problem,
                                                      const TensorView& features, const ReducedSegments& results);

@@ -28,19 +28,19 @@ SegmentProblem checked_problem(const Context& context, const Checker& check, con
   return problem;
 }
 
-Dims argmax_sizes(const SegmentProblem& problem) {
-  return problem.selects() ? Dims{problem.num_segments, problem.num_channels} : Dims{0};
+Dims argmax_sizes(const SegmentProblem& problem, bool is_needed = true) {
+  return is_needed && problem.selects() ? Dims{problem.num_segments, problem.num_channels} : Dims{0};
 }
 
 }  // namespace
 
 ReducedSegments segment_reduce(Context& context, const TensorView& features, const TensorView& offsets,
-                               SegmentMode mode) {
+                               SegmentMode mode, bool needs_argmax) {
   const Checker check("segment_reduce");
   check.floating("features", features, {"N", "C"});
   const SegmentProblem problem = checked_problem(context, check, features.sizes, offsets, mode);
   const ReducedSegments results{new_output(context, features.dtype, {problem.num_segments, problem.num_channels}),
-                                new_output(context, DType::kInt32, argmax_sizes(problem))};
+                                new_output(context, DType::kInt32, argmax_sizes(problem, needs_argmax))};
   if (results.features.numel() > 0) DRIVEOPS_KERNEL(context, segment_reduce)(context, problem, features, results);
   return results;
 }

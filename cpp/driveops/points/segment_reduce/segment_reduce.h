@@ -12,7 +12,7 @@ enum class SegmentMode : int64_t { kMax = 0, kMean = 1, kSum = 2, kMin = 3 };  /
 
 struct ReducedSegments {
   TensorView features;  // [S, C], which is 0 for a segment without rows
-  TensorView argmax;    // int32. kMax and kMin: [S, C], the row that gave each result, or -1. Otherwise [0]
+  TensorView argmax;    // int32 [S, C]: the row that gave each maximum or minimum, or -1. [0] if not needed
 };
 
 // Reduces the rows from offsets[s] up to offsets[s + 1], for each segment s. A maximum or minimum is NaN if one of its
@@ -21,7 +21,7 @@ struct ReducedSegments {
 //   features  [N, C]   floating point
 //   offsets   [S + 1]  int32 or int64, sorted, from 0 to N. Others throw on the CPU, and on CUDA make every result NaN
 ReducedSegments segment_reduce(Context& context, const TensorView& features, const TensorView& offsets,
-                               SegmentMode mode);
+                               SegmentMode mode, bool needs_argmax);
 
 TensorView segment_reduce_backward(Context& context, const TensorView& grad_output, const Dims& features_size,
                                    const TensorView& offsets, const TensorView& argmax, SegmentMode mode);

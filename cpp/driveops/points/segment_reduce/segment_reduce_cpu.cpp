@@ -48,7 +48,7 @@ class SpanReduction {
   DRIVEOPS_INLINE void write(Target* values, int32_t* rows, int64_t index, const Finish& finish) const {
     for (int vector = 0; vector < kVectors; ++vector) {
       store(values + offset_of(index, vector), finish(running_[vector].value), count_);
-      if constexpr (kSelects) store_ints<T>(rows + offset_of(index, vector), running_[vector].row, count_);
+      if (kSelects && rows != nullptr) store_ints<T>(rows + offset_of(index, vector), running_[vector].row, count_);
     }
   }
 
@@ -87,7 +87,7 @@ void reduce_segments(const T* features, const SegmentProblem problem, const Tile
     const Range rows = problem.rows_of(segment);
     if (rows.size() == 0) {
       std::fill_n(reduced + (segment * num_channels), num_channels, T{});
-      if constexpr (kSelects) std::fill_n(argmax + (segment * num_channels), num_channels, -1);
+      if (argmax != nullptr) std::fill_n(argmax + (segment * num_channels), num_channels, -1);
       continue;
     }
     for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
@@ -153,8 +153,7 @@ void segment_reduce_cpu(Context& context, const SegmentProblem& problem, const T
     });
     workers.run_ranges(problem.num_segments, [&](Range segments, int) {
       (selects ? reduce_segments<T, true> : reduce_segments<T, false>)(source, problem, tile_results, segments,
-                                                                       results.features.as<T>(),
-                                                                       results.argmax.as<int32_t>());
+                                                                       results.features.as<T>(), argmax_of(results));
     });
   });
 }

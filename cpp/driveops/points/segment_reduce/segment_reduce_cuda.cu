@@ -70,7 +70,7 @@ class PackReduction {
       selected.values[lane] = running_[lane].row;
     }
     store_pack(values + offset_of(index), finished);
-    if constexpr (kSelects) store_pack(rows + offset_of(index), selected);
+    if (kSelects && rows != nullptr) store_pack(rows + offset_of(index), selected);
   }
 
  private:
@@ -165,7 +165,7 @@ void reduce(Context& context, const SegmentProblem& problem, const T* features, 
          thread_per_item(maximum(problem.num_tiles() * num_packs, problem.num_segments + 1)), problem, features,
          tile_results, are_bad.data());
   launch(context, segment_reduce_forward_kernel<T, kWidth, kSelects>, thread_per_item(problem.num_segments * num_packs),
-         problem, features, tile_results, are_bad.data(), results.features.as<T>(), results.argmax.as<int32_t>());
+         problem, features, tile_results, are_bad.data(), results.features.as<T>(), argmax_of(results));
 }
 
 }  // namespace

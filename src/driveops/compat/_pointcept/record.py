@@ -13,7 +13,7 @@ ECOSYSTEM = Ecosystem(
     applies="the program imports Pointcept, or torch_geometric, which it needs",
     requires=["spconv", "torch_scatter"],
     packages=[
-        Package(name, {f"{_HERE}.uncompiled": {name: ""}}, f"{_HERE}.uncompiled:is_wanted")
+        Package(name, {f"{_HERE}.condition": {name: ""}}, f"{_HERE}.condition:is_wanted")
         for name in ("pointops", "torch_cluster")
     ],
     patches=[
@@ -33,5 +33,10 @@ ECOSYSTEM = Ecosystem(
             )
             for module in _SCRIPTING_MODULES
         ),
+    ],
+    notes=[
+        "Importing any model of Pointcept imports `pointops` and `torch_cluster`. Where they are not "
+        "installed, it gets empty packages, and a call into one raises `AttributeError`. To run a model that "
+        "makes such a call, such as Point Transformer V1 or V2, install the real package.",
     ],
 )

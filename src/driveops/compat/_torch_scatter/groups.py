@@ -79,7 +79,7 @@ class Groups:
         self._columns = self.rows.shape[1]
         others = zip(expanded.shape[1:], expanded.stride()[1:], strict=True)
         if self._columns > 0 and all(length == 1 or stride == 0 for length, stride in others):
-            self._rows_per_position, self.indices = 1, expanded[(slice(None), *[0] * (src.ndim - 1))]
+            self._rows_per_position, self.indices = 1, as_rows(expanded, 0)[:, 0]
         else:
             columns = torch.arange(self._columns, device=index.device)
             self._rows_per_position, self.rows = self._columns, self.rows.reshape(-1, 1)

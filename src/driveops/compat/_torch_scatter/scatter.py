@@ -20,17 +20,16 @@ def _sums(groups: Groups, rows: Tensor) -> Tensor:
     return rows.new_zeros(groups.count, rows.shape[1]).index_add_(0, groups.indices, rows)
 
 
-def _maxima(groups: Groups, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The maxima, the first rows that have them, and whether each is above the lowest finite number."""
+def _maxima(groups: Groups, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The maxima, and the first rows that have them. An empty group gives 0, and row -1."""
     if rows.is_floating_point():
-        maxima, argmax = grad.voxel_reduce_with_argmax(rows, groups.indices, groups.count)
-        return maxima, argmax, (argmax >= 0) & ~(maxima <= torch.finfo(rows.dtype).min)
-    lowest, targets = torch.iinfo(rows.dtype).min, groups.indices.long()[:, None].expand_as(rows)
-    maxima = rows.new_full((groups.count, rows.shape[1]), lowest).scatter_reduce_(0, targets, rows, "amax")
+        return grad.voxel_reduce_with_argmax(rows, groups.indices, groups.count)
+    sizes, targets = (groups.count, rows.shape[1]), groups.indices.long()[:, None].expand_as(rows)
+    maxima = rows.new_zeros(sizes).scatter_reduce_(0, targets, rows, "amax", include_self=False)
     numbers = torch.arange(len(rows), device=rows.device)[:, None]
     candidates = numbers.where(rows == maxima[groups.indices], len(rows))
-    argmax = targets.new_full(maxima.shape, len(rows)).scatter_reduce_(0, targets, candidates, "amin")
-    return maxima, argmax, maxima > lowest
+    argmax = targets.new_full(sizes, -1).scatter_reduce_(0, targets, candidates, "amin", include_self=False)
+    return maxima, argmax
 
 
 def _reversed(values: Tensor) -> Tensor:
@@ -45,15 +44,20 @@ def _extrema(
     if src.dtype == torch.bool or src.is_complex():
         raise ValueError(f"{name}: src must be of integers or floating point, got {src.dtype}")
     groups = Groups(name, src, index, dim, out, dim_size)
-    values, rows, is_found = _maxima(groups, groups.rows if reduce == "max" else _reversed(groups.rows))
-    values = groups.as_output(values if reduce == "max" else _reversed(values))
-    is_found = groups.as_output(is_found)
+    maxima, rows = _maxima(groups, groups.rows if reduce == "max" else _reversed(groups.rows))
+    values = groups.as_output(maxima if reduce == "max" else _reversed(maxima))
+    positions = groups.as_output(groups.positions(rows))
+    # The original starts from this number, and takes a group that stays there for empty.
+    lowest = torch.finfo(src.dtype).min if src.is_floating_point() else torch.iinfo(src.dtype).min
+    if out is None and (rows.numel() == 0 or (rows.min() >= 0) & (maxima.detach().min() > lowest)):
+        return values, positions  # as in the models, where masking would take longer than reducing
+    is_found = groups.as_output((rows >= 0) & ~(maxima <= lowest))
     if out is None:
         out = values.where(is_found, 0)
     else:
         is_found = is_found & ~(values <= out if reduce == "max" else values >= out)
         out.copy_(values.where(is_found, out))
-    return out, groups.as_output(groups.positions(rows)).where(is_found, src.shape[int(dim)])
+    return out, positions.where(is_found, src.shape[int(dim)])
 
 
 def scatter_sum(

@@ -1,8 +1,4 @@
-"""Importing any model of Pointcept imports `pointops` and `torch_cluster`, so both are supplied as empty.
-
-A call into either raises `AttributeError`. To run a model that makes one, such as Point Transformer V1 or V2,
-install the real package.
-"""
+"""When the empty `pointops` and `torch_cluster` answer an import."""
 
 from typing import TYPE_CHECKING
 
