@@ -73,6 +73,43 @@ def test_a_real_one_that_fails_is_replaced_whole(write, capsys, file, error):
 
 
 @pytest.mark.usefixtures("real")
+def test_a_real_one_sees_a_constant_that_the_program_assigns_first(write):
+    write("spconv/pytorch/__init__.py", "from spconv.constants import IS_REAL")
+    driveops.compat.install()
+    importlib.import_module("spconv.constants").IS_REAL = "assigned"
+    assert importlib.import_module("spconv.pytorch").IS_REAL == "assigned"
+
+
+@pytest.mark.usefixtures("real")
+@pytest.mark.parametrize(
+    "statement", ["import spconv.pytorch.conv", "from spconv import pytorch", "from spconv.utils import *"]
+)
+def test_a_real_one_that_fails_later_is_replaced_where_the_program_holds_it(write, statement):
+    write("spconv/pytorch/__init__.py", "import spconv.utils\nSubMConv3d = 'real'")
+    write("spconv/utils.py", "raise OSError")
+    driveops.compat.install()
+    spconv = importlib.import_module("spconv")
+    exec(statement, {})
+    assert issubclass(spconv.pytorch.SubMConv3d, spconv.pytorch.conv.SparseConvolution)
+
+
+@pytest.mark.usefixtures("real")
+def test_force_comes_too_late_for_a_real_one_that_is_imported():
+    importlib.import_module("spconv")
+    with pytest.raises(ValueError, match="must come before the program imports the real spconv"):
+        driveops.compat.install(force="spconv")
+
+
+@pytest.mark.parametrize(("name", "is_found"), [("SubMConv3d", False), ("nms", True)])
+def test_a_probe_that_falls_back_on_mmcv_keeps_its_layers(write, name, is_found):
+    write("mmcv/ops.py", "SubMConv3d = None")
+    fallback = f"from mmcv.ops import {name}"
+    write("plugin.py", f"try:\n from spconv.pytorch import SubMConv3d\nexcept ImportError:\n {fallback}")
+    driveops.compat.install(only="spconv")
+    assert bool(importlib.import_module("plugin").SubMConv3d) == is_found
+
+
+@pytest.mark.usefixtures("real")
 def test_force_sets_a_real_one_aside():
     driveops.compat.install(force="spconv")
     assert is_ours()

@@ -116,6 +116,72 @@ def test_checkpoints_go_to_and_from_the_native_layers():
     torch.testing.assert_close(ours(x).dense(), native(x).dense())
 
 
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_pointwise_weight_of_mmcv_is_converted_both_ways(channels):
+    x, layer = mixed(), spconv.SubMConv3d(3, channels, 1, bias=False).double()
+    saved = {"weight": torch.randn(1, 1, 1, 3, channels, dtype=torch.float64)}
+    layer.load_state_dict(sparse.convert_weights(layer, saved, layout="mmcv"))
+    torch.testing.assert_close(layer(x).features, x.features @ saved["weight"][0, 0, 0])
+    torch.testing.assert_close(sparse.convert_weights(layer, layer.state_dict(), to="mmcv"), saved)
+
+
+def test_a_subclass_initializes_spconvs_shape_and_keeps_its_own_parameters():
+    class Scaled(spconv.SubMConv3d):
+        def reset_parameters(self):
+            self.shape, self.gain = self.weight.shape, torch.nn.Parameter(torch.ones(1))
+            super().reset_parameters()
+
+    layer = Scaled(3, 4, 1)
+    assert (layer.shape, layer.gain.item()) == ((4, 1, 1, 1, 3), 1)
+
+
+def test_a_module_initializes_its_other_bases():
+    class Block(spconv.SparseModule, torch.nn.ReLU):
+        pass
+
+    assert Block().inplace is False
+
+
+def test_a_wrapper_assigns_the_private_features_and_copies_the_other_attributes():
+    x = mixed()
+    y = spconv.SparseConvTensor(x.features, x.indices, SHAPE, 2, x.grid, x.voxel_num, x.indice_dict)
+    y._features = 2 * x._features
+    for name in "benchmark", "benchmark_record", "thrust_allocator", "_timer", "force_algo", "int8_scale":
+        setattr(y, name, getattr(x, name))
+    torch.testing.assert_close(y.dense(), 2 * grid_of_first_rows(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bool])
+def test_labels_become_dense(dtype):
+    x = spconv.SparseConvTensor(
+        (torch.randint(2, (150, 1)) * (2**40 + 1)).to(dtype), mixed().indices, SHAPE, 2
+    )
+    torch.testing.assert_close(x.dense(), grid_of_first_rows(x))
+
+
+@pytest.mark.parametrize("others", [lambda x: [], lambda x: [x], lambda x: [mixed(200), x]])
+def test_sparse_add_sums_repeats_into_ascending_sites(others):
+    tensors = [x := mixed(), *others(x)]
+    indices, features = (
+        torch.cat([getattr(each, name) for each in tensors]) for name in ("indices", "features")
+    )
+    distinct, sites = indices.unique(dim=0, return_inverse=True)
+    total = spconv.sparse_add(*tensors)
+    assert torch.equal(total.indices, distinct)
+    expected = features.new_zeros(len(distinct), 3).index_add(0, sites, features)
+    assert_same_with_gradients(total.features, expected, [x.features])
+
+
+def test_an_inverse_layer_follows_a_sparse_add_that_adds_no_site():
+    x = mixed()
+    y, up = (
+        spconv.SparseConv3d(3, 3, 2, 2, indice_key="k").double()(x),
+        spconv.SparseInverseConv3d(3, 3, 2, "k"),
+    )
+    total = spconv.sparse_add(y.select_by_index(torch.tensor([3, 1])), y)
+    assert torch.equal(up.double()(total).indices, x.indices)
+
+
 def test_a_key_that_different_kernels_share_is_refused():
     layers = (spconv.SubMConv3d(3, 3, size, indice_key="key") for size in ((1, 3, 3), 1, (3, 1, 3)))
     with pytest.raises(ValueError, match=r"'key' is shared by kernels of \[1, 3, 3\] and \[3, 1, 3\]"):

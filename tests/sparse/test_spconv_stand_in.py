@@ -110,7 +110,8 @@ def test_a_sum_on_different_sites_is_spconvs(spconv):
     )
     assert torch.equal(ours[0].indices, theirs[0].indices)
     expected = importlib.import_module("spconv.pytorch.functional").sparse_add(*theirs)
-    torch.testing.assert_close(OURS.sparse_add(*ours).dense(), expected.dense())
+    total = OURS.sparse_add(*ours)
+    torch.testing.assert_close((total.indices, total.features), (expected.indices, expected.features))
 
 
 def test_every_name_is_spconvs_with_its_arguments():

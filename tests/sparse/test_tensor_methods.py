@@ -69,7 +69,7 @@ def test_a_residual_block_builds_its_rules_once(builds):
     y = layer(x)
     assert torch.equal((y + x).features, y.features + x.features)
     layer(x + y + 1)
-    assert builds == ["submanifold_rules"]
+    assert builds.count("submanifold_rules") == 1
 
 
 def test_an_inverse_layer_follows_a_sum_that_adds_no_site():

@@ -8,6 +8,7 @@ from driveops.compat._children import REPORT, inherited_choice, reach_child_proc
 from driveops.compat._ecosystems import choose
 from driveops.compat._finder import Finder
 from driveops.compat._notices import is_first_rank
+from driveops.compat._stand_in import StandIn
 
 _FINDER = Finder()
 
@@ -26,11 +27,16 @@ def install(only: str | Iterable[str] | None = None, *, force: str | Iterable[st
             from now on, even if a real one is installed or a library only probes for it.
 
     Raises:
-        ValueError: for an unknown name. The message lists the known ones.
+        ValueError: for an unknown name. The message lists the known ones. Also for a forced package whose
+            real one has been imported.
     """
     names = [only] if isinstance(only, str) else only
     chosen = choose(None if names is None else [*names, *inherited_choice(), *_FINDER.ecosystems])
-    reach_child_processes(chosen, [force] if isinstance(force, str) else list(force))
+    forced = [force] if isinstance(force, str) else list(force)
+    for name in forced:
+        if (module := sys.modules.get(name)) and not isinstance(module.__loader__, StandIn):
+            raise ValueError(f"install: force={name!r} must come before the program imports the real {name}")
+    reach_child_processes(chosen, forced)
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
         if REPORT in os.environ:

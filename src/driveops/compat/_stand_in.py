@@ -20,7 +20,7 @@ class StandIn(Loader):
     """Loads the modules named in the package's `exports`, and the packages above them."""
 
     def __init__(self, package: Package) -> None:
-        self._package = package
+        self._package, self._is_trying = package, False
         self._members: dict[str, dict[str, str]] = {}  # module of the stand-in -> name -> implementing module
         for source, modules in package.exports.items():
             for module, names in modules.items():
@@ -33,36 +33,45 @@ class StandIn(Loader):
 
     def spec_for(self, fullname: str, installed: ModuleSpec | None) -> ModuleSpec | None:
         """`installed` is what the import would find without driveops. Unless forced, ours comes second."""
-        if parent := fullname.rpartition(".")[0]:
-            if not self.has_built(parent) or (installed and fullname not in self._members):
-                return installed  # what a real package lacks is not ours to add
-            if fullname not in self._members:
-                # With `name=` set, a `from` import would replace this message with Python's own.
-                raise ModuleNotFoundError(self._not_provided(fullname))
-        elif fullname not in forced_packages():
-            if not pkgutil.resolve_name(self._package.condition)(Request(fullname, installed is not None)):
+        name, parent = self._package.name, fullname.rpartition(".")[0]
+        if self.has_built(parent):
+            if fullname in self._members:
+                return self._spec(fullname)
+            if installed:
                 return installed
-            if installed and installed.origin and installed.loader:  # and not a bare folder
-                installed.loader = WrappedLoader(installed.loader, self._try_installed)
-                return installed
-        return self._spec(fullname)
+            # With `name=` set, a `from` import would replace this message with Python's own.
+            raise ModuleNotFoundError(self._not_provided(fullname))
+        if fullname in forced_packages():
+            return self._spec(fullname)
+        is_main = parent == name and fullname in self._members and installed and not self._is_trying
+        if parent and not is_main:
+            return installed  # what a real package lacks is not ours to add
+        if not pkgutil.resolve_name(self._package.condition)(Request(name, installed is not None)):
+            return installed
+        if installed and installed.origin and installed.loader:  # and not a bare folder
+            installed.loader = WrappedLoader(installed.loader, self._try_installed)
+            return installed
+        return installed if parent else self._spec(fullname)
 
     def _try_installed(self, module: ModuleType, loader: Loader) -> None:
-        """Imports the installed package with its main modules, and takes its place if that fails."""
-        name = self._package.name
+        """Executes the installed package or one of its main modules, and takes its place if that fails.
+
+        None is imported ahead of the program, which may first assign the constants that it reads.
+        """
+        name, self._is_trying = self._package.name, True
         try:
             loader.exec_module(module)
-            for child in self._members:
-                if child.rpartition(".")[0] == name and importlib.util.find_spec(child):
-                    importlib.import_module(child)
         except Exception as error:  # a binary for another CUDA or torch fails in many ways
             say_once(f"{name}: The installed package does not load, so driveops stands in for it: {error!r}")
-            for each in [each for each in sys.modules if each.startswith(f"{name}.")]:
+            held = {name: sys.modules[name], module.__name__: module}  # by the program or by this import
+            for each in [each for each in sys.modules if each.startswith(f"{name}.") and each not in held]:
                 del sys.modules[each]
-            sys.modules[name] = importlib.util.module_from_spec(
-                self._spec(name)
-            )  # and the import gives that one
-            self.exec_module(sys.modules[name])
+            for each, real in held.items():
+                vars(real).clear()
+                vars(real).update(vars(importlib.util.module_from_spec(self._spec(each))))
+                self.exec_module(real)
+        finally:
+            self._is_trying = False
 
     def _spec(self, fullname: str) -> ModuleSpec:
         """All are packages, so that `from module import unknown` also ends at `_not_provided`."""

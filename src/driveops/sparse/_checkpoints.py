@@ -74,16 +74,19 @@ class _Library(NamedTuple):
         special = self.transposed_layout if layer.inverse or layer.transposed else None
         return special or self.layout or layer.weight_layout
 
+    def reads_as_co(self, layer: SparseConvolution) -> bool:
+        return (self if self.layout else layer).reads_pointwise_as_co and layer.is_pointwise()
+
     def written(self, layer: SparseConvolution, weight: Tensor) -> Tensor:
         """From `[O, *kernel, C]`."""
         saved = permute_layout(weight, NATIVE, self.layout_of(layer))
-        if self.reads_pointwise_as_co and layer.is_pointwise():
+        if self.reads_as_co(layer):
             return weight.flatten(1).T.reshape(saved.shape)
         return saved
 
     def read(self, layer: SparseConvolution, saved: Tensor) -> Tensor:
         """To `[O, *kernel, C]`."""
-        if self.reads_pointwise_as_co and layer.is_pointwise():
+        if self.reads_as_co(layer):
             return saved.reshape(layer.in_channels, layer.out_channels).T.reshape(layer._shape(NATIVE))
         return permute_layout(saved, self.layout_of(layer), NATIVE)
 

@@ -29,6 +29,7 @@ class SparseConvolution(WindowLayer):
     | `inverse` | False | An inverse layer, as `SparseInverseConv3d` |
     | `transposed` | False | As `SparseConvTranspose3d`. With none of the three, it is as `SparseConv3d` |
     | `weight_layout` | `"OKC"` | `[O, *kernel_size, C]`, or `"KCO"` for `[*kernel_size, C, O]` |
+    | `reads_pointwise_as_co` | False | It is pointwise, and its own `forward` reads the weight as spconv 2 |
 
     `convert_weights` finds all subclasses. Under autocast a layer casts its features and weight, as
     `nn.Conv3d` does, and sums in float32. Limits and determinism are those of `sparse_conv` and the functions
@@ -60,6 +61,7 @@ class SparseConvolution(WindowLayer):
     inverse = False
     transposed = False
     weight_layout = NATIVE
+    reads_pointwise_as_co = False
 
     def __init__(
         self,
@@ -123,8 +125,9 @@ class SparseConvolution(WindowLayer):
     def reset_parameters(self) -> None:
         """As in `nn.Conv3d`."""
         bound = max(self.in_channels * math.prod(self.kernel_size), 1) ** -0.5
-        for parameter in self.parameters():
-            nn.init.uniform_(parameter, -bound, bound)
+        nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            nn.init.uniform_(self.bias, -bound, bound)
 
     def extra_repr(self) -> str:
         window = super().extra_repr() + (f", output_padding={self.output_padding}" if self.transposed else "")
@@ -194,6 +197,8 @@ class SparseConvolution(WindowLayer):
 
     def _is_ambiguous(self) -> bool:
         """Whether libraries with this layout compute different things from one weight."""
+        if self.reads_pointwise_as_co:
+            return False  # its state dict is spconv's
         if self.weight_layout == NATIVE:
             return self.is_pointwise() and (self.inverse or min(self.in_channels, self.out_channels) > 1)
         return not self.inverse and self.window().is_dilated()

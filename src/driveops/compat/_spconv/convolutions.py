@@ -8,7 +8,7 @@ GPU once for each new tensor of indices. Compiled code and CUDA graphs do not lo
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from driveops import group_points, sparse
@@ -53,13 +53,12 @@ class SparseConvolution(WindowLayer, sparse.SparseConvolution):
         kernel_size, stride, padding = sizes(kernel_size), sizes(stride), sizes(padding)
         self.ndim, self.transposed, self.inverse, self.fp32_accum = ndim, transposed, inverse, fp32_accum
         self.conv1x1 = _are_all(kernel_size, 1) and (subm or _are_all(stride, 1))
-        if self.conv1x1:
-            if not (subm or _are_all(padding, 0)) or not _are_all(output_padding, 0):
-                raise ValueError(
-                    f"{type(self).__name__}: padding and output_padding must be 0 with a kernel and a stride "
-                    f"of 1, got {padding} and {output_padding}"
-                )
-            self.weight_layout = "KCO"  # of its memory
+        self.reads_pointwise_as_co = self.conv1x1
+        if self.conv1x1 and not ((subm or _are_all(padding, 0)) and _are_all(output_padding, 0)):
+            raise ValueError(
+                f"{type(self).__name__}: padding and output_padding must be 0 with a kernel and a stride "
+                f"of 1, got {padding} and {output_padding}"
+            )
         window = kernel_size, stride, padding, sizes(dilation)
         sparse.SparseConvolution.__init__(
             self,
@@ -76,10 +75,6 @@ class SparseConvolution(WindowLayer, sparse.SparseConvolution):
             axes = zip(self.output_padding, self.kernel_size, self.dilation, strict=True)
             self.output_padding = tuple(extra - (size - 1) * (spacing - 1) for extra, size, spacing in axes)
         self.adopt(algo, record_voxel_count and not (subm or inverse), name)
-        if self.conv1x1:
-            self.weight = nn.Parameter(
-                self.weight.detach().view(out_channels, *self.kernel_size, in_channels)
-            )
         if device is not None or dtype is not None:
             self.to(device=device, dtype=dtype)
 

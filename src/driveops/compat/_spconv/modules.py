@@ -1,5 +1,7 @@
 """spconv's containers, and its layers without weights."""
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +19,7 @@ class SparseModule(sparse.SparseModule):
     name: str | None = None
 
     def __init__(self, name: str | None = None) -> None:
-        nn.Module.__init__(self)
+        super().__init__()
         self.name = name
 
 
@@ -83,7 +85,9 @@ class JoinTable(SparseModule):
 
 class AddTable(SparseModule):
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        return functools.reduce(operator.add, input)
+
+
+class AddTableMisaligned(SparseModule):
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
         return sparse_add(*input)
-
-
-AddTableMisaligned = AddTable

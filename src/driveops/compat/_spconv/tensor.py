@@ -4,11 +4,11 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from torch import Tensor
 
-from driveops import sparse
+from driveops import sparse, voxel_reduce
 from driveops.compat._common.arguments import Number, integer, integers
 
 if TYPE_CHECKING:
@@ -16,16 +16,17 @@ if TYPE_CHECKING:
 
 
 class SparseConvTensor(sparse.SparseConvTensor):
-    """The features must be floating point. A site outside the grid raises, or gives NaN on CUDA.
+    """Layers need floating-point features. A site outside the grid raises.
 
-    `+` adds site by site, also on different sites; the original adds row by row without a check. The values
-    in `indice_dict` are opaque. `grid`, `voxel_num` and `benchmark` are kept, and the later arguments have no
-    effect. There is no int8.
+    `+` adds site by site, also on different sites; the original adds row by row without a check. A write into
+    `indices` need not reach other tensors on the same sites. The values in `indice_dict` are opaque. `grid`,
+    `voxel_num` and `benchmark` are kept, and the later arguments have no effect. There is no int8.
     """
 
     grid: Tensor | None = None
     voxel_num: Tensor | None = None
-    benchmark = False
+    benchmark = is_quantized = False
+    benchmark_record = thrust_allocator = _timer = force_algo = int8_scale = None  # wrappers copy them
 
     def __init__(
         self,
@@ -41,10 +42,19 @@ class SparseConvTensor(sparse.SparseConvTensor):
         enable_timer: bool = False,
         force_algo: object = None,
     ) -> None:
-        super().__init__(features, indices, integers(*spatial_shape), integer(batch_size))
-        self.grid, self.voxel_num, self.benchmark = grid, voxel_num, benchmark
+        super().__init__(_as_floating(features), indices, integers(*spatial_shape), integer(batch_size))
+        self.features, self.grid, self.voxel_num, self.benchmark = features, grid, voxel_num, benchmark
         if indice_dict is not None:
             self.indice_dict = indice_dict
+
+    @property
+    def _features(self) -> Tensor:
+        """The original refuses an assignment to `features`, so models such as TRELLIS assign this."""
+        return self.features
+
+    @_features.setter
+    def _features(self, features: Tensor) -> None:
+        self.features = features
 
     @property
     def spatial_size(self) -> int:
@@ -71,7 +81,14 @@ class SparseConvTensor(sparse.SparseConvTensor):
         return selected
 
     def dense(self, channels_first: bool = True) -> Tensor:
+        if not self.features.is_floating_point():
+            return self.replace_feature(_as_floating(self.features)).dense(channels_first).to(self.features)
         return sparse.SparseConvTensor.dense(first_rows(self), channels_first)
+
+
+def _as_floating(features: Tensor) -> Tensor:
+    """Labels and masks stay exact up to 2^53."""
+    return features if features.is_floating_point() else features.double()
 
 
 def first_rows(input: sparse.SparseConvTensor) -> sparse.SparseConvTensor:
@@ -81,9 +98,18 @@ def first_rows(input: sparse.SparseConvTensor) -> sparse.SparseConvTensor:
 
 
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
-    """The sum on the union of the sites. It starts with the rows of the tensor that has most, and keeps that
-    one's `indice_dict` if there are no others."""
-    return functools.reduce(operator.add, sorted(tens, key=lambda each: -each.features.shape[0]))
+    """The sum of all rows at each site, repeated ones too, in ascending order of sites. It keeps the
+    `indice_dict` of the tensor that has most rows, if that one has all sites."""
+    total = functools.reduce(operator.add, sorted(tens, key=lambda each: -each.features.shape[0]))
+    if repeats := total.split_repeats():
+        firsts, sites = repeats
+        total = firsts.replace_feature(voxel_reduce(total.features, sites, len(firsts.features), mode="sum"))
+    shape = total.spatial_shape
+    keys = sum(column.long() * math.prod(shape[axis:]) for axis, column in enumerate(total.indices.T))
+    order = cast(Tensor, keys).argsort()
+    ascending = total.select_by_index(order)
+    ascending.indice_dict = total.indice_dict
+    return ascending
 
 
 sparse_add_hash_based = sparse_add
