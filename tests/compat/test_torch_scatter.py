@@ -142,6 +142,7 @@ def test_infinities_and_the_limits_of_integers(ts):
     maxima, positions = ts.scatter_max(src, index)
     torch.testing.assert_close(maxima, torch.tensor([0, math.inf, 0, math.nan]), equal_nan=True)
     assert positions.tolist() == [5, 1, 5, 3]
+    assert [each.tolist() for each in ts.scatter_min(-src[:3], index[:3])] == [[0, -math.inf], [3, 1]]
     small, index = torch.tensor([-128, 5, 100, 100], dtype=torch.int8), torch.tensor([0, 0, 1, 1])
     assert [each.tolist() for each in ts.scatter_min(small, index)] == [[-128, 100], [0, 2]]
     assert ts.scatter_min(torch.tensor([0, 5], dtype=torch.uint8), index[:2])[0].tolist() == [0]

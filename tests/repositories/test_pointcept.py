@@ -71,7 +71,7 @@ def test_inference_gives_the_output_of_the_real_spconv(ours, with_real_spconv, r
 
 
 def test_its_own_script_trains_with_a_worker_and_tests(pointcept, nuscenes, tmp_path):
-    """A shallow PTv3, tested at the end without augmentation. Validation needs a GPU, for `histc` on integers."""
+    """A shallow PTv3, tested at the end. Validation would need a GPU, for `histc` on integers."""
     options = {
         "save_path": tmp_path,
         "enable_wandb": False,

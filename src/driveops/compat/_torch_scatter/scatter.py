@@ -23,7 +23,8 @@ def _sums(groups: Groups, rows: Tensor) -> Tensor:
 def _maxima(groups: Groups, rows: Tensor) -> tuple[Tensor, Tensor]:
     """The maxima, and the first rows that have them. An empty group gives 0, and row -1."""
     if rows.is_floating_point():
-        return grad.voxel_reduce_with_argmax(rows, groups.indices, groups.count)
+        maxima, argmax = grad.voxel_reduce_with_argmax(rows, groups.indices, groups.count)
+        return maxima, argmax
     sizes, targets = (groups.count, rows.shape[1]), groups.indices.long()[:, None].expand_as(rows)
     maxima = rows.new_zeros(sizes).scatter_reduce_(0, targets, rows, "amax", include_self=False)
     numbers = torch.arange(len(rows), device=rows.device)[:, None]
