@@ -70,6 +70,17 @@ def test_only_argoverse_fails_for_what_it_lacks(pcdet, write, cause):
         datasets.Argo2Dataset(training=True)
 
 
+def test_a_batch_stacks_ragged_lists_but_not_samples_of_two_sizes(pcdet, write):
+    write(
+        "pcdet/datasets/dataset.py", "import numpy as np\ncollate = lambda values: np.stack(values, axis=0)"
+    )
+    collate, camera = pcdet("datasets.dataset").collate, [0.5, (0, 1, 2, 3), False, 0]
+    assert collate([[camera] * 6] * 2).tolist() == [[camera] * 6] * 2
+    assert collate([[1.0], [2.0]]).dtype == np.float64
+    with pytest.raises(ValueError, match="same shape"):
+        collate([np.zeros(2), np.zeros(3)])
+
+
 def test_an_argoverse_that_works_is_left_alone(pcdet, write):
     write("pcdet/datasets/argo2/argo2_dataset.py", "Argo2Dataset = 'its own'")
     assert pcdet("datasets.argo2.argo2_dataset").Argo2Dataset == "its own"

@@ -46,6 +46,11 @@ _PATCHES = (
         "A script that knows only `--local_rank` gets that for the `--local-rank` of torch's launcher.",
     ),
     Patch(
+        "pcdet.datasets.dataset",
+        f"{_HERE}.startup:stack_ragged_lists",
+        "`collate_batch` stacks ragged lists, such as BEVFusion's `img_process_infos`, as NumPy once did.",
+    ),
+    Patch(
         "pcdet.datasets.argo2.argo2_dataset",
         f"{_HERE}.startup:defer_argoverse_errors",
         "If it cannot be imported, as without av2, only `Argo2Dataset` raises, and the other data sets work.",

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy
 
+from driveops.compat._common.replacing import Overlay
+
 _NUMPY_ALIASES = {"int": int, "float": float, "bool": bool}
 
 
@@ -47,6 +49,19 @@ def restore_numpy_aliases(package: ModuleType) -> None:
         return original(name)
 
     vars(numpy)["__getattr__"] = missing_name
+
+
+def stack_ragged_lists(module: ModuleType) -> None:
+    if vars(module).get("np") is numpy:
+        vars(module)["np"] = Overlay(numpy, stack=_stack)
+
+
+def _stack(samples: Any, *arguments: Any, **keywords: Any) -> Any:
+    """NumPy before 1.24 made an array of objects from a ragged list."""
+    try:
+        return numpy.stack(samples, *arguments, **keywords)
+    except ValueError:
+        return numpy.stack([numpy.array(sample, dtype=object) for sample in samples], *arguments, **keywords)
 
 
 def respell_local_rank(package: ModuleType) -> None:
