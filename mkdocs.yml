@@ -21,6 +21,7 @@ nav:
       - first-steps.md
   - Run an existing model:
       - migration.md
+      - openpcdet.md
   - Write a new model:
       - camera.md
       - lidar.md

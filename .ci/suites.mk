@@ -45,8 +45,8 @@ large: build
 	.venv/bin/python -m pytest -m large
 
 # Material that is not ours to ship, and so is not in a user's clone.
-# Two of its faults are features still to come: `+` on sparse tensors, and their export to ONNX.
-FAULTS = $(filter-out sparse_tensor_methods onnx_missing_operator,$(basename $(notdir $(wildcard ../shared/checks/faults/*.py))))
+# One of its faults is a feature still to come: the export of sparse layers to ONNX.
+FAULTS = $(filter-out onnx_missing_operator,$(basename $(notdir $(wildcard ../shared/checks/faults/*.py))))
 shared: build build/models .venv/deployment
 	build/models/bin/python ../shared/checks/run_faults.py $(FAULTS)
 	.venv/bin/python ../shared/checks/run_seeds.py

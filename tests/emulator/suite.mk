@@ -8,7 +8,7 @@ FALLING_SHARE = $(if $(QUICK),--sixth $$(( ($(SIXTH) + 3) % 6 )))
 
 # With pytest's usual capture, a sanitizer's report would be lost. Transforms do not depend on the kernels.
 EMULATED_PYTEST := env OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --capture=sys -p no:cacheprovider $(TESTS)
-EMULATED_SUITE := tests/{suite,camera,boxes,points,sparse,openpcdet,cuda/test_{kernels,training}.py,compat/test_boxes.py} --ignore tests/suite/test_transforms.py
+EMULATED_SUITE := tests/{suite,camera,boxes,points,sparse,openpcdet,cuda/test_{kernels,training}.py,compat/test_{boxes,spconv_layers}.py} --ignore tests/suite/test_transforms.py
 # pytest's status is 5 where TESTS chooses nothing of a step.
 MAY_BE_EMPTY := $(if $(TESTS),|| [ $$? = 5 ])
 
