@@ -22,6 +22,7 @@ nav:
   - Run an existing model:
       - migration.md
       - openpcdet.md
+      - pointcept.md
   - Write a new model:
       - camera.md
       - lidar.md
