@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 import driveops
 
@@ -67,6 +68,7 @@ def test_compat_reads_no_private_attribute_of_the_sparse_classes():
         return "".join(path.read_text(encoding="utf-8") for path in (PACKAGE / folder).rglob("*.py"))
 
     private = set(re.findall(r"(?:    def |self\.)(_[a-z]\w*)(?:\(self|(?::.*)? =)", text_of("sparse")))
+    private -= set(dir(torch.nn.Module))  # the hooks that torch has for subclasses
     assert {"_steps", "_current_sites"} <= private
     assert (
         private & set(re.findall(r"(?<!compat)\.(_[a-z]\w*)\b(?!\.\w+ import)", text_of("compat"))) == set()

@@ -88,6 +88,8 @@ def _package(package: Package) -> Iterator[str]:
         for module, names in modules.items():
             for name in dict.fromkeys(names.split()):
                 places.setdefault(name, []).append(module)
+        if not places:
+            continue
         yield f"### {_title(source_name)}"
         yield from _paragraphs(source)
         rows = _rows({name: getattr(source, name) for name in places}, places)

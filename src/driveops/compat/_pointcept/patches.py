@@ -1,14 +1,8 @@
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from types import ModuleType
 
 import torch
-
-from driveops.compat._torch_scatter.probes import hidden
-
-
-def hide_torch_cluster(_: ModuleType) -> AbstractContextManager[None]:
-    return hidden("torch_cluster")
 
 
 @contextmanager

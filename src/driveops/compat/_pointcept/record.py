@@ -19,7 +19,7 @@ ECOSYSTEM = Ecosystem(
     patches=[
         Patch(
             "torch_geometric.typing",
-            f"{_HERE}.patches:hide_torch_cluster",
+            "driveops.compat._common.probes:hide_torch_cluster",
             "Its probe does not find the empty `torch_cluster`.",
             needs=(Need("torch_cluster"),),
             during_import=True,

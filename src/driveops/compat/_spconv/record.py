@@ -57,7 +57,7 @@ ECOSYSTEM = Ecosystem(
     patches=[
         Patch(
             "mmdet3d.models.layers.spconv",
-            f"{_HERE}.patches:hide_the_stand_in",
+            "driveops.compat._common.probes:hide_spconv",
             "Finds the stand-in for spconv only if that is forced, and otherwise keeps mmcv's layers.",
             needs=(Need("spconv"),),
             during_import=True,

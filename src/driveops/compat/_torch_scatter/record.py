@@ -16,7 +16,7 @@ ECOSYSTEM = Ecosystem(
     patches=[
         Patch(
             "torch_geometric.typing",
-            "driveops.compat._torch_scatter.probes:hide_torch_scatter",
+            "driveops.compat._common.probes:hide_torch_scatter",
             "Its probe does not find the stand-in for `torch_scatter`.",
             needs=(Need("torch_scatter"),),
             during_import=True,
