@@ -39,7 +39,7 @@ def vector_pool(
         queries: `[M, 3]`, floating point. M times G is under 2^31 - 1.
         pairs: `[2, E]`, int32 or int64: queries above points, as from `cube_pairs` or `radius_pairs`. They
             may come in any order. A pair that has a -1 is left out.
-        half_size: half of the cube's side.
+        half_size: half of the cube's side, from 1e-30 to 1e30.
         grid_size: the number of cells along x, y and z, or one number for all three. G is at most 2^20.
         mode: `"mean"`, `"sum"`, or `"first"` for a cell's earliest pair alone.
         cells: `[E]`, int32 or int64: each pair's cell, or -1 to leave it out. This replaces the rule above,
@@ -53,7 +53,8 @@ def vector_pool(
         cells: `[E]` int32: the cell that took each pair, or -1.
 
     Raises:
-        ValueError: for any other index that is out of range. On CUDA its pair is left out instead.
+        ValueError: for any other index that is out of range. On CUDA all of that query's `pooled` and
+            `offsets` are NaN instead, and the pair adds to no gradient. A bad query counts as the first.
 
     Example:
         >>> from driveops import cube_pairs

@@ -12,7 +12,7 @@ from driveops_testing.workloads.points import OPERATIONS_PER_CELL
 from driveops_testing.workloads.variants import OF_FEATURES, channels
 from driveops_testing.workloads.workload import Workload, random_features
 
-_NUM_ROIS, _NUM_KEYPOINTS, _HALF_SIZE, _GRID_SIZE = 128, 4096, 1.6, 3
+_BATCH_SIZE, _NUM_ROIS, _NUM_KEYPOINTS, _HALF_SIZE, _GRID_SIZE = 2, 128, 4096, 1.6, 3
 
 
 def sample_inputs(points: int, queries: int, pairs: int, channels: int) -> Arguments:
@@ -41,14 +41,26 @@ def extremes(n: int) -> Extremes:
     return Extremes(usual, changes | equal_and_outlier(usual, "points", "queries"), ("features",))
 
 
-def workload(variant: str, sweep: Tensor) -> Workload:
-    """PV-RCNN++'s RoI grid pooling, on keypoints from around the RoIs. Both sides get the pairs."""
-    centres = sweep[torch.randperm(len(sweep))[: min(_NUM_ROIS, len(sweep) // 128)]]
-    near = sweep[driveops.knn(centres, sweep, 1)[0][:, 0] < 4**2]
-    keypoints = near[driveops.furthest_point_sample(near, min(_NUM_KEYPOINTS, len(near)))]
+def _keypoints_and_grid_points(sweep: Tensor) -> tuple[Tensor, Tensor]:
+    """Keypoints lie within 1.6 m of the ball around a RoI, which is the size of a car."""
+    centres = sweep[torch.randperm(len(sweep))[: min(_NUM_ROIS, math.ceil(len(sweep) / 128))]]
+    size = torch.tensor([4.5, 2, 1.6])
+    near = sweep[driveops.knn(centres, sweep, 1)[0][:, 0].sqrt() < size.norm() / 2 + 1.6]
     steps = (torch.arange(6) - 2.5) / 6
-    queries = (centres[:, None] + torch.cartesian_prod(4.5 * steps, 2 * steps, 1.6 * steps)).flatten(0, 1)
-    pairs = driveops.cube_pairs(keypoints, queries, _HALF_SIZE)
+    grid_points = centres[:, None] + torch.cartesian_prod(steps, steps, steps) * size
+    return near[driveops.furthest_point_sample(near, min(_NUM_KEYPOINTS, len(near)))], grid_points.flatten(
+        0, 1
+    )
+
+
+def workload(variant: str, sweep: Tensor) -> Workload:
+    """The wider of PV-RCNN++'s two RoI grid poolings, in training on Waymo. Both sides get the pairs."""
+    samples = list(zip(*(_keypoints_and_grid_points(sweep) for _ in range(_BATCH_SIZE)), strict=True))
+    keypoints, queries = map(torch.cat, samples)
+    point_counts, query_counts = (torch.tensor([len(cloud) for cloud in clouds]) for clouds in samples)
+    pairs = driveops.cube_pairs(
+        keypoints, queries, _HALF_SIZE, point_counts=point_counts, query_counts=query_counts
+    )
     features = random_features(len(keypoints), channels(variant, 30))
     return Workload(
         f"{len(queries):,} grid points with {pairs.shape[1]:,} neighbours among {len(keypoints):,} "
@@ -111,9 +123,9 @@ OP = OpInfo(
     atomics=True,
     atomics_in_both_passes=True,
     cuda_work={
-        "forward": CudaWork(launches=5, fills=3, scratch_bytes=1800),
+        "forward": CudaWork(launches=6, fills=4, scratch_bytes=1828),
         "backward": CudaWork(launches=3, fills=2, scratch_bytes=1608),
-        "deterministic forward": CudaWork(launches=11, fills=1, cub_calls=2, scratch_bytes=4289),
+        "deterministic forward": CudaWork(launches=12, fills=2, cub_calls=2, scratch_bytes=4317),
         "deterministic backward": CudaWork(launches=6, fills=1, cub_calls=1, scratch_bytes=3945),
     },
     examples=[
@@ -122,8 +134,9 @@ OP = OpInfo(
         _example("first", 1, 2, [3, 2, -1, -1, -1], [1.0, 1, 0, 0]),
     ],
     error_inputs=[
-        ErrorInput({"half_size": 0.0}, "half_size must be finite and above 0, got 0"),
-        ErrorInput({"half_size": math.inf}, "half_size must be finite and above 0, got inf"),
+        ErrorInput({"half_size": 1e-46}, "half_size must be from 1e-30 to 1e30, got 1e-46"),
+        ErrorInput({"half_size": 2e38}, "half_size must be from 1e-30 to 1e30, got 2e"),
+        ErrorInput({"half_size": math.nan}, "half_size must be from 1e-30 to 1e30, got nan"),
         ErrorInput({"grid_size": (2, 0, 2)}, "grid_size must be 3 integers, each from 1 to"),
         ErrorInput({"grid_size": 102}, r"grid_size must be of at most 2\^20 cells"),
         ErrorInput({"grid_size": 100, "queries": torch.zeros(2200, 3)}, "grid_size must be small enough"),

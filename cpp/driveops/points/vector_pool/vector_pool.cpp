@@ -1,7 +1,6 @@
 #include "driveops/points/vector_pool/vector_pool.h"
 
 #include <algorithm>
-#include <cmath>
 #include <string>
 
 #include "driveops/points/cloud_rows.h"
@@ -16,8 +15,9 @@ VectorPoolProblem checked_problem(const char* name, const Neighbourhoods& given,
   check.floating("queries", given.queries, {"M", 3});
   check.indices("pairs", given.pairs, {2, "E"});
   if (given.cells) check.indices("cells", *given.cells, {{"E", given.pairs.sizes[1]}});
-  if (!std::isfinite(given.half_size) || given.half_size <= 0)
-    check.fail("half_size", "finite and above 0", number_text(given.half_size));
+  // So that float32 holds the side of the cube and that of a cell.
+  const bool is_usable = given.half_size >= 1e-30 && given.half_size <= 1e30;
+  if (!is_usable) check.fail("half_size", "from 1e-30 to 1e30", number_text(given.half_size));
   check.integers("grid_size", given.grid_size, 3, 1, kMaxCellsPerQuery);
   check.integer("mode", static_cast<int64_t>(mode), 0, static_cast<int64_t>(CellPooling::kFirst));
   const int64_t num_cells = given.grid_size.product();

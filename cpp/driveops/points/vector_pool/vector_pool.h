@@ -5,7 +5,8 @@
 // and a neighbour outside the cube is left out. The G cells are numbered with x slowest and z fastest.
 //
 // A pair is left out if its query, its point or its given cell is -1. Any other index that is out of range is an error
-// on the CPU, and on CUDA leaves its pair out too.
+// on the CPU. On CUDA the features and offsets of its query are NaN, or else those of the first query, and it adds
+// nothing to the gradient.
 #pragma once
 
 #include <cstdint>

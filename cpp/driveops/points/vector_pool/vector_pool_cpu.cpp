@@ -1,5 +1,6 @@
 // A task takes whole queries, and sums each one's cells in cache. The gradient is a deterministic scatter-add.
 #include <cstring>
+#include <utility>
 
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/cpu/scatter_add.h"
@@ -17,11 +18,10 @@ DRIVEOPS_INLINE void check_index(const VectorPoolProblem& problem, const char* w
 // The pairs of each query, in their order. Those of a search are sorted already, and others get a counting sort.
 class PairsByQuery {
  public:
-  // Writes -1 to `cells` for the pairs that have no query.
-  PairsByQuery(Context& context, const VectorPoolProblem& problem, int32_t* cells)
+  PairsByQuery(Context& context, const VectorPoolProblem& problem)
       : starts_(context, problem.queries.sizes[0] + 2),
-        order_(context, count_pairs(problem, cells) ? 0 : problem.pairs.sizes[1]) {
-    if (order_.data() == nullptr) return;
+        order_(context, count_pairs(problem) ? 0 : problem.pairs.sizes[1]) {
+    if (is_sorted()) return;
     const AnyTensor<2> pairs(problem.pairs);
     for (int64_t pair = problem.pairs.sizes[1] - 1; pair >= 0; --pair) {
       if (const int64_t query = pairs.integer_at(0, pair); query >= 0)
@@ -32,75 +32,70 @@ class PairsByQuery {
 
   [[nodiscard]] DRIVEOPS_INLINE Range places_of(int64_t query) const { return {starts_[query], starts_[query + 1]}; }
 
-  // The pair at each place, or null if they are the same.
-  [[nodiscard]] DRIVEOPS_INLINE const int32_t* order() const { return order_.data(); }
+  [[nodiscard]] DRIVEOPS_INLINE bool is_sorted() const { return order_.data() == nullptr; }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t pair_at(int64_t place) const { return is_sorted() ? place : order_[place]; }
 
  private:
   // Leaves each query's start and then the total twice. Returns whether the pairs are sorted, with -1 last.
-  bool count_pairs(const VectorPoolProblem& problem, int32_t* cells) {
+  bool count_pairs(const VectorPoolProblem& problem) {
     const AnyTensor<2> pairs(problem.pairs);
     const int64_t num_queries = problem.queries.sizes[0];
     std::memset(starts_.data(), 0, (num_queries + 2) * sizeof(int32_t));
-    bool is_sorted = true;
+    bool ascends = true;
     uint64_t previous = 0;
     for (int64_t begin = 0, end = 0, num_pairs = problem.pairs.sizes[1]; begin < num_pairs; begin = end) {
       const int64_t query = pairs.integer_at(0, begin);
       while (end < num_pairs && pairs.integer_at(0, end) == query) ++end;
       check_index(problem, "the queries of pairs", query, num_queries);
-      if (query >= 0) {
-        starts_[query + 1] += static_cast<int32_t>(end - begin);
-      } else {
-        std::memset(cells + begin, -1, (end - begin) * sizeof(int32_t));
-      }
-      is_sorted = is_sorted && static_cast<uint64_t>(query) >= previous;
+      if (query >= 0) starts_[query + 1] += static_cast<int32_t>(end - begin);
+      ascends = ascends && static_cast<uint64_t>(query) >= previous;
       previous = query;
     }
     for (int64_t query = 0; query <= num_queries; ++query) starts_[query + 1] += starts_[query];
-    return is_sorted;
+    return ascends;
   }
 
   Scratch<int32_t> starts_;
   Scratch<int32_t> order_;
 };
 
-// Writes the cells of the pairs and the counts of the cells, a query at a time.
+// Finds the pairs that a query's cells take.
 template <class Real>
 class Binning {
  public:
-  Binning(Context& context, const VectorPoolProblem& problem, int32_t* counts, int32_t* cells)
+  Binning(Context& context, const VectorPoolProblem& problem)
       : problem_(problem),
         points_(context, problem.points, kDTypeOf<Real>),
         queries_(context, problem.queries, kDTypeOf<Real>),
         table_(problem, points_.view(), queries_.view()),
-        lists_(context, problem, cells),
-        counts_(counts),
-        cells_(cells) {}
+        lists_(context, problem) {}
 
   [[nodiscard]] DRIVEOPS_INLINE const PairTable<Real>& table() const { return table_; }
+  [[nodiscard]] DRIVEOPS_INLINE Range places_of(int64_t query) const { return lists_.places_of(query); }
 
-  // Calls `visit(point, cell, is_taken)` for each of the query's pairs that lies in a cell. The last is 0 or 1.
+  // Together these two write -1 for every pair. Sorted pairs wait for their query, so that they stay in the cache.
+  void clear_unlisted(int32_t* cells) const {
+    clear({lists_.is_sorted() ? places_of(table_.num_queries).begin : 0, table_.num_pairs}, cells);
+  }
+  DRIVEOPS_INLINE void clear_listed(int64_t query, int32_t* cells) const {
+    if (lists_.is_sorted()) clear(places_of(query), cells);
+  }
+
+  // Calls `visit(pair, point, cell)` for each of them, and writes the query's `counts`.
   template <class Visit>
-  DRIVEOPS_INLINE void bin(int64_t query, const Visit& visit) const {
-    const int32_t capacity = problem_.mode == CellPooling::kFirst ? 1 : INT32_MAX;
-    int32_t* counts = counts_ + (query * table_.num_cells);
-    int32_t* cells = cells_;
-    const int32_t* order = lists_.order();
+  DRIVEOPS_INLINE void bin(int64_t query, int32_t* counts, const Visit& visit) const {
+    const bool takes_first = problem_.mode == CellPooling::kFirst;
     std::memset(counts, 0, table_.num_cells * sizeof(int32_t));
-    for (Range rest = lists_.places_of(query); rest.size() > 0; rest.begin += kBatchSize) {
-      Batch batch;
+    for (Range rest = places_of(query); rest.size() > 0; rest.begin += kBatchSize) {
       const int64_t size = minimum(rest.size(), kBatchSize);
+      Batch batch;
       locate(query, {rest.begin, rest.begin + size}, batch);
-      for (int64_t index = 0; index < size; ++index) {
-        const int64_t pair = order == nullptr ? rest.begin + index : order[rest.begin + index];
-        const int32_t cell = batch.cells[index];
-        if ((cell | batch.points[index]) < 0) {
-          cells[pair] = -1;
-          continue;
-        }
-        const int32_t is_taken = counts[cell] < capacity ? 1 : 0;
-        counts[cell] += is_taken;
-        cells[pair] = cell | (is_taken - 1);
-        visit(batch.points[index], cell, is_taken);
+      int count = take_located(batch, static_cast<int>(size));
+      if (takes_first) count = keep_firsts(batch, count, counts);
+      for (int position = 0; position < count; ++position) {
+        const int32_t index = batch.taken[position];
+        if (!takes_first) ++counts[batch.cells[index]];
+        visit(lists_.pair_at(rest.begin + index), batch.points[index], batch.cells[index]);
       }
     }
   }
@@ -108,11 +103,39 @@ class Binning {
  private:
   static constexpr int64_t kBatchSize = 128;
 
-  // Of some pairs of one query. Either may be -1.
+  // Of some pairs of one query. A point or a cell may be -1.
   struct Batch {
     int32_t points[kBatchSize];
     int32_t cells[kBatchSize];
+    int32_t taken[kBatchSize];  // indices into those
   };
+
+  DRIVEOPS_INLINE static void clear(Range pairs, int32_t* cells) {
+    if (pairs.size() > 0) std::memset(cells + pairs.begin, -1, pairs.size() * sizeof(int32_t));
+  }
+
+  // Takes the pairs that have both, and returns how many. A branch on that would be unpredictable.
+  DRIVEOPS_INLINE static int take_located(Batch& batch, int size) {
+    using Indices = Ints<float>;
+    int count = 0;
+    for (int first = 0; first < size; first += kLanes<float>) {
+      const Indices indices = lane_indices<float>() + first;
+      const Indices signs =
+          load_ints<float>(batch.points + first, AllLanes{}) | load_ints<float>(batch.cells + first, AllLanes{});
+      count += compress_store(batch.taken + count, indices, movemask((signs | (size - 1 - indices)) >= 0));
+    }
+    return count;
+  }
+
+  DRIVEOPS_INLINE static int keep_firsts(Batch& batch, int count, int32_t* counts) {
+    int num_kept = 0;
+    for (int position = 0; position < count; ++position) {
+      const int32_t index = batch.taken[position];
+      batch.taken[num_kept] = index;
+      num_kept += 1 - std::exchange(counts[batch.cells[index]], 1);
+    }
+    return num_kept;
+  }
 
   void locate(int64_t query, Range places, Batch& batch) const {
     read_indices(problem_.pairs, 1, "the points of pairs", table_.num_points, places, batch.points);
@@ -138,9 +161,8 @@ class Binning {
     dispatch_index(tensor.dtype, [&]<class Index>() DRIVEOPS_INLINE_LAMBDA {
       const Index* source = tensor.as<Index>() + (row * tensor.strides[0]);
       const int64_t stride = tensor.strides[tensor.sizes.rank() - 1];
-      const int32_t* order = lists_.order();
       for (int64_t place = places.begin; place < places.end; ++place) {
-        const int64_t index = source[(order == nullptr ? place : order[place]) * stride];
+        const int64_t index = source[lists_.pair_at(place) * stride];
         check_index(problem_, what, index, size);
         indices[place - places.begin] = static_cast<int32_t>(index);
       }
@@ -152,8 +174,6 @@ class Binning {
   DenseTensor queries_;
   PairTable<Real> table_;
   PairsByQuery lists_;
-  int32_t* counts_;
-  int32_t* cells_;
 };
 
 Workers workers_for(Context& context, const VectorPoolProblem& problem, int64_t num_channels) {
@@ -168,43 +188,32 @@ struct QueryCells {
       : num_channels(results.features.sizes[2]),
         features(results.features.as<T>() + (query * results.features.sizes[1] * num_channels)),
         offsets(results.offsets.as<T>() + (query * results.offsets.sizes[1] * 3)),
-        counts(results.counts.as<int32_t>() + (query * results.counts.sizes[1])) {}
+        counts(results.counts.as<int32_t>() + (query * results.counts.sizes[1])),
+        cells(results.cells.as<int32_t>()) {}
 
   int64_t num_channels;
   T* features;
   T* offsets;
-  const int32_t* counts;
+  int32_t* counts;
+  int32_t* cells;  // of all queries' pairs
 };
 
-struct FirstPoint {
-  int32_t point;
-  int32_t cell;
-};
-
-// `firsts` has room for one more than the cells.
 template <class T, class Real>
-void take_first(const Binning<Real>& binning, int64_t query, const T* features, FirstPoint* firsts,
-                const QueryCells<T> results) {
+void take_first(const Binning<Real>& binning, int64_t query, const T* features, const QueryCells<T> results) {
   const PairTable<Real>& table = binning.table();
-  const int64_t num_cells = table.num_cells;
-  FirstPoint* end = firsts;
-  binning.bin(query, [&end](int32_t point, int32_t cell, int is_taken) DRIVEOPS_INLINE_LAMBDA {
-    *end = {point, cell};
-    end += is_taken;
-  });
   const int64_t num_channels = results.num_channels;
-  if (num_channels > 0) std::memset(static_cast<void*>(results.features), 0, num_cells * num_channels * sizeof(T));
-  std::memset(static_cast<void*>(results.offsets), 0, num_cells * 3 * sizeof(T));
-  for (; firsts != end; ++firsts) {
-    const int64_t point = firsts->point;
-    const int64_t cell = firsts->cell;
+  if (num_channels > 0)
+    std::memset(static_cast<void*>(results.features), 0, table.num_cells * num_channels * sizeof(T));
+  std::memset(static_cast<void*>(results.offsets), 0, table.num_cells * 3 * sizeof(T));
+  binning.bin(query, results.counts, [&](int64_t pair, int64_t point, int64_t cell) DRIVEOPS_INLINE_LAMBDA {
+    results.cells[pair] = static_cast<int32_t>(cell);
     for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       store(results.features + (cell * num_channels) + first, load(features + (point * num_channels) + first, count),
             count);
     });
     for (int axis = 0; axis < 3; ++axis)
       results.offsets[(3 * cell) + axis] = narrow<T>(table.template offset<RealOf<T>>(query, point, axis));
-  }
+  });
 }
 
 // `sums` has room for each cell's channels in whole vectors, and then for the cells' offsets.
@@ -217,7 +226,8 @@ void sum_cells(const Binning<Real>& binning, int64_t query, const T* features, b
   const int64_t pitch = round_up(num_channels, kLanes<T>);
   Sum* offsets = sums + (table.num_cells * pitch);
   std::memset(sums, 0, table.num_cells * (pitch + 3) * sizeof(Sum));
-  binning.bin(query, [&](int64_t point, int64_t cell, int /*is_taken*/) DRIVEOPS_INLINE_LAMBDA {
+  binning.bin(query, results.counts, [&](int64_t pair, int64_t point, int64_t cell) DRIVEOPS_INLINE_LAMBDA {
+    results.cells[pair] = static_cast<int32_t>(cell);
     for (int axis = 0; axis < 3; ++axis) offsets[(3 * cell) + axis] += table.template offset<Sum>(query, point, axis);
     for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       Sum* sum = sums + (cell * pitch) + first;
@@ -239,19 +249,66 @@ void pool(const Workers& workers, const VectorPoolProblem& problem, const Binnin
           const PooledCells& results) {
   const bool takes_first = problem.mode == CellPooling::kFirst;
   const int64_t pitch = round_up(results.features.sizes[2], kLanes<T>);
-  const PerWorker<FirstPoint> firsts(workers, takes_first ? problem.num_cells + 1 : 0);
   const PerWorker<RealOf<T>> sums(workers, takes_first ? 0 : problem.num_cells * (pitch + 3));
   workers.run_ranges(problem.queries.sizes[0], [&](Range queries, int worker) {
     for (int64_t query = queries.begin; query < queries.end; ++query) {
       const QueryCells<T> own(results, query);
+      binning.clear_listed(query, own.cells);
       if (takes_first) {
-        take_first(binning, query, features, firsts[worker], own);
+        take_first(binning, query, features, own);
       } else {
         sum_cells(binning, query, features, problem.mode == CellPooling::kMean, sums[worker], own);
       }
     }
   });
 }
+
+// The pairs that the cells took. They may be few, so the gradient lists them once.
+class TakenPairs {
+ public:
+  TakenPairs(const Workers& workers, const VectorPoolProblem& problem)
+      : counts_(workers.context(), problem.queries.sizes[0] * problem.num_cells),
+        lists_(workers.context(), problem.queries.sizes[0]),
+        pairs_(workers.context(), problem.pairs.sizes[1]) {
+    dispatch_real(problem.real, [&]<class Real>() {
+      const Binning<Real> binning(workers.context(), problem);
+      workers.run_ranges(problem.queries.sizes[0], [&](Range queries, int) {
+        Pair* end = pairs_.data() + binning.places_of(queries.begin).begin;
+        for (int64_t query = queries.begin; query < queries.end; ++query) {
+          const auto first_row = static_cast<int32_t>(query * problem.num_cells);
+          lists_[query].begin = end;
+          binning.bin(query, &counts_[first_row], [&](int64_t, int32_t point, int32_t cell) DRIVEOPS_INLINE_LAMBDA {
+            *end++ = {point, first_row + cell};
+          });
+          lists_[query].end = end;
+        }
+      });
+    });
+  }
+
+  // Calls `visit(point, row)`, where `row` numbers the cells of all queries.
+  template <class Visit>
+  DRIVEOPS_INLINE void for_each(int64_t query, const Visit& visit) const {
+    for (auto [pair, end] = lists_[query]; pair != end; ++pair) visit(pair->point, pair->row);
+  }
+
+  [[nodiscard]] DRIVEOPS_INLINE int32_t count_at(int64_t row) const { return counts_[row]; }
+
+ private:
+  struct Pair {
+    int32_t point;
+    int32_t row;
+  };
+
+  struct List {
+    const Pair* begin;
+    const Pair* end;
+  };
+
+  Scratch<int32_t> counts_;
+  Scratch<List> lists_;
+  Scratch<Pair> pairs_;
+};
 
 }  // namespace
 
@@ -260,7 +317,8 @@ void vector_pool_cpu(Context& context, const VectorPoolProblem& problem, const T
   const DenseTensor dense(context, features, features.dtype);
   const Workers workers = workers_for(context, problem, features.sizes[1]).limited_to(problem.queries.sizes[0]);
   dispatch_real(problem.real, [&]<class Real>() {
-    const Binning<Real> binning(context, problem, results.counts.as<int32_t>(), results.cells.as<int32_t>());
+    const Binning<Real> binning(context, problem);
+    binning.clear_unlisted(results.cells.as<int32_t>());
     if (results.counts.numel() == 0) return;
     dispatch_floating(features.dtype,
                       [&]<class T>() { pool(workers, problem, binning, dense.view().as<T>(), results); });
@@ -270,39 +328,28 @@ void vector_pool_cpu(Context& context, const VectorPoolProblem& problem, const T
 void vector_pool_backward_cpu(Context& context, const VectorPoolProblem& problem, const TensorView& grad_output,
                               const TensorView& grad_features) {
   const int64_t num_channels = grad_features.sizes[1];
-  const int64_t num_cells = problem.num_cells;
   const Workers workers = workers_for(context, problem, num_channels);
-  const Scratch<int32_t> all_counts(context, problem.queries.sizes[0] * num_cells);
-  const Scratch<int32_t> all_cells(context, problem.pairs.sizes[1]);
-  dispatch_real(problem.real, [&]<class Real>() {
-    const Binning<Real> binning(context, problem, all_counts.data(), all_cells.data());
-    workers.run_ranges(problem.queries.sizes[0], [&](Range queries, int) {
-      for (int64_t query = queries.begin; query < queries.end; ++query)
-        binning.bin(query, [](int32_t, int32_t, int) {});
-    });
-  });
-
+  const TakenPairs taken(workers, problem);
   const DenseTensor dense(context, grad_output, grad_output.dtype);
   const TensorView target{
       grad_features.data, grad_features.dtype, {1, grad_features.sizes[0], num_channels}, {0, num_channels, 1}};
-  const AnyTensor<2> pairs(problem.pairs);
-  const int32_t* counts = problem.mode == CellPooling::kMean ? all_counts.data() : nullptr;
-  const int32_t* cells = all_cells.data();
+  const bool averages = problem.mode == CellPooling::kMean;
   dispatch_floating(grad_output.dtype, [&]<class T>() {
     using Sum = RealOf<T>;
     const T* rows = dense.view().as<T>();
-    const auto list_terms = [=](int64_t pair, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
-      if (cells[pair] < 0) return;
-      const int64_t row = (pairs.integer_at(0, pair) * num_cells) + cells[pair];
-      emit(0, pairs.integer_at(1, pair), row, counts == nullptr ? 1 : 1 / static_cast<Sum>(counts[row]));
+    const auto list_terms = [&taken, averages](int64_t query, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+      taken.for_each(query, [&](int64_t point, int64_t row) DRIVEOPS_INLINE_LAMBDA {
+        emit(0, point, row, averages ? 1 / static_cast<Sum>(taken.count_at(row)) : 1);
+      });
     };
     const auto add = [=](auto term, auto upcoming, Sum* sum) DRIVEOPS_INLINE_LAMBDA {
+      prefetch(rows + ((upcoming.source + 1) * num_channels) - 1);  // a row need not start a cache line
       for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
         prefetch(rows + (upcoming.source * num_channels) + first);
         accumulate(sum + first, broadcast(term.weight), load(rows + (term.source * num_channels) + first, count));
       });
     };
-    RowScatterAdd<T, Sum>(workers, target, kTileBytes).run(problem.pairs.sizes[1], list_terms, add);
+    RowScatterAdd<T, Sum>(workers, target, kTileBytes).run(problem.queries.sizes[0], list_terms, add);
   });
 }
 

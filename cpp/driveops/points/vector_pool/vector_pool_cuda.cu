@@ -11,22 +11,27 @@ struct Bins {
   int32_t* cells;    // [pairs]
   int32_t* counts;   // [queries, cells]
   uint32_t* firsts;  // likewise: the earliest pair or kNoKey. Null unless only that one is taken
+  int32_t* are_bad;  // [queries]: whether a bad index spoils it. Null in the backward pass
 };
 
-// The backward pass launches all of these kernels too, but for the gather.
+// The backward pass launches all of these kernels too, but for the gather and the NaNs.
 template <class Real>
 __global__ void __launch_bounds__(kBlockSize) vector_pool_forward_cells_kernel(PairTable<Real> table, Bins bins) {
   const int64_t pair = thread_item();
   if (pair >= table.num_pairs) return;
   const int64_t query = table.query(pair);
   const int64_t point = table.point(pair);
-  int64_t cell = -1;
-  if (in_range(query, table.num_queries) && in_range(point, table.num_points)) {
+  int64_t cell = table.has_given_cells() ? table.given_cells.integer_at(pair) : -1;
+  const bool has_query = in_range(query, table.num_queries);
+  const bool has_both = has_query && in_range(point, table.num_points);
+  const bool is_valid =
+      has_query ? (has_both || point == -1) && (cell == -1 || in_range(cell, table.num_cells)) : query == -1;
+  if (!is_valid && bins.are_bad != nullptr) atomicCAS(bins.are_bad + (has_query ? query : 0), 0, 1);
+  if (has_both && !table.has_given_cells()) {
     const auto offset = [&](int axis) { return table.template offset<Real>(query, point, axis); };
-    cell = table.has_given_cells() ? table.given_cells.integer_at(pair)
-                                   : static_cast<int32_t>(table.cell_at(offset(0), offset(1), offset(2)));
+    cell = static_cast<int32_t>(table.cell_at(offset(0), offset(1), offset(2)));
   }
-  const bool is_inside = in_range(cell, table.num_cells);
+  const bool is_inside = has_both && in_range(cell, table.num_cells);
   bins.cells[pair] = is_inside ? static_cast<int32_t>(cell) : -1;
   if (!is_inside) return;
   if (bins.firsts != nullptr) {
@@ -67,6 +72,18 @@ __global__ void __launch_bounds__(kBlockSize)
       narrow<T>(pair == kNoKey ? 0 : table.template offset<RealOf<T>>(table.query(pair), table.point(pair), axis));
 }
 
+// A warp per query, which has `num_features` and `num_offsets` numbers.
+__global__ void __launch_bounds__(kBlockSize)
+    vector_pool_forward_nan_kernel(const int32_t* are_bad, int64_t num_queries, AnyArray pooled, int64_t num_features,
+                                   AnyArray offsets, int64_t num_offsets) {
+  const int64_t query = warp_item();
+  if (query >= num_queries || are_bad[query] == 0) return;
+  for (int64_t index = lane_index(); index < num_features; index += kWarpSize)
+    pooled.set((query * num_features) + index, kNaN<float>);
+  for (int64_t index = lane_index(); index < num_offsets; index += kWarpSize)
+    offsets.set((query * num_offsets) + index, kNaN<float>);
+}
+
 // The lists of a scatter-add between points and cells, in either direction. Only one of the last two is written.
 template <class Sum>
 struct TermLists {
@@ -102,14 +119,16 @@ __global__ void __launch_bounds__(kBlockSize)
 template <class Real>
 class Binning {
  public:
-  Binning(Context& context, const VectorPoolProblem& problem, int32_t* counts, int32_t* cells)
+  Binning(Context& context, const VectorPoolProblem& problem, int32_t* counts, int32_t* cells,
+          int32_t* are_bad = nullptr)
       : context_(context),
         problem_(problem),
         points_(context, problem.points, kDTypeOf<Real>),
         queries_(context, problem.queries, kDTypeOf<Real>),
         table_(problem, points_.view(), queries_.view()),
         firsts_(context, problem.mode == CellPooling::kFirst ? num_rows() : 0),
-        bins_{cells, counts, firsts_.data()} {
+        bins_{cells, counts, firsts_.data(), are_bad} {
+    if (are_bad != nullptr) memset_async(context, are_bad, table_.num_queries * sizeof(int32_t), 0);
     if (num_rows() > 0) memset_async(context, counts, num_rows() * sizeof(int32_t), 0);
     if (bins_.firsts != nullptr) memset_async(context, bins_.firsts, num_rows() * sizeof(uint32_t), 0xff);
     const Grid grid = thread_per_item(table_.num_pairs);
@@ -175,13 +194,19 @@ class Binning {
 DRIVEOPS_CUDA_LAUNCHER void vector_pool_cuda(Context& context, const VectorPoolProblem& problem,
                                              const TensorView& features, const PooledCells& results) {
   const DenseTensor dense(context, features, features.dtype);
+  const int64_t num_queries = problem.queries.sizes[0];
+  const Scratch<int32_t> are_bad(context, num_queries);
   dispatch_real(problem.real, [&]<class Real>() {
-    const Binning<Real> binning(context, problem, results.counts.as<int32_t>(), results.cells.as<int32_t>());
+    const Binning<Real> binning(context, problem, results.counts.as<int32_t>(), results.cells.as<int32_t>(),
+                                are_bad.data());
     if (results.counts.numel() == 0) return;
     if (problem.mode == CellPooling::kFirst) return binning.take_first(dense.view(), results);
     binning.add_rows(dense.view(), results.features, false);
     binning.add_offsets(results.offsets);
   });
+  launch(context, vector_pool_forward_nan_kernel, warp_per_item(num_queries), are_bad.data(), num_queries,
+         AnyArray(results.features), problem.num_cells * features.sizes[1], AnyArray(results.offsets),
+         problem.num_cells * 3);
 }
 
 DRIVEOPS_CUDA_LAUNCHER void vector_pool_backward_cuda(Context& context, const VectorPoolProblem& problem,
