@@ -47,6 +47,16 @@ def test_an_inclusive_ball_ends_at_the_next_squared_distance():
     assert radius_pairs(points, points[2:], 0, inclusive=True)[1].tolist() == [2]
 
 
+@pytest.mark.cpu
+def test_a_radius_of_0_holds_its_centre_where_denormals_are_flushed():
+    points = torch.eye(3)
+    torch.set_flush_denormal(True)
+    try:
+        assert radius_pairs(points, points, 0, inclusive=True).tolist() == [[0, 1, 2]] * 2
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def test_an_infinite_region_has_every_finite_point():
     points = positions(1100).float().where(torch.rand(1100, 3) < 0.8, math.inf)
     clouds = {"points": points, "queries": points[:40], "max_neighbors": 3}
@@ -90,6 +100,16 @@ def test_a_padded_batch_gives_what_each_cloud_gives(mode):
         assert_identical(together[3] >= 0, pairs[0] >= 0)
 
 
+@MODES
+@pytest.mark.parametrize("order", ["sorted", "shuffled"])
+def test_queries_with_hundreds_of_pairs(mode, order):
+    """The CPU takes 128 at a time."""
+    query = torch.tensor([0, 1, 3, 4, -1]).repeat_interleave(torch.tensor([127, 128, 129, 300, 5]))
+    pairs = torch.stack([query, torch.randint(-1, 23, query.shape)])
+    pairs = pairs if order == "sorted" else pairs[:, torch.randperm(len(query))]
+    assert_matches_reference(POOL, POOL.arguments() | {"pairs": pairs, "mode": mode, "grid_size": 4})
+
+
 def test_positions_get_no_gradient():
     arguments = POOL.arguments()
     points = arguments["points"].requires_grad_()
@@ -105,7 +125,7 @@ BAD_INDICES = pytest.mark.parametrize(
 
 def with_first_index(arguments, row, value):
     table = torch.cat([arguments["pairs"], torch.zeros(1, 90).long()])
-    table[:, 0] = 0
+    table[:, 0] = 3
     table[row, 0] = value
     return arguments | {"pairs": table[:2], "cells": table[2]}
 
@@ -123,8 +143,18 @@ def test_a_bad_index_raises(row, what, size):
 @MODES
 @BAD_INDICES
 @pytest.mark.cuda
-def test_a_bad_index_leaves_its_pair_out_on_cuda(mode, row, what, size):
+def test_a_bad_index_makes_its_query_nan_on_cuda(mode, row, what, size):
+    """A bad query counts as the first. Nothing else changes, and the gradient is that without the pair."""
     arguments = POOL.arguments() | {"mode": mode}
-    expected = POOL.all_results(driveops.reference, **with_first_index(arguments, row, -1))
+    arguments["features"].requires_grad_()
+
+    def results(module, value):
+        outputs = module.vector_pool(**with_first_index(arguments, row, value))
+        gradient = torch.autograd.grad(outputs[0], arguments["features"], torch.ones_like(outputs[0]))
+        return [each.detach().clone() for each in (*outputs, *gradient)]
+
+    expected = results(driveops.reference, -1)
+    for pooled in expected[:2]:
+        pooled[0 if row == 0 else 3] = math.nan
     for value in -2, size, 2**32:
-        torch.testing.assert_close(POOL.all_results(**with_first_index(arguments, row, value)), expected)
+        torch.testing.assert_close(results(driveops, value), expected, equal_nan=True)

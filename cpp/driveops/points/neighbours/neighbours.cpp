@@ -32,12 +32,13 @@ void check_radius(const Checker& check, const char* name, double radius) {
   if (std::isnan(radius) || radius < 0) check.fail(name, "at least 0", number_text(radius));
 }
 
-// In the problem's arithmetic. A ball holds what is below this, so the next number includes the border.
+// In the problem's arithmetic. A ball holds what is below this, so the next number includes the border. That
+// must not be a denormal, which a processor may be set to read as 0.
 double squared(const SearchProblem& problem, double radius, bool inclusive = false) {
   double bound = 0;
   dispatch_real(problem.real, [&]<class Real>() {
     const Real square = static_cast<Real>(radius) * static_cast<Real>(radius);
-    bound = inclusive ? std::nextafter(square, kInf<Real>) : square;
+    bound = inclusive ? std::max(std::nextafter(square, kInf<Real>), std::numeric_limits<Real>::min()) : square;
   });
   return bound;
 }
