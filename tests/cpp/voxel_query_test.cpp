@@ -1,5 +1,6 @@
 #include "driveops/points/voxel_query/voxel_query.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "support/compare.h"
@@ -29,7 +30,7 @@ Scene draw_scene(Random& random) {
   for (Array* positions : {&scene.points, &scene.queries}) {
     for (double& value : positions->values) value = random.one_in(40) ? kNan : random.integer(-4, 4) / 2.0;
   }
-  for (double& row : scene.grid.values) row = random.one_in(2) ? -1 : random.integer(-2, scene.points.sizes[0] + 2);
+  for (double& row : scene.grid.values) row = random.one_in(2) ? -1 : random.integer(-2, scene.points.sizes[0] - 1);
   for (int64_t query = 0; query < num_queries; ++query) {
     const bool jumps = query == 0 || random.one_in(30);
     for (int axis = 0; axis < 4; ++axis) {
@@ -37,6 +38,7 @@ Scene draw_scene(Random& random) {
           jumps ? random.integer(-1, scene.grid.sizes[axis])
                 : scene.coords[{query - 1, axis}] + (random.one_in(6) ? random.integer(-1, 1) : 0);
     }
+    scene.coords[{query, 0}] = std::clamp<double>(scene.coords[{query, 0}], -1, scene.grid.sizes[0] - 1);
   }
   return scene;
 }
@@ -46,7 +48,7 @@ std::vector<double> neighbours_of(const Scene& scene, int64_t query, const Dims&
   std::vector<double> rows;
   for (int64_t voxel = 0; voxel < std::ssize(scene.grid.values); ++voxel) {
     const auto row = static_cast<int64_t>(scene.grid.values[voxel]);
-    bool is_seen = row >= 0 && row < scene.points.sizes[0];
+    bool is_seen = row >= 0;
     int64_t rest = voxel;
     for (int axis = 3; axis >= 0 && is_seen; rest /= scene.grid.sizes[axis--]) {
       const double steps = std::abs((rest % scene.grid.sizes[axis]) - scene.coords[{query, axis}]);

@@ -56,14 +56,54 @@ def test_no_number_becomes_an_address(dtype):
         shape = arguments[name].shape
         drawn = extremes[torch.randint(len(extremes), shape)]
         arguments[name] = drawn.where(torch.rand(shape) < share, arguments[name]).to(dtype)
+    arguments["query_coords"][:, 0].clamp_(-1, 1)
+    arguments["index_grid"].clamp_(max=29)
     for query_range in 2, 2**31 - 1:
         assert_matches_reference(OP, arguments | {"query_range": query_range})
 
 
-def test_a_row_is_not_cut_to_32_bits():
-    index_grid = torch.tensor([2**32, 1 - 2**32, 2]).view(1, 1, 1, 3)
-    found = voxel_query(torch.zeros(3, 3), torch.zeros(1, 3), torch.zeros(1, 4).long(), index_grid, 2, 1, 2)
-    assert found.tolist() == [[2, 2]]
+def search_line(row, num_samples, batch=0, xs=(1, 5)):
+    """Only the window at x = 1 holds `row`, and it comes to one point before that."""
+    index_grid = torch.tensor([1, row, 2, 1 - 2**32, 0, -1, 2]).view(1, 1, 1, -1)
+    coords = torch.tensor([[0, 0, 0, x] for x in xs])
+    coords[0, 0] = batch
+    return voxel_query(torch.zeros(3, 3), torch.zeros(2, 3), coords, index_grid, 1, 1, num_samples).tolist()
+
+
+BAD_ROWS = pytest.mark.parametrize("row", [3, 2**32, 2**63 - 1])
+BAD_BATCHES = pytest.mark.parametrize("batch", [-2, 1, 2**32])
+
+
+@BAD_ROWS
+def test_a_bad_row_that_no_query_comes_to_is_harmless(row):
+    assert search_line(row, 1) == [[1], [0]]
+    assert search_line(row, 2, xs=(-1, 3)) == [[1, 1], [2, 0]]
+
+
+@BAD_ROWS
+@pytest.mark.cpu
+def test_a_bad_row_raises(row):
+    with pytest.raises(ValueError, match=f"^voxel_query: index_grid must be below .+ points, 3, got {row}$"):
+        search_line(row, 2)
+
+
+@BAD_BATCHES
+@pytest.mark.cpu
+def test_a_bad_batch_raises(batch):
+    with pytest.raises(ValueError, match=f"batches of query_coords must be from -1 to 0, got {batch}$"):
+        search_line(0, 2, batch)
+
+
+@BAD_ROWS
+@pytest.mark.cuda
+def test_a_bad_row_ends_its_query_on_cuda(row):
+    assert search_line(row, 3) == [[1, -1, -1], [0, 2, 0]]
+
+
+@BAD_BATCHES
+@pytest.mark.cuda
+def test_a_bad_batch_finds_nothing_on_cuda(batch):
+    assert search_line(0, 2, batch) == [[-1, -1], [0, 2]]
 
 
 @pytest.mark.parametrize("radius", [1e30, 1e300, torch.inf])

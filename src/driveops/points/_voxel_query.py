@@ -29,10 +29,10 @@ def voxel_query(
     Args:
         points: `[N, 3]`, floating point: one position for each occupied voxel, such as its centre.
         queries: `[M, 3]`, floating point.
-        query_coords: `[M, 4]`, int32 or int64: each query's voxel as batch, z, y and x. Any numbers are
-            allowed, and a voxel outside the grid is empty.
-        index_grid: `[B, Z, Y, X]`, int32 or int64: each voxel's row of `points`. A number that is not a
-            row, such as -1, marks an empty voxel.
+        query_coords: `[M, 4]`, int32 or int64: each query's voxel as batch, z, y and x. It may lie outside
+            the grid, where voxels are empty. A batch of -1 marks padding, which finds nothing.
+        index_grid: `[B, Z, Y, X]`, int32 or int64: each voxel's row of `points`. A negative number
+            marks an empty voxel.
         query_range: how many voxels the window reaches to either side. One number, or z, y and x.
         radius: at least 0, in the unit of `points`. It may be infinite.
         num_samples: for each query.
@@ -40,6 +40,10 @@ def voxel_query(
     Returns:
         `[M, num_samples]` int64: rows of `points`. The first point found fills the remaining slots, and a
         query without any is all -1.
+
+    Raises:
+        ValueError: for any other batch, or if a query with slots left comes to a row past the last. On CUDA
+            the remaining slots of that query are -1 instead.
 
     Example:
         >>> points = torch.tensor([[2.5, 0, 0], [0.5, 0, 0], [3.5, 0, 0]])

@@ -26,7 +26,7 @@ def voxel_query(
             for at, steps, size in zip(coords, reach, index_grid.shape, strict=True)
         )
         rows = index_grid[tuple(window)].flatten()
-        rows = rows[(rows >= 0) & (rows < len(points))]
+        rows = rows[rows >= 0]
         distances = squared_distances(query[None], points[rows])[0]
         hits = rows[distances.isfinite() & (distances <= limit)][:num_samples]
         if len(hits):

@@ -17,15 +17,15 @@ from driveops_testing.workloads.workload import Workload
 def sample_inputs(
     queries: int, points: int, batch: int, depth: int, height: int, width: int, samples: int
 ) -> Arguments:
-    """Some queries lie outside the grid, and some of its numbers are past the last row."""
+    """Some queries lie outside the grid, and some are padding."""
     shape = batch, depth, height, width
     coords = torch.stack([torch.randint(-2, size + 2, (queries,)) for size in shape], dim=1)
-    coords[1::4, 0] = coords[2::4, 0] = coords[3::4, 0] = torch.randint(max(batch, 1), ())
+    coords[:, 0].clamp_(-1, batch - 1)
     return {
         "points": positions(points),
         "queries": positions(queries),
         "query_coords": coords,
-        "index_grid": torch.randint(-2, points + 2, shape).where(torch.rand(shape) < 0.5, -1),
+        "index_grid": torch.randint(-2, points, shape).where(torch.rand(shape) < 0.5, -1),
         "query_range": (1, 2, 3),
         "radius": 1.5,
         "num_samples": samples,
@@ -138,8 +138,8 @@ OP = OpInfo(
             {
                 "points": torch.tensor([[0.0, 0, 2], [0, 1, 0], [3, 0, 0], [1, 0, 0], [0, 0, 0]]),
                 "queries": torch.zeros(2, 3),
-                "query_coords": torch.tensor([[0, 0, 0, -1], [1, 0, 0, 0]]),
-                "index_grid": torch.tensor([[[[2, 3, 4], [1, -1, 4]], [[0, 5, 4], [-1, -1, 4]]]]),
+                "query_coords": torch.tensor([[0, 0, 0, -1], [-1, 0, 0, 0]]),
+                "index_grid": torch.tensor([[[[2, 3, 4], [1, -1, 4]], [[0, -5, 4], [-1, -1, 4]]]]),
                 "query_range": (1, 1, 2),
                 "radius": 2.0,
                 "num_samples": 4,

@@ -68,7 +68,7 @@ class VoxelSearch {
     return position_of(queries_, 3, query);
   }
 
-  [[nodiscard]] DRIVEOPS_INLINE bool is_row(int64_t number) const { return in_range(number, num_points_); }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t num_points() const { return num_points_; }
   [[nodiscard]] DRIVEOPS_INLINE Position<Real> point_at(int64_t row) const { return position_of(points_, 3, row); }
 
   template <class Value>
@@ -87,6 +87,8 @@ class VoxelSearch {
   int64_t query_range_[3];
   Real squared_radius_;
 };
+
+[[noreturn]] void fail_voxel_row(int64_t row, int64_t num_points);
 
 // `indices` is [M, num_samples], and not empty.
 DRIVEOPS_DECLARE_CPU_KERNELS(void voxel_query_cpu(Context& context, const VoxelQueryProblem& problem,

@@ -96,7 +96,9 @@ class Packet {
     if (!box.is_empty) {
       num_candidates_ = 0;
       grid.run(box, [&](const Voxel& voxel, int64_t row) DRIVEOPS_INLINE_LAMBDA {
-        if (search_.is_row(row)) add_candidate(voxel, row);
+        if (row >= search_.num_points()) [[unlikely]]
+          return pass_bad_row(voxel, row);
+        add_candidate(voxel, row);
         return num_candidates_ < kMaxCandidates || use_candidates();
       });
       if (num_candidates_ > 0) use_candidates();
@@ -151,6 +153,16 @@ class Packet {
       has_room |= counts_[member] < num_samples_;
     }
     num_candidates_ = 0;
+    return has_room;
+  }
+
+  // Throws only if a query alone would come to it, so that the error does not depend on the packets.
+  bool pass_bad_row(const Voxel& voxel, int64_t row) {
+    const bool has_room = use_candidates();
+    for (int member = 0; member < num_members_; ++member) {
+      if (!windows_[member].is_empty && counts_[member] < num_samples_ && contains(windows_[member], voxel))
+        fail_voxel_row(row, search_.num_points());
+    }
     return has_room;
   }
 

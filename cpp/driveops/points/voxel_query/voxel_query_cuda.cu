@@ -48,12 +48,18 @@ __global__ void __launch_bounds__(kBlockSize)
       const int64_t row = is_inside ? grid.integer_at(window.batch, window.z.begin + place.z, window.y.begin + place.y,
                                                       window.x.begin + place.x)
                                     : -1;
-      const bool is_hit = search.is_row(row) && search.is_near(centre, search.point_at(row));
+      const unsigned bad_rows = __ballot_sync(kFullWarpMask, row >= search.num_points());
+      const bool is_reached = bad_rows == 0 || lane < first_lane(bad_rows);
+      const bool is_hit = is_reached && row >= 0 && search.is_near(centre, search.point_at(row));
       const unsigned hits = __ballot_sync(kFullWarpMask, is_hit);
       if (count == 0 && hits != 0) filler = __shfl_sync(kFullWarpMask, row, first_lane(hits));
       const int64_t slot = count + __popc(hits & ((1U << lane) - 1));
       if (is_hit && slot < num_samples) found[slot] = row;
       count += __popc(hits);
+      if (bad_rows != 0) {
+        filler = -1;
+        break;
+      }
     }
   }
   for (int64_t slot = count + lane; slot < num_samples; slot += kWarpSize) found[slot] = filler;

@@ -27,8 +27,8 @@ def voxel_query_wrapper(
 ) -> None:
     """Natively `voxel_query`. A query without neighbours is -1 and then zeros.
 
-    A point or query that is not finite has no neighbours. A batch index or a row that is out of range counts
-    as an empty voxel.
+    A point or query that is not finite has no neighbours. A batch index or a row that is out of range is an
+    error on the CPU.
     """
     name = "voxel_query_wrapper"
     require_shape(name, "new_xyz", new_xyz, integer(m), 3)
