@@ -67,6 +67,18 @@ def test_a_huge_grid_gives_the_transposed_rules_of_a_small_one(shape):
     assert_identical((coords - (origin * 2).int(), rules), expected)
 
 
+@pytest.mark.parametrize(("kernel_size", "dilation"), [(1, 1), (3, 1), (2, 2), (3, 2)])
+def test_transposed_windows_that_overlap_touch_or_leave_gaps(kernel_size, dilation):
+    """The CPU merges only those that overlap. Both ends of each axis are cropped."""
+    sites, reach = draw_sites(25, 2, 4, 6), (kernel_size - 1) * dilation
+    for stride in range(max(reach, 1), reach + 3):
+        arguments = sites, (4, 6), 2, kernel_size, stride, 1, dilation
+        assert_identical(
+            transposed_rules(*arguments, output_padding=-1),
+            reference.transposed_rules(*arguments, output_padding=-1),
+        )
+
+
 @pytest.mark.host_memory
 def test_memory_follows_the_sites():
     coords, shape = draw_sites(1000, 2, 30, 30, 30), [2**19] * 3

@@ -216,19 +216,43 @@ StridedRules padded_results(Context& context, const RuleProblem& problem, int64_
   return results;
 }
 
+// Whether no two sites of a transposed layer reach one output along this axis, as where the kernel equals the stride.
+bool is_disjoint(const WindowAxis& axis) { return (axis.kernel_size - 1) * axis.dilation < axis.spacing; }
+
+// Calls `visit(position, corner, site, kernel_offset)` for the corners of such an axis, which ascend without a merge.
+// Returns their number.
+template <class Visit>
+int64_t visit_disjoint_corners(Keys keys, const WindowAxis axis, const Visit visit) {
+  int64_t count = 0;
+  for (int64_t site = 0; site < std::ssize(keys); ++site) {
+    const uint64_t key = keys[site];
+    for (int32_t kernel_offset = axis.kernel_size - 1; kernel_offset >= 0; --kernel_offset) {
+      const int32_t distance = kernel_offset * axis.dilation;
+      if (axis.admits(axis.position(key) - distance)) visit(count++, key - axis.step(distance), site, kernel_offset);
+    }
+  }
+  return count;
+}
+
+KeyList transposed_corners(Context& context, Keys keys, const WindowAxis& axis) {
+  if (!is_disjoint(axis)) return corners_for_offsets(context, keys, axis, 0, axis.kernel_size);
+  return {Workers(context, 0), [&](int64_t part) { return part * std::ssize(keys) * axis.kernel_size; },
+          [&](int64_t, uint64_t* corners) {
+            return visit_disjoint_corners(
+                keys, axis, [=](int64_t position, uint64_t corner, int64_t, int32_t) { corners[position] = corner; });
+          }};
+}
+
 // The outputs and the rules of a transposed layer along the last axis alone. A line is those that differ only there.
 struct InputLines {
   InputLines(Context& context, const RuleProblem& problem)
       : axis(problem.keys.axes[kLastAxis]),
         sites(context, problem),
-        corners(corners_for_offsets(context, sites.keys(), axis, 0, axis.kernel_size)),
+        corners(transposed_corners(context, sites.keys(), axis)),
         size(std::ssize(corners.keys())),
         rules(context, axis.kernel_size * size),
         starts(context, size + 1) {
-    SiteKeys line_grid = problem.keys;
-    line_grid.first_axis = kLastAxis;
-    std::fill_n(line_grid.axes, kLastAxis, WindowAxis{});
-    search(context, line_grid, sites, {corners.keys(), 0, nullptr, size}, rules.data());
+    find_rules(context, problem.keys);
     uint64_t previous = kNoSite;
     int64_t num_lines = 0;
     for (int64_t position = 0; position < size; ++position) {
@@ -237,6 +261,20 @@ struct InputLines {
     }
     count = num_lines;
     starts[count] = size;
+  }
+
+  void find_rules(Context& context, SiteKeys grid) const {
+    if (is_disjoint(axis)) {
+      std::fill_n(rules.data(), axis.kernel_size * size, kNoRow);
+      visit_disjoint_corners(sites.keys(), axis,
+                             [this](int64_t position, uint64_t, int64_t site, int32_t kernel_offset) {
+                               rules[(kernel_offset * size) + position] = sites.rows()[site];
+                             });
+      return;
+    }
+    grid.first_axis = kLastAxis;
+    std::fill_n(grid.axes, kLastAxis, WindowAxis{});
+    search(context, grid, sites, {corners.keys(), 0, nullptr, size}, rules.data());
   }
 
   [[nodiscard]] uint64_t line_key(int64_t position) const { return corners.keys()[position] & ~uint64_t{axis.mask}; }
