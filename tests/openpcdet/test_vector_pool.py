@@ -134,7 +134,8 @@ def test_three_nearest(lengths, points_at_once, monkeypatch):
         (0, (1, 2), "spans must lie within the 2 entries"),
         (0, (-1, 1), "spans must lie within"),
         (0, (1, -1), "spans must lie within"),
-        (4, (0, 2), "indices must be from -1 to 3, got 4"),
+        (4, (0, 2), "lists must hold rows of the 4 points"),
+        (-1, (0, 2), "lists must hold rows of the 4 points"),
     ],
 )
 def test_a_span_or_a_row_out_of_range_raises(entry, span, message):

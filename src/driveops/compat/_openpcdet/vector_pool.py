@@ -99,16 +99,20 @@ def query_three_nn_by_stacked_local_idxs_wrapper_stack(
     pieces = (lengths + _POINTS_PER_LIST).cumsum(0) // _POINTS_AT_ONCE
     ends = pieces.unique_consecutive(return_counts=True)[1].cumsum(0).tolist()
     for piece in itertools.starmap(slice, itertools.pairwise([0, *ends])):
-        dist2[piece], idx[piece] = _three_nearest(xyz, centres[piece], lists, starts[piece], lengths[piece])
+        dist2[piece], idx[piece] = _three_nearest(
+            name, xyz, centres[piece], lists, starts[piece], lengths[piece]
+        )
     return 0
 
 
 def _three_nearest(
-    xyz: Tensor, centres: Tensor, lists: Tensor, starts: Tensor, lengths: Tensor
+    name: str, xyz: Tensor, centres: Tensor, lists: Tensor, starts: Tensor, lengths: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The nearest stands in for a missing second or third."""
     slots = (starts - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
     rows = lists.index_select(0, slots.add_(torch.arange(len(slots), device=slots.device)))
+    if ((rows < 0) | (rows >= len(xyz))).any():  # on CUDA, the search would pass over such a point
+        raise ValueError(f"{name}: lists must hold rows of the {len(xyz)} points")
     squared_distances, nearest = driveops.knn(
         driveops.group_points(xyz.detach(), rows),
         centres.detach().flatten(0, 1),
