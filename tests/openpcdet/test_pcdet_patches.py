@@ -1,6 +1,8 @@
 """The mends of OpenPCDet, and how its modules are taken over, on small mock packages."""
 
+import contextlib
 import importlib
+import os
 import pickle
 import runpy
 import subprocess
@@ -122,12 +124,32 @@ def test_another_package_keeps_extensions_of_the_same_name(pcdet, write):
     assert importlib.import_module(f"det3d.{IOU3D}").nms_gpu == "its own"
 
 
+DETECTOR = """import torch
+class Detector3DTemplate:
+    def load_params_with_optimizer(self, filename):
+        checkpoint = torch.load(filename)
+        checkpoint["model_state"]
+        return checkpoint
+"""
+
+
 @pytest.fixture
 def load(pcdet, write):
-    write(
-        "pcdet/models/detectors/detector3d_template.py", "import torch; load = lambda file: torch.load(file)"
-    )
-    return pcdet("models.detectors.detector3d_template").load
+    write("pcdet/models/detectors/detector3d_template.py", DETECTOR)
+    return pcdet("models.detectors.detector3d_template").Detector3DTemplate().load_params_with_optimizer
+
+
+@pytest.fixture
+def train(load, write):
+    """As train.py, which hides the errors of the checkpoints that it tries."""
+    write("train_utils/train_utils.py", "import torch; train_model = lambda ckpt_save_dir: 'trained'")
+
+    def run(file, folder):
+        with contextlib.suppress(Exception):
+            load(file)
+        return importlib.import_module("train_utils.train_utils").train_model(ckpt_save_dir=folder)
+
+    return run
 
 
 def trained_state():
@@ -199,15 +221,48 @@ def test_a_file_with_code_is_refused_aloud(load, tmp_path, capsys, is_zip):
     assert str(refusal.value) in capsys.readouterr().err
 
 
+class ObjectsFromBytes:
+    def __reduce__(self):
+        return np.ndarray, ((1,), "O", bytes(8))
+
+
+def test_a_file_cannot_turn_its_bytes_into_objects(load, tmp_path):
+    torch.save({"model_state": ObjectsFromBytes()}, tmp_path / "a.pth")
+    with pytest.raises(pickle.UnpicklingError, match="more than tensors and numbers"):
+        load(tmp_path / "a.pth")
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_training_does_not_replace_a_refused_file(train, tmp_path, is_zip):
+    torch.save(MakesAFile(tmp_path / "made"), tmp_path / "a.pth", _use_new_zipfile_serialization=is_zip)
+    with pytest.raises(pickle.UnpicklingError, match=r"would replace .*a\.pth .* Only if you trust it"):
+        train(tmp_path / "a.pth", tmp_path)
+    assert train(tmp_path / "a.pth", tmp_path / "another") == "trained"
+
+
+@pytest.mark.parametrize("length", [0, 100, None], ids=["empty", "cut off", "of another model"])
+def test_training_says_that_it_passes_over_an_unusable_file(train, tmp_path, capsys, length):
+    torch.save({}, file := tmp_path / "a.pth")
+    file.write_bytes(file.read_bytes()[:length])
+    assert train(file, tmp_path) == "trained"
+    said = capsys.readouterr().err
+    assert f"Cannot resume from {file}" in said
+    assert "trust" not in said
+
+
 @pytest.mark.slow
 def test_the_command_in_the_error_converts_an_old_file(load, tmp_path):
     state, file = trained_state(), tmp_path / "an old one.pth"
     torch.save(state, file, _use_new_zipfile_serialization=False)
+    os.utime(file, (1e9, 1e9))
+    original = file.read_bytes()
     try:
         loaded = load(file)  # which torch 2.10 still does
     except pickle.UnpicklingError as error:
         cause, command = str(error).splitlines()
         assert "is not in torch's zip format" in cause
         subprocess.run(command.replace("python", sys.executable, 1), shell=True, check=True)
-        loaded = load(tmp_path / "an old one_zip.pth")
+        loaded = load(file)
+        assert file.stat().st_mtime == 1e9, "train.py resumes from the newest"
+        assert file.with_suffix(".pth.old").read_bytes() == original
     assert_same_state(loaded, state)

@@ -5,11 +5,17 @@ from typing import Any
 import numpy
 
 
+def _under_both_names(function: Any) -> list[Any]:
+    """That before NumPy 2, and that since."""
+    return [(function, f"numpy.{core}.multiarray.{function.__name__}") for core in ("core", "_core")]
+
+
+def numpy_scalar_globals() -> list[Any]:
+    """For `torch.serialization.safe_globals`: single numbers and texts."""
+    dtypes = [type(numpy.dtype(code)) for code in "?bBhHiIlLqQefdU"]
+    return [numpy.dtype, *dtypes, *_under_both_names(numpy.float64(0).__reduce__()[0])]
+
+
 def numpy_globals() -> list[Any]:
-    """For `torch.serialization.safe_globals`: scalars and arrays of numbers or text, and none of objects."""
-    array, scalar = numpy.zeros(0).__reduce__()[0], numpy.float64(0).__reduce__()[0]
-    allowed: list[Any] = [numpy.ndarray, numpy.dtype]
-    allowed += [type(numpy.dtype(code)) for code in "?bBhHiIlLqQefdU"]
-    for core in "numpy.core", "numpy._core":  # before NumPy 2, and since
-        allowed += [(array, f"{core}.multiarray._reconstruct"), (scalar, f"{core}.multiarray.scalar")]
-    return allowed
+    """Arrays too. This allows more than it seems: a file can make an array of objects from its own bytes."""
+    return [*numpy_scalar_globals(), numpy.ndarray, *_under_both_names(numpy.zeros(0).__reduce__()[0])]
