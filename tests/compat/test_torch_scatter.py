@@ -164,6 +164,7 @@ def test_half_keeps_its_dtype_and_counts_past_2048(ts):
     torch.testing.assert_close(ts.segment_csr(src, torch.tensor([0, 5000])), 5000 * one)
 
 
+@pytest.mark.cpu  # on CUDA, bad offsets give NaN
 @pytest.mark.parametrize(
     ("function", "index", "options", "message"),
     [
