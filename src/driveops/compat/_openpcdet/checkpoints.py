@@ -11,7 +11,7 @@ from typing import Any
 import numpy
 import torch
 
-from driveops.compat._common.numpy_pickles import numpy_scalar_globals
+from driveops.compat._common.numpy_pickles import numpy_globals
 from driveops.compat._common.replacing import Function, Overlay, wrap, wrap_method
 from driveops.compat._notices import say_once
 
@@ -84,9 +84,7 @@ def _load(f: Any, *arguments: Any, **keywords: Any) -> Any:
     # The scope takes back all that it is given, also what the program had allowed before.
     allowed = torch.serialization.get_safe_globals()
     try:
-        with torch.serialization.safe_globals(
-            [each for each in numpy_scalar_globals() if each not in allowed]
-        ):
+        with torch.serialization.safe_globals([each for each in numpy_globals() if each not in allowed]):
             return torch.load(f, *arguments, **keywords)
     except pickle.UnpicklingError as error:
         if not isinstance(f, (str, os.PathLike)) or "weights_only" not in str(error):

@@ -60,7 +60,8 @@ _PATCHES = (
         Patch(
             trigger,
             f"{_HERE}.checkpoints:save_loadably",
-            "Saves checkpoints in torch's zip format and without NumPy's scalars, so that they load again.",
+            "Saves checkpoints in torch's zip format and without NumPy's scalars, so that they load again. "
+            "Training stops if it would replace a checkpoint that was refused.",
             needs=(Need("pcdet"),),
         )
         for trigger in ("train_utils.train_utils", "tools.train_utils.train_utils")
@@ -69,8 +70,8 @@ _PATCHES = (
         Patch(
             f"pcdet.models.{module}",
             f"{_HERE}.checkpoints:explain_refusals",
-            "Its `torch.load` allows NumPy's numbers, and says what to do about a file that it refuses. "
-            "`weights_only` stays on.",
+            "Its `torch.load` allows NumPy's numbers, and says what to do about a file that it refuses "
+            "or cannot resume from. `weights_only` stays on.",
         )
         for module in (
             "detectors.detector3d_template",
