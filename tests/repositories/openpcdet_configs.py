@@ -47,7 +47,10 @@ MODELS = {
     "second": ("kitti_models/second", KITTI | ANY_SCORE),
     "centerpoint": ("nuscenes_models/cbgs_voxel0075_res3d_centerpoint", NUSCENES | ANY_HEAD_SCORE),
     "pv_rcnn": ("kitti_models/pv_rcnn", TWO_STAGES | FEW_KEYPOINTS),
-    "pv_rcnn_plusplus": ("kitti_models/pv_rcnn_plusplus_reproduced_by_community", TWO_STAGES | FEW_KEYPOINTS),
+    "pv_rcnn_plusplus": (
+        "kitti_models/pv_rcnn_plusplus_reproduced_by_community",
+        TWO_STAGES | FEW_KEYPOINTS | {"MODEL.DENSE_HEAD.POST_PROCESSING.MAX_OBJ_PER_SAMPLE": 32},
+    ),
     "voxel_rcnn": ("kitti_models/voxel_rcnn_car", TWO_STAGES),
     "pointrcnn": ("kitti_models/pointrcnn", TWO_STAGES),
     "part_a2": ("kitti_models/PartA2", TWO_STAGES),
