@@ -8,6 +8,7 @@ import pytest
 
 from driveops.cli.main import main
 from driveops.compat import _children
+from driveops.compat._ecosystems import discover
 
 
 def run(*arguments, **options):
@@ -47,7 +48,7 @@ def command_line(monkeypatch):
 )
 def test_pythons_command_line_is_passed_untouched(command_line, line):
     assert command_line(*line.split()) == line.split()
-    assert _children.inherited_choice() == ["mmcv", "mx_driving", "torch_npu", "vendored"]
+    assert _children.inherited_choice() == list(discover())
     assert _children.REPORT not in os.environ
 
 

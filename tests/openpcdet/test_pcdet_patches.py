@@ -39,7 +39,8 @@ def test_the_version_is_supplied_only_where_none_was_written(write, files, expec
 
 
 @pytest.mark.filterwarnings("ignore:.*__main__|.*found in sys.modules")
-def test_only_its_own_modules_find_numpys_old_aliases(pcdet, write):
+def test_only_its_own_modules_find_numpys_old_aliases(pcdet, write, monkeypatch):
+    monkeypatch.delitem(vars(np), "int", raising=False)  # which mx_driving's patcher restores for all
     write("pcdet/old.py", "import numpy as np; TYPES = np.int, np.float; missing = lambda: np.integral")
     old = pcdet("old")
     assert runpy.run_module("pcdet.old", run_name="__main__")["TYPES"] == old.TYPES == (int, float)

@@ -163,5 +163,5 @@ OP = OpInfo(
     ],
     extremes_func=extremes,
     tenfold=Copies(axes={1: 0, 2: 0}, result=0),
-    benchmark=SweepBenchmark(("model", "fine"), workload),
+    benchmark=SweepBenchmark(("model", "fine", "small"), workload),
 )
