@@ -14,18 +14,26 @@ from driveops.compat._torch_npu import patches
 STAND_INS = [package.name for record in discover().values() for package in record.packages]
 
 
+def _unload_packages():
+    names = [name for name in sys.modules if name.partition(".")[0] in STAND_INS]
+    return {name: sys.modules.pop(name) for name in names}
+
+
 @pytest.fixture(autouse=True)
 def _restore_imports(monkeypatch):
-    """Starts with nothing installed. Removes the imported stand-ins, and their changes to torch."""
-    finders = list(sys.meta_path)
+    """Starts with nothing installed. Removes the imported stand-ins, and their changes to torch.
+
+    Real packages that earlier tests imported are put back, since a real cumm cannot be imported twice.
+    """
+    finders, real = list(sys.meta_path), _unload_packages()
     sys.meta_path[:] = [finder for finder in finders if not isinstance(finder, Finder)]
     monkeypatch.setattr(_install, "_FINDER", Finder())
     monkeypatch.delenv(_children.CHOICE, raising=False)
     torch.manual_seed(0)
     yield
     sys.meta_path[:] = finders
-    for name in [name for name in sys.modules if name.partition(".")[0] in STAND_INS]:
-        del sys.modules[name]
+    _unload_packages()
+    sys.modules.update(real)
     patches.changes.close()
 
 

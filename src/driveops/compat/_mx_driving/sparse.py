@@ -105,12 +105,11 @@ class SparseConvolution(sparse.SparseConvolution):
         super().__init__(
             in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, indice_key
         )
-        self.output_padding = [0] * ndim
-        if sizes(output_padding) not in (0, self.output_padding):
+        if sizes(output_padding) not in (0, [0] * ndim):
             raise ValueError(f"{name}: output_padding must be 0, got {output_padding}")
         self.subm, self.transposed, self.fused_bn = subm, transposed, fused_bn
         self.conv1x1 = math.prod(self.kernel_size) == 1
-        for field in "kernel_size", "stride", "padding", "dilation":
+        for field in "kernel_size", "stride", "padding", "dilation", "output_padding":
             setattr(self, field, list(getattr(self, field)))  # models compare them with lists
 
     def reset_parameters(self) -> None:
