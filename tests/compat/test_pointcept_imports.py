@@ -19,9 +19,7 @@ def load(write):
         driveops.compat.install(only="pointcept")
         return importlib.import_module(name)
 
-    yield load_module
-    for name in UNCOMPILED:
-        sys.modules.pop(name, None)
+    return load_module
 
 
 @pytest.mark.parametrize("package", UNCOMPILED)

@@ -34,7 +34,6 @@ build/repositories/created: .venv/created
 build/repositories/installed: build/repositories/created $(wildcard tests/repositories/requirements-*.txt)
 	$(@D)/bin/python -m pip install --quiet mmcv-lite==2.2.0 $(addprefix --requirement ,$(filter %.txt,$^))
 	$(call install_detectors,$(@D)/bin/python)
-	$(@D)/bin/python -m pip install --quiet timm addict torch_geometric einops scipy
 	touch $@
 
 # The CPU build. Without --no-deps, pip would put a second NumPy there.
