@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from repositories.kitti_set import FRAMES
 
+_PICTURES = "!*.gif", "!*.png"  # of the READMEs, which a checkout need not have
+
 
 def pytest_ignore_collect(collection_path):
     """The other files are programs that import the checkouts, so they cannot be searched for doctests."""
@@ -24,27 +26,33 @@ def _folder_named_by(variable, member):
     return Path(folder).resolve()
 
 
-def _clone(variable, package, tmp_path_factory):
-    """The committed files alone, in a folder where the scripts may write."""
-    source, clone = _folder_named_by(variable, package), tmp_path_factory.mktemp(variable.lower())
-    git = ["git", "-c", "advice.detachedHead=false"]
-    subprocess.run([*git, "clone", "--quiet", "--shared", source, clone], check=True)
-    return clone
+@pytest.fixture(scope="session")
+def clone(tmp_path_factory):
+    """Gives a repository's committed files alone, in a new folder where its scripts may write."""
+
+    def clone_of(name):
+        source, folder = _folder_named_by("REPOSITORIES", name) / name, tmp_path_factory.mktemp(name)
+        subprocess.run(["git", "clone", "--quiet", "--shared", "--no-checkout", source, folder], check=True)
+        for command in ["sparse-checkout", "set", "--no-cone", "/*", *_PICTURES], ["checkout", "--quiet"]:
+            subprocess.run(["git", *command], cwd=folder, check=True)
+        return folder
+
+    return clone_of
 
 
 @pytest.fixture(scope="session")
-def openpcdet(tmp_path_factory):
-    return _clone("OPENPCDET", "pcdet", tmp_path_factory)
+def openpcdet(clone):
+    return clone("OpenPCDet")
 
 
 @pytest.fixture(scope="session")
-def pointcept(tmp_path_factory):
-    return _clone("POINTCEPT", "pointcept", tmp_path_factory)
+def pointcept(clone):
+    return clone("Pointcept")
 
 
 @pytest.fixture(scope="session")
-def mmdetection3d(tmp_path_factory):
-    return _clone("MMDETECTION3D", "mmdet3d", tmp_path_factory)
+def mmdetection3d(clone):
+    return clone("mmdetection3d")
 
 
 @pytest.fixture(scope="session")

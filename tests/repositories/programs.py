@@ -6,12 +6,17 @@ import sys
 from pathlib import Path
 
 CUDA_IS_CPU = Path(__file__).with_name("cuda_is_cpu")
+_BUILD = Path(__file__).parents[2] / "build"
 
 
-def driveops_run(*arguments, cwd, path=()):
-    """What `driveops run ARGUMENTS` prints, with the folders of `path` as PYTHONPATH. It must succeed."""
+def driveops_run(*arguments, cwd, path=(), stack=None):
+    """What `driveops run ARGUMENTS` prints, with the folders of `path` as PYTHONPATH. It must succeed.
+
+    `stack` names an environment that `driveops install` has filled. Without one, it runs in this one.
+    """
+    python = _BUILD / stack / "bin/python" if stack else sys.executable
     finished = subprocess.run(
-        [sys.executable, "-m", "driveops", "run", *map(str, arguments)],
+        [python, "-m", "driveops", "run", *map(str, arguments)],
         cwd=cwd,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path)), "CUDA_VISIBLE_DEVICES": ""},
         stdout=subprocess.PIPE,

@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from driveops.compat._children import REPORT, reach_child_processes
@@ -28,6 +29,9 @@ def main(arguments: Sequence[str]) -> int:
     reach_child_processes(ecosystems, options.force)
     if options.report:
         os.environ[REPORT] = "1"
+    if for_python[0].endswith(".sh"):  # a repository's launcher, whose `python` is to be this one
+        os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+        os.execvp("bash", ["bash", *for_python])
     os.execv(sys.executable, [sys.executable, *for_python])
 
 
@@ -40,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="driveops run",
         usage="%(prog)s [options] [Python's flags] (SCRIPT | -m MODULE | -c CODE | -) [arguments]",
         description="Run a Python program with driveops behind the operator libraries that it imports.\n"
-        "Python's flags work as usual, except -I, -E and -S.",
+        "Python's flags work as usual, except -I, -E and -S. A SCRIPT that ends in .sh runs in bash.",
         epilog="\n".join(["ecosystems:", *ecosystems]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

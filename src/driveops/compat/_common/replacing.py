@@ -1,7 +1,8 @@
 """Puts patched functions and methods in the place of a module's own."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from types import ModuleType
 from typing import Any
@@ -17,6 +18,15 @@ class Overlay:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._module, name)
+
+
+@contextmanager
+def meanwhile(module: ModuleType, name: str, value: Any) -> Iterator[None]:
+    original, vars(module)[name] = vars(module)[name], value
+    try:
+        yield
+    finally:
+        vars(module)[name] = original
 
 
 def replace(module: ModuleType, **functions: Function) -> None:

@@ -1,8 +1,8 @@
 """Patches of version checks, checkpoints, the sparse convolution's wrappers and the focal loss."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -12,17 +12,12 @@ from torch import Tensor
 
 from driveops.compat._common.arguments import Number, widened
 from driveops.compat._common.numpy_pickles import numpy_globals
+from driveops.compat._common.replacing import meanwhile
 from driveops.compat._mmcv.sparse import fused_indice_conv_forward
 
 
-@contextmanager
-def accept_mmcv_2_2(package: ModuleType) -> Iterator[None]:
-    names = vars(sys.modules["mmcv"])
-    version, names["__version__"] = names["__version__"], "2.1.0"
-    try:
-        yield
-    finally:
-        names["__version__"] = version
+def accept_mmcv_2_2(package: ModuleType) -> AbstractContextManager[None]:
+    return meanwhile(sys.modules["mmcv"], "__version__", "2.1.0")
 
 
 def _convolve(

@@ -42,7 +42,7 @@ _PATCHES = (
     ),
     Patch(
         "pcdet",
-        f"{_HERE}.startup:respell_local_rank",
+        "driveops.compat._common.aging:respell_local_rank",
         "A script that knows only `--local_rank` gets that for the `--local-rank` of torch's launcher.",
     ),
     Patch(

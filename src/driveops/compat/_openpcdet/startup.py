@@ -1,8 +1,6 @@
 """Patches that let a checkout start without its build, and with today's packages."""
 
 import importlib.util
-import inspect
-import linecache
 import re
 import sys
 from collections.abc import Iterator
@@ -13,9 +11,8 @@ from typing import Any
 
 import numpy
 
+from driveops.compat._common.aging import BUILT_IN_TYPES, restore_numpy_names
 from driveops.compat._common.replacing import Overlay
-
-_NUMPY_ALIASES = {"int": int, "float": float, "bool": bool}
 
 
 @contextmanager
@@ -37,18 +34,7 @@ def _declared_version(package: ModuleType) -> str:
 
 
 def restore_numpy_aliases(package: ModuleType) -> None:
-    """NumPy's own `__getattr__` raises for them, and still does for all other code."""
-    original = vars(numpy)["__getattr__"]
-
-    def missing_name(name: str) -> Any:
-        if name in _NUMPY_ALIASES and (frame := inspect.currentframe()) and frame.f_back:
-            # The spec has a module's name also under `python -m`.
-            caller = getattr(frame.f_back.f_globals.get("__spec__"), "name", "")
-            if caller.partition(".")[0] == package.__name__:
-                return _NUMPY_ALIASES[name]
-        return original(name)
-
-    vars(numpy)["__getattr__"] = missing_name
+    restore_numpy_names(BUILT_IN_TYPES, package.__name__)
 
 
 def stack_ragged_lists(module: ModuleType) -> None:
@@ -62,14 +48,6 @@ def _stack(samples: Any, *arguments: Any, **keywords: Any) -> Any:
         return numpy.stack(samples, *arguments, **keywords)
     except ValueError:
         return numpy.stack([numpy.array(sample, dtype=object) for sample in samples], *arguments, **keywords)
-
-
-def respell_local_rank(package: ModuleType) -> None:
-    """The scripts import pcdet before they parse their arguments. The launcher puts its own first."""
-    if len(sys.argv) > 1 and sys.argv[1].startswith("--local-rank="):
-        source = "".join(linecache.getlines(getattr(sys.modules["__main__"], "__file__", "")))
-        if "--local_rank" in source and "--local-rank" not in source:
-            sys.argv[1] = sys.argv[1].replace("local-rank", "local_rank")
 
 
 @contextmanager

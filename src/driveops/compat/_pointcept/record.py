@@ -27,7 +27,7 @@ ECOSYSTEM = Ecosystem(
         *(
             Patch(
                 module,
-                f"{_HERE}.patches:without_torchscript",
+                "driveops.compat._common.aging:without_torchscript",
                 "It can be imported on a torch that has no `torch.jit.script`.",
                 during_import=True,
             )
