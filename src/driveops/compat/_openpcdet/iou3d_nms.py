@@ -60,13 +60,13 @@ def nms_gpu(boxes: Tensor, keep: Tensor, thresh: Number) -> int:
 
     Natively `nms_bev`.
     """
-    return _suppress("nms_gpu", driveops.nms_rotated, _from_above("nms_gpu", boxes), keep, thresh)
+    return suppress_sorted("nms_gpu", driveops.nms_rotated, _from_above("nms_gpu", boxes), keep, thresh)
 
 
 def nms_normal_gpu(boxes: Tensor, keep: Tensor, thresh: Number) -> int:
     """`nms_gpu`, with the headings ignored. Natively `nms_cxcywh`."""
     upright = _from_above("nms_normal_gpu", boxes)[:, :4]
-    return _suppress("nms_normal_gpu", driveops.nms_cxcywh, upright, keep, thresh)
+    return suppress_sorted("nms_normal_gpu", driveops.nms_cxcywh, upright, keep, thresh)
 
 
 def _from_above(operator: str, boxes: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ def _overlap(
     fill(operator, out=(out, overlaps[:, None] if paired else overlaps))
 
 
-def _suppress(
+def suppress_sorted(
     operator: str, select: Callable[..., Tensor], boxes: Tensor, keep: Tensor, threshold: Number
 ) -> int:
     """Equal scores make a native NMS visit the boxes as they come. Only the copy waits for a GPU."""
