@@ -46,7 +46,7 @@ test-all: build ## The same with every case, instruction set and transform
 
 test-cuda-emulated: build/emulated-rising build/emulated-falling ## Test the CUDA kernels on the CPU emulator
 
-test-repositories: build/repositories-tested ## Run OpenPCDet, Pointcept and mmdetection3d, unedited (needs real frames)
+test-repositories: build/repositories-tested ## Run the model repositories, unedited (needs real frames)
 
 lint: build .venv/tools .venv/deployment build/onnxruntime .venv/site-tools ## Check format, lints, types and docs (needs micromamba)
 	ruff format --check
@@ -132,11 +132,10 @@ define layered_environment
 	echo "import site; site.addsitedir('$$(echo "$(CURDIR)"/.venv/lib/*/site-packages)')" > "$$(echo $(1)/lib/*/site-packages)/outer.pth"
 endef
 
-# The last three list far more than their models import, and pin an old NumPy. $(1) is a Python.
-define install_detectors
-	$(1) -m pip install --quiet mmdet==3.3.0 mmengine==0.10.7 torchvision numba scikit-image plyfile trimesh \
-		pyquaternion cachetools scikit-learn pandas fire descartes
-	$(1) -m pip install --quiet --no-deps mmdet3d==1.4.0 nuscenes-devkit lyft-dataset-sdk
-endef
+# The environments of the models on mmcv 1.x.
+build/mmdet3d-%/installed: .venv/created src/driveops/cli/stacks/table.py | .venv/built
+	$(call layered_environment,$(@D))
+	PIP_QUIET=1 $(@D)/bin/python -m driveops install $(notdir $(@D))
+	touch $@
 
 include tests/emulator/suite.mk tests/repositories/suite.mk

@@ -3,7 +3,7 @@ include Makefile
 
 OLDEST_TORCH := 2.10.*
 
-.PHONY: slow cpp races neon sanitized large shared wheel install mmcv models deploy workflows
+.PHONY: slow cpp races neon sanitized large shared wheel install mmcv models mmcv1 deploy workflows
 
 # What `make test` leaves of `make test-all`.
 slow: build
@@ -76,10 +76,9 @@ mmcv: dist build/mmcv
 	build/mmcv/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl
 	build/mmcv/bin/python -m pytest -m "mmcv and not models$(if $(wildcard ../shared/frames),, and not frames)" tests
 
-build/models: .venv/created
+build/models: .venv/created | .venv/built
 	$(call layered_environment,$@)
-	$@/bin/python -m pip install --quiet mmcv-lite==2.2.0
-	$(call install_detectors,$@/bin/python)
+	PIP_QUIET=1 $@/bin/python -m driveops install mmdet3d-1.4
 	touch $@
 
 QUICK_MODELS := not test_models or second or votenet
@@ -89,10 +88,15 @@ models: build build/models $(if $(QUICK),,dist build/mmcv)
 ifndef QUICK
 	$(PIP) --no-deps --upgrade --target build/mmcv-lite-2.1 mmcv-lite==2.1.0
 	PYTHONPATH=build/mmcv-lite-2.1 build/models/bin/python -m pytest -m "models and not mmcv" -k "$(QUICK_MODELS)" tests/mmcv_lite
-	$(call install_detectors,build/mmcv/bin/python)
 	build/mmcv/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl
+	PIP_QUIET=1 build/mmcv/bin/python -m driveops install mmdet3d-1.4
 	build/mmcv/bin/python -m pytest -m "models and mmcv" tests/mmcv_lite
 endif
+
+mmcv1: build build/emulator build/mmdet3d-0.17/installed
+	build/mmdet3d-0.17/bin/python -m pytest -q -m mmcv1 tests/mmcv1
+	tools/with_sanitizers.sh --hollow-gpus build/mmdet3d-0.17/bin/python -m pytest -q --capture=sys --kernels rehearsal \
+		-m mmcv1 tests/mmcv1/test_scatter.py
 
 # The second make sees the headers.
 deploy: build/onnxruntime .venv/deployment

@@ -10,4 +10,4 @@ wheel=$(echo dist/*.whl)
 "$venv/bin/python" -m pip install --quiet --no-deps --force-reinstall "$wheel"
 "$venv/bin/driveops" info
 "$venv/bin/driveops" check
-"$venv/bin/python" -m pytest -m "not large and not mmcv and not frames and not models and not repositories" "${@:3}" tests
+"$venv/bin/python" -m pytest -m "not large and not mmcv and not frames and not models and not mmcv1 and not repositories" "${@:3}" tests

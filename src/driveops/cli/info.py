@@ -2,12 +2,15 @@
 
 import argparse
 import platform
+from collections.abc import Iterator
 
 import torch
 
 import driveops
 from driveops._native import cuda_architectures, find_library, select_isa, supported_isas
 from driveops.cli.devices import gpu_names, gpu_problem
+from driveops.cli.stacks import survey
+from driveops.cli.stacks.table import STACKS
 
 
 def describe_installation() -> dict[str, str]:
@@ -25,6 +28,26 @@ def describe_installation() -> dict[str, str]:
     }
 
 
+def _describe_stack(name: str) -> Iterator[str]:
+    stack = STACKS[name]
+    obstacles = survey.obstacles(stack)
+    for library in stack.libraries:
+        version = survey.found_version(library.module)
+        if library in obstacles:
+            served = " or ".join(f"{start}*" for start in library.served)
+            version = f"{version}, not served: {name} needs {served}"
+        elif survey.is_served(library):
+            version = f"{version}, served"
+        yield f"{library.module:<16} {version or 'none'}"
+    missing = survey.absent(f"{stack.packages} {stack.kits}")
+    if missing:
+        yield f"{'also missing':<16} {' '.join(missing)}"
+    if obstacles:
+        yield f"In a new environment, run `driveops install {name}`. Here, first {survey.removal(obstacles)}."
+    elif missing or survey.absent_libraries(stack):
+        yield f"Run `driveops install {name}` for what is missing."
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The command has no options."""
 
@@ -32,6 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     for name, value in describe_installation().items():
         print(f"{name:<16} {value}")
+    stacks = survey.stacks_in_use()
+    for name in stacks:
+        print("", *_describe_stack(name), sep="\n")
+    if not stacks:
+        print("\nNo OpenMMLab library or OpenPCDet is here. `driveops install --help` lists those served.")
     if torch.cuda.is_available() and (problem := gpu_problem(torch.device("cuda"))):
         print(f"\ndriveops: {problem}")
     return 0

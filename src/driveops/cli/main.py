@@ -21,7 +21,8 @@ _COMMANDS = {
         "driveops.cli.run",
         "run a Python program with driveops behind the operator libraries that it imports",
     ),
-    "info": ("driveops.cli.info", "show the versions, instruction set, threads and CUDA"),
+    "install": ("driveops.cli.install", "install the libraries that a family of models is written on"),
+    "info": ("driveops.cli.info", "show the versions, instruction set, threads, CUDA and served libraries"),
 }
 
 

@@ -1,0 +1,1 @@
+"""The sets of libraries that models are written on, for `driveops install` and `driveops info`."""

@@ -1,0 +1,92 @@
+"""What each stack consists of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Library:
+    """One whose version decides whether driveops serves it.
+
+    Attributes:
+        served: the beginnings of the versions that work in this stack.
+        release: what is installed if it is absent, without its dependencies, which pin old packages. A
+            library without one is run from its checkout.
+        is_source: the release has no wheel, and its setup would compile or fail.
+    """
+
+    module: str
+    served: tuple[str, ...]
+    release: str = ""
+    is_source: bool = False
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Libraries in versions that work together.
+
+    Attributes:
+        libraries: the one that names the stack comes last.
+        packages: what the libraries and the repositories import, between spaces.
+        kits: the same, but to be installed without their dependencies.
+    """
+
+    summary: str
+    libraries: Sequence[Library]
+    packages: str
+    kits: str = ""
+
+
+OPENCV = "opencv-python-headless"
+_OPENMMLAB = (
+    f"addict cachetools descartes fire matplotlib numba {OPENCV} packaging pandas plyfile prettytable "
+    "pycocotools pyquaternion pyyaml scikit-image scikit-learn scipy shapely six terminaltables torchvision "
+    "tqdm trimesh yapf"
+)
+_DATA_SET_KITS = "lyft-dataset-sdk nuscenes-devkit"  # which pin NumPy 1
+_ON_MMCV_1 = "einops fvcore ipython motmetrics seaborn tensorboard"
+
+
+def _on_mmcv_1(summary: str, served: str, version: str) -> Stack:
+    libraries = [
+        Library("mmcv", ("1.7.",), "mmcv==1.7.2", is_source=True),
+        Library("mmdet", ("2.28.",), "mmdet==2.28.2"),
+        Library("mmseg", ("0.30.",), "mmsegmentation==0.30.0"),
+        Library("mmdet3d", (served,), f"mmdet3d=={version}", is_source=True),
+    ]
+    return Stack(summary, libraries, f"{_OPENMMLAB} {_ON_MMCV_1}", _DATA_SET_KITS)
+
+
+STACKS = {
+    "mmdet3d-1.0": _on_mmcv_1(
+        "mmcv 1.7, for Sparse4D, SparseDrive, StreamPETR, SparseBEV, UniAD and FlashOCC",
+        "1.0.0rc",
+        "1.0.0rc6",
+    ),
+    "mmdet3d-0.17": _on_mmcv_1(
+        "mmcv 1.7, for BEVFormer, MapTR, VAD, BEVDet and MIT's BEVFusion", "0.17.", "0.17.1"
+    ),
+    "mmdet3d-1.4": Stack(
+        "mmcv 2, for mmdetection3d 1.4 and GaussianFormer",
+        [
+            Library("mmcv", ("2.1.", "2.2."), "mmcv-lite==2.2.0"),
+            Library("mmengine", ("0.10.",), "mmengine==0.10.7"),
+            Library("mmdet", ("3.2.", "3.3."), "mmdet==3.3.0"),
+            Library("mmdet3d", ("1.4.",), "mmdet3d==1.4.0"),
+        ],
+        f"{_OPENMMLAB} rich termcolor",
+        _DATA_SET_KITS,
+    ),
+    "openpcdet": Stack(
+        "what a checkout of OpenPCDet imports",
+        [Library("pcdet", ("0.6.",))],
+        f"easydict numba {OPENCV} pyquaternion pyyaml scikit-image SharedArray tensorboardX torchvision tqdm",
+    ),
+    "pointcept": Stack(
+        "what a checkout of Pointcept imports",
+        [],
+        # Any model imports all models, hooks and data sets. A later Open3D needs the system's libusb.
+        "addict einops h5py open3d-cpu==0.19.0 peft scipy tensorboardX termcolor timm torch_geometric "
+        "torchvision transformers wandb yapf",
+    ),
+}
