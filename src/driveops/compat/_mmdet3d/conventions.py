@@ -7,7 +7,6 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -88,21 +87,16 @@ def _code_of(path: Path) -> str:
 
 
 def _folders_of(extension: str) -> list[Path]:
-    """Where the module of that name would lie: in the caller's own package, or else in all that have one."""
-    own = next((name for name in _names_around_caller(extension) if name in sys.modules), None)
-    names = [own] if own else [name for name in list(sys.modules) if f".{name}".endswith(f".{extension}")]
+    """Where the module of that name would lie: beside the caller, or else in all packages that have one."""
+    beside = f"{_calling_package()}.{extension.rpartition('.')[2]}"
+    candidates = [beside] if beside in sys.modules else list(sys.modules)
+    names = (name for name in candidates if name == extension or name.endswith(f".{extension}"))
     packages = (sys.modules.get(name.rpartition(".")[0]) for name in names)
     return [Path(folder) for package in packages for folder in getattr(package, "__path__", ())]
 
 
-def _names_around_caller(extension: str) -> Iterator[str]:
-    """The name that the extension would have in each package around the caller, the innermost first."""
+def _calling_package() -> str | None:
     frame = inspect.currentframe()
     while frame and str(frame.f_globals.get("__name__")).startswith("driveops."):
         frame = frame.f_back
-    package = frame.f_globals.get("__package__") if frame else None
-    while package:
-        yield f"{package}.{extension}"
-        if extension.startswith(f"{package}."):  # `ops` is itself at the top level
-            yield extension
-        package = package.rpartition(".")[0]
+    return frame.f_globals.get("__package__") if frame else None
