@@ -1,0 +1,1 @@
+"""What keeps the data sets and metrics of BEVFormer and its descendants from today's packages."""
