@@ -35,6 +35,7 @@ SHRUNK = {
     "optimizer_config.grad_clip._delete_": True,
     "optimizer_config.grad_clip.max_norm": 1e9,  # which has the norm logged
     "evaluation.interval": 1,
+    "evaluation.jsonfile_prefix": "validated",
     "log_config.interval": 1,
 } | {
     f"{owner}.data_config.{name}": value
@@ -60,24 +61,29 @@ def trained(bevdet):
     return bevdet
 
 
+def detections(experiment, folder):
+    return json.loads((experiment.checkout / folder / "pts_bbox/results_nusc.json").read_text())["results"]
+
+
 def test_training_resumes_where_it_stopped(trained):
     learners = ["img_backbone.conv1.weight", "depthnet.weight", "shared_conv.conv.weight"]
     assert_resumed(trained, STEPS, ["task0.loss_heatmap", "task0.loss_xy"], learners)
 
 
 def test_its_script_scores_a_checkpoint_as_the_validation_did(trained):
-    arguments = trained.config, trained.checkpoint(2), "--eval=mAP", "--eval-options=jsonfile_prefix=found"
-    scores = printed_scores(trained.run("tools/test.py", *arguments, *trained.cfg_options()))
-    found = json.loads((trained.checkout / "found/pts_bbox/results_nusc.json").read_text())["results"]
+    options = trained.cfg_options(**{"evaluation.jsonfile_prefix": "found"})
+    scores = printed_scores(
+        trained.run("tools/test.py", trained.config, trained.checkpoint(2), "--eval=mAP", *options)
+    )
+    found = detections(trained, "found")
     assert len(found) == SAMPLES
     for boxes in found.values():
         assert len(boxes) > 0
         assert np.isfinite([box["translation"] + box["size"] + box["rotation"] for box in boxes]).all()
+    assert found == detections(trained, "validated")
     (validation,) = trained.records("val")
-    for name in ("NDS", "mAP", "mATE", "mAOE"):
-        assert scores[f"pts_bbox_NuScenes/{name}"] == pytest.approx(
-            validation[f"pts_bbox_NuScenes/{name}"], abs=1e-4
-        )
+    score = "pts_bbox_NuScenes/NDS"
+    assert scores[score] == pytest.approx(validation[score], abs=1e-4)
 
 
 def test_the_model_is_the_same_with_its_own_pooling_in_torch(bevdet):
