@@ -1,7 +1,7 @@
 """Patches that let mmcv 1.7, and code for earlier versions of it, be imported beside today's packages."""
 
 import importlib
-import inspect
+import linecache
 import re
 import sys
 from collections.abc import Callable
@@ -27,7 +27,8 @@ _GONE_IN_NUMPY_2 = {
 
 def accept_mmcv_1_7(package: ModuleType) -> AbstractContextManager[None]:
     """A package for mmcv 2 still refuses it."""
-    newest = re.search(r"""mmcv_maximum_version = ["'](1\.[3-7]\.\d+)["']""", inspect.getsource(package))
+    source = "".join(linecache.getlines(package.__file__ or ""))
+    newest = re.search(r"""mmcv_maximum_version = ["'](1\.[3-7]\.\d+)["']""", source)
     return meanwhile(sys.modules["mmcv"], "__version__", newest[1]) if newest else nullcontext()
 
 
