@@ -89,7 +89,7 @@ def _cloud():
     return torch.rand(300, 4) * 6 - torch.tensor([1, 2.5, 2, 0])
 
 
-@pytest.mark.parametrize("name", ["mmdet3d.ops.voxel.voxel_layer", "models.my_bev_pool_v2_ext"])
+@pytest.mark.parametrize("name", ["models.voxel.voxel_layer", "models.my_bev_pool_v2_ext"])
 def test_leaves_other_modules_alone(load, name):
     with pytest.raises(ImportError, match=name.rpartition(".")[2]):
         load(name)
