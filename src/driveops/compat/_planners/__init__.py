@@ -1,0 +1,1 @@
+"""What keeps the end-to-end planners on mmcv 1.x from running with today's packages."""
