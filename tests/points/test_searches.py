@@ -229,7 +229,7 @@ def test_memory_follows_the_points():
     [
         (KNN, {"k": -1}, "k must be at least 0, got -1"),
         (KNN, {"k": 2**62}, "k must be"),
-        (KNN, {"points": torch.zeros(80, 4)}, r"points must be \[N, 3\], got \[80, 4\]"),
+        (BALL, {"points": torch.zeros(80, 4)}, r"points must be \[N, 3\], got \[80, 4\]"),
         (KNN, {"query_counts": None}, "point_counts and query_counts must be given together"),
         (KNN, {"query_counts": torch.tensor([10])}, r"query_counts must be \[B=2\], got \[1\]"),
         (BALL, {"queries": torch.zeros(3, 5, 3)}, r"queries must be \[B=2, M, 3\], got \[3, 5, 3\]"),

@@ -22,8 +22,8 @@ def knn(
     """Exact k nearest neighbours of each query in its own cloud, as in PointNet++ and DGCNN.
 
     Neighbours are sorted by distance and then by index. The result is that of brute force with
-    `(dx**2 + dy**2) + dz**2` in float32, or in float64 if either tensor has that dtype, on every device. A
-    point or query that is not finite has no neighbours and is nobody's neighbour.
+    `(dx**2 + dy**2) + dz**2`, and so on for more columns, in float32, or in float64 if either tensor has that
+    dtype, on every device. A point or query that is not finite has no neighbours and is nobody's neighbour.
 
     Each call builds a bounding volume hierarchy, so time does not grow with N times M. Far-off points, such
     as placeholders, do not make it coarser. It takes a kilobyte or two for each cloud, however small. Where
@@ -32,13 +32,17 @@ def knn(
     takes scratch memory of up to 1.5 times their size. On the CPU, a k of up to 3 needs no hierarchy if the
     clouds are small or have few queries.
 
-    The distances have gradients, as a Chamfer loss needs. Detach the inputs where they only make weights. On
-    CUDA the gradient of `points` uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.
+    The hierarchy holds the three columns that differ most. From nine columns on there is none: all pairs are
+    tested, without a table of them. The CPU then rules most out by a matrix product, which works best if the
+    points lie within about a hundred times their spread from 0.
+
+    The distances have gradients. Detach the inputs where they only make weights. On CUDA the gradient of
+    `points` uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.
 
     Args:
-        points: `[B, N, 3]`, or `[N, 3]` for stacked clouds or a single one. Floating point. A batch has under
-            2^31 - 1 points.
-        queries: `[B, M, 3]` or `[M, 3]`, like `points`.
+        points: `[B, N, D]`, or `[N, D]` for stacked clouds or a single one. Floating point, with any number
+            of columns. A batch has under 2^31 - 1 points.
+        queries: `[B, M, D]` or `[M, D]`, like `points`.
         k: any number, even above N.
         point_counts, query_counts: `[B]` each, int32 or int64: the sizes of stacked clouds.
 
@@ -74,7 +78,8 @@ def ball_query(
     """The first points within a radius of each query, as in PointNet++.
 
     Points are taken by index and not by distance, as PointNet++ was trained. A point counts if its distance
-    is 0, or at least `min_radius` and below `radius`. Tensors, arithmetic and cost are those of `knn`.
+    is 0, or at least `min_radius` and below `radius`. Tensors, arithmetic and cost are those of `knn`, with
+    three columns.
 
     Returns:
         `[B, M, num_samples]` or `[M, num_samples]` int64. The first point found fills the remaining slots,
@@ -133,7 +138,7 @@ def radius_pairs(
 ) -> Tensor:
     """A radius graph: the edges from each query to the points nearer than a radius, as in QCNet.
 
-    Tensors and arithmetic are those of `knn`, but rows may have any number of columns, and all of them count.
+    Tensors and arithmetic are those of `knn`: rows may have any number of columns, and all of them count.
     The hierarchy holds three columns: those that keep the most points out of the radius, wherever they
     stand. If it takes many columns to keep a point out, the time nears that of testing all pairs.
 
@@ -174,8 +179,8 @@ def cube_pairs(
     """The edges from each query to the points in an axis-aligned cube around it, as in PV-RCNN++.
 
     A point counts if its x, y and z each differ from the query's by at most `half_size`, so the border is
-    included. Tensors and arithmetic are those of `knn`. The other arguments and the result are those of
-    `radius_pairs`. Pairs past `max_neighbors` are never listed.
+    included. Tensors and arithmetic are those of `knn`, with three columns. The other arguments and the
+    result are those of `radius_pairs`. Pairs past `max_neighbors` are never listed.
 
     Example:
         >>> points = torch.tensor([[1.0, 1, -1], [0, 1.5, 0], [0, 0, 0.5]])

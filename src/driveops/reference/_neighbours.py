@@ -29,8 +29,8 @@ def knn(
         indices[rows] = (order + start * (points.ndim == 2)).where(nearest < torch.inf, -1)
     indices, dtype = indices.view(shape), arithmetic_dtype(points, queries)
     offsets = group_points(points.to(dtype), indices) - queries.to(dtype)[..., None, :]
-    x, y, z = offsets.where(indices[..., None] >= 0, 0).square().unbind(dim=-1)
-    return (x + y + z).where(indices >= 0, torch.inf), indices
+    first, *others = offsets.where(indices[..., None] >= 0, 0).square().unbind(dim=-1)
+    return sum(others, first).where(indices >= 0, torch.inf), indices
 
 
 def ball_query(

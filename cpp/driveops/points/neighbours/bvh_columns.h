@@ -1,12 +1,14 @@
 // Greedy column selection for points of more than three columns. The BVH is 3-D, and is built on the columns that keep
-// the most points out of the queries' balls, judged on a sample of pairs. They stay in their order, so their sum of
-// squares never rounds above that of all columns, and the choice affects only the speed.
+// the most points out of the queries' balls, judged on a sample of pairs. Without a radius they are those with the
+// largest share of a pair's distance. They stay in their order, so their sum of squares never rounds above that of all
+// columns, and the choice affects only the speed.
 #pragma once
 
 #include <cstdint>
 
 #include "driveops/core/memory.h"
 #include "driveops/points/cloud_rows.h"
+#include "driveops/points/neighbours/regions.h"
 
 namespace driveops {
 
@@ -17,7 +19,7 @@ struct SearchTables {
   TensorView queries;
   CloudRows point_rows;
   CloudRows query_rows;
-  Real squared_radius;
+  Real squared_radius;  // or 0
 
   [[nodiscard]] DRIVEOPS_HOST_INLINE int64_t num_columns() const { return points.sizes[points.sizes.rank() - 1]; }
 };
@@ -47,7 +49,8 @@ class PairSample {
 
   struct Pair {
     const Real* query;
-    const Real* point;  // the query again, if its cloud is empty
+    const Real* point;   // the query again, if its cloud is empty
+    Real inverse_scale;  // of its squared differences
   };
 
   DRIVEOPS_HOST_INLINE explicit PairSample(const SearchTables<Real>& tables)
@@ -56,7 +59,7 @@ class PairSample {
         point_rows_(tables.point_rows),
         query_rows_(tables.query_rows),
         num_columns_(tables.num_columns()),
-        inverse_squared_radius_(1 / tables.squared_radius) {}
+        squared_radius_(tables.squared_radius) {}
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t size() const { return minimum(kMaxPairs, query_rows_.num_rows); }
   [[nodiscard]] DRIVEOPS_INLINE int64_t num_columns() const { return num_columns_; }
@@ -69,7 +72,10 @@ class PairSample {
     const int64_t query = draw(3242174889U, query_rows_.num_rows);
     const Range rows = point_rows_[query_rows_.cloud_of(query)];
     const Real* own = queries_ + (query * num_columns_);
-    return {own, rows.size() > 0 ? points_ + ((rows.begin + draw(2447445414U, rows.size())) * num_columns_) : own};
+    const Real* point =
+        rows.size() > 0 ? points_ + ((rows.begin + draw(2447445414U, rows.size())) * num_columns_) : own;
+    const auto value_in = [point](int64_t column) DRIVEOPS_INLINE_LAMBDA { return point[column]; };
+    return {own, point, 1 / (squared_radius_ > 0 ? squared_radius_ : squared_distance(own, num_columns_, value_in))};
   }
 
   // How far the `chosen` columns are from separating a pair, up to 1. It is never 0, so that a column's score still
@@ -81,10 +87,10 @@ class PairSample {
     return maximum(remaining, 1.0F / kMaxPairs);
   }
 
-  // The squared difference in one column over the squared radius, clamped to 1 so that outliers do not dominate.
+  // The squared difference in one column over the pair's scale, clamped to 1 so that outliers do not dominate.
   [[nodiscard]] DRIVEOPS_INLINE float separation(const Pair& pair, int64_t column) const {
     const Real difference = pair.point[column] - pair.query[column];
-    return static_cast<float>(clamp_value<Real>(difference * difference * inverse_squared_radius_, 0, 1));
+    return static_cast<float>(clamp_value<Real>(difference * difference * pair.inverse_scale, 0, 1));
   }
 
  private:
@@ -93,7 +99,7 @@ class PairSample {
   CloudRows point_rows_;
   CloudRows query_rows_;
   int64_t num_columns_;
-  Real inverse_squared_radius_;
+  Real squared_radius_;
 };
 
 // The tables' points and then their queries, projected onto the BVH's columns.

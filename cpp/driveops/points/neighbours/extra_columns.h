@@ -52,6 +52,13 @@ class FullLeaves {
     });
   }
 
+  // Of a vector of slots.
+  [[nodiscard]] DRIVEOPS_INLINE Vec<Real> keys(const WideNearest<Real>& nearest, const Leaf<Real, kBvhWidth>& leaf,
+                                               int first) const {
+    const Real* values = values_of(leaf) + first;
+    return nearest.full_key([&](int64_t column) DRIVEOPS_INLINE_LAMBDA { return load(values + (column * kBvhWidth)); });
+  }
+
   // A bit for each slot.
   [[nodiscard]] DRIVEOPS_INLINE unsigned confirmed(const Ball<Real>& ball, const Leaf<Real, kBvhWidth>& leaf) const {
     const Real* values = values_of(leaf);
@@ -74,7 +81,7 @@ class FullLeaves {
     for (int slot = 0; slot < kBvhWidth; ++slot) {
       const int64_t row = leaf.rows[slot];
       for (int64_t column = 0; column < num_columns_; ++column)
-        values[(column * kBvhWidth) + slot] = row == kSentinelRow ? 0 : points[(row * num_columns_) + column];
+        values[(column * kBvhWidth) + slot] = row == kSentinelRow ? kNaN<Real> : points[(row * num_columns_) + column];
     }
   }
 

@@ -26,6 +26,17 @@ struct SearchProblem {
   TensorView rotations = {nullptr, DType::kFloat32, {0}, {1}};
 };
 
+// Returns the type of the arithmetic. The names are those of the second clouds and of their counts.
+DType check_search(const Context& context, const Checker& check, const SearchInputs& inputs, const Axis& columns,
+                   const char* queries_name, const char* counts_name);
+
+// With more columns, three of them say too little about which points are the nearest, so `knn` tests all pairs.
+inline constexpr int64_t kMaxBvhColumns = 8;
+
+DRIVEOPS_HOST_INLINE bool tests_all_pairs(const SearchProblem& problem) {
+  return problem.kind == RegionKind::kNearest && problem.inputs.points.num_columns() > kMaxBvhColumns;
+}
+
 // A problem's tensors as a kernel reads them. The last four parameters are those of its device.
 template <class Real, class Dense, class Table, class OwnedBvh, ProjectColumns<Real> kProjectColumns>
 class BasicSearch {
@@ -71,7 +82,10 @@ class BasicSearch {
 template <class Body>
 DRIVEOPS_HOST_INLINE void dispatch_region(const SearchProblem& problem, const Body& body) {
   dispatch_real(problem.real, [&]<class Real>() DRIVEOPS_INLINE_LAMBDA {
-    if (problem.kind == RegionKind::kNearest) return body.template operator()<Real, Nearest<Real>>();
+    if (problem.kind == RegionKind::kNearest) {
+      if (problem.inputs.points.num_columns() > 3) return body.template operator()<Real, WideNearest<Real>>();
+      return body.template operator()<Real, Nearest<Real>>();
+    }
     if (problem.kind == RegionKind::kBall) return body.template operator()<Real, Ball<Real>>();
     return body.template operator()<Real, Cylinder<Real>>();
   });

@@ -1,5 +1,5 @@
-// Up to three nearest neighbours on the CPU by brute force, with a query in each SIMD lane. It beats building a BVH
-// where the clouds are small or have few queries.
+// Up to three nearest neighbours in up to three columns on the CPU by brute force, with a query in each SIMD lane. It
+// beats building a BVH where the clouds are small or have few queries.
 #pragma once
 
 #include <cstdint>
@@ -33,6 +33,10 @@ class NearestScan {
   void run(const NearestPoints& results) const {
     const DenseTensor points(context_, problem_.inputs.points.points, kDTypeOf<Real>);
     const DenseTensor centres(context_, problem_.inputs.queries.points, kDTypeOf<Real>);
+    const int64_t num_columns = problem_.inputs.points.num_columns();
+    const auto scan_some = num_columns == 3   ? &NearestScan::scan<3>
+                           : num_columns == 2 ? &NearestScan::scan<2>
+                                              : &NearestScan::scan<1>;
     const CloudRows& queries = queries_.rows();
     const Workers workers(context_, 50 * static_cast<double>(num_steps_ + queries.num_rows));
     const Partition parts = workers.split(queries.num_rows, 1, kLanes<Real>);
@@ -41,7 +45,7 @@ class NearestScan {
       for (int64_t first = part.begin, cloud = queries.cloud_of(first); first < part.end;) {
         while (queries.start(cloud + 1) <= first) ++cloud;
         const Range some{first, minimum(first + kLanes<Real>, minimum(part.end, queries.start(cloud + 1)))};
-        scan(points.view().as<Real>(), centres.view().as<Real>(), cloud, some, results);
+        (this->*scan_some)(points.view().as<Real>(), centres.view().as<Real>(), cloud, some, results);
         first = some.end;
       }
     });
@@ -53,10 +57,13 @@ class NearestScan {
   static constexpr int64_t kStepsPerSearch = 32;
 
   // For at most a vector of one cloud's queries. Rows ascend, so a tie keeps the lower.
+  template <int kColumns>
   void scan(const Real* points, const Real* centres, int64_t cloud, Range queries, const NearestPoints& results) const {
     Position<Vec<Real>> centre{};
-    for (int axis = 0; axis < 3; ++axis)
-      centre.at[axis] = load_strided(centres + (3 * queries.begin) + axis, 3, static_cast<int>(queries.size()));
+    for (int axis = 0; axis < kColumns; ++axis) {
+      centre.at[axis] =
+          load_strided(centres + (kColumns * queries.begin) + axis, kColumns, static_cast<int>(queries.size()));
+    }
     Vec<Real> keys[kMaxK];
     Mask<Real> rows[kMaxK];
     for (int slot = 0; slot < kMaxK; ++slot) {
@@ -66,7 +73,7 @@ class NearestScan {
     const Range own = clouds_.rows()[cloud];
     auto row = splat<Mask<Real>>(static_cast<RowFor<Real>>(clouds_.rows().index_of(cloud, own.begin)));
     for (int64_t point = own.begin; point < own.end; ++point, row += 1) {
-      const Vec<Real> key = squared_distance(position_of(points, 3, point), centre);
+      const Vec<Real> key = squared_distance(position_of(points, kColumns, point), centre);
 #pragma GCC unroll 3
       for (int slot = kMaxK - 1; slot > 0; --slot) {
         rows[slot] = key < keys[slot - 1] ? rows[slot - 1] : key < keys[slot] ? row : rows[slot];

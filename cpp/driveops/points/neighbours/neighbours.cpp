@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <string>
 
 #include "driveops/points/neighbours/kernels.h"
 
@@ -11,21 +12,7 @@ namespace {
 
 SearchProblem checked_problem(const Context& context, const Checker& check, const SearchInputs& inputs,
                               const Axis& columns, RegionKind kind, int64_t k) {
-  const auto& [points, queries] = inputs;
-  if (points.counts.has_value() != queries.counts.has_value()) {
-    check.fail("point_counts and query_counts", "given together", points.counts ? "only the first" : "only the second");
-  }
-  check_clouds(context, check, "points", "point_counts", points, columns);
-  const Axis batch{"B", points.num_clouds()};
-  const Axis same_columns = columns.size == Axis::kAnySize ? Axis{columns.name, points.num_columns()} : columns;
-  if (points.is_batched()) {
-    check.floating("queries", queries.points, {batch, "M", same_columns});
-  } else {
-    check.floating("queries", queries.points, {"M", same_columns});
-  }
-  if (queries.counts) check.indices("query_counts", *queries.counts, {batch});
-  check_clouds(context, check, "queries", "query_counts", queries, same_columns);
-  return {inputs, std::max(real_dtype(points.points.dtype), real_dtype(queries.points.dtype)), kind, k};
+  return {inputs, check_search(context, check, inputs, columns, "queries", "query_counts"), kind, k};
 }
 
 void check_radius(const Checker& check, const char* name, double radius) {
@@ -71,9 +58,30 @@ TensorView find_pairs(Context& context, const Checker& check, SearchProblem prob
 
 }  // namespace
 
+DType check_search(const Context& context, const Checker& check, const SearchInputs& inputs, const Axis& columns,
+                   const char* queries_name, const char* counts_name) {
+  const auto& [points, queries] = inputs;
+  if (points.counts.has_value() != queries.counts.has_value()) {
+    check.fail(std::string("point_counts and ") + counts_name, "given together",
+               points.counts ? "only the first" : "only the second");
+  }
+  check_clouds(context, check, "points", "point_counts", points, columns);
+  const Axis batch{"B", points.num_clouds()};
+  const Axis same_columns = columns.size == Axis::kAnySize ? Axis{columns.name, points.num_columns()} : columns;
+  if (points.is_batched()) {
+    check.floating(queries_name, queries.points, {batch, "M", same_columns});
+  } else {
+    check.floating(queries_name, queries.points, {"M", same_columns});
+  }
+  if (queries.counts) check.indices(counts_name, *queries.counts, {batch});
+  check_clouds(context, check, queries_name, counts_name, queries, same_columns);
+  if (points.num_columns() == 0) check.fail("points", "of 1 column or more", points.points.sizes.to_string());
+  return std::max(real_dtype(points.points.dtype), real_dtype(queries.points.dtype));
+}
+
 NearestPoints knn(Context& context, const SearchInputs& inputs, int64_t k) {
   const Checker check("knn");
-  return find(context, check, "k", checked_problem(context, check, inputs, 3, RegionKind::kNearest, k));
+  return find(context, check, "k", checked_problem(context, check, inputs, "D", RegionKind::kNearest, k));
 }
 
 TensorView ball_query(Context& context, const SearchInputs& inputs, double radius, int64_t num_samples,
@@ -113,8 +121,6 @@ TensorView radius_pairs(Context& context, const SearchInputs& inputs, double rad
                         bool inclusive) {
   const Checker check("radius_pairs");
   SearchProblem problem = checked_problem(context, check, inputs, "D", RegionKind::kBall, 0);
-  if (inputs.points.num_columns() == 0)
-    check.fail("points", "of 1 column or more", inputs.points.points.sizes.to_string());
   check_radius(check, "radius", radius);
   problem.squared_radius = squared(problem, radius, inclusive);
   return find_pairs(context, check, problem, max_neighbors, padded);

@@ -1,8 +1,9 @@
 // Exact neighbour searches around each query, among the points of its own cloud.
 //
-// A squared distance is (dx^2 + dy^2) + dz^2, with each step rounded to float32, or to float64 if either tensor has
-// that type. A radius is rounded likewise and then squared. A point or query that is not finite has no neighbours and
-// is none, and so is a pair whose squared distance overflows. Indices are int64, and count as Clouds says.
+// A squared distance is (dx^2 + dy^2) + dz^2, and so on for more columns, with each step rounded to float32, or to
+// float64 if either tensor has that type. A radius is rounded likewise and then squared. A point or query that is not
+// finite has no neighbours and is none, and so is a pair whose squared distance overflows. Indices are int64, and count
+// as Clouds says.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +15,7 @@
 namespace driveops {
 
 struct SearchInputs {
-  Clouds points;   // with 3 columns
+  Clouds points;   // with 3 columns, unless a search takes any number
   Clouds queries;  // as many clouds, given in the same way: M stands for their [M] or [B, M]
 };
 
@@ -24,6 +25,7 @@ struct NearestPoints {
 };
 
 // The k nearest neighbours, by ascending distance and then by index. Missing ones are -1, at an infinite distance.
+// There may be any number of columns.
 NearestPoints knn(Context& context, const SearchInputs& inputs, int64_t k);
 
 // [M, num_samples]: the lowest indices with a distance of 0, or from `min_radius` up to but not at `radius`. The first

@@ -8,6 +8,7 @@
 
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/workers.h"
+#include "driveops/points/neighbours/all_pairs.h"
 #include "driveops/points/neighbours/extra_columns.h"
 #include "driveops/points/neighbours/kernels.h"
 #include "driveops/points/neighbours/nearest_scan.h"
@@ -74,12 +75,20 @@ class Traversal {
     return precedes(keys, rows, broadcast(threshold.key), splat<Mask<Real>>(threshold.row));
   }
 
+  [[nodiscard]] DRIVEOPS_INLINE Vec<Real> keys_of(const Leaf<Real, kBvhWidth>& leaf, int first) const {
+    if constexpr (Region::kKeysAreLowerBounds) {
+      return full_leaves_.keys(region_, leaf, first);
+    } else {
+      return region_.key(load_positions(leaf.at, first));
+    }
+  }
+
   // Returns whether it had a candidate.
   DRIVEOPS_INLINE bool visit_leaf(const Leaf<Real, kBvhWidth>& leaf) {
     alignas(kVectorBytes) Real keys[kBvhWidth];
     unsigned slots = 0;
     for_each_slot_vector<Real>([&](int first) DRIVEOPS_INLINE_LAMBDA {
-      const Vec<Real> own = region_.key(load_positions(leaf.at, first));
+      const Vec<Real> own = keys_of(leaf, first);
       store(keys + first, own);
       slots |= movemask(beats_threshold(own, load_rows<Real>(leaf.rows + first))) << first;
     });
@@ -190,7 +199,7 @@ void for_each_top_k(const Workers& workers, const Search<Real>& search, int64_t 
 
 template <class Real, class Region>
 void search_neighbours(Context& context, const SearchProblem& problem, const NearestPoints& results) {
-  if (Region::kSortsByDistance && problem.k <= NearestScan<Real>::kMaxK) {
+  if (Region::kSortsByDistance && !Region::kKeysAreLowerBounds && problem.k <= NearestScan<Real>::kMaxK) {
     if (const NearestScan<Real> scan(context, problem); scan.beats_a_bvh()) return scan.run(results);
   }
   const Search<Real> search(context, problem, prefers_linear_scan(problem));
@@ -247,6 +256,7 @@ TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t nu
 }  // namespace
 
 void find_neighbours_cpu(Context& context, const SearchProblem& problem, const NearestPoints& results) {
+  if (tests_all_pairs(problem)) return find_nearest_of_all_pairs(context, problem, results);
   dispatch_region(problem,
                   [&]<class Real, class Region>() { search_neighbours<Real, Region>(context, problem, results); });
 }

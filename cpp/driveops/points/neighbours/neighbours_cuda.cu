@@ -19,9 +19,24 @@ using Search = BasicSearch<Real, DenseTensor, CloudTable, OwnedBvh<Real>, projec
 
 template <class Real>
 struct Task {
+  [[nodiscard]] __device__ __forceinline__ const CloudRows& clouds() const { return bvh.clouds; }
+
   MortonBvh<Real> bvh;
   CloudRows query_rows;
   Queries<Real> queries;
+  int64_t k;
+};
+
+// A search of all pairs, without a BVH.
+template <class Real>
+struct AllPairsTask {
+  [[nodiscard]] __device__ __forceinline__ const CloudRows& clouds() const { return point_rows; }
+
+  CloudRows point_rows;
+  CloudRows query_rows;
+  const Real* columns;  // [columns, points], so that a warp reads together
+  const Real* centres;  // [queries, columns]
+  int64_t num_columns;
   int64_t k;
 };
 
@@ -72,8 +87,14 @@ __device__ __forceinline__ void traverse(const Task<Real>& task, int64_t query, 
       pending ^= 1U << slot;
       if (level > 1) break;
       const auto& leaf = leaves[(index * kWarpSize) + slot];
-      const Candidate<Real> point{region.key(position_at(leaf.at, lane_index())),
-                                  static_cast<int32_t>(leaf.rows[lane_index()])};
+      Candidate<Real> point{region.key(position_at(leaf.at, lane_index())),
+                            static_cast<int32_t>(leaf.rows[lane_index()])};
+      if constexpr (Region::kKeysAreLowerBounds) {
+        if (point.precedes(top_k.threshold())) {
+          const Real* values = task.queries.points + (point.row * task.queries.num_columns);
+          point.key = region.full_key([values](int64_t column) { return values[column]; });
+        }
+      }
       top_k.add(point, point.precedes(top_k.threshold()) && is_confirmed(region, point.row));
       slot = -1;
     }
@@ -89,6 +110,19 @@ __device__ __forceinline__ void traverse(const Task<Real>& task, int64_t query, 
   }
 }
 
+template <class Region, class Real, class TopK>
+__device__ __forceinline__ void traverse(const AllPairsTask<Real>& task, int64_t query, int64_t cloud, TopK& top_k) {
+  const Real* centre = task.centres + (query * task.num_columns);
+  if (!is_finite(centre, task.num_columns) || query >= task.query_rows.start(cloud + 1)) return;
+  const Range rows = task.point_rows[cloud];
+  for (int64_t first = rows.begin; first < rows.end; first += kWarpSize) {
+    const int64_t row = minimum(first + lane_index(), rows.end - 1);
+    const auto value_in = [&](int64_t column) { return task.columns[(column * task.point_rows.num_rows) + row]; };
+    const Candidate<Real> point{squared_distance(centre, task.num_columns, value_in), static_cast<int32_t>(row)};
+    top_k.add(point, first + lane_index() < rows.end && point.precedes(top_k.threshold()));
+  }
+}
+
 // The scratch of all queries' BufferedTopK.
 template <class Real>
 struct TopKBuffers {
@@ -98,9 +132,9 @@ struct TopKBuffers {
 };
 
 // A warp per query. With a Ball or a Cylinder for `Region` it is ball_query or cylinder_query, whose top-k is by index.
-template <class Real, class Region, bool kBuffered>
+template <class Real, class Region, bool kBuffered, class AnyTask>
 __global__ void __launch_bounds__(kBlockSize, kResidentTraversals<Real> - (kBuffered ? 1 : 0))
-    knn_forward_kernel(Task<Real> task, TopKBuffers<Real> buffers, int64_t* all_indices, Real* all_distances) {
+    knn_forward_kernel(AnyTask task, TopKBuffers<Real> buffers, int64_t* all_indices, Real* all_distances) {
   const int64_t query = warp_item();
   if (query >= task.query_rows.num_rows) return;
   const int64_t cloud = task.query_rows.cloud_of(query);
@@ -117,11 +151,11 @@ __global__ void __launch_bounds__(kBlockSize, kResidentTraversals<Real> - (kBuff
   }();
   traverse<Region>(task, query, cloud, found);
   found.finish();
-  const bool has_bad_counts = task.bvh.clouds.has_bad_counts() || task.query_rows.has_bad_counts();
+  const bool has_bad_counts = task.clouds().has_bad_counts() || task.query_rows.has_bad_counts();
   const int32_t filler = Region::kSortsByDistance ? -1 : __shfl_sync(kFullWarpMask, found[lane_index()].row, 0);
   for (int64_t slot = lane_index(); slot < task.k; slot += kWarpSize) {
     const Candidate<Real> own = found[slot];
-    indices[slot] = task.bvh.clouds.index_of(cloud, own.row < 0 ? filler : own.row);
+    indices[slot] = task.clouds().index_of(cloud, own.row < 0 ? filler : own.row);
     if (Region::kSortsByDistance) distances[slot] = has_bad_counts ? kNaN<Real> : own.key;
   }
 }
@@ -177,20 +211,42 @@ Task<Real> task_of(const Search<Real>& search, const SearchProblem& problem) {
   return {search.bvh(), search.query_rows(), search.queries(), problem.k};
 }
 
+template <class Real, class Region, class AnyTask>
+void launch_top_k(Context& context, const SearchProblem& problem, const AnyTask& task, const NearestPoints& results) {
+  const int64_t num_queries = task.query_rows.num_rows;
+  const bool is_buffered = problem.k > tuned("search_inserted_results");
+  const int64_t capacity = is_buffered ? std::min(2 * problem.k, problem.inputs.points.most_points()) : 0;
+  const Scratch<int32_t> rows(context, num_queries * capacity);
+  const Scratch<Real> keys(context, Region::kSortsByDistance ? num_queries * capacity : 0);
+  launch(
+      context,
+      is_buffered ? knn_forward_kernel<Real, Region, true, AnyTask> : knn_forward_kernel<Real, Region, false, AnyTask>,
+      warp_per_item(num_queries), task, TopKBuffers<Real>{capacity, rows.data(), keys.data()},
+      results.indices.as<int64_t>(), results.squared_distances.as<Real>());
+}
+
+template <class Real>
+void search_all_pairs(Context& context, const SearchProblem& problem, const NearestPoints& results) {
+  const auto& [points, queries] = problem.inputs;
+  const DenseTensor columns(context, points.points.permuted(points.is_batched() ? Dims{2, 0, 1} : Dims{1, 0}),
+                            problem.real);
+  const DenseTensor centres(context, queries.points, problem.real);
+  const CloudTable point_table(context, points);
+  const CloudTable query_table(context, queries);
+  const AllPairsTask<Real> task{point_table.rows(),        query_table.rows(),   columns.view().as<Real>(),
+                                centres.view().as<Real>(), points.num_columns(), problem.k};
+  launch_top_k<Real, Nearest<Real>>(context, problem, task, results);
+}
+
 }  // namespace
 
 DRIVEOPS_CUDA_LAUNCHER void find_neighbours_cuda(Context& context, const SearchProblem& problem,
                                                  const NearestPoints& results) {
+  if (tests_all_pairs(problem))
+    return dispatch_real(problem.real, [&]<class Real>() { search_all_pairs<Real>(context, problem, results); });
   dispatch_region(problem, [&]<class Real, class Region>() {
     const Search<Real> search(context, problem);
-    const int64_t num_queries = search.query_rows().num_rows;
-    const bool is_buffered = problem.k > tuned("search_inserted_results");
-    const int64_t capacity = is_buffered ? std::min(2 * problem.k, problem.inputs.points.most_points()) : 0;
-    const Scratch<int32_t> rows(context, num_queries * capacity);
-    const Scratch<Real> keys(context, Region::kSortsByDistance ? num_queries * capacity : 0);
-    launch(context, is_buffered ? knn_forward_kernel<Real, Region, true> : knn_forward_kernel<Real, Region, false>,
-           warp_per_item(num_queries), task_of(search, problem), TopKBuffers<Real>{capacity, rows.data(), keys.data()},
-           results.indices.as<int64_t>(), results.squared_distances.as<Real>());
+    launch_top_k<Real, Region>(context, problem, task_of(search, problem), results);
   });
 }
 

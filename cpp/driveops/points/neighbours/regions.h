@@ -35,9 +35,28 @@ struct Queries {
   Real half_size;
 };
 
+// `value_in(column)` is of one point, or of a vector of them.
+template <class Real, class ValueIn>
+DRIVEOPS_INLINE auto squared_distance(const Real* centre, int64_t num_columns, const ValueIn& value_in) {
+  decltype(value_in(0)) sum{};
+  for (int64_t column = 0; column < num_columns; ++column) {
+    const auto difference = value_in(column) - centre[column];
+    sum += difference * difference;
+  }
+  return sum;
+}
+
+template <class Real>
+DRIVEOPS_INLINE bool is_finite(const Real* row, int64_t num_columns) {
+  bool is_so = true;
+  for (int64_t column = 0; column < num_columns; ++column) is_so = both(is_so, row[column] * 0 == 0);
+  return is_so;
+}
+
 template <class Real>
 struct Nearest {
   static constexpr bool kSortsByDistance = true;
+  static constexpr bool kKeysAreLowerBounds = false;
   static constexpr bool kAllowsExtraColumns = false;
 
   DRIVEOPS_INLINE Nearest(const Queries<Real>& queries, int64_t query)
@@ -52,6 +71,27 @@ struct Nearest {
   [[nodiscard]] DRIVEOPS_INLINE bool is_valid() const { return is_finite(centre); }
 
   Position<Real> centre;
+};
+
+// For more than three columns. `key` is of the BVH's three, and a point's own is its `full_key`.
+template <class Real>
+struct WideNearest : Nearest<Real> {
+  static constexpr bool kKeysAreLowerBounds = true;
+
+  DRIVEOPS_INLINE WideNearest(const Queries<Real>& queries, int64_t query)
+      : Nearest<Real>(queries, query),
+        full_centre(queries.centres + (query * queries.num_columns)),
+        num_columns(queries.num_columns) {}
+
+  [[nodiscard]] DRIVEOPS_INLINE bool is_valid() const { return is_finite(full_centre, num_columns); }
+
+  template <class ValueIn>
+  [[nodiscard]] DRIVEOPS_INLINE auto full_key(const ValueIn& value_in) const {
+    return squared_distance(full_centre, num_columns, value_in);
+  }
+
+  const Real* full_centre;
+  int64_t num_columns;
 };
 
 template <class Real>
@@ -80,15 +120,10 @@ struct Ball : Nearest<Real> {
   // If so, the BVH only finds candidates by three columns, and `confirms` tests each on all of them.
   [[nodiscard]] DRIVEOPS_INLINE bool has_extra_columns() const { return queries.num_columns > 3; }
 
-  // `value_in(column)` is of one point, or of a vector of them.
   template <class ValueIn>
   [[nodiscard]] DRIVEOPS_INLINE auto confirms(const ValueIn& value_in) const {
-    decltype(value_in(0)) sum{};
-    for (int64_t column = 0; column < queries.num_columns; ++column) {
-      const auto difference = value_in(column) - queries.centres[(query * queries.num_columns) + column];
-      sum += difference * difference;
-    }
-    return sum < queries.squared_radius;
+    return squared_distance(queries.centres + (query * queries.num_columns), queries.num_columns, value_in) <
+           queries.squared_radius;
   }
 
   Queries<Real> queries;
