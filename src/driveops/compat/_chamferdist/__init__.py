@@ -1,0 +1,1 @@
+"""ViDAR's fork of chamferdist."""
