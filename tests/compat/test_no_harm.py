@@ -190,10 +190,11 @@ def test_another_accelerator_is_an_obstacle(monkeypatch):
     assert _gpus.gpu_obstacle.__wrapped__() == "torch has a device of type xpu"
 
 
-def test_gaussianformers_aggregation_is_not_taken_for_sparse4ds(write, aggregation_inputs):
+def test_a_fork_with_other_shapes_is_not_taken_for_sparse4ds(write, aggregation_inputs):
+    """This one has the maps unpacked, as `[B, K, H, W, C]`."""
     name = "project.deformable_aggregation_ext"
     tables = torch.tensor([[2, 2], [2, 2]]), torch.tensor([0, 4])
-    inputs = torch.ones(2, 2, 8, 2), *tables, torch.rand(2, 2, 2, 2), torch.ones(2, 2, 2, 2, 2)
+    inputs = torch.ones(2, 2, 4, 2, 2), *tables, torch.rand(2, 2, 2, 2), torch.ones(2, 2, 2, 2, 2)
     gradients = torch.ones(2, 2, 2), *(torch.zeros_like(inputs[index]) for index in (0, 3, 4))
     write("project.wrapper")
     driveops.compat.install()
