@@ -1,10 +1,11 @@
-"""The mends for BEVFormer's family, on small look-alikes of Shapely and nuscenes-devkit."""
+"""The mends for BEVFormer's family, on small look-alikes of Shapely, nuscenes-devkit and VAD."""
 
 import importlib
 import pickle
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
+import torch
 
 import driveops.compat
 
@@ -76,3 +77,17 @@ def test_class_names_reach_a_worker_in_order(load):
     assert (type(received), list(received)) == (type(names), ["car", "barrier"])
     with pytest.raises(TypeError, match="dict_keys"):
         pickle.dumps(names)
+
+
+def test_vads_collision_metric_gets_its_tensors_on_one_device(write, load):
+    write(
+        "projects/mmdet3d_plugin/VAD/planner/metric_stp3.py",
+        """
+        class PlanningMetric:
+            def evaluate_coll(self, trajs, gt_trajs, segmentation):
+                return [(each.device.type, len(each)) for each in (trajs, gt_trajs, segmentation)]
+        """,
+    )
+    metric = load("projects.mmdet3d_plugin.VAD.planner.metric_stp3").PlanningMetric()
+    seen = metric.evaluate_coll(torch.zeros(1), torch.zeros(2), segmentation=torch.zeros(3, device="meta"))
+    assert seen == [("meta", 1), ("meta", 2), ("meta", 3)]

@@ -5,8 +5,8 @@ _MMCV_1 = Need("mmcv", version="1")
 
 ECOSYSTEM = Ecosystem(
     name="bevformer",
-    summary="the data sets and metrics of BEVFormer, MapTR and VAD, on today's devkit and Shapely",
-    applies="the program imports an mmcv 1.x, and nuscenes-devkit or Shapely",
+    summary="the data sets and metrics of BEVFormer, MapTR and VAD, on today's packages",
+    applies="the program imports an mmcv 1.x, and nuscenes-devkit, Shapely or VAD",
     requires=["mmcv1"],
     patches=[
         Patch(
@@ -22,6 +22,13 @@ ECOSYSTEM = Ecosystem(
             "A loop over `STRtree.query` that takes the `id` of each result gets geometries, as from "
             "Shapely 1. All other code gets indices.",
             needs=(_MMCV_1, Need("shapely", version="2")),
+        ),
+        Patch(
+            "projects.mmdet3d_plugin.VAD.planner.metric_stp3",
+            f"{_HERE}.planning:count_collisions_on_host",
+            "`PlanningMetric.evaluate_coll` gets the trajectories on the occupancy's device, the CPU. torch "
+            "no longer indexes a tensor there with a mask from the GPU.",
+            needs=(_MMCV_1,),
         ),
     ],
 )
