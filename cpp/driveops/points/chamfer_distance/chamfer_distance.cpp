@@ -12,14 +12,9 @@ DType check_inputs(const Context& context, const Checker& check, const ChamferIn
 
 bool is_single(const Clouds& clouds) { return !clouds.is_batched() && !clouds.counts; }
 
-// Writes the queries' part of both lists, which starts at `first`.
-void find_nearest(Context& context, const SearchInputs& inputs, const NearestPoints& lists, int64_t first) {
-  const auto part = [&](const TensorView& list) {
-    return view_of(list.as<char>() + (first * dtype_bytes(list.dtype)), list.dtype, inputs.queries.sizes_per_row(1));
-  };
-  if (inputs.queries.num_rows() == 0) return;
-  DRIVEOPS_KERNEL(context, find_neighbours)(context, {inputs, lists.squared_distances.dtype, RegionKind::kNearest, 1},
-                                            {part(lists.squared_distances), part(lists.indices)});
+// The queries' part of a list of both sides' rows, as a result of `knn` with a k of 1.
+TensorView part_of(const TensorView& list, int64_t first, const Clouds& queries) {
+  return view_of(list.as<char>() + (first * dtype_bytes(list.dtype)), list.dtype, queries.sizes_per_row(1));
 }
 
 }  // namespace
@@ -33,9 +28,13 @@ ChamferResults chamfer_distance(Context& context, const ChamferInputs& inputs) {
   if (points.num_clouds() == 0) return results;
 
   const ScratchTensor squared_distances(context, real, results.argmax.sizes);
-  const NearestPoints lists{squared_distances.view(), results.argmax};
-  find_nearest(context, {targets, points}, lists, 0);
-  find_nearest(context, {points, targets}, lists, points.num_rows());
+  const auto find_nearest = [&](const Clouds& queries, const Clouds& others, int64_t first) {
+    if (queries.num_rows() == 0) return;
+    const NearestPoints own{part_of(squared_distances.view(), first, queries), part_of(results.argmax, first, queries)};
+    DRIVEOPS_KERNEL(context, find_neighbours)(context, {{others, queries}, real, RegionKind::kNearest, 1}, own);
+  };
+  find_nearest(points, targets, 0);
+  find_nearest(targets, points, points.num_rows());
   DRIVEOPS_KERNEL(context, chamfer_distance)(context, inputs, squared_distances.view(), results.distances);
   return results;
 }

@@ -140,7 +140,7 @@ class AllPairs {
         error_(num_columns_),
         panels_(context, points_.view().template as<Real>(), clouds_.rows().num_rows, num_columns_),
         workers_(context, static_cast<double>(queries_.rows().num_rows) * static_cast<double>(num_columns_) *
-                              static_cast<double>(1 + (clouds_.rows().num_rows / clouds_.rows().num_clouds))),
+                              static_cast<double>(ceil_div(clouds_.rows().num_rows, clouds_.rows().num_clouds))),
         tile_queries_(std::min(kTileQueries, queries_.rows().step)),
         top_k_size_(kIsBuffered ? BufferedTopK<Real>::memory_for(k_, 0) : 0),
         estimates_(workers_, tile_queries_ * panels_.pitch()),
@@ -166,6 +166,9 @@ class AllPairs {
 
  private:
   static constexpr bool kIsBuffered = std::is_same_v<TopK, BufferedTopK<Real>>;
+
+  static unsigned first_lanes(int64_t count) { return (1U << count) - 1; }
+  static unsigned first_lanes(AllLanes /*count*/) { return first_lanes(kLanes<Real>); }
 
   [[nodiscard]] const Real* centre_of(int64_t query) const {
     return centres_.view().template as<Real>() + (query * num_columns_);
@@ -220,9 +223,8 @@ class AllPairs {
     int64_t count = 0;
     Mask<Real> own = lane_indices<Real>() + static_cast<RowFor<Real>>(part.begin);
     for_each_vector<Real>(part.size(), [&](int64_t first, auto num_lanes) DRIVEOPS_INLINE_LAMBDA {
-      unsigned lanes = movemask(load(estimates + first, num_lanes) > limit) ^ ((1U << kLanes<Real>)-1);
-      if constexpr (std::is_same_v<decltype(num_lanes), int>) lanes &= (1U << num_lanes) - 1;
-      count += compress_store(rows + count, own, lanes);
+      const unsigned ruled_out = movemask(load(estimates + first, num_lanes) > limit);
+      count += compress_store(rows + count, own, ~ruled_out & first_lanes(num_lanes));
       own += kLanes<Real>;
     });
     for (int lane = 0; lane < kLanes<Real>; ++lane) rows[count + lane] = static_cast<RowFor<Real>>(part.begin);
@@ -237,7 +239,7 @@ class AllPairs {
           precedes(own, load_rows<Real>(rows + first), broadcast(threshold.key), splat<Mask<Real>>(threshold.row)));
       Real keys[kLanes<Real>];
       store(keys, own);
-      top_k.add(keys, rows + first, lanes & ((1U << minimum<int64_t>(count - first, kLanes<Real>)) - 1));
+      top_k.add(keys, rows + first, lanes & first_lanes(minimum<int64_t>(count - first, kLanes<Real>)));
     }
   }
 

@@ -1,5 +1,6 @@
 // Branch-and-bound top-k search in a BVH, with a warp per query. The traversal is depth first, the best child first,
-// and a lane tests one child or point. Listing pairs counts, scans the counts, and searches again to write.
+// and a lane tests one child or point. Listing pairs counts, scans the counts, and searches again to write. For many
+// columns, `knn` has no BVH, and the warp goes through all points.
 #include <algorithm>
 #include <bit>
 
@@ -61,6 +62,19 @@ __device__ __forceinline__ bool is_confirmed(const Region& region, int64_t row) 
   return true;
 }
 
+// The point with its own key, unless the lower bound that it has already rules it out.
+template <class Region, class Real>
+__device__ __forceinline__ Candidate<Real> in_all_columns(const Region& region, const Queries<Real>& queries,
+                                                          Candidate<Real> point, Candidate<Real> threshold) {
+  if constexpr (Region::kKeysAreLowerBounds) {
+    if (point.precedes(threshold)) {
+      const Real* values = queries.points + (point.row * queries.num_columns);
+      return {region.full_key([values](int64_t column) { return values[column]; }), point.row};
+    }
+  }
+  return point;
+}
+
 // Stackless: lane `level` saves the mask of the pending children of that level's node.
 template <class Region, class Real, class TopK>
 __device__ __forceinline__ void traverse(const Task<Real>& task, int64_t query, int64_t cloud, TopK& top_k) {
@@ -87,14 +101,9 @@ __device__ __forceinline__ void traverse(const Task<Real>& task, int64_t query, 
       pending ^= 1U << slot;
       if (level > 1) break;
       const auto& leaf = leaves[(index * kWarpSize) + slot];
-      Candidate<Real> point{region.key(position_at(leaf.at, lane_index())),
-                            static_cast<int32_t>(leaf.rows[lane_index()])};
-      if constexpr (Region::kKeysAreLowerBounds) {
-        if (point.precedes(top_k.threshold())) {
-          const Real* values = task.queries.points + (point.row * task.queries.num_columns);
-          point.key = region.full_key([values](int64_t column) { return values[column]; });
-        }
-      }
+      const Candidate<Real> in_bvh{region.key(position_at(leaf.at, lane_index())),
+                                   static_cast<int32_t>(leaf.rows[lane_index()])};
+      const Candidate<Real> point = in_all_columns(region, task.queries, in_bvh, top_k.threshold());
       top_k.add(point, point.precedes(top_k.threshold()) && is_confirmed(region, point.row));
       slot = -1;
     }

@@ -22,16 +22,18 @@ class Rays {
         grid_(grid.as<T>()),
         count_(inputs.origins.numel() / 3),
         rays_per_sample_(inputs.origins.sizes[1]),
-        sizes_{grid.sizes[3], grid.sizes[2], grid.sizes[1]} {}
+        depth_(grid.sizes[1]),
+        height_(grid.sizes[2]),
+        width_(grid.sizes[3]) {}
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t count() const { return count_; }
-  [[nodiscard]] DRIVEOPS_INLINE int64_t max_voxels() const { return sizes_[0] + sizes_[1] + sizes_[2]; }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t max_voxels() const { return depth_ + height_ + width_; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t sample_of(int64_t ray) const { return ray / rays_per_sample_; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t within_sample(int64_t ray) const { return ray % rays_per_sample_; }
 
   // Of the ray's sample, in the whole batch of grids.
   [[nodiscard]] DRIVEOPS_INLINE int64_t first_voxel(int64_t ray) const {
-    return sample_of(ray) * sizes_[0] * sizes_[1] * sizes_[2];
+    return sample_of(ray) * depth_ * height_ * width_;
   }
 
   [[nodiscard]] DRIVEOPS_INLINE double direction(int64_t ray, int axis) const {
@@ -40,13 +42,12 @@ class Rays {
 
   // Calls `visit(passage, value)` for each voxel on the way, until that returns true. Returns the entry.
   template <class Visit>
-  DRIVEOPS_INLINE Crossing walk(int64_t ray, const Visit& visit) const {
-    const auto along = [&](int axis) DRIVEOPS_INLINE_LAMBDA {
-      return AxisWalk(origins_.real_at<double>(sample_of(ray), within_sample(ray), axis), direction(ray, axis),
-                      sizes_[axis]);
+  DRIVEOPS_INLINE Crossing walk(int64_t ray, const Visit& visit) const {  // NOLINT(modernize-use-nodiscard)
+    const auto along = [&](int axis, int64_t size) DRIVEOPS_INLINE_LAMBDA {
+      return AxisWalk(origins_.real_at<double>(sample_of(ray), within_sample(ray), axis), direction(ray, axis), size);
     };
     const T* values = grid_ + first_voxel(ray);
-    return VoxelWalk{along(0), along(1), along(2), sizes_[0], sizes_[0] * sizes_[1]}.run(
+    return VoxelWalk{along(0, width_), along(1, height_), along(2, depth_), width_, height_ * width_}.run(
         [&](const Passage& passage)
             DRIVEOPS_INLINE_LAMBDA { return visit(passage, static_cast<double>(widen(values[passage.voxel]))); });
   }
@@ -57,7 +58,9 @@ class Rays {
   const T* grid_;
   int64_t count_;
   int64_t rays_per_sample_;
-  int64_t sizes_[3];  // X, Y, Z
+  int64_t depth_;
+  int64_t height_;
+  int64_t width_;
 };
 
 // A weighted sum of the derivatives of a ray's crossings. For t = (face - origin) / direction they are -1 / direction

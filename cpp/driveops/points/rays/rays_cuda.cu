@@ -7,21 +7,21 @@
 namespace driveops::gpu {
 namespace {
 
-// A walk's state is some twenty numbers in float64.
-constexpr int kResidentWalks = kResidentBlocks<double>;
-
 template <class T>
-__global__ void __launch_bounds__(kBlockSize, kResidentWalks) cast_rays_forward_kernel(CastForward<T> forward) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<double>)
+    cast_rays_forward_kernel(CastForward<T> forward) {
   if (thread_item() < forward.rays.count()) forward(thread_item());
 }
 
 template <class T>
-__global__ void __launch_bounds__(kBlockSize, kResidentWalks) cast_rays_backward_kernel(CastBackward<T> backward) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<double>)
+    cast_rays_backward_kernel(CastBackward<T> backward) {
   if (thread_item() < backward.rays.count()) backward(thread_item());
 }
 
 template <class T>
-__global__ void __launch_bounds__(kBlockSize, kResidentWalks) render_rays_forward_kernel(RenderForward<T> forward) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<double>)
+    render_rays_forward_kernel(RenderForward<T> forward) {
   if (thread_item() < forward.rays.count()) forward(thread_item());
 }
 
