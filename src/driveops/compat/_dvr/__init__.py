@@ -1,0 +1,1 @@
+"""The ray caster that the RayIoU metric compiles when it is imported."""
