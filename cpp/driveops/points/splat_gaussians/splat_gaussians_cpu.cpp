@@ -198,53 +198,54 @@ struct Upstream {
   const Transmittance<Real>* transmittances;  // null without the occupancy
 };
 
-// sums += the listed rows times their weights. `sums` is whole vectors.
+// Starts the gradient of each listed alpha, with what the occupancy adds to it.
 template <class Real>
-DRIVEOPS_INLINE void add_rows(const VoxelList<Real>& list, const Upstream<Real>& upstream, Real* sums) {
-  for_each_ragged_span<Real>(
-      upstream.num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-        Vec<Real> totals[kVectors] = {};
-        for (int entry = 0; entry < list.count; ++entry) {
-          Vec<Real> span[kVectors];
-          load_span(span, upstream.rows + (list.rows[entry] * upstream.width) + first, count);
-#pragma GCC unroll 3
-          for (int vector = 0; vector < kVectors; ++vector)
-            totals[vector] = multiply_add(broadcast(list.weights[entry]), span[vector], totals[vector]);
-        }
-#pragma GCC unroll 3
-        for (int vector = 0; vector < kVectors; ++vector) {
-          Real* target = sums + first + (vector * kLanes<Real>);
-          store(target, load(target) + totals[vector]);
-        }
-      });
-}
-
-// The gradient of each listed alpha.
-template <class T, class Real>
-DRIVEOPS_INLINE void find_slopes(const VoxelList<Real>& list, const Upstream<Real>& upstream, const T* features,
-                                 Real opacity, Real* slopes) {
+DRIVEOPS_INLINE void start_slopes(const VoxelList<Real>& list, const Upstream<Real>& upstream, Real opacity,
+                                  Real* slopes) {
   const int end = list.count;
-  for (int entry = 0; entry < end; entry += kLanes<T>) store(slopes + entry, Vec<T>{});
+  for (int entry = 0; entry < end; entry += kLanes<Real>) store(slopes + entry, Vec<Real>{});
   for (int entry = 0; upstream.transmittances != nullptr && entry < end; ++entry) {
     const int64_t row = list.rows[entry];
     slopes[entry] = upstream.rows[(row * upstream.width) + upstream.num_channels] *
                     upstream.transmittances[row].without(opacity * list.weights[entry]);
   }
+}
+
+// One pass over the listed rows. `sums`, which is whole vectors, gets them times their weights, and `slopes` their dot
+// products with the features.
+template <bool kAddsSums, bool kAddsSlopes, class T, class Real>
+void read_rows(const VoxelList<Real>& list, const Upstream<Real>& upstream, const T* features, Real* sums,
+               Real* slopes) {
+  const int end = list.count;
+  const int64_t width = upstream.width;
+  constexpr int kAhead = 32;  // rows to prefetch, since a window's runs are too short for the processor to follow
   for_each_ragged_span<T>(upstream.num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+    const Real* rows = upstream.rows + first;
     Vec<T> own[kVectors];
     load_span(own, features + first, count);
+    Vec<T> totals[kVectors] = {};
     for (int entry = 0; entry < end; entry += kLanes<T>) {
+      const int32_t* later = list.rows + (entry + kAhead < end ? entry + kAhead : entry);
       Vec<T> products[kLanes<T>];
 #pragma GCC unroll 16
       for (int lane = 0; lane < kLanes<T>; ++lane) {
+        prefetch(rows + (later[lane] * width) + (kVectors > 1 ? kLanes<T> : 0));
         Vec<T> span[kVectors];
-        load_span(span, upstream.rows + (list.rows[entry + lane] * upstream.width) + first, count);
-        products[lane] = own[0] * span[0];
+        load_span(span, rows + (list.rows[entry + lane] * width), count);
 #pragma GCC unroll 3
-        for (int vector = 1; vector < kVectors; ++vector)
-          products[lane] = multiply_add(own[vector], span[vector], products[lane]);
+        for (int vector = 0; vector < kVectors; ++vector) {
+          if constexpr (kAddsSums)
+            totals[vector] = multiply_add(broadcast(list.weights[entry + lane]), span[vector], totals[vector]);
+          if constexpr (kAddsSlopes)
+            products[lane] = vector == 0 ? own[0] * span[0] : multiply_add(own[vector], span[vector], products[lane]);
+        }
       }
-      store(slopes + entry, load(slopes + entry) + reduce_sum_each(products));
+      if constexpr (kAddsSlopes) store(slopes + entry, load(slopes + entry) + reduce_sum_each(products));
+    }
+#pragma GCC unroll 3
+    for (int vector = 0; vector < kVectors; ++vector) {
+      Real* target = sums + first + (vector * kLanes<T>);
+      if constexpr (kAddsSums) store(target, load(target) + totals[vector]);
     }
   });
 }
@@ -285,6 +286,7 @@ void differentiate(Context& context, const SplatInputs& inputs, const T* feature
     Real* sums = rows[worker];
     for (auto [place, end] = tasks[task]; place < end; ++place) {
       const Gaussian<Real>& gaussian = scene.sorted[place];
+      prefetch_row(features + (gaussian.index * num_channels), num_channels);
       Moments<Real> moments;
       std::fill_n(sums, stride, 0);
       if (!gaussian.window.is_empty()) {
@@ -293,9 +295,14 @@ void differentiate(Context& context, const SplatInputs& inputs, const T* feature
         const Upstream<Real> upstream{grad_output.as<Real>() + (first * width), width, num_channels,
                                       is_occupied ? transmittances.data() + first : nullptr};
         list.for_each_batch(gaussian, 1, gaussian.window, grid, scene.planes, order, [&] {
-          if (gradients.needs_features()) add_rows(list, upstream, sums);
-          if (!gradients.needs_moments()) return;
-          find_slopes(list, upstream, features + (gaussian.index * num_channels), gaussian.opacity, slopes);
+          const T* own = features + (gaussian.index * num_channels);
+          if (!gradients.needs_moments()) return read_rows<true, false>(list, upstream, own, sums, slopes);
+          start_slopes(list, upstream, gaussian.opacity, slopes);
+          if (gradients.needs_features()) {
+            read_rows<true, true>(list, upstream, own, sums, slopes);
+          } else {
+            read_rows<false, true>(list, upstream, own, sums, slopes);
+          }
           add_moments(list, slopes, moments);
         });
       }

@@ -65,7 +65,7 @@ struct RowOrder {
   }
 };
 
-// Some voxels of one Gaussian. The rest of the last vector has offsets of 0 and repeats the last row.
+// Some voxels of one Gaussian. The rest of the last vector has offsets and weights of 0, and repeats the last row.
 template <class Real>
 struct alignas(kCacheLineBytes) VoxelList {
   static constexpr int kCapacity = LooseGrid::kTileVoxels;
@@ -127,6 +127,7 @@ struct alignas(kCacheLineBytes) VoxelList {
     }
     for (int first = 0; first < end; first += kLanes<Real>)
       store(weights + first, scale * exponential<Real>(load(weights + first)));
+    store(weights + end, Vec<Real>{});
   }
 };
 
