@@ -17,17 +17,22 @@ from driveops.camera._bev_pool_weighted import bev_pool_weighted
 from driveops.camera._border_align import border_align
 from driveops.camera._deform_conv2d import deform_conv2d
 from driveops.camera._deformable_aggregation import deformable_aggregation
+from driveops.camera._depth_weighted_attention import depth_weighted_attention
 from driveops.camera._grid_sample_3d import grid_sample_3d
 from driveops.camera._lift_splat import frustum_cells, frustum_pool, lift_splat
 from driveops.camera._multi_view_sample import multi_view_sample
 from driveops.camera._pack_feature_maps import pack_feature_maps
 from driveops.camera._roi_align import roi_align
 from driveops.camera._roi_align_rotated import roi_align_rotated
+from driveops.points._cast_rays import cast_rays
+from driveops.points._chamfer_distance import chamfer_distance
 from driveops.points._furthest_point_sample import furthest_point_sample, furthest_point_sample_from_distances
 from driveops.points._group_points import group_points, interpolate_points
 from driveops.points._neighbours import ball_query, cube_pairs, cylinder_query, knn, radius_pairs
 from driveops.points._rank_in_group import rank_in_group
+from driveops.points._render_rays import render_rays
 from driveops.points._segment_reduce import segment_reduce
+from driveops.points._splat_gaussians import splat_gaussians
 from driveops.points._vector_pool import vector_pool
 from driveops.points._voxel_query import voxel_query
 from driveops.points._voxel_reduce import voxel_reduce
@@ -56,12 +61,15 @@ __all__ = [
     "box_iou_3d",
     "box_iou_quadrilateral",
     "box_iou_rotated",
+    "cast_rays",
+    "chamfer_distance",
     "cube_pairs",
     "cylinder_query",
     "data",
     "deform_conv2d",
     "deformable_aggregation",
     "deformable_attention",
+    "depth_weighted_attention",
     "frustum_cells",
     "frustum_pool",
     "furthest_point_sample",
@@ -87,6 +95,7 @@ __all__ = [
     "radius_pairs",
     "rank_in_group",
     "reference",
+    "render_rays",
     "roi_align",
     "roi_align_rotated",
     "roi_aware_pool_3d",
@@ -97,6 +106,7 @@ __all__ = [
     "sparse_avg_pool",
     "sparse_conv",
     "sparse_max_pool",
+    "splat_gaussians",
     "strided_rules",
     "submanifold_rules",
     "transposed_rules",

@@ -29,7 +29,7 @@ def test_installing_imports_no_implementation():
 def test_the_machinery_names_no_ecosystem():
     names = {record.name for record in RECORDS}
     names |= {patch.trigger.partition(".")[0] for record in RECORDS for patch in record.patches}
-    names -= {"projects", "tools"}  # folders of any repository
+    names -= {"model", "models", "projects", "tools", "torch"}  # of any program
     files = [*COMPAT.glob("*.py"), *COMPAT.glob("_startup/*.py"), COMPAT.parent / "cli/run.py"]
     code = {
         path.name: re.sub(r'(?s)""".*?"""|#[^\n]*', "", path.read_text(encoding="utf-8")) for path in files

@@ -20,11 +20,12 @@ build/frames-found:
 		echo "These tests need a frame of KITTI and one of nuScenes, which are not ours to ship."; \
 		echo "Put them in ../shared/frames/kitti and ../shared/frames/nuscenes, as docs/formats.md describes."; exit 1; } >&2
 
+# With some history, since one test takes an earlier commit.
 build/checkouts/%: pinned = $(subst /, ,$(foreach each,$(PINNED),$(if $(findstring /$*/,$(each)),$(each))))
 build/checkouts/%: tests/repositories/commits.txt
 	rm -rf $@ $@.partial
 	git init --quiet $@.partial
-	git -C $@.partial fetch --quiet --depth 1 https://github.com/$(word 1,$(pinned))/$* $(word 3,$(pinned))
+	git -C $@.partial fetch --quiet --depth 30 https://github.com/$(word 1,$(pinned))/$* $(word 3,$(pinned))
 	git -C $@.partial update-ref HEAD FETCH_HEAD
 	mv $@.partial $@
 

@@ -14,7 +14,7 @@ SUFFIXES = "", "_fp16", "_fp32"
 
 @pytest.fixture(scope="module")
 def results(clone):
-    checkout, program = clone("DFA3D"), Path(__file__).with_name("dfa3d_wrappers.py")
+    checkout, program = clone("3D-deformable-attention"), Path(__file__).with_name("dfa3d_wrappers.py")
     model = checkout / "BEVFormer_DFA3D"
     path = CUDA_IS_CPU, checkout / "DFA3D", model
     printed = driveops_run(program, cwd=model, path=path, stack="mmdet3d-0.17")
