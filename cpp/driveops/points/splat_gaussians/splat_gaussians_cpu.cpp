@@ -223,7 +223,7 @@ void read_rows(const VoxelList<Real>& list, const Upstream<Real>& upstream, cons
     const Real* rows = upstream.rows + first;
     Vec<T> own[kVectors];
     load_span(own, features + first, count);
-    Vec<T> totals[kVectors] = {};
+    Vec<T> totals[kVectors] = {};  // NOLINT(misc-const-correctness): written only with kAddsSums
     for (int entry = 0; entry < end; entry += kLanes<T>) {
       const int32_t* later = list.rows + (entry + kAhead < end ? entry + kAhead : entry);
       Vec<T> products[kLanes<T>];
