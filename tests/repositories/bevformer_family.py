@@ -122,5 +122,5 @@ def assert_same_as_plain_torch(comparison, kernels):
     """`kernels` counts the calls of driveops' attention operators that the model must have made."""
     assert comparison["calls"] == kernels
     assert comparison["plain_calls"] == {}
-    assert comparison["outputs"] < 1e-4
-    assert comparison["gradients"] < 1e-2
+    assert comparison["outputs"] < 1e-5
+    assert comparison["gradients"] < 1e-3
