@@ -149,3 +149,13 @@ def test_scratch_does_not_grow_with_the_rays():
 
 def test_the_occupancy_has_no_gradient():
     assert not evaluate(CAST, CAST.arguments(), ["occupancy"])["occupancy"].any()
+
+
+@pytest.mark.parametrize("value", [-7, 3 * 5 * 7, 2**62])
+def test_an_argmax_outside_the_grid_gives_no_gradient(value):
+    origins, directions, occupancy = CAST.arguments().values()
+    argmax = torch.full(origins.shape[:2], value)
+    gradients = driveops.grad.cast_rays_backward(
+        origins[..., :2], origins, directions, occupancy.shape, argmax
+    )
+    assert_identical(gradients, (torch.zeros_like(origins),) * 2)

@@ -15,11 +15,11 @@ auto cast_forward(const Tensor& origins, const Tensor& directions, const Tensor&
   return context.outputs<3>();
 }
 
-auto cast_backward(const Tensor& grad_output, const Tensor& origins, const Tensor& directions, const Tensor& occupancy,
-                   double threshold, bool needs_origins, bool needs_directions) {
+auto cast_backward(const Tensor& grad_output, const Tensor& origins, const Tensor& directions,
+                   const Integers& occupancy_size, const Tensor& argmax, bool needs_origins, bool needs_directions) {
   TorchContext context("cast_rays_backward", grad_output);
-  cast_rays_backward(context, context.view(grad_output), ray_inputs(context, origins, directions, occupancy), threshold,
-                     needs_origins, needs_directions);
+  cast_rays_backward(context, context.view(grad_output), context.view(origins), context.view(directions),
+                     Dims(occupancy_size), context.view(argmax), needs_origins, needs_directions);
   return context.outputs<2>();
 }
 

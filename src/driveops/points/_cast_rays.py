@@ -12,6 +12,7 @@ from driveops._gradients import (
     no_gradients,
     only_needed,
     refuse_double_backward,
+    required,
 )
 from driveops._operator import define_operator
 
@@ -54,22 +55,31 @@ def cast_rays(
 
 
 @export_to_grad
+def cast_rays_with_argmax(
+    origins: Tensor, directions: Tensor, occupancy: Tensor, *, threshold: float = 0.5
+) -> tuple[Tensor, Tensor]:
+    """The distances of `cast_rays`, and the `argmax` for its backward pass, which is its `voxels`."""
+    return cast_rays(origins, directions, occupancy, threshold=threshold)[:2]
+
+
+@export_to_grad
 def cast_rays_backward(
     grad_output: Tensor,
     origins: Tensor,
     directions: Tensor,
-    occupancy: Tensor,
+    occupancy_size: Sequence[int],
+    argmax: Tensor,
     *,
-    threshold: float = 0.5,
     output_mask: Sequence[bool] = (True, True),
 ) -> Gradients:
-    """The gradients of `cast_rays`, from `grad_output` `[B, M, 2]`. It walks each ray again.
+    """The gradients of `cast_rays`, from `grad_output` `[B, M, 2]`.
 
     Returns:
         The gradients of `origins` and of `directions`, `[B, M, 3]` each.
     """
     needs = checked_mask("cast_rays_backward", output_mask, 2)
-    return only_needed(_backward_op(grad_output, origins, directions, occupancy, threshold, *needs), needs)
+    argmax = required("cast_rays_backward", "argmax", argmax)
+    return only_needed(_backward_op(grad_output, origins, directions, occupancy_size, argmax, *needs), needs)
 
 
 def _fake(origins: Tensor, *others: Any) -> tuple[Tensor, ...]:
@@ -80,15 +90,16 @@ def _fake(origins: Tensor, *others: Any) -> tuple[Tensor, ...]:
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*inputs[:3])
-    ctx.threshold = inputs[3]
+    ctx.save_for_backward(*inputs[:2], output[1])
+    ctx.occupancy_size = inputs[2].shape
 
 
 def _backward(ctx: Any, grad_output: Tensor | None, *unused: Tensor) -> Gradients:
     if grad_output is None:
         return no_gradients(ctx)
     needs = ctx.needs_input_grad[:2]
-    gradients = _backward_op(grad_output, *ctx.saved_tensors, ctx.threshold, *needs)
+    origins, directions, voxels = ctx.saved_tensors
+    gradients = _backward_op(grad_output, origins, directions, ctx.occupancy_size, voxels, *needs)
     return *only_needed(gradients, needs), None, None
 
 
@@ -98,11 +109,16 @@ def _fake_backward(
     return tuple(map(fake_gradient, (origins, directions), others[2:]))
 
 
-_INPUTS = "Tensor origins, Tensor directions, Tensor occupancy, float threshold"
-_op = define_operator(f"cast_rays({_INPUTS}) -> (Tensor, Tensor, Tensor)", _fake, _setup_context, _backward)
+_RAYS = "Tensor origins, Tensor directions"
+_op = define_operator(
+    f"cast_rays({_RAYS}, Tensor occupancy, float threshold) -> (Tensor, Tensor, Tensor)",
+    _fake,
+    _setup_context,
+    _backward,
+)
 _backward_op = define_operator(
-    f"_cast_rays_backward(Tensor grad_output, {_INPUTS}, bool needs_origins, bool needs_directions)"
-    " -> (Tensor, Tensor)",
+    f"_cast_rays_backward(Tensor grad_output, {_RAYS}, SymInt[] occupancy_size, Tensor argmax, "
+    "bool needs_origins, bool needs_directions) -> (Tensor, Tensor)",
     _fake_backward,
     backward=refuse_double_backward,
 )

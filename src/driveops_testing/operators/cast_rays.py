@@ -24,27 +24,33 @@ def sample_inputs(rays: int, batch: int, depth: int, height: int, width: int) ->
     return draw_rays(rays, batch, depth, height, width) | {"occupancy": occupancy}
 
 
+def composition(origins: Tensor, directions: Tensor, occupancy: Tensor) -> Tensor:
+    """Autograd sees only each ray's intersection with the voxel in which it ends."""
+    is_free, ends = occupancy.flatten() <= 0.5, origins.new_empty(origins.shape[1], dtype=torch.int64)
+
+    def visit(rays: Tensor, voxels: Tensor, enter: Tensor, leave: Tensor) -> Tensor:
+        ends.index_copy_(0, rays, voxels)
+        return is_free.index_select(0, voxels)
+
+    march(origins.detach(), directions.detach(), occupancy, visit)
+    corners = torch.stack(torch.unravel_index(ends, occupancy.shape[1:])[::-1], dim=1)
+    slopes = directions.where(directions != 0, 1e-12)
+    low, high = ((faces - origins) / slopes for faces in (corners, corners + 1))
+    enter, leave = low.minimum(high).max(dim=2).values, low.maximum(high).min(dim=2).values
+    return torch.stack([enter.clamp(min=0), leave], dim=2)
+
+
 def workload(variant: str, sweep: Tensor) -> Workload:
-    """The metric takes no gradient."""
-
-    def composition(origins: Tensor, directions: Tensor, occupancy: Tensor) -> Tensor:
-        is_free, distances = occupancy.flatten() <= 0.5, origins.new_zeros(origins.shape[1], 2).double()
-
-        def visit(rays: Tensor, voxels: Tensor, enter: Tensor, leave: Tensor) -> Tensor:
-            distances.index_copy_(0, rays, torch.stack([enter, leave], dim=1))
-            return is_free.index_select(0, voxels)
-
-        march(origins, directions, occupancy, visit)
-        return distances[None].to(origins.dtype)
-
-    inputs = lidar_job(sweep)
+    origins, directions, occupancy = lidar_job(sweep)
     return Workload(
-        describe_job(inputs[1]),
-        inputs,
+        describe_job(directions),
+        (origins.requires_grad_(), directions.requires_grad_(), occupancy),
         lambda *inputs: driveops.cast_rays(*inputs)[0],
         composition,
         operations=0,
+        backward_reads_inputs=True,
         compiles=False,
+        bytes_read=origins.nbytes + directions.nbytes,  # the rays see a small part of the grid
     )
 
 

@@ -52,6 +52,7 @@ def workload(variant: str, sweep: Tensor) -> Workload:
         operations=0,
         backward_reads_inputs=True,
         compiles=False,
+        bytes_read=origins.nbytes + directions.nbytes,  # the rays see a small part of the grid
     )
 
 

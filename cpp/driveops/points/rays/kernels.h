@@ -11,56 +11,58 @@
 
 namespace driveops {
 
-// The rays of all samples, numbered through the batch. The grid is stored as T.
-template <class T>
-class Rays {
- public:
-  // `grid` is that of the inputs, contiguous.
-  DRIVEOPS_HOST_INLINE Rays(const RayInputs& inputs, const TensorView& grid)
-      : origins_(inputs.origins),
-        directions_(inputs.directions),
-        grid_(grid.as<T>()),
-        count_(inputs.origins.numel() / 3),
-        rays_per_sample_(inputs.origins.sizes[1]),
-        depth_(grid.sizes[1]),
-        height_(grid.sizes[2]),
-        width_(grid.sizes[3]) {}
+// The rays of all samples, numbered through the batch, and the sizes of their grids.
+struct RayGeometry {
+  DRIVEOPS_HOST_INLINE RayGeometry(const TensorView& origins, const TensorView& directions, const Dims& grid_size)
+      : origins(origins),
+        directions(directions),
+        num_samples(origins.sizes[0]),
+        rays_per_sample(origins.sizes[1]),
+        depth(grid_size[1]),
+        height(grid_size[2]),
+        width(grid_size[3]) {}
 
-  [[nodiscard]] DRIVEOPS_INLINE int64_t count() const { return count_; }
-  [[nodiscard]] DRIVEOPS_INLINE int64_t max_voxels() const { return depth_ + height_ + width_; }
-  [[nodiscard]] DRIVEOPS_INLINE int64_t sample_of(int64_t ray) const { return ray / rays_per_sample_; }
-  [[nodiscard]] DRIVEOPS_INLINE int64_t within_sample(int64_t ray) const { return ray % rays_per_sample_; }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t count() const { return num_samples * rays_per_sample; }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t max_voxels() const { return depth + height + width; }  // on one ray
+  [[nodiscard]] DRIVEOPS_INLINE int64_t grid_voxels() const { return depth * height * width; }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t sample_of(int64_t ray) const { return ray / rays_per_sample; }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t within_sample(int64_t ray) const { return ray % rays_per_sample; }
 
   // Of the ray's sample, in the whole batch of grids.
-  [[nodiscard]] DRIVEOPS_INLINE int64_t first_voxel(int64_t ray) const {
-    return sample_of(ray) * depth_ * height_ * width_;
-  }
+  [[nodiscard]] DRIVEOPS_INLINE int64_t first_voxel(int64_t ray) const { return sample_of(ray) * grid_voxels(); }
 
   [[nodiscard]] DRIVEOPS_INLINE double direction(int64_t ray, int axis) const {
-    return directions_.real_at<double>(sample_of(ray), within_sample(ray), axis);
+    return directions.real_at<double>(sample_of(ray), within_sample(ray), axis);
   }
 
+  [[nodiscard]] DRIVEOPS_INLINE AxisWalk along(int64_t ray, int axis, Range faces) const {
+    return {origins.real_at<double>(sample_of(ray), within_sample(ray), axis), direction(ray, axis), faces};
+  }
+
+  AnyTensor<3> origins;
+  AnyTensor<3> directions;
+  int64_t num_samples;
+  int64_t rays_per_sample;
+  int64_t depth;
+  int64_t height;
+  int64_t width;
+};
+
+// With the grids' values, which are contiguous.
+template <class T>
+struct Rays : RayGeometry {
   // Calls `visit(passage, value)` for each voxel on the way, until that returns true. Returns the entry.
   template <class Visit>
   DRIVEOPS_INLINE Crossing walk(int64_t ray, const Visit& visit) const {  // NOLINT(modernize-use-nodiscard)
-    const auto along = [&](int axis, int64_t size) DRIVEOPS_INLINE_LAMBDA {
-      return AxisWalk(origins_.real_at<double>(sample_of(ray), within_sample(ray), axis), direction(ray, axis), size);
-    };
-    const T* values = grid_ + first_voxel(ray);
-    return VoxelWalk{along(0, width_), along(1, height_), along(2, depth_), width_, height_ * width_}.run(
-        [&](const Passage& passage)
-            DRIVEOPS_INLINE_LAMBDA { return visit(passage, static_cast<double>(widen(values[passage.voxel]))); });
+    const T* values = grids + first_voxel(ray);
+    VoxelWalk voxels{along(ray, 0, {0, width}), along(ray, 1, {0, height}), along(ray, 2, {0, depth}), width,
+                     height * width};
+    return voxels.run([&](const Passage& passage) DRIVEOPS_INLINE_LAMBDA {
+      return visit(passage, static_cast<double>(widen(values[passage.voxel])));
+    });
   }
 
- private:
-  AnyTensor<3> origins_;
-  AnyTensor<3> directions_;
-  const T* grid_;
-  int64_t count_;
-  int64_t rays_per_sample_;
-  int64_t depth_;
-  int64_t height_;
-  int64_t width_;
+  const T* grids;
 };
 
 // A weighted sum of the derivatives of a ray's crossings. For t = (face - origin) / direction they are -1 / direction
@@ -87,8 +89,7 @@ class RayGradientWriter {
     return origins_.data != nullptr || directions_.data != nullptr;
   }
 
-  template <class T>
-  DRIVEOPS_INLINE void write(const Rays<T>& rays, int64_t ray, const CrossingSums& sums) const {
+  DRIVEOPS_INLINE void write(const RayGeometry& rays, int64_t ray, const CrossingSums& sums) const {
     DRIVEOPS_UNROLL(3)
     for (int axis = 0; axis < 3; ++axis) {
       const double direction = rays.direction(ray, axis);
@@ -142,18 +143,25 @@ struct CastForward {
   bool* hits;
 };
 
-template <class T>
 struct CastBackward {
   DRIVEOPS_INLINE void operator()(int64_t ray) const {
-    const Passage passage = first_hit(rays, ray, threshold).passage;
+    const int64_t sample = rays.sample_of(ray);
+    const int64_t own = rays.within_sample(ray);
     CrossingSums sums;
-    sums.add(passage.enter, grad_output.real_at<double>(rays.sample_of(ray), rays.within_sample(ray), 0));
-    sums.add(passage.leave, grad_output.real_at<double>(rays.sample_of(ray), rays.within_sample(ray), 1));
+    if (const int64_t voxel = voxels.integer_at(sample, own); in_range(voxel, rays.grid_voxels())) {
+      const auto across = [&](int axis, int64_t low)
+                              DRIVEOPS_INLINE_LAMBDA { return rays.along(ray, axis, {low, low + 1}); };
+      const AxisWalk x = across(0, voxel % rays.width);
+      const AxisWalk y = across(1, voxel / rays.width % rays.height);
+      const AxisWalk z = across(2, voxel / rays.width / rays.height);
+      sums.add(entry_of(x, y, z), grad_output.real_at<double>(sample, own, 0));
+      sums.add(exit_of(x, y, z), grad_output.real_at<double>(sample, own, 1));
+    }
     writer.write(rays, ray, sums);
   }
 
-  Rays<T> rays;
-  double threshold;
+  RayGeometry rays;
+  AnyTensor<2> voxels;
   AnyTensor<3> grad_output;
   RayGradientWriter writer;
 };
@@ -245,13 +253,14 @@ struct RenderBackward {
 template <class Dense, class Body>
 DRIVEOPS_HOST_INLINE void dispatch_rays(Context& context, const RayInputs& inputs, const Body& body) {
   const Dense grid(context, inputs.grid, inputs.grid.dtype);
-  dispatch_floating(inputs.grid.dtype, [&]<class T>() DRIVEOPS_INLINE_LAMBDA { body(Rays<T>(inputs, grid.view())); });
+  dispatch_floating(inputs.grid.dtype, [&]<class T>() DRIVEOPS_INLINE_LAMBDA {
+    body(Rays<T>{{inputs.origins, inputs.directions, inputs.grid.sizes}, grid.view().template as<T>()});
+  });
 }
 
 DRIVEOPS_DECLARE_CPU_KERNELS(void cast_rays_cpu(Context& context, const RayInputs& inputs, double threshold,
                                                 const RayHits& results);
-                             void cast_rays_backward_cpu(Context& context, const RayInputs& inputs, double threshold,
-                                                         const TensorView& grad_output, const RayGradients& gradients);
+                             void cast_rays_backward_cpu(Context& context, const CastBackward& backward);
                              void render_rays_cpu(Context& context, const RayInputs& inputs, const TensorView& output);
                              void render_rays_backward_cpu(Context& context, const RayInputs& inputs,
                                                            const TensorView& grad_output,
@@ -259,8 +268,7 @@ DRIVEOPS_DECLARE_CPU_KERNELS(void cast_rays_cpu(Context& context, const RayInput
 
 DRIVEOPS_CUDA_LAUNCHER void cast_rays_cuda(Context& context, const RayInputs& inputs, double threshold,
                                            const RayHits& results);
-DRIVEOPS_CUDA_LAUNCHER void cast_rays_backward_cuda(Context& context, const RayInputs& inputs, double threshold,
-                                                    const TensorView& grad_output, const RayGradients& gradients);
+DRIVEOPS_CUDA_LAUNCHER void cast_rays_backward_cuda(Context& context, const CastBackward& backward);
 DRIVEOPS_CUDA_LAUNCHER void render_rays_cuda(Context& context, const RayInputs& inputs, const TensorView& output);
 DRIVEOPS_CUDA_LAUNCHER void render_rays_backward_cuda(Context& context, const RayInputs& inputs,
                                                       const TensorView& grad_output, const RayGradients& gradients);

@@ -38,8 +38,10 @@ struct RayGradients {
   TensorView grid;  // only of render_rays
 };
 
-RayGradients cast_rays_backward(Context& context, const TensorView& grad_output, const RayInputs& inputs,
-                                double threshold, bool needs_origins, bool needs_directions);
+// `argmax` is the forward pass's `voxels`. A ray with any number outside the grid gets no gradient.
+RayGradients cast_rays_backward(Context& context, const TensorView& grad_output, const TensorView& origins,
+                                const TensorView& directions, const Dims& occupancy_size, const TensorView& argmax,
+                                bool needs_origins, bool needs_directions);
 
 RayGradients render_rays_backward(Context& context, const TensorView& grad_output, const RayInputs& inputs,
                                   bool needs_origins, bool needs_directions, bool needs_densities);

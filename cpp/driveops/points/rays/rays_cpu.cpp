@@ -79,11 +79,10 @@ void cast_rays_cpu(Context& context, const RayInputs& inputs, double threshold, 
   });
 }
 
-void cast_rays_backward_cpu(Context& context, const RayInputs& inputs, double threshold, const TensorView& grad_output,
-                            const RayGradients& gradients) {
-  dispatch_rays<DenseTensor>(context, inputs, [&]<class T>(const Rays<T>& rays) {
-    for_each_ray(context, rays,
-                 CastBackward<T>{rays, threshold, AnyTensor<3>(grad_output), RayGradientWriter(gradients)});
+void cast_rays_backward_cpu(Context& context, const CastBackward& backward) {
+  const int64_t count = backward.rays.count();
+  Workers(context, 200 * static_cast<double>(count)).run_ranges(count, [&](Range part, int) {
+    for (int64_t ray = part.begin; ray < part.end; ++ray) backward(ray);
   });
 }
 

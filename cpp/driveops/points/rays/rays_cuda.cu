@@ -13,9 +13,8 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<double>)
   if (thread_item() < forward.rays.count()) forward(thread_item());
 }
 
-template <class T>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<double>)
-    cast_rays_backward_kernel(CastBackward<T> backward) {
+    cast_rays_backward_kernel(CastBackward backward) {
   if (thread_item() < backward.rays.count()) backward(thread_item());
 }
 
@@ -81,12 +80,8 @@ DRIVEOPS_CUDA_LAUNCHER void cast_rays_cuda(Context& context, const RayInputs& in
   });
 }
 
-DRIVEOPS_CUDA_LAUNCHER void cast_rays_backward_cuda(Context& context, const RayInputs& inputs, double threshold,
-                                                    const TensorView& grad_output, const RayGradients& gradients) {
-  dispatch_rays<DenseTensor>(context, inputs, [&]<class T>(const Rays<T>& rays) {
-    launch(context, cast_rays_backward_kernel<T>, thread_per_item(rays.count()),
-           CastBackward<T>{rays, threshold, AnyTensor<3>(grad_output), RayGradientWriter(gradients)});
-  });
+DRIVEOPS_CUDA_LAUNCHER void cast_rays_backward_cuda(Context& context, const CastBackward& backward) {
+  launch(context, cast_rays_backward_kernel, thread_per_item(backward.rays.count()), backward);
 }
 
 DRIVEOPS_CUDA_LAUNCHER void render_rays_cuda(Context& context, const RayInputs& inputs, const TensorView& output) {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "driveops/core/lanewise.h"
+#include "driveops/core/arithmetic.h"
 
 namespace driveops {
 
@@ -17,16 +17,16 @@ struct Crossing {
   int axis = kStart;  // 0 for x, or kStart at the origin of a ray
 };
 
-// A ray along one axis of the grid, whose faces are the whole numbers from 0 to `size`.
+// A ray along one axis of the grid, or of a part of it, whose faces are the whole numbers of `faces` and its end.
 class AxisWalk {
  public:
   // Adding 0 turns a direction of -0 into +0, which meets the faces ahead at +inf.
-  DRIVEOPS_INLINE AxisWalk(double origin, double direction, int64_t size)
+  DRIVEOPS_INLINE AxisWalk(double origin, double direction, Range faces)
       : origin_(origin),
         direction_(direction + 0.0),
         step_(direction < 0 ? -1 : 1),
-        last_face_(direction < 0 ? 0 : static_cast<double>(size)),
-        face_(static_cast<double>(size) - last_face_) {}
+        last_face_(static_cast<double>(direction < 0 ? faces.begin : faces.end)),
+        face_(static_cast<double>(direction < 0 ? faces.end : faces.begin)) {}
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t sign() const { return direction_ < 0 ? -1 : 1; }
 
@@ -94,6 +94,16 @@ struct Passage {
   [[nodiscard]] DRIVEOPS_INLINE double length() const { return leave.distance - enter.distance; }
 };
 
+// Where a ray enters the part of the grid that its axes span, and where it leaves it.
+DRIVEOPS_INLINE Crossing entry_of(const AxisWalk& x, const AxisWalk& y, const AxisWalk& z) {
+  return x.later_entry(y.later_entry(z.later_entry({}, 2), 1), 0);
+}
+
+DRIVEOPS_INLINE Crossing exit_of(const AxisWalk& x, const AxisWalk& y, const AxisWalk& z) {
+  const double distance = minimum(x.exit(), minimum(y.exit(), z.exit()));
+  return {distance, z.exit() == distance ? 2 : y.exit() == distance ? 1 : 0};
+}
+
 // The axes are named members, since an array with a variable index would lie in a GPU's local memory.
 struct VoxelWalk {
   // Calls `visit(passage)` for each voxel, until that returns true. There are fewer than X + Y + Z. Returns where
@@ -101,8 +111,8 @@ struct VoxelWalk {
   template <class Visit>
   DRIVEOPS_INLINE Crossing run(const Visit& visit) {
     if (!x.may_meet_grid() || !y.may_meet_grid() || !z.may_meet_grid()) return {};
-    if (minimum(x.exit(), minimum(y.exit(), z.exit())) == kInf<double>) return {};
-    const Crossing entry = x.later_entry(y.later_entry(z.later_entry({}, 2), 1), 0);
+    if (exit_of(x, y, z).distance == kInf<double>) return {};
+    const Crossing entry = entry_of(x, y, z);
     if (!x.start(entry, 0) || !y.start(entry, 1) || !z.start(entry, 2)) return {};
 
     Crossing enter = entry;
