@@ -80,6 +80,7 @@ DRIVEOPS_CUDA_LAUNCHER void cast_rays_cuda(Context& context, const RayInputs& in
   });
 }
 
+// NOLINTNEXTLINE(misc-const-correctness): it has the signature of the CPU kernel
 DRIVEOPS_CUDA_LAUNCHER void cast_rays_backward_cuda(Context& context, const CastBackward& backward) {
   launch(context, cast_rays_backward_kernel, thread_per_item(backward.rays.count()), backward);
 }
