@@ -9,7 +9,7 @@ import pytest
 pytestmark = pytest.mark.mmcv1
 
 PROGRAM = """
-import argparse, json, os, sys, tempfile
+import argparse, json, os, sys, tarfile, tempfile
 import numpy as np, torch, mmcv
 
 def version():
@@ -61,6 +61,12 @@ def code_in_a_checkpoint():
     torch.save({"state_dict": {}, "meta": os.getcwd}, "code.pth")
     load_checkpoint(torch.nn.Identity(), "code.pth")
 
+def first_format():
+    from mmcv.runner import load_checkpoint
+    with tarfile.open("resnet50-19c8e357.pth", "w") as archive:
+        archive.add(__file__, "storages")
+    load_checkpoint(torch.nn.Identity(), "resnet50-19c8e357.pth")
+
 def own_name_twice():
     registry = mmcv.Registry("own")
     for _ in range(2):
@@ -103,7 +109,11 @@ MENDED = {  # the result, and a part of the error without the mend
     "style": (True, "'seaborn-whitegrid' is not a valid"),
     "plugin": (["av2. Install that", *["detectron2. Install that"] * 2], "No module named 'av2'"),
 }
-STILL_REFUSED = {"code_in_a_checkpoint": "Weights only load failed", "own_name_twice": "already registered"}
+STILL_REFUSED = {
+    "code_in_a_checkpoint": "Weights only load failed",
+    "first_format": "resnet50-0676ba61.pth under the same name",
+    "own_name_twice": "already registered",
+}
 
 
 def outcomes(folder, *options):

@@ -44,7 +44,7 @@ _OPENMMLAB = (
     "tqdm trimesh yapf"
 )
 _DATA_SET_KITS = "lyft-dataset-sdk nuscenes-devkit"  # which pin NumPy 1
-_ON_MMCV_1 = "einops fvcore ipython motmetrics seaborn tensorboard"
+_ON_MMCV_1 = "einops fvcore ipython motmetrics seaborn similaritymeasures tensorboard"
 
 
 def _on_mmcv_1(summary: str, served: str, version: str) -> Stack:

@@ -69,6 +69,11 @@ _PATCHES = (
         f"{_HERE}.training:load_numpy_numbers",
         "`torch.load` allows NumPy's numbers, such as a checkpoint's best score. `weights_only` stays on.",
     ),
+    _mend(
+        "mmcv.runner.checkpoint",
+        f"{_HERE}.training:explain_tar_files",
+        "Says what to download in place of weights in torch's first format, which it no longer reads safely.",
+    ),
     _mend("mmdet3d", f"{_HERE}.startup:alias_numba_errors", "`numba.errors` can be imported.", "numba"),
     _mend(
         "mmcv",
