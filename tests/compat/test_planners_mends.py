@@ -107,7 +107,7 @@ def attention_inputs(levels):
 
 
 def as_the_kernel_reads(samples):
-    """The n-th head of all queries' and images' starts at n * levels * points, where it knows of one level."""
+    """It knows of one level, so for it the n-th head of the batch starts at n * points."""
     batch, queries, heads, _, points, *rest = samples.shape
     rows, read = samples.reshape(-1, *rest), samples.new_zeros(batch, queries, heads, 1, points, *rest)
     for count, index in enumerate(itertools.product(range(batch), range(queries), range(heads))):
