@@ -76,7 +76,7 @@ def test_a_new_job_does_not_inherit_the_choice(command_line):
     [
         ("", "a script, or -m and a module, must follow"),
         ("--report", "a script, or -m and a module, must follow"),
-        ("--only mmcv,mcmv train.py", "no ecosystem named 'mcmv'. The names are mmcv, mx_driving, "),
+        ("--only mmcv,mcmv train.py", "no ecosystem named 'mcmv'. The names are chamferdist, dvr, "),
         ("--only= train.py", "no ecosystem named ''"),
         ("-I train.py", "-I makes Python ignore PYTHONPATH, so the program would run without driveops"),
         ("-W error -uEm module", "-E makes Python ignore PYTHONPATH"),

@@ -23,8 +23,18 @@ OF_MODELS = (
     "centerpoint",
 )
 OF_FEATURES = ("bfloat16", "odd-channels")
+OF_COLUMNS = ("2-columns", "4-columns", "64-columns")  # of points, in place of 3
 # Each changes one thing in an operator's first variant. "small" is about 100 us of the peer's time.
-WIDE = ("batch-1", "batch-8", "channels-first", "channels-last", *OF_FEATURES, "one-thread", "small")
+WIDE = (
+    "batch-1",
+    "batch-8",
+    "channels-first",
+    "channels-last",
+    *OF_FEATURES,
+    *OF_COLUMNS,
+    "one-thread",
+    "small",
+)
 VARIANTS = (*OF_MODELS, *WIDE)
 
 

@@ -39,12 +39,12 @@ class Stack:
 
 OPENCV = "opencv-python-headless"
 _OPENMMLAB = (
-    f"addict cachetools descartes fire matplotlib numba {OPENCV} packaging pandas plyfile prettytable "
-    "pycocotools pyquaternion pyyaml scikit-image scikit-learn scipy shapely six terminaltables torchvision "
-    "tqdm trimesh yapf"
+    f"addict cachetools descartes einops fire matplotlib numba {OPENCV} packaging pandas plyfile "
+    "prettytable pycocotools pyquaternion pyyaml scikit-image scikit-learn scipy shapely six tensorboard "
+    "terminaltables torchvision tqdm trimesh yapf"
 )
 _DATA_SET_KITS = "lyft-dataset-sdk nuscenes-devkit"  # which pin NumPy 1
-_ON_MMCV_1 = "einops fvcore ipython motmetrics seaborn similaritymeasures tensorboard"
+_ON_MMCV_1 = "fvcore ipython motmetrics seaborn similaritymeasures"
 
 
 def _on_mmcv_1(summary: str, served: str, version: str) -> Stack:
@@ -72,9 +72,10 @@ STACKS = {
             Library("mmcv", ("2.1.", "2.2."), "mmcv-lite==2.2.0"),
             Library("mmengine", ("0.10.",), "mmengine==0.10.7"),
             Library("mmdet", ("3.2.", "3.3."), "mmdet==3.3.0"),
+            Library("mmseg", ("1.2.",), "mmsegmentation==1.2.2"),
             Library("mmdet3d", ("1.4.",), "mmdet3d==1.4.0"),
         ],
-        f"{_OPENMMLAB} rich termcolor",
+        f"{_OPENMMLAB} ftfy jaxtyping regex rich termcolor timm",
         _DATA_SET_KITS,
     ),
     "openpcdet": Stack(

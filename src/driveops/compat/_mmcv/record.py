@@ -11,6 +11,7 @@ _PARTS = (
     "sparse",
     "neighbours",
     "grouping",
+    "chamfer",
     "losses",
     "versions",
 )

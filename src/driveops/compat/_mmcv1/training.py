@@ -40,7 +40,7 @@ def _load(file: Any, *arguments: Any, **keywords: Any) -> Any:
         if not (isinstance(file, str) and Path(file).is_file() and tarfile.is_tarfile(file)):
             raise
         raise RuntimeError(
-            f"{file} is a tar archive, which torch.load cannot read safely. torchvision's first weights, such "
-            "as resnet50-19c8e357.pth, have that format, and it has published them again. For that file, "
-            "save https://download.pytorch.org/models/resnet50-0676ba61.pth under the same name"
+            f"{file} is a tar archive, which torch.load cannot read safely. torchvision's first weights, "
+            "such as resnet50-19c8e357.pth, have that format, and it has published them again. For that "
+            "file, save https://download.pytorch.org/models/resnet50-0676ba61.pth under the same name"
         ) from error
