@@ -2,12 +2,9 @@
 
 import json
 import math
-import os
 import re
-import socket
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import torch
 from repositories.nuscenes_set import write_nuscenes_set
@@ -54,12 +51,8 @@ class Experiment:
         return self.checkout / "work_dirs" / Path(self.config).stem
 
     def run(self, *arguments):
-        with socket.socket() as unused:
-            unused.bind(("127.0.0.1", 0))
-            port = unused.getsockname()[1]
-        with mock.patch.dict(os.environ, PORT=str(port)):
-            path = [CUDA_IS_CPU, *self.path, self.checkout, _PROGRAMS.parent]
-            return driveops_run(*arguments, cwd=self.checkout, path=path, stack="mmdet3d-0.17")
+        path = [CUDA_IS_CPU, *self.path, self.checkout, _PROGRAMS.parent]
+        return driveops_run(*arguments, cwd=self.checkout, path=path, stack="mmdet3d-0.17")
 
     def cfg_options(self, **more):
         pairs = (self.options | more).items()

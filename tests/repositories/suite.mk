@@ -11,6 +11,7 @@ REAL_SPCONV ?= build/spconv
 
 # One test at a time, since each starts programs that use every core.
 build/repositories-tested: build/frames-found build $(foreach name,repositories mmdet3d-0.17 mmdet3d-1.0,build/$(name)/installed) \
+		build/mmdet3d-0.17/mpi \
 		$(filter build/spconv $(REPOSITORIES)/%,$(REAL_SPCONV) $(CHECKOUTS))
 	REPOSITORIES="$(REPOSITORIES)" REAL_SPCONV="$(REAL_SPCONV)" \
 		build/repositories/bin/python -m pytest -m repositories tests/repositories $(TESTS)
@@ -33,6 +34,11 @@ build/checkouts/%: tests/repositories/commits.txt
 build/repositories/installed: .venv/created src/driveops/cli/stacks/table.py | .venv/built
 	$(call layered_environment,$(@D))
 	for stack in mmdet3d-1.4 openpcdet pointcept; do PIP_QUIET=1 $(@D)/bin/python -m driveops install $$stack; done
+	touch $@
+
+# For the one rank of MIT's BEVFusion.
+build/mmdet3d-0.17/mpi: build/mmdet3d-0.17/installed
+	$(@D)/bin/python -m pip install --quiet mpich
 	touch $@
 
 # The CPU build. Without --no-deps, pip would put a second NumPy there.

@@ -2,10 +2,7 @@
 
 import json
 import math
-import os
-import socket
 import subprocess
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -75,11 +72,7 @@ except NotImplementedError as error:
 
 def run(checkout, *arguments):
     """As one rank of `torchpack dist-run`, which needs Open MPI's launcher."""
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        port = unused.getsockname()[1]
-    with mock.patch.dict(os.environ, MASTER_HOST=f"127.0.0.1:{port}"):
-        return driveops_run(*arguments, cwd=checkout, path=[CUDA_IS_CPU, checkout], stack="mmdet3d-0.17")
+    return driveops_run(*arguments, cwd=checkout, path=[CUDA_IS_CPU, checkout], stack="mmdet3d-0.17")
 
 
 @pytest.fixture(scope="module")

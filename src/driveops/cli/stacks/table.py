@@ -44,27 +44,27 @@ _OPENMMLAB = (
     "terminaltables torchvision tqdm trimesh yapf"
 )
 _DATA_SET_KITS = "lyft-dataset-sdk nuscenes-devkit"  # which pin NumPy 1
-_ON_MMCV_1 = "fvcore ipython motmetrics seaborn similaritymeasures"
+_ON_MMCV_1 = f"{_OPENMMLAB} fvcore ipython motmetrics seaborn similaritymeasures"
 
 
-def _on_mmcv_1(summary: str, served: str, version: str) -> Stack:
-    libraries = [
-        Library("mmcv", ("1.7.",), "mmcv==1.7.2", is_source=True),
-        Library("mmdet", ("2.28.",), "mmdet==2.28.2"),
-        Library("mmseg", ("0.30.",), "mmsegmentation==0.30.0"),
-        Library("mmdet3d", (served,), f"mmdet3d=={version}", is_source=True),
-    ]
-    return Stack(summary, libraries, f"{_OPENMMLAB} {_ON_MMCV_1}", _DATA_SET_KITS)
-
+_MMCV_1 = (
+    Library("mmcv", ("1.7.",), "mmcv==1.7.2", is_source=True),
+    Library("mmdet", ("2.28.",), "mmdet==2.28.2"),
+    Library("mmseg", ("0.30.",), "mmsegmentation==0.30.0"),
+)
 
 STACKS = {
-    "mmdet3d-1.0": _on_mmcv_1(
+    "mmdet3d-1.0": Stack(
         "mmcv 1.7, for Sparse4D, SparseDrive, StreamPETR, SparseBEV, UniAD and FlashOCC",
-        "1.0.0rc",
-        "1.0.0rc6",
+        [*_MMCV_1, Library("mmdet3d", ("1.0.0rc",), "mmdet3d==1.0.0rc6", is_source=True)],
+        f"{_ON_MMCV_1} casadi",
+        f"{_DATA_SET_KITS} pytorch-lightning==1.2.5 torchmetrics==0.2.0",  # for UniAD's metrics
     ),
-    "mmdet3d-0.17": _on_mmcv_1(
-        "mmcv 1.7, for BEVFormer, MapTR, VAD, BEVDet and MIT's BEVFusion", "0.17.", "0.17.1"
+    "mmdet3d-0.17": Stack(
+        "mmcv 1.7, for BEVFormer, MapTR, VAD, BEVDet and MIT's BEVFusion",
+        [*_MMCV_1, Library("mmdet3d", ("0.17.",), "mmdet3d==0.17.1", is_source=True)],
+        f"{_ON_MMCV_1} loguru mpi4py multimethod toml",
+        f"{_DATA_SET_KITS} torchpack",  # BEVFusion's launcher
     ),
     "mmdet3d-1.4": Stack(
         "mmcv 2, for mmdetection3d 1.4 and GaussianFormer",
