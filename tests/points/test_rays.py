@@ -159,3 +159,18 @@ def test_an_argmax_outside_the_grid_gives_no_gradient(value):
         origins[..., :2], origins, directions, occupancy.shape, argmax
     )
     assert_identical(gradients, (torch.zeros_like(origins),) * 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("threshold", [0.1, 0.3, 0.4])
+def test_a_value_equal_to_the_threshold_is_free_as_in_torch(dtype, threshold):
+    grid, rays = torch.full((1, 2, 2, 2), threshold, dtype=dtype), torch.full((1, 1, 3), 0.5)
+    assert not (grid > threshold).any()
+    assert not driveops.cast_rays(rays, rays, grid, threshold=threshold)[2].any()
+    assert driveops.cast_rays(rays, rays, grid * 1.01, threshold=threshold)[2].all()
+
+
+def test_the_sides_of_an_empty_grid_take_no_memory():
+    densities, rays = torch.empty(1, 0, 2**31, 1, requires_grad=True), torch.ones(1, 1, 3)
+    driveops.render_rays(rays, rays, densities).sum().backward()
+    assert densities.grad.shape == densities.shape

@@ -35,7 +35,7 @@ def cast_rays(
         origins: `[B, M, 3]`, floating point: x, y and z. Expand a shared origin, which copies nothing.
         directions: `[B, M, 3]`, floating point.
         occupancy: `[B, Z, Y, X]`, floating point. It is copied unless it is contiguous.
-        threshold: a voxel is occupied if its value is above this.
+        threshold: a voxel is occupied if its value is above this, compared in the dtype of `occupancy`.
 
     Returns:
         distances: `[B, M, 2]`, with the dtype of `origins`: where the ray enters and leaves its voxel, or 0

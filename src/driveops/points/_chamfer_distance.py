@@ -42,7 +42,7 @@ def chamfer_distance(
     Returns:
         `[B, 2]`, or `[2]` for single clouds, with the dtype of `points`: from the points to their nearest
         targets, and from the targets to their nearest points. The Chamfer distance is the sum of the two.
-        Differentiable once, in `points` and `targets`.
+        float16 overflows from distances of 256. Differentiable once, in `points` and `targets`.
 
     Raises:
         ValueError: if counts are negative or have another sum. On CUDA the result is NaN instead, and the

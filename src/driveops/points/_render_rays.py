@@ -25,6 +25,7 @@ def render_rays(origins: Tensor, directions: Tensor, densities: Tensor) -> Tenso
     as in Khurana et al.'s occupancy forecasting. Nothing is stored for each voxel on a ray.
 
     On CUDA the densities' gradient uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.
+    In that mode they must have fewer than 2^31 elements.
 
     Args:
         origins: `[B, M, 3]`, floating point: x, y and z, in voxels.

@@ -31,8 +31,10 @@ def splat_gaussians(
     is `opacity * exp(-d @ precision @ d / 2)`, where d is the voxel's point minus the mean. Alpha is not
     clamped. The arithmetic is float32, or float64 if the features are.
 
-    Time follows the volumes of the windows. Scratch memory follows the Gaussians and the grid, however large
-    the windows are. Neither pass uses atomics.
+    Time follows the volumes of the windows, except that every tile of voxels within its length tests a long,
+    thin one. On CUDA the backward pass gives each Gaussian one block, so the largest window sets its least
+    time. Scratch memory follows the Gaussians and the grid, however large the windows are. Neither pass uses
+    atomics.
 
     Args:
         features: `[B, G, C]`, floating point. B times G is at most 2^30.

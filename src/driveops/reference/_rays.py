@@ -11,7 +11,7 @@ def cast_rays(
     origins: Tensor, directions: Tensor, occupancy: Tensor, *, threshold: float = 0.5
 ) -> tuple[Tensor, Tensor, Tensor]:
     path = _path(origins, directions, occupancy)
-    is_hit = path.is_inside & (path.values > threshold)
+    is_hit = path.is_inside & (path.values.to(occupancy.dtype) > threshold)
     is_end = is_hit | path.is_last
     place = is_end.byte().argmax(dim=2, keepdim=True)
     is_found = is_end.any(dim=2, keepdim=True)

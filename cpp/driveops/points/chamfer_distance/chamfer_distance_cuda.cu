@@ -1,5 +1,6 @@
 // What follows the searches. A block reduces one side of one cloud. A side's gradient is each row's own term, and a
 // scatter-add of the terms of the other side's rows.
+#include "driveops/core/cuda/block_sums.cuh"
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/scatter_add.cuh"
 #include "driveops/points/chamfer_distance/kernels.h"
@@ -15,23 +16,11 @@ struct Total {
   double count = 0;
 };
 
-// In all threads. Once per kernel.
+// Only thread 0 gets it.
 __device__ __forceinline__ Total block_total(Total own) {
-  struct OfWarps {
-    double sums[kBlockSize / kWarpSize];
-    double counts[kBlockSize / kWarpSize];
-  };
-  auto& warps = shared<OfWarps>();
-  own = {warp_reduce_sum(own.sum, kWarpSize), warp_reduce_sum(own.count, kWarpSize)};
-  if (lane_index() == 0) {
-    warps.sums[thread_index() / kWarpSize] = own.sum;
-    warps.counts[thread_index() / kWarpSize] = own.count;
-  }
-  __syncthreads();
-  Total total;
-  for (int warp = 0; warp < kBlockSize / kWarpSize; ++warp)
-    total = {total.sum + warps.sums[warp], total.count + warps.counts[warp]};
-  return total;
+  double values[] = {own.sum, own.count};
+  block_reduce_sums<kBlockSize>(values, 2);
+  return {values[0], values[1]};
 }
 
 template <class Real>

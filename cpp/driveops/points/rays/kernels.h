@@ -23,7 +23,8 @@ struct RayGeometry {
         width(grid_size[3]) {}
 
   [[nodiscard]] DRIVEOPS_INLINE int64_t count() const { return num_samples * rays_per_sample; }
-  [[nodiscard]] DRIVEOPS_INLINE int64_t max_voxels() const { return depth + height + width; }  // on one ray
+  // On one ray.
+  [[nodiscard]] DRIVEOPS_INLINE int64_t max_voxels() const { return grid_voxels() > 0 ? depth + height + width : 0; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t grid_voxels() const { return depth * height * width; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t sample_of(int64_t ray) const { return ray / rays_per_sample; }
   [[nodiscard]] DRIVEOPS_INLINE int64_t within_sample(int64_t ray) const { return ray % rays_per_sample; }
@@ -123,7 +124,7 @@ template <class T>
 struct CastForward {
   DRIVEOPS_HOST_INLINE CastForward(const Rays<T>& rays, double threshold, const RayHits& results)
       : rays(rays),
-        threshold(threshold),
+        threshold(widen(narrow<T>(static_cast<RealOf<T>>(threshold)))),
         distances(results.distances),
         voxels(results.voxels.as<int64_t>()),
         hits(results.hits.as<bool>()) {}

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "driveops/core/cuda/block.cuh"
+#include "driveops/core/cuda/block_sums.cuh"
 #include "driveops/core/cuda/copy.cuh"
 #include "driveops/core/cuda/launch.cuh"
 #include "driveops/core/cuda/sort.cuh"
@@ -118,27 +119,6 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   if (row >= 0) transmittances[row] = own;
 }
 
-// Replaces the first `count` values by their sums over the block, in a fixed order. Only thread 0 gets them.
-template <class Real, int kCount>
-__device__ __forceinline__ void block_reduce_sums(Real (&values)[kCount], int count) {
-  constexpr int kWarps = kGradientThreads / kWarpSize;
-  auto& partial = shared<Real[kWarps][kCount]>();
-  __syncthreads();  // which ends all reading of the last sums
-#pragma unroll
-  for (int index = 0; index < kCount; ++index) {
-    if (index >= count) continue;
-    const Real sum = warp_reduce_sum(values[index], kWarpSize);
-    if (lane_index() == 0) partial[thread_index() / kWarpSize][index] = sum;
-  }
-  __syncthreads();
-#pragma unroll
-  for (int index = 0; index < kCount; ++index) {
-    if (thread_index() != 0 || index >= count) continue;
-    values[index] = 0;
-    for (int warp = 0; warp < kWarps; ++warp) values[index] += partial[warp][index];
-  }
-}
-
 template <class T>
 struct Upstream {
   const T* rows;
@@ -183,14 +163,14 @@ __global__ void __launch_bounds__(kGradientThreads, 2)
       if (gradients.needs_moments()) moments.add(slope * offset.weight, offset.x, offset.y, offset.z);
     }
     if (!gradients.needs_features()) continue;
-    block_reduce_sums(sums, count);
+    block_reduce_sums<kGradientThreads>(sums, count);
 #pragma unroll
     for (int channel = 0; channel < kSpan<T>; ++channel) {
       if (thread_index() == 0 && channel < count) gradients.set_feature(gaussian, first + channel, sums[channel]);
     }
   }
   if (!gradients.needs_moments()) return;
-  block_reduce_sums(moments.sums, Moments<Real>::kCount);
+  block_reduce_sums<kGradientThreads>(moments.sums, Moments<Real>::kCount);
   if (thread_index() == 0) gradients.set_others(gaussian, moments);
 }
 
