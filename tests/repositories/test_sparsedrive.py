@@ -59,7 +59,7 @@ def checkpoints(checkout):
 
 def test_training_resumes_where_it_stopped(checkpoints):
     losses = "det_loss_box_1", "map_loss_line_1", "motion_loss_cls_0", "loss_dense_depth"
-    learners = "img_backbone.layer1", "kps_generator.learnable_fc", "weights_fc", "plan_reg_branch"
+    learners = "img_backbone.layer1.0.conv1", "kps_generator.learnable_fc", "weights_fc", "plan_reg_branch"
     planners.assert_trained_and_resumed(checkpoints, STEPS, losses, learners)
 
 
