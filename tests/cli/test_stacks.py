@@ -22,6 +22,9 @@ LIBRARIES = {library.module for stack in STACKS.values() for library in stack.li
 def place(tmp_path, monkeypatch):
     """Puts libraries on a path without any others. Each raises if it is imported."""
 
+    tmp_path = tmp_path / "site-packages"
+    tmp_path.mkdir()
+
     def place_libraries(**versions):
         for module, version in versions.items():
             (tmp_path / module).mkdir()
@@ -32,12 +35,12 @@ def place(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(tmp_path), *(each for each in sys.path if "-packages" not in each)])
     for module in LIBRARIES | {"cv2"}:
         monkeypatch.delitem(sys.modules, module, raising=False)
-    distribution(tmp_path, "torch", "2.10.0+cu128")
+    distribution(tmp_path.parent, "torch", "2.10.0+cu128")
     return place_libraries
 
 
 def distribution(folder, name, version, module=""):
-    info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
+    info = folder / "site-packages" / f"{name.replace('-', '_')}-{version}.dist-info"
     info.mkdir()
     (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
     (info / "top_level.txt").write_text(module or name)
@@ -66,34 +69,48 @@ def test_info_with_no_library(place, capsys):
         ({"mmcv": "1.7.1", "mmdet3d": "0.17.2"}, "mmdet3d-0.17"),
         ({"mmcv": "1.7.2", "mmdet3d": "1.0.0rc4"}, "mmdet3d-1.0"),
         ({"mmcv": "2.2.0", "mmdet": "3.3.0"}, "mmdet3d-1.4"),
+        ({"mmcv": "1.7.2", "mmengine": "0.10.7"}, "mmdet3d-1.0"),
         ({"pcdet": "0.6.0"}, "openpcdet"),
     ],
 )
 def test_info_names_the_stack_of_served_libraries(place, capsys, versions, stack):
     place(**versions)
     lines = info(capsys)
-    assert {f"{module} {version}, served" for module, version in versions.items()} <= set(lines)
+    assert {
+        f"{module} {version}, served" for module, version in versions.items() if module != "mmengine"
+    } <= set(lines)
     assert f"Run `driveops install {stack}` for what is missing." in lines
 
 
 def test_info_reads_a_checkout_that_was_never_built(place, tmp_path):
     place(pcdet="")
-    (tmp_path / "pcdet/version.py").unlink()
+    (tmp_path / "site-packages/pcdet/version.py").unlink()
     assert survey.found_version("pcdet") == survey.UNKNOWN
-    (tmp_path / "setup.py").write_text("version = '0.6.0+%s' % commit()")
+    (tmp_path / "site-packages/setup.py").write_text("version = '0.6.0+%s' % commit()")
     assert survey.found_version("pcdet") == "0.6.0"
 
 
 def test_another_version_is_named_and_never_replaced(place, tmp_path, capsys, pip_calls):
     place(mmcv="1.4.0", mmdet="2.14.0", mmdet3d="0.17.1")
     distribution(tmp_path, "mmcv-full", "1.4.0", "mmcv")
-    removal = "run `pip uninstall mmcv-full` and take the checkout of mmdet off the path"
+    distribution(tmp_path, "mmdet", "2.28.2")  # which the checkout hides
+    sys.path.append(str(tmp_path))
+    checkout = (tmp_path / "site-packages/mmdet").rename(tmp_path / "mmdet")
+    removal = f"run `pip uninstall mmcv-full` and take {checkout} off Python's path"
     lines = info(capsys)
+    assert f"mmdet 2.14.0, not served: mmdet3d-0.17 needs 2.28.* ({checkout})" in lines
     assert "mmcv 1.4.0, not served: mmdet3d-0.17 needs 1.7.*" in lines
     assert f"In a new environment, run `driveops install mmdet3d-0.17`. Here, first {removal}." in lines
     assert main(["install", "mmdet3d-0.17"]) == 2
     assert removal in capsys.readouterr().err
     assert pip_calls == []
+
+
+def test_info_names_a_pin_that_is_not_met(place, tmp_path, capsys):
+    place(mmcv="1.7.2")
+    distribution(tmp_path, "pytorch-lightning", "2.5.0")
+    distribution(tmp_path, "torchmetrics", "0.2.0")
+    assert "`pip install --no-deps pytorch-lightning==1.2.5`" in "".join(info(capsys))
 
 
 def test_install_adds_only_what_is_missing_and_keeps_torch(place, tmp_path, pip_calls):
@@ -105,7 +122,7 @@ def test_install_adds_only_what_is_missing_and_keeps_torch(place, tmp_path, pip_
     packages, wheels, sources = pip_calls
     assert {"torch==2.10.0+cu128", "torchvision"} <= set(packages)
     assert not {"numba", "opencv-python-headless"} & set(packages)
-    assert {"--no-deps", "mmdet==2.28.2", "nuscenes-devkit"} <= set(wheels)
+    assert {"--no-deps", "--ignore-installed", "mmdet==2.28.2", "nuscenes-devkit"} <= set(wheels)
     assert [each for each in sources if not each.startswith("--")] == ["mmdet3d==0.17.1"]
 
 

@@ -22,6 +22,7 @@ EXTENSIONS = {
     ]
     for record in discover().values()
     for extension in record.extensions
+    if not extension.is_top_level  # for which the Python files here would not pass as compiled
 }
 VENDORED = [name for name in EXTENSIONS if name.startswith("project.")]
 ON_HOST = {each.name for record in discover().values() for each in record.extensions if each.on_host}

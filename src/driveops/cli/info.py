@@ -38,10 +38,13 @@ def _describe_stack(name: str) -> Iterator[str]:
             version = f"{version}, not served: {name} needs {served}"
         elif survey.is_served(library):
             version = f"{version}, served"
-        yield f"{library.module:<16} {version or 'none'}"
+        place = f" ({survey.found_folder(library.module)})" if survey.is_checkout(library.module) else ""
+        yield f"{library.module:<16} {version or 'none'}{place}"
     missing = survey.absent(f"{stack.packages} {stack.kits}")
     if missing:
         yield f"{'also missing':<16} {' '.join(missing)}"
+    if pins := survey.unmet_pins(f"{stack.packages} {stack.kits}"):
+        yield f"Some models need other versions than those here: `pip install --no-deps {' '.join(pins)}`."
     if obstacles:
         yield f"In a new environment, run `driveops install {name}`. Here, first {survey.removal(obstacles)}."
     elif missing or survey.absent_libraries(stack):

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -12,6 +13,9 @@ from pathlib import Path
 
 from driveops.cli.stacks import pure_wheel, survey
 from driveops.cli.stacks.table import STACKS
+
+# mmcv's distributions share a folder, so removing one leaves the other's record without its files.
+_ALONE = "--no-deps", "--ignore-installed"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
     if packages:  # torchvision would bring its own torch
         _pip_install([f"torch=={importlib.metadata.version('torch')}", *packages])
     if wheels:
-        _pip_install(["--no-deps", *wheels])
+        _pip_install([*_ALONE, *wheels])
     if sources:
         install_without_setup(sources)
     return 0
@@ -51,11 +55,13 @@ def install_without_setup(releases: Sequence[str]) -> None:
         backend.mkdir()
         (backend / "__init__.py").touch()
         shutil.copy(pure_wheel.__file__, backend / "build_meta.py")
-        flags = "--no-deps", "--no-build-isolation", "--use-pep517", "--no-cache-dir"
+        flags = *_ALONE, "--no-build-isolation", "--use-pep517", "--no-cache-dir"
         _pip_install([*flags, *releases], os.environ | {"PYTHONPATH": folder})
 
 
 def _pip_install(arguments: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
+    if importlib.util.find_spec("pip") is None:
+        raise OSError("this environment has no pip. `python -m ensurepip` adds it")
     # The kits' pins are not met, on purpose.
     command = [sys.executable, "-m", "pip", "install", "--no-warn-conflicts", *arguments]
     if subprocess.run(command, env=environment).returncode:

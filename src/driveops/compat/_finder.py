@@ -35,7 +35,8 @@ class Finder(MetaPathFinder):
         for name, module in list(sys.modules.items()):
             if module is None or name in self._replacements or not (extension := self._extension_at(name)):
                 continue
-            if not hasattr(module, "__path__"):
+            spec = getattr(module, "__spec__", None)
+            if not hasattr(module, "__path__") and not (spec and _only_shares_the_name(extension, spec)):
                 self.replace(name, extension, module).take_over(module)
         self._patches.add(patch for ecosystem in new for patch in ecosystem.patches)
 
@@ -70,13 +71,13 @@ class Finder(MetaPathFinder):
         return self._replacements[name]
 
     def _extension_at(self, fullname: str) -> Extension | None:
-        return next((each for each in self._extensions if f".{fullname}".endswith(f".{each.name}")), None)
+        return next((each for each in self._extensions if each.has_name(fullname)), None)
 
     def _spec_for_extension(self, name: str, extension: Extension, compiled: ModuleSpec | None) -> ModuleSpec:
         if compiled is None or compiled.origin is None:  # or a bare folder
             compiled = None
-        elif compiled.submodule_search_locations is not None:
-            return compiled  # a package, which only shares the name
+        elif _only_shares_the_name(extension, compiled):
+            return compiled
         return ModuleSpec(name, _ExtensionLoader(self, extension, compiled), origin="driveops.compat")
 
     def _is_left_in_place(self, name: str) -> bool:
@@ -96,6 +97,13 @@ class Finder(MetaPathFinder):
             return next((spec for spec in specs if spec is not None), None)
         finally:
             self._delegated.remove(fullname)
+
+
+def _only_shares_the_name(extension: Extension, spec: ModuleSpec) -> bool:
+    """A package, or a user's own file. An egg also has a Python file, which loads its compiled module."""
+    origin = spec.origin or ""
+    is_own_file = extension.is_top_level and origin.endswith(".py") and ".egg" not in origin
+    return is_own_file or spec.submodule_search_locations is not None
 
 
 class _ExtensionLoader(Loader):

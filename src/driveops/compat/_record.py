@@ -35,6 +35,7 @@ class Extension:
         may_be_forked: others have copied the name and changed the functions. A compiled module then keeps
             the calls that ours refuses.
         on_host: ours takes and gives host arrays, so it also serves a GPU that our kernels do not.
+        is_top_level: `name` is the whole name. Users also give it to Python files, which stay theirs.
     """
 
     name: str
@@ -42,6 +43,10 @@ class Extension:
     used_by: str
     may_be_forked: bool = False
     on_host: bool = False
+    is_top_level: bool = False
+
+    def has_name(self, fullname: str) -> bool:
+        return fullname == self.name or (not self.is_top_level and fullname.endswith(f".{self.name}"))
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,20 @@ from driveops.cli.stacks.table import OPENCV, STACKS, Library, Stack
 UNKNOWN = "of unknown version"
 
 
+def found_folder(module: str) -> Path | None:
+    spec = importlib.util.find_spec(module)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def is_checkout(module: str) -> bool:
+    """Also if pip has linked to it."""
+    return (folder := found_folder(module)) is not None and not folder.parent.name.endswith("-packages")
+
+
 def found_version(module: str) -> str | None:
     """From the source, since a checkout on the path has no metadata, and hides an installed release."""
-    spec = importlib.util.find_spec(module)
-    if spec is None or spec.origin is None:
+    if (folder := found_folder(module)) is None:
         return None
-    folder = Path(spec.origin).parent
     for file in folder / "version.py", folder.parent / "setup.py":
         text = file.read_text(errors="replace") if file.is_file() else ""
         if version := re.search(r"""\b(?:__version__|version)\s*=\s*["'](\d+\.\d[\w.]*)""", text):
@@ -45,6 +53,16 @@ def absent(requirements: str) -> list[str]:
     return [each for each in requirements.split() if not _is_installed(each.partition("==")[0])]
 
 
+def unmet_pins(requirements: str) -> list[str]:
+    """Those that are installed in another version, which is left as it is."""
+    pins = (each.partition("==") for each in requirements.split() if "==" in each)
+    return [
+        f"{name}=={pin}"
+        for name, _, pin in pins
+        if _is_installed(name) and importlib.metadata.version(name) != pin
+    ]
+
+
 def _is_installed(distribution: str) -> bool:
     if distribution == OPENCV:  # four distributions write the same folder
         return importlib.util.find_spec("cv2") is not None
@@ -52,10 +70,11 @@ def _is_installed(distribution: str) -> bool:
 
 
 def stacks_in_use() -> list[str]:
-    """Of stacks that share libraries, the one that most of those here fit. mmdet3d weighs most."""
+    """Of stacks that share libraries, the one that fits those here: by mmdet3d, or else by mmcv's major."""
 
-    def fit(name: str) -> list[bool]:
-        return [is_served(library) for library in reversed(STACKS[name].libraries)]
+    def fit(name: str) -> tuple[bool, bool]:
+        first, last = STACKS[name].libraries[0], STACKS[name].libraries[-1]
+        return is_served(last), (found_version(first.module) or "")[:2] == first.served[0][:2]
 
     rivals: dict[str, list[str]] = {}
     for name, stack in STACKS.items():
@@ -66,8 +85,9 @@ def stacks_in_use() -> list[str]:
 
 def removal(libraries: Sequence[Library]) -> str:
     """What the user must do, so that these are no longer found."""
+    checkouts = [each.module for each in libraries if is_checkout(each.module)]
     owners = importlib.metadata.packages_distributions()
-    distributions = sorted({name for library in libraries for name in owners.get(library.module, [])})
-    steps = [f"run `pip uninstall {' '.join(distributions)}`"] if distributions else []
-    checkouts = [library.module for library in libraries if library.module not in owners]
-    return " and ".join(steps + [f"take the checkout of {module} off the path" for module in checkouts])
+    installed = (owners.get(each.module, [each.module]) for each in libraries if each.module not in checkouts)
+    distributions = " ".join(sorted({name for names in installed for name in names}))
+    steps = [f"run `pip uninstall {distributions}`"] if distributions else []
+    return " and ".join(steps + [f"take {found_folder(module)} off Python's path" for module in checkouts])

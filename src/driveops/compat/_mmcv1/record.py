@@ -48,11 +48,12 @@ _PATCHES = (
         f"{_AGING}:respell_local_rank",
         "A script that knows only `--local_rank` gets that for the `--local-rank` of torch's launcher.",
     ),
-    _mend(
+    Patch(
         "mmcv.utils.registry",
         f"{_HERE}.startup:yield_registered_names",
         "A repository may register a name that later versions of mmcv, mmdet or mmsegmentation took, such "
         "as `EfficientNet` or `SparseConv2d`. Its own class then has the name.",
+        needs=(Need("mmcv", version="1.7"),),
     ),
     _mend(
         "mmcv.parallel._functions",
@@ -87,6 +88,17 @@ _PATCHES = (
         "It can be imported on a torch that has no `torch.jit.script`.",
         during_import=True,
     ),
+    *(
+        _mend(
+            module,
+            f"{_HERE}.ranges:let_ranges_follow_their_index",
+            f"{model} can index a `torch.range` with a mask from the GPU, which torch no longer allows.",
+        )
+        for module, model in (
+            ("mmdet3d.models.necks.view_transformer", "BEVDet's `accelerate`"),
+            ("projects.mmdet3d_plugin.models.detectors.bevdet_occ", "Panoptic-FlashOCC"),
+        )
+    ),
 )
 
 ECOSYSTEM = Ecosystem(
@@ -107,6 +119,7 @@ ECOSYSTEM = Ecosystem(
     notes=[
         "Importing BEVFormer's or MapTR's `mmdet3d_plugin` imports detectron2, av2 and tkinter, which their "
         "nuScenes models do not call. Where one is missing, the plugin gets placeholders, and using one "
-        "raises. BEVFormer v2 needs the real detectron2, and MapTR on Argoverse 2 the real av2.",
+        "raises. From then on, other code finds them too. BEVFormer v2 needs the real detectron2, and MapTR "
+        "on Argoverse 2 the real av2.",
     ],
 )
