@@ -47,7 +47,9 @@ def test_a_users_file_with_an_extensions_name_stays_theirs(write, name, is_late)
 
 
 def test_an_eggs_loader_counts_as_compiled(write, monkeypatch):
-    monkeypatch.syspath_prepend(write("DCNv3-1.0.egg/DCNv3.py", "raise ImportError('for another torch')").parent)
+    monkeypatch.syspath_prepend(
+        write("DCNv3-1.0.egg/DCNv3.py", "raise ImportError('for another torch')").parent
+    )
     monkeypatch.setitem(sys.modules, "DCNv3", None)  # so that it is removed afterwards
     del sys.modules["DCNv3"]
     driveops.compat.install()

@@ -2,6 +2,7 @@ from driveops.compat._record import Ecosystem, Need, Package, Patch
 
 _HERE = "driveops.compat._mmcv1"
 _AGING = "driveops.compat._common.aging"
+_MMCV_1 = Need("mmcv", version="1")
 
 # package -> module -> the names that BEVFormer, MapTR and their descendants import, and mostly do not use
 IMPORTED_UP_FRONT = {
@@ -26,7 +27,7 @@ IMPORTED_UP_FRONT = {
 
 
 def _mend(trigger: str, function: str, description: str, *modules: str, during_import: bool = False) -> Patch:
-    needs = (Need("mmcv", version="1"), *map(Need, modules))
+    needs = (_MMCV_1, *map(Need, modules))
     return Patch(trigger, function, description, needs, during_import)
 
 
@@ -101,11 +102,55 @@ _PATCHES = (
     ),
 )
 
+_PATCHES_FOR_MODELS = (
+    Patch(
+        "nuscenes.eval.detection.data_classes",
+        f"{_HERE}.workers:send_dictionary_keys",
+        "A data set that holds a `DetectionConfig`, whose class names are a dictionary's keys, can be "
+        "sent to the spawned workers of a distributed run.",
+        needs=(_MMCV_1,),
+    ),
+    Patch(
+        "shapely.strtree",
+        f"{_HERE}.geometries:query_geometries",
+        "A loop over `STRtree.query` that takes the `id` of each result gets geometries, as from "
+        "Shapely 1. All other code gets indices.",
+        needs=(_MMCV_1, Need("shapely", version="2")),
+    ),
+    Patch(
+        "projects.mmdet3d_plugin.VAD.planner.metric_stp3",
+        f"{_HERE}.vad_metric:count_collisions_on_host",
+        "`PlanningMetric.evaluate_coll` gets the trajectories on the occupancy's device, the CPU. torch "
+        "no longer indexes a tensor there with a mask from the GPU.",
+        needs=(_MMCV_1,),
+    ),
+    Patch(
+        "pytorch_lightning",
+        f"{_HERE}.lightning:without_pkg_resources",
+        "Version 1.2 can be imported beside a setuptools that has no `pkg_resources`.",
+        needs=(_MMCV_1,),
+        during_import=True,
+    ),
+    Patch(
+        "projects.mmdet3d_plugin.datasets.eval_utils.map_api",
+        f"{_HERE}.geometries:iterate_over_parts",
+        "UniAD's maps can loop over a `MultiPolygon` or a `MultiLineString`, as with Shapely 1.",
+        needs=(Need("shapely", version="2"),),
+    ),
+    Patch(
+        "projects.mmdet3d_plugin.uniad.dense_heads.panseg_head",
+        f"{_HERE}.uniad_map_head:read_levels_as_cuda_did",
+        "mmcv's deformable attention takes locations for more levels than there are, as UniAD's map head "
+        "passes them. It reads the start of their memory, as the CUDA kernel did in its training.",
+        needs=(Need("mmcv._ext"), Need("mmcv.ops.multi_scale_deform_attn")),
+    ),
+)
+
 ECOSYSTEM = Ecosystem(
     name="mmcv1",
-    summary="mmcv 1.7's runner on today's torch and NumPy, for Sparse4D, BEVFormer and their kin",
+    summary="Sparse4D, BEVFormer and the other models on mmcv 1.7, with today's torch, NumPy and Shapely",
     applies="the program imports an mmcv 1.x",
-    requires=["mmcv", "vendored"],
+    requires=["dvr", "flash_attn", "mmcv", "mmdet3d", "vendored"],
     packages=[
         Package(
             name,
@@ -115,7 +160,7 @@ ECOSYSTEM = Ecosystem(
         )
         for name, modules in IMPORTED_UP_FRONT.items()
     ],
-    patches=_PATCHES,
+    patches=[*_PATCHES, *_PATCHES_FOR_MODELS],
     notes=[
         "Importing BEVFormer's or MapTR's `mmdet3d_plugin` imports detectron2, av2 and tkinter, which their "
         "nuScenes models do not call. Where one is missing, the plugin gets placeholders, and using one "

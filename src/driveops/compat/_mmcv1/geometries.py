@@ -1,11 +1,18 @@
-"""Shapely 1's `STRtree.query` gave geometries, and Shapely 2's gives their indices."""
+"""Shapely 1 let a loop run over a geometry's parts, and its `STRtree.query` gave geometries, not indices."""
 
 import ast
+import importlib
 import linecache
 import sys
 from functools import cache, wraps
 from types import ModuleType
 from typing import Any
+
+
+def iterate_over_parts(_: ModuleType) -> None:
+    """With a length or indices too, NumPy would unpack the geometries that Shapely 2 puts in arrays."""
+    collection = importlib.import_module("shapely.geometry.base").BaseMultipartGeometry
+    collection.__iter__ = lambda geometry: iter(geometry.geoms)
 
 
 def query_geometries(module: ModuleType) -> None:

@@ -53,7 +53,7 @@ def load(write, monkeypatch):
         write("shapely/strtree.py", STRTREE)
         write("nuscenes/eval/detection/data_classes.py", "CLASS_NAMES = {'car': 50, 'barrier': 30}.keys()")
         write("metric.py", METRIC)
-        driveops.compat.install(only="bevformer")
+        driveops.compat.install(only="mmcv1")
         importlib.import_module("mmcv")
         return importlib.import_module(name)
 

@@ -50,7 +50,7 @@ def load(write):
 
     def load_module(name, text=""):
         write(f"{name.replace('.', '/')}.py", text)
-        driveops.compat.install(only="planners")
+        driveops.compat.install(only="mmcv1")
         return importlib.import_module(name)
 
     return load_module

@@ -1,1 +1,0 @@
-"""What keeps the data sets and metrics of BEVFormer and its descendants from today's packages."""

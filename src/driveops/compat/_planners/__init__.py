@@ -1,1 +1,0 @@
-"""What keeps the end-to-end planners on mmcv 1.x from running with today's packages."""
