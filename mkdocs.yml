@@ -21,6 +21,7 @@ nav:
       - first-steps.md
   - Run an existing model:
       - migration.md
+      - mmcv1.md
       - openpcdet.md
       - pointcept.md
   - Write a new model:
@@ -28,6 +29,7 @@ nav:
       - lidar.md
       - sparse.md
       - boxes.md
+      - occupancy.md
       - training.md
   - Deploy:
       - deployment.md
