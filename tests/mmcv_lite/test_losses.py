@@ -46,3 +46,17 @@ def test_no_rows(ops):
 
 def test_the_mean_of_no_rows_is_0(ops):
     assert ops.sigmoid_focal_loss(torch.zeros(0, 3), torch.zeros(0, dtype=torch.int64)).item() == 0
+
+
+def test_the_chamfer_distance_and_its_gradients(ops):
+    clouds = [torch.randn(2, size, 2, requires_grad=True) for size in (9, 6)]
+    squares = torch.cdist(*(cloud.double() for cloud in clouds)).square()
+    there, back = squares.min(dim=2), squares.min(dim=1)
+    *distances, nearest, nearest_back = ops.chamfer_distance(*clouds)
+    assert torch.equal(nearest.long(), there.indices)
+    assert torch.equal(nearest_back.long(), back.indices)
+
+    def with_gradients(first, second):
+        return first.float(), second.float(), *torch.autograd.grad(first.sum() + 2 * second.sum(), clouds)
+
+    assert_close(with_gradients(*distances), with_gradients(there.values, back.values))
