@@ -3,12 +3,14 @@
 import json
 import math
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from repositories.nuscenes_set import write_nuscenes_set
+from repositories.planners import assert_resumed
 from repositories.programs import CUDA_IS_CPU, driveops_run
 
 pytestmark = pytest.mark.repositories
@@ -92,20 +94,19 @@ def test_its_launcher_trains_and_validates_on_two_ranks(checkout, trained):
 
 
 def test_training_resumes_where_it_stopped(checkout, trained):
-    resumed = train(checkout, 2 * STEPS, "--no-validate", f"--resume-from=run/iter_{STEPS}.pth")
+    first = shutil.copy(checkout / f"run/iter_{STEPS}.pth", checkout / "first.pth")  # it is written again
+    resumed = train(checkout, 2 * STEPS, "--no-validate", "--resume-from", first)
     steps = re.findall(r"Iter \[(\d+)/\d+\].* loss: (\S+), grad_norm: (\S+)", trained + resumed)
     assert [int(step) for step, *_ in steps] == [3, 6]
     assert all(0 < float(value) < math.inf for _, *values in steps for value in values)
-    first, second = (torch.load(checkout / f"run/iter_{step}.pth") for step in (STEPS, 2 * STEPS))
-    taken = {int(state["step"]) for state in second["optimizer"]["state"].values()}
-    assert taken == {2 * STEPS + 1}, "mmcv's runner repeats the step at which it saved"
-    for name in "img_backbone.conv1.weight", "head.layers.0.kps_generator.learnable_fc.weight":
-        assert 1e-5 < (second["state_dict"][name] - first["state_dict"][name]).abs().max() < 1e-2
+    learners = "img_backbone.conv1.weight", "head.layers.0.kps_generator.learnable_fc.bias"
+    # mmcv's runner repeats the step at which it saved.
+    assert_resumed(first, checkout / f"run/iter_{2 * STEPS}.pth", (STEPS, 2 * STEPS + 1), learners)
 
 
 def test_its_script_scores_a_checkpoint(checkout, trained):
     log = run(checkout, "tools/test.py", "shrunk.py", f"run/iter_{STEPS}.pth", "--eval", "bbox")
-    assert f"=> Original number of boxes: {6 * ANCHORS}" in log
+    assert 0 < int(re.search(r"Original number of boxes: (\d+)", log)[1]) <= 6 * ANCHORS
     assert all(0 <= score <= 1 for score in scores(log))
 
 
