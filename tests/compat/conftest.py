@@ -2,6 +2,7 @@ import importlib
 import sys
 import textwrap
 
+import numpy
 import pytest
 import torch
 
@@ -21,7 +22,7 @@ def _unload_packages():
 
 @pytest.fixture(autouse=True)
 def _restore_imports(monkeypatch):
-    """Starts with nothing installed. Removes the imported stand-ins, and their changes to torch.
+    """Starts with nothing installed. Removes the imported stand-ins, and their changes to others.
 
     Real packages that earlier tests imported are put back, since a real cumm cannot be imported twice.
     """
@@ -29,6 +30,7 @@ def _restore_imports(monkeypatch):
     sys.meta_path[:] = [finder for finder in finders if not isinstance(finder, Finder)]
     monkeypatch.setattr(_install, "_FINDER", Finder())
     monkeypatch.delenv(_children.CHOICE, raising=False)
+    monkeypatch.setattr(numpy, "__getattr__", numpy.__getattr__)  # which a mend replaces
     torch.manual_seed(0)
     yield
     sys.meta_path[:] = finders

@@ -11,11 +11,6 @@ import driveops.compat
 pytestmark = pytest.mark.cpu
 
 
-@pytest.fixture(autouse=True)
-def _numpy_as_it_was(monkeypatch):
-    monkeypatch.setattr("numpy.__getattr__", importlib.import_module("numpy").__getattr__)
-
-
 @pytest.mark.filterwarnings("ignore:torch.range is deprecated")
 def test_a_range_follows_its_index_to_another_device(write):
     write("mmcv/__init__.py", "__version__ = '1.7.2'")

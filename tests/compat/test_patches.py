@@ -45,8 +45,8 @@ def test_no_patch_imports_what_it_needs(write):
     for name in triggers:
         write(f"{name.replace('.', '/')}/__init__.py")
     driveops.compat.install()
-    for name in sorted(triggers, key=lambda name: name.startswith("mmcv.")):
-        assert "mmcv" not in sys.modules or name.startswith("mmcv.")
+    for name in sorted(triggers, key=lambda name: name.partition(".")[0] == "mmcv"):
+        assert "mmcv" not in sys.modules or name.partition(".")[0] == "mmcv"
         importlib.import_module(name)
     assert "mmcv.ops.nms" in triggers
     assert driveops.compat.report() == {}

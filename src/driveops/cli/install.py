@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.metadata
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -60,7 +59,7 @@ def install_without_setup(releases: Sequence[str]) -> None:
 
 
 def _pip_install(arguments: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
-    if importlib.util.find_spec("pip") is None:
+    if survey.absent("pip"):
         raise OSError("this environment has no pip. `python -m ensurepip` adds it")
     # The kits' pins are not met, on purpose.
     command = [sys.executable, "-m", "pip", "install", "--no-warn-conflicts", *arguments]
