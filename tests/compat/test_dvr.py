@@ -1,5 +1,6 @@
 """`dvr`: which calls of `load` get it, and its conventions on grids whose answers are known."""
 
+import importlib
 import math
 import sys
 
@@ -15,7 +16,7 @@ KERNELS = "__global__ void render() { sigma.type(); }"
 
 
 @pytest.fixture
-def cpp_extension(monkeypatch, tmp_path):
+def cpp_extension(monkeypatch, tmp_path, write):
     """Its `load` compiles nothing, and `KERNELS` counts as SparseOcc's source."""
     from torch.utils import cpp_extension
 
@@ -28,6 +29,8 @@ def cpp_extension(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "dvr.cu").write_text(KERNELS)
     (tmp_path / "fork.cu").write_text(KERNELS.replace("sigma", "alpha"))
+    write("mmcv/__init__.py", "__version__ = '1.7.2'")
+    importlib.import_module("mmcv")
     driveops.compat.install(only="dvr")
     return cpp_extension
 

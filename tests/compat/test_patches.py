@@ -42,6 +42,7 @@ def test_no_patch_imports_what_it_needs(write):
     triggers = {
         patch.trigger for patch in PATCHES if patch.needs and not patch.trigger.startswith(tuple(STAND_INS))
     }
+    triggers.remove("torch.utils.cpp_extension")  # which is real
     for name in triggers:
         write(f"{name.replace('.', '/')}/__init__.py")
     driveops.compat.install()

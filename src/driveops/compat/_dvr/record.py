@@ -3,12 +3,13 @@ from driveops.compat._record import Ecosystem, Need, Patch
 ECOSYSTEM = Ecosystem(
     name="dvr",
     summary="the ray caster of the RayIoU metric, in SparseOcc and FlashOCC, with nothing to compile",
-    applies="the program imports SparseOcc, or asks `torch.utils.cpp_extension.load` for its `dvr`",
+    applies="a program on mmcv 1.x imports SparseOcc, or asks `torch.utils.cpp_extension.load` for its `dvr`",
     patches=[
         Patch(
             "torch.utils.cpp_extension",
             "driveops.compat._dvr.loading:supply_dvr",
             "`load` gives driveops' `dvr` for SparseOcc's sources, and compiles anything else as before.",
+            needs=(Need("mmcv", version="1"),),
         ),
         *(
             Patch(
