@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import os
 import sys
 from datetime import timedelta
 from functools import partial
@@ -106,6 +107,7 @@ def train(rank, names, folder):
         set_model_state_dict(model, gathered if rank == 0 else {}, options=options)
     dist.barrier()
     dist.destroy_process_group()
+    os._exit(0)  # the wrappers keep gloo's threads alive, and those can abort Python while it shuts down
 
 
 def assert_ranks_stay_in_step(names, folder):
