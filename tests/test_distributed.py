@@ -1,6 +1,7 @@
 """The balanced sampler, and training under DDP. As a script, it prints how even the ranks' costs are."""
 
 import itertools
+import os
 import random
 from collections import Counter
 from datetime import timedelta
@@ -176,6 +177,7 @@ def train_rank(rank, folder):
     torch.save((results, samples), folder / f"{rank}.pt")
     dist.barrier()
     dist.destroy_process_group()
+    os._exit(0)  # as in sparse_ranks.py
 
 
 @pytest.mark.slow
