@@ -4,6 +4,7 @@ As a script it saves one model's boxes, losses and times: detectors.py MODEL OUT
 The last argument does not switch driveops on: for that, start the script with `driveops run`.
 """
 
+import importlib
 import statistics
 import sys
 import time
@@ -44,39 +45,56 @@ MODELS = {
     "votenet": ("votenet/votenet_8xb16_sunrgbd-3d", "kitti", 4, 20000),
     "3dssd": ("3dssd/3dssd_4xb4_kitti-3d-car", "kitti", 4, 16384),
 }
+PROJECTS = {
+    "bevfusion-lidar": (
+        "projects/BEVFusion/configs/bevfusion_lidar_voxel0075_second_secfpn_8xb4-cyclic-20e_nus-3d",
+        "nuscenes",
+        5,
+        None,
+    ),
+}
 
 
 class Detector:
-    def __init__(self, name):
+    """The model `bevfusion-lidar` needs a checkout of mmdetection3d on the path, for its `projects`."""
+
+    def __init__(self, name, device="cpu"):
         import mmdet3d
         from mmdet3d.registry import MODELS as REGISTRY
         from mmengine import Config
         from mmengine.registry import init_default_scope
 
-        path, source, self.num_columns, self.num_points = MODELS[name]
+        path, source, self.num_columns, self.num_points = (MODELS | PROJECTS)[name]
         self.is_indoor, self.has_velocity = name == "votenet", source == "nuscenes"
         self.frame = read_frame(FRAMES / source) if FRAMES.is_dir() else street_scene()
-        self.config = Config.fromfile(Path(mmdet3d.__file__).parent / f".mim/configs/{path}.py")
+        if name in PROJECTS:
+            folder = Path(importlib.import_module("projects.BEVFusion.bevfusion").__file__).parents[3]
+        else:
+            folder = Path(mmdet3d.__file__).parent / ".mim/configs"
+        if not folder.is_dir():  # mmdet3d is a checkout's
+            folder = Path(mmdet3d.__file__).parents[1] / "configs"
+        self.config = Config.fromfile(folder / f"{path}.py")
         init_default_scope("mmdet3d")
         torch.manual_seed(0)
-        self.model = REGISTRY.build(self.config.model)
+        self.model = REGISTRY.build(self.config.model).to(device)
 
     def infer(self):
-        batch = self._batch()
+        batch = self.batch()
         with torch.no_grad():
             return [sample.pred_instances_3d for sample in self.model.eval().test_step(batch)]
 
     def losses(self):
         """Those of one training step, which also gives the gradients."""
-        batch = self._batch()
         self.model.train().zero_grad()
-        total, parts = self.model.parse_losses(
-            self.model(**self.model.data_preprocessor(batch, True), mode="loss")
-        )
+        total, parts = self.forward(self.batch())
         total.backward()
-        return {name: value.detach() for name, value in parts.items()}
+        return {name: torch.as_tensor(value).detach() for name, value in parts.items()}
 
-    def _batch(self):
+    def forward(self, batch):
+        """From points and boxes to the total loss and its parts."""
+        return self.model.parse_losses(self.model(**self.model.data_preprocessor(batch, True), mode="loss"))
+
+    def batch(self):
         torch.manual_seed(1)
         np.random.seed(1)
         points, samples = zip(self._sample(mirror=1), self._sample(mirror=-1), strict=True)
@@ -89,9 +107,8 @@ class Detector:
         points = self.frame.points * torch.tensor([1, mirror, 1])
         boxes = self.frame.boxes * torch.tensor([1, mirror, 1, 1, 1, 1, mirror])
         low, high = torch.tensor(self.config.get("point_cloud_range", [0, -40, -3, 70, 40, 1])).view(2, 3)
-        points, boxes = (
-            rows[((rows[:, :3] > low) & (rows[:, :3] < high)).all(dim=1)] for rows in (points, boxes)
-        )
+        kept_points, kept = (((rows[:, :3] > low) & (rows[:, :3] < high)).all(1) for rows in (points, boxes))
+        points, boxes = points[kept_points], boxes[kept]
         if self.num_points:
             points = points[
                 torch.randperm(max(len(points), self.num_points))[: self.num_points] % len(points)
@@ -105,14 +122,15 @@ class Detector:
         sample = Det3DDataSample(metainfo={"box_type_3d": box_type})
         sample.gt_instances_3d = InstanceData(
             bboxes_3d=box_type(boxes, box_dim=boxes.shape[1], origin=(0.5, 0.5, 0.5)),
-            labels_3d=torch.full((len(boxes),), self._number_of_cars()),
+            labels_3d=self._labels()[kept],
         )
         sample.gt_pts_seg = PointData()
         return torch.cat([points, torch.rand(len(points), self.num_columns - 3)], dim=1), sample
 
-    def _number_of_cars(self):
-        names = [name.lower() for name in self.config.class_names]
-        return names.index("car") if "car" in names else 0
+    def _labels(self):
+        """A box of a class that the model lacks is a car."""
+        numbers = {name.lower(): number for number, name in enumerate(self.config.class_names)}
+        return torch.tensor([numbers.get(name.lower(), numbers.get("car", 0)) for name in self.frame.labels])
 
 
 def _timed(call, count):

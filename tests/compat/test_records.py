@@ -12,6 +12,7 @@ import pytest
 
 import driveops.compat
 from driveops.compat._ecosystems import discover
+from driveops.compat._fingerprints import FRAMEWORKS
 
 ROOT = Path(__file__).parents[2]
 COMPAT = Path(driveops.compat.__file__).parent
@@ -29,7 +30,7 @@ def test_installing_imports_no_implementation():
 def test_the_machinery_names_no_ecosystem():
     names = {record.name for record in RECORDS}
     names |= {patch.trigger.partition(".")[0] for record in RECORDS for patch in record.patches}
-    names -= {"model", "models", "projects", "tools", "torch"}  # of any program
+    names -= {"model", "models", "projects", "tools", *FRAMEWORKS}  # of any program
     files = [*COMPAT.glob("*.py"), *COMPAT.glob("_startup/*.py"), COMPAT.parent / "cli/run.py"]
     code = {
         path.name: re.sub(r'(?s)""".*?"""|#[^\n]*', "", path.read_text(encoding="utf-8")) for path in files

@@ -46,7 +46,7 @@ class Finder(MetaPathFinder):
             if stand_in.has_built(name):
                 yield name, "Stands in for the whole package."
         yield from ((name, replacement.status) for name, replacement in self._replacements.items())
-        yield from ((patch.trigger, patch.description) for patch in self._patches.applied)
+        yield from self._patches.changes()
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None

@@ -2,12 +2,13 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from importlib.abc import Loader
 from types import ModuleType
 
 from driveops.compat._record import Need, Patch
+from driveops.compat._speedup import Speedup
 
 
 class Patches:
@@ -15,7 +16,8 @@ class Patches:
 
     def __init__(self, is_left_in_place: Callable[[str], bool]) -> None:
         self.watched: set[str] = set()  # the modules to import through `execute`
-        self.applied: list[Patch] = []
+        self.replaced: dict[Patch, Speedup] = {}
+        self._applied: list[Patch] = []
         self._is_left_in_place = is_left_in_place
         self._patches: list[Patch] = []
         self._waiting: dict[Patch, ModuleType] = {}  # triggered, with the trigger's module
@@ -29,6 +31,11 @@ class Patches:
             if (module := sys.modules.get(patch.trigger)) is not None:
                 self._waiting[patch] = module
         self._apply(new)
+
+    def changes(self) -> Iterator[tuple[str, str]]:
+        """The trigger and a sentence, for each patch that has been applied."""
+        for patch in self._applied:
+            yield patch.trigger, self.replaced[patch].status if patch.replaces else patch.description
 
     def execute(self, module: ModuleType, loader: Loader) -> None:
         name = module.__name__
@@ -55,14 +62,16 @@ class Patches:
             if not all(map(self._is_met, patch.needs)):
                 continue
             module, function = self._waiting.pop(patch), pkgutil.resolve_name(patch.function)
-            if not patch.during_import:
+            if patch.replaces:
+                self.replaced[patch] = Speedup(patch, module)
+            elif not patch.during_import:
                 function(module)
             elif scope:
                 scope.enter_context(function(module))
             else:
                 continue  # the import is over
-            if patch not in self.applied:
-                self.applied.append(patch)
+            if patch not in self._applied:
+                self._applied.append(patch)
 
     def _is_met(self, need: Need) -> bool:
         module = sys.modules.get(need.module)

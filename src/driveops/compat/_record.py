@@ -70,6 +70,8 @@ class Patch:
         function: a "module:function" that gets the trigger's module, once that has been executed.
         description: one line, for the report and the reference.
         during_import: the function gives a context manager, which is open while the trigger is executed.
+        replaces: a slow function or "Class.method" of the trigger. `function` is then its adapter, as
+            `_speedup.py` describes.
     """
 
     trigger: str
@@ -77,6 +79,7 @@ class Patch:
     description: str
     needs: tuple[Need, ...] = ()
     during_import: bool = False
+    replaces: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Faster versions of the Python loops in models' heads and assigners."""
