@@ -1,7 +1,6 @@
-// The kernels' arguments, and what both devices share: the order of scores, and the suppression test.
+// The kernels' arguments, and what both devices share: the suppression test.
 #pragma once
 
-#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -32,14 +31,6 @@ DRIVEOPS_HOST_INLINE void dispatch_shape(NmsShape shape, const Body& body) {
   if (shape == NmsShape::kRotated) return body.template operator()<RotatedBox>();
   if (shape == NmsShape::kFromAbove) return body.template operator()<BevBox>();
   return body.template operator()<AxisAlignedBox>();
-}
-
-// A radix-sort key that rises as the score falls. The two zeros are equal, and NaN is last.
-template <class Key, class Real>
-DRIVEOPS_INLINE Key descending_key(Real score) {
-  constexpr Key kSign = Key{1} << ((8 * sizeof(Key)) - 1);
-  const auto bits = std::bit_cast<Key>(score == 0 ? Real{0} : score);
-  return score >= 0 ? ~bits ^ kSign : score < 0 ? bits : ~Key{0};
 }
 
 // A box's core is its AABB, shrunk about its centre by this factor. Boxes whose cores do not intersect have an IoU of

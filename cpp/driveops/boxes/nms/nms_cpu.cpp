@@ -2,6 +2,7 @@
 // time. The BVH holds the boxes' cores (kernels.h), so a high threshold leaves few candidates even in a cluster. Nodes
 // whose areas differ too much are skipped too.
 #include "driveops/boxes/nms/box_bvh.h"
+#include "driveops/boxes/nms/descending_key.h"
 #include "driveops/boxes/nms/frontier.h"
 #include "driveops/boxes/nms/kernels.h"
 #include "driveops/boxes/shape_table.h"

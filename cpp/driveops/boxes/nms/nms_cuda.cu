@@ -7,9 +7,9 @@
 
 #include "driveops/boxes/nms/filter.h"
 #include "driveops/boxes/nms/kernels.h"
+#include "driveops/boxes/nms/score_order.cuh"
 #include "driveops/boxes/prepared.cuh"
 #include "driveops/core/cuda/divisor.cuh"
-#include "driveops/core/cuda/sort.cuh"
 #include "driveops/core/cuda/tuning.cuh"
 
 namespace driveops::gpu {
@@ -17,56 +17,6 @@ namespace {
 
 constexpr int kChunkWords = 128;
 constexpr int kChunkBoxes = kChunkWords * kWarpSize;
-
-// Buffers to initialise before any box is decided. The first kernel does so, which saves two memsets.
-struct InitBuffers {
-  uint32_t* zeros;
-  int64_t num_zeros;
-  int64_t* kept;  // to be -1
-  int64_t num_kept;
-};
-
-enum class KeyPart : uint8_t { kWhole, kLow, kHigh };
-
-// A thread per box: the radix-sort keys of the scores, taken in `order` unless that is null.
-__global__ void __launch_bounds__(kBlockSize)
-    nms_forward_sort_keys_kernel(AnyArray scores, int64_t stride, int64_t count, KeyPart part, const uint32_t* order,
-                                 uint32_t* keys, InitBuffers init) {
-  const int64_t position = thread_item();
-  if (position < init.num_zeros) init.zeros[position] = 0;
-  if (position < init.num_kept) init.kept[position] = -1;
-  if (position >= count) return;
-  const int64_t offset = (order == nullptr ? position : order[position]) * stride;
-  keys[position] = part == KeyPart::kWhole
-                       ? descending_key<uint32_t>(scores.real_at<float>(offset))
-                       : static_cast<uint32_t>(descending_key<uint64_t>(scores.real_at<double>(offset)) >>
-                                               (part == KeyPart::kHigh ? 32 : 0));
-}
-
-// An argsort by descending score. Float64 takes two stable sorts: by the low half of its keys, then by the high half.
-class ScoreOrder {
- public:
-  ScoreOrder(Context& context, const TensorView& scores, const InitBuffers& init) : keys_(context, scores.numel()) {
-    const Grid grid = thread_per_item(std::max({scores.numel(), init.num_zeros, init.num_kept}));
-    const auto sort = [&](std::optional<RadixSort>& into, KeyPart part, const uint32_t* order) {
-      launch(context, nms_forward_sort_keys_kernel, grid, AnyArray(scores), scores.strides[0], scores.numel(), part,
-             order, keys_.data(), init);
-      into.emplace(context, keys_.data(), scores.numel(), 32, order);
-      return into->items();
-    };
-    order_ = scores.dtype == DType::kFloat64 ? sort(last_, KeyPart::kHigh, sort(first_, KeyPart::kLow, nullptr))
-                                             : sort(last_, KeyPart::kWhole, nullptr);
-  }
-
-  // The index of the box of each rank.
-  [[nodiscard]] const uint32_t* order() const { return order_; }
-
- private:
-  Scratch<uint32_t> keys_;
-  std::optional<RadixSort> first_;
-  std::optional<RadixSort> last_;
-  const uint32_t* order_;
-};
 
 struct NmsState {
   const uint32_t* order;
