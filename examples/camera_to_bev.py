@@ -7,42 +7,36 @@ from torch.nn import functional as F
 import driveops
 from driveops.cli.frames import street_scene  # stands in for your dataset
 
-IMAGE_SIZE, SIDE, REACH = (96, 160), 32, 24.0  # the grid has SIDE cells from -REACH to REACH metres
-CHANNELS, DEPTHS = 16, 16
-ROWS, COLUMNS = torch.meshgrid(torch.arange(SIDE), torch.arange(SIDE), indexing="ij")
-CENTRES = (torch.stack([COLUMNS, ROWS], dim=-1).view(1, -1, 1, 2) + 0.5) / SIDE  # as fractions of the grid
+IMAGE_SIZE, CHANNELS = (96, 160), 16
+GRID = {"point_range": (-24, -24, -2.4, 24, 24, 0), "grid_size": (1, 32, 32)}  # metres, and (Z, Y, X)
 
 
 class CameraToBev(nn.Module):
+    """Lift-splat makes a first BEV map, whose cells then look into the images again."""
+
     def __init__(self) -> None:
         super().__init__()
         self.backbone = nn.Sequential(
             nn.Conv2d(3, CHANNELS, 4, stride=4),
             nn.ReLU(),
-            driveops.nn.ModulatedDeformConv2dPack(CHANNELS, CHANNELS + DEPTHS, 3, stride=2, padding=1),
+            driveops.nn.ModulatedDeformConv2dPack(CHANNELS, CHANNELS, 3, stride=2, padding=1),
         )
-        self.attention = driveops.nn.MultiScaleDeformableAttention(
-            CHANNELS, 2, 1, dropout=0, batch_first=True
-        )
+        self.lift = driveops.nn.LiftSplat(CHANNELS, CHANNELS, depth_bins=range(2, 34, 2), **GRID)
+        self.attention = driveops.nn.SpatialCrossAttention(CHANNELS, num_heads=2, num_levels=1, num_points=2)
         self.head = nn.Sequential(nn.LayerNorm(CHANNELS), nn.Linear(CHANNELS, 1))
 
     def forward(self, images: Tensor, intrinsics: Tensor, camera_to_ego: Tensor, turn: Tensor) -> Tensor:
-        """From `images`, [B, N, 3, height, width], to a logit for each cell, [B, SIDE * SIDE]."""
+        """From `images`, [B, N, 3, height, width], to a logit for each cell, [B, Y * X]."""
         maps = self.backbone(images.flatten(0, 1)).unflatten(0, images.shape[:2])
-        feats, depth = maps.split([CHANNELS, DEPTHS], dim=2)
-        bev = driveops.lift_splat(
-            feats,
-            depth.softmax(dim=2),
-            torch.linspace(2, 32, DEPTHS),
-            intrinsics,
-            camera_to_ego,
-            image_size=IMAGE_SIZE,
-            point_range=(-REACH, -REACH, -3, REACH, REACH, 3),
-            grid_size=(1, SIDE, SIDE),
-            bev_augmentation=turn,
-        )
-        tables = {"spatial_shapes": torch.tensor([[SIDE, SIDE]]), "level_start_index": torch.tensor([0])}
-        cells = self.attention(bev.flatten(2).transpose(1, 2), reference_points=CENTRES, **tables)
+        cameras = {
+            "intrinsics": intrinsics,
+            "camera_to_ego": camera_to_ego,
+            "image_size": IMAGE_SIZE,
+            "bev_augmentation": turn,
+        }
+        bev, _ = self.lift(maps, **cameras)
+        centers = self.attention.bev_reference_points(**GRID, device=images.device)
+        cells = self.attention(bev.flatten(2).transpose(1, 2), [maps], centers, **cameras)
         return self.head(cells)[..., 0]
 
 
@@ -55,7 +49,7 @@ def train(num_steps: int = 200) -> list[float]:
     )
     intrinsics = torch.stack([shrink[:, None] * camera.cam2img for camera in frame.cameras])
     camera_to_ego = torch.stack([camera.lidar2cam.inverse() for camera in frame.cameras])
-    points = F.pad((2 * CENTRES[:, :, 0] - 1) * REACH, (0, 1), value=-1.2)  # the cells, at bumper height
+    points = driveops.nn.SpatialCrossAttention.bev_reference_points(**GRID)[:, :, 0]  # at bumper height
 
     model = torch.compile(CameraToBev(), fullgraph=True)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)

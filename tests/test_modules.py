@@ -1,5 +1,7 @@
 """The modules with weights: how they start, and that mmcv's state dicts give mmcv's results."""
 
+import inspect
+import math
 from unittest import mock
 
 import pretend_gpu
@@ -7,7 +9,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from driveops import nn
+from driveops import nn, sparse
 
 CONVOLUTION = {"kernel_size": (3, 2), "stride": (2, 1), "padding": 1, "dilation": (1, 2), "groups": 2}
 TABLES = {"spatial_shapes": torch.tensor([[4, 6], [2, 3]]), "level_start_index": torch.tensor([0, 24])}
@@ -71,6 +73,70 @@ def attend(reference_points, tables):
     return nn.MultiScaleDeformableAttention(8, 2, 2)(
         torch.ones(30, 1, 8), reference_points=reference_points, **tables
     )
+
+
+@pytest.mark.parametrize("shapes", [[(4, 6), (2, 3)], [torch.Size([4, 6]), [2, 3]], TABLES["spatial_shapes"]])
+def test_attention_derives_where_its_maps_start(shapes):
+    layer, query = scrambled(nn.MultiScaleDeformableAttention(8, 2, 2)), torch.randn(30, 2, 8).double()
+    references = torch.rand(2, 30, 2, 2).double()
+    expected = layer(query, reference_points=references, **TABLES)
+    torch.compiler.reset()
+    for each in layer, torch.compile(layer, backend="aot_eager", fullgraph=True):
+        assert torch.equal(each(query, reference_points=references, spatial_shapes=shapes), expected)
+    with pytest.raises(ValueError, match="spatial_shapes must be maps of S pixels in all"):
+        layer(query, value=query.repeat(2, 1, 1), reference_points=references, spatial_shapes=shapes)
+
+
+def test_attention_takes_what_a_transformer_layer_passes():
+    layer, query = scrambled(nn.MultiScaleDeformableAttention(8, 2, 2)), torch.randn(30, 1, 8).double()
+    options = TABLES | {"reference_points": torch.rand(1, 30, 2, 2)}
+    passed = layer(query, query, query, None, key_pos=query, attn_mask=None, **options)
+    assert torch.equal(passed, layer(query, **options))
+    with pytest.raises(ValueError, match="attn_mask must be None"):
+        layer(query, attn_mask=torch.ones(30, 30), **options)
+    with pytest.raises(ValueError, match=r"With batch_first=False, query is \[Q, B, E\]"):
+        layer(query.transpose(0, 1), **options)
+
+
+GRID = {"point_range": (0, 0, 0, 4, 4, 4), "grid_size": (1, 2, 2)}
+WITH_WEIGHTS = {
+    nn.DeformConv2d: ((2, 4, 3), {"bias": True}),
+    nn.DeformConv2dPack: ((2, 4, 3), {}),
+    nn.ModulatedDeformConv2d: ((2, 4, 3), {}),
+    nn.ModulatedDeformConv2dPack: ((2, 4, 3), {}),
+    nn.MultiScaleDeformableAttention: ((16,), {}),
+    nn.DeformableAggregation: ((16,), {}),
+    nn.SpatialCrossAttention: ((16,), {}),
+    nn.LiftSplat: ((2, 4), {"depth_bins": [0.1, 0.7], **GRID}),
+    sparse.SubMConv3d: ((2, 4, 1), {}),  # which has a buffer
+    sparse.SparseConv2d: ((2, 4, 3), {}),
+    sparse.SparseConvTranspose3d: ((2, 4, 3), {}),
+    sparse.SparseInverseConv3d: ((2, 4, 3), {"indice_key": "down"}),
+}
+
+
+def test_every_module_with_weights_takes_a_device_and_a_dtype():
+    kinds = [getattr(package, name) for package in (nn, sparse) for name in package.__all__]
+    with_weights = [kind for kind in kinds if hasattr(kind, "reset_parameters")]
+    assert set(WITH_WEIGHTS) <= set(with_weights)
+    for kind in with_weights:
+        assert {"device", "dtype"} <= set(inspect.signature(kind).parameters), kind
+
+
+@pytest.mark.parametrize("kind", WITH_WEIGHTS)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
+def test_a_module_from_the_meta_device_starts_as_any_other(kind, dtype):
+    sizes, options = WITH_WEIGHTS[kind]
+    usual, late = kind(*sizes, **options, dtype=dtype), kind(*sizes, **options, device="meta", dtype=dtype)
+    assert all(each.is_meta for each in (*late.parameters(), *late.buffers()))
+    assert {each.dtype for each in late.state_dict().values()} == {dtype}
+    for tensor in late.to_empty(device="cpu").state_dict().values():
+        tensor.fill_(math.nan)
+    for module in usual, late:
+        torch.manual_seed(1)
+        module.reset_parameters()
+    tensors = [dict(module.named_parameters()) | dict(module.named_buffers()) for module in (late, usual)]
+    torch.testing.assert_close(*tensors, rtol=0, atol=0)
 
 
 def test_attention_finds_its_pixel_on_a_wide_map_under_autocast():

@@ -4,12 +4,13 @@ from torch import Tensor
 
 from driveops._gradients import Gradients, checked_mask, export_to_grad
 from driveops.camera._level_sampling import define_level_sampling, level_sampling_gradients
+from driveops.camera._level_tables import Table, level_tables
 
 
 def deformable_attention(
     value: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
@@ -26,9 +27,9 @@ def deformable_attention(
 
     Args:
         value: `[B, S, M, D]`, floating point: all maps, each row-major, in M heads of any size D.
-        spatial_shapes: `[L, 2]`, int32 or int64: height and width of each map, at most 2^24.
-        level_start_index: `[L]`, int32 or int64: the first row of each map on axis S. The maps may be any
-            that lie within `value`.
+        spatial_shapes: `[L, 2]`, int32, int64 or a list: height and width of each map, at most 2^24.
+        level_start_index: `[L]`, likewise: the first row of each map on axis S. The maps may be any that lie
+            within `value`. With None, each follows the one before, and they must fill it.
         sampling_locations: `[B, Q, M, L, P, 2]`, floating point: x and y as fractions of the map.
         weights: `[B, Q, M, L, P]`, floating point, used as given.
 
@@ -47,14 +48,15 @@ def deformable_attention(
         >>> deformable_attention(value, *tables, locations, torch.ones(1, 3, 1, 1, 1)).flatten().tolist()
         [2.0, 2.75, 0.5]
     """
-    attended: Tensor = _deformable_op(value, spatial_shapes, level_start_index, sampling_locations, weights)
+    tables = level_tables("deformable_attention", value, spatial_shapes, level_start_index)
+    attended: Tensor = _deformable_op(value, *tables, sampling_locations, weights)
     return attended
 
 
 def geometric_kernel_attention(
     value: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
@@ -64,8 +66,8 @@ def geometric_kernel_attention(
 
     Args:
         value: `[B, S, M, D]`, floating point: all maps, each row-major, in M heads of any size D.
-        spatial_shapes: `[L, 2]`, int32 or int64: height and width of each map.
-        level_start_index: `[L]`, int32 or int64: the first row of each map on axis S.
+        spatial_shapes: `[L, 2]`, int32, int64 or a list: height and width of each map.
+        level_start_index: `[L]`, likewise, or None: the first row of each map on axis S.
         sampling_locations: `[B, Q, M, L, P, 2]`, int32 or int64: x and y in pixels.
         weights: `[B, Q, M, L, P]`, floating point, used as given.
 
@@ -83,7 +85,8 @@ def geometric_kernel_attention(
         >>> geometric_kernel_attention(value, *tables, pixels, torch.ones(1, 2, 1, 1, 1)).flatten().tolist()
         [2.0, 6.0]
     """
-    attended: Tensor = _geometric_op(value, spatial_shapes, level_start_index, sampling_locations, weights)
+    tables = level_tables("geometric_kernel_attention", value, spatial_shapes, level_start_index)
+    attended: Tensor = _geometric_op(value, *tables, sampling_locations, weights)
     return attended
 
 
@@ -91,8 +94,8 @@ def geometric_kernel_attention(
 def deformable_attention_backward(
     grad_output: Tensor,
     value: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
     *,
@@ -104,7 +107,8 @@ def deformable_attention_backward(
         The gradients of `value`, `sampling_locations` and `weights`, each shaped like its input. The last
         two share one pass.
     """
-    tensors = grad_output, value, spatial_shapes, level_start_index, sampling_locations, weights
+    tables = level_tables("deformable_attention_backward", value, spatial_shapes, level_start_index)
+    tensors = grad_output, value, *tables, sampling_locations, weights
     needs = checked_mask("deformable_attention_backward", output_mask, 3)
     return level_sampling_gradients(_deformable_backward_op, tensors, needs)
 
@@ -113,8 +117,8 @@ def deformable_attention_backward(
 def geometric_kernel_attention_backward(
     grad_output: Tensor,
     value: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
     *,
@@ -125,7 +129,8 @@ def geometric_kernel_attention_backward(
     Returns:
         The gradients of `value` and `weights`, each shaped like its input.
     """
-    tensors = grad_output, value, spatial_shapes, level_start_index, sampling_locations, weights
+    tables = level_tables("geometric_kernel_attention_backward", value, spatial_shapes, level_start_index)
+    tensors = grad_output, value, *tables, sampling_locations, weights
     needs_value, needs_weights = checked_mask("geometric_kernel_attention_backward", output_mask, 2)
     return level_sampling_gradients(_geometric_backward_op, tensors, (needs_value, False, needs_weights))[::2]
 

@@ -4,12 +4,13 @@ from torch import Tensor
 
 from driveops._gradients import Gradients, checked_mask, export_to_grad
 from driveops.camera._level_sampling import define_level_sampling, level_sampling_gradients
+from driveops.camera._level_tables import Table, level_tables
 
 
 def deformable_aggregation(
     features: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
@@ -26,8 +27,9 @@ def deformable_aggregation(
 
     Args:
         features: `[B, S, C]`, floating point: all maps, each row-major. See `pack_feature_maps`.
-        spatial_shapes: `[K, L, 2]`, int32 or int64: height and width of each map, at most 2^24.
-        level_start_index: `[K, L]`, int32 or int64: the first row of each map on axis S.
+        spatial_shapes: `[K, L, 2]`, int32, int64 or a list: height and width of each map, at most 2^24.
+        level_start_index: `[K, L]`, likewise: the first row of each map on axis S. With None, each follows
+            the one before, camera by camera, and they must fill `features`.
         sampling_locations: `[B, A, P, K, 2]`, floating point: x and y as fractions of the image, for P points
             of A anchors.
         weights: `[B, A, P, K, L, G]`, floating point, used as given. G divides C into contiguous groups.
@@ -48,7 +50,8 @@ def deformable_aggregation(
         >>> deformable_aggregation(*packed, locations, torch.ones(1, 3, 1, 1, 1, 1)).flatten().tolist()
         [2.0, 2.75, 0.0]
     """
-    gathered: Tensor = _op(features, spatial_shapes, level_start_index, sampling_locations, weights)
+    tables = level_tables("deformable_aggregation", features, spatial_shapes, level_start_index)
+    gathered: Tensor = _op(features, *tables, sampling_locations, weights)
     return gathered
 
 
@@ -56,8 +59,8 @@ def deformable_aggregation(
 def deformable_aggregation_backward(
     grad_output: Tensor,
     features: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
     *,
@@ -69,7 +72,8 @@ def deformable_aggregation_backward(
         The gradients of `features`, `sampling_locations` and `weights`, each shaped like its input. The last
         two share one pass.
     """
-    tensors = grad_output, features, spatial_shapes, level_start_index, sampling_locations, weights
+    tables = level_tables("deformable_aggregation_backward", features, spatial_shapes, level_start_index)
+    tensors = grad_output, features, *tables, sampling_locations, weights
     needs = checked_mask("deformable_aggregation_backward", output_mask, 3)
     return level_sampling_gradients(_backward_op, tensors, needs)
 

@@ -14,13 +14,14 @@ from driveops._gradients import (
     save_inputs,
 )
 from driveops._operator import define_operator
+from driveops.camera._level_tables import Table, level_tables
 
 
 def depth_weighted_attention(
     value: Tensor,
     depth: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
@@ -40,9 +41,9 @@ def depth_weighted_attention(
         value: `[B, S, M, D]`, floating point: all maps, each row-major, in M heads of any size D.
         depth: `[B, S, M, Z]`, or `[B, S, 1, Z]` if the heads share it, which is faster. Floating point, and
             used as given: each pixel's scores for Z bins, at most 2^24.
-        spatial_shapes: `[L, 2]`, int32 or int64: height and width of each map, at most 2^24.
-        level_start_index: `[L]`, int32 or int64: the first row of each map on axis S. The maps may be any
-            that lie within `value`.
+        spatial_shapes: `[L, 2]`, int32, int64 or a list: height and width of each map, at most 2^24.
+        level_start_index: `[L]`, likewise: the first row of each map on axis S. The maps may be any that lie
+            within `value`. With None, each follows the one before, and they must fill it.
         sampling_locations: `[B, Q, M, L, P, 3]`, floating point: x, y and z as fractions of the volume.
         weights: `[B, Q, M, L, P]`, floating point, used as given.
 
@@ -61,7 +62,8 @@ def depth_weighted_attention(
         >>> depth_weighted_attention(value, depth, *tables, locations, torch.ones(1, 2, 1, 1, 1)).tolist()
         [[[15.0], [7.5]]]
     """
-    attended: Tensor = _op(value, depth, spatial_shapes, level_start_index, sampling_locations, weights)
+    tables = level_tables("depth_weighted_attention", value, spatial_shapes, level_start_index)
+    attended: Tensor = _op(value, depth, *tables, sampling_locations, weights)
     return attended
 
 
@@ -70,8 +72,8 @@ def depth_weighted_attention_backward(
     grad_output: Tensor,
     value: Tensor,
     depth: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
     *,
@@ -84,7 +86,8 @@ def depth_weighted_attention_backward(
         last three share one pass over `value`.
     """
     needs = checked_mask("depth_weighted_attention_backward", output_mask, 4)
-    inputs = value, depth, spatial_shapes, level_start_index, sampling_locations, weights
+    tables = level_tables("depth_weighted_attention_backward", value, spatial_shapes, level_start_index)
+    inputs = value, depth, *tables, sampling_locations, weights
     return _gradients(grad_output, inputs, needs)
 
 

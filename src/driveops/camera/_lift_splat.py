@@ -18,7 +18,7 @@ from driveops._gradients import (
 from driveops._operator import define_operator
 from driveops.camera._plan_grids import check_tagged_grid, tag_with_grid
 
-_ROUNDINGS = ("floor", "trunc")
+ROUNDINGS = ("floor", "trunc")
 
 
 def lift_splat(
@@ -89,7 +89,7 @@ def lift_splat(
         [2.5, 0.0, 7.5]
     """
     calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
-    settings = image_size, point_range, grid_size, choice("lift_splat", "rounding", rounding, _ROUNDINGS)
+    settings = image_size, point_range, grid_size, choice("lift_splat", "rounding", rounding, ROUNDINGS)
     deterministic = torch.are_deterministic_algorithms_enabled()
     grid: Tensor = _splat_op(feats, depth, *calibration, *settings, deterministic)[0]
     return grid
@@ -131,7 +131,7 @@ def frustum_cells(
         [0, 2, -1]
     """
     calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
-    settings = image_size, point_range, grid_size, choice("frustum_cells", "rounding", rounding, _ROUNDINGS)
+    settings = image_size, point_range, grid_size, choice("frustum_cells", "rounding", rounding, ROUNDINGS)
     cells: Tensor = _cells_op(*calibration, *settings, featmap_size)
     tag_with_grid(cells, grid_size)
     return cells

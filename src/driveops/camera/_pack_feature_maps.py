@@ -4,6 +4,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from driveops.camera._level_tables import integers_like
+
 
 def pack_feature_maps(feature_maps: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
     """Packs a pyramid of camera maps into the first three arguments of `deformable_aggregation`.
@@ -32,13 +34,7 @@ def pack_feature_maps(feature_maps: Sequence[Tensor]) -> tuple[Tensor, Tensor, T
     features = torch.cat([level.flatten(3).transpose(2, 3) for level in feature_maps], dim=2).flatten(1, 2)
     num_cameras = shapes[0][1]
     *starts, rows_per_camera = itertools.accumulate([0, *(shape[3] * shape[4] for shape in shapes)])
-
-    def table(numbers: Sequence[int]) -> Tensor:
-        # Filled on the device: a copy from the host would wait for a GPU, and cannot be captured in a graph.
-        return torch.stack([features.new_full((), number, dtype=torch.int64) for number in numbers])
-
-    spatial_shapes = (
-        table([side for shape in shapes for side in shape[3:]]).view(-1, 2).repeat(num_cameras, 1, 1)
-    )
+    sides = integers_like(features, [side for shape in shapes for side in shape[3:]])
+    spatial_shapes = sides.view(-1, 2).repeat(num_cameras, 1, 1)
     camera_starts = torch.arange(num_cameras, device=features.device) * rows_per_camera
-    return features, spatial_shapes, camera_starts[:, None] + table(starts)
+    return features, spatial_shapes, camera_starts[:, None] + integers_like(features, starts)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from driveops._arguments import repeated
 from driveops.camera._deform_conv2d import deform_conv2d
+from driveops.nn._constants import Device
 
 _Size = int | Sequence[int]
 
@@ -27,6 +29,9 @@ class _DeformConv(nn.Module):
         groups: int = 1,
         deform_groups: int = 1,
         bias: bool = False,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         for name, count, divided in (
@@ -43,12 +48,15 @@ class _DeformConv(nn.Module):
         self.stride = self._pair("stride", stride)
         self.padding = self._pair("padding", padding)
         self.dilation = self._pair("dilation", dilation)
-        self.weight = nn.Parameter(torch.empty(out_channels, in_channels // groups, *self.kernel_size))
-        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
+        factory: dict[str, Any] = {"device": device, "dtype": dtype}
+        self.weight = nn.Parameter(
+            torch.empty(out_channels, in_channels // groups, *self.kernel_size, **factory)
+        )
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels, **factory)) if bias else None)
         if self._predicted_per_sample:
             predicted = self._predicted_per_sample * self._num_samples()
             self.conv_offset = nn.Conv2d(
-                in_channels, predicted, self.kernel_size, self.stride, self.padding, self.dilation
+                in_channels, predicted, self.kernel_size, self.stride, self.padding, self.dilation, **factory
             )
         self.reset_parameters()
 
@@ -107,9 +115,13 @@ class _ModulatedDeformConv(_DeformConv):
         groups: int = 1,
         deform_groups: int = 1,
         bias: bool = True,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
+        window = kernel_size, stride, padding, dilation
         super().__init__(
-            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, deform_groups, bias
+            in_channels, out_channels, *window, groups, deform_groups, bias, device=device, dtype=dtype
         )
 
 

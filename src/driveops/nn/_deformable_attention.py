@@ -1,13 +1,17 @@
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from driveops._gradients import check_tensors
 from driveops._torch_internals import assert_async
 from driveops.camera._attention import deformable_attention
+from driveops.camera._level_tables import Table, level_tables
+from driveops.nn._attention_layers import AttentionLayers
+from driveops.nn._constants import Device
 
 _NAME = "MultiScaleDeformableAttention"
 
 
-class MultiScaleDeformableAttention(nn.Module):
+class MultiScaleDeformableAttention(AttentionLayers):
     """Deformable DETR's attention layer, which loads the state dicts of mmcv's and gives its results.
 
     Each query predicts where its heads look around its reference points, and with what weights. The result
@@ -20,13 +24,14 @@ class MultiScaleDeformableAttention(nn.Module):
         num_levels: L.
         num_points: P, for each head and level.
         dropout: its probability.
-        batch_first: whether queries and values are `[B, count, E]`, and not `[count, B, E]`.
+        batch_first: whether queries and values are `[B, count, E]`, and not `[count, B, E]`. **The default is
+            false**, as in mmcv. The other arguments are always batch-first.
         value_proj_ratio: channels of the projected values, as a fraction of E.
 
     Example:
         >>> layer = MultiScaleDeformableAttention(16, num_heads=2, num_levels=1, batch_first=True)
-        >>> tables = {"spatial_shapes": torch.tensor([[2, 3]]), "level_start_index": torch.tensor([0])}
-        >>> layer(torch.ones(1, 6, 16), reference_points=torch.rand(1, 6, 1, 2), **tables).shape
+        >>> query, references = torch.ones(1, 6, 16), torch.rand(1, 6, 1, 2)
+        >>> layer(query, reference_points=references, spatial_shapes=[(2, 3)]).shape
         torch.Size([1, 6, 16])
     """
 
@@ -40,35 +45,12 @@ class MultiScaleDeformableAttention(nn.Module):
         dropout: float = 0.1,
         batch_first: bool = False,
         value_proj_ratio: float = 1.0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
         value_dims = int(embed_dims * value_proj_ratio)
-        if num_heads < 1 or value_dims % num_heads:
-            raise ValueError(f"{_NAME}: num_heads must be a divisor of {value_dims}, got {num_heads}")
-        self.embed_dims, self.batch_first = embed_dims, batch_first
-        self.num_heads, self.num_levels, self.num_points = num_heads, num_levels, num_points
-        self.sampling_offsets = nn.Linear(embed_dims, num_heads * num_levels * num_points * 2)
-        self.attention_weights = nn.Linear(embed_dims, num_heads * num_levels * num_points)
-        self.value_proj = nn.Linear(embed_dims, value_dims)
-        self.output_proj = nn.Linear(value_dims, embed_dims)
-        self.dropout = nn.Dropout(dropout)
-        self.reset_parameters()
-
-    @torch.no_grad()
-    def reset_parameters(self) -> None:
-        """Each head looks its own way, with point p on the square p + 1 pixels out. All weigh the same."""
-        for parameter in self.parameters():
-            parameter.zero_()
-        nn.init.xavier_uniform_(self.value_proj.weight)
-        nn.init.xavier_uniform_(self.output_proj.weight)
-        angles = torch.arange(self.num_heads) * (2 * torch.pi / self.num_heads)
-        directions = torch.stack([angles.cos(), angles.sin()], dim=1)[:, None, None]
-        rays = (
-            directions
-            / directions.abs().amax(dim=3, keepdim=True)
-            * torch.arange(1, self.num_points + 1)[:, None]
-        )
-        self.sampling_offsets.bias.copy_(rays.expand(-1, self.num_levels, -1, -1).flatten())
+        super().__init__(embed_dims, value_dims, num_heads, num_levels, num_points, dropout, device, dtype)
+        self.batch_first = batch_first
 
     def forward(
         self,
@@ -80,8 +62,10 @@ class MultiScaleDeformableAttention(nn.Module):
         key_padding_mask: Tensor | None = None,
         *,
         reference_points: Tensor,
-        spatial_shapes: Tensor,
-        level_start_index: Tensor,
+        spatial_shapes: Table,
+        level_start_index: Table | None = None,
+        key_pos: Tensor | None = None,
+        attn_mask: None = None,
     ) -> Tensor:
         """Returns a tensor with the shape of `query`.
 
@@ -95,33 +79,44 @@ class MultiScaleDeformableAttention(nn.Module):
             key_padding_mask: `[B, S]`, true for the pixels that count as 0.
             reference_points: `[B, Q, L, 2]`: x and y as fractions of each map, around which offsets are in
                 pixels. Or `[B, Q, L, 4]`, with a box's width and height, of which an offset of P is half.
-            spatial_shapes: `[L, 2]`, as for `driveops.deformable_attention`.
-            level_start_index: `[L]`, likewise.
+            spatial_shapes: `[L, 2]`, a tensor or a list: height and width of each map.
+            level_start_index: `[L]`: the first pixel of each map. Default: each follows the one before.
+            key_pos: not used, like `key`. Transformer layers pass it to any attention.
+            attn_mask: must be None, since there are no pairs of a query and a key to mask.
 
         Raises:
-            RuntimeError: if the maps of the two tables do not fill `value`, each pixel once. On CUDA, the
-                result is NaN instead.
+            ValueError: if the maps do not fill `value`, each pixel once; a RuntimeError if
+                `level_start_index` is given. For tables on CUDA, the result is NaN instead.
         """
         if key is not None and key is not query and value is None:
             raise ValueError(
                 f"{_NAME}: value must be given with a key, which is not used, got None. "
                 "Pass the maps as value=..., or no key for attention to the queries"
             )
+        if attn_mask is not None:
+            raise ValueError(
+                f"{_NAME}: attn_mask must be None, got a {type(attn_mask).__name__}. "
+                "To hide pixels, pass key_padding_mask"
+            )
         value = query if value is None else value
         identity = query if identity is None else identity
         query = query if query_pos is None else query + query_pos
         if not self.batch_first:
             query, value = query.transpose(0, 1), value.transpose(0, 1)
-        locations = self._locations(query, reference_points, spatial_shapes)
-        level_start_index = _checked_starts(spatial_shapes, level_start_index, value.shape[1])
+        self._check_references(query, reference_points)
+        shapes, starts = level_tables(_NAME, value, spatial_shapes, level_start_index)
+        check_tensors(_NAME, spatial_shapes=shapes, level_start_index=starts)
+        locations = self._locations(query, reference_points, shapes)
+        if level_start_index is not None:
+            starts = _checked_starts(shapes, starts, value.shape[1])
         value = self.value_proj(value)
         if key_padding_mask is not None:
             value = value.masked_fill(key_padding_mask[..., None], 0)
         weights = self.attention_weights(query).unflatten(2, (self.num_heads, -1)).softmax(dim=3)
         attended = deformable_attention(
             value.unflatten(2, (self.num_heads, -1)),
-            spatial_shapes,
-            level_start_index,
+            shapes,
+            starts,
             locations,
             weights.unflatten(3, (self.num_levels, self.num_points)),
         )
@@ -134,11 +129,19 @@ class MultiScaleDeformableAttention(nn.Module):
             )
         return result
 
-    def _locations(self, query: Tensor, reference_points: Tensor, spatial_shapes: Tensor) -> Tensor:
+    def _check_references(self, query: Tensor, reference_points: Tensor) -> None:
         if reference_points.dim() != 4 or reference_points.shape[3] not in (2, 4):
             raise ValueError(
                 f"{_NAME}: reference_points must be [B, Q, L, 2 or 4], got {list(reference_points.shape)}"
             )
+        if any(reference_points.shape[axis] not in (1, query.shape[axis]) for axis in (0, 1)):
+            raise ValueError(
+                f"{_NAME}: reference_points must be [B={query.shape[0]}, Q={query.shape[1]}, L, 2 or 4], got "
+                f"{list(reference_points.shape)}. With batch_first={self.batch_first}, query is "
+                + ("[B, Q, E]" if self.batch_first else "[Q, B, E]")
+            )
+
+    def _locations(self, query: Tensor, reference_points: Tensor, spatial_shapes: Tensor) -> Tensor:
         if spatial_shapes.shape != (self.num_levels, 2):
             raise ValueError(
                 f"{_NAME}: spatial_shapes must be [{self.num_levels}, 2], got {list(spatial_shapes.shape)}"

@@ -5,26 +5,27 @@ import torch
 from torch import Tensor
 
 from driveops.reference._common.interpolation import interpolate_inside
+from driveops.reference._common.levels import Table, tables
 from driveops.reference._common.zeros import linked
 
 
 def deformable_attention(
     value: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
     def sample(rows: Tensor, height: int, width: int, x: Tensor, y: Tensor) -> Tensor:
         return interpolate_inside(rows, (height, width), (y * height - 0.5, x * width - 0.5))
 
-    return _attend(sample, value, spatial_shapes, level_start_index, sampling_locations, weights)
+    return _attend(sample, value, *tables(spatial_shapes, level_start_index), sampling_locations, weights)
 
 
 def geometric_kernel_attention(
     value: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
@@ -33,7 +34,7 @@ def geometric_kernel_attention(
             return rows.new_zeros(len(x), rows.shape[1])
         return rows[y.clamp(0, height - 1).long() * width + x.clamp(0, width - 1)]
 
-    return _attend(sample, value, spatial_shapes, level_start_index, sampling_locations, weights)
+    return _attend(sample, value, *tables(spatial_shapes, level_start_index), sampling_locations, weights)
 
 
 def _attend(

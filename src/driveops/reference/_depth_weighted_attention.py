@@ -4,24 +4,26 @@ import torch
 from torch import Tensor
 
 from driveops.reference._common.interpolation import interpolate_inside
+from driveops.reference._common.levels import Table, tables
 from driveops.reference._common.zeros import linked
 
 
 def depth_weighted_attention(
     value: Tensor,
     depth: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
+    spatial_shapes: Table,
+    level_start_index: Table | None,
     sampling_locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
+    shapes, starts = tables(spatial_shapes, level_start_index)
     batch_size, num_queries, num_heads, num_levels, num_points = weights.shape
     output = value.new_zeros(batch_size, num_queries, *value.shape[2:])
     output = linked(output, value, depth, sampling_locations, weights)
     depth, num_bins = depth.expand(-1, -1, num_heads, -1), depth.shape[3]
     for batch, head, level in itertools.product(range(batch_size), range(num_heads), range(num_levels)):
-        height, width = spatial_shapes[level].tolist()
-        pixels = slice(int(level_start_index[level]), int(level_start_index[level]) + height * width)
+        height, width = shapes[level].tolist()
+        pixels = slice(int(starts[level]), int(starts[level]) + height * width)
         volume = depth[batch, pixels, head, :, None] * value[batch, pixels, head, None]
         x, y, z = sampling_locations[batch, :, head, level].flatten(0, 1).unbind(dim=1)
         positions = y * height - 0.5, x * width - 0.5, z * num_bins - 0.5

@@ -77,6 +77,8 @@ class SparseConvolution(WindowLayer):
         *,
         output_padding: Size = 0,
         capacity: int | None = None,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(kernel_size, stride, padding, dilation, indice_key, capacity)
         if self.weight_layout not in WEIGHT_LAYOUTS:
@@ -93,10 +95,11 @@ class SparseConvolution(WindowLayer):
         if min(as_ints(type(self).__name__, "channels", (in_channels, out_channels))) < 0:
             raise self._error("in_channels and out_channels", "at least 0", (in_channels, out_channels))
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.weight = nn.Parameter(torch.empty(self._shape(self.weight_layout)))
-        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
+        factory: dict[str, Any] = {"device": device, "dtype": dtype}
+        self.weight = nn.Parameter(torch.empty(self._shape(self.weight_layout), **factory))
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels, **factory)) if bias else None)
         if self._is_ambiguous():
-            self.register_buffer(MARKER, torch.ones(1))
+            self.register_buffer(MARKER, torch.ones(1, **factory))
         self.reset_parameters()
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
@@ -128,6 +131,8 @@ class SparseConvolution(WindowLayer):
         nn.init.uniform_(self.weight, -bound, bound)
         if self.bias is not None:
             nn.init.uniform_(self.bias, -bound, bound)
+        if hasattr(self, MARKER):  # which `to_empty` leaves unset
+            nn.init.ones_(getattr(self, MARKER))
 
     def extra_repr(self) -> str:
         window = super().extra_repr() + (f", output_padding={self.output_padding}" if self.transposed else "")
@@ -246,9 +251,25 @@ class _SparseInverseConv(SparseConvolution):
     inverse = True
 
     def __init__(
-        self, in_channels: int, out_channels: int, kernel_size: Size, indice_key: str, bias: bool = True
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        indice_key: str,
+        bias: bool = True,
+        *,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels, kernel_size, bias=bias, indice_key=indice_key)
+        super().__init__(
+            in_channels,
+            out_channels,
+            kernel_size,
+            bias=bias,
+            indice_key=indice_key,
+            device=device,
+            dtype=dtype,
+        )
 
     forward = SparseConvolution._inverse
 

@@ -36,6 +36,7 @@ def attention_op(name: str, draw_locations: Callable[..., Tensor], **fields: Any
         sizes=sizes | {"height": 6, "width": 9},
         large_sizes={"batch": 1, "queries": 300, "heads": 2, "channels": 16, "height": 30, "width": 44},
         channel_axis=-1,
+        optional=("level_start_index",),
         atomics=True,
         # The last has so many points that a block on a GPU lists them in turns.
         check_cases=[

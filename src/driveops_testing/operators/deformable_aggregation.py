@@ -115,6 +115,7 @@ OP = OpInfo(
     variables=("features", "sampling_locations", "weights"),
     coordinates=("sampling_locations",),
     channel_axis=-1,
+    optional=("level_start_index",),
     atomics=True,
     cuda_work={
         "backward": CudaWork(launches=3, fills=1, scratch_bytes=13440),

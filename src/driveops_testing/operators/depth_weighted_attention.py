@@ -119,6 +119,7 @@ OP = OpInfo(
     variables=_VARIABLES,
     coordinates=("sampling_locations",),
     channel_axis=-1,
+    optional=("level_start_index",),
     atomics=True,
     cuda_work={
         "backward": CudaWork(launches=6, fills=2, scratch_bytes=26880),
