@@ -33,8 +33,8 @@ def linear_and_norm(name: str, linear: nn.Linear, norm: nn.Module, rows: Tensor,
         raise ValueError(f"{name}: norm must be a BatchNorm1d or a SyncBatchNorm, got {type(norm).__name__}")
     weight = linear.weight.to(rows.dtype)
     if uses_batch_statistics(norm) or norm.running_mean is None or norm.running_var is None:
-        centred, variance = _batch_statistics(norm, weight.double(), rows.double(), is_kept)
-        rows, variance, shift = centred.to(rows.dtype), variance.to(rows.dtype), weight.new_zeros(())
+        mean, variance = _batch_statistics(norm, weight.double(), rows.double(), is_kept)
+        rows, variance, shift = rows - mean.to(rows.dtype), variance.to(rows.dtype), weight.new_zeros(())
     else:
         variance, shift = norm.running_var.to(rows.dtype), -norm.running_mean.to(rows.dtype)
     scale = (variance + norm.eps).rsqrt()
@@ -46,19 +46,21 @@ def linear_and_norm(name: str, linear: nn.Linear, norm: nn.Module, rows: Tensor,
 def _batch_statistics(
     norm: nn.BatchNorm1d | nn.SyncBatchNorm, weight: Tensor, rows: Tensor, is_kept: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The rows less their mean, and the variance `[C]` of the outputs. It updates the running statistics.
+    """The mean `[F]` of the rows, and the variance `[C]` of the outputs. It updates the running statistics.
 
-    It needs float64: the columns are correlated, so the terms of a variance may nearly cancel.
+    It needs float64, because the terms of a variance may nearly cancel.
     """
-    sums = _over_ranks(norm, torch.cat([rows.sum(dim=0), is_kept.sum(dim=0)]))
-    count = sums[-1].detach()
+    num_columns = rows.shape[1]
+    own = torch.cat([(rows.T @ rows).flatten(), rows.sum(dim=0), is_kept.sum(dim=0)])
+    products, sums, count = _over_ranks(norm, own).split([num_columns**2, num_columns, 1])
+    count = count[0].detach()
     divisor = count.clamp(min=1)
-    mean = sums[:-1] / divisor
-    centred = (rows - mean).where(is_kept, 0)
-    squares = ((weight @ _over_ranks(norm, centred.T @ centred)) * weight).sum(dim=1).clamp(min=0)
+    mean = sums / divisor
+    scatter = products.view(num_columns, num_columns) - sums[:, None] * mean
+    squares = ((weight @ scatter) * weight).sum(dim=1).clamp(min=0)
     if norm.training and norm.track_running_stats:
-        _update_running_stats(norm, weight.detach() @ mean, squares / (count - 1), count > 1)
-    return centred, squares / divisor
+        _update_running_stats(norm, weight @ mean, squares / (count - 1), count > 1)
+    return mean, squares / divisor
 
 
 def _over_ranks(norm: nn.Module, sums: Tensor) -> Tensor:
