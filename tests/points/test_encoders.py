@@ -265,11 +265,12 @@ def test_calls_do_not_grow_with_the_batch_and_none_reads_a_value(kind):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.large)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_one_compiled_graph_serves_other_sizes(kind):
+def test_one_compiled_graph_serves_other_sizes(kind, backend):
     encoder = scrambled(kind)
     torch.compiler.reset()
-    compiled = torch.compile(encoder, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(encoder, fullgraph=True, dynamic=True, backend=backend)
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=kind != "pillars"):
         assert_as_oracle(encoder, [cloud(40), cloud(30)], compiled)
         with torch.compiler.set_stance("fail_on_recompile"):

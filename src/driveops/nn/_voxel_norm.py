@@ -51,7 +51,8 @@ def _batch_statistics(
     It needs float64, because the terms of a variance may nearly cancel.
     """
     num_columns = rows.shape[1]
-    own = torch.cat([(rows.T @ rows).flatten(), rows.sum(dim=0), is_kept.sum(dim=0)])
+    # All of one dtype: Inductor cancels the cat against the split, and would misread a promoted part.
+    own = torch.cat([(rows.T @ rows).flatten(), rows.sum(dim=0), is_kept.sum(dim=0, dtype=rows.dtype)])
     products, sums, count = _over_ranks(norm, own).split([num_columns**2, num_columns, 1])
     count = count[0].detach()
     divisor = count.clamp(min=1)
