@@ -16,7 +16,7 @@ each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
 def wide_form(cost, columns):
-    """The matrix with no more rows than columns, and each row's column, once those are seen to be one-to-one."""
+    """The matrix with no more rows than columns, and each row's column. No column may be taken twice."""
     rows = (columns != -1).nonzero()[:, 0]
     assert len(rows) == len(columns[rows].unique()) == min(cost.shape)
     assert columns.min() >= -1

@@ -37,7 +37,7 @@ def extremes(n: int) -> Extremes:
     return Extremes({"cost": cost}, {name: {"cost": each} for name, each in changes.items()})
 
 
-# The batch, the queries and the most boxes: of Sparse4D, of DETR3D's six layers in a crowd, and of TransFusion.
+# The batch, the queries and the most boxes: of Sparse4D, of the same in a crowd, and of TransFusion.
 _SIZES = {"model": (6, 900, 69), "crowded": (6, 900, 300), "small": (1, 200, 69)}
 
 

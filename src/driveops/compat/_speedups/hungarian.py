@@ -1,0 +1,107 @@
+"""The Hungarian assigners of mmdet, DETR3D and PETR. Their own costs are matched where they lie."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+import driveops
+from driveops.compat._speedup import Declined, Original
+from driveops.interop import torch_private
+
+_MAX_SHORT_SIDE, _MAX_LONG_SIDE = 4096, 32768  # of `linear_assignment`
+_assert_async = torch_private("_assert_async")
+
+
+def require_matchable(num_queries: int, num_boxes: int) -> None:
+    if min(num_queries, num_boxes) > _MAX_SHORT_SIDE or max(num_queries, num_boxes) > _MAX_LONG_SIDE:
+        raise Declined(f"a cost matrix is larger than {_MAX_SHORT_SIDE} by {_MAX_LONG_SIDE}")
+
+
+def matched_boxes(cost: Tensor, counts: Tensor | None = None) -> Tensor:
+    """`[B, queries]`: each query's box, counted from 1, or 0 for the background.
+
+    Where SciPy would raise, so does the CPU. A GPU fails an assertion, which needs no wait and ends the run.
+    """
+    boxes = driveops.linear_assignment(cost, counts) + 1
+    is_solved, message = (boxes >= 0).all(), "a matching's costs hold NaN or -inf, or allow no assignment"
+    if _assert_async:
+        _assert_async(is_solved, message)
+    elif not is_solved:
+        raise ValueError(message)
+    return boxes
+
+
+def mmdet_assign(
+    original: Original,
+    assigner: Any,
+    pred_instances: Any,
+    gt_instances: Any,
+    img_meta: Any = None,
+    **kwargs: Any,
+) -> Any:
+    if not len(pred_instances) or not len(gt_instances):
+        return original(assigner, pred_instances, gt_instances, img_meta, **kwargs)
+    _require_usual(original, len(pred_instances), len(gt_instances), gt_instances.labels)
+    costs = [
+        cost(pred_instances=pred_instances, gt_instances=gt_instances, img_meta=img_meta)
+        for cost in assigner.match_costs
+    ]
+    return _assign_result(original, torch.stack(costs).sum(dim=0), gt_instances.labels)
+
+
+def detr3d_assign(
+    original: Original,
+    assigner: Any,
+    bbox_pred: Tensor,
+    cls_pred: Tensor,
+    gt_bboxes: Tensor,
+    gt_labels: Tensor,
+    gt_bboxes_ignore: Any = None,
+    eps: float = 1e-7,
+) -> Any:
+    if gt_bboxes_ignore is not None or not len(bbox_pred) or not len(gt_bboxes):
+        return original(assigner, bbox_pred, cls_pred, gt_bboxes, gt_labels, gt_bboxes_ignore, eps)
+    _require_usual(original, len(bbox_pred), len(gt_bboxes), gt_labels)
+    instances = original.names["InstanceData"]
+    class_cost = assigner.cls_cost(instances(scores=cls_pred), instances(labels=gt_labels))
+    return _assign_result(
+        original, class_cost + _box_cost(original, assigner, bbox_pred, gt_bboxes), gt_labels
+    )
+
+
+def petr_assign(
+    original: Original,
+    assigner: Any,
+    bbox_pred: Tensor,
+    cls_pred: Tensor,
+    gt_bboxes: Tensor,
+    gt_labels: Tensor,
+    gt_bboxes_ignore: Any = None,
+    eps: float = 1e-7,
+) -> Any:
+    if gt_bboxes_ignore is not None or not len(bbox_pred) or not len(gt_bboxes):
+        return original(assigner, bbox_pred, cls_pred, gt_bboxes, gt_labels, gt_bboxes_ignore, eps)
+    _require_usual(original, len(bbox_pred), len(gt_bboxes), gt_labels)
+    cost = assigner.cls_cost(cls_pred, gt_labels) + _box_cost(original, assigner, bbox_pred, gt_bboxes)
+    return _assign_result(original, cost.detach().nan_to_num(100, 100, -100), gt_labels)
+
+
+def _require_usual(original: Original, num_queries: int, num_boxes: int, labels: Any) -> None:
+    if not isinstance(labels, Tensor) or labels.shape != (num_boxes,) or labels.dtype != torch.int64:
+        raise Declined("its labels are not one int64 for each box")
+    original.require_kernels(labels)
+    require_matchable(num_queries, num_boxes)
+
+
+def _box_cost(original: Original, assigner: Any, predicted: Tensor, boxes: Tensor) -> Any:
+    """Velocities, from column 8 on, do not count."""
+    encoded = original.names["normalize_bbox"](boxes, assigner.pc_range)
+    return assigner.reg_cost(predicted[:, :8], encoded[:, :8])
+
+
+def _assign_result(original: Original, cost: Tensor, labels: Tensor) -> Any:
+    dtype = cost.dtype if cost.is_floating_point() else torch.float64
+    boxes = matched_boxes(cost.detach().to(labels.device, dtype)[None])[0]
+    return original.names["AssignResult"](len(labels), boxes, None, pad(labels, (1, 0), value=-1)[boxes])
