@@ -5,9 +5,15 @@ from importlib.metadata import version as _version
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from driveops import data, grad, interop, nn, onnx, reference, sparse
+from driveops.boxes._anchor_residuals import anchor_residuals
 from driveops.boxes._anchor_response_flags import anchor_response_flags
+from driveops.boxes._assign_anchors import assign_anchors
 from driveops.boxes._box_iou import box_iou_3d, box_iou_quadrilateral, box_iou_rotated
+from driveops.boxes._center_targets import center_targets
+from driveops.boxes._draw_heatmaps import draw_heatmaps
+from driveops.boxes._linear_assignment import linear_assignment
 from driveops.boxes._nms import nms_bev, nms_cxcywh, nms_rotated
+from driveops.boxes._nms_circle import nms_circle
 from driveops.boxes._points_in_boxes import points_in_boxes, points_in_boxes_mask, sample_points_in_boxes
 from driveops.boxes._roi_aware_pool_3d import roi_aware_pool_3d
 from driveops.boxes._roi_point_pool_3d import roi_point_pool_3d
@@ -22,6 +28,7 @@ from driveops.camera._grid_sample_3d import grid_sample_3d
 from driveops.camera._lift_splat import frustum_cells, frustum_pool, lift_splat
 from driveops.camera._multi_view_sample import multi_view_sample
 from driveops.camera._pack_feature_maps import pack_feature_maps
+from driveops.camera._project_points import project_points
 from driveops.camera._roi_align import roi_align
 from driveops.camera._roi_align_rotated import roi_align_rotated
 from driveops.points._cast_rays import cast_rays
@@ -31,6 +38,7 @@ from driveops.points._group_points import group_points, interpolate_points
 from driveops.points._neighbours import ball_query, cube_pairs, cylinder_query, knn, radius_pairs
 from driveops.points._rank_in_group import rank_in_group
 from driveops.points._render_rays import render_rays
+from driveops.points._scatter_pillars import scatter_pillars
 from driveops.points._segment_reduce import segment_reduce
 from driveops.points._splat_gaussians import splat_gaussians
 from driveops.points._vector_pool import vector_pool
@@ -53,7 +61,9 @@ if not _TYPE_CHECKING:  # a checker would then accept any misspelt name
 
 
 __all__ = [
+    "anchor_residuals",
     "anchor_response_flags",
+    "assign_anchors",
     "ball_query",
     "bev_pool",
     "bev_pool_weighted",
@@ -62,6 +72,7 @@ __all__ = [
     "box_iou_quadrilateral",
     "box_iou_rotated",
     "cast_rays",
+    "center_targets",
     "chamfer_distance",
     "cube_pairs",
     "cylinder_query",
@@ -70,6 +81,7 @@ __all__ = [
     "deformable_aggregation",
     "deformable_attention",
     "depth_weighted_attention",
+    "draw_heatmaps",
     "frustum_cells",
     "frustum_pool",
     "furthest_point_sample",
@@ -83,8 +95,10 @@ __all__ = [
     "inverse_rules",
     "knn",
     "lift_splat",
+    "linear_assignment",
     "multi_view_sample",
     "nms_bev",
+    "nms_circle",
     "nms_cxcywh",
     "nms_rotated",
     "nn",
@@ -92,6 +106,7 @@ __all__ = [
     "pack_feature_maps",
     "points_in_boxes",
     "points_in_boxes_mask",
+    "project_points",
     "radius_pairs",
     "rank_in_group",
     "reference",
@@ -101,6 +116,7 @@ __all__ = [
     "roi_aware_pool_3d",
     "roi_point_pool_3d",
     "sample_points_in_boxes",
+    "scatter_pillars",
     "segment_reduce",
     "sparse",
     "sparse_avg_pool",
