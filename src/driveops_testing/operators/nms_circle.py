@@ -108,7 +108,7 @@ OP = OpInfo(
     options=({}, {"radius": 0.3, "max_count": 20}, {"max_count": 3}, {"max_count": -1}),
     optional=("labels",),
     coordinates=("centers",),
-    cuda_work={"forward": CudaWork(launches=3, cub_calls=1, scratch_bytes=0)},
+    cuda_work={"forward": CudaWork(launches=3, cub_calls=1, scratch_bytes=1645)},
     examples=EXAMPLES,
     error_inputs=ERROR_INPUTS,
     check_cases=[CheckCase({"centers": 300}, edit=_with_radii)],
@@ -121,7 +121,7 @@ BATCHED = OP.variant(
     "batched",
     sample_inputs_func=batch_inputs,
     sizes={"batch": 3, "centers": 13},
-    cuda_work={"forward": CudaWork(launches=5, cub_calls=2, scratch_bytes=0)},
+    cuda_work={"forward": CudaWork(launches=5, cub_calls=2, scratch_bytes=3473)},
     error_inputs=[ErrorInput({"padded": False}, "padded must be true for a batch")],
     check_cases=[CheckCase({"centers": 100}, {"radius": 0.5, "max_count": 9, "labels": None})],
 )
