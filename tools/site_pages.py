@@ -17,7 +17,12 @@ FAMILIES = {"camera": "Camera", "points": "LiDAR points", "sparse": "Sparse conv
 # Pages in the repository's root, with their names in the site.
 ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md", "CONTRIBUTING.md": "contributing.md"}
 # Other files outside docs/ that pages link to, with their languages.
-LISTINGS = {"LICENSE": "text", "NOTICE": "text", "examples/camera_to_bev.py": "python"}
+LISTINGS = {
+    "LICENSE": "text",
+    "NOTICE": "text",
+    "examples/camera_to_bev.py": "python",
+    "examples/lidar_detector.py": "python",
+}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

@@ -14,6 +14,9 @@ from torch.utils._pytree import tree_leaves
 
 _TAGS_OF_WAITS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _INDEXING = {"aten.index", "aten.index_put", "aten.index_put_"}
+_SIZED_BY_DATA = {
+    f"driveops.{name}" for name in ("cube_pairs", "radius_pairs", "voxelize", "voxelize_dynamic")
+}
 _DOWNLOADS = {"cpu", "tolist"}
 _ALIASES = {"aten._unsafe_view", "aten.lift_fresh"}  # views, whatever their schemas say
 
@@ -48,7 +51,7 @@ class _Operators(TorchDispatchMode):
         name = str(func.overloadpacket)
         if not func.is_view and name not in _ALIASES and torch.Tag.inplace_view not in func.tags:
             self._counts.calls[_caller(), name] += 1
-        if _reads_a_mask(name, args) if name in _INDEXING else _TAGS_OF_WAITS.intersection(func.tags):
+        if _waits(func, name, args):
             self._counts.waits[_caller(), name] += 1
         return func(*args, **(kwargs or {}))
 
@@ -74,6 +77,20 @@ def _uploads(name: str, args: Any, kwargs: Any) -> bool:
     if name in ("__getitem__", "__setitem__"):
         return any(isinstance(each, list) for each in (args[1] if isinstance(args[1], tuple) else args[1:2]))
     return name in ("new", "new_tensor") and len(args) == 2 and not isinstance(args[1], int | torch.Tensor)
+
+
+def _waits(func: Any, name: str, args: Any) -> bool:
+    if name in _INDEXING:
+        return _reads_a_mask(name, args)
+    if func.namespace != "driveops":
+        return bool(_TAGS_OF_WAITS.intersection(func.tags))
+    # Ours wait for the size of a result, unless it is padded or has a capacity.
+    parameters = func._schema.arguments
+    values = {each.name: each.default_value for each in parameters}
+    values |= {each.name: value for each, value in zip(parameters, args, strict=False)}
+    if "capacity" in values:
+        return bool(values["capacity"] < 0)
+    return name in _SIZED_BY_DATA and not values["padded"]
 
 
 def _reads_a_mask(name: str, args: Any) -> bool:

@@ -145,7 +145,7 @@ def check_refusal(library):
     predicted = {
         name: values.detach() * torch.nan for name, values in predictions(samples, torch.float32).items()
     }
-    with pytest.raises(ValueError, match="(?i)linear_assignment.*nan"):
+    with pytest.raises(ValueError, match=r"linear_assignment.*nan"):
         library.run(samples, predicted)
 
 

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from driveops.sparse._padded_batch_norm import _update_running_stats, uses_batch_statistics
+from driveops.sparse._padded_batch_norm import update_running_stats, uses_batch_statistics
 
 
 def linear_and_norm(name: str, linear: nn.Linear, norm: nn.Module, rows: Tensor, is_kept: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ def _batch_statistics(
     scatter = products.view(num_columns, num_columns) - sums[:, None] * mean
     squares = ((weight @ scatter) * weight).sum(dim=1).clamp(min=0)
     if norm.training and norm.track_running_stats:
-        _update_running_stats(norm, weight @ mean, squares / (count - 1), count > 1)
+        update_running_stats(norm, weight @ mean, squares / (count - 1), count > 1)
     return mean, squares / divisor
 
 

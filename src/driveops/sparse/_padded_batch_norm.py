@@ -24,7 +24,7 @@ def padded_batch_norm(norm: BatchNorm, features: Tensor, is_site: Tensor) -> Ten
     centred = (rows - mean).where(is_site, 0)
     squares = centred.square().sum(dim=0)
     if norm.training and norm.track_running_stats:
-        _update_running_stats(norm, mean, squares / (count - 1), count > 1)
+        update_running_stats(norm, mean, squares / (count - 1), count > 1)
     normed = centred * (squares / count.clamp(min=1) + norm.eps).rsqrt()
     if norm.weight is not None:
         normed = normed * norm.weight
@@ -34,7 +34,7 @@ def padded_batch_norm(norm: BatchNorm, features: Tensor, is_site: Tensor) -> Ten
 
 
 @torch.no_grad()
-def _update_running_stats(norm: BatchNorm, mean: Tensor, variance: Tensor, has_enough: Tensor) -> None:
+def update_running_stats(norm: BatchNorm, mean: Tensor, variance: Tensor, has_enough: Tensor) -> None:
     """A batch with too few sites, or the NaN of an overflow, leaves the running statistics as they are."""
     num_batches, running_mean, running_var = norm.num_batches_tracked, norm.running_mean, norm.running_var
     if num_batches is None or running_mean is None or running_var is None:
