@@ -97,15 +97,6 @@ def test_drawing_clips_windows_and_skips_unknown_classes(mx, largest):
     assert_close(actual, naive_heatmap(mask, classes, cells.T, radii))
 
 
-def test_drawing_in_batches_of_like_size(mx, monkeypatch):
-    monkeypatch.setattr("driveops.compat._mx_driving.heatmaps._BATCH_CELLS", 100)
-    classes, radii = torch.randint(1, 4, (40,)), torch.randint(5, (40,))
-    cells = torch.stack([torch.randint(-5, size + 5, (40,)) for size in (WIDTH, HEIGHT)])
-    radii[17] = 12
-    actual = mx.npu_draw_gaussian_to_heatmap(classes, classes, cells, radii, WIDTH, HEIGHT, 3)
-    assert_close(actual, naive_heatmap(classes, classes, cells.T, radii))
-
-
 def test_the_values_of_one_gaussian(mx):
     one = torch.ones(1, dtype=torch.int32)
     heatmap = mx.npu_draw_gaussian_to_heatmap(one, one, torch.tensor([[2], [0]]), 2 * one, 6, 1, 1)

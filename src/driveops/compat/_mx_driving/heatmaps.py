@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from driveops.compat._common.arguments import Number, integer, require_axes, widened
-
-_BATCH_CELLS = 2**16  # of windows drawn at once, unless one alone has more
+import driveops
+from driveops.compat._common.arguments import Number, indices, integer, real, require_axes, widened
 
 
 def _counts(name: str, **values: Number) -> list[int]:
@@ -18,21 +16,6 @@ def _counts(name: str, **values: Number) -> list[int]:
     return [integer(value) for value in values.values()]
 
 
-def _truncated(values: Tensor) -> Tensor:
-    """Casting NaN or too large a number gives what the device pleases."""
-    return values.nan_to_num().clamp(-(2**30), 2**30).int()
-
-
-def _radii(extents: Tensor, overlap: float) -> Tensor:
-    """CenterNet's three expressions. They do not solve its quadratics, but training recipes rely on them."""
-    total, area = extents.sum(dim=1), extents.prod(dim=1)
-    shifted = (total + (total.square() - 4 * area * (1 - overlap) / (1 + overlap)).sqrt()) / 2
-    shrunk = total + (total.square() - 4 * area * (1 - overlap)).sqrt()
-    grown = ((overlap * total).square() + 4 * overlap * (1 - overlap) * area).sqrt() - overlap * total
-    return shifted.minimum(shrunk).minimum(grown)
-
-
-@torch.no_grad()
 def npu_gaussian(
     boxes: Tensor,
     out_size_factor: Number,
@@ -63,45 +46,27 @@ def npu_gaussian(
     width, height, num_rows = _counts(
         name, feature_map_size_x=feature_map_size_x, feature_map_size_y=feature_map_size_y, max_objs=max_objs
     )
-    boxes = widened(name, "boxes", boxes[:num_rows])
-    # The divisors are tensors: CUDA multiplies by the reciprocal of a number, which moves cell borders.
-    grid = pc_range_x, pc_range_y, voxel_size_x, voxel_size_y, out_size_factor, out_size_factor, width, height
-    origin, voxel, factor, map_size = boxes.new_tensor([float(value) for value in grid]).view(4, 2)
-    centres, extents = (boxes[:, :2] - origin) / voxel / factor, boxes[:, 3:5] / voxel / factor
-    valid = ((extents > 0) & (centres > -1) & (centres < map_size)).all(dim=1)
-    cells = _truncated(centres)
-    radii = _truncated(_radii(extents, float(gaussian_overlap))).clamp(min=integer(min_radius))
-
-    box_sizes, yaw = boxes[:, 3:6].log() if norm_bbox else boxes[:, 3:6], boxes[:, 6:7]
-    heading = (yaw.cos(), yaw.sin()) if flip_angle else (yaw.sin(), yaw.cos())
-    targets = torch.cat([centres - cells, boxes[:, 2:3], box_sizes, *heading, boxes[:, 7:]], dim=1)
-    flat_cells, unused = cells[:, 1].long() * width + cells[:, 0], num_rows - len(boxes)
-    return (
-        cells,
-        radii,
-        F.pad(valid.byte(), (0, unused)),
-        F.pad(flat_cells.where(valid, 0), (0, unused)),
-        F.pad(targets.where(valid[:, None], 0), (0, 0, 0, unused)),
+    boxes = widened(name, "boxes", boxes[None, :num_rows])
+    least_radius = max(integer(min_radius), 0)
+    placed = driveops.center_targets(
+        boxes,
+        boxes.new_zeros(boxes.shape[:2], dtype=torch.int32),  # in one class, each box keeps its row
+        1,
+        (height, width),
+        (real(voxel_size_x), real(voxel_size_y)),
+        (real(pc_range_x), real(pc_range_y)),
+        stride=real(out_size_factor),
+        max_boxes=num_rows,
+        min_overlap=real(gaussian_overlap),
+        min_radius=least_radius,
+        log_sizes=bool(norm_bbox),
+        truncate=True,
     )
-
-
-def _window(centres: Tensor, radii: Tensor, size: int, span: int) -> tuple[Tensor, Tensor]:
-    """Along one axis, `[n, span]` cells on the map and their squared distances, infinite past the radius."""
-    steps = torch.arange(min(span, size), device=centres.device)
-    cells = ((centres - radii).clamp(min=0)[:, None] + steps).clamp(max=size - 1)
-    distances = (cells - centres[:, None]).abs()
-    return cells, distances.float().square().where(distances <= radii[:, None], torch.inf)
-
-
-def _draw(heatmap: Tensor, planes: Tensor, centres: Tensor, radii: Tensor, span: int) -> None:
-    """Raises `heatmap` to Gaussians whose windows are at most `span` cells wide. `centres` is `[2, n]`."""
-    _, height, width = heatmap.shape
-    columns, along_x = _window(centres[0], radii, width, span)
-    rows, along_y = _window(centres[1], radii, height, span)
-    sigma = (2 * radii[:, None, None] + 1).float() / 6
-    values = ((along_y[:, :, None] + along_x[:, None]) / (-2 * sigma.square())).exp()
-    cells = (planes[:, None] * height + rows)[:, :, None] * width + columns[:, None]
-    heatmap.view(-1).scatter_reduce_(0, cells.flatten(), values.flatten(), "amax")
+    targets, given = placed.regression[0, 0], slice(boxes.shape[1])
+    if flip_angle:
+        targets[:, 6:8] = targets[:, 6:8].flip(1)
+    radii = placed.radii[0, 0, given].clamp(min=least_radius)
+    return placed.cells[0, 0, given], radii, placed.mask[0, 0].byte(), placed.indices[0, 0], targets
 
 
 def npu_draw_gaussian_to_heatmap(
@@ -116,7 +81,7 @@ def npu_draw_gaussian_to_heatmap(
     """`[num_classes, y, x]`: the maximum of Gaussians that are 1 at their centres. Classes count from 1.
 
     Other classes are skipped. `center_int` is `[2, N]`. Windows are clipped to the map, wherever their
-    centres are. A box costs its window, and at most the map. It waits for a GPU.
+    centres are. A box costs its window, and at most the map.
     """
     name = "npu_draw_gaussian_to_heatmap"
     require_axes(
@@ -130,20 +95,9 @@ def npu_draw_gaussian_to_heatmap(
         feature_map_size_y=feature_map_size_y,
         num_classes=num_classes,
     )
-    heatmap = radius.new_zeros((depth, height, width), dtype=torch.float32)
-    planes = cur_class_id.long() - 1
-    drawn = ((mask[: len(radius)] != 0) & (planes >= 0) & (planes < depth) & (radius >= 0)).nonzero()[:, 0]
-    # Largest first, each batch has windows of its first box's size. So padding adds one batch's work at most.
-    radii, order = radius[drawn].long().sort(descending=True)
-    planes, centres = planes[drawn[order]], center_int[:, drawn[order]].long()
-    host_radii, first = radii.tolist(), 0
-    while first < len(host_radii):
-        span = 2 * host_radii[first] + 1
-        window_cells = max(min(span, width) * min(span, height), 1)
-        batch = slice(first, first + max(_BATCH_CELLS // window_cells, 1))
-        _draw(heatmap, planes[batch], centres[:, batch], radii[batch], span)
-        first = batch.stop
-    return heatmap
+    labels = (indices(cur_class_id) - 1).where(mask[: len(radius)] != 0, -1)
+    peaks = indices(center_int).T[None], indices(radius)[None], labels[None]
+    return driveops.draw_heatmaps(*peaks, depth, (height, width))[0]
 
 
 def npu_assign_target_of_single_head(
