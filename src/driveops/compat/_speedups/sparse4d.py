@@ -129,7 +129,7 @@ def _class_costs(sampler: Any, logits: Tensor) -> Tensor:
     """`[B, queries, classes]`: by how much the focal loss grows if a query is given that class."""
 
     def log_likelihood(right: Tensor, wrong: Tensor, balance: float) -> Tensor:
-        return (right + sampler.eps).log().mul(balance) * wrong.pow(2)
+        return right.add(sampler.eps).log().mul(balance) * wrong.pow(2)
 
     present = logits.sigmoid()
     absent = 1 - present
