@@ -1,7 +1,7 @@
 """Graphs that users have exported keep running.
 
-`stored/` has one export with every node for each version of the domain, with its inputs and the reference's
-results. Never write those files again: add a pair for a new version.
+`stored/` has exports that between them hold every node, each with its inputs and the reference's results.
+Never write those files again: add a pair for new nodes.
 """
 
 import subprocess

@@ -21,6 +21,11 @@ void run_nms(Context& context, const Tensor& boxes, const Tensor& scores, double
   nms(context, boxes, scores, labels, {kShape, iou_threshold, max_count, padded});
 }
 
+void run_nms_circle(Context& context, const Tensor& centers, const Tensor& scores, double radius,
+                    const OptionalTensor& radii, const OptionalTensor& labels, int64_t max_count, bool padded) {
+  nms_circle(context, centers, scores, labels, {radius, radii, max_count, padded});
+}
+
 }  // namespace
 
 std::vector<Node> box_nodes() {
@@ -30,6 +35,7 @@ std::vector<Node> box_nodes() {
       node("box_iou_quadrilateral", {kUnstated}, run_box_iou<IouShape::kQuadrilateral>),
       node("box_iou_rotated", {kUnstated}, run_box_iou<IouShape::kRotated>),
       node("nms_bev", {DType::kInt64}, run_nms<NmsShape::kFromAbove>),
+      node("nms_circle", {DType::kInt64}, run_nms_circle),
       node("nms_cxcywh", {DType::kInt64}, run_nms<NmsShape::kAxisAligned>),
       node("nms_rotated", {DType::kInt64}, run_nms<NmsShape::kRotated>),
   };

@@ -24,10 +24,17 @@ void run_voxel_reduce(Context& context, const Tensor& features, const Tensor& in
   voxel_reduce(context, features, indices, num_voxels, mode);
 }
 
+// ONNX has no memory formats.
+void run_scatter_pillars(Context& context, const Tensor& features, const Tensor& coords, const Dims& grid_size,
+                         bool /*channels_last*/) {
+  scatter_pillars(context, features, coords, grid_size);
+}
+
 }  // namespace
 
 std::vector<Node> point_nodes() {
   return {
+      node("scatter_pillars", {kUnstated}, run_scatter_pillars),
       node("voxel_coords", {DType::kInt32}, run_voxel_coords),
       node("voxel_reduce", {kUnstated, DType::kInt32}, run_voxel_reduce),
       node("voxelize", {kUnstated, DType::kInt64, DType::kInt32, DType::kInt32}, run_voxelize, {1, 0}),

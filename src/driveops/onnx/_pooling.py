@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from onnxscript import ir
 
-from driveops.onnx._value import FLOAT32, INT64, Size, Value, as_sizes, as_value
+from driveops.onnx._value import FLOAT32, INT32, INT64, Size, Value, arange, as_sizes, as_value
 
 BAD_CAMERA = 1 - 2**31  # the cell of `frustum_cells` on CUDA where a matrix is refused
 
@@ -75,6 +75,22 @@ def frustum_pool(
     targets = cells.reshape(cells.size(0), 1, num_points).expand(batch_size, num_channels, num_points)
     grid = _scatter_add((batch_size, num_channels, num_cells + 1), targets, terms, axis=2)
     return grid.slice(0, num_cells, axis=2).reshape(batch_size, num_channels, *grid_size).to(feats.dtype)
+
+
+def scatter_pillars(features: Value, coords: Value, grid_size: Sequence[Size], channels_last: bool) -> Value:
+    """A gather, since a scatter leaves open which row of a cell wins. ONNX has no memory formats."""
+    batch_size, height, width = sizes = as_sizes(grid_size)
+    b, _, y, x = coords.to(INT64).unbind(4, axis=1)
+    inside = b.is_index(batch_size) & y.is_index(height) & x.is_index(width)
+    cells = ((b * height + y) * width + x).where(inside, _product(sizes))
+    # Each cell's last row, counted from 1. An empty cell takes a row of zeros in front of those.
+    numbers = (arange(features.size(0)) + 1).to(INT32)
+    winners = as_value(0, INT32).expand(_product(sizes) + 1)
+    winners = winners.apply("ScatterElements", cells, numbers, axis=0, reduction="max")
+    zeros = as_value(0, features.real_dtype).expand(1, features.size(1))
+    rows = zeros.apply("Concat", features.to(features.real_dtype), axis=0)
+    canvas = rows.take(winners.slice(0, _product(sizes))).reshape(*sizes, features.size(1))
+    return canvas.permute(0, 3, 1, 2).to(features.dtype)
 
 
 def _product(sizes: Sequence[Value]) -> Value:

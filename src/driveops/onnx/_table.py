@@ -24,6 +24,7 @@ STANDARD_FORMS: dict[str, Translation] = {
         _pooling.bev_pool,
         _pooling.bev_pool_weighted,
         _pooling.frustum_pool,
+        _pooling.scatter_pillars,
         _rois.roi_align_rotated,
         _sampling.deform_conv2d,
         _sampling.deformable_aggregation,

@@ -53,9 +53,9 @@ __device__ __forceinline__ uint32_t select_in_warp(uint32_t active, uint32_t con
 template <class Real>
 __device__ __forceinline__ void select_in_chunk(Chunk<Real>& chunk, const Circle<Real>& circle, bool is_active) {
   const int warp = thread_index() / kWarpSize;
-  chunk.centers[thread_index()] = circle.center;
-  __syncthreads();  // which also ends all reading of the table, and of the last chunk's bits
   const uint32_t earlier = __ballot_sync(kFullWarpMask, is_active) & ((1U << lane_index()) - 1);
+  chunk.centers[thread_index()] = circle.center;
+  __syncthreads();
   const uint32_t conflicts = is_active ? lanes_in(circle, chunk.centers + (warp * kWarpSize), earlier) : 0;
   for (int step = 0; step < kWarps; ++step) {
     if (step == warp) {
@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
       if (circle.may_contain_any())
         table.insert(position, circle, [](uint32_t* slot, uint32_t value) { return atomicCAS(slot, 0, value) == 0; });
     }
-    __syncthreads();
+    __syncthreads();  // the next chunk reads the table
   }
 }
 
