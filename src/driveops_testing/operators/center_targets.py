@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 
@@ -46,16 +45,16 @@ _NUM_BOXES, _TASKS, _SIDE = 100, (1, 2, 2, 1, 2, 2), 128
 
 def workload(variant: str, rig: Sequence[Camera]) -> Workload:
     """CenterPoint on nuScenes. The torch peer loops only to draw, unlike the detectors' code."""
-    shape = batch(variant, 4), _NUM_BOXES
+    shape = (1, 2) if variant == "small" else (batch(variant, 4), _NUM_BOXES)
     scale, low = torch.tensor([[100, 100, 2, 10, 2.5, 3, 6, 4, 4], [-50, -50, -2, 0.5, 0.5, 0.5, -3, -2, -2]])
     options: Arguments = {"num_classes": _TASKS, "map_size": _SIDE, "stride": 4, "max_boxes": 500}
     options |= {"voxel_size": (0.2, 0.2), "point_range": (-51.2, -51.2)}
     return Workload(
-        f"{shape[0]} x {_NUM_BOXES} boxes, {len(_TASKS)} tasks, {sum(_TASKS)} classes, {_SIDE}x{_SIDE} cells",
+        f"{shape[0]} x {shape[1]} boxes, {len(_TASKS)} tasks, {sum(_TASKS)} classes, {_SIDE}x{_SIDE} cells",
         (torch.rand(*shape, 9) * scale + low, torch.randint(sum(_TASKS), shape)),
-        partial(driveops.center_targets, **options),
-        partial(driveops.reference.center_targets, **options),
-        operations=shape[0] * _NUM_BOXES * 200,
+        lambda boxes, labels: driveops.center_targets(boxes, labels, **options).heatmaps,
+        lambda boxes, labels: driveops.reference.center_targets(boxes, labels, **options).heatmaps,
+        operations=shape[0] * shape[1] * 200,
         compiles=False,
     )
 
@@ -119,5 +118,5 @@ OP = OpInfo(
     ],
     extremes_func=extremes,
     tenfold=Copies(axes={0: 0, 1: 0}, result=0),
-    benchmark=RigBenchmark(("model", "batch-1", "batch-8"), workload),
+    benchmark=RigBenchmark(("model", "batch-1", "batch-8", "small"), workload),
 )

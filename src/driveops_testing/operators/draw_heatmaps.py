@@ -40,13 +40,13 @@ _NUM_PEAKS, _NUM_CLASSES, _SIDE = 100, 10, 180
 
 def workload(variant: str, rig: Sequence[Camera]) -> Workload:
     """TransFusion on nuScenes. The torch peer draws a window at a time, as the detectors' own code does."""
-    shape = batch(variant, 4), _NUM_PEAKS
+    shape = (1, 2) if variant == "small" else (batch(variant, 4), _NUM_PEAKS)
     return Workload(
-        f"{shape[0]} x {_NUM_PEAKS} Gaussians, {_NUM_CLASSES} classes, {_SIDE}x{_SIDE} cells",
+        f"{shape[0]} x {shape[1]} Gaussians, {_NUM_CLASSES} classes, {_SIDE}x{_SIDE} cells",
         (torch.randint(_SIDE, (*shape, 2)), torch.randint(2, 6, shape), torch.randint(_NUM_CLASSES, shape)),
         partial(driveops.draw_heatmaps, num_classes=_NUM_CLASSES, map_size=_SIDE),
         partial(driveops.reference.draw_heatmaps, num_classes=_NUM_CLASSES, map_size=_SIDE),
-        operations=shape[0] * _NUM_PEAKS * 2 * 8**2,
+        operations=shape[0] * shape[1] * 2 * 8**2,
         compiles=False,
     )
 
@@ -82,5 +82,5 @@ OP = OpInfo(
     ],
     extremes_func=extremes,
     tenfold=Copies(axes={0: 0, 1: 0, 2: 0}, result=0),
-    benchmark=RigBenchmark(("model", "batch-1", "batch-8"), workload),
+    benchmark=RigBenchmark(("model", "batch-1", "batch-8", "small"), workload),
 )
