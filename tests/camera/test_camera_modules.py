@@ -1,5 +1,6 @@
 """`LiftSplat`, `DeformableAggregation` and `SpatialCrossAttention`, against plain torch in float64."""
 
+import contextlib
 import copy
 import itertools
 import math
@@ -16,8 +17,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import driveops
 from driveops import nn
 from driveops_testing.calls import counted_calls
-
-pytestmark = pytest.mark.cpu
 
 CHANNELS = 8
 BINS = [1.7 * 1.3**power for power in range(7)]  # which no half type holds
@@ -80,6 +79,10 @@ def cast(arguments, dtype):
         )
         for name, value in arguments.items()
     }
+
+
+def moved(tree, device):
+    return tree_map_only(torch.Tensor, lambda each: each.to(device), tree)
 
 
 def with_gradients(function, layer, arguments):
@@ -163,22 +166,37 @@ def as_on_a_gpu():
 
 @each_path
 @pytest.mark.parametrize("reads_counts", [True, False])
-def test_values_and_gradients(kind, options, reads_counts):
+def test_values_and_gradients(kind, options, reads_counts, device):
     layer, arguments = scrambled(kind, **options), inputs(kind)
     expected = with_gradients(lambda **given: PLAIN[kind](layer, **given), layer, arguments)
     assert all(each.any() for each in expected[1])
-    with mock.patch.dict({}) if reads_counts else as_on_a_gpu():
-        assert_close(with_gradients(layer, layer, arguments), expected)
+    with contextlib.nullcontext() if reads_counts else as_on_a_gpu():
+        actual = with_gradients(layer.to(device), layer, moved(arguments, device))
+    assert_close(moved(actual, "cpu"), expected)
 
 
+@pytest.mark.cuda
+@each_kind
+def test_on_cuda_a_refused_camera_gives_nan_in_its_sample(kind, device):
+    arguments = inputs(kind)
+    arguments["camera_to_ego"][1, 2] = arguments["camera_to_ego"][1, 2].T.clone()
+    result = tree_leaves(scrambled(kind).to(device)(**moved(arguments, device)))[0]
+    assert result.isnan().flatten(1).any(dim=1).tolist() == [False, True]
+
+
+@pytest.mark.cpu
 @each_path
 def test_it_compiles_to_one_graph(kind, options):
     layer, arguments = scrambled(kind, **options), inputs(kind)
     torch.compiler.reset()
     compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
     assert_close(with_gradients(compiled, layer, arguments), with_gradients(layer, layer, arguments))
+    if "capacity" in options:
+        arguments["reference_points"].data[1] = torch.tensor([5, 0, 0])
+        assert compiled(**arguments).isnan().double().mean(dim=(1, 2)).tolist() == [0, 1]
 
 
+@pytest.mark.cpu
 @each_path
 def test_on_a_gpu_nothing_waits_or_stays_on_the_host(kind, options):
     layer, arguments = scrambled(kind, **options), inputs(kind)
@@ -287,7 +305,7 @@ def test_casts_leave_the_geometry_alone(kind, name, values):
 def test_a_state_dict_restores_a_layer_from_the_meta_device(kind):
     trained, arguments = scrambled(kind), inputs(kind)
     emptied, assigned = (build(kind, device="meta", dtype=torch.float64) for _ in range(2))
-    on_meta = emptied(**tree_map_only(torch.Tensor, lambda each: each.to("meta"), arguments))
+    on_meta = emptied(**moved(arguments, "meta"))
     emptied.to_empty(device="cpu").load_state_dict(trained.state_dict())
     assigned.load_state_dict(trained.state_dict(), assign=True)
     expected = trained(**arguments)
@@ -310,11 +328,17 @@ def test_the_keys_of_saved_checkpoints(kind, layers):
     ]
 
 
-@each_path
-@pytest.mark.parametrize("axis", ["batch_size", "num_queries", "num_cameras", "height"])
+@pytest.mark.parametrize(
+    ("kind", "options", "axis"),
+    [
+        *[(LIFT, {}, axis) for axis in ("batch_size", "num_cameras")],
+        *[(AGGREGATION, {}, axis) for axis in ("batch_size", "num_queries", "height")],
+        *itertools.product(
+            [ATTENTION], [{}, {"capacity": 20}], ["batch_size", "num_queries", "num_cameras", "height"]
+        ),
+    ],
+)
 def test_empty_inputs_keep_every_gradient(kind, options, axis):
-    if (kind, axis) in ((AGGREGATION, "num_cameras"), (LIFT, "num_queries"), (LIFT, "height")):
-        axis = "batch_size"  # the layer has no such axis, or fixes it, or torch's convolution refuses it
     layer, arguments = scrambled(kind, **options), inputs(kind, **{axis: 0})
     results, gradients = with_gradients(layer, layer, arguments)
     expected = (len(arguments["feats"]), 3, *GRID["grid_size"]) if kind is LIFT else arguments["query"].shape

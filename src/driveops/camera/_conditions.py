@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from driveops._torch_internals import are_functorch_transforms_active, assert_async, is_tracing
+from driveops._torch_internals import are_functorch_transforms_active, is_tracing
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -13,10 +13,10 @@ def is_readable(tensor: Tensor) -> bool:
     return type(tensor) is Tensor and tensor.is_cpu
 
 
-def require_on_cpu(condition: Tensor, message: str) -> None:
-    """Raises unless all of `condition` is true. Where that cannot be read, the caller must give NaN."""
-    if is_readable(condition):
-        if not condition.all():
-            raise ValueError(message)
-    elif condition.is_cpu and torch.compiler.is_compiling():  # on a GPU, a failure would end all use of it
-        assert_async(condition.all(), message)
+def require_if_readable(condition: Tensor, message: str) -> None:
+    """Raises unless all of `condition` is true. Where that cannot be read, the caller must give NaN.
+
+    A failed `assert_async` would end all use of a GPU, and in one of Inductor's parallel loops the process.
+    """
+    if is_readable(condition) and not condition.all():
+        raise ValueError(message)

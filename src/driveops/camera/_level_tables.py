@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from driveops._arguments import as_ints
-from driveops.camera._conditions import require_on_cpu
+from driveops.camera._conditions import require_if_readable
 
 Table = Tensor | Sequence[Any]  # or nested lists of integers
 
@@ -29,7 +29,7 @@ def level_tables(
         if starts is None and isinstance(shapes, Tensor) and shapes.shape[-1:] == (2,):
             starts, num_pixels = consecutive_starts(shapes)
             fills = num_pixels == maps.shape[1]
-            require_on_cpu(fills, f"{operator}: {_MUST_FILL}, got maps of another number")
+            require_if_readable(fills, f"{operator}: {_MUST_FILL}, got maps of another number")
             starts = starts.where(fills, -1)  # which the operator refuses
     return shapes, shapes if starts is None else starts
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from driveops._gradients import check_tensors
-from driveops.camera._conditions import require_on_cpu
+from driveops.camera._conditions import require_if_readable
 from driveops.camera._lift_splat import frustum_cells
 
 _NAME = "project_points"
@@ -46,7 +46,7 @@ def project_points(
 
     Raises:
         ValueError: for a matrix that `lift_splat` refuses, or a pose that has no inverse. On CUDA, that
-            camera's locations and depths are NaN instead.
+            camera's locations and depths are NaN instead. So are they in any graph, for such a pose.
 
     Example:
         >>> camera = torch.tensor([[[[4.0, 0, 3.5], [0, 4, 1.5], [0, 0, 1]]]]), torch.eye(4)[None, None]
@@ -66,7 +66,7 @@ def project_points(
         raise ValueError(f"{_NAME}: tensors must be on one device, got {points.device} and {accepted.device}")
     matrices = _projections(intrinsics, camera_to_ego, bev_augmentation)
     invertible = matrices.isfinite().flatten(2).all(dim=2)
-    require_on_cpu(
+    require_if_readable(
         invertible,
         f"{_NAME}: camera_to_ego and bev_augmentation must be matrices that have an inverse, got others",
     )

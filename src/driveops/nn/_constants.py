@@ -17,7 +17,7 @@ class ModuleWithConstants(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self._constants: dict[str, Sequence[Any]] = {}
-        self.register_load_state_dict_post_hook(_follow_assigned_parameters)
+        self.register_load_state_dict_post_hook(_follow_assigned_parameters)  # type: ignore[no-untyped-call]
 
     def register_constant(self, name: str, values: Sequence[Any], device: Device) -> None:
         self._constants[name] = values

@@ -167,7 +167,8 @@ def _checked_starts(spatial_shapes: Tensor, starts: Tensor, num_pixels: int) -> 
     ends = starts + sizes
     shared = (torch.minimum(ends, ends[:, None]) - torch.maximum(starts, starts[:, None])).clamp(min=0)
     fills = (sizes.sum() == num_pixels) & (shared.sum() == num_pixels)  # each shares rows with itself only
-    if starts.is_cpu:  # on a GPU, a failed assertion would end all use of it
+    # A failed assertion would end all use of a GPU, and in one of Inductor's parallel loops the process.
+    if starts.is_cpu and not torch.compiler.is_compiling():
         assert_async(
             fills,
             f"{_NAME}: spatial_shapes must be maps of as many pixels as value has, "

@@ -3,9 +3,7 @@ import math
 import torch
 from torch import Tensor
 
-from driveops.camera._conditions import is_readable, require_on_cpu
-
-_MUST_HOLD = "capacity must be at least the number of queries that one camera sees"
+from driveops.camera._conditions import is_readable
 
 
 class QueryLists:
@@ -21,13 +19,15 @@ class QueryLists:
         if is_readable(counts):
             longest = int(counts.max()) if counts.numel() else 0
             if longest > self.length:
-                raise ValueError(f"{layer}: {_MUST_HOLD}, {longest}, got {capacity}")
+                raise ValueError(
+                    f"{layer}: capacity must be at least the number of queries that one camera sees, "
+                    f"{longest}, got {capacity}"
+                )
             self.length = longest
         self._num_cameras, self._queries = seen.shape[1], None
         if self.length == self._num_queries:  # every list is all queries, in their order
             return
         self._fits = (counts <= self.length).all(dim=1)
-        require_on_cpu(self._fits, f"{layer}: {_MUST_HOLD}, got fewer")
         self._queries = seen.byte().argsort(dim=2, descending=True, stable=True)[..., : self.length]
         first_rows = torch.arange(batch_size, device=seen.device) * self._num_queries
         self._rows = (self._queries + first_rows[:, None, None]).flatten()
@@ -36,7 +36,8 @@ class QueryLists:
         """From `[B, Q, ...]` to `[B, N, length, ...]`."""
         if self._queries is None:
             return by_query[:, None].expand(-1, self._num_cameras, *by_query.shape[1:])
-        return by_query.flatten(0, 1).index_select(0, self._rows).unflatten(0, self._queries.shape)
+        rows = by_query.flatten(0, 1).index_select(0, self._rows)
+        return rows.view(*self._queries.shape, *by_query.shape[2:])
 
     def select(self, points: Tensor) -> Tensor:
         """From `[B, N, Q, Z, 2]` to `[B, N, length, Z, 2]`."""
@@ -52,4 +53,4 @@ class QueryLists:
         start = listed.new_zeros(batch_size, 1, 1).where(self._fits[:, None, None], math.nan)
         sums = start.expand(-1, self._num_queries, num_channels).flatten(0, 1)
         sums = sums.index_add(0, self._rows, listed.flatten(0, 2))
-        return sums.unflatten(0, (batch_size, self._num_queries))
+        return sums.view(batch_size, self._num_queries, num_channels)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from driveops.camera._attention import deformable_attention
-from driveops.camera._conditions import require_on_cpu
+from driveops.camera._conditions import require_if_readable
 from driveops.camera._level_tables import consecutive_starts
 from driveops.camera._project_points import FAR_OUTSIDE, project_points
 from driveops.nn._attention_layers import AttentionLayers
@@ -40,7 +40,7 @@ class SpatialCrossAttention(AttentionLayers):
         num_points: P, for each head and level. It is a multiple of Z, and point p lies around reference
             point `p % Z`.
         capacity: the most queries of a sample that one camera may see. Time and memory of the sampling follow
-            it. Past it the layer raises `ValueError`, and on CUDA the sample's result is NaN instead.
+            it. Past it the layer raises `ValueError`, and on CUDA or in a graph the sample's result is NaN.
         dropout: its probability.
 
     Example:
@@ -167,7 +167,7 @@ def _per_camera(features: Tensor, shapes: Tensor, starts: Tensor) -> tuple[Tenso
     expected_starts, num_pixels = consecutive_starts(shapes)
     is_regular = (shapes == shapes[:1]).all() & (starts == expected_starts).all()
     is_regular &= num_pixels == features.shape[1]
-    require_on_cpu(
+    require_if_readable(
         is_regular,
         f"{_NAME}: feature_maps must be laid out as by pack_feature_maps, with the same sizes in all "
         "cameras, got other tables",
