@@ -1,4 +1,4 @@
-"""Compares the speed-up of OpenPCDet's anchor assigner with its own code. Start it in the checkout's tools folder."""
+"""Compares OpenPCDet's anchor assigner with its speed-up. Start it in the checkout's tools folder."""
 
 import numpy as np
 import torch

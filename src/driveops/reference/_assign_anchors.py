@@ -39,7 +39,12 @@ def assign_anchors(
 def _nearest_iou(anchors: Tensor, boxes: Tensor) -> Tensor:
     anchor_low, anchor_high, anchor_area = _nearest_rectangles(anchors)
     box_low, box_high, box_area = _nearest_rectangles(boxes[:, :, None])
-    shared = (anchor_high.minimum(box_high) - anchor_low.maximum(box_low)).clamp(min=0).prod(dim=-1)
+    along_x, along_y = (
+        anchor_high[..., axis].minimum(box_high[..., axis])
+        - anchor_low[..., axis].maximum(box_low[..., axis])
+        for axis in (0, 1)
+    )
+    shared = along_x.clamp_(min=0) * along_y.clamp_(min=0)
     return shared / (anchor_area + box_area - shared).clamp(min=1e-6)
 
 

@@ -26,7 +26,7 @@ def boxes_on_grid(rows: int, columns: int, batch_size: int, count: int) -> tuple
 
 
 def kitti_scene(variant: str) -> tuple[str, tuple[Tensor, Tensor, Tensor, Tensor]]:
-    """A description, and the tensors that `assign_anchors` takes. A sample has KITTI's boxes after pasting."""
+    """A description, and the tensors that `assign_anchors` takes. With pasted ones, KITTI has 40 boxes."""
     grid, scene = ((8, 8), (1, 4)) if variant == "small" else ((248, 216), (batch(variant, 2), 40))
     (anchors, anchor_classes), (boxes, box_classes) = anchor_grid(*grid), boxes_on_grid(*grid, *scene)
     description = f"batch {len(boxes)}, {len(anchors):,} anchors and {boxes.shape[1]} boxes"

@@ -23,6 +23,7 @@ __global__ void __launch_bounds__(kBlockSize)
 
 }  // namespace
 
+// NOLINTNEXTLINE(misc-const-correctness): the CPU kernel's signature
 DRIVEOPS_CUDA_LAUNCHER void anchor_residuals_cuda(Context& context, const ResidualJob& job,
                                                   const TensorView& residuals) {
   clear_tensor(context, residuals);

@@ -1,6 +1,7 @@
 // Two passes over the pairs that overlap: the first finds each box's best IoU, and the second each anchor's box.
 // Anchors come in the order of a grid, so the bounds of a tile of consecutive ones rule out most boxes.
 #include <algorithm>
+#include <optional>
 
 #include "driveops/boxes/assign_anchors/kernels.h"
 #include "driveops/core/cpu/simd.h"
@@ -165,25 +166,20 @@ void assign_anchors_cpu(Context& context, const AnchorJob& job, int64_t* matches
   workers.run_ranges(tiles.count(), [&](Range range, int /*worker*/) {
     for (int64_t index = range.begin; index < range.end; ++index) {
       const Range anchors = tiles[index];
-      const auto row = [&](int64_t sample) { return matches + (sample * job.num_anchors) + anchors.begin; };
-      // Most tiles are far from all boxes, and their anchors are not read again.
-      int64_t sample = 0;
-      for (; sample < job.batch_size && !boxes.any_within(sample, bounds[index]); ++sample) {
-        std::fill_n(row(sample), anchors.size(), kBackgroundAnchor);
-      }
-      if (sample == job.batch_size) continue;
-      const AnchorTile tile(job, anchors);
-      for (; sample < job.batch_size; ++sample) {
+      std::optional<AnchorTile> tile;  // most tiles are far from all boxes, and are not read again
+      for (int64_t sample = 0; sample < job.batch_size; ++sample) {
+        int64_t* target = matches + (sample * job.num_anchors) + anchors.begin;
+        std::fill_n(target, anchors.size(), kBackgroundAnchor);
+        if (!boxes.any_within(sample, bounds[index])) continue;
+        if (!tile) tile.emplace(job, anchors);
         AnchorVerdict verdicts[kTileSize];
-        boxes.for_each_pair(sample, tile, bounds[index], [&](int anchor, int32_t box, float iou) {
-          const int anchor_class = tile.class_of(anchor);
+        // Each pair rewrites its anchor's match, since most anchors of a tile have no pair.
+        boxes.for_each_pair(sample, *tile, bounds[index], [&](int anchor, int32_t box, float iou) {
+          const int anchor_class = tile->class_of(anchor);
           verdicts[anchor].meet(box, iou, peaks[0][job.peak_index(sample, box, anchor_class)],
                                 job.rules.min_iou[anchor_class]);
+          target[anchor] = verdicts[anchor].match(job.rules, anchor_class);
         });
-        int64_t* target = row(sample);
-        for (int anchor = 0; anchor < anchors.size(); ++anchor) {
-          target[anchor] = verdicts[anchor].match(job.rules, tile.class_of(anchor));
-        }
       }
     }
   });

@@ -158,7 +158,7 @@ def _thresholds(assigners: list[Any], has_ignored_boxes: bool) -> dict[str, Any]
 
 
 def _shared_anchors(head: Any, anchor_list: list[Any]) -> tuple[Any, Tensor, Tensor | None, list[int]]:
-    """The levels as the library joins them, the same as `[A, D]`, each anchor's assigner, and the levels' sizes."""
+    """The levels as the library joins them and as `[A, D]`, each anchor's assigner, and each level's size."""
     levels = anchor_list[0]
     if len({tuple(map(id, _leaves(each))) for each in anchor_list}) > 1:
         raise Declined("each sample has its own anchors")
