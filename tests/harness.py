@@ -41,7 +41,7 @@ def assert_rounded_once(actual, exact, what, arithmetic=torch.float32, inner=Non
         torch.testing.assert_close(actual, exact, rtol=0, atol=0)
         return
     relative, absolute = tolerance(actual.dtype, exact, arithmetic)
-    actual = actual.double()
+    actual, exact = actual.double(), exact.double()
     if inner is not None:
         actual = actual - (actual - exact).clamp(-inner, inner).nan_to_num(0, 0, 0)
     torch.testing.assert_close(

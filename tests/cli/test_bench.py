@@ -85,7 +85,7 @@ def test_a_workload_matches_its_peer(operator):
     workload = build_workload(operator, OPERATORS[operator].benchmark.variants[-1], street_rig(), None)
     if not workload.compiles:  # then it has no shapes without data
         ours, theirs = workload.ours(*workload.inputs), workload.composition(*workload.inputs)
-        assert torch.dist(ours, theirs) <= workload.tolerance * ours.norm()
+        assert torch.dist(ours.double(), theirs.double()) <= workload.tolerance * ours.double().norm()
         return
     workload = workload.to(torch.device("meta"))
     ours, theirs = workload.ours(*workload.inputs), workload.composition(*workload.inputs)

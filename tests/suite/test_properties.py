@@ -121,6 +121,17 @@ def assert_right(op, arguments, actual):
         assert_right_unless_on_an_edge(op, arguments, actual)
 
 
+def is_refused(op, arguments):
+    """An assignment takes +inf and skips its padding, so there the reference decides."""
+    if op.name != "linear_assignment":
+        return any(is_spoiled(arguments[name]) for name in op.must_be_finite)
+    try:
+        op.reference(**arguments)
+    except ValueError:
+        return True
+    return False
+
+
 @pytest.mark.cpu
 @every_operator
 def test_any_combination(op, draw):
@@ -132,8 +143,9 @@ def test_any_combination(op, draw):
     laid_out = arguments | {name: LAYOUTS[layouts[name]](arguments[name]) for name in tensor_names(arguments)}
     print(sizes, layouts, {name: getattr(value, "dtype", value) for name, value in arguments.items()})
 
-    if any(is_spoiled(arguments[name]) for name in op.must_be_finite):
-        with pytest.raises(ValueError, match=rf"^{op.name}: ({'|'.join(op.must_be_finite)}) must be finite"):
+    if is_refused(op, arguments):
+        names = "|".join(op.must_be_finite)
+        with pytest.raises(ValueError, match=rf"^{op.name}: ({names}) must be (finite|feasible)"):
             op(**laid_out)
         return
     actual = evaluate(

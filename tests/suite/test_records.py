@@ -17,7 +17,7 @@ from driveops_testing.op_db import OPERATORS
 pytestmark = pytest.mark.cpu
 
 # Written in Python, on top of torch and other operators.
-COMPOSITES = {"pack_feature_maps", "roi_point_pool_3d"}
+COMPOSITES = {"pack_feature_maps", "project_points", "roi_point_pool_3d"}
 EXPORTED = {name for name in driveops.__all__ if inspect.isfunction(getattr(driveops, name))} - COMPOSITES
 
 

@@ -51,7 +51,7 @@ def workload(variant: str, rig: Sequence[Camera]) -> Workload:
         driveops.linear_assignment,
         driveops.reference.linear_assignment,
         operations=3 * queries * int(counts.sum()),
-        libraries={"scipy": from_library("scipy.optimize", "linear_sum_assignment", _on_the_host)},
+        libraries={"SciPy": from_library("scipy.optimize", "linear_sum_assignment", _on_the_host)},
         compiles=False,
     )
 
