@@ -1,6 +1,7 @@
 """`nms_circle`, and the speed-up of CenterHead's predictions, against mmdetection3d's own code."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -122,6 +123,21 @@ def test_samples_without_boxes_and_values_that_are_not_finite():
     assert compared_counts(make_head(), predicted)[0] == 0
     assert compared_counts(make_head(coder={"score_threshold": 0.99}), predicted) == [0, 0, 0]
     assert compared_counts(make_head(post_max_size=0), predicted) == [0, 0, 0]
+
+
+def test_equal_scores_are_visited_in_the_order_of_topk():
+    from mmdet3d.models.dense_heads import centerpoint_head
+
+    def in_order(rows, *arguments, select=centerpoint_head.circle_nms, **keywords):
+        rows[:, 2] = range(0, -len(rows), -1)
+        return select(rows, *arguments, **keywords)
+
+    head, predicted = make_head(), maps(2)
+    for (task,) in predicted:
+        task["heatmap"].round_()
+    ours = predict(head, predicted)
+    with own_code(), mock.patch.object(centerpoint_head, "circle_nms", in_order):
+        torch.testing.assert_close(ours, predict(head, predicted))
 
 
 def test_half_maps_under_autocast():

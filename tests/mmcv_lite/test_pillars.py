@@ -105,8 +105,8 @@ def test_a_changed_voxel_layer_still_runs(change):
     if change == "hook":
         fork = layer.register_forward_hook(lambda *_: changed)
     elif change == "method":
-        fork = mock.patch.object(layer, "forward", lambda _: changed)
+        fork = mock.patch.object(layer, "forward", return_value=changed)
     else:
-        fork = mock.patch.object(sys.modules[layer.__module__]._Voxelization, "forward", lambda *_: changed)
+        fork = mock.patch.object(sys.modules[layer.__module__]._Voxelization, "forward", return_value=changed)
     with fork:
         assert torch.equal(module.voxelize([sweep()], None)["voxels"], changed[0])

@@ -45,7 +45,7 @@ struct Reach {
 
   DRIVEOPS_INLINE static Reach of(double radius) {
     if (!is_valid_radius(radius)) return {-1, 0};
-    const double squared = minimum<double>(radius * radius, std::numeric_limits<Real>::max());
+    const auto squared = minimum<double>(radius * radius, std::numeric_limits<Real>::max());
     auto rounded = static_cast<Real>(squared);
     if (rounded > squared) rounded = std::bit_cast<Real>(std::bit_cast<BitsOf<Real>>(rounded) - 1);
     // The margins are for squares that underflow or round down. A power of two then scales positions exactly.

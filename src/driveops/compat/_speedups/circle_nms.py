@@ -61,7 +61,7 @@ def _radius_for(max_squared: float) -> float:
 
 
 def _top_boxes(head: Any, tasks: Sequence[dict[str, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
-    """Each task's best by descending score: boxes `[B, T, K, 7 or 9]`, scores and int32 labels `[B, T, K]`."""
+    """Each task's best, in order: boxes `[B, T, K, 7 or 9]`, scores and int32 labels `[B, T, K]`."""
     coder, first = head.bbox_coder, tasks[0]["reg"]
     names = [name for name in _CHANNELS if name != "vel" or any(name in maps for maps in tasks)]
     if len(tasks) != len(head.num_classes) or not all(
@@ -104,7 +104,7 @@ def _suppress(boxes: Tensor, is_valid: Tensor, radii: list[float], max_count: in
     """Indices among a sample's T * K boxes, and whether each is a kept box. Both are `[B, T * max_count]`."""
     batch_size, num_tasks, count = is_valid.shape
     task = torch.arange(num_tasks, device=boxes.device)[:, None]
-    # The boxes are in order already. With these scores the invalid ones go last, and so suppress no valid one.
+    # The boxes are in order already. These scores put the invalid ones last, where they suppress no others.
     kept = driveops.nms_circle(
         boxes.flatten(0, 1)[..., :2],
         is_valid.flatten(0, 1).float(),
