@@ -72,6 +72,17 @@ def test_a_large_input_finishes_although_all_are_kept():
     assert torch.equal(nms_circle(0 * lattice, scores, 1.0, labels=torch.arange(len(lattice))), order)
 
 
+@pytest.mark.cpu
+def test_a_radius_of_0_finishes_although_subnormals_are_flushed():
+    centers = torch.cartesian_prod(*[torch.arange(512.0).double() / 512] * 2)
+    torch.set_flush_denormal(True)
+    try:
+        kept = nms_circle(centers.repeat(2, 1), torch.ones(2 * len(centers)), 0.0)
+    finally:
+        torch.set_flush_denormal(False)
+    assert torch.equal(kept, torch.arange(len(centers)))
+
+
 WITHOUT_A_RADIUS = pytest.mark.parametrize(
     ("radii", "label", "message"),
     [

@@ -165,3 +165,27 @@ def test_a_coder_of_ones_own_still_runs():
         each | {"scores": each["scores"] + 5} for each in decode(*given, **named)
     ]
     assert predict(head, predicted)[0][1].min() > 5
+
+
+ROTATED = {"nms_type": "rotate", "nms_thr": 0.2, "pre_max_size": 50, "score_threshold": 0}
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "change", "reason"),
+    [
+        (ROTATED | {"post_center_limit_range": [-9] * 3 + [9] * 3}, "reg", torch.clone, "its `nms_type`"),
+        ({}, "reg", lambda _: None, "its tasks"),
+        ({"velocity": False}, "vel", lambda _: None, "its tasks"),
+        ({}, "heatmap", torch.Tensor.double, "its maps are float64"),
+    ],
+    ids=["rotated", "no offsets", "no velocities", "float64 scores"],
+)
+def test_other_heads_are_left_to_the_library(settings, name, change, reason):
+    head, predicted = make_head(**settings), maps(2)
+    for (task,) in predicted:
+        task[name] = change(task[name])
+    ours = predict(head, predicted)
+    with own_code():
+        torch.testing.assert_close(ours, predict(head, predicted), rtol=0, atol=0)
+    with pytest.raises(AssertionError, match=f"declined, since {reason}"):
+        both_ways(lambda: predict(head, predicted))

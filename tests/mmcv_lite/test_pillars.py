@@ -1,5 +1,6 @@
 """The speed-ups of mmdetection3d's voxelization and pillar scatter, against its own code."""
 
+import functools
 import sys
 from unittest import mock
 
@@ -29,6 +30,7 @@ def scatter():
 def test_the_canvas_and_its_gradient_are_the_librarys(scatter, autocast):
     features, coords = pillar_cases.pillars([20, 20, 20])
     others = [(features, coords, size) for size in (2, 4, torch.tensor(3))] + [(features[:0], coords[:0], 2)]
+    others.append((features, coords.masked_fill(coords[:, :1] == 2, 999), 2))  # rows of no sample and no cell
     with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
         for case in *pillar_cases.cases().values(), *others:
             pillar_cases.assert_same_canvas(scatter, SCATTER, *case)
@@ -45,6 +47,12 @@ def test_a_canvas_that_is_too_small_is_still_an_error(scatter):
 
 def test_features_that_the_library_broadcasts_are_left_to_it(scatter):
     assert scatter(torch.ones(1, 1), torch.tensor([[0, 0, 2, 3]]), 1)[0, :, 2, 3].tolist() == [1] * CHANNELS
+
+
+def test_forward_mode_is_left_to_the_library(scatter):
+    features, coords = pillar_cases.pillars([9])
+    _, tangent = torch.func.jvp(lambda rows: scatter(rows, coords, 1), (features,), (2 * features,))
+    assert torch.equal(tangent, scatter(2 * features, coords, 1))
 
 
 def preprocessor(voxel_type="hard", **changes):
@@ -91,9 +99,12 @@ def test_the_voxelizations_calls_do_not_grow():
     assert 5 * count(6)[0] < theirs[0]
 
 
-def test_dynamic_voxels_are_still_made():
+def test_dynamic_voxels_are_left_to_the_library():
     points = sweep()[:50]
-    assert preprocessor("dynamic", max_num_points=-1).voxelize([points], None)["coors"].shape == (50, 4)
+    module = preprocessor("dynamic", max_num_points=-1)
+    assert module.voxelize([points], None)["coors"].shape == (50, 4)
+    with pytest.raises(AssertionError, match="declined, since its `voxel_type`"):
+        both_ways(lambda: module.voxelize([points], None))
 
 
 @pytest.mark.parametrize("change", ["method", "function", "hook"])
@@ -107,6 +118,7 @@ def test_a_changed_voxel_layer_still_runs(change):
     elif change == "method":
         fork = mock.patch.object(layer, "forward", return_value=changed)
     else:
-        fork = mock.patch.object(sys.modules[layer.__module__]._Voxelization, "forward", return_value=changed)
+        function = sys.modules[layer.__module__]._Voxelization
+        fork = mock.patch.object(function, "forward", functools.wraps(function.forward)(lambda *_: changed))
     with fork:
         assert torch.equal(module.voxelize([sweep()], None)["voxels"], changed[0])

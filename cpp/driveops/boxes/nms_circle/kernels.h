@@ -49,7 +49,9 @@ struct Reach {
     auto rounded = static_cast<Real>(squared);
     if (rounded > squared) rounded = std::bit_cast<Real>(std::bit_cast<BitsOf<Real>>(rounded) - 1);
     // The margins are for squares that underflow or round down. A power of two then scales positions exactly.
-    const double max_offset = std::sqrt(double{rounded} + std::numeric_limits<Real>::denorm_min()) * (1 + 0x1p-20);
+    // Where the CPU flushes subnormals to zero, only the floor keeps the cells of a radius of 0 from having no width.
+    const double root = maximum(std::sqrt(double{rounded} + std::numeric_limits<Real>::denorm_min()), 0x1p-537);
+    const double max_offset = root * (1 + 0x1p-20);
     const auto power_below = std::bit_cast<double>(std::bit_cast<uint64_t>(max_offset) & (uint64_t{0x7ff} << 52));
     return {rounded, static_cast<Real>(0.25 / power_below)};
   }

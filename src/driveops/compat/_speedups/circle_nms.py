@@ -18,10 +18,10 @@ _CHANNELS = {"reg": 2, "height": 1, "dim": 3, "rot": 2, "vel": 2}  # the last ma
 
 
 def predict_by_feat(
-    original: Original, head: Any, preds_dicts: Any, batch_input_metas: Any, *arguments: Any, **keywords: Any
+    original: Original, head: Any, preds_dicts: Any, batch_input_metas: Any, *_: Any, **__: Any
 ) -> Any:
     if head.test_cfg["nms_type"] != "circle":
-        return original(head, preds_dicts, batch_input_metas, *arguments, **keywords)
+        raise Declined('its `nms_type` is not "circle"')
     coder, tasks = head.bbox_coder, [levels[0] for levels in preds_dicts]
     original.require_compared(coder.decode)
     original.require_compared(coder._topk, coder._gather_feat, coder._transpose_and_gather_feat)
@@ -65,12 +65,13 @@ def _top_boxes(head: Any, tasks: Sequence[dict[str, Tensor]]) -> tuple[Tensor, T
     coder, first = head.bbox_coder, tasks[0]["reg"]
     names = [name for name in _CHANNELS if name != "vel" or any(name in maps for maps in tasks)]
     if len(tasks) != len(head.num_classes) or not all(
-        name in maps and (maps[name].dtype, maps[name].shape[1]) == (first.dtype, _CHANNELS[name])
+        maps.get(name) is not None
+        and (maps[name].dtype, maps[name].shape[1]) == (first.dtype, _CHANNELS[name])
         for maps in tasks
         for name in names
     ):
         raise Declined("its tasks do not all have the usual maps")
-    if first.dtype == torch.float64:
+    if torch.float64 in (first.dtype, *(maps["heatmap"].dtype for maps in tasks)):
         raise Declined("its maps are float64")
 
     def peaks(maps: dict[str, Tensor]) -> tuple[Tensor, ...]:

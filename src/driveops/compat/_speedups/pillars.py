@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 import driveops
 from driveops.compat._common import voxel_patches
@@ -39,7 +40,7 @@ def mmdet3d_voxelize(
     original: Original, preprocessor: Any, points: Sequence[Tensor], data_samples: Any
 ) -> Any:
     if preprocessor.voxel_type != "hard":
-        return original(preprocessor, points, data_samples)
+        raise Declined('its `voxel_type` is not "hard"')
     layer, clouds = preprocessor.voxel_layer, list(points)
     _require_our_voxelization(original, layer)
     original.require_kernels(*clouds)
@@ -61,7 +62,8 @@ def _require_our_voxelization(original: Original, layer: Any) -> None:
     """The layer is skipped, so all that it does must be to call the drop-in's own function."""
     original.require_compared(layer.forward)
     function = getattr(layer.forward.__globals__["voxelization"], "__self__", None)  # the owner of `apply`
-    is_ours = function is not None and function.forward.__module__ == voxel_patches.__name__
+    # A wrapper may have copied the `__module__` of ours, but has its own globals.
+    is_ours = function is not None and getattr(function.forward, "__globals__", None) is vars(voxel_patches)
     if not is_ours or layer._forward_hooks or layer._forward_pre_hooks:
         raise Declined("its voxel layer has a hook, or runs another kernel")
 
@@ -72,6 +74,8 @@ def _require_pillars(original: Original, features: Tensor, coords: Tensor, num_c
         raise Declined("its coordinates are not four columns on the device of its features")
     if features.shape != (len(coords), num_channels) or not features.is_floating_point():
         raise Declined("its features are not a floating-point row for each pillar")
+    if forward_ad.unpack_dual(features).tangent is not None:
+        raise Declined("it is differentiated in forward mode")
 
 
 def _zyx(original: Original, batch_dict: dict[str, Any], num_channels: int) -> Sequence[Tensor]:
@@ -93,7 +97,8 @@ def _canvas(features: Tensor, samples: Tensor, cells: Tensor, sizes: Sequence[in
     batch_size, depth, height, width = map(int, sizes)
     samples, num_cells = samples.long(), depth * height * width
     # The libraries use a cell as an index: a negative one counts from the end, and one past it is an error.
-    cells = torch.arange(num_cells, device=cells.device)[cells.long().masked_fill(samples < 0, 0)]
+    is_unread = (samples < 0) | (samples >= batch_size)
+    cells = torch.arange(num_cells, device=cells.device)[cells.long().masked_fill(is_unread, 0)]
     zeros = torch.zeros_like(cells)
     coords = torch.stack([samples, zeros, zeros, cells], dim=1)
     canvas = driveops.scatter_pillars(features, coords, (batch_size, 1, num_cells))
