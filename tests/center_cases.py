@@ -1,13 +1,14 @@
 """Batches of boxes for CenterPoint's heads, and how their targets are compared with a library's."""
 
 import math
+import sys
 from typing import NamedTuple
 from unittest import mock
 
 import torch
 from detectors import FRAMES
-from speedups import both_ways
-from torch.utils._pytree import tree_flatten
+from speedups import both_ways, own_code
+from torch.utils._pytree import tree_flatten, tree_leaves
 
 from driveops.cli.frames import read_frame, street_scene
 
@@ -132,16 +133,35 @@ def batch_of(case):
 
 
 def _rounded_sqrt(values):
+    assert sys._getframe(1).f_code.co_name == "gaussian_radius"
     return values.double().pow(0.5).float()
 
 
-def compare_targets(call, name):
-    """The library gets a square root that is correctly rounded, as ours and CUDA's are.
+def compare_targets(call, name, case=None):
+    """With the library as it is, except for the heat maps of the case "whole radii".
 
-    MKL's is one unit off for a sixth of the inputs on some processors, which decides a radius that is whole.
+    The last bit of a square root decides those radii. Ours and CUDA's are correctly rounded, but MKL's is one
+    unit off for a sixth of the inputs on some processors. So the library's radius gets a rounded one there.
     """
-    with mock.patch("torch.sqrt", _rounded_sqrt), mock.patch("torch.Tensor.sqrt", _rounded_sqrt):
-        assert_same_targets(*both_ways(call, name, harmless=["_rounded_sqrt"]))
+    if case != "whole radii":
+        assert_same_targets(*both_ways(call, name))
+        return
+    slots = [[each for each in tree_leaves(found) if each.ndim != 4] for found in both_ways(call, name)]
+    assert_same_targets(*slots)
+    ours = call()
+    with own_code(), mock.patch("torch.sqrt", _rounded_sqrt), mock.patch("torch.Tensor.sqrt", _rounded_sqrt):
+        theirs = call()
+    assert_same_targets(ours, theirs)
+
+
+def assert_tasks_are_apart(targets):
+    """A loss may write into one task's targets, also with a gradient, after autograd has saved another's."""
+    for first, second, *_ in targets:
+        scale = torch.ones((), requires_grad=True)
+        loss = (scale * first).sum()
+        second.mul_(scale if second.is_floating_point() else 1)
+        loss.backward()
+        torch.testing.assert_close(scale.grad, first.float().sum())
 
 
 def assert_same_targets(ours, theirs):

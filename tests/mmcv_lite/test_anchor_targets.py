@@ -195,18 +195,37 @@ def test_a_fork_keeps_its_code(part, monkeypatch):
     head.assert_keeps_its_code(head.scenes()["ordinary"])
 
 
+def test_a_fork_needs_no_sampler():
+    head = Head("three levels")
+    batch, other = head.scenes()["ordinary"], Head("three levels")
+    head.module.anchor_target_3d_single = functools.partial(other.module.anchor_target_3d_single)
+    del head.module.bbox_sampler
+    assert_same_targets(head.targets(batch), other.targets(batch), "no sampler")
+
+
+def test_a_loss_may_scale_the_weights_in_place():
+    head, scale = Head("three levels"), torch.ones((), requires_grad=True)
+    weights = head.targets(head.scenes()["ordinary"])[0][1][0]
+    weights.mul_(scale).sum().backward()
+    assert scale.grad == weights.sum() > 0
+
+
 def test_anchors_are_kept_until_something_changes():
     head = Head("three levels")
     generator = head.module.prior_generator
     changes = [
         lambda: head.anchors()[0][2].add_(1),
+        lambda: head.anchors()[0][2].data.add_(1),
         lambda: head.anchors()[0].pop(),
         lambda: generator.ranges[0].__setitem__(0, -3),
         lambda: setattr(head, "sizes", [(4, 4)] * 3),
         lambda: setattr(generator, "anchors_single_range", lambda *_, **__: torch.ones(1, 4, 4, 1, 2, 9)),
     ]
     for change in changes:
-        assert head.anchors()[0][0] is head.anchors()[0][0]
+        head.anchors()
+        with counted_calls() as counts:
+            head.anchors()
+        assert counts.calls.total() <= 4
         change()
         torch.testing.assert_close(
             head.anchors()[0], generator.grid_anchors(head.sizes, "cpu"), rtol=0, atol=0

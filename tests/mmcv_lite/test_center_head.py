@@ -54,7 +54,7 @@ def instances_of(samples):
 def test_targets(case):
     head, batch = make_head(), instances_of(cases.batch_of(case))
     before = [each.bboxes_3d.tensor.clone() for each in batch]
-    cases.compare_targets(lambda: head.get_targets(batch), TARGETS)
+    cases.compare_targets(lambda: head.get_targets(batch), TARGETS, case)
     assert_close([each.bboxes_3d.tensor for each in batch], before, rtol=0, atol=0, equal_nan=True)
 
 
@@ -113,6 +113,27 @@ def test_a_subclass_keeps_its_targets():
     assert max(each.max() for each in head.get_targets(batch)[0]) == 0.5
 
 
+def test_a_subclass_may_take_other_ground_truth():
+    head, samples = make_head(), [cases.scattered(9)]
+    usual = head.get_targets_single
+    head.get_targets_single = lambda sample: usual(*instances_of([sample]))
+    found = head.get_targets(samples)
+    cases.assert_same_targets(found, make_head().get_targets(instances_of(samples)))
+
+
+def test_boxes_that_need_a_gradient_get_it():
+    head, batch = make_head(), instances_of([cases.scattered(9)])
+    boxes = batch[0].bboxes_3d.tensor.requires_grad_()
+    _, regression, _, masks = head.get_targets(batch)
+    torch.cat(regression)[..., 2].sum().backward()
+    assert boxes.grad[:, 2].sum() == torch.cat(masks).sum() > 0
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_a_tasks_targets_can_be_edited(batch_size):
+    cases.assert_tasks_are_apart(make_head().get_targets(instances_of([cases.scattered(40)] * batch_size)))
+
+
 def test_a_changed_radius_is_kept(monkeypatch):
     head, batch = make_head(), instances_of([cases.scattered(9)])
     usual = head.get_targets(batch)
@@ -129,3 +150,17 @@ def test_another_loss_gets_the_librarys_arguments():
     head.loss_bbox.forward = lambda predicted, target, weight, avg_factor: seen.append(weight.shape)
     head.loss_by_feat(head([torch.randn(1, 2, *cases.MAP_SIZE)]), batch)
     assert seen == [(1, 500, 10)] * len(cases.TASKS)
+
+
+def test_a_hook_on_the_loss_sees_the_loss():
+    head, batch, seen = make_head(), instances_of([cases.scattered(9)]), []
+    head.loss_bbox.register_forward_hook(lambda module, arguments, loss: seen.append(loss))
+    losses = head.loss_by_feat(head([torch.randn(1, 2, *cases.MAP_SIZE)]), batch)
+    assert_close(seen, [loss for name, loss in losses.items() if name.endswith("bbox")])
+
+
+def test_a_loss_may_be_a_function():
+    head, batch = make_head(), instances_of([cases.scattered(9)])
+    del head.loss_cls
+    head.loss_cls = lambda scores, heatmaps, avg_factor: 7
+    assert head.loss_by_feat(head([torch.randn(1, 2, *cases.MAP_SIZE)]), batch)["task0.loss_heatmap"] == 7

@@ -48,8 +48,8 @@ def assigned(head, gt_boxes):
     return head.assign_targets(gt_boxes, feature_map_size=torch.Size(cases.MAP_SIZE)), gt_boxes
 
 
-def compare_openpcdet(head, gt_boxes):
-    cases.compare_targets(lambda: assigned(head, gt_boxes), ASSIGN)
+def compare_openpcdet(head, gt_boxes, case=None):
+    cases.compare_targets(lambda: assigned(head, gt_boxes), ASSIGN, case)
 
 
 def compare_openpcdet_losses(head, gt_boxes, autocast):
@@ -68,12 +68,13 @@ def check_openpcdet():
     head = openpcdet_head()
     for case in cases.CASES:
         print(case)
-        compare_openpcdet(head, as_gt_boxes(cases.batch_of(case)))
+        compare_openpcdet(head, as_gt_boxes(cases.batch_of(case)), case)
     for case in "real", "no boxes", "one sample without boxes", "coinciding", "borders":
         compare_openpcdet_losses(head, as_gt_boxes(cases.batch_of(case)), autocast=False)
     compare_openpcdet_losses(head, as_gt_boxes(cases.batch_of("real")), autocast=True)
 
     gt_boxes = as_gt_boxes([cases.scattered(40), cases.scattered(7)])
+    cases.assert_tasks_are_apart(filter(None, assigned(head, gt_boxes[:1])[0].values()))
     odd = gt_boxes.clone()
     odd[0, 0, 3], odd[0, 1, 4], odd[0, 2, 0], odd[0, 3, -1] = torch.nan, torch.inf, -torch.inf, -1
     compare_openpcdet(head, odd)
@@ -124,20 +125,20 @@ def mmdet3d_head(has_velocity):
     )
 
 
-def compare_mmdet3d(samples, columns):
+def compare_mmdet3d(samples, columns, case=None):
     from mmdet3d.core import LiDARInstance3DBoxes
 
     head, labels = mmdet3d_head(columns == 9), [each.labels for each in samples]
     boxes = [
         LiDARInstance3DBoxes(each.boxes[:, :columns], columns, origin=(0.5, 0.5, 0.5)) for each in samples
     ]
-    cases.compare_targets(lambda: head.get_targets(boxes, labels), "CenterHead.get_targets")
+    cases.compare_targets(lambda: head.get_targets(boxes, labels), "CenterHead.get_targets", case)
 
 
 def check_mmdet3d():
     for case in cases.CASES:
         print(case)
-        compare_mmdet3d(cases.batch_of(case), 9)
+        compare_mmdet3d(cases.batch_of(case), 9, case)
     compare_mmdet3d(cases.batch_of("real"), 7)
 
 

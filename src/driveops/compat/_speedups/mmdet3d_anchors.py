@@ -3,6 +3,7 @@
 import math
 from functools import lru_cache
 from importlib import import_module
+from itertools import accumulate, pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,13 +13,11 @@ from torch import Tensor
 import driveops
 from driveops.compat._speedup import Declined, Original
 from driveops.compat._speedups.batches import padded_boxes
-from driveops.interop import TensorCache
 
 _MAX_ASSIGNERS = 64
 
 # For each generator, the settings and the anchors of its last call.
 _LAST_ANCHORS: WeakKeyDictionary[Any, tuple[str, list[Any]]] = WeakKeyDictionary()
-_UNCHANGED = TensorCache[bool]()
 
 
 def get_anchors(
@@ -33,13 +32,10 @@ def get_anchors(
         raise Declined("the anchor generator has settings that are not plain numbers")
     key = repr([settings, torch.empty(0, device=device).device, torch.get_default_dtype()])
     last_key, levels = _LAST_ANCHORS.get(generator, ("", []))
-    if key != last_key or not all(map(_UNCHANGED.get, _leaves(levels))):
+    if key != last_key:
         levels = generator.grid_anchors(featmap_sizes, device=device)
         _LAST_ANCHORS[generator] = key, levels
-        for anchors in _leaves(levels):
-            _UNCHANGED.set(anchors, True)
-    # In new lists, which the caller may edit.
-    return [[list(level) if isinstance(level, list) else level for level in levels]] * len(input_metas)
+    return [_copied(levels)] * len(input_metas)  # the caller may edit them
 
 
 def anchor_target_3d(
@@ -55,6 +51,8 @@ def anchor_target_3d(
 ) -> tuple[Any, ...]:
     if not 0 < len(anchor_list) == len(batch_gt_instances_3d) == len(batch_input_metas):
         raise Declined("its lists are empty or differ in length")
+    # First, since a fork's steps may do without an assigner or a sampler.
+    original.require_compared(head.anchor_target_3d_single, head.anchor_target_single_assigner)
     has_several = isinstance(head.bbox_assigner, list)
     assigners = head.bbox_assigner if has_several else [head.bbox_assigner]
     _require_known_steps(original, head, assigners)
@@ -99,13 +97,19 @@ def anchor_target_3d(
             instances.bboxes_3d = tensor
     targets = labels, label_weights, bbox_targets, bbox_weights, dir_targets, positive.float()
     totals = (sum(max(count, 1) for count in each) for each in (num_pos, num_neg))
-    return *(list(target.split(level_sizes, dim=1)) for target in targets), *totals
+    # Slices, since autograd refuses to record a write into the result of a `split`.
+    spans = list(pairwise(accumulate(level_sizes, initial=0)))
+    return *([target[:, start:end] for start, end in spans] for target in targets), *totals
 
 
 def _leaves(nested: Any) -> list[Any]:
     return (
         [leaf for each in nested for leaf in _leaves(each)] if isinstance(nested, list | tuple) else [nested]
     )
+
+
+def _copied(nested: Any) -> Any:
+    return [_copied(each) for each in nested] if isinstance(nested, list) else nested.clone()
 
 
 def _getter(instance_or_class: Any, name: str) -> Any:
@@ -126,8 +130,6 @@ def _require_known_steps(original: Original, head: Any, assigners: list[Any]) ->
             raise Declined("an assigner does not compare boxes in LiDAR coordinates")
     steps = [(each, name) for each in assigners for name in ("assign", "assign_wrt_overlaps")]
     original.require_compared(
-        head.anchor_target_3d_single,
-        head.anchor_target_single_assigner,
         head.bbox_sampler.sample,
         head.bbox_coder.encode,
         *(getattr(each, name, None) for each, name in steps),

@@ -16,6 +16,7 @@ _Targets = tuple[list[Tensor], list[Tensor], list[Tensor], list[Tensor]]
 
 def get_targets(original: Original, head: Any, *arguments: Any, **keywords: Any) -> _Targets:
     """Version 1.1 changed the arguments."""
+    original.require_compared(head.get_targets_single)  # first, since a fork's may take other ground truth
     adapter: Callable[..., _Targets] = (
         _from_instances if original.function.__code__.co_argcount == 2 else _from_lists
     )
@@ -41,7 +42,6 @@ def _targets(
     kinds = {type(each) for each in each_boxes}
     original.require_kernels(*each_labels)
     original.require_compared(
-        head.get_targets_single,
         *(getattr(kind.gravity_center, "fget", None) for kind in kinds),
         *(getattr(kind.bottom_center, "fget", None) for kind in kinds),
     )
@@ -50,6 +50,8 @@ def _targets(
         raise Declined("its tasks do not name each class once")
     if not each_boxes or any(each.tensor.dtype != torch.float32 for each in each_boxes):
         raise Declined("it has no float32 boxes")
+    if any(each.tensor.requires_grad for each in each_boxes):
+        raise Declined("its boxes need a gradient")
     if any(len(each.tensor) and each.tensor.shape[1] != columns for each in each_boxes):
         raise Declined(f"its boxes do not have {columns} columns")
 
@@ -92,7 +94,10 @@ def loss_by_feat(
     **kwargs: Any,
 ) -> dict[str, Tensor]:
     """The library waits three times a task: to count the peaks, to upload weights, and inside `L1Loss`."""
-    original.require_compared(head._gather_feat, head.loss_cls.forward, head.loss_bbox.forward)
+    criteria = (getattr(each, "forward", each) for each in (head.loss_cls, head.loss_bbox))
+    original.require_compared(head._gather_feat, *criteria)
+    if head.loss_bbox._forward_hooks or head.loss_bbox._forward_pre_hooks:
+        raise Declined("its regression loss has a hook, which would see other arguments")
     code_weights = head.train_cfg.get("code_weights")
     if head.loss_bbox.reduction != "mean" or code_weights is None or max(code_weights) <= 0:
         raise Declined("its regression loss is not a mean with positive `code_weights`")

@@ -56,10 +56,11 @@ def assign_targets(
     )
     found = targets.regression.transpose(0, 1)
     center, _, sine, cosine, log_sizes, others = found.tensor_split([3, 6, 7, 8, 11], dim=-1)
+    regression = torch.cat([center, log_sizes, cosine, sine, others], dim=-1)
     samples = torch.arange(len(gt_boxes), device=gt_boxes.device)[:, None, None]
     return {
         "heatmaps": heatmaps_by_task(targets.heatmaps, tasks),
-        "target_boxes": list(torch.cat([center, log_sizes, cosine, sine, others], dim=-1).unbind()),
+        "target_boxes": by_task(regression.transpose(0, 1)),
         "inds": by_task(targets.indices),
         "masks": by_task(targets.mask.long()),
         "heatmap_masks": [],

@@ -1,4 +1,8 @@
-"""What the adapters of CenterPoint's heads share: the libraries keep a contiguous tensor for each task."""
+"""What the adapters of CenterPoint's heads share: the libraries keep a contiguous tensor for each task.
+
+The splits are "unsafe" ones, whose parts autograd takes for separate tensors, as they never overlap.
+Among views, a write into one task's targets would make the backward pass of another's loss fail.
+"""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -19,9 +23,10 @@ def require_center_settings(tasks: Sequence[int], min_overlap: float, min_radius
 
 def by_task(slots: Tensor) -> list[Tensor]:
     """`[B, T, ...]` as T of `[B, ...]`."""
-    return list(slots.transpose(0, 1).contiguous().unbind())
+    sizes = [len(slots)] * slots.shape[1]
+    return list(slots.transpose(0, 1).flatten(0, 1).contiguous().unsafe_split_with_sizes(sizes))
 
 
 def heatmaps_by_task(heatmaps: Tensor, tasks: Sequence[int]) -> list[Tensor]:
     """`[B, C, H, W]` as one for each task, given their numbers of classes."""
-    return [each.contiguous() for each in heatmaps.split_with_sizes(tasks, dim=1)]
+    return [each.contiguous() for each in heatmaps.unsafe_split_with_sizes(tasks, dim=1)]
