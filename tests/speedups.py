@@ -3,14 +3,13 @@
 import random
 import sys
 from contextlib import contextmanager
-from types import CodeType
 from unittest import mock
 
 import numpy as np
 import torch
 
 from driveops.compat import _install
-from driveops.compat._fingerprints import FRAMEWORKS, fingerprints, package_of
+from driveops.compat._fingerprints import FRAMEWORKS, fingerprints, nested, package_of
 from driveops.compat._speedup import Declined, Original, Speedup, table_of
 
 
@@ -35,7 +34,7 @@ def both_ways(call, *names, harmless=()):
     with own_code(), _traced() as theirs_ran:
         theirs = _seeded(call)
     assert set(names) <= taken, f"not called: {set(names) - taken}"
-    covered = {code for function in required for code in _nested(function.__code__)}
+    covered = {code for function in required for code in nested(function.__code__)}
     skipped = [code for code in theirs_ran - ours_ran - covered if code.co_name not in harmless]
     unchecked = sorted(f"{code.co_name} ({code.co_filename}:{code.co_firstlineno})" for code in skipped)
     assert not unchecked, "skipped, but not given to `require_compared`:\n" + "\n".join(unchecked)
@@ -97,10 +96,3 @@ def _traced():
         yield ran
     finally:
         sys.setprofile(None)
-
-
-def _nested(code):
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)

@@ -11,7 +11,7 @@ import torch
 from speedups import both_ways
 
 import driveops.compat
-from driveops.compat import _speedup
+from driveops.compat import _install, _speedup
 from driveops.compat._ecosystems import discover
 from driveops.compat._fingerprints import fingerprints
 
@@ -175,6 +175,49 @@ def test_a_change_after_the_first_call_is_kept(load, change):
     assert is_ours(head.targets(BOXES))
     change(module, head)
     assert list(head.targets(BOXES)) == [4, 12]
+
+
+@pytest.mark.parametrize(("old", "new"), [("* SCALE", "* SCALE * 2"), ("offset=0", "offset=boxes_offset")])
+def test_an_edit_is_kept_after_a_reload(load, write, old, new):
+    module = load()
+    assert is_ours(module.Head().targets(BOXES))
+    module.boxes_offset = 1
+    write("copy/toy_head.py", HEAD.replace(old, new))
+    targets = importlib.reload(module).Head().targets(BOXES)
+    assert targets == ([4, 12] if old == "* SCALE" else [3, 7])
+
+
+def test_a_change_is_kept_if_its_file_is_reverted_while_the_program_runs(load, write):
+    head = load("box / 2", "box / 4").Head()
+    write("copy/toy_utils.py", UTILS + "\n")
+    assert list(head.targets(BOXES)) == [1, 3]
+
+
+def test_an_adapter_gets_the_globals_of_a_function_that_has_moved(load, write):
+    write("copy/toy_moved.py", HEAD)
+    head = load(HEAD, "from toy_moved import Head").Head()
+    (speedup,) = (each for each in _install._FINDER._patches.replaced.values() if "targets" in each.status)
+    assert is_ours(head.targets(BOXES))
+    assert speedup.original.names["SCALE"] == 2
+
+
+def test_a_method_in_the_place_of_a_frameworks_function_is_seen(write):
+    write(
+        "toy_solver.py", "from math import sqrt\ndef solve(x): return sqrt(x)\nclass A:\n def f(s, x): pass"
+    )
+    module = importlib.import_module("toy_solver")
+    before = set(fingerprints([module.solve]).values())
+    module.sqrt = module.A().f
+    assert [each.name for each in set(fingerprints([module.solve]).values()) - before] == ["A.f"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_reading_a_source_repeats_none_of_its_warnings(write):
+    write("toy_warns.py", "def pattern(): return '\\d'")
+    with pytest.warns(Warning, match="invalid escape"):
+        module = importlib.import_module("toy_warns")
+    (found,) = fingerprints([module.pattern]).values()
+    assert found.digest
 
 
 def test_a_declined_call_runs_the_librarys_code(load):

@@ -60,23 +60,23 @@ def test_a_matrix_past_the_operators_limit_is_left_to_scipy(assigner):
     assert_close(vars(assigner.assign(*arguments)), expected)
 
 
-def test_no_waits_and_calls_that_do_not_follow_the_boxes(assigner):
+def test_one_wait_and_calls_that_do_not_follow_the_boxes(assigner):
     assigner.match_costs = assigner.match_costs[:1]  # the others upload constants
     totals = set()
     for num_boxes in 2, 60:
         arguments = instances(100, num_boxes)
         with counted_calls() as counts:
             assigner.assign(*arguments)
-        assert not counts.waits
+        assert counts.waits.total() == 1
         totals.add(counts.calls.total())
     assert len(totals) == 1
 
 
-def test_nan_stops_the_run_on_either_device(assigner):
+def test_nan_raises_scipys_kind_of_error_on_either_device(assigner):
     predicted, truth = instances(5, 2)
     predicted.bboxes[3] = torch.nan
     with pytest.raises(ValueError, match="cost must be finite"):
         assigner.assign(predicted, truth, IMAGE)
     as_on_cuda = mock.patch.object(driveops, "linear_assignment", return_value=torch.full((1, 5), -2))
-    with as_on_cuda, pytest.raises(RuntimeError, match="costs hold NaN"):
+    with as_on_cuda, pytest.raises(ValueError, match="costs hold NaN"):
         assigner.assign(predicted, truth, IMAGE)

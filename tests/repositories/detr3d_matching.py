@@ -14,6 +14,8 @@ from repositories.matching_scenes import SCENES, scene
 from speedups import both_ways, own_code
 from torch.testing import assert_close
 
+from driveops.compat._speedup import Declined, Original
+from driveops.compat._speedups import hungarian
 from driveops_testing.calls import counted_calls
 
 NAME, PROJECT = "HungarianAssigner3D.assign", os.environ["PROJECT"]
@@ -66,8 +68,16 @@ def test_petr_replaces_costs_that_are_not_finite_and_detr3d_refuses_them(assigne
         assigner.assign(*arguments)
 
 
-def test_no_waits(assigner):
+def test_one_wait(assigner):
     (boxes, _), (labels, _) = scene("real")
     with counted_calls() as counts:
         assigner.assign(*predictions(100), boxes, labels)
-    assert not counts.waits
+    assert counts.waits.total() == 1
+
+
+def test_the_other_projects_adapter_declines_a_copy_of_this_assigner(assigner):
+    (boxes, _), (labels, _) = scene("real")
+    adapter = hungarian.detr3d_assign if PROJECT == "PETR" else hungarian.petr_assign
+    original = Original(type(assigner).assign.__wrapped__, set())
+    with pytest.raises(Declined, match=f"it is {PROJECT}'s assigner"):
+        adapter(original, assigner, *predictions(100), boxes, labels)

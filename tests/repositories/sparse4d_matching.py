@@ -132,7 +132,7 @@ def test_what_scipy_refuses_is_refused():
             call()
 
 
-def test_no_waits_and_calls_that_do_not_follow_the_boxes():
+def test_one_wait_each_and_calls_that_do_not_follow_the_boxes():
     totals = set()
     for name in "real", "coinciding":
         boxes, labels = scene(name)
@@ -140,7 +140,7 @@ def test_no_waits_and_calls_that_do_not_follow_the_boxes():
         with counted_calls() as counts:
             build().sample(*predicted, labels, boxes)
             build().get_dn_anchors(labels, boxes, ids)
-        assert not counts.waits
+        assert counts.waits.total() == 2
         totals.add(counts.calls.total())
     assert len(totals) == 1
 

@@ -108,6 +108,30 @@ def compare_heads(library):
     samples = [drawn(30), drawn(12)]
     samples[0][0][5, 3], samples[1][0][0, 4], samples[0][0][7, 7:] = 0, 0, torch.nan
     assert_same(*both_ways(lambda: step(library, samples), NAME), "flat boxes, and an unknown velocity")
+    samples = [drawn(30), drawn(12)]
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_same(*both_ways(lambda: step(library, samples, torch.bfloat16), NAME), "autocast")
+
+
+def check_what_is_left_to_the_library(library):
+    def compare(call):
+        torch.manual_seed(0)
+        ours = call()
+        torch.manual_seed(0)
+        with own_code():
+            torch.testing.assert_close(ours, call())
+
+    head, samples = library.head, [drawn(4), drawn(3)]
+    if isinstance(library, OpenPCDet):
+        settings, name = head.model_cfg.TARGET_ASSIGNER_CONFIG, "MIN_RADIUS"
+        boxes, labels = zip(*samples, strict=True)
+        for truth in (boxes, labels), (boxes[0][None], labels[0][None]):  # not padded, and one sample of two
+            compare(lambda truth=truth: head.get_targets(*truth, predictions(samples, torch.float32)))
+    else:
+        settings, name = head.train_cfg, "min_radius"
+    usual, settings[name] = settings[name], -1
+    compare(lambda: step(library, samples))
+    settings[name] = usual
 
 
 def check_samples_without_boxes(library):
@@ -167,6 +191,7 @@ def main(name):
     library = Mmdetection3d() if name == "mmdetection3d" else OpenPCDet()
     for check in compare_heads, check_samples_without_boxes, check_counts, check_refusal:
         check(library)
+    check_what_is_left_to_the_library(library)
     if name == "mmdetection3d":
         compare_whole_steps(library.detector)
 

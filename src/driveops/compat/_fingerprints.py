@@ -5,8 +5,9 @@ import hashlib
 import inspect
 import linecache
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -38,12 +39,12 @@ def fingerprints(callables: Iterable[Any]) -> dict[Any, Fingerprint]:
         if inner := getattr(function, "__wrapped__", None):
             pending.append(inner)
         if _is_the_librarys(function):
-            name, digest, reads = _definition(function.__code__.co_filename, function.__code__)
+            name, digest, reads = _definition(function.__code__, id(function.__code__))
             values = [(read, _looked_up(read, function.__globals__)) for read in reads]
             called = [
                 (read, value) for read, value in values if callable(value) and not isinstance(value, type)
             ]
-            pending += [value for _, value in called]
+            pending += [getattr(value, "__func__", value) for _, value in called]
             unwrapped = ((read, inspect.unwrap(value)) for read, value in called)
             helpers = [(read, value.__name__) for read, value in unwrapped if _is_the_librarys(value)]
             constants = [(read, value) for read, value in values if _is_constant(value)]
@@ -57,6 +58,14 @@ def fingerprints(callables: Iterable[Any]) -> dict[Any, Fingerprint]:
 def package_of(names: dict[str, Any]) -> str:
     """The top-level package of the module with these globals."""
     return str(names.get("__name__")).partition(".")[0]
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """It, and the code of all that it defines."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
 
 
 def _is_the_librarys(value: Any) -> bool:
@@ -77,18 +86,32 @@ def _looked_up(read: tuple[str, ...], names: dict[str, Any]) -> Any:
 
 
 @cache
-def _definition(file: str, code: CodeType) -> _Definition:
-    """Code of two files compares equal even if its defaults or decorators differ."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:  # a notebook's cell, or a file that has changed
-        tree = ast.parse("")
-    for name, node in _functions(tree):
-        first_line = min(each.lineno for each in (node, *node.decorator_list))
+def _definition(code: CodeType, identity: int) -> _Definition:
+    """`identity` is for the cache: code compares equal even if its defaults or decorators differ."""
+    linecache.checkcache(code.co_filename)  # the module may have been edited and reloaded
+    tree, compiled = _parsed("".join(linecache.getlines(code.co_filename)))
+    is_current = _instructions(code) in map(_instructions, nested(compiled))  # or edited since its import
+    for name, node in _functions(tree) if is_current else ():
+        first_line = (node.decorator_list[0] if node.decorator_list else node).lineno
         if (node.name, first_line) == (code.co_name, code.co_firstlineno):
             reads = {read for part in node.body for read in map(_dotted, ast.walk(part)) if read}
             return _Definition(name, _digest(_plain(node)), tuple(sorted(reads)))
     return _Definition(code.co_name, "", ())
+
+
+@lru_cache(maxsize=4)
+def _parsed(source: str) -> tuple[ast.Module, CodeType]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the import has given them
+            return ast.parse(source), compile(source, "<source>", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):  # a notebook's cell, or a file that has changed
+        return _parsed("")
+
+
+def _instructions(code: CodeType) -> tuple[Any, ...]:
+    constants = [_instructions(each) if isinstance(each, CodeType) else each for each in code.co_consts]
+    return code.co_name, code.co_firstlineno, code.co_code, code.co_names, constants
 
 
 def _functions(parent: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.FunctionDef]]:

@@ -28,10 +28,16 @@ class Declined(Exception):  # noqa: N818
 
 
 class Original:
-    """The function that a speed-up replaces. `names` are the globals of its module."""
+    """The function that a speed-up replaces."""
 
-    def __init__(self, function: Callable[..., Any], module: ModuleType, compared: set[Fingerprint]) -> None:
-        self.function, self.names, self.compared = function, vars(module), compared
+    def __init__(self, function: Callable[..., Any], compared: set[Fingerprint]) -> None:
+        self.function, self.compared = function, compared
+
+    @property
+    def names(self) -> dict[str, Any]:
+        """The globals of the module that defines it, from which a fork's trigger may only import it."""
+        names: dict[str, Any] = inspect.unwrap(self.function).__globals__
+        return names
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self.function(*arguments, **keywords)
@@ -60,7 +66,7 @@ class Speedup:
         owner = getattr(module, owner_name, None) if owner_name else module
         member = vars(owner).get(name) if owner else None
         function = member.__func__ if isinstance(member, staticmethod) else member
-        self.original = Original(function, module, _compared(self._adapter.__module__))  # type: ignore[arg-type]
+        self.original = Original(function, _compared(self._adapter.__module__))  # type: ignore[arg-type]
         if function is None:
             self.obstacle = "this version does not define it"
             return
@@ -72,9 +78,8 @@ class Speedup:
 
         @wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
-            if (
-                torch.compiler.is_compiling() or torch.jit.is_tracing()
-            ):  # a graph keeps the library's operators
+            # A graph keeps the library's operators.
+            if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
                 return function(*arguments, **keywords)
             return self.run(arguments, keywords)
 

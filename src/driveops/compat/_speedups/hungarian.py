@@ -8,10 +8,8 @@ from torch.nn.functional import pad
 
 import driveops
 from driveops.compat._speedup import Declined, Original
-from driveops.interop import torch_private
 
 _MAX_SHORT_SIDE, _MAX_LONG_SIDE = 4096, 32768  # of `linear_assignment`
-_assert_async = torch_private("_assert_async")
 
 
 def require_matchable(num_queries: int, num_boxes: int) -> None:
@@ -22,14 +20,12 @@ def require_matchable(num_queries: int, num_boxes: int) -> None:
 def matched_boxes(cost: Tensor, counts: Tensor | None = None) -> Tensor:
     """`[B, queries]`: each query's box, counted from 1, or 0 for the background.
 
-    Where SciPy would raise, so does the CPU. A GPU fails an assertion, which needs no wait and ends the run.
+    Like SciPy it raises `ValueError`, which a program may catch to skip a batch. That takes one wait, whereas
+    an assertion on the GPU would end the run.
     """
     boxes = driveops.linear_assignment(cost, counts) + 1
-    is_solved, message = (boxes >= 0).all(), "a matching's costs hold NaN or -inf, or allow no assignment"
-    if _assert_async:
-        _assert_async(is_solved, message)
-    elif not is_solved:
-        raise ValueError(message)
+    if (boxes < 0).any():
+        raise ValueError("a matching's costs hold NaN or -inf, or allow no assignment")
     return boxes
 
 
@@ -63,6 +59,8 @@ def detr3d_assign(
 ) -> Any:
     if gt_bboxes_ignore is not None or not len(bbox_pred) or not len(gt_bboxes):
         return original(assigner, bbox_pred, cls_pred, gt_bboxes, gt_labels, gt_bboxes_ignore, eps)
+    if _is_petrs(original):
+        raise Declined("it is PETR's assigner in the place of DETR3D's")
     _require_usual(original, len(bbox_pred), len(gt_bboxes), gt_labels)
     instances = original.names["InstanceData"]
     class_cost = assigner.cls_cost(instances(scores=cls_pred), instances(labels=gt_labels))
@@ -83,9 +81,16 @@ def petr_assign(
 ) -> Any:
     if gt_bboxes_ignore is not None or not len(bbox_pred) or not len(gt_bboxes):
         return original(assigner, bbox_pred, cls_pred, gt_bboxes, gt_labels, gt_bboxes_ignore, eps)
+    if not _is_petrs(original):
+        raise Declined("it is DETR3D's assigner in the place of PETR's")
     _require_usual(original, len(bbox_pred), len(gt_bboxes), gt_labels)
     cost = assigner.cls_cost(cls_pred, gt_labels) + _box_cost(original, assigner, bbox_pred, gt_bboxes)
     return _assign_result(original, cost.detach().nan_to_num(100, 100, -100), gt_labels)
+
+
+def _is_petrs(original: Original) -> bool:
+    """Both projects' versions count as compared, under one name."""
+    return "nan_to_num" in original.function.__code__.co_names
 
 
 def _require_usual(original: Original, num_queries: int, num_boxes: int, labels: Any) -> None:

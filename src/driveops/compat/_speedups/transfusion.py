@@ -17,6 +17,8 @@ from torch.nn.utils.rnn import pad_sequence
 import driveops
 from driveops.compat._speedup import Declined, Original
 from driveops.compat._speedups.batches import padded_boxes, uploaded
+from driveops.compat._speedups.hungarian import require_matchable
+from driveops.compat._speedups.tasks import require_center_settings
 
 
 class _Matched(NamedTuple):
@@ -51,6 +53,8 @@ def mmdet3d_targets(
         *{type(each.bboxes_3d).gravity_center.fget for each in batch_gt_instances_3d},
         *{type(each.bboxes_3d).bottom_center.fget for each in batch_gt_instances_3d},
     )
+    require_center_settings([head.num_classes], config["gaussian_overlap"], config["min_radius"])
+    require_matchable(head.num_proposals, max(len(each.labels_3d) for each in batch_gt_instances_3d))
     device, instances = predicted["center"].device, original.names["InstanceData"]
     each_boxes = [each.bboxes_3d.tensor.to(device) for each in batch_gt_instances_3d]
     each_labels = [each.labels_3d.to(device) for each in batch_gt_instances_3d]
@@ -104,12 +108,16 @@ def openpcdet_targets(
     pred_dicts: Mapping[str, Tensor],
 ) -> tuple[Any, ...]:
     assigner, config = head.bbox_assigner, head.model_cfg.TARGET_ASSIGNER_CONFIG
-    if gt_bboxes_3d.dtype != torch.float32:
-        raise Declined("its boxes are not float32")
+    if not isinstance(gt_bboxes_3d, Tensor) or gt_bboxes_3d.dtype != torch.float32:
+        raise Declined("its boxes are not one float32 tensor")
+    if len(gt_bboxes_3d) != len(pred_dicts["center"]):
+        raise Declined("its predictions do not have the batch's size")
     original.require_kernels(gt_bboxes_3d, pred_dicts["center"])
     original.require_compared(head.get_targets_single, head.encode_bbox, head.decode_bbox, assigner.assign)
     # These get the padding too, so a box's costs must not depend on the other boxes.
     original.require_compared(assigner.focal_loss_cost, assigner.bevbox_cost, assigner.iou3d_cost)
+    require_center_settings([head.num_classes], config.GAUSSIAN_OVERLAP, config.MIN_RADIUS)
+    require_matchable(pred_dicts["center"].shape[-1], gt_bboxes_3d.shape[1])
     # Boxes without an area are padding, wherever they stand.
     has_area = (gt_bboxes_3d[..., 3:5] > 0).all(dim=-1)
     order = has_area.argsort(dim=1, descending=True, stable=True)
