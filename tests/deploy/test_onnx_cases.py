@@ -289,3 +289,15 @@ def test_an_installation_without_the_library_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(driveops.onnx, "_find_library", lambda part: None)
     with pytest.raises(FileNotFoundError, match="ONNXRUNTIME_ROOT=FOLDER"):
         driveops.onnx.library_path()
+
+
+def test_a_global_pool_gives_nan_for_a_sample_outside_the_batch():
+    def run(features, indices):
+        return driveops.sparse.SparseGlobalMaxPool()(
+            driveops.sparse.SparseConvTensor(features, indices, [4], 2)
+        )
+
+    features, indices = torch.tensor([[1.0], [-2], [3]]), torch.tensor([[0, 1], [1, 0], [0, 3]])
+    session = in_runtime(run, (features, indices), custom_nodes=True)
+    assert session(features, indices)[0].flatten().tolist() == [3, -2]
+    assert session(features, indices + 1)[0].isnan().all()

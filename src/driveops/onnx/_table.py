@@ -38,6 +38,8 @@ def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
     forms = {name: custom_node(name) for name in NODES} if custom_nodes else STANDARD_FORMS
     table: dict[Callable[..., Any], Translation] = {}
     table[torch.ops.aten.masked_select.default] = _for_exporter("masked_select", masked_select, range(2))
+    name = "_require"  # ONNX cannot raise, so the graph gives NaN where the condition is false
+    table[getattr(torch.ops.driveops, name).default] = _for_exporter(name, lambda holds: holds, range(1))
     for name in "grid_sampler", "grid_sampler_2d":
         table[getattr(torch.ops.aten, name).default] = _for_exporter(name, _sampling.grid_sampler, range(5))
     for name in reference.__all__:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from driveops._arguments import as_ints
-from driveops._torch_internals import assert_async, check, is_any_autocast_enabled
+from driveops._torch_internals import check, is_any_autocast_enabled
+from driveops.sparse._graph_checks import require_in_graph
 from driveops.sparse._layouts import NATIVE
 from driveops.sparse._rulebook import Rulebook
 from driveops.sparse._rules import Size, inverse_rules
@@ -163,18 +164,21 @@ class SparseConvolution(WindowLayer):
             raise self._error(
                 "kernel_size", f"{step.kernel_size} as in {self.indice_key!r}", self.kernel_size
             )
-        coords, expected = sites.coords, step.outputs.coords
+        coords, expected, is_same = sites.coords, step.outputs.coords, None
         if coords is not expected and torch.compiler.is_compiling():
             check(coords.shape[0] == expected.shape[0])
-            assert_async(
-                (coords == expected).all(), f"input must be on the sites that {self.indice_key!r} gave"
-            )
+            is_same = (coords == expected).all()
+            if is_same.is_cpu:  # a GPU would be waited for, so it gives NaN
+                message = f"{type(self).__name__}: input must be on the sites that {self.indice_key!r} gave"
+                is_same = require_in_graph(is_same, message)
         elif coords is not expected and not torch.equal(coords, expected):
             raise self._error(
                 "input", f"on the sites that {self.indice_key!r} gave, in their order", "others"
             )
         rules = Rulebook(inverse_rules(step.rules, step.inputs.coords.shape[0]))
         features = self._verified(self._convolve(input.features, rules), sites, unverified)
+        if is_same is not None:
+            features = features + torch.where(is_same, 0, math.nan)
         output = input._moved_to(step.inputs, features)
         output._overflows = (*output._overflows, *sites.overflows)
         return output
@@ -306,7 +310,8 @@ class SparseInverseConv3d(_SparseInverseConv):
     """Inverse sparse convolution: `nn.ConvTranspose3d` read at the sites before a strided layer or pool.
 
     That layer must have the same `indice_key` and kernel size, and the input must be on its output sites, in
-    their order. The result has its input sites, in their order. `weight` is as in `SubMConv3d`.
+    their order. The result has its input sites, in their order. `weight` is as in `SubMConv3d`. Other sites
+    raise `ValueError`, or give NaN in a graph that was compiled for CUDA.
     """
 
     ndim = 3

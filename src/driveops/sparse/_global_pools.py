@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from driveops import _tensor_versions as versions
-from driveops._torch_internals import assert_async
 from driveops.points._voxel_reduce import voxel_reduce
+from driveops.sparse._graph_checks import require_in_graph
 from driveops.sparse._modules import SparseModule
 from driveops.sparse._tensor import SparseConvTensor
 
@@ -25,8 +25,9 @@ class _SparseGlobalPool(SparseModule):
             # An overflow drops the last samples, which would pass for empty ones.
             return pooled + torch.where(is_bad | input.has_overflowed(), math.nan, 0)
         if torch.compiler.is_compiling():
-            assert_async(~is_bad, f"{name}: indices must be within batch_size")
-        elif is_bad:
+            is_good = require_in_graph(~is_bad, f"{name}: indices must be within batch_size")
+            return pooled.where(is_good, math.nan)
+        if is_bad:
             raise ValueError(
                 f"{name}: indices must be within batch_size {input.batch_size}, "
                 f"got batch elements from {int(samples.min())} to {int(samples.max())}"

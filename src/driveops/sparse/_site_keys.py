@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from driveops._torch_internals import assert_async
+from driveops.sparse._graph_checks import require_in_graph
 
 
 def site_keys(coords: Tensor, spatial_shape: Sequence[int]) -> Tensor:
@@ -32,7 +32,8 @@ def number_sites(
     is_padding = (coords[:, 0] == -1) & padded
     is_inside = ((coords >= 0) & (coords < torch.tensor(grid, device=coords.device))).all(dim=1) | is_padding
     if torch.compiler.is_compiling():
-        assert_async(is_inside.all(), "SparseConvTensor: indices must be within the batch and the grid")
+        message = "SparseConvTensor: indices must be within the batch and the grid"
+        is_padding = is_padding & require_in_graph(is_inside.all(), message)
     elif not is_inside.all():
         outside = coords[~is_inside][0].tolist()
         raise ValueError(f"SparseConvTensor: indices must be within {grid}, got {outside}")
