@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.nn.utils import prune
 
 import driveops
 from driveops import sparse
@@ -238,6 +239,13 @@ def test_the_meta_device(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_an_assigned_state_dict_leaves_nothing_on_the_meta_device(kind):
+    encoder, saved, clouds = build(kind, device="meta"), build(kind), [cloud(40, torch.float32)]
+    encoder.load_state_dict(saved.state_dict(), assign=True)
+    assert torch.equal(as_dense(encoder.to("cpu")(clouds)), as_dense(saved(clouds)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_on_a_gpu_nothing_is_left_on_the_cpu_and_only_unpadded_voxels_are_counted(kind, monkeypatch):
     encoder, clouds, counted = scrambled(kind), [cloud(40), cloud(30)], []
     expected = oracle(copy.deepcopy(encoder), clouds)
@@ -357,6 +365,7 @@ def with_child(**children):
         (lambda: build("mean", point_range=HIGH + LOW), "point_range must be"),
         (lambda: build("mean", max_voxels=-2), "max_voxels must be at least 0"),
         (lambda: build("pillars", voxel_size=SIZE), "voxel_size must be as high as point_range, got 2 cells"),
+        (lambda: build("pillars", voxel_size=(1, 1, 1.6)), "as high as point_range, got 1.25 cells"),
         (lambda: build("pillars")([]), "one cloud or more, got a list of 0"),
         (lambda: build("pillars")(cloud(3).numpy()), "got ndarray"),
         (
@@ -368,6 +377,8 @@ def with_child(**children):
         (lambda: build("pillars")(cloud(3), [3]), r"point_counts must be a tensor \[B\]"),
         (lambda: with_child(norm=nn.LayerNorm(5)), "norm must be a BatchNorm1d or a SyncBatchNorm"),
         (lambda: with_child(linear=nn.Linear(10, 5)), "linear must be a Linear without a bias"),
+        (lambda: with_child(linear=prune.identity(nn.Linear(10, 5, bias=False), "weight")), "is pruned"),
+        (lambda: with_child(norm=prune.identity(nn.BatchNorm1d(5), "weight")), "is pruned"),
     ],
 )
 def test_errors(call, message):

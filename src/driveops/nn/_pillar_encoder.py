@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 
 import torch
@@ -55,8 +56,9 @@ class PillarEncoder(CloudEncoder):
         super().__init__(in_channels, out_channels, voxel_size, point_range, device, dtype)
         if out_channels is None:
             raise self._error("out_channels", "at least 1", None)
-        if self._num_cells(2) != 1:
-            raise self._error("voxel_size", "as high as point_range", f"{self._num_cells(2)} cells along z")
+        num_layers = (self.point_range[5] - self.point_range[2]) / self.voxel_size[2]
+        if not math.isclose(num_layers, 1, rel_tol=1e-3):  # rounded to 1, it would move the range's top
+            raise self._error("voxel_size", "as high as point_range", f"{num_layers:.4g} cells along z")
         self.grid_size, self.channels_last = (self._num_cells(1), self._num_cells(0)), channels_last
 
     def forward(self, points: Tensor | Sequence[Tensor], point_counts: Tensor | None = None) -> Tensor:

@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,8 +41,6 @@ class VoxelEncoder(CloudEncoder):
         ([[2.375, 0.25, 0.0]], [[0, 0, 0, 2]], [1, 2, 4], 2)
     """
 
-    _like: Tensor
-
     def __init__(
         self,
         in_channels: int,
@@ -59,8 +58,7 @@ class VoxelEncoder(CloudEncoder):
             raise self._error("max_voxels", "at least 0, or None", max_voxels)
         self.grid_size = self._num_cells(2), self._num_cells(1), self._num_cells(0)
         self.max_voxels, self.padded, self.is_learned = max_voxels, padded, out_channels is not None
-        if not self.is_learned:  # so that the means follow `half()`, as the layers after them do
-            self.register_buffer("_like", torch.empty(0, device=device, dtype=dtype), persistent=False)
+        self._mean_dtype = dtype or torch.get_default_dtype()
 
     def forward(
         self, points: Tensor | Sequence[Tensor], point_counts: Tensor | None = None
@@ -82,6 +80,11 @@ class VoxelEncoder(CloudEncoder):
         if self.is_learned:
             features = self._learned_features(points, indices, coords)
         else:
-            points = points.to(torch.promote_types(points.dtype, self._like.dtype))
-            features = voxel_reduce(points, indices, coords.shape[0], mode="mean").to(self._like.dtype)
+            points = points.to(torch.promote_types(points.dtype, self._mean_dtype))
+            features = voxel_reduce(points, indices, coords.shape[0], mode="mean").to(self._mean_dtype)
         return SparseConvTensor(features, coords, self.grid_size, batch_size, padded=padded)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """The means follow `half()`. A buffer for that would stay on the meta device after `assign=True`."""
+        self._mean_dtype = fn(torch.empty(0, dtype=self._mean_dtype, device="cpu")).dtype
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]

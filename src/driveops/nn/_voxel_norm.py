@@ -31,6 +31,11 @@ def linear_and_norm(name: str, linear: nn.Linear, norm: nn.Module, rows: Tensor,
     is_stock = type(norm).forward in (nn.BatchNorm1d.forward, nn.SyncBatchNorm.forward)
     if not is_stock or not isinstance(norm, nn.BatchNorm1d | nn.SyncBatchNorm):
         raise ValueError(f"{name}: norm must be a BatchNorm1d or a SyncBatchNorm, got {type(norm).__name__}")
+    if any(hasattr(layer, source) for layer in (linear, norm) for source in ("weight_orig", "weight_g")):
+        raise ValueError(
+            f"{name}: linear and norm must have weights that no hook computes, since hooks do not run, got "
+            "one that is pruned or normalized by a hook. Use torch.nn.utils.parametrize"
+        )
     weight = linear.weight.to(rows.dtype)
     if uses_batch_statistics(norm) or norm.running_mean is None or norm.running_var is None:
         mean, variance = _batch_statistics(norm, weight.double(), rows.double(), is_kept)
