@@ -24,11 +24,13 @@ nav:
       - mmcv1.md
       - openpcdet.md
       - pointcept.md
+      - speedups.md
   - Write a new model:
       - camera.md
       - lidar.md
       - sparse.md
       - boxes.md
+      - heads.md
       - occupancy.md
       - training.md
   - Deploy:

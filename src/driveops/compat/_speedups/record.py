@@ -23,7 +23,8 @@ _PATCHES: list[Patch] = [
         "pcdet.models.dense_heads.target_assigner.axis_aligned_target_assigner",
         "AxisAlignedTargetAssigner.assign_targets",
         "openpcdet_anchors:assign_targets",
-        "It assigns the whole batch's anchors in one call. A box whose x, y, length or width is not finite takes no anchor.",
+        "It assigns the whole batch's anchors in one call. A box whose x, y, length or width is not finite "
+        "takes no anchor.",
     ),
     *_speedup(
         "mmdet3d.models.dense_heads.centerpoint_head",
@@ -35,7 +36,7 @@ _PATCHES: list[Patch] = [
         "mmdet3d.models.dense_heads.centerpoint_head",
         "CenterHead.loss_by_feat",
         "mmdet3d_centers:loss_by_feat",
-        "It no longer waits for the GPU.",
+        "It does not wait for the GPU.",
     ),
     *_speedup(
         "pcdet.models.dense_heads.center_head",
@@ -113,7 +114,8 @@ _PATCHES: list[Patch] = [
         "mmdet3d.models.dense_heads.centerpoint_head",
         "CenterHead.predict_by_feat",
         "circle_nms:predict_by_feat",
-        "Circle NMS is one call on the device for all samples and tasks. Equal scores keep the order of `topk`.",
+        "Circle NMS is one call on the device for all samples and tasks. Equal scores keep the order "
+        "of `topk`.",
     ),
 ]
 
@@ -128,6 +130,7 @@ ECOSYSTEM = Ecosystem(
         "compared. Comments, docstrings and layout do not count. This is checked at each call, so a "
         "subclass or a patch of your own keeps its code.",
         "The library's code also runs for settings that were not compared, on a device without our kernels, "
-        "and while torch compiles, exports or traces. The report names each function that was left, and why.",
+        "and while torch compiles, exports or traces. Except for that last case, the report names each function "
+        "that was left, and why.",
     ],
 )
