@@ -96,8 +96,8 @@ def bench(brief_meter, tmp_path, monkeypatch):
 @pytest.fixture
 def install(monkeypatch):
     """Makes a module of the given members. No true library can be imported."""
-    for name in [*sys.modules, "mmcv", "torchvision", "spconv"]:
-        if name.partition(".")[0] in ("mmcv", "torchvision", "spconv"):
+    for name in [*sys.modules, "mmcv", "torchvision", "spconv", "scipy"]:
+        if name.partition(".")[0] in ("mmcv", "torchvision", "spconv", "scipy"):
             monkeypatch.setitem(sys.modules, name, None)
 
     def make(name, **members):
@@ -122,6 +122,7 @@ def test_every_workload_keeps_to_the_gpu_and_names_only_libraries_that_run_there
         *(("mmcv", operator) for operator in WITH_MMCV_ON_CUDA),
         *(("torchvision", operator) for operator in ("deform_conv2d", "nms_cxcywh", "roi_align")),
         *((f"{library}, any order", "voxelize") for library in ("mmcv", "spconv")),
+        ("SciPy", "linear_assignment"),  # to which models on a GPU copy their costs
     }
 
 

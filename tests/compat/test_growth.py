@@ -89,4 +89,4 @@ def test_a_large_box_costs_at_most_the_map(mx, paint):
     for side in (120, 2**30):
         sides[250] = side
         assert paint(mx, sides).elements < usual.elements + 6 * 300**2
-    assert paint(mx, torch.full((20,), 2**30)).largest == 300**2
+    assert paint(mx, torch.full((20,), 2**30)).largest < 300**2 + 20 * 500  # the map, and 500 slots

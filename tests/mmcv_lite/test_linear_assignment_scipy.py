@@ -8,10 +8,10 @@ import driveops
 
 pytestmark = pytest.mark.models
 
-optimize = pytest.importorskip("scipy.optimize")
-
 
 def assert_scipys(solve, cost):
+    from scipy import optimize
+
     rows, columns = map(torch.from_numpy, optimize.linear_sum_assignment(cost.numpy()))
     assert torch.equal(solve(cost[None])[0], torch.full(cost.shape[:1], -1).index_put((rows,), columns))
 

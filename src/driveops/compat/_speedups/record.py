@@ -130,7 +130,7 @@ ECOSYSTEM = Ecosystem(
         "compared. Comments, docstrings and layout do not count. This is checked at each call, so a "
         "subclass or a patch of your own keeps its code.",
         "The library's code also runs for settings that were not compared, on a device without our kernels, "
-        "and while torch compiles, exports or traces. Except for that last case, the report names each function "
-        "that was left, and why.",
+        "and while torch compiles, exports or traces. Except for that last case, the report names each "
+        "function that was left, and why.",
     ],
 )
