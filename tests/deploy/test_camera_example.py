@@ -41,7 +41,8 @@ def inputs(batch_size, num_cameras):
 def test_onnx_runtime_matches_torch(model, custom_nodes):
     graph = export(model, inputs(2, 4), custom_nodes, DYNAMIC_SHAPES)
     ours = {node.op_type for node in graph.graph.node if node.domain == "driveops"}
-    assert ours == ({"deform_conv2d", "lift_splat", "deformable_attention"} if custom_nodes else set())
+    nodes = {"deform_conv2d", "lift_splat", "frustum_cells", "deformable_attention"}
+    assert ours == (nodes if custom_nodes else set())
     assert domains(graph) <= {"", "driveops"}
     session = Session(graph)
     for sizes in (1, 6), (3, 5):

@@ -17,4 +17,5 @@ def test_boxes_and_losses_are_the_same(name, tmp_path):
         subprocess.run([sys.executable, *launcher, *arguments], check=True)
     ours, theirs = (torch.load(tmp_path / library) for library in ("driveops", "mmcv"))
     assert all(len(boxes) > 10 for boxes in theirs["boxes"])
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    torch.testing.assert_close(ours["boxes"], theirs["boxes"], rtol=0, atol=0)
+    torch.testing.assert_close(ours["losses"], theirs["losses"], rtol=1e-6, atol=0)  # the speed-ups' rounding

@@ -21,7 +21,7 @@ def assigner():
     from mmdet.models.task_modules import HungarianAssigner
 
     costs = {"FocalLossCost": 2.0, "BBoxL1Cost": 5.0, "IoUCost": 2.0}
-    return HungarianAssigner([{"type": name, "weight": weight} for name, weight in costs.items()])
+    return HungarianAssigner([{"type": f"mmdet.{name}", "weight": weight} for name, weight in costs.items()])
 
 
 def instances(num_queries, num_boxes):

@@ -115,7 +115,7 @@ def outcome(encoder, call, clouds, *, needs_all=True):
 def assert_as_oracle(encoder, clouds, call=None):
     twin = copy.deepcopy(encoder).double()
     expected = outcome(twin, partial(oracle, twin), clouds, needs_all=False)
-    actual = outcome(encoder, call or encoder, clouds)
+    actual = outcome(encoder, encoder if call is None else call, clouds)
     torch.testing.assert_close(actual, expected)
 
 

@@ -58,7 +58,7 @@ def assign_anchors(
         [[0, -2, -1, 1]]
     """
     positive = _per_class(positive_iou, 1)
-    if anchor_classes is not None and not isinstance(as_floats(positive_iou), Sequence):
+    if anchor_classes is not None and _is_single(positive_iou):
         raise ValueError(
             "assign_anchors: positive_iou must be a number for each class if there are anchor_classes, "
             f"got {positive_iou!r}"
@@ -68,9 +68,13 @@ def assign_anchors(
     return matches
 
 
+def _is_single(threshold: Any) -> bool:
+    """torch 2.10 cannot compile a look at the attributes of a symbolic float."""
+    return isinstance(threshold, (int, float)) or getattr(threshold, "ndim", None) == 0
+
+
 def _per_class(threshold: Any, count: int) -> Sequence[Any]:
-    numbers = as_floats(threshold)
-    return numbers if isinstance(numbers, Sequence) else [numbers] * count
+    return [threshold] * count if _is_single(threshold) else as_floats(threshold)
 
 
 def _fake(anchors: Tensor, boxes: Tensor, *others: Any) -> Tensor:
