@@ -124,9 +124,10 @@ class Matching {
     }
   }
 
-  // A predecessor was reached before its target, so the walk ends at the root.
+  // A predecessor was reached before its target, so the walk ends at the root. It passes no source twice, and only
+  // those up to the root are matched.
   DRIVEOPS_INLINE void augment(int root, int target) const {
-    for (int source = -1; source != root;) {
+    for (int source = -1, step = 0; source != root && step <= root; ++step) {
       source = static_cast<int>(predecessors[target]);
       const int former = source == root ? -1 : target_of_[source];
       source_of_[target] = source;
