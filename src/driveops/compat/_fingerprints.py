@@ -30,7 +30,7 @@ class _Definition(NamedTuple):
 def fingerprints(callables: Iterable[Any]) -> dict[Any, Fingerprint]:
     """Of these, of their decorators, and of all functions that they reach through their modules' globals."""
     found: dict[Any, Fingerprint] = {}
-    pending = [getattr(each, "__func__", each) for each in callables]
+    pending = list(map(_function_of, callables))
     asked, seen = set(map(id, pending)), set()
     while pending:
         if id(function := pending.pop()) in seen:
@@ -44,7 +44,7 @@ def fingerprints(callables: Iterable[Any]) -> dict[Any, Fingerprint]:
             called = [
                 (read, value) for read, value in values if callable(value) and not isinstance(value, type)
             ]
-            pending += [getattr(value, "__func__", value) for _, value in called]
+            pending += [_function_of(value) for _, value in called]
             unwrapped = ((read, inspect.unwrap(value)) for read, value in called)
             helpers = [(read, value.__name__) for read, value in unwrapped if _is_the_librarys(value)]
             constants = [(read, value) for read, value in values if _is_constant(value)]
@@ -66,6 +66,11 @@ def nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from nested(constant)
+
+
+def _function_of(member: Any) -> Any:
+    """That behind a bound method or a property."""
+    return member.fget if isinstance(member, property) else getattr(member, "__func__", member)
 
 
 def _is_the_librarys(value: Any) -> bool:

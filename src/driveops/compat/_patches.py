@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from importlib.abc import Loader
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from driveops.compat._record import Need, Patch
-
-if TYPE_CHECKING:
-    from driveops.compat._speedup import Speedup
+from driveops.compat._speedup import Speedup
 
 
 class Patches:
@@ -66,7 +63,7 @@ class Patches:
                 continue
             module, function = self._waiting.pop(patch), pkgutil.resolve_name(patch.function)
             if patch.replaces:
-                self.replaced[patch] = _speedup(patch, module)
+                self.replaced[patch] = Speedup(patch, module)
             elif not patch.during_import:
                 function(module)
             elif scope:
@@ -81,12 +78,6 @@ class Patches:
         if module is None or need.module in self._executing or self._is_left_in_place(need.module):
             return False
         return not need.version or f"{getattr(module, '__version__', '')}.".startswith(f"{need.version}.")
-
-
-def _speedup(patch: Patch, module: ModuleType) -> "Speedup":
-    from driveops.compat._speedup import Speedup  # `install()` itself imports no implementation
-
-    return Speedup(patch, module)
 
 
 def _modules_of(patch: Patch) -> set[str]:

@@ -70,7 +70,7 @@ class Patch:
         function: a "module:function" that gets the trigger's module, once that has been executed.
         description: one line, for the report and the reference.
         during_import: the function gives a context manager, which is open while the trigger is executed.
-        replaces: a slow function or "Class.method" of the trigger. `function` is then its adapter, as
+        replaces: a slow "Class.method" of the trigger. `function` is then its adapter, as
             `_speedup.py` describes.
     """
 

@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 
-from driveops.compat._common.replacing import replace
 from driveops.compat._fingerprints import Fingerprint, fingerprints
 from driveops.compat._gpus import gpu_obstacle
 from driveops.compat._record import Patch
@@ -43,7 +42,7 @@ class Original:
         return self.function(*arguments, **keywords)
 
     def require_compared(self, *functions: Any) -> None:
-        """Declines unless these functions or methods, and those that they name, were compared."""
+        """Declines unless these functions, methods or properties, and those that they name, were compared."""
         if others := set(fingerprints(functions).values()) - self.compared:
             raise Declined(f"the source of `{min(others).name}` is not a version that the tests compared")
 
@@ -62,8 +61,8 @@ class Speedup:
         self.obstacle = ""  # why the function was left as it is
         self.reasons: list[str] = []  # why calls were declined
         self._adapter = pkgutil.resolve_name(patch.function)
-        owner_name, _, name = patch.replaces.rpartition(".")
-        owner = getattr(module, owner_name, None) if owner_name else module
+        owner_name, name = patch.replaces.split(".")
+        owner = getattr(module, owner_name, None)
         member = vars(owner).get(name) if owner else None
         function = member.__func__ if isinstance(member, staticmethod) else member
         self.original = Original(function, _compared(self._adapter.__module__))  # type: ignore[arg-type]
@@ -83,10 +82,7 @@ class Speedup:
                 return function(*arguments, **keywords)
             return self.run(arguments, keywords)
 
-        if owner_name:
-            setattr(owner, name, staticmethod(call) if isinstance(member, staticmethod) else call)
-        else:
-            replace(module, **{name: call})
+        setattr(owner, name, staticmethod(call) if isinstance(member, staticmethod) else call)
 
     def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         try:

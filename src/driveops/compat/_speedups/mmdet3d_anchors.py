@@ -26,7 +26,7 @@ def get_anchors(
     generator = head.prior_generator
     steps = "grid_anchors", "single_level_grid_anchors", "multi_cls_grid_anchors", "anchors_single_range"
     original.require_compared(*(getattr(generator, step) for step in steps if hasattr(generator, step)))
-    original.require_compared(_getter(generator, "num_levels"))
+    original.require_compared(getattr(type(generator), "num_levels", None))
     settings = [featmap_sizes, *vars(generator).items()]
     if not all(isinstance(each, int | float | str | None) for each in _leaves(settings)):
         raise Declined("the anchor generator has settings that are not plain numbers")
@@ -112,13 +112,6 @@ def _copied(nested: Any) -> Any:
     return [_copied(each) for each in nested] if isinstance(nested, list) else nested.clone()
 
 
-def _getter(instance_or_class: Any, name: str) -> Any:
-    """The function behind a property."""
-    owner = instance_or_class if isinstance(instance_or_class, type) else type(instance_or_class)
-    member = getattr(owner, name, None)
-    return getattr(member, "fget", member)
-
-
 def _require_known_steps(original: Original, head: Any, assigners: list[Any]) -> None:
     samplers = import_module("mmdet3d.models.task_modules.samplers")
     results = import_module("mmdet.models.task_modules").AssignResult, samplers.SamplingResult
@@ -133,10 +126,10 @@ def _require_known_steps(original: Original, head: Any, assigners: list[Any]) ->
         head.bbox_sampler.sample,
         head.bbox_coder.encode,
         *(getattr(each, name, None) for each, name in steps),
-        *(_getter(each.iou_calculator, "__call__") for each in assigners),
+        *(type(each.iou_calculator).__call__ for each in assigners),
         *(each.__init__ for each in results),
-        _getter(samplers.SamplingResult, "pos_bboxes"),
-        *(_getter(box_type, name) for name in ("__init__", "__getitem__", "bev", "nearest_bev")),
+        getattr(samplers.SamplingResult, "pos_bboxes", None),
+        *(getattr(box_type, name, None) for name in ("__init__", "__getitem__", "bev", "nearest_bev")),
     )
 
 

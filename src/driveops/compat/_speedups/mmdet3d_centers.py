@@ -42,8 +42,8 @@ def _targets(
     kinds = {type(each) for each in each_boxes}
     original.require_kernels(*each_labels)
     original.require_compared(
-        *(getattr(kind.gravity_center, "fget", None) for kind in kinds),
-        *(getattr(kind.bottom_center, "fget", None) for kind in kinds),
+        *(kind.gravity_center for kind in kinds),
+        *(kind.bottom_center for kind in kinds),
     )
     require_center_settings(tasks, config["gaussian_overlap"], config["min_radius"])
     if len(tasks) != len(head.task_heads) or any(len({*names}) < len(names) for names in head.class_names):

@@ -50,8 +50,8 @@ def mmdet3d_targets(
         head.bbox_sampler.sample,
         original.names["AssignResult"].__init__,
         import_module("mmdet.models.task_modules").SamplingResult.__init__,
-        *{type(each.bboxes_3d).gravity_center.fget for each in batch_gt_instances_3d},
-        *{type(each.bboxes_3d).bottom_center.fget for each in batch_gt_instances_3d},
+        *{type(each.bboxes_3d).gravity_center for each in batch_gt_instances_3d},
+        *{type(each.bboxes_3d).bottom_center for each in batch_gt_instances_3d},
     )
     require_center_settings([head.num_classes], config["gaussian_overlap"], config["min_radius"])
     require_matchable(head.num_proposals, max(len(each.labels_3d) for each in batch_gt_instances_3d))
