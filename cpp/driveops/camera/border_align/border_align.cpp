@@ -27,8 +27,8 @@ BorderMaxima border_align(Context& context, const TensorView& input, const Tenso
   const Dims sizes{input.sizes[0], edges.num_channels, boxes.sizes[1], 4};
   check.addressable("boxes", sizes);
 
-  const BinMaxPoolProblem problem{input, new_output(context, input.dtype, sizes),
-                                  new_output(context, DType::kInt32, sizes)};
+  const BinMaxPoolProblem problem{input, new_output(context, "maxima", input.dtype, sizes),
+                                  new_output(context, "winners", DType::kInt32, sizes)};
   if (sizes.product() > 0) DRIVEOPS_KERNEL(context, border_align)(context, problem, edges);
   return {problem.maxima, problem.argmax};
 }

@@ -68,8 +68,8 @@ Rig checked_rig(const Context& context, const Checker& check, const FrustumGeome
   return rig;
 }
 
-TensorView find_cells(Context& context, const Rig& rig, const Dims& sizes) {
-  const TensorView cells = new_output(context, DType::kInt32, sizes);
+TensorView find_cells(Context& context, const char* name, const Rig& rig, const Dims& sizes) {
+  const TensorView cells = new_output(context, name, DType::kInt32, sizes);
   if (cells.numel() > 0) DRIVEOPS_KERNEL(context, frustum_cells)(context, rig, cells);
   return cells;
 }
@@ -101,8 +101,8 @@ FrustumProblem checked_problem(const Checker& check, const Frustums& frustums, c
   return problem;
 }
 
-TensorView new_grid(Context& context, const FrustumProblem& problem, const Dims& grid_size) {
-  return new_output(context, problem.feats.dtype,
+TensorView new_grid(Context& context, const char* name, const FrustumProblem& problem, const Dims& grid_size) {
+  return new_output(context, name, problem.feats.dtype,
                     {problem.sizes.batch_size, problem.sizes.num_channels, grid_size[0], grid_size[1], grid_size[2]});
 }
 
@@ -143,12 +143,12 @@ TensorView frustum_cells(Context& context, const FrustumGeometry& geometry, cons
   check.integers("featmap_size", featmap_size, 2, 0);
   Dims sizes{Axis::kAnySize, Axis::kAnySize, Axis::kAnySize, featmap_size[0], featmap_size[1]};
   const Rig rig = checked_rig(context, check, geometry, sizes);
-  return find_cells(context, rig, sizes);
+  return find_cells(context, kOnlyResult, rig, sizes);
 }
 
 TensorView frustum_pool(Context& context, const Frustums& frustums, const Dims& grid_size) {
   const FrustumProblem problem = checked_problem(Checker("frustum_pool"), frustums, grid_size);
-  const TensorView grid = new_grid(context, problem, grid_size);
+  const TensorView grid = new_grid(context, kOnlyResult, problem, grid_size);
   if (grid.numel() > 0) DRIVEOPS_KERNEL(context, frustum_pool)(context, problem, grid);
   return grid;
 }
@@ -159,8 +159,8 @@ Splatted lift_splat(Context& context, const TensorView& feats, const TensorView&
   FrustumProblem problem = checked_problem(check, feats, depth, geometry.grid_size);
   Dims sizes = depth.sizes;
   const Rig rig = checked_rig(context, check, geometry, sizes);
-  const TensorView grid = new_grid(context, problem, geometry.grid_size);
-  problem.cells = find_cells(context, rig, sizes);
+  const TensorView grid = new_grid(context, "grid", problem, geometry.grid_size);
+  problem.cells = find_cells(context, "cells", rig, sizes);
   if (grid.numel() > 0) DRIVEOPS_KERNEL(context, frustum_pool)(context, problem, grid);
   return {grid, problem.cells};
 }

@@ -118,13 +118,14 @@ class RoiPlan {
   double num_samples_ = 0;
 };
 
-TensorView new_crops(Context& context, DType dtype, const TensorView& input, const RoiTable& rois,
+TensorView new_crops(Context& context, const char* name, DType dtype, const TensorView& input, const RoiTable& rois,
                      const Dims& output_size) {
-  return new_output(context, dtype, {rois.count(), input.sizes[1], output_size[0], output_size[1]});
+  return new_output(context, name, dtype, {rois.count(), input.sizes[1], output_size[0], output_size[1]});
 }
 
-TensorView average_forward(Context& context, const TensorView& input, const RoiTable& rois, const Dims& output_size) {
-  const TensorView crops = new_crops(context, input.dtype, input, rois, output_size);
+TensorView average_forward(Context& context, const char* name, const TensorView& input, const RoiTable& rois,
+                           const Dims& output_size) {
+  const TensorView crops = new_crops(context, name, input.dtype, input, rois, output_size);
   if (crops.numel() == 0) return crops;
   if (context.cuda() == nullptr) {
     DRIVEOPS_CPU_KERNEL(roi_align_cpu)(context, RoiPlan(rois, input.sizes, output_size).between(input, crops));
@@ -151,7 +152,7 @@ void average_backward(Context& context, const TensorView& grad_crops, const RoiT
 TensorView roi_align_rotated(Context& context, const TensorView& input, const TensorView& rois, const Dims& output_size,
                              const RoiAlignOptions& options) {
   const RoiTable table = checked_forward(context, Checker("roi_align_rotated"), input, rois, 6, output_size, options);
-  return average_forward(context, input, table, output_size);
+  return average_forward(context, kOnlyResult, input, table, output_size);
 }
 
 TensorView roi_align_rotated_backward(Context& context, const TensorView& grad_output, const TensorView& rois,
@@ -168,11 +169,13 @@ RoiCrops roi_align(Context& context, const TensorView& input, const TensorView& 
   const Checker check("roi_align");
   const RoiTable table = checked_forward(context, check, input, rois, 5, output_size, options);
   check_mode(check, mode, input.sizes);
-  if (mode == Reduction::kMean)
-    return {average_forward(context, input, table, output_size), new_output(context, DType::kInt32, {0})};
+  if (mode == Reduction::kMean) {
+    return {average_forward(context, "crops", input, table, output_size),
+            new_output(context, "winners", DType::kInt32, {0})};
+  }
 
-  const RoiCrops result{new_crops(context, input.dtype, input, table, output_size),
-                        new_crops(context, DType::kInt32, input, table, output_size)};
+  const RoiCrops result{new_crops(context, "crops", input.dtype, input, table, output_size),
+                        new_crops(context, "winners", DType::kInt32, input, table, output_size)};
   if (result.crops.numel() > 0) {
     DRIVEOPS_KERNEL(context, roi_align_max)(context, {input, result.crops, result.winners},
                                             {table, input.sizes, output_size});
