@@ -52,7 +52,8 @@ struct CloudRows {
   }
 };
 
-// Owns the offsets of a CloudRows. `kScanCounts` is a device's exclusive scan of the counts.
+// Owns the offsets of a CloudRows. `kScanCounts` is a device's exclusive scan of the counts. While the
+// context is planning there are no offsets to read, and any cloud may have `step` rows.
 template <auto kScanCounts>
 class BasicCloudTable {
  public:

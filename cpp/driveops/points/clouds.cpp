@@ -9,14 +9,16 @@ namespace {
 
 void check_counts(const Checker& check, const char* name, const TensorView& counts, int64_t num_rows) {
   const AnyTensor<1> table(counts);
-  const std::string expectation = "sizes that sum to " + std::to_string(num_rows);
+  const auto fail = [&](const char* what, int64_t value) {
+    check.fail(name, "sizes that sum to " + std::to_string(num_rows), what + std::to_string(value));
+  };
   int64_t sum = 0;
   for (int64_t cloud = 0; cloud < counts.sizes[0]; ++cloud) {
     const int64_t count = table.integer_at(cloud);
-    if (count < 0 || count > num_rows) check.fail(name, expectation, "a size of " + std::to_string(count));
+    if (count < 0 || count > num_rows) fail("a size of ", count);
     sum += count;
   }
-  if (sum != num_rows) check.fail(name, expectation, "a sum of " + std::to_string(sum));
+  if (sum != num_rows) fail("a sum of ", sum);
 }
 
 }  // namespace
@@ -42,12 +44,14 @@ void check_clouds(const Context& context, const Checker& check, const char* name
   if (std::max(clouds.num_clouds(), clouds.most_points()) > kMaxRows || clouds.num_rows() > kMaxRows) {
     check.fail(name, "under 2^31 - 1 points, in as few clouds", clouds.points.sizes.to_string());
   }
-  if (clouds.counts && (context.cuda() == nullptr || clouds.num_clouds() == 0)) {
+  const bool can_read = context.cuda() == nullptr && !context.is_planning();
+  if (clouds.counts && (can_read || clouds.num_clouds() == 0)) {
     check_counts(check, counts_name, *clouds.counts, clouds.num_rows());
   }
 }
 
-void scan_counts(const Context& /*context*/, const TensorView& counts, int64_t /*num_rows*/, int32_t* starts) {
+void scan_counts(const Context& context, const TensorView& counts, int64_t /*num_rows*/, int32_t* starts) {
+  if (context.is_planning()) return;
   const AnyTensor<1> table(counts);
   starts[0] = 0;
   for (int64_t cloud = 0; cloud < counts.sizes[0]; ++cloud)

@@ -23,8 +23,8 @@ ChamferResults chamfer_distance(Context& context, const ChamferInputs& inputs) {
   const DType real = check_inputs(context, Checker("chamfer_distance"), inputs);
   const auto& [points, targets] = inputs;
   const Dims sizes = is_single(points) ? Dims{2} : Dims{points.num_clouds(), 2};
-  const ChamferResults results{new_output(context, points.points.dtype, sizes),
-                               new_output(context, DType::kInt64, {points.num_rows() + targets.num_rows()})};
+  const ChamferResults results{new_output(context, "distances", points.points.dtype, sizes),
+                               new_output(context, "argmax", DType::kInt64, {points.num_rows() + targets.num_rows()})};
   if (points.num_clouds() == 0) return results;
 
   const ScratchTensor squared_distances(context, real, results.argmax.sizes);

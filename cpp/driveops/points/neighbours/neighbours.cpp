@@ -35,8 +35,9 @@ NearestPoints find(Context& context, const Checker& check, const char* count_nam
   const Dims sizes = problem.inputs.queries.sizes_per_row(problem.k);
   check.addressable(count_name, sizes);
   NearestPoints results;
-  if (problem.kind == RegionKind::kNearest) results.squared_distances = new_output(context, problem.real, sizes);
-  results.indices = new_output(context, DType::kInt64, sizes);
+  const bool has_distances = problem.kind == RegionKind::kNearest;
+  if (has_distances) results.squared_distances = new_output(context, "squared_distances", problem.real, sizes);
+  results.indices = new_output(context, has_distances ? "indices" : kOnlyResult, DType::kInt64, sizes);
   if (sizes.product() > 0) DRIVEOPS_KERNEL(context, find_neighbours)(context, problem, results);
   return results;
 }

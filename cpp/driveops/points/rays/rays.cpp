@@ -34,9 +34,9 @@ RayHits cast_rays(Context& context, const RayInputs& inputs, double threshold) {
   const auto [batch, rays] = check_inputs(check, inputs, "occupancy");
   if (std::isnan(threshold)) check.fail("threshold", "a number", number_text(threshold));
 
-  const RayHits results{new_output(context, inputs.origins.dtype, {batch.size, rays.size, 2}),
-                        new_output(context, DType::kInt64, {batch.size, rays.size}),
-                        new_output(context, DType::kBool, {batch.size, rays.size})};
+  const RayHits results{new_output(context, "distances", inputs.origins.dtype, {batch.size, rays.size, 2}),
+                        new_output(context, "voxels", DType::kInt64, {batch.size, rays.size}),
+                        new_output(context, "hits", DType::kBool, {batch.size, rays.size})};
   if (inputs.origins.numel() > 0) DRIVEOPS_KERNEL(context, cast_rays)(context, inputs, threshold, results);
   return results;
 }

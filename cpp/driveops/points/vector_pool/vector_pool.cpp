@@ -46,10 +46,10 @@ PooledCells vector_pool(Context& context, const TensorView& features, const Neig
   const int64_t num_queries = problem.queries.sizes[0];
   const Dims sizes{num_queries, problem.num_cells, features.sizes[1]};
   check.addressable("grid_size", sizes);
-  const PooledCells results{new_output(context, features.dtype, sizes),
-                            new_output(context, features.dtype, {num_queries, problem.num_cells, 3}),
-                            new_output(context, DType::kInt32, {num_queries, problem.num_cells}),
-                            new_output(context, DType::kInt32, {problem.pairs.sizes[1]})};
+  const PooledCells results{new_output(context, "features", features.dtype, sizes),
+                            new_output(context, "offsets", features.dtype, {num_queries, problem.num_cells, 3}),
+                            new_output(context, "counts", DType::kInt32, {num_queries, problem.num_cells}),
+                            new_output(context, "cells", DType::kInt32, {problem.pairs.sizes[1]})};
   DRIVEOPS_KERNEL(context, vector_pool)(context, problem, features, results);
   return results;
 }
