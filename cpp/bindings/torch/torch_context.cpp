@@ -55,7 +55,8 @@ TensorView TorchContext::view(const Tensor& tensor) const {
   const auto dtype = static_cast<DType>(std::ranges::find(dtype_codes(), code) - dtype_codes().begin());
   const auto sizes = tensor.sizes();
   // The const pointer, since asking for a mutable one would copy a lazily cloned tensor. No operator writes an input.
-  return {const_cast<void*>(tensor.const_data_ptr()), dtype, Dims(std::span(sizes.data(), sizes.size())),
+  void* data = const_cast<void*>(tensor.const_data_ptr());
+  return {is_planning() ? unreadable_like(data) : data, dtype, Dims(std::span(sizes.data(), sizes.size())),
           Dims(std::span(tensor.strides().data(), sizes.size()))};
 }
 
@@ -86,6 +87,7 @@ AtenTensorHandle TorchContext::allocate(DType dtype, const Dims& sizes, const Di
 }
 
 Allocation TorchContext::allocate_scratch(int64_t bytes) {
+  if (trial_ != nullptr) return trial_->scratch.allocate(bytes);
   Allocation allocation;
   auto* tensor = allocate(DType::kUInt8, {bytes}, {1});
   allocation.handle = tensor;
@@ -94,11 +96,18 @@ Allocation TorchContext::allocate_scratch(int64_t bytes) {
 }
 
 void TorchContext::release_scratch(const Allocation& allocation) noexcept {
-  aoti_torch_delete_tensor_object(static_cast<AtenTensorHandle>(allocation.handle));
+  if (trial_ != nullptr) {
+    trial_->scratch.release(allocation);
+  } else {
+    aoti_torch_delete_tensor_object(static_cast<AtenTensorHandle>(allocation.handle));
+  }
 }
 
 void* TorchContext::allocate_output(DType dtype, const Dims& sizes, const Dims& strides) {
-  return outputs_.emplace_back(allocate(dtype, sizes, strides)).mutable_data_ptr();
+  if (!is_planning()) return outputs_.emplace_back(allocate(dtype, sizes, strides)).mutable_data_ptr();
+  constexpr std::array<int64_t, Dims::kMaxRank> kZeros{};  // an upper bound may be larger than any memory
+  outputs_.emplace_back(allocate(dtype, sizes, Dims(std::span(kZeros.data(), sizes.rank()))));
+  return unreadable_like(nullptr);
 }
 
 Tensor TorchContext::borrow(const TensorView& view) const {
@@ -115,6 +124,7 @@ Tensor TorchContext::borrow(const TensorView& view) const {
 // the result's type, so torch's setting for it does not reach a float32 result.
 void TorchContext::multiply_matrices(const TensorView& result, const TensorView& left, const TensorView& right) {
   using torch::stable::detail::from;
+  if (is_planning()) return;
   const bool widens = left.dtype != result.dtype;
   std::array<StableIValue, 4> stack{from(borrow(left)), from(borrow(right))};
   if (widens) stack[2] = from(torch::headeronly::ScalarType::Float);

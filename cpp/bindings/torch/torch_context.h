@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "bindings/torch/last_error.h"
+#include "bindings/torch/plan_trial.h"
 #include "driveops/core/context.h"
 
 namespace driveops::torch_binding {
@@ -34,6 +35,7 @@ class TorchContext final : public Context {
   [[nodiscard]] TensorView view(const Tensor& tensor) const;
   [[nodiscard]] std::optional<TensorView> view(const OptionalTensor& tensor) const;
 
+  [[nodiscard]] bool is_planning() const override { return trial_ != nullptr && trial_->is_planning; }
   [[nodiscard]] const CudaCall* cuda() const override { return cuda_.library == nullptr ? nullptr : &cuda_; }
   [[nodiscard]] int num_threads() const override;
   void run_concurrently(int count, FunctionRef<void(int)> work) override;
@@ -70,6 +72,7 @@ class TorchContext final : public Context {
   CudaCall cuda_;
   std::optional<torch::stable::accelerator::DeviceGuard> guard_;
   std::vector<Tensor> outputs_;
+  PlanTrial* trial_ = plan_trial();
 };
 
 }  // namespace driveops::torch_binding

@@ -14,6 +14,18 @@ struct Allocation {
   void* handle = nullptr;
 };
 
+inline constexpr const char* kOnlyResult = "output";
+
+// One of an operator's results, which is dense.
+struct Result {
+  const char* name;  // its member in the struct that the operator returns, or kOnlyResult
+  DType dtype;
+  Dims sizes;
+  Dims strides;
+
+  [[nodiscard]] int64_t bytes() const { return sizes.product() * dtype_bytes(dtype); }
+};
+
 class CudaLibrary;
 
 // What a call needs whose tensors are on a GPU. That GPU is the thread's current one.
@@ -31,6 +43,9 @@ class Context {
   Context& operator=(const Context&) = delete;
   virtual ~Context() = default;
 
+  // Whether operators only ask for their memory, as for a Planner. No tensor or scratch may then be touched.
+  [[nodiscard]] virtual bool is_planning() const { return false; }
+
   // Null if the tensors, scratch memory and results are the host's.
   [[nodiscard]] virtual const CudaCall* cuda() const { return nullptr; }
 
@@ -47,6 +62,11 @@ class Context {
 
   // Uninitialised memory for the operator's next result. The context owns it.
   virtual void* allocate_output(DType dtype, const Dims& sizes, const Dims& strides) = 0;
+
+  // What operators call. Override it to tell results apart by name, and not by their order.
+  virtual void* allocate_result(const Result& result) {
+    return allocate_output(result.dtype, result.sizes, result.strides);
+  }
 
   // Batched GEMM: result[i] = left[i] right[i] for matrices in float32 or float64, none of them empty. `result` is
   // contiguous. Where an operator is told so, as by DeformConvInputs::half_products, both operands may instead be of

@@ -11,9 +11,10 @@ namespace {
 
 // The first write to each fresh page is a fault, and those faults outweigh most kernels. With huge pages
 // there are 512 times fewer. It is only advice: a system that has none ignores it.
-void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+void advise_huge_pages([[maybe_unused]] const Context& context, [[maybe_unused]] void* data,
+                       [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
-  if (bytes < 2 * kHugePageBytes) return;
+  if (bytes < 2 * kHugePageBytes || context.cuda() != nullptr || context.is_planning()) return;
   const auto page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   auto space = static_cast<size_t>(bytes);
   void* first_page = std::align(page_bytes, page_bytes, data, space);
@@ -24,10 +25,14 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 }  // namespace
 
 TensorView new_output(Context& context, DType dtype, const Dims& sizes, Layout layout) {
-  const Dims strides = dense_strides(sizes, layout);
-  void* data = context.allocate_output(dtype, sizes, strides);
-  if (context.cuda() == nullptr) advise_huge_pages(data, sizes.product() * dtype_bytes(dtype));
-  return {data, dtype, sizes, strides};
+  return new_output(context, kOnlyResult, dtype, sizes, layout);
+}
+
+TensorView new_output(Context& context, const char* name, DType dtype, const Dims& sizes, Layout layout) {
+  const Result result{name, dtype, sizes, dense_strides(sizes, layout)};
+  void* data = context.allocate_result(result);
+  advise_huge_pages(context, data, result.bytes());
+  return {data, dtype, sizes, result.strides};
 }
 
 TensorView new_gradient(Context& context, const TensorView& input, bool needed, Layout layout) {
@@ -39,7 +44,7 @@ Buffer::Buffer(Context& context, int64_t count, int64_t element_bytes) : context
   if (__builtin_mul_overflow(count, element_bytes, &bytes)) throw std::bad_array_new_length();
   if (bytes == 0) return;
   allocation_ = context.allocate_scratch(bytes);
-  if (context.cuda() == nullptr) advise_huge_pages(allocation_.data, bytes);
+  advise_huge_pages(context, allocation_.data, bytes);
 }
 
 Buffer::~Buffer() {

@@ -13,8 +13,12 @@ namespace driveops {
 inline constexpr int64_t kCacheLineBytes = 64;
 inline constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
-// A dense, uninitialised result. An operator asks for its results in the order in which it returns them.
+// An operator's only result: dense, and uninitialised.
 TensorView new_output(Context& context, DType dtype, const Dims& sizes, Layout layout = Layout::kContiguous);
+
+// One of several, under the name of its member in the struct that the operator returns.
+TensorView new_output(Context& context, const char* name, DType dtype, const Dims& sizes,
+                      Layout layout = Layout::kContiguous);
 
 // The gradient for `input`, or an empty tensor of shape [0] in its place if it is not `needed`.
 TensorView new_gradient(Context& context, const TensorView& input, bool needed, Layout layout = Layout::kContiguous);

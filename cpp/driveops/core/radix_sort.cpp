@@ -53,20 +53,21 @@ void sort_by_digit(const Workers& workers, const Partition& parts, const Digit& 
 }  // namespace
 
 void sort_by_key(Context& context, uint64_t* keys, int32_t* values, int64_t count) {
-  if (std::is_sorted(keys, keys + count)) return;
+  if (context.is_planning() ? count < 2 : std::is_sorted(keys, keys + count)) return;
+  const Workers workers(context, 8 * static_cast<double>(count));
+  const Partition parts{count, ceil_div(count, workers.count())};
+  // Few keys get few buckets.
+  const int max_digit_bits = count < 1 << kMaxDigitBits ? 8 : kMaxDigitBits;
+  const Scratch<int32_t> cursors(context, int64_t{workers.count()} << max_digit_bits);
+  const Scratch<uint64_t> other_keys(context, count);
+  const Scratch<int32_t> other_values(context, count);
+  if (context.is_planning()) return;
+
   uint64_t varying = 0;
   for (const uint64_t key : std::span(keys, count)) varying |= key ^ keys[0];
   const int lowest = std::countr_zero(varying);
   const auto num_bits = static_cast<int64_t>(std::bit_width(varying >> lowest));
-  // Few keys get few buckets.
-  const int64_t num_passes = ceil_div(num_bits, count < 1 << kMaxDigitBits ? 8 : kMaxDigitBits);
-  const int64_t digit_bits = ceil_div(num_bits, num_passes);
-
-  const Workers workers(context, 8 * static_cast<double>(count));
-  const Partition parts{count, ceil_div(count, workers.count())};
-  const Scratch<int32_t> cursors(context, parts.count() << digit_bits);
-  const Scratch<uint64_t> other_keys(context, count);
-  const Scratch<int32_t> other_values(context, count);
+  const int64_t digit_bits = ceil_div(num_bits, ceil_div(num_bits, max_digit_bits));
   Pairs from{keys, values};
   Pairs to{other_keys.data(), other_values.data()};
   for (int64_t done = 0; done < num_bits; done += digit_bits, std::swap(from, to))

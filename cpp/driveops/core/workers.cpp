@@ -1,9 +1,10 @@
 #include "driveops/core/workers.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <exception>
-#include <vector>
+#include <mutex>
 
 namespace driveops {
 namespace {
@@ -21,8 +22,10 @@ constexpr bool kWorkStealing = true;
 struct alignas(kCacheLineBytes) Queue {
   std::atomic<int64_t> next;
   int64_t end = 0;
-  std::exception_ptr failure;
 };
+
+// They are on the stack, since a run must not allocate. More workers share them.
+constexpr int kMaxQueues = 64;
 
 }  // namespace
 
@@ -43,30 +46,35 @@ Partition Workers::split(int64_t total, int64_t ways, int64_t multiple) const {
 }
 
 void Workers::run(int64_t num_tasks, FunctionRef<void(int64_t, int)> body) const {
+  if (context_->is_planning()) return;
   const int active = limited_to(num_tasks).count_;
   if (active == 1) {
     for (int64_t task = 0; task < num_tasks; ++task) body(task, 0);
     return;
   }
-  std::vector<Queue> queues(active);
-  for (int worker = 0; worker < active; ++worker) {
-    queues[worker].next = num_tasks * worker / active;
-    queues[worker].end = num_tasks * (worker + 1) / active;
+  const int num_queues = std::min(active, kMaxQueues);
+  std::array<Queue, kMaxQueues> queues;
+  for (int queue = 0; queue < num_queues; ++queue) {
+    queues[queue].next = num_tasks * queue / num_queues;
+    queues[queue].end = num_tasks * (queue + 1) / num_queues;
   }
+  // A framework's thread pool would lose an exception's type and message. That of the lowest worker is kept.
+  std::mutex mutex;
+  std::exception_ptr failure;
+  int failed_worker = active;
   context_->run_concurrently(active, [&](int worker) {
     try {
-      for (int visited = 0; visited < (kWorkStealing ? active : 1); ++visited) {
-        Queue& queue = queues[(worker + visited) % active];
+      for (int visited = 0; visited < (kWorkStealing ? num_queues : 1); ++visited) {
+        Queue& queue = queues[(worker + visited) % num_queues];
         for (int64_t task = queue.next++; task < queue.end; task = queue.next++) body(task, worker);
       }
     } catch (...) {
-      // A framework's thread pool would lose the exception's type and message.
-      queues[worker].failure = std::current_exception();
+      const std::scoped_lock lock(mutex);
+      if (worker < failed_worker) failure = std::current_exception();
+      failed_worker = std::min(worker, failed_worker);
     }
   });
-  for (const Queue& queue : queues) {
-    if (queue.failure) std::rethrow_exception(queue.failure);
-  }
+  if (failure) std::rethrow_exception(failure);
 }
 
 void Workers::run_ranges(int64_t total, FunctionRef<void(Range, int)> body) const {

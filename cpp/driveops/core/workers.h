@@ -27,7 +27,8 @@ class Workers {
   // along other axes. The cut depends on the number of workers: no sum's order may follow from it.
   [[nodiscard]] Partition split(int64_t total, int64_t ways = 1, int64_t multiple = 1) const;
 
-  // Calls `body(task, worker)` for each task below `num_tasks`, and rethrows an exception of any of them.
+  // Calls `body(task, worker)` for each task below `num_tasks`, and rethrows an exception of any of them. It
+  // calls nothing while the context is planning.
   void run(int64_t num_tasks, FunctionRef<void(int64_t task, int worker)> body) const;
 
   // Calls `body(range, worker)` on ranges that together cover `total` items.

@@ -82,10 +82,11 @@ cudaLaunchConfig_t launch_config(const Context& context, const Grid& grid) {
 }
 
 void memset_async(const Context& context, void* data, int64_t count, uint8_t value) {
-  if (count > 0) check(cudaMemsetAsync(data, value, count, stream_of(context)));
+  if (count > 0 && !context.is_planning()) check(cudaMemsetAsync(data, value, count, stream_of(context)));
 }
 
-int64_t copy_to_host(const Context& context, const int64_t* source) {
+int64_t copy_to_host(const Context& context, const int64_t* source, int64_t planned) {
+  if (context.is_planning()) return planned;
   int64_t value = 0;
   check(cudaMemcpyAsync(&value, source, sizeof(value), cudaMemcpyDeviceToHost, stream_of(context)));
   check(cudaStreamSynchronize(stream_of(context)));

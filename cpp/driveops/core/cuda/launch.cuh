@@ -1,4 +1,4 @@
-// Kernel launches: on the context's stream, checked, and asynchronous.
+// Kernel launches: on the context's stream, checked, and asynchronous. There are none while it is planning.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -49,7 +49,7 @@ cudaLaunchConfig_t launch_config(const Context& context, const Grid& grid);
 
 template <class... Parameters, class... Arguments>
 void launch(const Context& context, void (*kernel)(Parameters...), const Grid& grid, const Arguments&... arguments) {
-  if (grid.num_blocks == 0) return;
+  if (grid.num_blocks == 0 || context.is_planning()) return;
   const cudaLaunchConfig_t config = launch_config(context, grid);
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
@@ -57,7 +57,7 @@ void launch(const Context& context, void (*kernel)(Parameters...), const Grid& g
 void memset_async(const Context& context, void* data, int64_t count, uint8_t value);
 
 // Reads a value that earlier work leaves on the GPU. The only call that synchronizes, for a result whose size follows
-// the data.
-int64_t copy_to_host(const Context& context, const int64_t* source);
+// the data. While the context is planning it gives `planned`, which is a size's upper bound.
+int64_t copy_to_host(const Context& context, const int64_t* source, int64_t planned = 0);
 
 }  // namespace driveops::gpu

@@ -36,7 +36,7 @@ void with_workspace(Context& context, const Call& call) {
   size_t bytes = 0;
   check(call(nullptr, bytes));
   const Scratch<char> workspace(context, static_cast<int64_t>(bytes) + 1);
-  check(call(workspace.data(), bytes));
+  if (!context.is_planning()) check(call(workspace.data(), bytes));
 }
 
 }  // namespace
