@@ -286,7 +286,7 @@ def test_a_node_that_was_edited_by_hand_is_checked(inputs, message):
 
 
 def test_an_installation_without_the_library_says_how_to_get_it(monkeypatch):
-    monkeypatch.setattr(driveops.onnx, "_find_library", lambda part: None)
+    monkeypatch.setattr("driveops_onnxruntime._find_spec", lambda name: None)
     with pytest.raises(FileNotFoundError, match="ONNXRUNTIME_ROOT=FOLDER"):
         driveops.onnx.library_path()
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
-from driveops._native import find_library as _find_library
+from driveops_onnxruntime import library_path
 
 __all__ = ["library_path", "translation_table"]
 
@@ -20,20 +20,3 @@ def translation_table(*, custom_nodes: bool = False) -> dict[_Callable[..., _Any
     from driveops.onnx._table import build_table  # a machine that only runs graphs has no onnxscript
 
     return build_table(custom_nodes)
-
-
-def library_path() -> str:
-    """The file for ONNX Runtime's `SessionOptions.register_custom_ops_library`.
-
-    It needs neither torch nor Python, so it may be copied to another machine.
-
-    Raises:
-        FileNotFoundError: if this installation was built without it.
-    """
-    if path := _find_library("onnxruntime"):
-        return path
-    raise FileNotFoundError(
-        "driveops: this installation was built without the library for ONNX Runtime. Reinstall it from "
-        "source, with a folder that has that runtime's headers: ONNXRUNTIME_ROOT=FOLDER "
-        "DRIVEOPS_ONNXRUNTIME=ON pip install --no-cache-dir --force-reinstall --no-deps SOURCE"
-    )
