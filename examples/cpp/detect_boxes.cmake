@@ -1,0 +1,11 @@
+# Built if CMAKE_PREFIX_PATH has ONNX Runtime, as a release archive or as conda-forge's package.
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+find_library(ONNXRUNTIME_LIBRARY onnxruntime)
+if(ONNXRUNTIME_INCLUDE_DIR AND ONNXRUNTIME_LIBRARY)
+  add_executable(detect_boxes "${CMAKE_CURRENT_LIST_DIR}/detect_boxes.cpp")
+  target_compile_features(detect_boxes PRIVATE cxx_std_20)
+  target_include_directories(detect_boxes SYSTEM PRIVATE "${ONNXRUNTIME_INCLUDE_DIR}")
+  target_link_libraries(detect_boxes PRIVATE "${ONNXRUNTIME_LIBRARY}")
+else()
+  message(STATUS "No detect_boxes, because ONNX Runtime is not in CMAKE_PREFIX_PATH")
+endif()

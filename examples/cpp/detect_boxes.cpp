@@ -1,0 +1,56 @@
+// Runs the ONNX file of examples/deploy_detector.py on a LiDAR sweep, and prints the boxes.
+// It links only ONNX Runtime, which loads driveops's nodes from their library.
+#include <onnxruntime_cxx_api.h>
+
+#include <array>
+#include <cstdint>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "sweep.h"
+
+namespace {
+
+void detect_boxes(Ort::Session& session, const std::vector<float>& sweep, int64_t num_columns) {
+  std::vector<float> xyz;
+  for (auto point = sweep.begin(); point != sweep.end(); point += num_columns) xyz.insert(xyz.end(), point, point + 3);
+  const std::array<int64_t, 2> shape{std::ssize(xyz) / 3, 3};
+  const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+  const auto points = Ort::Value::CreateTensor(memory, xyz.data(), xyz.size(), shape.data(), shape.size());
+
+  const std::array inputs{"points"};
+  const std::array outputs{"boxes", "scores", "labels"};
+  const auto results = session.Run({}, inputs.data(), &points, inputs.size(), outputs.data(), outputs.size());
+  const auto sizes = results[0].GetTensorTypeAndShapeInfo().GetShape();  // [boxes, 7]
+  const auto* boxes = results[0].GetTensorData<float>();
+  const auto* scores = results[1].GetTensorData<float>();
+  const auto* labels = results[2].GetTensorData<int64_t>();
+
+  std::cout << "label score x y z length width height yaw\n";
+  for (int64_t row = 0; row < sizes.at(0); ++row) {
+    std::cout << labels[row] << " " << scores[row];
+    for (int64_t column = 0; column < sizes.at(1); ++column) std::cout << " " << boxes[(row * sizes[1]) + column];
+    std::cout << "\n";
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc != 5) {
+    throw std::runtime_error("usage: detect_boxes libdriveops_onnxruntime.so DETECTOR.onnx SWEEP.bin COLUMNS");
+  }
+  const int64_t num_columns = std::stoi(argv[4]);
+  const std::vector<float> sweep = read_sweep(argv[3], num_columns);
+
+  const Ort::Env environment;
+  Ort::SessionOptions options;
+  options.RegisterCustomOpsLibrary(argv[1]);
+  Ort::Session session(environment, argv[2], options);  // make it once, and run it on every sweep
+  detect_boxes(session, sweep, num_columns);
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
+}
