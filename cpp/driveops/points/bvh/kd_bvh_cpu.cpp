@@ -104,11 +104,18 @@ void split_all(Record<Real>* records, Range range) {
   }
 }
 
+bool sorting_pays(const CloudRows& clouds, int64_t num_searches) {
+  int64_t max_points = 0;  // all searches may be in the largest cloud
+  for (int64_t cloud = 0; cloud < clouds.num_clouds; ++cloud) max_points = std::max(max_points, clouds[cloud].size());
+  return std::min(num_searches, kMaxRows) * max_points >= kMinSearchesToSort * clouds.num_rows;
+}
+
 // Splits in rounds until there are ranges for all workers.
 template <class Real>
 void order(const Workers& workers, Record<Real>* records, const Range* clouds, int64_t num_clouds) {
   const int64_t min_ranges = workers.count() == 1 ? 1 : 4 * workers.count();
   const Scratch<Range> ranges(workers.context(), std::max(num_clouds, 2 * min_ranges));
+  if (workers.context().is_planning()) return;
   std::memcpy(ranges.data(), clouds, num_clouds * sizeof(Range));
   int64_t count = num_clouds;
   for (; count < min_ranges; count *= 2) {
@@ -192,9 +199,7 @@ void build_kd_bvh(Context& context, const TensorView& points, const KdBvh<Real>&
     }
     finite[cloud] = {begin, end};
   });
-  int64_t max_points = 0;  // all searches may be in the largest cloud
-  for (int64_t cloud = 0; cloud < num_clouds; ++cloud) max_points = std::max(max_points, bvh.clouds[cloud].size());
-  if (std::min(num_searches, kMaxRows) * max_points >= kMinSearchesToSort * bvh.clouds.num_rows)
+  if (context.is_planning() || sorting_pays(bvh.clouds, num_searches))
     order(workers, records, finite.data(), num_clouds);
 
   workers.run(num_clouds, [&](int64_t cloud, int) {

@@ -1,7 +1,8 @@
 #include "driveops/points/group_points/group_points.h"
 
 #include <algorithm>
-#include <vector>
+#include <span>
+#include <string>
 
 #include "driveops/points/cloud_rows.h"
 #include "driveops/points/group_points/kernels.h"
@@ -51,7 +52,6 @@ Gather checked_gather(const char* name, const TensorView& features, const Tensor
   const TensorView terms = with_three_axes(indices, is_batched);
   GatherProblem problem{
       name, terms, {}, features.sizes[is_batched ? 1 : 0], features.sizes[is_batched ? 2 : 1], terms.numel(), 1};
-  std::vector<int64_t> sizes(indices.sizes.data(), indices.sizes.data() + indices.sizes.rank());
   if (weights != nullptr) {
     const Axis rows{"M", terms.sizes[1]};
     const Axis each{"K", terms.sizes[2]};
@@ -60,11 +60,12 @@ Gather checked_gather(const char* name, const TensorView& features, const Tensor
     problem.weights = with_three_axes(*weights, is_batched);
     problem.num_rows = terms.sizes[0] * terms.sizes[1];
     problem.terms_per_row = terms.sizes[2];
-    sizes.pop_back();
   }
-  sizes.push_back(problem.num_channels);
-  check.addressable("indices", Dims(sizes));
-  return {problem, Dims(sizes)};
+  const int channel_axis = indices.sizes.rank() - (weights != nullptr ? 1 : 0);
+  Dims sizes(std::span(indices.sizes.data(), channel_axis + 1));
+  sizes[channel_axis] = problem.num_channels;
+  check.addressable("indices", sizes);
+  return {problem, sizes};
 }
 
 TensorView forward(Context& context, const Gather& gather, const TensorView& features) {

@@ -13,6 +13,7 @@ namespace driveops::DRIVEOPS_ISA {
 template <class Real>
 void project_to_bvh_columns(Context& context, const PairSample<Real>& sample, const ProjectedRows<Real>& rows) {
   const Scratch<float> scores(context, sample.num_columns());
+  if (context.is_planning()) return;
   BvhColumns chosen;
   for (int step = 0; step < 3; ++step) {
     for (int64_t column = 0; column < sample.num_columns(); ++column)

@@ -37,6 +37,11 @@ DRIVEOPS_HOST_INLINE bool tests_all_pairs(const SearchProblem& problem) {
   return problem.kind == RegionKind::kNearest && problem.inputs.points.num_columns() > kMaxBvhColumns;
 }
 
+// The most pairs that one query can have.
+DRIVEOPS_HOST_INLINE int64_t most_neighbours(const SearchProblem& problem) {
+  return minimum(problem.k, problem.inputs.points.most_points());
+}
+
 // A problem's tensors as a kernel reads them. The last four parameters are those of its device.
 template <class Real, class Dense, class Table, class OwnedBvh, ProjectColumns<Real> kProjectColumns>
 class BasicSearch {

@@ -50,6 +50,7 @@ TensorView find_pairs(Context& context, const Checker& check, SearchProblem prob
   const int64_t num_queries = problem.inputs.queries.num_rows();
   if (padded) check.addressable("max_neighbors", {2, num_queries, max_neighbors});
   problem.k = is_limited ? std::min(max_neighbors, kMaxRows) : kMaxRows;
+  if (context.is_planning()) check.addressable("max_neighbors", {2, num_queries, most_neighbours(problem)});
 
   if (num_queries == 0 || problem.k == 0) return new_output(context, DType::kInt64, {2, 0});
   TensorView pairs;

@@ -42,6 +42,9 @@ TensorView cylinder_query(Context& context, const SearchInputs& inputs, const Te
 // sorted by query and then by point. Each query takes its first `max_neighbors`. There may be any number of columns. If
 // `padded`, E is `max_neighbors` for each query, and -1 follows the last pair. Otherwise CUDA synchronizes. If
 // `inclusive`, a point at exactly `radius` counts too.
+//
+// A plan's E is the number of queries times `max_neighbors` or, if that is more and there is no padding, times the most
+// points that a cloud can have. So plan with a limit.
 TensorView radius_pairs(Context& context, const SearchInputs& inputs, double radius, int64_t max_neighbors, bool padded,
                         bool inclusive = false);
 

@@ -20,9 +20,10 @@ namespace {
 // Up to so many points, a search by index is faster by a linear scan of the leaves in input order, without a sort.
 constexpr int64_t kMaxScannedPoints = 64 * kLanes<float>;
 
-bool prefers_linear_scan(const SearchProblem& problem) {
+// A plan is for the sorted BVH, which takes more scratch.
+bool prefers_linear_scan(const Context& context, const SearchProblem& problem) {
   const Clouds& clouds = problem.inputs.points;
-  if (problem.kind == RegionKind::kNearest) return false;
+  if (problem.kind == RegionKind::kNearest || context.is_planning()) return false;
   if (!clouds.counts) return clouds.most_points() <= kMaxScannedPoints;
   for (int64_t cloud = 0; cloud < clouds.num_clouds(); ++cloud) {
     if (clouds.counts->integer_at({cloud}) > kMaxScannedPoints) return false;
@@ -167,9 +168,10 @@ template <class Region, class Real, class Write>
 void for_each_top_k(const Workers& workers, const Search<Real>& search, int64_t max_count, const Write& write) {
   const CloudRows clouds = search.bvh().clouds;
   const int64_t k = clamp_value(max_count, 1, std::max<int64_t>(clouds.step, 1));
+  const bool is_planning = workers.context().is_planning();
   if constexpr (!Region::kSortsByDistance) {
+    const PerWorker<RowFor<Real>> lists(workers, search.is_linear_scan || is_planning ? k + kBvhWidth : 0);
     if (search.is_linear_scan) {
-      const PerWorker<RowFor<Real>> lists(workers, k + kBvhWidth);
       return for_each_query(workers, search, [&](int64_t query, int64_t cloud, const CloudBvh<Real>& tree, int worker) {
         FirstK<Real> list(k, lists[worker]);
         Traversal(search, tree, Region(search.queries(), query), list).linear_scan();
@@ -181,6 +183,7 @@ void for_each_top_k(const Workers& workers, const Search<Real>& search, int64_t 
   const bool is_small = k <= InsertionTopK<Real>::kCapacity / (Region::kSortsByDistance ? 1 : 4);
   const int64_t capacity = is_small ? 0 : Large::memory_for(k, clouds.step);
   const PerWorker<typename Large::Element> memory(workers, capacity);
+  if (is_planning) return;
   for (int worker = 0; worker < workers.count(); ++worker) {
     for (int64_t slot = 0; slot < capacity; ++slot) memory[worker][slot] = {};
   }
@@ -199,10 +202,12 @@ void for_each_top_k(const Workers& workers, const Search<Real>& search, int64_t 
 
 template <class Real, class Region>
 void search_neighbours(Context& context, const SearchProblem& problem, const NearestPoints& results) {
-  if (Region::kSortsByDistance && !Region::kKeysAreLowerBounds && problem.k <= NearestScan<Real>::kMaxK) {
+  const bool can_scan =
+      Region::kSortsByDistance && !Region::kKeysAreLowerBounds && problem.k <= NearestScan<Real>::kMaxK;
+  if (can_scan && !context.is_planning()) {  // its scratch is a part of a Search's
     if (const NearestScan<Real> scan(context, problem); scan.beats_a_bvh()) return scan.run(results);
   }
-  const Search<Real> search(context, problem, prefers_linear_scan(problem));
+  const Search<Real> search(context, problem, prefers_linear_scan(context, problem));
   const CloudRows clouds = search.bvh().clouds;
   const int64_t k = problem.k;
   const auto write = [&](int64_t query, int64_t cloud, const auto& found, int64_t count) DRIVEOPS_INLINE_LAMBDA {
@@ -220,9 +225,19 @@ void search_neighbours(Context& context, const SearchProblem& problem, const Nea
   for_each_top_k<Region>(workers_for(context, search, k), search, k, write);
 }
 
+// Turns the counts from `starts[1]` on into offsets, and returns the largest count.
+int64_t accumulate_counts(int64_t* starts, int64_t num_queries) {
+  int64_t max_count = starts[0] = 0;
+  for (int64_t query = 0; query < num_queries; ++query) {
+    max_count = std::max(max_count, starts[query + 1]);
+    starts[query + 1] += starts[query];
+  }
+  return max_count;
+}
+
 template <class Real, class Region>
 TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t num_pairs) {
-  const Search<Real> search(context, problem, prefers_linear_scan(problem));
+  const Search<Real> search(context, problem, prefers_linear_scan(context, problem));
   const int64_t num_queries = search.query_rows().num_rows;
   const Workers workers = workers_for(context, search, 16);
   const Scratch<int64_t> starts(context, num_queries + 1);
@@ -232,17 +247,15 @@ TensorView list_pairs(Context& context, const SearchProblem& problem, int64_t nu
     search.is_linear_scan ? traversal.linear_scan() : traversal.descend();
     starts[query + 1] = counter.count;
   });
-  int64_t max_count = starts[0] = 0;
-  for (int64_t query = 0; query < num_queries; ++query) {
-    max_count = std::max(max_count, starts[query + 1]);
-    starts[query + 1] += starts[query];
-  }
+  const bool is_planning = context.is_planning();
+  const int64_t max_count = is_planning ? most_neighbours(problem) : accumulate_counts(starts.data(), num_queries);
+  const int64_t num_found = is_planning ? num_queries * max_count : starts[num_queries];
 
-  const TensorView pairs = new_output(context, DType::kInt64, {2, std::max(num_pairs, starts[num_queries])});
+  const TensorView pairs = new_output(context, DType::kInt64, {2, std::max(num_pairs, num_found)});
   if (pairs.numel() == 0) return pairs;
   auto* queries = pairs.as<int64_t>();
   int64_t* points = queries + pairs.sizes[1];
-  for (int64_t pair = starts[num_queries]; pair < num_pairs; ++pair) queries[pair] = points[pair] = -1;
+  for (int64_t pair = num_found; pair < num_pairs && !is_planning; ++pair) queries[pair] = points[pair] = -1;
   for_each_top_k<Region>(workers, search, max_count, [&](int64_t query, int64_t, const auto& found, int64_t) {
     const Range own{starts[query], starts[query + 1]};
     for (int64_t pair = own.begin; pair < own.end; ++pair) {

@@ -269,8 +269,8 @@ DRIVEOPS_CUDA_LAUNCHER void radius_pairs_cuda(Context& context, const SearchProb
            task_of(search, problem), starts.data());
     exclusive_scan(context, starts.data(), num_queries + 1);
     const bool is_padded = num_pairs != kUnlimited;
-    pairs =
-        new_output(context, DType::kInt64, {2, is_padded ? num_pairs : copy_to_host(context, &starts[num_queries])});
+    if (!is_padded) num_pairs = copy_to_host(context, &starts[num_queries], num_queries * most_neighbours(problem));
+    pairs = new_output(context, DType::kInt64, {2, num_pairs});
     if (pairs.numel() == 0) {
       const Checker check(problem.kind == RegionKind::kCube ? "cube_pairs" : "radius_pairs");
       check_counts(context, check, "point_counts", search.bvh().clouds);

@@ -9,7 +9,7 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// So many counters take as much memory as the sort does.
+// So many counters take as much memory as the sort does, so a plan for the sort holds for them.
 constexpr uint64_t kMaxCountersPerElement = 6;
 
 // It cannot overflow, unlike a signed difference.
@@ -30,6 +30,7 @@ template <class Index>
 void rank_by_sorting(Context& context, const Index* groups, int64_t count, Index lowest, int64_t* ranks) {
   const Scratch<uint64_t> keys(context, count);
   const Scratch<int32_t> items(context, count);
+  if (context.is_planning()) return sort_by_key(context, keys.data(), items.data(), count);
   for (int64_t item = 0; item < count; ++item) {
     keys[item] = above(lowest, groups[item]);
     items[item] = static_cast<int32_t>(item);
@@ -44,6 +45,7 @@ void rank_by_sorting(Context& context, const Index* groups, int64_t count, Index
 
 template <class Index>
 void rank(Context& context, const Index* groups, int64_t count, int64_t* ranks) {
+  if (context.is_planning()) return rank_by_sorting(context, groups, count, Index{}, ranks);
   Index lowest = groups[0];
   Index highest = groups[0];
   for (int64_t item = 0; item < count; ++item) {

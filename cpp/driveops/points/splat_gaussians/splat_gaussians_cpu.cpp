@@ -21,6 +21,10 @@ class SortedGaussians {
       : starts_(context, gaussians.grid().num_keys() + 3), sorted_(context, gaussians.count()) {
     const auto num_keys = static_cast<int32_t>(gaussians.grid().num_keys());
     const Scratch<int32_t> places(context, gaussians.count());
+    if (context.is_planning()) {
+      num_pairs_ = gaussians.count() * gaussians.grid().voxels_per_sample();
+      return;
+    }
     const Workers workers(context, 100 * static_cast<double>(gaussians.count()));
     workers.run_ranges(gaussians.count(), [&](Range range, int /*worker*/) {
       for (auto index = static_cast<int32_t>(range.begin); index < range.end; ++index) {

@@ -42,6 +42,7 @@ class PointPlanes {
  public:
   PointPlanes(Context& context, const TensorView& points)
       : size_(points.numel() / 3), values_(context, (3 * size_) + kLanes<Real>) {
+    if (context.is_planning()) return;
     const TensorView source = points.permuted({3, 0, 1, 2});
     if (size_ > 0) copy_tensor(context, view_of(values_.data(), source.sizes), source);
     store(values_.data() + (3 * size_), Vec<Real>{});

@@ -20,8 +20,8 @@ class PairsByQuery {
  public:
   PairsByQuery(Context& context, const VectorPoolProblem& problem)
       : starts_(context, problem.queries.sizes[0] + 2),
-        order_(context, count_pairs(problem) ? 0 : problem.pairs.sizes[1]) {
-    if (is_sorted()) return;
+        order_(context, !context.is_planning() && count_pairs(problem) ? 0 : problem.pairs.sizes[1]) {
+    if (is_sorted() || context.is_planning()) return;
     const AnyTensor<2> pairs(problem.pairs);
     for (int64_t pair = problem.pairs.sizes[1] - 1; pair >= 0; --pair) {
       if (const int64_t query = pairs.integer_at(0, pair); query >= 0)
@@ -318,7 +318,7 @@ void vector_pool_cpu(Context& context, const VectorPoolProblem& problem, const T
   const Workers workers = workers_for(context, problem, features.sizes[1]).limited_to(problem.queries.sizes[0]);
   dispatch_real(problem.real, [&]<class Real>() {
     const Binning<Real> binning(context, problem);
-    binning.clear_unlisted(results.cells.as<int32_t>());
+    if (!context.is_planning()) binning.clear_unlisted(results.cells.as<int32_t>());
     if (results.counts.numel() == 0) return;
     dispatch_floating(features.dtype,
                       [&]<class T>() { pool(workers, problem, binning, dense.view().as<T>(), results); });
