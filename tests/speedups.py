@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from driveops.compat import _install
+from driveops.compat import _install, _speedup
 from driveops.compat._fingerprints import FRAMEWORKS, fingerprints, nested, package_of
 from driveops.compat._speedup import Declined, Original, Speedup, table_of
 
@@ -20,6 +20,11 @@ def own_code():
         Speedup, "run", lambda speedup, arguments, keywords: speedup.original(*arguments, **keywords)
     ):
         yield
+
+
+def as_if_exporting():
+    """Inside, the adapters for exports run on real tensors, and the others step aside."""
+    return mock.patch.multiple(_speedup, is_exporting=lambda: True, is_traced=lambda: True)
 
 
 def both_ways(call, *names, harmless=()):

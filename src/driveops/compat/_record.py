@@ -72,6 +72,7 @@ class Patch:
         during_import: the function gives a context manager, which is open while the trigger is executed.
         replaces: a slow "Class.method" of the trigger. `function` is then its adapter, as
             `_speedup.py` describes.
+        for_export: the adapter runs only while torch exports, in place of code that cannot be traced.
     """
 
     trigger: str
@@ -80,6 +81,7 @@ class Patch:
     needs: tuple[Need, ...] = ()
     during_import: bool = False
     replaces: str = ""
+    for_export: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,9 @@
 
 An adapter gets the `Original`, and then that function's arguments. It may raise `Declined` before its first
 side effect, and the original then runs. `compared/ADAPTER.txt`, beside it, lists the fingerprints.
+
+A graph keeps the library's operators, so adapters step aside while torch traces. Those `for_export` do the
+opposite: they replace code that branches on its data, and run only in an export.
 """
 
 import inspect
@@ -15,6 +18,7 @@ from typing import Any
 
 import torch
 
+from driveops.compat._common.tracing import is_exporting, is_traced
 from driveops.compat._fingerprints import Fingerprint, fingerprints
 from driveops.compat._gpus import gpu_obstacle
 from driveops.compat._record import Patch
@@ -77,10 +81,9 @@ class Speedup:
 
         @wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
-            # A graph keeps the library's operators.
-            if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
-                return function(*arguments, **keywords)
-            return self.run(arguments, keywords)
+            if is_exporting() if patch.for_export else not is_traced():
+                return self.run(arguments, keywords)
+            return function(*arguments, **keywords)
 
         setattr(owner, name, staticmethod(call) if isinstance(member, staticmethod) else call)
 
@@ -91,6 +94,8 @@ class Speedup:
         except Declined as reason:
             if str(reason) not in self.reasons and len(self.reasons) < _MAX_REASONS:
                 self.reasons.append(str(reason))
+            if self.patch.for_export:  # which is likely to fail, and its traceback then has the reason
+                return self.original(*arguments, **keywords)
         return self.original(*arguments, **keywords)
 
     @property

@@ -1,9 +1,14 @@
 from driveops.compat._record import Ecosystem, Patch
 
 
-def _speedup(modules: str, name: str, adapter: str, description: str) -> list[Patch]:
-    function, description = f"driveops.compat._speedups.{adapter}", f"Replaces `{name}`. {description}"
-    return [Patch(module, function, description, replaces=name) for module in modules.split()]
+def _speedup(
+    modules: str, name: str, adapter: str, description: str, for_export: bool = False
+) -> list[Patch]:
+    function = f"driveops.compat._speedups.{adapter}"
+    description = f"Replaces `{name}`{' in an export' * for_export}. {description}"
+    return [
+        Patch(each, function, description, replaces=name, for_export=for_export) for each in modules.split()
+    ]
 
 
 _PATCHES: list[Patch] = [
