@@ -1,7 +1,8 @@
 # Sets `public_headers`, and writes driveops.h, which includes them all. They may include no other header of ours.
 set(public_headers
-    camera/maps.h core/buffer_context.h core/context.h core/cpu_context.h core/dtype.h core/function_ref.h
-    core/inline.h core/planner.h core/reduction.h core/scratch_stack.h core/tensor_view.h points/clouds.h)
+    camera/maps.h core/buffer_context.h core/context.h core/cpu_context.h core/cuda_context.h core/dtype.h core/error.h
+    core/function_ref.h core/inline.h core/planner.h core/reduction.h core/scratch_stack.h core/tensor_view.h
+    points/clouds.h)
 
 # An operator's contract is <family>/<name>/<name>.h, beside its checks in <name>.cpp.
 set(core_folder "${PROJECT_SOURCE_DIR}/cpp/driveops")

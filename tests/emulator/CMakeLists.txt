@@ -4,7 +4,7 @@ file(GLOB_RECURSE kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cpp/driveops/
 set_source_files_properties(${kernels} planted_faults.cu PROPERTIES LANGUAGE CXX)
 set_property(SOURCE "${PROJECT_SOURCE_DIR}/cpp/driveops/core/cuda/tuning.cu" PROPERTY COMPILE_DEFINITIONS DRIVEOPS_TUNING)
 
-add_library(driveops_emulator OBJECT block_runner.cpp fiber.cpp runtime.cpp)
+add_library(driveops_emulator OBJECT block_runner.cpp fiber.cpp runtime.cpp streams.cpp)
 target_include_directories(driveops_emulator BEFORE PUBLIC include)
 target_compile_definitions(driveops_emulator PUBLIC DRIVEOPS_CUDA_ARCHITECTURES="emulated")
 target_compile_options(driveops_emulator PUBLIC -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas)

@@ -2,7 +2,6 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
@@ -40,7 +39,6 @@ struct SharedObject {
 };
 
 std::mutex one_launch;
-std::atomic<int> counts[4];  // by Work
 Order order = Order::kRising;
 
 std::vector<SharedObject> shared_objects;
@@ -74,8 +72,6 @@ bool is_valid(const cudaLaunchConfig_t& config) {
 
 }  // namespace
 
-void count(Work work) { ++counts[static_cast<int>(work)]; }
-
 void* shared_object(const void* identity, size_t bytes) {
   size_t total = bytes;
   for (const SharedObject& object : shared_objects) {
@@ -89,7 +85,7 @@ void* shared_object(const void* identity, size_t bytes) {
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& kernel) {
   if (!is_valid(config)) return cudaErrorInvalidConfiguration;
   const std::scoped_lock lock(one_launch);
-  count(Work::kKernel);
+  const OnDevice work(Work::kKernel, config.stream);
   if (launch_observer != nullptr) launch_observer(config.stream);
   shared_objects.clear();
   shared_object(nullptr, config.dynamicSmemBytes);
@@ -115,17 +111,9 @@ extern "C" {
 [[gnu::visibility("default")]] void emulator_observe_launches(void (*observer)(cudaStream_t)) {
   launch_observer = observer;
 }
-
-// Since the library was loaded.
-[[gnu::visibility("default")]] int emulator_count(int work) { return counts[work]; }
 }
 
 }  // namespace emulator
-
-cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
-  emulator::count(emulator::Work::kWait);
-  return cudaSuccess;
-}
 
 const char* cudaGetErrorString(cudaError_t status) {
   return status == cudaErrorInvalidConfiguration ? "invalid configuration argument" : "unknown error";

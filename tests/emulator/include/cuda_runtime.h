@@ -42,11 +42,12 @@ enum cudaError_t : uint8_t {
   cudaErrorInsufficientDriver,
   cudaErrorUnsupportedPtxVersion,
   cudaErrorNoKernelImageForDevice,
+  cudaErrorMemoryAllocation,
 };
 
 enum cudaDeviceAttr : uint8_t { cudaDevAttrMultiProcessorCount, cudaDevAttrSingleToDoublePrecisionPerfRatio };
 
-enum cudaMemcpyKind : uint8_t { cudaMemcpyDeviceToHost };
+enum cudaMemcpyKind : uint8_t { cudaMemcpyDeviceToHost, cudaMemcpyDefault };
 
 using cudaStream_t = struct CUstream_st*;
 
@@ -62,9 +63,15 @@ namespace emulator {
 using Site = std::source_location;
 
 // What a call puts on its stream. A sort or a scan of CUB's counts once, though it has several kernels.
-enum class Work : uint8_t { kKernel, kFill, kCub, kWait };
+enum class Work : uint8_t { kKernel, kFill, kCub, kWait, kCopy, kAllocation, kRelease };
 
-void count(Work work);
+// One piece of work, for as long as it takes.
+struct OnDevice {
+  OnDevice(Work work, cudaStream_t stream);
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice();
+};
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& kernel);
 
@@ -74,8 +81,6 @@ void wait_for_block(const Site& site);
 const uint64_t* exchange_in_warp(unsigned mask, uint64_t value, const Site& site);
 
 }  // namespace emulator
-
-const char* cudaGetErrorString(cudaError_t status);
 
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 
@@ -95,19 +100,12 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
   return cudaSuccess;
 }
 
-inline cudaError_t cudaMemsetAsync(void* data, int value, size_t count, cudaStream_t /*stream*/) {
-  emulator::count(emulator::Work::kFill);
-  std::memset(data, value, count);
-  return cudaSuccess;
-}
-
-inline cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t count, cudaMemcpyKind /*kind*/,
-                                   cudaStream_t /*stream*/) {
-  std::memcpy(target, source, count);
-  return cudaSuccess;
-}
-
+#pragma GCC visibility push(default)
+const char* cudaGetErrorString(cudaError_t status);
+cudaError_t cudaMemsetAsync(void* data, int value, size_t count, cudaStream_t stream);
+cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t count, cudaMemcpyKind kind, cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+#pragma GCC visibility pop
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),

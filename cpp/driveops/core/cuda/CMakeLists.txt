@@ -4,9 +4,10 @@ set(CMAKE_CUDA_ARCHITECTURES ${cuda_architectures})
 enable_language(CUDA)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cpp/driveops/*.cu")
-add_library(driveops_cuda MODULE ${sources})
+add_library(driveops_cuda SHARED ${sources})
+add_library(driveops::cuda ALIAS driveops_cuda)
 set_target_properties(driveops_cuda PROPERTIES CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED ON CUDA_RUNTIME_LIBRARY Static
-                                               CUDA_VISIBILITY_PRESET hidden SKIP_BUILD_RPATH ON)
+                                               CUDA_VISIBILITY_PRESET hidden SKIP_BUILD_RPATH ON EXPORT_NAME cuda)
 string(REGEX REPLACE "([0-9]+)-real" "sm_\\1" described "${cuda_architectures}")
 string(REGEX REPLACE "([0-9]+)-virtual" "compute_\\1" described "${described}")
 list(JOIN described " " described)
@@ -16,10 +17,12 @@ if(DRIVEOPS_TUNING)
 endif()
 # No contraction, as on the CPU: geometry rounds alike in every kernel and on both devices.
 target_compile_options(driveops_cuda PRIVATE --fmad=false --expt-relaxed-constexpr -Xfatbin=-compress-all)
-target_link_libraries(driveops_cuda PRIVATE driveops_base)
+target_link_libraries(driveops_cuda PRIVATE driveops_base INTERFACE driveops_core)
 target_link_options(driveops_cuda PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
                     LINKER:--no-undefined)
-install(TARGETS driveops_cuda LIBRARY DESTINATION "${module_folder}")
+if(SKBUILD)
+  install(TARGETS driveops_cuda LIBRARY DESTINATION "${module_folder}")
+endif()
 
 if(DRIVEOPS_STRICT)
   target_compile_options(driveops_cuda PRIVATE -Werror=all-warnings)

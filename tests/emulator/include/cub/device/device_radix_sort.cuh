@@ -22,13 +22,13 @@ struct DoubleBuffer {
 struct DeviceRadixSort {
   template <class Key, class Value>
   static cudaError_t SortPairs(void* workspace, size_t& bytes, DoubleBuffer<Key>& keys, DoubleBuffer<Value>& values,
-                               int count, int begin_bit, int end_bit, cudaStream_t /*stream*/) {
+                               int count, int begin_bit, int end_bit, cudaStream_t stream) {
     constexpr size_t kWorkspaceBytes = 1000;
     if (workspace == nullptr) {
       bytes = kWorkspaceBytes;
       return cudaSuccess;
     }
-    emulator::count(emulator::Work::kCub);
+    const emulator::OnDevice work(emulator::Work::kCub, stream);
     std::memset(workspace, 0xff, kWorkspaceBytes);
     std::vector<std::tuple<uint64_t, int, Key, Value>> pairs;  // led by their digits and their old place
     for (int index = 0; index < count; ++index) {
