@@ -7,6 +7,9 @@ axis-aligned cameras put whole planes of points exactly on the borders of cells.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
+
+from driveops.onnx._constants import constant_arguments
 from driveops.onnx._pooling import BAD_CAMERA, frustum_pool
 from driveops.onnx._value import FLOAT64, INT32, Size, Value, arange, as_sizes, as_value, size_list
 
@@ -42,11 +45,26 @@ class _Affine(NamedTuple):
 
 
 def lift_splat(feats: Value, depth: Value, *geometry: Any) -> tuple[Value, Value]:
-    cells = frustum_cells(*geometry, feats.sizes(5)[3:])  # type: ignore[call-arg]
+    fixed = constant_arguments(torch.ops.driveops.lift_splat.default, slice(2, 2 + len(geometry)))
+    featmap_size = list(feats.raw.shape[3:])
+    if fixed and all(isinstance(size, int) for size in featmap_size):
+        cells = _fixed_cells(*fixed, featmap_size)
+    else:
+        cells = _computed_cells(*geometry, feats.sizes(5)[3:])  # type: ignore[call-arg]
     return frustum_pool(feats, depth, cells, grid_size=geometry[-2]), cells
 
 
-def frustum_cells(
+def frustum_cells(*arguments: Any) -> Value:
+    fixed = constant_arguments(torch.ops.driveops.frustum_cells.default, slice(None))
+    return _fixed_cells(*fixed) if fixed else _computed_cells(*arguments)
+
+
+def _fixed_cells(*arguments: Any) -> Value:
+    """The kernel's own, so that the graph of a fixed rig needs no float64."""
+    return as_value(torch.ops.driveops.frustum_cells(*arguments).cpu().numpy(), INT32)
+
+
+def _computed_cells(
     depth_bins: Value,
     intrinsics: Value,
     camera_to_ego: Value,
@@ -116,7 +134,7 @@ def _read_projections(intrinsics: Value) -> _Affine:
     above = sizes.take([0], axis=2).take([2], axis=3) + sizes.take([1], axis=2).take([2], axis=3)
     deviation = aside + (sizes.take([2], axis=2).take([2], axis=3) - 1).apply("Abs")
     has_pose = (aside > 0) & (above > 0)
-    return projections.only_if((has_pose & (square > 0.3) & (square < 3.5)).apply("Or", deviation < 0.01))
+    return projections.only_if((has_pose & (square > 0.3) & (square < 3.5)) | (deviation < 0.01))
 
 
 def _pixels(depth_bins: Value, image_size: Sequence[Value], sizes: Sequence[Value]) -> Value:

@@ -3,21 +3,22 @@
 ONNX does not say what those make of NaN or of a huge position, so neither reaches them.
 """
 
-import functools
-import operator
 from collections.abc import Sequence
 
 from onnxscript import opset19, opset20
 
+from driveops.onnx._gathering import grid_sample_3d
 from driveops.onnx._value import (
     INT64,
     Value,
     arange,
     as_value,
     fixed_size,
+    no_form,
     opset_version,
     require_opset,
     size_list,
+    total,
 )
 
 _OFF_THE_MAP = -4  # in GridSample's coordinates, for a map of any size
@@ -33,7 +34,9 @@ def _sampling_mode(mode: int) -> str | None:
 
 
 def grid_sampler(input: Value, grid: Value, mode: int, padding_mode: int, align_corners: bool) -> Value:
-    """torch's own `grid_sample`, whose stock translation writes "linear"."""
+    """torch's own `grid_sample`, whose stock translation writes "linear", also for volumes."""
+    if input.rank == 5:
+        return grid_sample_3d(input, grid, mode, padding_mode, align_corners)
     return input.apply(
         opset20.GridSample if opset_version() >= 20 else "GridSample",
         grid,
@@ -41,27 +44,6 @@ def grid_sampler(input: Value, grid: Value, mode: int, padding_mode: int, align_
         padding_mode=_PADDINGS[padding_mode],
         align_corners=int(align_corners),
     )
-
-
-def grid_sample_3d(input: Value, grid: Value, mode: int, padding_mode: int, align_corners: bool) -> Value:
-    require_opset("grid_sample_3d", 20)
-    padding = _PADDINGS[padding_mode]
-    grid = grid.to(input.real_dtype)
-    counts = (grid.apply("Abs") >= 0 if padding == "border" else grid.is_finite()).all(4)
-    grid = grid.where(counts, 0)
-    if padding == "reflection":
-        folded = (grid.apply("Mod", 4, fmod=1) + 1).apply("Abs")  # from 0 to 5, with a period of 4
-        folded = folded.where(folded < 4, folded - 4)
-        grid = folded.where(folded <= 2, 4 - folded) - 1
-    reach = -_OFF_THE_MAP if padding == "zeros" else 1
-    samples = input.to(grid.dtype).apply(
-        opset20.GridSample,
-        grid.apply("Clip", -reach, reach),
-        mode=_sampling_mode(mode),
-        padding_mode="zeros" if padding == "zeros" else "border",
-        align_corners=int(align_corners),
-    )
-    return samples.where(counts.permute(0, 4, 1, 2, 3), 0).to(input.dtype)
 
 
 def deform_conv2d(
@@ -76,9 +58,7 @@ def deform_conv2d(
 ) -> Value:
     require_opset("deform_conv2d", 19)
     if any(isinstance(size, Value) for size in (*stride, *padding, *dilation)):
-        raise NotImplementedError(
-            "deform_conv2d has no form in standard ONNX operators for a dynamic stride, padding or dilation"
-        )
+        raise no_form("deform_conv2d", "a dynamic stride, padding or dilation")
     num_channels, num_offsets = (
         fixed_size("deform_conv2d", "number of channels", tensor, 1) for tensor in (input, offset)
     )
@@ -158,7 +138,7 @@ def deformable_attention(
         samples = _sample_level(maps, shape, level_start_index.take(level), points, on_map)
         factors = weights.take(level, axis=3).permute(0, 2, 1, 3).reshape(*per_map, 1).where(on_map, 0)
         terms.append((samples * factors.reshape(num_maps, 1, *per_map[1:])).sum(3))
-    output = functools.reduce(operator.add, terms).reshape(batch_size, num_heads * num_channels, per_map[1])
+    output = total(terms).reshape(batch_size, num_heads * num_channels, per_map[1])
     return output.permute(0, 2, 1).to(value.dtype)
 
 
@@ -186,7 +166,7 @@ def deformable_aggregation(
         for level in range(num_levels):
             samples = _sample_level(maps, shapes.take(level), starts.take(level), *view)
             terms.append((samples.reshape(*by_group) * own.take(level)).sum(4))
-    output = functools.reduce(operator.add, terms).reshape(batch_size, num_channels, num_anchors)
+    output = total(terms).reshape(batch_size, num_channels, num_anchors)
     return output.permute(0, 2, 1).to(features.dtype)
 
 

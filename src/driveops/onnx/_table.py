@@ -6,12 +6,21 @@ from typing import Any
 import torch
 from onnxscript import ir
 
-from driveops import reference
 from driveops._operator import SCHEMAS
 from driveops._trees import map_leaves
-from driveops.onnx import _frustums, _pooling, _rois, _sampling
-from driveops.onnx._nodes import NODES, custom_node, masked_select
-from driveops.onnx._value import Value
+from driveops.onnx import (
+    _frustums,
+    _gathering,
+    _points,
+    _pooling,
+    _rois,
+    _rows,
+    _sampling,
+    _searches,
+    _sparse,
+)
+from driveops.onnx._nodes import custom_node, forward_operators
+from driveops.onnx._value import Value, no_form
 
 Translation = Callable[..., Any]  # from a schema's arguments, without `deterministic`, to its results
 
@@ -20,43 +29,59 @@ STANDARD_FORMS: dict[str, Translation] = {
     for form in (
         _frustums.frustum_cells,
         _frustums.lift_splat,
+        _gathering.depth_weighted_attention,
+        _gathering.geometric_kernel_attention,
+        _gathering.grid_sample_3d,
+        _gathering.multi_view_sample,
+        _points.anchor_residuals,
+        _points.group_points,
+        _points.interpolate_points,
+        _points.segment_reduce,
+        _points.voxel_coords,
+        _points.voxel_reduce,
         _pooling.anchor_response_flags,
         _pooling.bev_pool,
         _pooling.bev_pool_weighted,
         _pooling.frustum_pool,
         _pooling.scatter_pillars,
+        _rois.border_align,
+        _rois.roi_align,
         _rois.roi_align_rotated,
         _sampling.deform_conv2d,
         _sampling.deformable_aggregation,
         _sampling.deformable_attention,
-        _sampling.grid_sample_3d,
+        _searches.ball_query,
+        _searches.cylinder_query,
+        _searches.knn,
+        _searches.voxel_query,
+        _sparse.inverse_rules,
+        _sparse.sparse_avg_pool,
+        _sparse.sparse_conv,
+        _sparse.sparse_max_pool,
     )
 }
 
 
 def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
-    forms = {name: custom_node(name) for name in NODES} if custom_nodes else STANDARD_FORMS
+    # Standard ONNX cannot raise, so such a graph gives NaN where a required condition is false.
+    standard = STANDARD_FORMS | {"_require": lambda holds, message: holds}
+    standard["_group_rules"] = _sparse.group_rules
     table: dict[Callable[..., Any], Translation] = {}
-    table[torch.ops.aten.masked_select.default] = _for_exporter("masked_select", masked_select, range(2))
-    name = "_require"  # ONNX cannot raise, so the graph gives NaN where the condition is false
-    table[getattr(torch.ops.driveops, name).default] = _for_exporter(name, lambda holds: holds, range(1))
+    table[torch.ops.aten.masked_select.default] = _for_exporter(
+        "masked_select", _rows.masked_select, range(2)
+    )
     for name in "grid_sampler", "grid_sampler_2d":
         table[getattr(torch.ops.aten, name).default] = _for_exporter(name, _sampling.grid_sampler, range(5))
-    for name in reference.__all__:
+    for name in forward_operators():
         taken = [index for index, each in enumerate(SCHEMAS[name].arguments) if each.name != "deterministic"]
-        form = forms.get(name, _refusal(name))
+        form = custom_node(name) if custom_nodes else standard.get(name, _refusal(name))
         table[getattr(torch.ops.driveops, name).default] = _for_exporter(name, form, taken)
     return table
 
 
 def _refusal(name: str) -> Translation:
     def refuse(*arguments: Any) -> None:
-        if name in NODES:
-            raise NotImplementedError(
-                f"{name} has no form in standard ONNX operators. Export it as a node for ONNX Runtime, with "
-                "driveops.onnx.translation_table(custom_nodes=True)"
-            )
-        raise NotImplementedError(f"{name} cannot be exported to ONNX. torch.export takes it")
+        raise no_form(name)
 
     return refuse
 

@@ -4,7 +4,9 @@ The exporter knows no type for an intermediate result, and would make each Pytho
 int64. So this keeps the type.
 """
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import onnxscript
@@ -14,7 +16,7 @@ BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
 FLOAT32, FLOAT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE
 
 Size: TypeAlias = "int | Value"
-Operand: TypeAlias = "float | Value"
+Operand: TypeAlias = "float | Sequence[float] | Value"
 
 
 class Value:
@@ -26,6 +28,11 @@ class Value:
     def real_dtype(self) -> ir.DataType:
         """Of positions and sums: half is for storage."""
         return FLOAT64 if self.dtype == FLOAT64 else FLOAT32
+
+    @property
+    def rank(self) -> int:
+        """Of an operator's argument."""
+        return len(self.raw.shape)
 
     def apply(
         self, operator: Any, *others: Any, dtype: ir.DataType | None = None, **attributes: Any
@@ -56,6 +63,12 @@ class Value:
     def __and__(self, other: "Value") -> "Value":
         return self.apply("And", other)
 
+    def __or__(self, other: "Value") -> "Value":
+        return self.apply("Or", other)
+
+    def __invert__(self) -> "Value":
+        return self.apply("Not")
+
     def __lt__(self, other: Operand) -> "Value":
         return self.apply("Less", other, dtype=BOOL)
 
@@ -73,7 +86,17 @@ class Value:
         return (self >= 0) & (self < count)
 
     def is_finite(self) -> "Value":
-        return self.apply("Abs") < float("inf")
+        return self.apply("Abs") < math.inf
+
+    def is_nan(self) -> "Value":
+        return self.apply("IsNaN", dtype=BOOL)
+
+    def clamp(self, low: Operand, high: Operand) -> "Value":
+        return self.apply("Min", high).apply("Max", low)
+
+    def amax(self, axis: int) -> "Value":
+        """NaN if a value is. ReduceMax does not say, so a sum carries it."""
+        return self.apply("ReduceMax", size_list([axis]), keepdims=0) + self.where(self.is_nan(), 0).sum(axis)
 
     def all(self, axis: int) -> "Value":
         """Over one axis, which stays."""
@@ -141,11 +164,26 @@ def arange(count: Size) -> Value:
     return as_value(0, INT64).apply("Range", count, 1)
 
 
+def total(terms: Iterable[Value]) -> Value:
+    return functools.reduce(Value.__add__, terms)
+
+
+def product(factors: Iterable[Value]) -> Value:
+    return functools.reduce(Value.__mul__, factors)
+
+
+def no_form(operator: str, case: str = "") -> NotImplementedError:
+    return NotImplementedError(
+        f"{operator} has no form in standard ONNX operators{case and ' for '}{case}. Export it as a node for "
+        "ONNX Runtime, with driveops.onnx.translation_table(custom_nodes=True)"
+    )
+
+
 def fixed_size(operator: str, what: str, tensor: Value, axis: int) -> int:
     """Of an operator's argument, where the nodes or their attributes depend on it."""
     size = tensor.raw.shape[axis]
     if not isinstance(size, int):
-        raise NotImplementedError(f"{operator} has no form in standard ONNX operators for a dynamic {what}")
+        raise no_form(operator, f"a dynamic {what}")
     return size
 
 
