@@ -88,6 +88,7 @@ class BoxTable {
  public:
   BoxTable(Context& context, const AnchorJob& job)
       : job_(job), per_sample_(ceil_div(job.num_boxes, kWidth)), vectors_(context, job.batch_size * per_sample_) {
+    if (context.is_planning()) return;
     for (int64_t sample = 0; sample < job.batch_size; ++sample) {
       read_rows(job.boxes, sample * job.boxes.strides[0], job.num_boxes, vectors_.data() + (sample * per_sample_));
     }
@@ -144,6 +145,7 @@ void assign_anchors_cpu(Context& context, const AnchorJob& job, int64_t* matches
 
   // A maximum does not depend on how the workers shared the tiles.
   const PerWorker<float> peaks(workers, job.num_peaks());
+  if (context.is_planning()) return;
   for (int worker = 0; worker < workers.count(); ++worker) std::fill_n(peaks[worker], job.num_peaks(), 0.0F);
   workers.run_ranges(tiles.count(), [&](Range range, int worker) {
     for (int64_t index = range.begin; index < range.end; ++index) {

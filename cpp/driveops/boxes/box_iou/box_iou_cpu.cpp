@@ -112,6 +112,7 @@ void iou_forward(Context& context, const IouProblem& problem, Real* output) {
   }
   const Workers workers(context, kOperationsPerPair * static_cast<double>(num_rows * num_columns));
   const Scratch<FloatBounds> float_bounds(context, ceil_div(num_columns, FloatBounds::kCount));
+  if (context.is_planning()) return;
   for (int64_t group = 0; group < seconds.num_groups(); group += 2)
     float_bounds[group / 2] = {seconds.bounds(group), seconds.bounds(std::min(group + 1, seconds.num_groups() - 1))};
   const Partition tiles{num_columns, kTileColumns};

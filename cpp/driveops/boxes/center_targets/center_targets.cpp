@@ -67,13 +67,13 @@ CenterTargets center_targets(Context& context, const TensorView& boxes, const Te
   check.addressable("map_size", maps);
   check.addressable("max_boxes", rows);
 
-  const CenterTargets targets{new_output(context, boxes.dtype, maps),
-                              new_output(context, boxes.dtype, rows),
-                              new_output(context, DType::kInt64, slots),
-                              new_output(context, DType::kBool, slots),
-                              new_output(context, DType::kInt64, slots),
-                              new_output(context, DType::kInt32, {batch_size, num_tasks, num_slots, 2}),
-                              new_output(context, DType::kInt32, slots)};
+  const CenterTargets targets{new_output(context, "heatmaps", boxes.dtype, maps),
+                              new_output(context, "regression", boxes.dtype, rows),
+                              new_output(context, "indices", DType::kInt64, slots),
+                              new_output(context, "mask", DType::kBool, slots),
+                              new_output(context, "box_indices", DType::kInt64, slots),
+                              new_output(context, "cells", DType::kInt32, {batch_size, num_tasks, num_slots, 2}),
+                              new_output(context, "radii", DType::kInt32, slots)};
   const ScratchTensor peaks(context, DType::kInt32, {batch_size, num_boxes, CenterEncoder::kPeakFields});
   CenterEncoder encoder{.boxes = AnyTensor<3>(boxes),
                         .labels = AnyTensor<2>(labels),

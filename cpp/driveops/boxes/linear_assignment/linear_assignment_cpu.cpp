@@ -114,8 +114,8 @@ void linear_assignment_cpu(Context& context, const TensorView& cost, const Colum
   constexpr int64_t kOperationsPerCost = 8;
   const int64_t batch = cost.sizes[0];
   const int64_t rows = cost.sizes[1];
-  int64_t most_columns = 0;
-  for (int64_t matrix = 0; matrix < batch; ++matrix) {
+  int64_t most_columns = context.is_planning() ? cost.sizes[2] : 0;
+  for (int64_t matrix = 0; matrix < batch && !context.is_planning(); ++matrix) {
     if (!in_range(counts[matrix], cost.sizes[2] + 1)) refuse_cost_matrix(cost, matrix, counts[matrix]);
     most_columns = std::max(most_columns, counts[matrix]);
   }

@@ -118,6 +118,10 @@ int64_t prepare_and_select(Context& context, const NmsProblem& problem, int64_t*
   const ShapeTable<Shape> table(context, count, [&](int64_t slot) { return shapes[entries[slot].index]; });
 
   const Scratch<int32_t> ranking(context, count);
+  if (context.is_planning()) {  // the sort takes more than `select_parallel`
+    sort_by_key(context, keys.data(), ranking.data(), count);
+    return 0;
+  }
   for (int32_t slot = 0; slot < count; ++slot) ranking[entries[slot].index] = slot;
   sort_by_key(context, keys.data(), ranking.data(), count);
   const Candidates<Shape> boxes{tree, entries.data(), table, problem.iou_threshold};
@@ -129,11 +133,14 @@ int64_t top_k_by_score(Context& context, const NmsProblem& problem, int64_t* kep
   const int64_t count = problem.scores.numel();
   const Scratch<uint64_t> keys(context, count);
   const Scratch<int32_t> ranking(context, count);
-  for (int32_t box = 0; box < count; ++box) {
-    keys[box] = descending_key<uint64_t>(problem.scores.real_at({box}));
-    ranking[box] = box;
-  }
+  Workers(context, 8.0 * static_cast<double>(count)).run_ranges(count, [&](Range boxes, int) {
+    for (int64_t box = boxes.begin; box < boxes.end; ++box) {
+      keys[box] = descending_key<uint64_t>(problem.scores.real_at({box}));
+      ranking[box] = static_cast<int32_t>(box);
+    }
+  });
   sort_by_key(context, keys.data(), ranking.data(), count);
+  if (context.is_planning()) return 0;
   for (int64_t rank = 0; rank < problem.max_kept; ++rank) kept[rank] = ranking[rank];
   return problem.max_kept;
 }
@@ -149,6 +156,7 @@ void nms_cpu(Context& context, const NmsProblem& problem, const TensorView& kept
       num_kept = prepare_and_select<Shape>(context, problem, kept.as<int64_t>());
     });
   }
+  if (context.is_planning()) return;
   for (int64_t index = num_kept; index < kept.sizes[0]; ++index) kept.as<int64_t>()[index] = -1;
 }
 

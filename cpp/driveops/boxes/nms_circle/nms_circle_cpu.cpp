@@ -51,13 +51,14 @@ void rank_by_score(Context& context, const TensorView& scores, int64_t sample, u
 }  // namespace
 
 void nms_circle_cpu(Context& context, const CircleProblem& problem, const TensorView& kept) {
-  std::fill_n(kept.as<int64_t>(), kept.numel(), -1);
+  if (!context.is_planning()) std::fill_n(kept.as<int64_t>(), kept.numel(), -1);
   if (problem.max_kept == 0) return;
   const Scratch<uint64_t> keys(context, problem.scores.sizes[1]);
   const Scratch<int32_t> ranking(context, problem.scores.sizes[1]);
   const Scratch<uint32_t> slots(context, problem.num_slots());
   dispatch_real(problem.centers.dtype, [&]<class Real>() {
     const Scratch<Center<Real>> centers(context, problem.max_kept);
+    if (context.is_planning()) return sort_by_key(context, keys.data(), ranking.data(), problem.scores.sizes[1]);
     const KeptCenters<Real> table{centers.data(), slots.data(), static_cast<uint32_t>(problem.num_slots())};
     for (int64_t sample = 0; sample < kept.sizes[0]; ++sample) {
       rank_by_score(context, problem.scores, sample, keys.data(), ranking.data());

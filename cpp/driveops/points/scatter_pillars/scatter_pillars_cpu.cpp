@@ -31,8 +31,12 @@ class TiledPillars {
         starts_(context, (canvas_sizes[0] * tiles_.count()) + 1),
         pillars_(context, coords.sizes[0]) {
     const int64_t num_tiles = canvas_sizes[0] * tiles_.count();
+    const int64_t num_words = ceil_div(cells_.count(), 64);
+    const Scratch<uint64_t> taken(context, num_words);
+    if (context.is_planning()) return;
+    std::fill_n(taken.data(), num_words, 0);
     std::fill_n(starts_.data(), num_tiles + 1, 0);
-    place_and_count(context, coords.sizes[0]);
+    place_and_count(taken.data(), coords.sizes[0]);
     for (int64_t tile = 0; tile < num_tiles; ++tile) starts_[tile + 1] += starts_[tile];
     for (auto row = static_cast<int32_t>(coords.sizes[0] - 1); row >= 0; --row) {
       if (!has(row)) continue;
@@ -59,11 +63,8 @@ class TiledPillars {
   }
 
  private:
-  // From the last row to the first, so that a cell that is taken has a later pillar.
-  void place_and_count(Context& context, int64_t num_rows) {
-    const int64_t num_words = ceil_div(cells_.count(), 64);
-    const Scratch<uint64_t> taken(context, num_words);
-    std::fill_n(taken.data(), num_words, 0);
+  // From the last row to the first, so that a cell that is taken has a later pillar. `taken` has a bit for each cell.
+  void place_and_count(uint64_t* taken, int64_t num_rows) {
     for (int64_t row = num_rows - 1; row >= 0; --row) {
       places_[row] = -1;
       const PillarCell cell = cells_[row];

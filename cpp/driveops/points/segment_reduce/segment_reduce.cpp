@@ -18,7 +18,7 @@ SegmentProblem checked_problem(const Context& context, const Checker& check, con
   check.addressable("offsets", {offsets.numel(), features_size[1]});
   check.integer("mode", static_cast<int64_t>(mode), 0, 3);
   const SegmentProblem problem{AnyTensor<1>(offsets), offsets.numel() - 1, features_size[0], features_size[1], mode};
-  if (context.cuda() != nullptr) return problem;
+  if (context.cuda() != nullptr || context.is_planning()) return problem;
   for (int64_t index = 0; index <= problem.num_segments; ++index) {
     if (problem.is_bad_offset(index)) {
       check.fail("offsets", "sorted, and from 0 to " + std::to_string(problem.num_rows),
@@ -39,8 +39,9 @@ ReducedSegments segment_reduce(Context& context, const TensorView& features, con
   const Checker check("segment_reduce");
   check.floating("features", features, {"N", "C"});
   const SegmentProblem problem = checked_problem(context, check, features.sizes, offsets, mode);
-  const ReducedSegments results{new_output(context, features.dtype, {problem.num_segments, problem.num_channels}),
-                                new_output(context, DType::kInt32, argmax_sizes(problem, needs_argmax))};
+  const ReducedSegments results{
+      new_output(context, "features", features.dtype, {problem.num_segments, problem.num_channels}),
+      new_output(context, "argmax", DType::kInt32, argmax_sizes(problem, needs_argmax))};
   if (results.features.numel() > 0) DRIVEOPS_KERNEL(context, segment_reduce)(context, problem, features, results);
   return results;
 }

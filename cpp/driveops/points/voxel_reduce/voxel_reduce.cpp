@@ -36,8 +36,8 @@ ReducedVoxels voxel_reduce(Context& context, const TensorView& features, const T
     check.indices("indices", indices, {{"B", sizes[0]}, {"N", sizes[1]}});
   }
   const ReductionProblem problem = checked_problem(check, indices, num_voxels, sizes[sizes.rank() - 1], mode);
-  const ReducedVoxels results{new_output(context, features.dtype, {num_voxels, problem.num_channels}),
-                              new_output(context, DType::kInt32, record_sizes(problem))};
+  const ReducedVoxels results{new_output(context, "features", features.dtype, {num_voxels, problem.num_channels}),
+                              new_output(context, "record", DType::kInt32, record_sizes(problem))};
   if (num_voxels > 0) DRIVEOPS_KERNEL(context, voxel_reduce)(context, problem, features, results);
   return results;
 }

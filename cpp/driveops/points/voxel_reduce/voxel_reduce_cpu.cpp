@@ -19,6 +19,7 @@ class VoxelSegments {
   VoxelSegments(Context& context, const ReductionProblem& problem)
       : starts_(context, problem.num_voxels + 2), rows_(context, problem.num_rows + kLookahead) {
     const DenseTensor dense(context, problem.indices, problem.indices.dtype);
+    if (context.is_planning()) return;
     const AnyArray indices(dense.view());
     const auto for_each_member = [&](const auto& body) DRIVEOPS_INLINE_LAMBDA {
       for (int64_t row = 0; row < problem.num_rows; ++row) {

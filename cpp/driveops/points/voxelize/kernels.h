@@ -2,6 +2,7 @@
 // voxel is a cell with points.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "driveops/core/cuda_library.h"
@@ -55,12 +56,20 @@ struct VoxelProblem {
     return clouds.num_columns() * dtype_bytes(clouds.points.dtype);
   }
 
+  // The upper bound of V without padding.
+  [[nodiscard]] DRIVEOPS_HOST_INLINE int64_t most_voxels() const {
+    const double num_cells = double{grid.num_cells[0]} * grid.num_cells[1] * grid.num_cells[2];
+    const auto of_a_cloud = static_cast<int64_t>(std::min(num_cells, static_cast<double>(max_voxels)));
+    return std::min(clouds.num_rows(), clouds.num_clouds() * of_a_cloud);
+  }
+
   // A kernel gets results with `indices` alone, and calls this once it knows V.
   DRIVEOPS_HOST_INLINE void add_voxels(Context& context, int64_t num_voxels, Voxels& results) const {
     if (!is_dynamic())
-      results.voxels = new_output(context, clouds.points.dtype, {num_voxels, max_points, clouds.num_columns()});
-    results.coords = new_output(context, DType::kInt32, {num_voxels, 4});
-    results.num_points = new_output(context, DType::kInt32, {num_voxels});
+      results.voxels =
+          new_output(context, "voxels", clouds.points.dtype, {num_voxels, max_points, clouds.num_columns()});
+    results.coords = new_output(context, "coords", DType::kInt32, {num_voxels, 4});
+    results.num_points = new_output(context, "num_points", DType::kInt32, {num_voxels});
   }
 };
 

@@ -11,6 +11,7 @@
 namespace driveops::DRIVEOPS_ISA {
 
 inline constexpr int64_t kBlockRows = 512;
+inline constexpr int64_t kSlotsPerVoxel = 8;
 
 // A voxel id in the high half, and a point's rank within that voxel in the low half. Negative for a point in no voxel.
 using VoxelSlot = int64_t;
@@ -30,7 +31,7 @@ class SlotHasher {
   SlotHasher(const VoxelGrid& grid, int64_t max_voxels)
       : width_(static_cast<uint32_t>(grid.num_cells[0])),
         height_(static_cast<uint32_t>(grid.num_cells[1])),
-        count_(std::min<int64_t>((8 * max_voxels) + 1, 0xffffffffU)) {
+        count_(std::min<int64_t>((kSlotsPerVoxel * max_voxels) + 1, 0xffffffffU)) {
     const uint64_t num_cells = uint64_t{width_} * height_ * static_cast<uint32_t>(grid.num_cells[2]);
     is_grid_ = num_cells <= count_;
     count_ = std::min(count_, num_cells);

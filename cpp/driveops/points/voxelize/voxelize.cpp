@@ -52,7 +52,7 @@ Voxels run(Context& context, const Checker& check, const VoxelInputs& inputs, in
 
   const VoxelProblem problem{clouds, grid, max_points, max_voxels, count.padded ? capacity : kUnlimited};
   Voxels results;
-  results.indices = new_output(context, DType::kInt64, clouds.sizes_per_row());
+  results.indices = new_output(context, "indices", DType::kInt64, clouds.sizes_per_row());
   DRIVEOPS_KERNEL(context, voxelize)(context, problem, results);
   return results;
 }

@@ -25,7 +25,8 @@ struct VoxelCount {
   int64_t max_voxels = kUnlimited;
 
   // Whether V is `max_voxels` for each cloud, or else one for each point. The voxels past the last hold no points, and
-  // have coords of -1. Otherwise a call on CUDA synchronizes for the count.
+  // have coords of -1. Otherwise a call on CUDA synchronizes for the count, and a plan's V is the least of the
+  // points, the cells and `max_voxels`.
   bool padded = false;
 };
 

@@ -80,9 +80,14 @@ class VoxelAssignment {
         shards_{clouds.num_rows, round_up(ceil_div(clouds.num_rows + 1,
                                                    clouds.num_clouds == 1 ? std::min(workers.count(), kMaxShards) : 1),
                                           kBlockRows)},
-        voxels_(workers.context(), capacity_before(clouds.num_clouds)),
-        later_voxels_(workers.context(), std::max<int64_t>(shards_.count() - 1, 0) * (shards_.step + 1)),
+        voxels_(workers.context(),
+                std::min(clouds.num_clouds * problem.max_voxels, clouds.num_rows) + clouds.num_clouds),
+        later_voxels_(workers.context(), num_later_voxels(workers)),
         first_voxels_(workers.context(), clouds.num_clouds + 1) {
+    if (workers.context().is_planning()) {
+      plan_tables(workers);
+      return;
+    }
     shards_.count() > 1 ? assign_shards(workers) : assign_clouds(workers);
     first_voxels_[0] = 0;
     for (int64_t cloud = 0; cloud < clouds.num_clouds; ++cloud) first_voxels_[cloud + 1] += first_voxels_[cloud];
@@ -111,6 +116,21 @@ class VoxelAssignment {
   }
 
  private:
+  // Fewer rows may be cut so that later shards have more of them.
+  [[nodiscard]] int64_t num_later_voxels(const Workers& workers) const {
+    if (!workers.context().is_planning()) return std::max<int64_t>(shards_.count() - 1, 0) * (shards_.step + 1);
+    return clouds_.num_clouds == 1 && workers.count() > 1 ? clouds_.num_rows + kMaxShards : 0;
+  }
+
+  // The hash tables of all shards, or of all workers, are together for at most twice the rows.
+  void plan_tables(const Workers& workers) const {
+    const int64_t count = std::min<int64_t>(workers.count(), clouds_.num_clouds == 1 ? kMaxShards : clouds_.num_clouds);
+    const int64_t first = slots_for(clouds_.step).count();
+    const int64_t each_other = clouds_.num_clouds == 1 ? SlotHasher(problem_.grid, clouds_.step).count() : first;
+    const int64_t slots = std::min(first + ((count - 1) * each_other), (2 * kSlotsPerVoxel * clouds_.num_rows) + count);
+    const Scratch<uint32_t> tables(workers.context(), std::max(slots, first) + (count * kCacheLineBytes));
+  }
+
   // A cloud's capacity is its points or its limit, and one more.
   [[nodiscard]] int64_t capacity_before(int64_t cloud) const {
     const bool is_limited = clouds_.num_clouds * problem_.max_voxels < clouds_.num_rows;
@@ -231,7 +251,8 @@ void voxelize_cpu(Context& context, const VoxelProblem& problem, Voxels& results
   const Workers workers(context, static_cast<double>(table.rows().num_rows) * 30);
   const VoxelAssignment assignment(workers, problem, points.view(), table.rows(), results.indices.as<int64_t>());
 
-  const int64_t num_voxels = std::max(assignment.num_voxels(), problem.padded_voxels);
+  const int64_t num_voxels =
+      std::max(context.is_planning() ? problem.most_voxels() : assignment.num_voxels(), problem.padded_voxels);
   problem.add_voxels(context, num_voxels, results);
   const int64_t row_bytes = problem.row_bytes();
   const auto write_voxel = [coords = results.coords.as<int32_t>(), num_points = results.num_points.as<int32_t>(),

@@ -195,8 +195,10 @@ DRIVEOPS_CUDA_LAUNCHER void voxelize_cuda(Context& context, const VoxelProblem& 
   if (!fits_a_warp) exclusive_scan(context, first_voxels.data(), num_clouds + 1);
 
   const bool is_padded = problem.padded_voxels != kUnlimited;
-  problem.add_voxels(context, is_padded ? problem.padded_voxels : copy_to_host(context, &first_voxels[num_clouds]),
-                     results);
+  problem.add_voxels(
+      context,
+      is_padded ? problem.padded_voxels : copy_to_host(context, &first_voxels[num_clouds], problem.most_voxels()),
+      results);
   const int64_t num_voxels = results.num_points.numel();
   if (!is_padded && num_voxels == 0)
     check_counts(context, Checker(problem.is_dynamic() ? "voxelize_dynamic" : "voxelize"), "point_counts",

@@ -5,7 +5,9 @@
 // A transposed convolution is one of stride 1 with a mirrored kernel, on sites that are spread out by its own stride.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <string>
 
 #include "driveops/core/any_array.h"
@@ -39,6 +41,10 @@ struct WindowAxis {
   // Whether a window fits at this position, whatever the stride.
   [[nodiscard]] DRIVEOPS_INLINE bool admits(int32_t corner) const {
     return static_cast<uint32_t>(corner) - static_cast<uint32_t>(first_corner) < static_cast<uint32_t>(corner_range);
+  }
+  // The most windows that can have one site at any of `count` consecutive kernel offsets.
+  [[nodiscard]] DRIVEOPS_HOST_INLINE int64_t windows_per_site(int64_t count) const {
+    return ceil_div(count, stride / std::gcd(stride, dilation));
   }
 };
 
@@ -130,12 +136,23 @@ struct RuleProblem {
     check.fail("coords", "distinct", site + " again in row " + std::to_string(row));
   }
 
+  // The upper bound of M.
+  [[nodiscard]] DRIVEOPS_HOST_INLINE int64_t max_outputs() const {
+    int64_t by_sites = keys.num_sites;
+    int64_t by_grid = keys.batch_size;
+    for (const WindowAxis& axis : keys.axes) {
+      by_sites *= axis.windows_per_site(axis.kernel_size);
+      by_grid = std::min(by_grid * ceil_div(axis.corner_range, axis.stride), kMaxSites);
+    }
+    return std::min(by_sites, by_grid);
+  }
+
   // A kernel calls this once it knows M, or with the capacity.
   [[nodiscard]] DRIVEOPS_HOST_INLINE StridedRules new_results(Context& context, int64_t num_outputs) const {
     if (num_outputs > kMaxSites)
       check.fail("coords", "few enough for under 2^31 - 1 outputs", std::to_string(num_outputs));
-    return {new_output(context, DType::kInt32, {num_outputs, keys.num_columns()}),
-            new_output(context, DType::kInt32, {keys.kernel_volume(), num_outputs})};
+    return {new_output(context, "coords", DType::kInt32, {num_outputs, keys.num_columns()}),
+            new_output(context, "rules", DType::kInt32, {keys.kernel_volume(), num_outputs})};
   }
 };
 

@@ -145,7 +145,7 @@ TensorView group_rules(Context& context, const TensorView& rules) {
   auto* row = grouped.as<int32_t>();
   if (context.cuda() != nullptr) {
     DRIVEOPS_CUDA_KERNEL(context, group_rules_cuda)(context, table.rules(), row);
-  } else {
+  } else if (!context.is_planning()) {
     for (int64_t kernel_offset = 0; kernel_offset < rules.sizes[0]; ++kernel_offset)
       row = std::copy_n(table.rules().at_offset(kernel_offset), rules.sizes[1], row);
     std::iota(row, row + rules.sizes[1], 0);

@@ -38,7 +38,8 @@ struct StridedRules {
 
 // Without a capacity it synchronizes with a GPU, and rejects bad sites there too. With one, that is M, and padding
 // comes last with coords and rules of -1. More outputs are then an error on the CPU. CUDA does not synchronize, and
-// makes all entries 2^31 - 2 for too many outputs, or 2^31 - 1 for bad sites.
+// makes all entries 2^31 - 2 for too many outputs, or 2^31 - 1 for bad sites. Without one, a plan's M is N times
+// the windows that a site can be in, which is 8 for a 3-D kernel of 3 with a stride of 2, or the cells of the grid.
 StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window,
                            int64_t capacity = kUnlimited);
 

@@ -239,8 +239,9 @@ DRIVEOPS_CUDA_LAUNCHER void strided_rules_cuda(Context& context, const RuleProbl
   launch(context, strided_rules_forward_unique_kernel, thread_per_item(count + 1), candidates, items, count,
          sites.table().invalid, output_ids.data());
   exclusive_scan(context, output_ids.data(), count + 1);
-  const int64_t num_rows =
-      problem.capacity == kUnlimited ? copy_to_host(context, &output_ids[count]) : problem.capacity;
+  const int64_t num_rows = problem.capacity == kUnlimited
+                               ? copy_to_host(context, &output_ids[count], problem.max_outputs())
+                               : problem.capacity;
   if (num_rows < 0) fail_invalid(context, problem, sites.table().invalid);
 
   results = problem.new_results(context, num_rows);

@@ -6,11 +6,10 @@
 #include <array>
 #include <cstring>
 #include <limits>
-#include <memory>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "driveops/core/radix_sort.h"
 #include "driveops/core/workers.h"
@@ -29,6 +28,10 @@ class SortedSites {
  public:
   SortedSites(Context& context, const RuleProblem& problem)
       : count_(problem.keys.num_sites), keys_(context, count_ + kShortSteps), rows_(context, count_ + 1) {
+    if (context.is_planning()) {
+      sort_by_key(context, keys_.data(), rows_.data(), count_);
+      return;
+    }
     const SiteKeys& grid = problem.keys;
     const auto site_text = [&](int64_t row) {
       std::array<int64_t, 1 + kNumAxes> site{};
@@ -68,56 +71,60 @@ class SortedSites {
   Scratch<int32_t> rows_;
 };
 
-// Ascending keys, followed by kNoSite.
+// Ascending keys, followed by kNoSite. In a plan it counts as full.
 class KeyList {
  public:
-  // `write(part, keys)` makes a part of them and returns its size. `capacity_before(part)` bounds the earlier parts.
+  KeyList(Context& context, int64_t capacity) : memory_(context, capacity + 1), size_(capacity) {}
+
+  // `write(part, keys)` makes a part of them and returns its size. `capacity_before(part)` bounds the earlier parts,
+  // and `total` all of them.
   template <class Capacity, class Write>
-  KeyList(const Workers& workers, const Capacity& capacity_before, const Write& write) {
+  void fill(const Workers& workers, int64_t total, const Capacity& capacity_before, const Write& write) {
     const int num_parts = workers.count();
-    memory_ = std::make_unique<Scratch<uint64_t>>(workers.context(), capacity_before(num_parts) + 1);
-    std::vector<int64_t> starts(num_parts + 1);
-    workers.run(num_parts,
-                [&](int64_t part, int) { starts[part + 1] = write(part, &(*memory_)[capacity_before(part)]); });
-    std::inclusive_scan(starts.begin(), starts.end(), starts.begin());
-    if (num_parts > 1) {
-      auto joined = std::make_unique<Scratch<uint64_t>>(workers.context(), starts.back() + 1);
+    const Scratch<int64_t> starts(workers.context(), num_parts == 1 ? 0 : num_parts + 1);
+    const Scratch<uint64_t> parts(workers.context(), num_parts == 1 ? 0 : total + 1);
+    if (workers.context().is_planning()) return;
+    if (num_parts == 1) {
+      size_ = write(0, memory_.data());
+    } else {
+      starts[0] = 0;
+      workers.run(num_parts, [&](int64_t part, int) { starts[part + 1] = write(part, &parts[capacity_before(part)]); });
+      std::inclusive_scan(starts.data(), starts.data() + num_parts + 1, starts.data());
       workers.run(num_parts, [&](int64_t part, int) {
-        std::copy_n(&(*memory_)[capacity_before(part)], starts[part + 1] - starts[part], &(*joined)[starts[part]]);
+        std::copy_n(&parts[capacity_before(part)], starts[part + 1] - starts[part], &memory_[starts[part]]);
       });
-      memory_ = std::move(joined);
+      size_ = starts[num_parts];
     }
-    keys_ = Keys(memory_->data(), starts.back());
-    (*memory_)[starts.back()] = kNoSite;
+    memory_[size_] = kNoSite;
   }
 
-  [[nodiscard]] Keys keys() const { return keys_; }
+  [[nodiscard]] Keys keys() const { return {memory_.data(), static_cast<size_t>(size_)}; }
 
  private:
-  std::unique_ptr<Scratch<uint64_t>> memory_;
-  Keys keys_;
+  Scratch<uint64_t> memory_;
+  int64_t size_;
 };
 
 // Each key moved back along one axis to the corner that has it at this kernel offset, if a window starts there.
-KeyList corners_for_offset(Context& context, Keys keys, const WindowAxis axis, int32_t kernel_offset) {
+void corners_for_offset(Context& context, Keys keys, const WindowAxis axis, int32_t kernel_offset, KeyList& result) {
   const int32_t distance = kernel_offset * axis.dilation;
   // Divisibility without a division: a number under 2^32 is a multiple of the stride exactly if its product with this
   // is less than this.
   const uint64_t reciprocal = (kNoSite / axis.stride) + 1;
   const Workers workers(context, 8 * static_cast<double>(keys.size()));
   const auto start = [&](int64_t part) { return std::ssize(keys) * part / workers.count(); };
-  return {workers, start, [&](int64_t part, uint64_t* corners) {
-            int64_t count = 0;
-            for (const uint64_t key : keys.first(start(part + 1)).subspan(start(part))) {
-              const auto corner = static_cast<uint32_t>(axis.position(key) - distance);
-              corners[count] = key - axis.step(distance);
-              count += both(axis.admits(axis.position(key) - distance), corner * reciprocal <= reciprocal - 1);
-            }
-            return count;
-          }};
+  result.fill(workers, std::ssize(keys), start, [&](int64_t part, uint64_t* corners) {
+    int64_t count = 0;
+    for (const uint64_t key : keys.first(start(part + 1)).subspan(start(part))) {
+      const auto corner = static_cast<uint32_t>(axis.position(key) - distance);
+      corners[count] = key - axis.step(distance);
+      count += both(axis.admits(axis.position(key) - distance), corner * reciprocal <= reciprocal - 1);
+    }
+    return count;
+  });
 }
 
-KeyList merge_unique(Context& context, const KeyList& one, const KeyList& other) {
+void merge_unique(Context& context, const KeyList& one, const KeyList& other, KeyList& result) {
   const auto [shorter, longer] = std::ranges::minmax({one.keys(), other.keys()}, {}, std::ranges::size);
   const Workers workers(context, 8 * static_cast<double>(shorter.size() + longer.size()));
   // A part has the keys from its own minimum to the next one's.
@@ -127,33 +134,52 @@ KeyList merge_unique(Context& context, const KeyList& one, const KeyList& other)
   const auto start = [&](Keys keys, int64_t part) {
     return std::ranges::lower_bound(keys, min_key_of(part)) - keys.begin();
   };
-  return {workers, [&](int64_t part) { return start(shorter, part) + start(longer, part); },
-          [&](int64_t part, uint64_t* keys) {
-            const uint64_t* first = shorter.data() + start(shorter, part);
-            const uint64_t* second = longer.data() + start(longer, part);
-            const uint64_t end = min_key_of(part + 1);
-            int64_t count = 0;
-            for (uint64_t min_key = 0; (min_key = std::min(*first, *second)) < end; keys[count++] = min_key) {
-              first += static_cast<int>(*first == min_key);
-              second += static_cast<int>(*second == min_key);
-            }
-            return count;
-          }};
+  result.fill(
+      workers, std::ssize(shorter) + std::ssize(longer),
+      [&](int64_t part) { return start(shorter, part) + start(longer, part); },
+      [&](int64_t part, uint64_t* keys) {
+        const uint64_t* first = shorter.data() + start(shorter, part);
+        const uint64_t* second = longer.data() + start(longer, part);
+        const uint64_t end = min_key_of(part + 1);
+        int64_t count = 0;
+        for (uint64_t min_key = 0; (min_key = std::min(*first, *second)) < end; keys[count++] = min_key) {
+          first += static_cast<int>(*first == min_key);
+          second += static_cast<int>(*second == min_key);
+        }
+        return count;
+      });
 }
 
-KeyList corners_for_offsets(Context& context, Keys keys, const WindowAxis& axis, int32_t first_offset, int32_t count) {
-  if (count == 1) return corners_for_offset(context, keys, axis, first_offset);
-  return merge_unique(context, corners_for_offsets(context, keys, axis, first_offset, count / 2),
-                      corners_for_offsets(context, keys, axis, first_offset + (count / 2), count - (count / 2)));
+// For `count` consecutive kernel offsets.
+void list_corners(Context& context, Keys keys, const WindowAxis& axis, int32_t first_offset, int32_t count,
+                  KeyList& corners) {
+  if (count == 1) return corners_for_offset(context, keys, axis, first_offset, corners);
+  const int32_t half = count / 2;
+  KeyList lower(context, std::ssize(keys) * axis.windows_per_site(half));
+  list_corners(context, keys, axis, first_offset, half, lower);
+  KeyList upper(context, std::ssize(keys) * axis.windows_per_site(count - half));
+  list_corners(context, keys, axis, first_offset + half, count - half, upper);
+  merge_unique(context, lower, upper, corners);
 }
 
 // The first corners of the windows that contain a site.
-KeyList window_corners(Context& context, Keys sites, const SiteKeys& grid) {
-  KeyList corners = corners_for_offsets(context, sites, grid.axes[kLastAxis], 0, grid.axes[kLastAxis].kernel_size);
-  for (int axis = kLastAxis - 1; axis >= grid.first_axis; --axis)
-    corners = corners_for_offsets(context, corners.keys(), grid.axes[axis], 0, grid.axes[axis].kernel_size);
-  return corners;
-}
+class WindowCorners {
+ public:
+  WindowCorners(Context& context, Keys sites, const SiteKeys& grid) : keys_(sites) {
+    for (int step = 0; step < kNumAxes - grid.first_axis; ++step) {
+      const WindowAxis& axis = grid.axes[kLastAxis - step];
+      KeyList& corners = steps_[step].emplace(context, std::ssize(keys_) * axis.windows_per_site(axis.kernel_size));
+      list_corners(context, keys_, axis, 0, axis.kernel_size, corners);
+      keys_ = corners.keys();
+    }
+  }
+
+  [[nodiscard]] Keys keys() const { return keys_; }
+
+ private:
+  std::array<std::optional<KeyList>, kNumAxes> steps_;
+  Keys keys_;
+};
 
 // The outputs of a rulebook.
 struct Windows {
@@ -187,6 +213,7 @@ void search_offsets(const SortedSites& sites, const Windows windows, Range posit
 }
 
 void search(Context& context, const SiteKeys& grid, const SortedSites& sites, const Windows& windows, int32_t* rules) {
+  if (context.is_planning()) return;
   const WindowAxis& fastest = grid.axes[kLastAxis];
   int32_t run = fastest.dilation == 1 ? 3 : 1;
   while (fastest.kernel_size % run != 0) --run;
@@ -205,6 +232,8 @@ void search(Context& context, const SiteKeys& grid, const SortedSites& sites, co
 
 // With the coords of the padding written.
 StridedRules padded_results(Context& context, const RuleProblem& problem, int64_t num_outputs) {
+  if (context.is_planning())
+    return problem.new_results(context, problem.capacity == kUnlimited ? problem.max_outputs() : problem.capacity);
   const int64_t num_rows = problem.capacity == kUnlimited ? num_outputs : problem.capacity;
   if (num_rows < num_outputs) {
     problem.check.fail("capacity", "at least the number of outputs, " + std::to_string(num_outputs),
@@ -234,24 +263,32 @@ int64_t visit_disjoint_corners(Keys keys, const WindowAxis axis, const Visit vis
   return count;
 }
 
-KeyList transposed_corners(Context& context, Keys keys, const WindowAxis& axis) {
-  if (!is_disjoint(axis)) return corners_for_offsets(context, keys, axis, 0, axis.kernel_size);
-  return {Workers(context, 0), [&](int64_t part) { return part * std::ssize(keys) * axis.kernel_size; },
-          [&](int64_t, uint64_t* corners) {
-            return visit_disjoint_corners(
-                keys, axis, [=](int64_t position, uint64_t corner, int64_t, int32_t) { corners[position] = corner; });
-          }};
-}
+struct TransposedCorners : KeyList {
+  TransposedCorners(Context& context, Keys keys, const WindowAxis& axis)
+      : KeyList(context, std::ssize(keys) * axis.kernel_size) {
+    if (!is_disjoint(axis)) {
+      list_corners(context, keys, axis, 0, axis.kernel_size, *this);
+      return;
+    }
+    const auto write = [&](int64_t, uint64_t* corners) {
+      return visit_disjoint_corners(
+          keys, axis, [=](int64_t position, uint64_t corner, int64_t, int32_t) { corners[position] = corner; });
+    };
+    fill(Workers(context, 0), 0, [](int64_t) { return 0; }, write);
+  }
+};
 
 // The outputs and the rules of a transposed layer along the last axis alone. A line is those that differ only there.
 struct InputLines {
   InputLines(Context& context, const RuleProblem& problem)
       : axis(problem.keys.axes[kLastAxis]),
         sites(context, problem),
-        corners(transposed_corners(context, sites.keys(), axis)),
+        corners(context, sites.keys(), axis),
         size(std::ssize(corners.keys())),
         rules(context, axis.kernel_size * size),
-        starts(context, size + 1) {
+        starts(context, size + 1),
+        count(std::ssize(sites.keys())) {
+    if (context.is_planning()) return;
     find_rules(context, problem.keys);
     uint64_t previous = kNoSite;
     int64_t num_lines = 0;
@@ -281,11 +318,11 @@ struct InputLines {
 
   WindowAxis axis;
   SortedSites sites;
-  KeyList corners;
+  TransposedCorners corners;
   int64_t size;
   Scratch<int32_t> rules;  // [axis.kernel_size, size]
   Scratch<int64_t> starts;
-  int64_t count = 0;
+  int64_t count;  // in a plan, as many as there are sites
 };
 
 // Each is the union of the input lines that the other axes' kernel offsets move onto it: its sources.
@@ -301,15 +338,16 @@ class OutputLines {
     list_sources(context);
     const Workers workers(context, 8 * static_cast<double>(num_moves_ * inputs.size));
     const PerWorker<Cursor> cursors(workers, num_moves_);
+    if (context.is_planning()) return;
     workers.run_ranges(count_, [&](Range lines, int worker) {
       for (int64_t line = lines.begin; line < lines.end; ++line)
         lines_[line].first_output = rank(sources_of(line), cursors[worker]);
     });
-    int64_t total = 0;
-    for (Line& line : std::span(lines_.data(), count_ + 1)) total += std::exchange(line.first_output, total);
+    for (Line& line : std::span(lines_.data(), count_ + 1))
+      num_outputs_ += std::exchange(line.first_output, num_outputs_);
   }
 
-  [[nodiscard]] int64_t num_outputs() const { return lines_[count_].first_output; }
+  [[nodiscard]] int64_t num_outputs() const { return num_outputs_; }
 
   void write(Context& context, const StridedRules& results) const {
     const auto clear = [&](int64_t begin, int64_t end) {
@@ -368,6 +406,7 @@ class OutputLines {
   void list_sources(Context& context) {
     const Scratch<uint64_t> keys(context, num_moves_ * inputs_.count);
     const Scratch<int32_t> items(context, num_moves_ * inputs_.count);
+    if (context.is_planning()) return sort_by_key(context, keys.data(), items.data(), num_moves_ * inputs_.count);
     int32_t num_sources = 0;
     for (int32_t move = 0; move < num_moves_; ++move) {
       const uint64_t delta = grid_.key_delta(move * inputs_.axis.kernel_size);
@@ -460,6 +499,7 @@ class OutputLines {
   Scratch<Line> lines_;  // and one past the last
   Scratch<int32_t> ranks_;
   int64_t count_ = 0;
+  int64_t num_outputs_ = 0;
 };
 
 }  // namespace
@@ -473,7 +513,7 @@ void submanifold_rules_host(Context& context, const RuleProblem& problem, int32_
 void strided_rules_host(Context& context, const RuleProblem& problem, StridedRules& results) {
   const SiteKeys& grid = problem.keys;
   const SortedSites sites(context, problem);
-  const KeyList corners = window_corners(context, sites.keys(), grid);
+  const WindowCorners corners(context, sites.keys(), grid);
   const int64_t num_outputs = std::ssize(corners.keys());
   results = padded_results(context, problem, num_outputs);
   Workers(context, 64 * static_cast<double>(num_outputs)).run_ranges(num_outputs, [&](Range rows, int) {
@@ -487,7 +527,7 @@ void transposed_rules_host(Context& context, const RuleProblem& problem, Strided
   const InputLines inputs(context, problem);
   const OutputLines outputs(context, problem, inputs);
   results = padded_results(context, problem, outputs.num_outputs());
-  outputs.write(context, results);
+  if (!context.is_planning()) outputs.write(context, results);
 }
 
 }  // namespace driveops

@@ -10,7 +10,8 @@ PooledSites sparse_max_pool(Context& context, const TensorView& features, const 
   check_rules(check, rules, "K", "features", features.sizes[0]);
   const Dims sizes{rules.sizes[1], features.sizes[1]};
   check.addressable("rules", sizes);
-  const PooledSites results{new_output(context, features.dtype, sizes), new_output(context, DType::kInt32, sizes)};
+  const PooledSites results{new_output(context, "features", features.dtype, sizes),
+                            new_output(context, "winners", DType::kInt32, sizes)};
   if (results.features.numel() == 0) return results;
   const ContiguousRulebook table(context, "sparse_max_pool", rules, features.sizes[0]);
   DRIVEOPS_KERNEL(context, sparse_max_pool)(context, features, table.rules(), results);
