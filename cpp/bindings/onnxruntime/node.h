@@ -5,6 +5,8 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -17,6 +19,7 @@ namespace driveops::ort_binding {
 using Tensor = TensorView;
 using OptionalTensor = std::optional<TensorView>;
 using OptionalFlag = std::optional<bool>;
+using OptionalInteger = std::optional<int64_t>;
 using Reals = std::vector<double>;
 
 // For an input, any type, which the core then checks. For an output, that of the first input.
@@ -29,65 +32,76 @@ struct Input {
 
 struct Node {
   const char* name;
-  std::vector<DType> outputs;
-  std::vector<size_t> positions;  // as OrtContext takes them
+  std::vector<Output> outputs;
   std::vector<Input> inputs;
   std::function<void(OrtContext&)> run;
 };
 
-// Settings are inputs, because sizes may be dynamic and a float attribute has only 32 bits.
+template <class T>
+inline constexpr bool kIsOptional = false;
+template <class T>
+inline constexpr bool kIsOptional<std::optional<T>> = true;
+
+// Settings are inputs, because sizes may be dynamic and a float attribute has only 32 bits. Text is a list of bytes.
 template <class T>
 constexpr Input input_for() {
-  if (std::is_same_v<T, Tensor> || std::is_same_v<T, OptionalTensor>) return {kUnstated, !std::is_same_v<T, Tensor>};
-  if (std::is_same_v<T, OptionalFlag>) return {DType::kBool, true};
-  if (std::is_same_v<T, double> || std::is_same_v<T, Reals>) return {DType::kFloat64};
-  return {std::is_same_v<T, bool> ? DType::kBool : DType::kInt64};
+  if constexpr (kIsOptional<T>) {
+    return {input_for<typename T::value_type>().dtype, true};
+  } else {
+    if (std::is_same_v<T, Tensor>) return {kUnstated};
+    if (std::is_same_v<T, double> || std::is_same_v<T, Reals>) return {DType::kFloat64};
+    if (std::is_same_v<T, std::string_view>) return {DType::kUInt8};
+    return {std::is_same_v<T, bool> ? DType::kBool : DType::kInt64};
+  }
 }
 
 template <class T>
-T argument(const char* name, const OrtContext& context, size_t index) {
-  const OptionalTensor given = context.input(index);
+T argument(const char* name, size_t index, const OptionalTensor& given) {
   const Tensor tensor = given.value_or(Tensor{});
-  if constexpr (std::is_same_v<T, OptionalTensor>) {
-    return given;
+  if constexpr (kIsOptional<T>) {
+    return given ? T(argument<typename T::value_type>(name, index, given)) : std::nullopt;
   } else if constexpr (std::is_same_v<T, Tensor>) {
     return tensor;
-  } else if constexpr (std::is_same_v<T, OptionalFlag>) {
-    return given ? OptionalFlag(argument<bool>(name, context, index)) : std::nullopt;
   } else {
     if (!given || tensor.sizes.rank() != (std::is_scalar_v<T> ? 0 : 1)) {
       Checker(name).fail("input " + std::to_string(index), std::is_scalar_v<T> ? "a scalar" : "a list",
                          tensor.sizes.to_string());
     }
-    if constexpr (std::is_scalar_v<T>) {
-      return static_cast<T>(*tensor.as<std::conditional_t<std::is_enum_v<T>, int64_t, T>>());
+    if constexpr (std::is_enum_v<T>) {
+      static_assert(sizeof(T) == sizeof(int64_t), "the core must see a value that is out of range");
+      return static_cast<T>(*tensor.as<int64_t>());
+    } else if constexpr (std::is_scalar_v<T>) {
+      return *tensor.as<T>();
     } else if constexpr (std::is_same_v<T, Dims>) {
       return Dims(std::span(tensor.as<const int64_t>(), tensor.numel()));
     } else {
-      return Reals(tensor.as<double>(), tensor.as<double>() + tensor.numel());
+      const auto* first = tensor.as<const typename T::value_type>();
+      return T(first, first + tensor.numel());
     }
   }
 }
 
-// `positions` is needed only where the operator asks for its results in another order than that of `outputs`.
-template <class... Parameters>
-Node node(const char* name, std::vector<DType> outputs, void (*run)(Context&, Parameters...),
-          std::vector<size_t> positions = {}) {
-  while (positions.size() < outputs.size()) positions.push_back(positions.size());
-  return {name,
-          std::move(outputs),
-          std::move(positions),
-          {input_for<std::remove_cvref_t<Parameters>>()...},
-          [name, run](OrtContext& context) {
-            [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-              run(context, argument<std::remove_cvref_t<Parameters>>(name, context, kIndex)...);
-            }(std::index_sequence_for<Parameters...>());
-          }};
+// What `run` returns is not used: the operator writes its results into the node's outputs.
+template <class Returned, class... Parameters>
+Node node(const char* name, std::vector<Output> outputs, Returned (*run)(Context&, Parameters...)) {
+  return {
+      name, std::move(outputs), {input_for<std::remove_cvref_t<Parameters>>()...}, [name, run](OrtContext& context) {
+        [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+          run(context, argument<std::remove_cvref_t<Parameters>>(name, kIndex, context.input(kIndex))...);
+        }(std::index_sequence_for<Parameters...>());
+      }};
+}
+
+// With a single output.
+template <class Run>
+Node node(const char* name, DType dtype, Run run) {
+  return node(name, {{kOnlyResult, dtype}}, run);
 }
 
 // Version 1 of the domain. Exported graphs hold these, so a later version only adds others, or optional last inputs.
 std::vector<Node> camera_nodes();
 std::vector<Node> box_nodes();
 std::vector<Node> point_nodes();
+std::vector<Node> sparse_nodes();
 
 }  // namespace driveops::ort_binding

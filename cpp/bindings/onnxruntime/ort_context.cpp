@@ -5,8 +5,11 @@
 #include <memory>
 #include <new>
 #include <stdexcept>
+#include <string>
+#include <string_view>
 #include <vector>
 
+#include "driveops/core/checker.h"
 #include "driveops/core/cpu_context.h"
 #include "driveops/core/memory.h"
 
@@ -29,8 +32,9 @@ using Owned = std::unique_ptr<T, void (*)(T*)>;
 
 ONNXTensorElementDataType element_type(DType dtype) { return kElementTypes.at(static_cast<size_t>(dtype)); }
 
-OrtContext::OrtContext(const OrtApi& api, OrtKernelContext* kernel, std::span<const size_t> positions)
-    : api_(api), kernel_(kernel), positions_(positions) {}
+OrtContext::OrtContext(const OrtApi& api, OrtKernelContext* kernel, const char* node_name,
+                       std::span<const Output> outputs)
+    : api_(api), kernel_(kernel), node_name_(node_name), outputs_(outputs) {}
 
 OrtContext::~OrtContext() { api_.ReleaseAllocator(allocator_); }
 
@@ -95,10 +99,23 @@ void OrtContext::release_scratch(const Allocation& allocation) noexcept {
   allocator_->Free(allocator_, allocation.handle);
 }
 
-// Every forward pass gives contiguous results.
-void* OrtContext::allocate_output(DType /*dtype*/, const Dims& sizes, const Dims& /*strides*/) {
+void* OrtContext::allocate_output(DType dtype, const Dims& sizes, const Dims& strides) {
+  return allocate_result({kOnlyResult, dtype, sizes, strides});
+}
+
+void* OrtContext::allocate_result(const Result& result) {
+  const auto output = std::ranges::find(outputs_, std::string_view(result.name), &Output::name);
+  if (output == outputs_.end() || result.strides != dense_strides(result.sizes))
+    throw std::logic_error(std::string(node_name_) + ": the node has no contiguous output named " + result.name);
+  // The output's type was fixed when the graph was loaded, and the operator would write past a narrower one.
+  if (output->dtype != result.dtype) {
+    Checker(node_name_)
+        .fail("the first input of a node", std::string(dtype_name(result.dtype)) + " like its result",
+              dtype_name(output->dtype));
+  }
   OrtValue* value = nullptr;
-  check(api_.KernelContext_GetOutput(kernel_, positions_[num_results_++], sizes.data(), sizes.rank(), &value));
+  check(api_.KernelContext_GetOutput(kernel_, output - outputs_.begin(), result.sizes.data(), result.sizes.rank(),
+                                     &value));
   if (value == nullptr) throw std::invalid_argument("driveops: a node must name all of its outputs");
   void* data = nullptr;
   check(api_.GetTensorMutableData(value, &data));

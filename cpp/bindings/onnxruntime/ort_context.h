@@ -12,11 +12,15 @@ namespace driveops::ort_binding {
 
 ONNXTensorElementDataType element_type(DType dtype);
 
+struct Output {
+  const char* name;  // of the operator's result
+  DType dtype;
+};
+
 // Serves one run of a node with the session's threads and allocator.
 class OrtContext final : public Context {
  public:
-  // `positions` has the node's output for each result, in the order in which the operator asks for them.
-  OrtContext(const OrtApi& api, OrtKernelContext* kernel, std::span<const size_t> positions);
+  OrtContext(const OrtApi& api, OrtKernelContext* kernel, const char* node_name, std::span<const Output> outputs);
   OrtContext(const OrtContext&) = delete;
   OrtContext& operator=(const OrtContext&) = delete;
   ~OrtContext() override;
@@ -29,14 +33,15 @@ class OrtContext final : public Context {
   Allocation allocate_scratch(int64_t bytes) override;
   void release_scratch(const Allocation& allocation) noexcept override;
   void* allocate_output(DType dtype, const Dims& sizes, const Dims& strides) override;
+  void* allocate_result(const Result& result) override;
 
  private:
   void check(OrtStatus* status) const;
 
   const OrtApi& api_;
   OrtKernelContext* kernel_;
-  std::span<const size_t> positions_;
-  size_t num_results_ = 0;
+  const char* node_name_;
+  std::span<const Output> outputs_;
   OrtAllocator* allocator_ = nullptr;
 };
 

@@ -1,7 +1,9 @@
-// The library's entry point, which gives ONNX Runtime a kernel for each node and floating-point type.
+// The library's entry point, which gives ONNX Runtime the kernels of each node.
+#include <algorithm>
 #include <deque>
 #include <exception>
 #include <string>
+#include <vector>
 
 #include "bindings/onnxruntime/node.h"
 #include "driveops/core/error.h"
@@ -21,13 +23,9 @@ struct Kernel : OrtCustomOp {
     return dtype == kUnstated ? ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED : element_type(dtype);
   }
 
-  [[nodiscard]] ONNXTensorElementDataType output_type(size_t index) const {
-    return element_type(node.outputs[index] == kUnstated ? first_dtype : node.outputs[index]);
-  }
-
   OrtStatus* compute(OrtKernelContext* kernel_context) const {
     try {
-      OrtContext context(*api, kernel_context, node.positions);
+      OrtContext context(*api, kernel_context, node.name, node.outputs);
       node.run(context);
       return nullptr;
     } catch (const std::exception& error) {
@@ -45,6 +43,9 @@ const Kernel& kernel(const OrtCustomOp* op) { return *static_cast<const Kernel*>
 
 Kernel::Kernel(const OrtApi& api, Node node, DType first_dtype)
     : OrtCustomOp{}, api(&api), node(std::move(node)), first_dtype(first_dtype) {
+  for (Output& output : this->node.outputs) {
+    if (output.dtype == kUnstated) output.dtype = first_dtype;
+  }
   using Op = const OrtCustomOp*;
   version = kApiVersion;
   GetName = [](Op op) { return kernel(op).node.name; };
@@ -57,7 +58,7 @@ Kernel::Kernel(const OrtApi& api, Node node, DType first_dtype)
   };
   GetInputMemoryType = [](Op, size_t) { return OrtMemTypeDefault; };
   GetOutputTypeCount = [](Op op) { return kernel(op).node.outputs.size(); };
-  GetOutputType = [](Op op, size_t index) { return kernel(op).output_type(index); };
+  GetOutputType = [](Op op, size_t index) { return element_type(kernel(op).node.outputs[index].dtype); };
   GetOutputCharacteristic = [](Op, size_t) { return INPUT_OUTPUT_REQUIRED; };
   // A node has no state.
   CreateKernelV2 = [](Op op, const OrtApi*, const OrtKernelInfo*, void** instance) -> OrtStatus* {
@@ -70,12 +71,21 @@ Kernel::Kernel(const OrtApi& api, Node node, DType first_dtype)
   KernelDestroy = [](void*) {};
 }
 
+// One kernel serves all types, unless an output has that of the first input. Types that the operator refuses then get
+// kernels too, so that the error is the operator's.
+std::vector<DType> first_dtypes(const Node& node) {
+  if (std::ranges::count(node.outputs, kUnstated, &Output::dtype) == 0) return {kUnstated};
+  std::vector<DType> dtypes(static_cast<size_t>(DType::kOther));
+  for (size_t index = 0; index < dtypes.size(); ++index) dtypes[index] = static_cast<DType>(index);
+  return dtypes;
+}
+
 // Sessions only borrow it, and may outlive static objects, so it is never destroyed.
 struct Domain {
   explicit Domain(const OrtApi& api) : failure(api.CreateCustomOpDomain("driveops", &domain)) {
-    for (const auto& family : {camera_nodes(), box_nodes(), point_nodes()}) {
+    for (const auto& family : {camera_nodes(), box_nodes(), point_nodes(), sparse_nodes()}) {
       for (const Node& node : family) {
-        for (const DType dtype : {DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBFloat16}) {
+        for (const DType dtype : first_dtypes(node)) {
           if (failure == nullptr) failure = api.CustomOpDomain_Add(domain, &kernels.emplace_back(api, node, dtype));
         }
       }
