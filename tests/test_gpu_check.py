@@ -66,6 +66,14 @@ def test_a_closing_stage_must_pass(check, failing):
     assert check(*parts, act=lambda words, limit: (int(failing in words), "", 0)).status == 1
 
 
+@pytest.mark.parametrize(("options", "ending"), [([], " --kernels cuda"), (["--rehearse"], "")])
+def test_the_cpp_programs_must_pass(check, options, ending):
+    [command] = check("--only", "cpp", *options).commands
+    assert command.endswith(f" tests/deploy/test_cpp_cuda.py{ending}")
+    assert command in check(*options).commands
+    assert check("--only", "cpp", *options, act=lambda words, limit: (1, "", 0)).status == 1
+
+
 def test_only_some_parts_and_operators(check, tmp_path):
     values, *sanitizers = check("--only", "values", "sanitizers", "--operators", "knn").commands
     assert "test_values.py -k knn " in values

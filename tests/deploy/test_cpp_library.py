@@ -88,6 +88,29 @@ def test_the_example_takes_an_empty_sweep_and_refuses_a_cut_one(installed, tmp_p
     assert (done.returncode, done.stderr) == (1, f"{sweep} does not hold whole points of 4 columns\n")
 
 
+def test_the_encoder_runs_its_frames_without_cuda(installed, tmp_path):
+    *emulator, find_cars = installed[1]
+    torch.rand(10, 4).numpy().tofile(tmp_path / "sweep.bin")
+    frames = run(
+        *emulator, find_cars.with_name("encode_frames"), "cpu", tmp_path / "sweep.bin", "4", "99", "11"
+    )
+    assert sorted(int(line.split()[0]) for line in frames.splitlines()) == list(range(11))
+
+
+def test_a_project_that_asks_for_cuda_is_told_how_to_get_it(installed, tmp_path):
+    command = [
+        "cmake",
+        "-S",
+        ROOT / "tests/deploy/cuda",
+        "-B",
+        tmp_path,
+        f"-DCMAKE_PREFIX_PATH={installed[0]}",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert "must be built with -DDRIVEOPS_CUDA=ON" in " ".join(done.stderr.split())
+
+
 def test_nothing_installed_needs_torch_python_or_the_source_tree(installed):
     prefix, command = installed
     for binary in command[-1], *prefix.glob("lib*/libdriveops_onnxruntime.so"):

@@ -10,6 +10,7 @@ an editable installation in place.
 
   values      each operator against its reference, with atomics and in deterministic mode
   tests       transforms, results past 2^31 elements, side streams, graph replay, each GPU, bitwise repeats
+  cpp         the installed C++ library from the same build: CudaContext, and the encoder example
   sanitizers  memcheck, racecheck and synccheck on the cases of `driveops check`
   bench       a table beside the installed libraries, with each target met or missed
   demo        the five core operators on the frame
@@ -30,7 +31,7 @@ from stages import BUILD, OPERATORS, Stages
 from targets import target_lines
 
 _TOTAL_SECONDS = 465
-_PARTS = "build", "values", "tests", "sanitizers", "bench", "demo", "training", "tuner"
+_PARTS = "build", "values", "tests", "cpp", "sanitizers", "bench", "demo", "training", "tuner"
 
 
 def _parse(argv: list[str] | None) -> argparse.Namespace:

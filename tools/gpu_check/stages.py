@@ -19,6 +19,7 @@ OPERATORS = sorted(path.stem for path in (ROOT / "src/driveops_testing/operators
 # The closing parts in their order, and what earlier ones leave for each. That of the benchmark is for its run
 # without torch.compile.
 _RESERVED_SECONDS = {"bench": 80, "demo": 25, "training": 25}
+_PYTEST = "pytest -q --tb=short --maxfail=20 -p no:cacheprovider"
 _ON_HOLLOW_GPUS = "tools/with_sanitizers.sh", "--hollow-gpus"
 # Each of these takes gigabytes of the GPU, so they are kept out of the operators' own processes.
 _OFFSETS = "tests/suite/test_values.py::test_offsets_past_32_bits"
@@ -57,6 +58,7 @@ class Stages:
         chosen = [] if operators == OPERATORS else operators
         stages = [
             *(("tests", partial(self._test_large, *each)) for each in _LARGE_TESTS.items()),
+            ("cpp", self._test_cpp),
             *(("values", partial(self._test_values, name)) for name in operators),
             *(("tests", partial(self._test, *each)) for each in _TESTS.items()),
             *(("sanitizers", partial(self._sanitize, tool, *chosen)) for tool in ("racecheck", "synccheck")),
@@ -95,7 +97,7 @@ class Stages:
         return sum(_RESERVED_SECONDS[part] for part in later if part in self.parts)
 
     def _test(self, stage: str, arguments: str, part: str = "tests") -> Outcome:
-        command = _python(f"pytest -q --tb=short --maxfail=20 -p no:cacheprovider {arguments} --kernels")
+        command = _python(f"{_PYTEST} {arguments} --kernels")
         if self.rehearsal:
             command = [*_ON_HOLLOW_GPUS, *command, "rehearsal"]
         else:
@@ -107,6 +109,14 @@ class Stages:
         longer = [name for name in OPERATORS if operator in name and name != operator]
         selection = shlex.quote(" and not ".join([operator, *longer]))
         return self._test(operator, f"tests/suite/test_values.py -k {selection} --deselect {_OFFSETS}")
+
+    def _test_cpp(self) -> Outcome:
+        """A rehearsal links the real library, and runs the same programs on the emulator."""
+        command = _python(f"{_PYTEST} tests/deploy/test_cpp_cuda.py")
+        command += [] if self.rehearsal else ["--kernels", "cuda"]
+        return self.runner.run(
+            "C++", command, self._reserve(after="cpp"), DRIVEOPS_BUILD=str(BUILD / "cmake")
+        )
 
     def _test_large(self, stage: str, arguments: str) -> Outcome:
         if self.rehearsal:
