@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from driveops._native import _library
 from driveops_testing.arguments import as_tuple
+from driveops_testing.opinfo import DEVICES_WITH_CUDA_KERNELS
 
 _library.driveops_start_plan_trial.argtypes = [ctypes.c_void_p, ctypes.c_int64]
 _library.driveops_end_plan_trial.restype = ctypes.c_int64
@@ -24,6 +25,9 @@ class Call(NamedTuple):
     arguments: tuple
     results: tuple
 
+    def named(self):
+        return dict(zip([each.name for each in self.kernel._schema.arguments], self.arguments, strict=False))
+
     def plan(self):
         """A kernel that reads a tensor ends the process."""
         return self._trial(None, 2**61)
@@ -32,7 +36,10 @@ class Call(NamedTuple):
         """Asserts the usual results, from scratch that holds garbage, and no write past it."""
         memory = torch.full((scratch_bytes + 256,), 0xAB, dtype=torch.uint8)
         trial = self._trial(memory.data_ptr(), scratch_bytes)
-        assert_identical(trial.results, self.results)
+        if self.named().get("deterministic") is False and "cpu" in DEVICES_WITH_CUDA_KERNELS:  # atomics
+            torch.testing.assert_close(trial.results, self.results, rtol=0.02, atol=1e-3, equal_nan=True)
+        else:
+            assert_identical(trial.results, self.results)
         assert (memory[scratch_bytes:] == 0xAB).all()
         return trial
 

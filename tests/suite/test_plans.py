@@ -15,19 +15,8 @@ from driveops_testing.op_db import OPERATORS
 pytestmark = [pytest.mark.host_memory, pytest.mark.usefixtures("variant", "two_threads")]
 
 # The sizes of which a plan also covers every smaller value.
-ROWS = {
-    "anchors",
-    "boxes",
-    "centers",
-    "elements",
-    "gaussians",
-    "inputs",
-    "pairs",
-    "peaks",
-    "points",
-    "queries",
-}
-ROWS |= {"rays", "rois", "rows", "segments", "sites", "targets", "voxels"}
+ROWS = {"anchors", "boxes", "centers", "elements", "gaussians", "inputs", "pairs", "peaks", "points"}
+ROWS |= {"queries", "rays", "rois", "rows", "segments", "sites", "targets", "voxels"}
 # The operators whose plans give upper bounds, unless they are padded.
 BOUNDED = {"cube_pairs", "radius_pairs", "strided_rules", "transposed_rules", "voxelize", "voxelize_dynamic"}
 
@@ -52,7 +41,7 @@ def assert_within(plan, call, exactly):
 
 def assert_planned(op, arguments):
     for call in calls_of(op, **arguments):
-        named = dict(zip([each.name for each in call.kernel._schema.arguments], call.arguments, strict=False))
+        named = call.named()
         is_padded = (
             named["capacity"] > 0 if "capacity" in named else named.get("padded") and not op.sized_by_data
         )
