@@ -4,7 +4,10 @@ import pickle
 import subprocess
 import sys
 
-_PROLOGUE = "import runpy, sys; sys.modules['torch'] = None; del sys.argv[0]; runpy.run_path(sys.argv[0], None, '__main__')"
+_PROLOGUE = (
+    "import runpy, sys; sys.modules['torch'] = None; del sys.argv[0]; "
+    "runpy.run_path(sys.argv[0], None, '__main__')"
+)
 
 
 def python_without_torch(program, *arguments, **options):
