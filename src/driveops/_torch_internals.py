@@ -95,6 +95,8 @@ any_requires_grad: Callable[..., bool] = torch_private(
     "_C._any_requires_grad",
     lambda *arguments: any(getattr(each, "requires_grad", False) for each in arguments),
 )
+# A tensor of a subclass with a shape and no memory. None: `sparse.fuse` defers nothing.
+make_wrapper: Any = getattr(Tensor, "_make_wrapper_subclass", None)
 below_autograd: Any = torch_private("_C._AutoDispatchBelowAutograd")  # None: no eager fast path
 
 if TYPE_CHECKING:

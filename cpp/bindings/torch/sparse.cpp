@@ -55,10 +55,12 @@ void run_spoil_unless_equal(const Tensor& indices, const Tensor& coords, const s
 }
 
 Tensor run_sparse_conv(const Tensor& features, const Tensor& rules, const Tensor& weight, const OptionalTensor& bias,
-                       bool /*mirrored*/, const OptionalTensor& grouped_rules, bool tf32, int64_t weight_layout) {
+                       bool /*mirrored*/, const OptionalTensor& grouped_rules, bool tf32, int64_t weight_layout,
+                       const OptionalTensor& scale, const OptionalTensor& residual, bool relu) {
   TorchContext context("sparse_conv", features);
   sparse_conv(context, {context.view(features), context.view(rules), context.view(weight), context.view(bias),
-                        context.view(grouped_rules), tf32, static_cast<WeightLayout>(weight_layout)});
+                        context.view(grouped_rules), tf32, static_cast<WeightLayout>(weight_layout),
+                        context.view(scale), context.view(residual), relu});
   return context.output();
 }
 

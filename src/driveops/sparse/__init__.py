@@ -26,6 +26,7 @@ from driveops.sparse._convolutions import (
     SubMConv3d,
     SubMConv4d,
 )
+from driveops.sparse._fuse import fuse, fused_steps
 from driveops.sparse._global_pools import SparseGlobalAvgPool, SparseGlobalMaxPool
 from driveops.sparse._indices_cache import IndicesCache
 from driveops.sparse._modules import SparseModule, SparseSequential, ToDense, apply_to_features
@@ -84,5 +85,7 @@ __all__ = [
     "Window",
     "apply_to_features",
     "convert_weights",
+    "fuse",
+    "fused_steps",
     "register_tensor_class",
 ]

@@ -55,9 +55,8 @@ class Rulebook:
             weight_layout: `"OKC"` for `[O, *kernel_size, C]`, or `"KCO"` for `[*kernel_size, C, O]`.
         """
         layout = WEIGHT_LAYOUTS.get(weight_layout) or _refuse_layout("conv", weight_layout)
-        output: Tensor = sparse_conv_op(
-            features, self.table, weight, bias, self.mirrored, self._grouped, allows_tf32(), layout
-        )
+        options = self.mirrored, self._grouped, allows_tf32(), layout, None, None, False
+        output: Tensor = sparse_conv_op(features, self.table, weight, bias, *options)
         return output
 
     def conv_backward(

@@ -54,7 +54,8 @@ def sparse_conv(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | 
         >>> sparse_conv(features, torch.tensor([[-1, 2], [1, 0]]), weight).tolist()
         [[200.0], [130.0]]
     """
-    output: Tensor = sparse_conv_op(features, rules, weight, bias, False, None, allows_tf32(), _FLAT)
+    options = False, None, allows_tf32(), _FLAT, None, None, False
+    output: Tensor = sparse_conv_op(features, rules, weight, bias, *options)
     return output
 
 
@@ -103,6 +104,9 @@ def _fake(
     grouped_rules: Any = None,
     tf32: bool = False,
     weight_layout: int = _FLAT,
+    scale: Any = None,
+    residual: Any = None,
+    relu: bool = False,
 ) -> Tensor:
     return features.new_empty(
         rules.shape[1], weight.shape[-1 if weight_layout == WEIGHT_LAYOUTS["KCO"] else 0]
@@ -111,10 +115,16 @@ def _fake(
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:4], inputs[5])
-    ctx.options = inputs[4], *inputs[6:]
+    ctx.options = inputs[4], *inputs[6:8]
+    scale, residual, relu = inputs[8:]
+    ctx.has_epilogue = relu or scale is not None or residual is not None
 
 
 def _backward(ctx: Any, grad_output: Tensor) -> Gradients:
+    if ctx.has_epilogue:
+        raise NotImplementedError(
+            "sparse_conv: a fused convolution has no gradient. Export the unfused model"
+        )
     needs = ctx.needs_input_grad  # the dispatcher leaves out last arguments that have their defaults
     features, rules, weight, bias, grouped_rules = ctx.saved_tensors
     mirrored, tf32, layout = ctx.options
@@ -150,8 +160,10 @@ def _fake_backward(
 # `mirrored` promises that `rules.flip(0)` are the inverse rules, so the backward pass need not build them.
 _INPUTS = "Tensor features, Tensor rules, Tensor weight, Tensor? bias, bool mirrored"
 _OPTIONS = "Tensor? grouped_rules=None, bool tf32=False, int weight_layout=0"
+# For inference: relu(sums * scale + bias + residual).
+_EPILOGUE = "Tensor? scale=None, Tensor? residual=None, bool relu=False"
 sparse_conv_op = define_operator(
-    f"sparse_conv({_INPUTS}, {_OPTIONS}) -> Tensor", _fake, _setup_context, _backward
+    f"sparse_conv({_INPUTS}, {_OPTIONS}, {_EPILOGUE}) -> Tensor", _fake, _setup_context, _backward
 )
 _backward_op = define_operator(
     f"_sparse_conv_backward(Tensor grad_output, {_INPUTS}, bool needs_features, bool needs_weight, "

@@ -24,6 +24,10 @@ struct ImplicitGemm {
   Rulebook rules;
   AnyTensor<1> bias;
   int num_biases;
+  AnyTensor<1> scale;
+  int num_scales;
+  PackedRows<T> residual;  // without columns if there is none
+  bool relu;
   PackedRows<T> output;
   uint32_t num_column_tiles;  // each as wide as a warp's or a block's tile
 
@@ -58,7 +62,7 @@ class WarpRows {
     return mask;
   }
 
-  // The epilogue: adds the bias, and scatters the rows to their outputs. A row with an out-of-range entry is NaN.
+  // Applies the epilogue, and scatters the rows to their outputs. A row with an out-of-range entry is NaN.
   template <class T, class Tile>
   __device__ __forceinline__ void store(const ImplicitGemm<T>& job, const Tile& tile, int first_column) const {
     const unsigned bad_rows = __ballot_sync(kFullWarpMask, is_bad_);
@@ -70,18 +74,26 @@ class WarpRows {
     for (int element = 0; element < Tile::kWidth / kQuadSize; element += kPackWidth) {
       const int column = first_column + Tile::column(element);
       Pack<RealOf<T>, kPackWidth> biases{};
+      Pack<RealOf<T>, kPackWidth> scales;
 #pragma unroll
       for (int index = 0; index < kPackWidth; ++index) {
         if (column + index < job.num_biases)
           biases.values[index] = job.bias.template real_at<RealOf<T>>(column + index);
+        scales.values[index] =
+            column + index < job.num_scales ? job.scale.template real_at<RealOf<T>>(column + index) : 1;
       }
 #pragma unroll
       for (int row = 0; row < kRowsPerLane; ++row) {
         const bool is_bad = (bad_rows >> lane_of(row) & 1U) != 0;
-        Pack<RealOf<T>, kPackWidth> results = biases;
+        const Pack<T, kPackWidth> residuals = job.residual.template load<kPackWidth>(outputs[row], column);
+        Pack<RealOf<T>, kPackWidth> results;
 #pragma unroll
-        for (int index = 0; index < kPackWidth; ++index)
-          results.values[index] += is_bad ? kNaN<RealOf<T>> : tile.sum(row, element + index);
+        for (int index = 0; index < kPackWidth; ++index) {
+          const RealOf<T> sum = is_bad ? kNaN<RealOf<T>> : tile.sum(row, element + index);
+          const RealOf<T> result =
+              std::fma(sum, scales.values[index], biases.values[index]) + widen(residuals.values[index]);
+          results.values[index] = job.relu && result < 0 ? 0 : result;
+        }
         if (job.output.has(outputs[row], column))
           store_pack(job.output.data + job.output.offset(outputs[row], column), narrow_pack<T>(results));
       }
@@ -111,6 +123,10 @@ struct GemmOperands {
             rules,
             AnyTensor<1>(bias),
             static_cast<int>(bias.numel()),
+            AnyTensor<1>(scale),
+            static_cast<int>(scale.numel()),
+            residual.rows<T>(),
+            relu,
             output.rows<T>(),
             static_cast<uint32_t>(ceil_div(num_columns, tile_width))};
   }
@@ -131,6 +147,9 @@ struct GemmOperands {
   WeightSlices weight;
   Rulebook rules;
   TensorView bias;
+  TensorView scale;
+  const PackedMatrix& residual;
+  bool relu;
   const PackedMatrix& output;
   int64_t num_columns;
 };

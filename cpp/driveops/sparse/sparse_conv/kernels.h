@@ -7,6 +7,13 @@
 
 namespace driveops {
 
+// What follows the sums and is optional. A tensor that is absent has no elements.
+struct Epilogue {
+  TensorView scale{nullptr, DType::kFloat32, {0}, {1}};           // [O]
+  TensorView residual{nullptr, DType::kFloat32, {0, 0}, {0, 1}};  // [M, O]
+  bool relu = false;
+};
+
 // The gradient of the features is one of these too, with the inverse rulebook and the weight transposed.
 struct Convolution {
   TensorView features;  // [N, C]
@@ -15,6 +22,7 @@ struct Convolution {
   Rulebook rules;
   std::optional<Rulebook> grouped;  // the same after the mask sort, which only CUDA reads
   bool tf32;
+  Epilogue epilogue{};
 };
 
 // Each result has elements, and is contiguous. The weight's gradient may also be so with its axes in another order.

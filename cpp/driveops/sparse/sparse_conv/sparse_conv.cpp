@@ -27,6 +27,11 @@ TensorView check_inputs(const Checker& check, const SparseConvInputs& inputs) {
   check.floating("weight", weight, {"O", "K", {"C", inputs.features.sizes[1]}});
   check_rules(check, inputs.rules, {"K", weight.sizes[1]}, "features", inputs.features.sizes[0]);
   if (inputs.bias) check.floating("bias", *inputs.bias, {{"O", weight.sizes[0]}});
+  if (inputs.scale) check.floating("scale", *inputs.scale, {{"O", weight.sizes[0]}});
+  if (inputs.residual) {
+    check.floating("residual", *inputs.residual, {{"M", inputs.rules.sizes[1]}, {"O", weight.sizes[0]}});
+    check.same_dtype("residual", *inputs.residual, "features", inputs.features.dtype);
+  }
   check.addressable("weight", {inputs.rules.sizes[1], weight.sizes[0]});
   if (const auto& grouped = inputs.grouped_rules) {
     const Dims sizes{inputs.rules.sizes[0] + 1, inputs.rules.sizes[1]};
@@ -41,6 +46,9 @@ TensorView no_bias(const SparseConvInputs& inputs) { return {nullptr, inputs.fea
 Convolution forward_pass(const SparseConvInputs& inputs, const TensorView& weight, const Rulebook& rules) {
   Convolution forward{inputs.features, weight, inputs.bias.value_or(no_bias(inputs)), rules, {}, inputs.tf32};
   if (inputs.grouped_rules) forward.grouped = rules.grouped_in(inputs.grouped_rules->as<int32_t>());
+  if (inputs.scale) forward.epilogue.scale = *inputs.scale;
+  if (inputs.residual) forward.epilogue.residual = *inputs.residual;
+  forward.epilogue.relu = inputs.relu;
   return forward;
 }
 
@@ -59,6 +67,8 @@ SparseConvGradients sparse_conv_backward(Context& context, const TensorView& gra
                                          const SparseConvInputs& inputs, bool mirrored, SparseConvNeeds needs) {
   const Checker check("sparse_conv_backward");
   const TensorView weight = check_inputs(check, inputs);
+  if (inputs.scale || inputs.residual || inputs.relu)
+    check.fail("inputs", "without scale, residual and relu, which are for inference", "an epilogue");
   check.floating("grad_output", grad_output, {{"M", inputs.rules.sizes[1]}, {"O", weight.sizes[0]}});
   check.same_dtype("grad_output", grad_output, "features", inputs.features.dtype);
 

@@ -20,10 +20,14 @@ struct SparseConvInputs {
   std::optional<TensorView> grouped_rules = std::nullopt;
   bool tf32 = false;
   WeightLayout weight_layout = WeightLayout::kFlat;
+  // The epilogue, for inference. A batch norm is a scale and a bias.
+  std::optional<TensorView> scale = std::nullopt;     // [O], floating point
+  std::optional<TensorView> residual = std::nullopt;  // [M, O], with the dtype of `features`
+  bool relu = false;
 };
 
-// [M, O], with the dtype of `features`: row m is the bias, plus weight[:, k] features[rules[k, m]] for each kernel
-// offset k whose entry is not negative.
+// [M, O], with the dtype of `features`: relu(sums * scale + bias + residual), rounded once. Row m of the sums has
+// weight[:, k] features[rules[k, m]] for each kernel offset k whose entry is not negative. NaN passes the ReLU.
 TensorView sparse_conv(Context& context, const SparseConvInputs& inputs);
 
 struct SparseConvNeeds {
@@ -39,7 +43,7 @@ struct SparseConvGradients {
 };
 
 // For the gradient of `features`, no input row may appear twice at one kernel offset. `mirrored` promises that the
-// inverse rulebook is this one with the kernel offsets in reverse order.
+// inverse rulebook is this one with the kernel offsets in reverse order. An epilogue is refused.
 SparseConvGradients sparse_conv_backward(Context& context, const TensorView& grad_output,
                                          const SparseConvInputs& inputs, bool mirrored, SparseConvNeeds needs);
 

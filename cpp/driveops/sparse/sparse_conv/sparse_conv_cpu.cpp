@@ -18,6 +18,7 @@ constexpr int kPairsAtOnce = kVectors == kGemmVectors ? kGemmRows : 8;
 constexpr int64_t kPanelBytes = 16 << 10;  // half of L1
 constexpr int64_t kTileBytes = 128 << 10;
 constexpr int64_t kMaxTileRows = 2048;
+constexpr int64_t kTileMultiple = 64;
 
 // A GEMM panel: the weights of one kernel offset for some input channels and kVectors of output channels.
 template <class Real>
@@ -124,22 +125,76 @@ class PackedWeight {
   Scratch<Real> values_;
 };
 
+// Applies the epilogue to a tile's sums, which are still in cache, and stores them.
+template <class Real>
+class TileWriter {
+ public:
+  TileWriter(Context& context, const Convolution& convolution, const TensorView& output)
+      : scale_(context, convolution.epilogue.scale, kDTypeOf<Real>),
+        bias_(context, convolution.bias, kDTypeOf<Real>),
+        residual_(context, convolution.epilogue.residual),
+        relu_(convolution.epilogue.relu),
+        output_(output) {}
+
+  void write(Range outputs, const Real* sums, int64_t pitch) const {
+    dispatch_floating(output_.dtype, [&]<class T>() {
+      if constexpr (std::is_same_v<RealOf<T>, Real>) write_as<T>(outputs, sums, pitch);
+    });
+  }
+
+ private:
+  template <class T>
+  static const T* data_or_null(const DenseStandIn& tensor) {
+    return tensor.view().numel() > 0 ? tensor.view().as<T>() : nullptr;
+  }
+
+  template <class T>
+  void write_as(Range outputs, const Real* sums, int64_t pitch) const {
+    const Real* scale = data_or_null<Real>(scale_);
+    const Real* bias = data_or_null<Real>(bias_);
+    const T* residual = data_or_null<T>(residual_);
+    const int64_t residual_pitch = residual_.view().strides[0];
+    const int64_t num_columns = output_.sizes[1];
+    const bool relu = relu_;
+    T* target = output_.as<T>() + (outputs.begin * num_columns);
+    for (int64_t row = outputs.begin; row < outputs.end; ++row, sums += pitch, target += num_columns) {
+      for_each_vector<T>(num_columns, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+        Vec<T> result = load(sums + first);
+        if (scale != nullptr) result *= load(scale + first, count);
+        if (bias != nullptr) result += load(bias + first, count);
+        if (residual != nullptr) result += load(residual + (row * residual_pitch) + first, count);
+        if (relu) result = result < 0 ? 0 : result;
+        store(target + first, result, count);
+      });
+    }
+  }
+
+  DenseTensor scale_;
+  DenseTensor bias_;
+  DenseRows residual_;
+  bool relu_;
+  TensorView output_;
+};
+
 template <class Real>
 void convolve(Context& context, const Convolution& convolution, const TensorView& output) {
   const Rulebook& rules = convolution.rules;
   const int64_t depth = convolution.features.sizes[1];
-  const int64_t num_columns = output.sizes[1];
   const Workers workers(
       context, static_cast<double>(output.numel()) * static_cast<double>((rules.kernel_volume + 1) * (depth + 8)) / 8);
   // A row is read at many kernel offsets, so a half type is widened once, up front.
   const DenseTensor features(context, convolution.features, kDTypeOf<Real>);
-  const DenseTensor bias(context, convolution.bias, kDTypeOf<Real>);
+  const TileWriter<Real> writer(context, convolution, output);
   const PackedWeight<Real> weight(workers, convolution.weight);
 
   const int64_t pitch = weight.num_columns();
   const int64_t rows_in_cache = std::clamp<int64_t>(kTileBytes / (pitch * sizeof(Real)), 384, kMaxTileRows);
-  const Partition tiles{rules.num_outputs, std::min(rows_in_cache, workers.split(rules.num_outputs, 1, 64).step)};
-  const Workers active = workers.limited_to(tiles.count());
+  // Fewer rows may get fewer workers and longer tiles, so a plan takes the most of both.
+  const bool is_planning = context.is_planning();
+  const int64_t rows_for_balance = is_planning ? round_up(rules.num_outputs, kTileMultiple)
+                                               : workers.split(rules.num_outputs, 1, kTileMultiple).step;
+  const Partition tiles{rules.num_outputs, std::min(rows_in_cache, rows_for_balance)};
+  const Workers active = workers.limited_to(is_planning ? ceil_div(rules.num_outputs, kTileMultiple) : tiles.count());
   const PerWorker<Real> all_sums(active, (tiles.step + 1) * pitch);  // the last row takes the padding's products
   const PerWorker<Pair<Real>> all_pairs(active, tiles.step + kPaddingPairs);
   active.run(tiles.count(), [&](int64_t tile, int worker) {
@@ -148,14 +203,11 @@ void convolve(Context& context, const Convolution& convolution, const TensorView
     Real* sums = all_sums[worker];
     Pair<Real>* pairs = all_pairs[worker];
     std::memset(sums, 0, (outputs.size() + 1) * pitch * sizeof(Real));
-    if (bias.view().numel() > 0)
-      copy_matrix({sums, pitch, 1}, {bias.view().as<Real>(), 0, 1}, outputs.size(), num_columns);
     for (int64_t kernel_offset = 0; kernel_offset < rules.kernel_volume; ++kernel_offset) {
       const int64_t num_pairs = list_pairs(rules, kernel_offset, outputs, inputs, depth, sums, pitch, pairs);
       if (num_pairs > 0) weight.add_products(kernel_offset, pairs, num_pairs);
     }
-    char* target = output.as<char>() + (outputs.begin * num_columns * dtype_bytes(output.dtype));
-    copy_matrix({target, output.dtype, num_columns, 1}, {sums, pitch, 1}, outputs.size(), num_columns);
+    writer.write(outputs, sums, pitch);
   });
 }
 

@@ -79,7 +79,10 @@ DRIVEOPS_CUDA_LAUNCHER void sparse_conv_cuda(Context& context, const Convolution
   const PackedMatrix features(context, convolution.features, arithmetic);
   const PackedMatrix results(context, output, arithmetic);
   const PackedWeight weight(context, convolution.weight, arithmetic);
+  const Epilogue& epilogue = convolution.epilogue;
+  const PackedMatrix residual(context, epilogue.residual, arithmetic);
   features.read();
+  residual.read();
 
   Rulebook rules = convolution.grouped.value_or(convolution.rules);
   std::optional<Scratch<int32_t>> own_groups;
@@ -93,7 +96,8 @@ DRIVEOPS_CUDA_LAUNCHER void sparse_conv_cuda(Context& context, const Convolution
       arithmetic.is_mma ? tuned("sparse_conv_staged_mma_columns") : tuned("sparse_conv_staged_fma_columns");
   const bool is_staged = arithmetic.dtype != DType::kFloat64 && sizes[0] >= min_staged_columns;
   (is_staged ? run_staged_gemm : run_direct_gemm)(
-      context, {arithmetic, features, weight.slices(), rules, convolution.bias, results, sizes[0]});
+      context, {arithmetic, features, weight.slices(), rules, convolution.bias, epilogue.scale, residual, epilogue.relu,
+                results, sizes[0]});
   results.write();
 }
 
