@@ -34,6 +34,9 @@ def export(
     options = {"verbose": False, **options}
     program = _torch.onnx.export(model, inputs, dynamo=True, custom_translation_table=table, **options)
     assert program is not None
+    from driveops.onnx._fusion import fuse_epilogues
+
+    fuse_epilogues(program.model)
     if path is not None:
         program.save(path, external_data=has_external_data)
     return program
