@@ -13,6 +13,7 @@ from driveops.onnx import (
     _gathering,
     _points,
     _pooling,
+    _reductions,
     _rois,
     _rows,
     _sampling,
@@ -70,6 +71,8 @@ def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
     table[torch.ops.aten.masked_select.default] = _for_exporter(
         "masked_select", _rows.masked_select, range(2)
     )
+    for overload in torch.ops.aten.any.default, torch.ops.aten.any.dim:
+        table[overload] = _for_exporter("any", _reductions.any_of, range(3))
     for name in "grid_sampler", "grid_sampler_2d":
         table[getattr(torch.ops.aten, name).default] = _for_exporter(name, _sampling.grid_sampler, range(5))
     for name in forward_operators():
