@@ -23,6 +23,7 @@ class MapTable {
         rows_per_batch_(problem.inputs.value.sizes[1] * shape_.num_heads),
         origins_(context, size_),
         sides_(context, 2 * size_) {
+    if (context.is_planning()) return;
     const HeadMaps maps(problem.inputs);
     for (int64_t index = 0; index < per_query_; ++index) {
       const HeadMap map =

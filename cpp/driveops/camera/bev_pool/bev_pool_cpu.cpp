@@ -35,7 +35,7 @@ void scatter_add(Context& context, const TensorView& feats, const BevCells<Index
     });
   };
   RowScatterAdd<T, Unweighted>(workers, output.flattened(2).permuted({0, 2, 1}), kTileBytes)
-      .run(feats.sizes[0], list_terms, add);
+      .run(feats.sizes[0], list_terms, add, feats.sizes[0]);
 }
 
 // `grid` is [B, C, D, H, W], with its last three axes evenly spaced together.

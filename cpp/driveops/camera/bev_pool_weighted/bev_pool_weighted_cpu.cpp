@@ -42,7 +42,7 @@ void scatter_add(const Workers& workers, const char* operator_name, const Weight
       accumulate(sum + first, weight, load(row + first, count));
     });
   };
-  RowScatterAdd<T, const Real*>(workers, target, kTileBytes).run(points.count(), list_terms, add);
+  RowScatterAdd<T, const Real*>(workers, target, kTileBytes).run(points.count(), list_terms, add, points.count());
 }
 
 // `dots` gets the gradient that each point sends to its element of depth, with room for whole vectors.

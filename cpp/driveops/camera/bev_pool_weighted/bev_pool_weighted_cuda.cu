@@ -77,8 +77,10 @@ void backward_depth(Context& context, const WeightedPoints& points, const Tensor
 DRIVEOPS_CUDA_LAUNCHER void bev_pool_weighted_cuda(Context& context, const WeightedPoolInputs& inputs,
                                                    const TensorView& output) {
   const WeightedPoints points(inputs, output);
-  if (inputs.feats.numel() > 0)
-    return scatter_add(context, points, false, DenseRows(context, inputs.feats).view(), output.flattened(2));
+  if (inputs.feats.numel() > 0) {
+    scatter_add(context, points, false, DenseRows(context, inputs.feats).view(), output.flattened(2));
+    if (!context.is_planning()) return;  // a plan covers no rows too
+  }
   // Without rows no point is valid, and each needs one to multiply by NaN.
   const ScratchTensor any_row(context, output.dtype, {1, output.sizes[1]});
   scatter_add(context, points, false, any_row.view(), output.flattened(2));

@@ -84,6 +84,7 @@ class SampleLister {
         features_(workers.context(), features),
         zeros_(workers.context(), features.sizes[2]),
         lists_(workers, samples.samples_per_anchor()) {
+    if (workers.context().is_planning()) return;
     for (int64_t channel = 0; channel < features.sizes[2]; ++channel) zeros_[channel] = T{};
   }
 

@@ -1,7 +1,6 @@
 #include "driveops/camera/deformable_aggregation/deformable_aggregation.h"
 
 #include <string>
-#include <vector>
 
 #include "driveops/camera/deformable_aggregation/kernels.h"
 #include "driveops/core/checker.h"
@@ -31,30 +30,30 @@ AggregationSizes checked_sizes(const Checker& check, const AggregationInputs& in
   return {batch.size, anchors.size, points.size, cameras.size, levels.size, num_groups, num_channels};
 }
 
-std::vector<FeatureLevel> checked_levels(const Context& context, const Checker& check,
-                                         const AggregationInputs& inputs) {
-  if (context.cuda() != nullptr) return {};  // reading the tables would wait for the GPU
-  const int64_t num_rows = inputs.features.sizes[1];
-  std::vector<FeatureLevel> levels;
-  levels.reserve(inputs.level_start_index.numel());
-  for (int64_t camera = 0; camera < inputs.spatial_shapes.sizes[0]; ++camera) {
-    for (int64_t level = 0; level < inputs.spatial_shapes.sizes[1]; ++level) {
-      const int64_t height = inputs.spatial_shapes.integer_at({camera, level, 0});
-      const int64_t width = inputs.spatial_shapes.integer_at({camera, level, 1});
-      const int64_t start = inputs.level_start_index.integer_at({camera, level});
-      const FeatureLevel& map = levels.emplace_back(FeatureLevel{height, width, start});
-      check_level(check, map, "features", num_rows, {{"camera", camera}, {"level", level}});
+// Owns what AggregationProblem::levels points to. Not on CUDA, where reading the tables would wait for the GPU.
+class CheckedLevels : public Scratch<FeatureLevel> {
+ public:
+  CheckedLevels(Context& context, const Checker& check, const AggregationInputs& inputs)
+      : Scratch(context, context.cuda() == nullptr ? inputs.level_start_index.numel() : 0) {
+    if (context.cuda() != nullptr || context.is_planning()) return;
+    FeatureLevel* map = data();
+    for (int64_t camera = 0; camera < inputs.spatial_shapes.sizes[0]; ++camera) {
+      for (int64_t level = 0; level < inputs.spatial_shapes.sizes[1]; ++level, ++map) {
+        *map = {inputs.spatial_shapes.integer_at({camera, level, 0}),
+                inputs.spatial_shapes.integer_at({camera, level, 1}),
+                inputs.level_start_index.integer_at({camera, level})};
+        check_level(check, *map, "features", inputs.features.sizes[1], {{"camera", camera}, {"level", level}});
+      }
     }
   }
-  return levels;
-}
+};
 
 }  // namespace
 
 TensorView deformable_aggregation(Context& context, const AggregationInputs& inputs) {
   const Checker check("deformable_aggregation");
   const AggregationSizes sizes = checked_sizes(check, inputs);
-  const std::vector<FeatureLevel> levels = checked_levels(context, check, inputs);
+  const CheckedLevels levels(context, check, inputs);
 
   const TensorView output =
       new_output(context, inputs.features.dtype, {sizes.batch_size, sizes.num_anchors, sizes.num_channels});
@@ -71,7 +70,7 @@ AggregationGradients deformable_aggregation_backward(Context& context, const Ten
   check.floating("grad_output", grad_output,
                  {{"B", sizes.batch_size}, {"A", sizes.num_anchors}, {"C", sizes.num_channels}});
   check.same_dtype("grad_output", grad_output, "features", inputs.features.dtype);
-  const std::vector<FeatureLevel> levels = checked_levels(context, check, inputs);
+  const CheckedLevels levels(context, check, inputs);
 
   const AggregationGradients gradients{
       new_gradient(context, inputs.features, needs.features),

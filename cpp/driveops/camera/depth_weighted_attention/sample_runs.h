@@ -110,6 +110,7 @@ class SampleRuns {
         sides_(context, 2 * size_),
         locations_(context, problem.inputs.sampling_locations, kDTypeOf<Real>),
         weights_(context, problem.inputs.weights, kDTypeOf<Real>) {
+    if (context.is_planning()) return;
     const HeadMaps maps = head_maps_of(problem.inputs);
     for (int64_t index = 0; index < per_query_; ++index) {
       const FeatureLevel level = maps.level(index / shape_.num_points % shape_.num_levels);

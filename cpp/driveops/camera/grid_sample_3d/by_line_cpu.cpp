@@ -142,13 +142,16 @@ void run_sweeps(const GridPass& pass, const TensorView& rows, void (*run_sweep)(
 
 }  // namespace
 
+int64_t min_points_by_line(const TensorView& volume) {
+  return std::max<int64_t>(ceil_div(voxels_of(volume) / kLineVoxels, 2), 1);
+}
+
 bool suits_sampling_by_line(const GridPass& pass) {
   const TensorView& volume = pass.volume;
   TensorView one_channel = volume;
   one_channel.sizes[0] = one_channel.sizes[1] = 1;
   // Each chunk goes through a table of all lines.
-  const bool lines_are_shared =
-      voxels_of(volume) / kLineVoxels <= 2 * std::min(pass.points.sizes[1], +kLineChunkPoints);
+  const bool lines_are_shared = min_points_by_line(volume) <= std::min(pass.points.sizes[1], +kLineChunkPoints);
   return one_channel.is_dense() && volume.sizes[1] >= kLanes<float> && volume.sizes[4] <= kMaxLineRowVoxels &&
          lines_are_shared;
 }

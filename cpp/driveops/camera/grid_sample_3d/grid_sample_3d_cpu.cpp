@@ -46,10 +46,13 @@ void grid_sample_3d_cpu(Context& context, const GridSampleProblem& problem, cons
     return;
   }
   const DenseTensor grid(context, problem.grid, real_dtype(output.dtype));
-  const GridPass pass = pass_over(context, problem.input, grid, problem.options, 0);
-  const auto sample = suits_sampling_by_line(pass) ? sample_by_line
-                      : has_planes(problem.input)  ? sample_by_plane
-                                                   : sample_by_point;
+  GridPass pass = pass_over(context, problem.input, grid, problem.options, 0);
+  if (suits_sampling_by_line(pass)) {
+    sample_by_line(pass, output.flattened(2));
+    if (!context.is_planning()) return;
+    pass.points.sizes[1] = min_points_by_line(pass.volume);  // fewer take another path, which the plan must cover
+  }
+  const auto sample = has_planes(problem.input) ? sample_by_plane : sample_by_point;
   sample(pass, output.flattened(2));
 }
 

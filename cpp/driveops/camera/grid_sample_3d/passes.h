@@ -36,6 +36,7 @@ DRIVEOPS_INLINE GridPoint<Vec<Real>> load_points(const GridPass& pass, int64_t b
 // Whether many points share the cache lines of a small channels-first volume. Then it pays to transpose
 // just those lines, a vector of channels at a time. `output` and `grad_output` are [N, C, points] and contiguous.
 // Scattering writes each line once, so it takes only as many points as one chunk holds.
+int64_t min_points_by_line(const TensorView& volume);
 bool suits_sampling_by_line(const GridPass& pass);
 bool suits_scattering_by_line(const GridPass& pass);
 void sample_by_line(const GridPass& pass, const TensorView& output);

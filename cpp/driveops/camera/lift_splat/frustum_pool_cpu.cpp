@@ -113,7 +113,7 @@ void scatter_add(const Workers& workers, const FrustumPoints<T, Index>& points, 
   };
   workers.map_pages(output);
   RowScatterAdd<T, Run<T>>(workers, output.flattened(2).permuted({0, 2, 1}), kTileBytes)
-      .run(sizes.num_images() * bands.count() * sizes.num_depths, list_terms, add);
+      .run(sizes.num_images() * bands.count() * sizes.num_depths, list_terms, add, sizes.num_points());
 }
 
 }  // namespace

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <string>
 #include <tuple>
-#include <vector>
 
 #include "driveops/camera/feature_level.h"
 #include "driveops/camera/roi_align/kernels.h"
@@ -58,7 +58,7 @@ RoiTable checked_table(const Context& context, const Checker& check, const Tenso
   check_settings(check, input_size, output_size, options);
   check.addressable("output_size", {rois.sizes[0], input_size[1], output_size[0], output_size[1]});
   const RoiTable table(rois, input_size[0], options);
-  if (context.cuda() == nullptr) check_rois(check, rois, table, input_size[0]);
+  if (context.cuda() == nullptr && !context.is_planning()) check_rois(check, rois, table, input_size[0]);
   return table;
 }
 
@@ -86,25 +86,34 @@ void check_mode(const Checker& check, Reduction mode, const Dims& input_size) {
   }
 }
 
-// Owns what a RoiProblem points to.
+// Owns what a RoiProblem points to. While the context is planning it has no RoIs, and a bound for their samples.
 class RoiPlan {
  public:
-  RoiPlan(const RoiTable& table, const Dims& input_size, const Dims& output_size) : image_starts_(input_size[0] + 1) {
+  RoiPlan(Context& context, const RoiTable& table, const Dims& input_size, const Dims& output_size)
+      : rois_(context, table.count()), image_starts_(context, input_size[0] + 1) {
     // Adaptive samples lie over half a pixel apart, unless each bin has only one.
     const double max_adaptive =
         (4 * static_cast<double>(input_size[2] * input_size[3])) + static_cast<double>(output_size.product());
-    rois_.reserve(table.count());
+    if (context.is_planning()) {
+      const int64_t ratio = table.options().sampling_ratio;
+      const double most = ratio > 0 ? static_cast<double>(ratio * ratio * output_size.product()) : max_adaptive;
+      num_samples_ = static_cast<double>(table.count()) * std::min(most, max_adaptive);
+      return;
+    }
+    const std::span starts(image_starts_.data(), input_size[0] + 1);
+    std::ranges::fill(starts, 0);
     for (int64_t index = 0; index < table.count(); ++index) {
       const RoiRow roi = table[index];
       const auto lattice = RoiLattice::of(&roi.values[1], output_size[1], output_size[0], table.options());
-      const PlacedRoi& placed = rois_.emplace_back(
-          PlacedRoi{index, static_cast<int64_t>(roi.values[0]), lattice.rows_read(input_size[2]), lattice});
-      ++image_starts_[placed.image + 1];
+      const PlacedRoi& placed =
+          rois_[index] = {index, static_cast<int64_t>(roi.values[0]), lattice.rows_read(input_size[2]), lattice};
+      ++starts[placed.image + 1];
       max_rows_ = std::max(max_rows_, placed.rows.size());
       num_samples_ += std::min(lattice.along_row.num_samples * lattice.along_column.num_samples, max_adaptive);
     }
-    std::partial_sum(image_starts_.begin(), image_starts_.end(), image_starts_.begin());
-    std::ranges::sort(rois_, {}, [](const PlacedRoi& roi) { return std::tuple(roi.image, roi.rows.begin, roi.index); });
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    std::ranges::sort(std::span(rois_.data(), table.count()), {},
+                      [](const PlacedRoi& roi) { return std::tuple(roi.image, roi.rows.begin, roi.index); });
   }
 
   [[nodiscard]] RoiProblem between(const TensorView& map, const TensorView& crops) const {
@@ -112,8 +121,8 @@ class RoiPlan {
   }
 
  private:
-  std::vector<PlacedRoi> rois_;
-  std::vector<int64_t> image_starts_;
+  Scratch<PlacedRoi> rois_;
+  Scratch<int64_t> image_starts_;
   int64_t max_rows_ = 1;
   double num_samples_ = 0;
 };
@@ -128,7 +137,7 @@ TensorView average_forward(Context& context, const char* name, const TensorView&
   const TensorView crops = new_crops(context, name, input.dtype, input, rois, output_size);
   if (crops.numel() == 0) return crops;
   if (context.cuda() == nullptr) {
-    DRIVEOPS_CPU_KERNEL(roi_align_cpu)(context, RoiPlan(rois, input.sizes, output_size).between(input, crops));
+    DRIVEOPS_CPU_KERNEL(roi_align_cpu)(context, RoiPlan(context, rois, input.sizes, output_size).between(input, crops));
   } else {
     DRIVEOPS_CUDA_KERNEL(context, roi_align_cuda)(context, {input, crops, rois});
   }
@@ -140,7 +149,7 @@ void average_backward(Context& context, const TensorView& grad_crops, const RoiT
                       const TensorView& grad_input) {
   if (grad_input.numel() == 0) return;
   if (context.cuda() == nullptr) {
-    const RoiPlan plan(rois, grad_input.sizes, {grad_crops.sizes[2], grad_crops.sizes[3]});
+    const RoiPlan plan(context, rois, grad_input.sizes, {grad_crops.sizes[2], grad_crops.sizes[3]});
     DRIVEOPS_CPU_KERNEL(roi_align_backward_cpu)(context, plan.between(grad_input, grad_crops));
   } else {
     DRIVEOPS_CUDA_KERNEL(context, roi_align_backward_cuda)(context, {grad_input, grad_crops, rois});

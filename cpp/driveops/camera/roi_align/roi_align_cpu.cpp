@@ -151,6 +151,15 @@ void crop_through_ring(const Workers& workers, const RoiProblem& problem) {
   });
 }
 
+bool suits_ring(const RoiProblem& problem) {
+  // A strided sample costs about as much as transposing this many pixels.
+  constexpr double kPixelsPerSample = 16;
+  const TensorView& map = problem.map;
+  const auto num_pixels = static_cast<double>(map.sizes[0] * map.sizes[2] * map.sizes[3]);
+  return map.strides[1] != 1 && map.sizes[1] >= 4 && problem.num_samples * kPixelsPerSample > num_pixels &&
+         problem.max_rows * ring_slot_stride(map, kMaxRingChannels) <= kMaxRingElements;
+}
+
 }  // namespace
 
 void roi_align_cpu(Context& context, const RoiProblem& problem) {
@@ -160,18 +169,15 @@ void roi_align_cpu(Context& context, const RoiProblem& problem) {
     return;
   }
   const Workers workers(context, sampling_operations(problem, problem.crops));
-  // A strided sample costs about as much as transposing this many pixels.
-  constexpr double kPixelsPerSample = 16;
-  const auto num_pixels = static_cast<double>(map.sizes[0] * map.sizes[2] * map.sizes[3]);
-  const bool through_ring = map.strides[1] != 1 && map.sizes[1] >= 4 &&
-                            problem.num_samples * kPixelsPerSample > num_pixels &&
-                            problem.max_rows * ring_slot_stride(map, kMaxRingChannels) <= kMaxRingElements;
   dispatch_floating(map.dtype, [&]<class T>() {
-    if (through_ring) {
-      dispatch_ring_channels(map, [&]<int kChannels>() { crop_through_ring<T, kChannels>(workers, problem); });
-    } else {
-      crop_in_place<T>(workers, problem);
-    }
+    const auto through_ring = [&](const RoiProblem& placed) {
+      dispatch_ring_channels(map, [&]<int kChannels>() { crop_through_ring<T, kChannels>(workers, placed); });
+    };
+    if (!context.is_planning()) return suits_ring(problem) ? through_ring(problem) : crop_in_place<T>(workers, problem);
+    // The RoIs choose the path and the ring's height, and a lower ring may have more workers.
+    crop_in_place<T>(workers, problem);
+    for (RoiProblem each = problem; each.max_rows <= map.sizes[2] && suits_ring(each); ++each.max_rows)
+      through_ring(each);
   });
 }
 

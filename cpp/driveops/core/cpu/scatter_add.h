@@ -33,7 +33,7 @@ class RowScatterAdd {
 
   // `result` is [B, rows, C] of T, with any strides, and is not empty.
   RowScatterAdd(const Workers& workers, const TensorView& result, int64_t tile_bytes)
-      : workers_(workers), result_(result), row_pitch_(round_up(result.sizes[2], kLanes<T>)) {
+      : workers_(workers), result_(result), tile_bytes_(tile_bytes), row_pitch_(round_up(result.sizes[2], kLanes<T>)) {
     const int64_t fitting = tile_bytes / (row_pitch_ * static_cast<int64_t>(sizeof(Real)));
     const int64_t balanced = workers.split(result.sizes[1], result.sizes[0]).step;
     const auto rows = clamp_value<int64_t>(std::min(fitting, balanced), 1, kMaxTileRows);
@@ -46,13 +46,29 @@ class RowScatterAdd {
   //                           It is called twice for each, and must list the same terms.
   //   add(term, upcoming, sum)  adds a term to `sum`, a row padded to whole vectors. `upcoming` is a later term,
   //                           whose source is worth prefetching.
+  //   max_terms               bounds the terms of all items, for a plan. Backward passes have none.
   template <class ListTerms, class Add>
-  void run(int64_t num_items, const ListTerms& list_terms, const Add& add) const {
+  void run(int64_t num_items, const ListTerms& list_terms, const Add& add, int64_t max_terms = 0) const {
+    // A plan also covers fewer items, which get fewer workers and so larger tiles.
+    for (int count = workers_.context().is_planning() ? 1 : workers_.count(); count <= workers_.count(); ++count)
+      RowScatterAdd(workers_.limited_to(count), result_, tile_bytes_)
+          .sort_and_sum(num_items, list_terms, add, max_terms);
+  }
+
+ private:
+  static constexpr int64_t kMaxTileRows = int64_t{1} << 16;
+  static constexpr int64_t kChunksPerWorker = 4;
+  static constexpr int64_t kLookahead = 24;
+
+  template <class ListTerms, class Add>
+  void sort_and_sum(int64_t num_items, const ListTerms& list_terms, const Add& add, int64_t max_terms) const {
     const int64_t num_tiles = result_.sizes[0] * tiles_.count();
     // Each chunk has a counter for every tile, so it is to have at least as many items.
-    const Partition chunks{num_items, std::max(workers_.split(num_items, 2).step, num_tiles)};
+    const int64_t max_chunks = workers_.count() == 1 ? 1 : kChunksPerWorker * workers_.count();
+    const Partition chunks{num_items, std::max(ceil_div(num_items, max_chunks), num_tiles)};
     const int64_t pitch = round_up(num_tiles, kCacheLineBytes / sizeof(int64_t));
-    const Scratch<int64_t> cursors(workers_.context(), chunks.count() * pitch);  // [chunk, tile]
+    // [chunk, tile]. Unlike the number of chunks, this bound never grows as the items get fewer.
+    const Scratch<int64_t> cursors(workers_.context(), std::min(max_chunks, ceil_div(num_items, num_tiles)) * pitch);
     workers_.run(chunks.count(), [&](int64_t chunk, int) {
       int64_t* counts = &cursors[chunk * pitch];
       std::memset(counts, 0, num_tiles * sizeof(int64_t));
@@ -60,15 +76,9 @@ class RowScatterAdd {
     });
 
     const Scratch<int64_t> starts(workers_.context(), num_tiles + 1);
-    int64_t num_terms = 0;
-    for (int64_t tile = 0; tile < num_tiles; ++tile) {
-      starts[tile] = num_terms;
-      for (int64_t chunk = 0; chunk < chunks.count(); ++chunk) {
-        num_terms += std::exchange(cursors[(chunk * pitch) + tile], num_terms);
-      }
-    }
-    starts[num_tiles] = num_terms;
-
+    const int64_t num_terms = workers_.context().is_planning()
+                                  ? max_terms
+                                  : scan_counts(cursors.data(), chunks.count(), pitch, num_tiles, starts.data());
     const Scratch<Term> terms(workers_.context(), num_terms);
     workers_.run(chunks.count(), [&](int64_t chunk, int) {
       visit_terms(chunks[chunk], list_terms,
@@ -83,9 +93,18 @@ class RowScatterAdd {
     });
   }
 
- private:
-  static constexpr int64_t kMaxTileRows = int64_t{1} << 16;
-  static constexpr int64_t kLookahead = 24;
+  // Turns the counts in `cursors` into positions among the sorted terms, and returns the number of terms.
+  static int64_t scan_counts(int64_t* cursors, int64_t num_chunks, int64_t pitch, int64_t num_tiles, int64_t* starts) {
+    int64_t num_terms = 0;
+    for (int64_t tile = 0; tile < num_tiles; ++tile) {
+      starts[tile] = num_terms;
+      for (int64_t chunk = 0; chunk < num_chunks; ++chunk) {
+        num_terms += std::exchange(cursors[(chunk * pitch) + tile], num_terms);
+      }
+    }
+    starts[num_tiles] = num_terms;
+    return num_terms;
+  }
 
   template <class ListTerms, class Visit>
   DRIVEOPS_INLINE void visit_terms(Range items, const ListTerms list_terms, const Visit visit) const {
@@ -118,6 +137,7 @@ class RowScatterAdd {
 
   Workers workers_;
   TensorView result_;
+  int64_t tile_bytes_;
   int64_t row_pitch_;
   int tile_shift_ = 0;
   Partition tiles_;  // of the rows of one batch element

@@ -23,12 +23,32 @@ int64_t checked_num_terms(const char* operator_name, const TensorView& target, i
   return num_terms;
 }
 
+bool sums_in_place(const TensorView& target) {
+  return target.dtype == real_dtype(target.dtype) && target.is_dense(Layout::kChannelsLast);
+}
+
 // Atomics cost a pass over the target to clear it, and two more to transpose it or to round it. Sorting writes the
 // target once, but passes over the terms, and takes some ten launches.
+int64_t min_atomic_terms_per_row(const TensorView& target) {
+  return sums_in_place(target) ? tuned("scatter_atomic_terms_in_place") : tuned("scatter_atomic_terms_by_copy");
+}
+
 bool atomics_are_faster(const TensorView& target, int64_t num_terms) {
-  const bool in_place = target.dtype == real_dtype(target.dtype) && target.is_dense(Layout::kChannelsLast);
-  const int64_t min_terms = in_place ? tuned("scatter_atomic_terms_in_place") : tuned("scatter_atomic_terms_by_copy");
-  return target.numel() <= tuned("scatter_small_target") || num_terms >= num_rows_of(target) * min_terms;
+  return target.numel() <= tuned("scatter_small_target") ||
+         num_terms >= num_rows_of(target) * min_atomic_terms_per_row(target);
+}
+
+// Fewer terms or a smaller target may change the method. So a plan covers the largest job that each would get.
+void plan_both_methods(Context& context, Terms terms, const TensorView& target) {
+  const int64_t per_row = min_atomic_terms_per_row(target);
+  if (!sums_in_place(target)) {
+    const int64_t filled = per_row == 0 ? target.numel() : terms.count / per_row * target.sizes[1];
+    const ScratchTensor sums(context, real_dtype(target.dtype),
+                             {std::min(target.numel(), std::max(filled, tuned("scatter_small_target")))});
+  }
+  if (atomics_are_faster(target, 0)) return;
+  terms.count = std::min<int64_t>(terms.count, num_rows_of(target) * per_row);
+  reduce_sorted(context, terms, false, target);
 }
 
 }  // namespace
@@ -62,7 +82,9 @@ Terms RowScatterAdd::terms_of(const TensorView& sources, const GroupWeights& gro
 
 void RowScatterAdd::run(const TensorView& sources, const GroupWeights& groups) const {
   const Terms terms = terms_of(sources, groups);
-  if (!context_.cuda()->deterministic && atomics_are_faster(target_, num_terms_)) {
+  const bool may_use_atomics = !context_.cuda()->deterministic;
+  if (may_use_atomics && context_.is_planning()) return plan_both_methods(context_, terms, target_);
+  if (may_use_atomics && atomics_are_faster(target_, num_terms_)) {
     const Accumulator sums(context_, target_, Layout::kChannelsLast);
     accumulate_atomic(context_, terms, sources.dtype, sums.view());
     sums.finish();
