@@ -58,7 +58,7 @@ PROJECTS = {
 class Detector:
     """The model `bevfusion-lidar` needs a checkout of mmdetection3d on the path, for its `projects`."""
 
-    def __init__(self, name, device="cpu"):
+    def __init__(self, name, device="cpu", changes=()):
         import mmdet3d
         from mmdet3d.registry import MODELS as REGISTRY
         from mmengine import Config
@@ -74,6 +74,7 @@ class Detector:
         if not folder.is_dir():  # mmdet3d is a checkout's
             folder = Path(mmdet3d.__file__).parents[1] / "configs"
         self.config = Config.fromfile(folder / f"{path}.py")
+        self.config.merge_from_dict({f"model.{key}": value for key, value in dict(changes).items()})
         init_default_scope("mmdet3d")
         torch.manual_seed(0)
         self.model = REGISTRY.build(self.config.model).to(device)

@@ -8,7 +8,7 @@ import torch
 from speedups import both_ways, own_code
 
 import driveops
-from driveops.compat._speedups.circle_nms import _radius_for
+from driveops.compat._speedups.mmdet3d_predictions import _radius_for
 from driveops_testing.calls import counted_calls
 
 pytestmark = [pytest.mark.models, pytest.mark.usefixtures("ops")]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from driveops._operator import define_operator
+from driveops._torch_internals import check, is_exporting
 
 
 def require_in_graph(condition: Tensor, message: str) -> Tensor:
@@ -18,6 +19,15 @@ def require_in_graph(condition: Tensor, message: str) -> Tensor:
     """
     holds: Tensor = _op(condition, message)
     return holds
+
+
+def assume_rows_in_onnx(tensor: Tensor) -> None:
+    """A batch norm asks whether it has any, which stops an export if their number follows the data.
+
+    ONNX's own takes none, and its graphs keep no check of sizes. Other graphs would raise without rows.
+    """
+    if is_exporting() and torch.onnx.is_in_onnx_export() and isinstance(tensor.shape[0], torch.SymInt):
+        check(tensor.shape[0] > 0)
 
 
 def _require(condition: Tensor, message: str) -> Tensor:

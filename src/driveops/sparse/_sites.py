@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from driveops import _tensor_versions as versions
+from driveops.sparse._graph_checks import assume_rows_in_onnx
 from driveops.sparse._rulebook import Rulebook
 from driveops.sparse._rules import OVERFLOW, strided_rules, submanifold_rules, transposed_rules
 from driveops.sparse._window import Sizes, Window
@@ -34,6 +35,7 @@ class Sites:
         self.padded, self.are_checked = padded, are_checked
         self.is_captured = versions.stream_state(coords).is_captured
         self._built: dict[tuple[Any, ...], Any] = {}
+        assume_rows_in_onnx(coords)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_built": {}, "_incoming": None, "is_captured": False}

@@ -1,6 +1,9 @@
-"""Tells whether torch is making a graph of the code that runs."""
+"""For code that runs while torch makes a graph of it."""
 
 import torch
+from torch import Tensor
+
+from driveops.interop import torch_private
 
 
 def is_traced() -> bool:
@@ -8,5 +11,14 @@ def is_traced() -> bool:
 
 
 def is_exporting() -> bool:
-    """In the usual way, which runs the Python as it is on tensors without values. A strict export reads it."""
+    """Not strictly: the Python runs as it is, on tensors without values."""
     return not torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting()
+
+
+def assume_rows(tensor: Tensor) -> None:
+    """A batch norm asks whether it has any, which stops an export if their number follows the data.
+
+    An exported program raises if there are none. An ONNX graph has no such check, and needs none.
+    """
+    if isinstance(tensor.shape[0], torch.SymInt):
+        torch_private("_check", bool)(tensor.shape[0] > 0)

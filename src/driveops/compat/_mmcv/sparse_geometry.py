@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops import inverse_rules, strided_rules, submanifold_rules, transposed_rules
+from driveops.compat._common.tracing import is_exporting
 from driveops.sparse import Window
 
 Sizes = tuple[int, ...]
@@ -42,6 +43,11 @@ def build_rules(operator: str, coords: Tensor, geometry: Geometry) -> tuple[Tens
         return transposed_rules(coords, input_shape, batch_size, *window, output_padding=extra)
     if not is_submanifold and list(output_shape) == window.output_shape(input_shape):
         return strided_rules(coords, input_shape, batch_size, *window)
+    if is_exporting():
+        raise NotImplementedError(
+            f"{operator}: a dilated submanifold, or an output of an unusual shape, cannot be exported. "
+            "The layers of driveops.sparse can, but their dilated kernels are centred, unlike mmcv's"
+        )
     return _rules_by_sorting(operator, coords, geometry)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from driveops import inverse_rules
 from driveops.compat._common.arguments import Number, integer, require_axes
+from driveops.compat._common.tracing import assume_rows, is_exporting, is_traced
 from driveops.compat._mmcv.sparse_geometry import Geometry, build_rules
 from driveops.interop import TensorCache, cached_int
 from driveops.sparse import IndicesCache, Rulebook
@@ -35,9 +36,8 @@ def read_batch_size(value: Number) -> int:
 
 def build_pairs(operator: str, coords: Tensor, geometry: Geometry) -> list[Tensor]:
     """The output's sites, the pairs and their counts. Submanifolds on the same sites share theirs."""
-    if _is_traced():
-        output_coords, table = build_rules(operator, coords, geometry)
-        return [output_coords, *_as_pairs(table, coords.shape[0])]
+    if is_traced():  # a graph would keep cached pairs as constants
+        return _trace_pairs(operator, coords, geometry)
     known = _SUBMANIFOLDS.lookup(coords) if geometry.is_submanifold else {}
     if (pairs := known.get(geometry)) is not None and (source := _SOURCES.get(pairs)):
         _SUBMANIFOLDS.poison_if_stale(coords, pairs, source.rules)
@@ -48,6 +48,19 @@ def build_pairs(operator: str, coords: Tensor, geometry: Geometry) -> list[Tenso
         rules = Rulebook(table, geometry.is_mirrored()).group()
     _SOURCES.set(pairs, _Source(rules, counts, geometry.is_centred()), counts)
     known[geometry] = pairs
+    return [output_coords, pairs, counts]
+
+
+def _trace_pairs(operator: str, coords: Tensor, geometry: Geometry) -> list[Tensor]:
+    """In an export, layers find the rules behind the pairs, which then drop out of the graph."""
+    output_coords, table = build_rules(operator, coords, geometry)
+    if not is_exporting():
+        return [output_coords, *_as_pairs(table, coords.shape[0])]
+    assume_rows(output_coords)
+    pairs, counts = _as_pairs(table, coords.shape[0])
+    _SOURCES.set(
+        pairs, _Source(Rulebook(table, geometry.is_mirrored()), counts, geometry.is_centred()), counts
+    )
     return [output_coords, pairs, counts]
 
 
@@ -85,13 +98,8 @@ def submanifold_rules_of(
 
 
 def _source_of(pairs: Tensor, counts: Tensor) -> _Source | None:
-    source = None if _is_traced() else _SOURCES.get(pairs)
+    source = None if is_traced() and not is_exporting() else _SOURCES.get(pairs)
     return source if source and source.counts is counts else None
-
-
-def _is_traced() -> bool:
-    """A graph would keep cached pairs as constants."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
 
 
 def _as_pairs(rules: Tensor, num_inputs: int) -> tuple[Tensor, Tensor]:

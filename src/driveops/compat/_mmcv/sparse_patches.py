@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from driveops.compat._common.arguments import integer, integers
+from driveops.compat._common.tracing import is_exporting
 from driveops.sparse import register_tensor_class
 
 _FIELDS = "features", "indices", "spatial_shape", "batch_size", "grid"
@@ -36,7 +37,7 @@ def run_children_without_sites(module: ModuleType) -> None:
         for name, child in self._modules.items():
             is_sparse = isinstance(input, module.SparseConvTensor)
             if module.is_spconv_module(child):
-                if is_sparse:
+                if is_sparse and not is_exporting():
                     self._sparity_dict[name] = input.sparity
                 input = child(input)
             elif is_sparse:

@@ -118,9 +118,37 @@ _PATCHES: list[Patch] = [
     *_speedup(
         "mmdet3d.models.dense_heads.centerpoint_head",
         "CenterHead.predict_by_feat",
-        "circle_nms:predict_by_feat",
+        "mmdet3d_predictions:predict_by_feat",
         "Circle NMS is one call on the device for all samples and tasks. Equal scores keep the order "
         "of `topk`.",
+    ),
+    *_speedup(
+        "mmdet3d.models.dense_heads.centerpoint_head",
+        "CenterHead.predict_by_feat",
+        "mmdet3d_predictions:export_centers",
+        "Decoding and rotated or circle NMS become part of the graph.",
+        for_export=True,
+    ),
+    *_speedup(
+        "mmdet3d.models.detectors.mvx_two_stage",
+        "MVXTwoStageDetector.extract_pts_feat",
+        "mmdet3d_features:extract_pts_feat",
+        "The batch size is the number of clouds, so a cloud may be empty.",
+        for_export=True,
+    ),
+    *_speedup(
+        "mmdet3d.models.detectors.voxelnet",
+        "VoxelNet.extract_feat",
+        "mmdet3d_features:extract_feat",
+        "The batch size is the number of clouds, so a cloud may be empty.",
+        for_export=True,
+    ),
+    *_speedup(
+        "mmdet3d.models.dense_heads.base_3d_dense_head",
+        "Base3DDenseHead._predict_by_feat_single",
+        "mmdet3d_predictions:export_anchors",
+        "Decoding and rotated NMS become part of the graph.",
+        for_export=True,
     ),
 ]
 
@@ -137,5 +165,6 @@ ECOSYSTEM = Ecosystem(
         "The library's code also runs for settings that were not compared, on a device without our kernels, "
         "and while torch compiles, exports or traces. Except for that last case, the report names each "
         "function that was left, and why.",
+        'Those that say "in an export" run only then, in place of code that branches on its data.',
     ],
 )
