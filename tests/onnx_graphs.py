@@ -1,6 +1,7 @@
 """Exports modules, and runs the graphs in ONNX Runtime."""
 
 import ctypes
+from itertools import islice
 
 import ml_dtypes
 import onnx
@@ -19,6 +20,19 @@ class Calling(torch.nn.Module):
         return self.function(*tensors)
 
 
+class FixedRig(torch.nn.Module):
+    """Holds the last arguments of a function as buffers."""
+
+    def __init__(self, function, *calibration):
+        super().__init__()
+        self.function = function
+        for index, matrices in enumerate(calibration):
+            self.register_buffer(f"matrices_{index}", matrices)
+
+    def forward(self, *tensors):
+        return self.function(*tensors, *self.buffers(recurse=False))
+
+
 def export(model, tensors, custom_nodes, dynamic_shapes=None, **options):
     table = driveops.onnx.translation_table(custom_nodes=custom_nodes)
     program = torch.onnx.export(
@@ -32,6 +46,28 @@ def export(model, tensors, custom_nodes, dynamic_shapes=None, **options):
     )
     onnx.checker.check_model(program.model_proto, full_check=True)
     return program.model_proto
+
+
+def export_each(parts, custom_nodes):
+    """A graph for each (function, tensors, dynamic shapes or None). They are cut from one export, for speed."""
+    counts = []
+
+    def call_each(*inputs):
+        results = [function(*tensors) for (function, _, _), tensors in zip(parts, inputs, strict=True)]
+        counts[:] = map(len, results)
+        return results
+
+    examples = tuple(tuple(tensors) for _, tensors, _ in parts)
+    shapes = tuple(free or (None,) * len(tensors) for _, tensors, free in parts)
+    whole = export(Calling(call_each), examples, custom_nodes, (shapes,))
+    if len(parts) == 1:
+        return [whole]
+    inputs, outputs = ((each.name for each in values) for values in (whole.graph.input, whole.graph.output))
+    extractor = onnx.utils.Extractor(whole)
+    return [
+        extractor.extract_model(list(islice(inputs, len(tensors))), list(islice(outputs, count)))
+        for tensors, count in zip(examples, counts, strict=True)
+    ]
 
 
 def domains(graph):
@@ -67,6 +103,8 @@ def _from_runtime(value):
     if value.element_type() != onnx.TensorProto.BFLOAT16:
         return torch.from_numpy(value.numpy().copy())
     size = value.tensor_size_in_bytes()
+    if size == 0:
+        return torch.empty(value.shape(), dtype=torch.bfloat16)
     return torch.frombuffer(bytearray(ctypes.string_at(value.data_ptr(), size)), dtype=torch.bfloat16).view(
         value.shape()
     )

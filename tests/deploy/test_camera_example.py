@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from onnx_graphs import Session, domains, export
+from onnx_graphs import FixedRig, Session, domains, export
+from tensorrt_parser import FLOAT64, complaints
 
 from driveops.cli.frames import street_rig
 
@@ -44,12 +45,22 @@ def test_onnx_runtime_matches_torch(model, custom_nodes):
     nodes = {"deform_conv2d", "lift_splat", "frustum_cells", "deformable_attention"}
     assert ours == (nodes if custom_nodes else set())
     assert domains(graph) <= {"", "driveops"}
+    assert custom_nodes or complaints(graph) == {FLOAT64, "CumSum: INT64"}  # for any number of cameras
     session = Session(graph)
     for sizes in (1, 6), (3, 5):
         tensors = inputs(*sizes)
         expected = model(*tensors)
         assert expected.std() > 0.1
         torch.testing.assert_close(session(*tensors)[0], expected, rtol=1e-4, atol=1e-4)
+
+
+def test_tensorrt_takes_the_graph_of_a_fixed_rig(model):
+    images, *calibration = inputs(1, 6)
+    fixed = FixedRig(model, *calibration)
+    graph = export(fixed, (images,), False)
+    assert not complaints(graph)
+    images = torch.rand_like(images) - 0.5
+    torch.testing.assert_close(Session(graph)(images)[0], fixed(images), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["export", "aotinductor"])

@@ -100,6 +100,31 @@ def test_a_lidar_model_whose_sizes_follow_its_data():
     torch.testing.assert_close(detect(sweep[::31])[:4], detect(sweep[::31], reference)[:4])
 
 
+def test_the_functions_that_are_not_one_operator():
+    def run(points, boxes, intrinsics, poses, fine, coarse):
+        return (
+            *driveops.project_points(points, intrinsics, poses, image_size=(900, 1600)),
+            *driveops.roi_point_pool_3d(points * 2, points, boxes, 4),
+            *driveops.pack_feature_maps([fine, coarse]),
+        )
+
+    def inputs(batch_size, num_points, num_boxes, num_cameras, side):
+        cameras = street_rig()[:num_cameras]
+        matrices = [each.cam2img for each in cameras], [each.lidar2cam.inverse() for each in cameras]
+        return (
+            torch.randn(batch_size, num_points, 3) * 5,
+            torch.rand(batch_size, num_boxes, 7) * 9,
+            *(torch.stack(each).float().repeat(batch_size, 1, 1, 1) for each in matrices),
+            *(torch.randn(batch_size, num_cameras, 2, side * scale, 3) for scale in (2, 1)),
+        )
+
+    free_axes = [(0, 1)] * 4 + [(0, 1, 3)] * 2
+    session = in_runtime(run, inputs(2, 30, 4, 3, 5), True, *free_axes)
+    for sizes in (3, 50, 2, 4, 2), (1, 1, 1, 1, 1), (1, 0, 2, 2, 1), (2, 9, 0, 2, 1):
+        tensors = inputs(*sizes)
+        torch.testing.assert_close(session(*tensors), run(*tensors), rtol=1e-4, atol=1e-4)
+
+
 def test_a_node_takes_its_reals_in_64_bits():
     """These boxes have an IoU of 0.7 in float64, which is above 0.7 in float32."""
     boxes, scores = torch.tensor([[0.0, 0, 10, 1], [0, 0, 7, 1]]), torch.tensor([2.0, 1])
@@ -107,9 +132,11 @@ def test_a_node_takes_its_reals_in_64_bits():
     assert session(boxes, scores)[0].tolist() == [0, 1]
 
 
-def test_iou_of_two_dtypes_has_the_wider():
-    model, (first, second) = model_and_tensors("box_iou_rotated")
-    for tensors in (first.half(), second), (first, second.double()), (first.half(), second.bfloat16()):
+@pytest.mark.parametrize("name", ["box_iou_rotated", "knn"])
+def test_a_result_of_two_dtypes_has_the_wider(name):
+    model, (first, second, *others) = model_and_tensors(name)
+    for pair in (first.half(), second), (first, second.double()), (first.half(), second.bfloat16()):
+        tensors = *pair, *others
         assert_identical(in_runtime(model, tensors, True)(*tensors)[0], model(*tensors))
 
 
@@ -231,7 +258,7 @@ def test_a_map_outside_the_features_is_an_error(name, custom_nodes):
 
 @pytest.mark.parametrize("opset", [18, 19, 21, 23])
 def test_each_opset_works_or_is_refused(opset):
-    for name, least in ("deformable_attention", 18), ("deform_conv2d", 19), ("grid_sample_3d", 20):
+    for name, least in ("deformable_attention", 18), ("deform_conv2d", 19):
         model, tensors = model_and_tensors(name)
         if opset < least:
             with pytest.raises(torch.onnx.OnnxExporterError, match=f"{name} .* below opset_version={least}"):
@@ -246,7 +273,6 @@ def test_each_opset_works_or_is_refused(opset):
     [
         ("roi_align_rotated", False, "no form in standard ONNX operators for sampling_ratio=0"),
         ("nms_rotated", False, r"nms_rotated has no form in standard ONNX .*custom_nodes=True"),
-        ("knn", True, "knn cannot be exported to ONNX"),
     ],
 )
 def test_what_has_no_form_is_named(name, custom_nodes, message):
@@ -271,7 +297,7 @@ def test_the_torchscript_exporter_fails_and_bakes_nothing_in():
     [
         ("boxes, boxes, list, no", r"input 2 must be a scalar, got \[0\]"),
         ("boxes, boxes, seven, no", "mode must be"),
-        ("boxes, wide, zero, no", "boxes2 must be float32 like boxes1, got float64"),
+        ("boxes, wide, zero, no", "first input of a node must be float64 like its result, got float32"),
     ],
 )
 def test_a_node_that_was_edited_by_hand_is_checked(inputs, message):
@@ -291,7 +317,7 @@ def test_an_installation_without_the_library_says_how_to_get_it(monkeypatch):
         driveops.onnx.library_path()
 
 
-def test_a_global_pool_gives_nan_for_a_sample_outside_the_batch():
+def test_a_global_pool_refuses_a_sample_outside_the_batch():
     def run(features, indices):
         return driveops.sparse.SparseGlobalMaxPool()(
             driveops.sparse.SparseConvTensor(features, indices, [4], 2)
@@ -300,4 +326,5 @@ def test_a_global_pool_gives_nan_for_a_sample_outside_the_batch():
     features, indices = torch.tensor([[1.0], [-2], [3]]), torch.tensor([[0, 1], [1, 0], [0, 3]])
     session = in_runtime(run, (features, indices), custom_nodes=True)
     assert session(features, indices)[0].flatten().tolist() == [3, -2]
-    assert session(features, indices + 1)[0].isnan().all()
+    with pytest.raises(InvalidArgument, match="SparseGlobalMaxPool: indices must be within batch_size"):
+        session(features, indices + 1)

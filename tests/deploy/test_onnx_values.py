@@ -6,10 +6,11 @@ import pytest
 import torch
 from graphs import Model
 from harness import assert_identical, assert_rounded_once
-from onnx_graphs import Session, domains, export
+from onnx_graphs import Session, domains, export_each
+from tensorrt_parser import FLOAT64, complaints
 
 import driveops
-from driveops.onnx._nodes import NODES
+from driveops.onnx._nodes import forward_operators
 from driveops.onnx._table import STANDARD_FORMS
 from driveops_testing.arguments import cast, map_tensors, tensor_names
 from driveops_testing.op_db import OP_DB
@@ -19,16 +20,27 @@ FIXED = {
     "deformable_attention": {"levels"},
     "deformable_aggregation": {"levels", "cameras"},
     "deform_conv2d": {"channels", "outputs"},
+    "knn": {"columns"},
+    "sparse_avg_pool": {"taps"},
+    "sparse_conv": {"taps"},
+    "sparse_max_pool": {"taps"},
 }
 # ONNX Runtime's GridSample and DeformConv refuse a map without pixels. A second level has half the side.
-MIN_SIDE = {"grid_sample_3d": 1, "deform_conv2d": 1, "deformable_attention": 2, "deformable_aggregation": 2}
+MIN_SIDE = {"deform_conv2d": 1, "deformable_attention": 2, "deformable_aggregation": 2}
 CASES = [
     pytest.param(op, custom_nodes, id=f"{op.full_name}-{'nodes' if custom_nodes else 'standard'}")
-    for custom_nodes, names in ((False, STANDARD_FORMS), (True, NODES))
+    for custom_nodes, names in ((False, STANDARD_FORMS), (True, forward_operators()))
     for op in OP_DB
     if op.name in names
 ]
 both_ways = pytest.mark.parametrize(("op", "custom_nodes"), CASES)
+# The records whose nodes share an export.
+GROUPS = [tuple(OP_DB[first : first + 12]) for first in range(0, len(OP_DB), 12)]
+each_export = pytest.mark.parametrize(
+    ("ops", "custom_nodes"),
+    [pytest.param((op,), False, id=f"{op.full_name}-standard") for op in OP_DB if op.name in STANDARD_FORMS]
+    + [pytest.param(ops, True, id="-".join([*(op.full_name for op in ops), "nodes"])) for ops in GROUPS],
+)
 
 
 class EachOption(Model):
@@ -44,6 +56,8 @@ class EachOption(Model):
 
 
 class Exported:
+    """`export_together` gives it a graph and a session."""
+
     def __init__(self, op, custom_nodes, dtype):
         self.op, self.dtype = op, dtype
         usual = op.arguments()
@@ -55,11 +69,12 @@ class Exported:
             and all(op.arguments(**{axis: size + 1})[name] == usual[name] for name in settings)
         ]
         options = op.options
-        if op.name == "roi_align_rotated" and not custom_nodes:
+        if op.full_name in ("roi_align_rotated", "roi_align-max") and not custom_nodes:
             options = [each | {"sampling_ratio": max(each.get("sampling_ratio", 2), 1)} for each in options]
         example, other = self.arguments(grown=2), self.arguments(grown=0)
         self.model = EachOption(op, example, options)
-        free = tuple(
+        self.example = self.model.tensors(example)
+        self.free = tuple(
             {
                 axis: torch.export.Dim.AUTO
                 for axis in range(first.ndim)
@@ -67,8 +82,6 @@ class Exported:
             }
             for first, second in zip(*map(self.model.tensors, (example, other)), strict=True)
         )
-        self.graph = export(self.model, self.model.tensors(example), custom_nodes, (free,))
-        self.session = Session(self.graph)
 
     def arguments(self, grown=1, **sizes):
         sizes = {axis: self.op.sizes[axis] + grown for axis in self.free_axes} | sizes
@@ -91,12 +104,17 @@ class Exported:
 
 
 @functools.cache
-def _exported(op_id, custom_nodes, dtype):
-    return Exported(next(op for op in OP_DB if op.full_name == op_id), custom_nodes, dtype)
+def export_together(ops, custom_nodes, dtype):
+    parts = [Exported(op, custom_nodes, dtype) for op in ops]
+    graphs = export_each([(part.model, part.example, part.free) for part in parts], custom_nodes)
+    for part, graph in zip(parts, graphs, strict=True):
+        part.graph, part.session = graph, Session(graph)
+    return dict(zip(ops, parts, strict=True))
 
 
-def exported(op, custom_nodes, dtype=torch.float32):
-    return _exported(op.full_name, custom_nodes, dtype)
+def exported(op, custom_nodes):
+    ops = next(group for group in GROUPS if op in group) if custom_nodes else (op,)
+    return export_together(ops, custom_nodes, torch.float32)[op]
 
 
 @both_ways
@@ -105,6 +123,12 @@ def test_each_option_at_other_sizes(op, custom_nodes):
     assert domains(graph.graph) - {""} == ({"driveops"} if custom_nodes else set())
     for grown in 0, 1, 5:
         graph.check(graph.arguments(grown))
+
+
+@pytest.mark.parametrize("op", [op for op in OP_DB if op.name in STANDARD_FORMS], ids=lambda op: op.full_name)
+def test_tensorrt_takes_each_standard_form(op):
+    takes_calibration = op.name in ("frustum_cells", "lift_splat")
+    assert complaints(exported(op, False).graph) == ({FLOAT64} if takes_calibration else set())
 
 
 @both_ways
@@ -135,7 +159,9 @@ def test_sizes_that_threads_share(op, custom_nodes):
 def test_extreme_value_in_each_coordinate_column(op, custom_nodes):
     graph = exported(op, custom_nodes)
     for name in op.coordinates:
-        for value in torch.nan, torch.inf, -torch.inf, 2.0**100, -(2.0**100), 2.0**40:
+        # The kernel steps along so long an edge in float64, whose rounding decides where it ends.
+        huge = () if op.name == "border_align" and not custom_nodes else (2.0**100, -(2.0**100), 2.0**40)
+        for value in torch.nan, torch.inf, -torch.inf, *huge:
             arguments = graph.arguments()
             rows = arguments[name].flatten(0, -2)
             for column in range(rows.shape[1]):
@@ -143,20 +169,23 @@ def test_extreme_value_in_each_coordinate_column(op, custom_nodes):
             graph.check(arguments)
 
 
-@both_ways
+@each_export
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
 @pytest.mark.exports
-def test_other_dtypes(op, custom_nodes, dtype):
-    graph = Exported(op, custom_nodes, dtype)
-    graph.check(graph.arguments())
+def test_other_dtypes(ops, custom_nodes, dtype):
+    for graph in export_together.__wrapped__(ops, custom_nodes, dtype).values():
+        graph.check(graph.arguments())
 
 
-@both_ways
+@each_export
 @pytest.mark.exports
-def test_int32_indices_and_sizes_that_are_constants(op, custom_nodes):
-    arguments = map_tensors(op.arguments(), lambda t: t if t.is_floating_point() else t.int())
-    model = EachOption(op, arguments, exported(op, custom_nodes).model.options[-1:])
-    session = Session(export(model, model.tensors(arguments), custom_nodes))
-    arguments = map_tensors(op.arguments(), lambda t: t if t.is_floating_point() else t.int())
-    tensors = model.tensors(arguments)
-    torch.testing.assert_close(list(session(*tensors)), model(*tensors), rtol=1e-4, atol=1e-4)
+def test_int32_indices_and_sizes_that_are_constants(ops, custom_nodes):
+    def narrowed(op):
+        return map_tensors(op.arguments(), lambda t: t.int() if t.dtype == torch.int64 else t)
+
+    models = [EachOption(op, narrowed(op), exported(op, custom_nodes).model.options[-1:]) for op in ops]
+    examples = [model.tensors(narrowed(model.op)) for model in models]
+    graphs = export_each([(*each, None) for each in zip(models, examples, strict=True)], custom_nodes)
+    for model, graph, tensors in zip(models, graphs, examples, strict=True):
+        tensors = [each * 0.9 if each.is_floating_point() else each for each in tensors]
+        torch.testing.assert_close(list(Session(graph)(*tensors)), model(*tensors), rtol=1e-4, atol=1e-4)

@@ -1,46 +1,90 @@
-"""The default export, run in ONNX Runtime after each node is rewritten to what TensorRT reads in it.
+"""Standard graphs hold only what TensorRT's parser takes, and reads as ONNX Runtime does.
 
-The readings are those of the sources of its parser, 10.1, and of its plugin for DeformConv.
+Each standard form is held to this in test_onnx_values.py, and a whole model in test_camera_example.py.
 """
 
+import onnx
 import pytest
 import torch
-from graphs import Model
-from onnx_graphs import Calling, Session, export
+from onnx_graphs import Calling, FixedRig, Session, export
+from tensorrt_parser import FLOAT64, complaints
 from torch.nn import functional as F
 
 import driveops
-from driveops.onnx._table import STANDARD_FORMS
-from driveops_testing.op_db import OP_DB
-
-
-def read_as_tensorrt(graph):
-    opset = next(each.version for each in graph.opset_import if each.domain == "")
-    words = {b"bilinear": b"linear", b"bicubic": b"cubic"}
-    for node in graph.graph.node:
-        attributes = {attribute.name: attribute for attribute in node.attribute}
-        if node.op_type == "GridSample" and "mode" in attributes:
-            word = attributes["mode"].s
-            attributes["mode"].s = b"nearest" if word not in words else words[word] if opset >= 20 else word
-        if node.op_type == "DeformConv":
-            assert all(node.input), "an optional input is left out before another"
-            for name in "strides", "pads", "dilations":
-                attributes[name].ints[:] = attributes[name].ints[::-1]
-        assert not (node.op_type == "ScatterND" and "reduction" in attributes)
-    return graph
+from driveops.cli.frames import street_rig
 
 
 def in_tensorrt(function, tensors, **options):
-    return Session(read_as_tensorrt(export(Calling(function), tensors, False, **options)))(*tensors)
+    graph = export(Calling(function), tensors, False, **options)
+    assert not complaints(graph)
+    return Session(graph)(*tensors)
 
 
-@pytest.mark.exports
-@pytest.mark.parametrize("op", [op for op in OP_DB if op.name in STANDARD_FORMS], ids=lambda op: op.full_name)
-def test_each_standard_form(op):
-    arguments = op.arguments() | ({"sampling_ratio": 2} if op.name == "roi_align_rotated" else {})
-    model = Model(op, arguments)
-    tensors = model.tensors(arguments)
-    torch.testing.assert_close(in_tensorrt(model, tensors)[0], model(*tensors), rtol=1e-4, atol=1e-4)
+@pytest.mark.parametrize(
+    ("nodes", "complaint"),
+    [
+        ("y = Compress(x, flags)", "Compress: not listed"),
+        ("wide = Cast<to = 11>(x) y = Cast<to = 1>(wide)", FLOAT64),
+        ("bytes = Cast<to = 2>(x) y = Cast<to = 1>(bytes)", "Cast: UINT8"),
+        ("z = Equal(flags, flags) y = Abs(x)", "Equal: BOOL"),
+        ("y = ReduceSum(x, axes)", "ReduceSum: input 1 is not a constant"),
+        ("y = Unsqueeze(volume, four)", "Unsqueeze: rank 9"),
+        ("y = GridSample(volume, volume)", "GridSample: not 4-D"),
+        ('y = GridSample<mode = "linear">(x, x)', "GridSample: a mode that it takes for nearest"),
+        ("y = DeformConv<strides = [1, 2]>(x, x, x)", "DeformConv: axes that differ, which it swaps"),
+        ('y = DeformConv(x, x, x, "", x)', "DeformConv: a gap among the inputs"),
+        ("y = RoiAlign(x, x, axes)", "RoiAlign: no sampling_ratio, which it takes for 1"),
+        ('y = ScatterND<reduction = "add">(x, axes, x)', "ScatterND: a reduction"),
+        (
+            'short = Cast<to = 6>(x) y = ScatterElements<reduction = "max">(x, short, x)',
+            "ScatterElements: a reduction without int64 indices",
+        ),
+        ("y, places = TopK(x, many)", "TopK: unsorted, or a k that may exceed 3839"),
+    ],
+)
+def test_a_graph_that_breaks_a_rule_is_found(nodes, complaint):
+    graph = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 20]>
+        broken (float[A, B, C, D] x, float[A, B, C, D, 3] volume, bool[A] flags, int64[1] axes) => (float[] y)
+        <int64[4] four = {{0, 1, 2, 3}}, int64[1] many = {{3840}}>
+        {{ {nodes} }}
+    """)
+    assert complaints(graph) == {complaint}
+    graph.opset_import[0].version = 21
+    assert complaints(graph) == {complaint, "opset 21"}
+
+
+def test_only_the_cells_of_a_fixed_rig_are_constants():
+    """More cells than the exporter folds by itself, and planes of points on the borders of cells."""
+    grid = {"point_range": (-51.2, -51.2, -5, 51.2, 51.2, 3), "grid_size": (2, 128, 128)}
+    sizes = {"featmap_size": (8, 22), "image_size": (900, 1600)}
+
+    def plan(zoom, depth_bins, intrinsics, camera_to_ego):
+        fixed = driveops.frustum_cells(depth_bins, intrinsics[None], camera_to_ego[None], **grid, **sizes)
+        zoomed = driveops.frustum_cells(
+            depth_bins * zoom, intrinsics[None], camera_to_ego[None], **grid, **sizes
+        )
+        return fixed, zoomed
+
+    along_x = torch.tensor([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+    model = FixedRig(plan, torch.arange(1, 75).double() * 0.8, street_rig()[0].cam2img[None], along_x[None])
+    graph = export(model, (torch.ones(1),), False)
+    fixed, zoomed = (each.name for each in graph.graph.output)
+    assert not complaints(onnx.utils.Extractor(graph).extract_model([], [fixed]))
+    assert complaints(onnx.utils.Extractor(graph).extract_model([graph.graph.input[0].name], [zoomed])) == {
+        FLOAT64
+    }
+    torch.testing.assert_close(Session(graph)(torch.tensor([0.5])), model(torch.tensor([0.5])))
+
+
+def test_nms_ends_in_no_compress():
+    def select(boxes, scores):
+        return driveops.nms_cxcywh(boxes, scores, 0.3)
+
+    tensors = torch.rand(20, 4), torch.rand(20)
+    graph = export(Calling(select), tensors, True)
+    assert not complaints(graph, plugins=True)
+    assert Session(graph)(*tensors)[0].tolist() == select(*tensors).tolist()
 
 
 @pytest.mark.parametrize("opset", [None, 18])
@@ -52,6 +96,7 @@ def test_sampling_by_driveops_and_by_torch(opset):
             library.deformable_attention(value, *tables, grid[:, :, None, None], weights),
             F.grid_sample(image, grid, padding_mode="border", align_corners=True),
             F.grid_sample(image, grid, "nearest", align_corners=False),
+            F.grid_sample(image.view(1, 3, 2, 3, 7), grid[:, None, :, :, [0, 1, 0]], align_corners=False),
         )
 
     tensors = torch.randn(1, 3, 6, 7), torch.rand(1, 4, 5, 2) * 1.3

@@ -125,9 +125,11 @@ def _projections(intrinsics: Tensor, camera_to_ego: Tensor, bev_augmentation: Te
     intrinsics, pose = intrinsics[..., :3, :].double(), camera_to_ego.double()
     if bev_augmentation is not None:
         pose = bev_augmentation.double()[:, None] @ pose
-    # The inverse by cofactors, since torch's calls a solver, which may wait for the GPU.
+    # The inverse by cofactors, since torch's calls a solver, which may wait for the GPU. Nor `linalg.cross`,
+    # which the ONNX exporter does not fold, so that a fixed rig's graph would keep float64.
     columns = pose[..., :3, :3].mT
-    adjugate = torch.linalg.cross(columns.roll(-1, dims=2), columns.roll(-2, dims=2))
+    first, second = columns.roll(-1, dims=2), columns.roll(-2, dims=2)
+    adjugate = (first * second.roll(-1, dims=3) - first.roll(-1, dims=3) * second).roll(-1, dims=3)
     linear = intrinsics[..., :3] @ (adjugate / (adjugate * columns).sum(dim=3, keepdim=True))
     shift = -linear @ pose[..., :3, 3:]
     return torch.cat([linear, shift + intrinsics[..., 3:] if intrinsics.shape[3] == 4 else shift], dim=3)

@@ -19,7 +19,7 @@ def grid_sample_3d(input: Value, grid: Value, mode: int, padding_mode: int, alig
         grid = folded.where(folded <= 2, 4 - folded) - 1
     elif padding_mode == _BORDER:
         grid = grid.clamp(-1, 1)
-    sides = input.apply("Shape", dtype=INT64).take([4, 3, 2]).to(grid.dtype)
+    sides = input.shape.take([4, 3, 2]).to(grid.dtype)
     positions = (grid + 1) / 2 * (sides - 1) if align_corners else ((grid + 1) * sides - 1) / 2
     if padding_mode != _ZEROS:
         positions = positions.clamp(0, sides - 1)

@@ -1,6 +1,6 @@
 """Standard forms of the operators that gather or reduce the rows of point clouds.
 
-Those that only backward passes read of their results, counts and the winners of maxima, are left out.
+They leave out counts and the winners of maxima, which only backward passes read.
 """
 
 import math

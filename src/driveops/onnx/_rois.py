@@ -1,6 +1,6 @@
 """Standard forms of the operators that crop feature maps.
 
-Those that only backward passes read of their results, the winners of maxima, are left out.
+They leave out the winners of maxima, which only backward passes read.
 """
 
 import math
@@ -38,7 +38,7 @@ def _mean_samples(
     if any(isinstance(size, Value) for size in output_size):
         raise no_form("roi_align", "a dynamic output_size")
     sides = boxes.slice(2, 4, axis=1) - boxes.slice(0, 2, axis=1)
-    sizes = input.apply("Shape", dtype=INT64)
+    sizes = input.shape
     fits = (sides <= (sizes.take([3, 2]) + _MAX_OVERHANG).to(sides.dtype)).all(1)
     has_samples = (sides > 0).all(1) if aligned else fits
     # RoiAlign takes no size of 0, nor a negative number of samples.
@@ -111,11 +111,14 @@ def border_align(input: Value, boxes: Value, pool_size: Size) -> tuple[Value]:
     batch_size, num_channels, height, width = input.sizes(4)
     maps = input.reshape(batch_size * 4, num_channels / 4, height, width)
     boxes, [num_steps] = boxes.to(input.real_dtype).unsqueeze(3), as_sizes([pool_size])
+    steps, last = arange(num_steps + 1).to(boxes.dtype), num_steps.to(boxes.dtype)
 
     def along(starts: list[int], ends: list[int]) -> Value:
         """`[B, K, 4, samples]`, between these columns for the top, left, bottom and right edges."""
         start, end = boxes.take(starts, axis=2), boxes.take(ends, axis=2)
-        return start + arange(num_steps + 1).to(boxes.dtype) * ((end - start) / num_steps.to(boxes.dtype))
+        step = (end - start) / last
+        # From the nearer corner, so that rounding takes no corner on the map's border past it.
+        return (start + steps * step).where(steps * 2 < last, end - (last - steps) * step)
 
     y, x = along([1, 1, 3, 3], [1, 3, 3, 1]), along([0, 0, 2, 2], [2, 0, 0, 2])
     samples = _corners(maps, arange(batch_size * 4).reshape(batch_size, 1, 4, 1), y, x).blend(_pixels(maps))

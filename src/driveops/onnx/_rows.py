@@ -65,13 +65,13 @@ def corners(start: Value, positions: Sequence[Value], sizes: Sequence[Value], li
         pixels = pixels * size + pixel
         weights = weights * fraction.where(side > 0, 1 - fraction).where(pixel.is_index(size), 0)
     pixels = (pixels + start.unsqueeze(*spare)).where(weights > 0, -1)
-    weights = weights.apply("Expand", pixels.apply("Shape", dtype=INT64))
+    weights = weights.apply("Expand", pixels.shape)
     pixels, weights = (each.apply("Flatten", axis=-rank).permute(1, 0) for each in (pixels, weights))
     return Corners(pixels, weights, len(sides) ** rank)
 
 
 def masked_select(values: Value, mask: Value) -> Value:
     """NMS ends with it, and torch has no translation of its own. TensorRT has no Compress."""
-    values = values.apply("Expand", mask.apply("Shape", dtype=INT64))
-    mask = mask.to(FLOAT32).apply("Expand", values.apply("Shape", dtype=INT64))
+    values = values.apply("Expand", mask.shape)
+    mask = mask.to(FLOAT32).apply("Expand", values.shape)
     return values.reshape(-1).take(mask.reshape(-1).apply("NonZero", dtype=INT64).reshape(-1))

@@ -1,4 +1,4 @@
-"""Standard forms of the sparse operators that are given their rules. Each gathers once for a kernel offset."""
+"""Standard forms of the sparse operators that are given their rules. They gather offset by offset."""
 
 import math
 from collections.abc import Iterable

@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import onnxscript
 from onnxscript import ir, opset18
@@ -18,11 +19,19 @@ FLOAT32, FLOAT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE
 Size: TypeAlias = "int | Value"
 Operand: TypeAlias = "float | Sequence[float] | Value"
 
+# By recorder. An export's time follows the number of nodes, half of which would be repeated constants.
+_CONSTANTS: WeakKeyDictionary[Any, dict[Any, "Value"]] = WeakKeyDictionary()
+
 
 class Value:
     def __init__(self, raw: Any, dtype: ir.DataType | None = None) -> None:
         self.raw = raw
         self.dtype: ir.DataType = dtype or raw.dtype
+        self._sizes: dict[int, Value] = {}
+
+    @functools.cached_property
+    def shape(self) -> "Value":
+        return self.apply("Shape", dtype=INT64)
 
     @property
     def real_dtype(self) -> ir.DataType:
@@ -92,7 +101,9 @@ class Value:
         return self.apply("IsNaN", dtype=BOOL)
 
     def clamp(self, low: Operand, high: Operand) -> "Value":
-        return self.apply("Min", high).apply("Max", low)
+        """NaN becomes `low`. The exporter fuses Min and Max, into a broken graph if two share an input."""
+        raised = self.where(self > low, low)
+        return raised.where(raised < high, high)
 
     def amax(self, axis: int) -> "Value":
         """NaN if a value is. ReduceMax does not say, so a sum carries it."""
@@ -112,10 +123,12 @@ class Value:
         return Value(opset18.Where(condition.raw, self.raw, as_value(other, self.dtype).raw), self.dtype)
 
     def size(self, axis: int) -> "Value":
-        return self.apply("Shape", dtype=INT64).take(axis)
+        if axis not in self._sizes:
+            self._sizes[axis] = self.shape.take(axis)
+        return self._sizes[axis]
 
     def sizes(self, rank: int) -> list["Value"]:
-        return self.apply("Shape", dtype=INT64).unbind(rank)
+        return [self.size(axis) for axis in range(rank)]
 
     def take(self, indices: "Size | Sequence[int]", axis: int = 0) -> "Value":
         return self.apply("Gather", as_value(indices, INT64), axis=axis)
@@ -145,7 +158,10 @@ def as_value(value: Any, dtype: ir.DataType) -> Value:
     if isinstance(value, Value):
         return value
     constant: Any = ir.tensor(value, dtype=dtype)
-    return Value(opset18.Constant(value=constant), dtype)
+    made, key = _CONSTANTS.setdefault(_recorder(), {}), (dtype, constant.shape.numpy(), constant.tobytes())
+    if key not in made:
+        made[key] = Value(opset18.Constant(value=constant), dtype)
+    return made[key]
 
 
 def as_sizes(sizes: Sequence[Size]) -> list[Value]:
@@ -189,8 +205,12 @@ def fixed_size(operator: str, what: str, tensor: Value, axis: int) -> int:
 
 def opset_version() -> int:
     """Of the export under way."""
-    recorder: Any = onnxscript.evaluator.default()  # type: ignore[attr-defined]
-    return int(recorder.opset.version)
+    return int(_recorder().opset.version)
+
+
+def _recorder() -> Any:
+    """The exporter has a new one for each call of an operator."""
+    return onnxscript.evaluator.default()  # type: ignore[attr-defined]
 
 
 def require_opset(operator: str, version: int) -> None:
