@@ -7,7 +7,7 @@ foreach(driveops_component IN LISTS driveops_FIND_COMPONENTS)
     set(driveops_${driveops_component}_FOUND TRUE)
   elseif(driveops_FIND_REQUIRED_${driveops_component})
     set(driveops_FOUND FALSE)
-    string(CONCAT driveops_NOT_FOUND_MESSAGE "This installation has no component \"${driveops_component}\". "
-                  "The only one is \"cuda\", for which driveops must be built with -DDRIVEOPS_CUDA=ON.")
+    string(CONCAT driveops_NOT_FOUND_MESSAGE "This installation lacks the component \"${driveops_component}\". "
+                  "For \"cuda\", driveops must be built with -DDRIVEOPS_CUDA=ON.")
   endif()
 endforeach()

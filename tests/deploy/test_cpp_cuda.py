@@ -119,8 +119,8 @@ def test_the_context_passes_its_tests(programs, device):
 
 
 @pytest.mark.parametrize("place", ["cpu", "cuda"])
-def test_frames_after_the_first_allocate_nothing(emulated, tmp_path, pytestconfig, place):
-    num_frames = 100 if place == "cuda" and pytestconfig.getoption("thin") else 1000
+def test_frames_after_the_first_allocate_nothing(emulated, tmp_path, place):
+    num_frames = 1000
     points = write_sweep(tmp_path / "sweep.bin", NUM_POINTS, side=1)
     command = emulated / "encode_frames", place, tmp_path / "sweep.bin", 4, CAPACITY
     first, done = counts_of(run(*command, 1)), run(*command, num_frames)

@@ -1,13 +1,14 @@
 // The work on streams, which is counted, and the memory that only such work may touch.
 #include <cuda_runtime_api.h>
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <atomic>
 #include <cstdlib>
 #include <map>
 
-#pragma weak __asan_poison_memory_region  // this file is compiled without ASan, whether or not the kernels are
+// Null unless the kernels are built with ASan.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" [[gnu::weak, gnu::visibility("default")]] void __asan_poison_memory_region(const volatile void*, size_t);
 
 namespace emulator {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cstdio>
 
-int main() try { const driveops::CudaContext gpu; } catch (const std::runtime_error& error) {
+int main() try { const driveops::CudaContext gpu; } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);
   return 1;
 }

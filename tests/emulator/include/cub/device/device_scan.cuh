@@ -16,8 +16,7 @@ struct DeviceScan {
     if (workspace == nullptr) return cudaSuccess;
     const emulator::OnDevice work(emulator::Work::kCub, stream);
     T sum = 0;
-    for (int index = 0; index < count; ++index)
-      sums[index] = std::exchange(sum, sum + terms[index]);
+    for (int index = 0; index < count; ++index) sums[index] = std::exchange(sum, sum + terms[index]);
     return cudaSuccess;
   }
 };
