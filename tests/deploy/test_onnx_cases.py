@@ -1,6 +1,7 @@
 """What one operator on random input does not show: dynamic settings, borders, bad content and refusals."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import onnx
 import pytest
@@ -98,6 +99,33 @@ def test_a_lidar_model_whose_sizes_follow_its_data():
     for points in sweep[::31], sweep[::70] + 100:
         torch.testing.assert_close(session(points), detect(points))
     torch.testing.assert_close(detect(sweep[::31])[:4], detect(sweep[::31], reference)[:4])
+
+
+def test_sparse_nodes_on_constant_sites_and_on_sizes_that_follow_the_data():
+    """The runtime plans memory by the inputs' shapes, and optimizers fold or merge nodes."""
+    fixed_sites, weight = torch.tensor([[0, 1], [0, 2], [0, 7]]), torch.randn(2, 3, 2)
+
+    def run(features, coords, library=driveops):
+        batch_size = (coords[:, 0].max() + 1).item()
+        sites, rules = library.strided_rules(coords, [40], batch_size, 3, 2, 1)
+        wider = library.strided_rules(coords, [40], batch_size, 3, 2, 1, dilation=2)[1]
+        coarse = library.sparse_conv(features, rules, weight)
+        return (
+            sites,
+            library.sparse_conv(coarse, library.inverse_rules(rules, coords.shape[0]), weight),
+            library.sparse_max_pool(features, wider),
+            library.sparse_conv(weight[0], library.submanifold_rules(fixed_sites, [8], 1, 3), weight),
+        )
+
+    def inputs(count, batch_size):
+        cells = torch.randperm(40 * batch_size)[:count].int()
+        return torch.randn(count, 2), torch.stack([cells // 40, cells % 40], dim=1)
+
+    session = in_runtime(run, inputs(9, 2), True, [0], [0])
+    cases = [inputs(count, batch_size) for count in (30, 1) for batch_size in (1, 3, 9)] * 4
+    with ThreadPoolExecutor(3) as pool:
+        for tensors, results in zip(cases, pool.map(lambda each: session(*each), cases), strict=True):
+            torch.testing.assert_close(results, run(*tensors, library=reference))
 
 
 def test_the_functions_that_are_not_one_operator():

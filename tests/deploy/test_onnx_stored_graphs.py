@@ -15,7 +15,7 @@ import torch
 from onnx_graphs import Session
 
 import driveops
-from driveops.onnx._nodes import NODES
+from driveops.onnx._nodes import forward_operators
 
 GRAPHS = sorted(Path(__file__).with_name("stored").glob("*.onnx"))
 
@@ -32,7 +32,7 @@ def test_a_stored_graph_gives_its_stored_results(path):
 
 def test_every_node_is_in_a_stored_graph():
     nodes = [node for path in GRAPHS for node in onnx.load(path).graph.node]
-    assert {node.op_type for node in nodes if node.domain == "driveops"} == set(NODES)
+    assert {node.op_type for node in nodes if node.domain == "driveops"} == set(forward_operators())
 
 
 def test_the_library_serves_a_process_without_torch_and_outlives_each_session():
