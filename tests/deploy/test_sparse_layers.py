@@ -82,7 +82,7 @@ class Others(nn.Module):
 
 MODELS = {
     "unet": lambda: UNet(sparse),
-    "unet with a capacity": lambda: UNet(sparse, capacity=150),
+    "unet with a capacity": lambda: UNet(sparse, capacity=155),
     "spconv's unet": lambda: UNet(spconv),
     "mx_driving's unet": lambda: UNet(mx),
     "others": lambda: Others(sparse),

@@ -106,7 +106,10 @@ def sorted_rows(boxes, scores, labels):
     return rows[(rows[:, 0] * 1000 + rows[:, 1] + rows[:, 2] * 3.7).argsort()]
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize(
+    "name",
+    ["centerpoint-voxel", *(pytest.param(name, marks=pytest.mark.redundant) for name in list(SMALL)[1:])],
+)
 @torch.no_grad()
 def test_the_file_gives_the_librarys_boxes_without_torch(name, tmp_path):
     model, example = lively(name, SMALL[name])
@@ -126,5 +129,91 @@ def test_the_file_gives_the_librarys_boxes_without_torch(name, tmp_path):
         torch.testing.assert_close(sorted_rows(*actual), sorted_rows(*expected), rtol=1e-3, atol=1e-3)
 
     nodes = Counter(node.op_type for node in onnx.load(path).graph.node)
-    print(nodes)
+    assert not nodes["inverse_rules"], "mmcv's pairs are in the graph"
     assert nodes["submanifold_rules"] == nodes["strided_rules"] == (0 if "pillar" in name else 4)
+
+
+CENTER_HEAD = "CenterHead.predict_by_feat", "MVXTwoStageDetector.extract_pts_feat"
+ANCHOR_HEAD = "Base3DDenseHead._predict_by_feat_single", "VoxelNet.extract_feat"
+HARMLESS = "<lambda>", "__init__", "__len__", "convert", "recover", "set_template"  # `ArrayConverter`, mostly
+
+
+@pytest.mark.parametrize(
+    ("name", "adapters", "settings"),
+    [
+        (
+            "centerpoint-pillar",
+            CENTER_HEAD,
+            [
+                {"nms_type": "rotate", "nms_thr": 1, "pre_max_size": None, "post_max_size": 500},
+                {"nms_thr": 0.2},
+                {"pre_max_size": 40},
+                {"post_max_size": 15},
+                {"score_threshold": 1},
+                {"nms_type": "circle"},
+            ],
+        ),
+        (
+            "pointpillars",
+            ANCHOR_HEAD,
+            [{"nms_thr": 1, "max_num": 500}, {"nms_thr": 0.01}, {"max_num": 30}, {"score_thr": 1}],
+        ),
+    ],
+    ids=["centres", "anchors"],
+)
+@torch.no_grad()
+def test_the_adapters_select_as_the_library_does(name, adapters, settings):
+    """Each setting adds to those before it, and changes the number of boxes."""
+    model, example = lively(name, SMALL[name])
+    head, counts = model.model.pts_bbox_head if "center" in name else model.model.bbox_head, []
+    for changes in settings:
+        head.test_cfg.update(changes)
+        with own_code():
+            model(example)  # numba compiles
+        with as_if_exporting():
+            ours, theirs = both_ways(lambda: model(example, example[:99]), *adapters, harmless=HARMLESS)
+        torch.testing.assert_close(ours, theirs)
+        counts.append(len(theirs[0]))
+    assert len(set(counts)) == len(counts), counts
+
+
+def test_mmcvs_layers_export_for_any_number_of_sites(ops):
+    from onnx_graphs import Session
+
+    class Layers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = ops.SparseSequential(
+                ops.SubMConv3d(3, 4, 3),
+                ops.SparseConv3d(4, 4, 3, 2, indice_key="down"),  # which leaves out the sites on a border
+                nn.BatchNorm1d(4),
+                ops.SparseInverseConv3d(4, 4, 3, indice_key="down"),
+                ops.SubMConv3d(4, 4, 3),
+                ops.SubMConv3d(4, 4, 1),
+                ops.SparseConvTranspose3d(4, 4, 2, 2),
+                ops.SparseMaxPool3d(3, 2),
+            )
+
+        def forward(self, features, indices):
+            output = self.layers(ops.SparseConvTensor(features, indices, [6, 6, 6], 2))
+            return output.features, output.dense()
+
+    def sites(cells):
+        return torch.randn(len(cells), 3), torch.stack(torch.unravel_index(cells, (2, 6, 6, 6)), dim=1).int()
+
+    model, cells, shapes = Layers().eval(), torch.randperm(2 * 6**3), [{0: torch.export.Dim.DYNAMIC}] * 2
+    graph = driveops.onnx.export(
+        model, sites(cells[:30]), custom_nodes=True, dynamic_shapes=shapes
+    ).model_proto
+    for inputs in map(sites, (cells[:0], torch.tensor([0]), torch.tensor([5]), cells[:200])):
+        torch.testing.assert_close(Session(graph)(*inputs), model(*inputs))
+    rules = sorted(
+        node.op_type.removesuffix("_rules") for node in graph.graph.node if "rules" in node.op_type
+    )
+    assert rules == ["inverse", "strided", "strided", "submanifold", "transposed"]
+
+
+def test_a_dilated_submanifold_of_mmcv_refuses(ops):
+    layer, indices = ops.SubMConv3d(1, 1, 3, dilation=2), torch.zeros(1, 4, dtype=torch.int32)
+    with pytest.raises(NotImplementedError, match=r"a dilated submanifold.* cannot be exported"):
+        torch.export.export(layer, (ops.SparseConvTensor(torch.ones(1, 1), indices, [4, 4, 4], 1),))

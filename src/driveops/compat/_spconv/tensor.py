@@ -10,6 +10,7 @@ from torch import Tensor
 
 from driveops import sparse, voxel_reduce
 from driveops.compat._common.arguments import Number, integer, integers
+from driveops.compat._common.tracing import is_exporting
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -100,7 +101,8 @@ def first_rows(input: sparse.SparseConvTensor) -> sparse.SparseConvTensor:
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     """The sum of all rows at each site, repeated ones too, in ascending order of sites. It keeps the
     `indice_dict` of the tensor that has most rows, if that one has all sites."""
-    total = functools.reduce(operator.add, sorted(tens, key=lambda each: -each.features.shape[0]))
+    terms = tens if is_exporting() else sorted(tens, key=lambda each: -each.features.shape[0])
+    total = functools.reduce(operator.add, terms)
     if repeats := total.split_repeats():
         firsts, sites = repeats
         total = firsts.replace_feature(voxel_reduce(total.features, sites, len(firsts.features), mode="sum"))

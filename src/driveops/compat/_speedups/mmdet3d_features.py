@@ -1,4 +1,4 @@
-"""From voxels to maps, in an export. The library takes the batch size from the last voxel, if there is one."""
+"""From voxels to maps, in an export. The library takes the batch size from the last voxel."""
 
 from typing import Any
 
