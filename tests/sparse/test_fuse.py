@@ -287,6 +287,15 @@ def test_other_types_and_autocast():
         assert assert_same_results(trained(Block(sum_of_sparse_tensors)), voxels(), rtol=0, atol=0) == [()]
 
 
+@pytest.mark.emulator
+def test_a_write_into_indices_that_torch_misses_still_gives_nan():
+    fused, x = fuse(trained(Block(with_shortcut))), voxels()
+    assert fused(x).isfinite().all()
+    x.indices.data.copy_(x.indices.flip(0))
+    assert fused(x).isnan().all()
+    assert list(fused_steps(fused).values()) == BODIES[with_shortcut]
+
+
 def test_norms_with_batch_statistics_run_as_before():
     untracked = SparseSequential(SubMConv3d(4, 4, 3), nn.BatchNorm1d(4, track_running_stats=False), nn.ReLU())
     assert assert_same_results(untracked.eval(), voxels()) == [()]
@@ -327,6 +336,19 @@ def test_the_model_is_left_alone_and_the_copy_is_a_module_like_any():
     with torch.no_grad():
         model(x)
     assert not fused_steps(model)
+
+
+@pytest.mark.cpu
+def test_a_compiled_part_never_gets_a_deferred_tensor():
+    kinds = set()
+
+    def backend(graph, examples):
+        return lambda *inputs: kinds.update(map(type, inputs)) or graph(*inputs)
+
+    compiled = torch.compile(lambda rows: rows.sin().cos(), backend=backend)
+    model = trained(Block(lambda self, x: compiled(self.norm(self.conv(x).features))))
+    assert assert_same_results(model, voxels()) == [(NORM,)]
+    assert kinds - {nn.Parameter} == {torch.Tensor}
 
 
 @pytest.mark.cpu

@@ -58,7 +58,7 @@ def _affine(result: ir.Value, reader: ir.Node) -> tuple[Any, Any] | None:
         return None
     if reader.op_type == "Add":
         return np.ones_like(vectors[0]), vectors[0]
-    if reader.op_type != "BatchNormalization" or reader.attributes.get_int("training_mode", 0):
+    if reader.op_type != "BatchNormalization" or reader.attributes.get_int("training_mode"):
         return None
     gain, shift, mean, variance = vectors
     factor = gain / np.sqrt(variance + reader.attributes.get_float("epsilon", 1e-5))
@@ -81,7 +81,7 @@ def _constant(value: ir.Value | None, absent: Any) -> Any:
 def _initializer(graph: ir.Graph, reader: ir.Node, role: str, array: Any) -> ir.Value:
     tensor = ir.tensor(array, name=f"{reader.outputs[0].name}.{role}")
     value = ir.Value(
-        name=tensor.name, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor
+        name=tensor.name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(array.shape), const_value=tensor
     )
     graph.register_initializer(value)
     return value

@@ -36,8 +36,10 @@ def fuse(model: _Model) -> _Model:
     steps in its graph, with or without `fuse`.
 
     The copy has the classes, state dict and training mode of `model`, and frozen parameters. After `train()`
-    and `requires_grad_()` it trains like the original. Do not write into a convolution's input behind
-    torch's back, as through a NumPy array, before its result has been read.
+    and `requires_grad_()` it trains like the original. Folding costs the host about 0.1 ms a layer.
+
+    Until a result has been read, do not write into that layer's inputs through NumPy, TorchScript or compiled
+    code. Before you pass such a result to `torch.func` or a pybind11 function, `clone` it.
 
     Example:
         >>> from driveops.sparse import SparseConvTensor, SparseSequential, SubMConv2d
@@ -81,18 +83,14 @@ def _is_sparse(module: nn.Module) -> bool:
     return any(base.__name__ == "SparseModule" for base in type(module).__mro__)
 
 
-def _record(layer: nn.Module, steps: tuple[str, ...] | None) -> None:
-    vars(layer)[_FOLDED] = steps
-
-
 def _enter(module: nn.Module, arguments: Any) -> None:
     if torch.compiler.is_compiling() or is_tracing() or make_wrapper is None:
         return
     if _THREAD.folding is None:
-        _THREAD.folding = Folding(module, _record)
+        _THREAD.folding = Folding(module)
         _THREAD.folding.__enter__()  # type: ignore[no-untyped-call]
     _THREAD.folding.layer = module
-    _record(module, None)
+    vars(module)[_FOLDED] = None
 
 
 def _leave(module: nn.Module, arguments: Any, output: Any) -> None:
@@ -102,4 +100,8 @@ def _leave(module: nn.Module, arguments: Any, output: Any) -> None:
     if module is folding.owner:
         _THREAD.folding = None
         folding.__exit__(None, None, None)  # type: ignore[no-untyped-call]
-        folding.finish()
+        for layer, chain in folding.chains:
+            if chain.results:
+                chain.run()
+                chain.swap_results()
+            vars(layer)[_FOLDED] = chain.folded

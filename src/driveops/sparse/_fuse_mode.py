@@ -4,7 +4,8 @@ A trace would freeze a block's branches and drop its side effects. A function mo
 really made, also those that might write into what a deferred convolution has yet to read.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,111 +13,139 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from driveops._torch_internals import are_functorch_transforms_active, forward_mode_level
-from driveops._trees import leaves
-from driveops.sparse._fuse_chains import QUERIES, Chain, Deferred, Step, computed
+from driveops._torch_internals import any_requires_grad, are_functorch_transforms_active, forward_mode_level
+from driveops._trees import map_leaves
+from driveops.sparse._fuse_chains import Chain, Deferred, Step, computed
+from driveops.sparse._indices_cache import poison_unless_equal
 
 _SPARSE_CONV = torch.ops.driveops.sparse_conv.default
+_POISON = torch.ops.driveops._spoil_unless_equal.default
+# These write nothing, and need no values of a Deferred, which is contiguous.
+_QUERIES = {
+    Tensor.dim,
+    Tensor.size,
+    Tensor.numel,
+    Tensor.is_floating_point,
+    Tensor.contiguous,
+    Tensor.__len__,
+}
+_QUERIES |= {
+    getattr(Tensor, name).__get__
+    for name in ("shape", "ndim", "dtype", "device", "is_cpu", "is_cuda", "is_meta", "requires_grad")
+}
 # Whether each works in place.
 _RELUS = dict.fromkeys((F.relu, torch.relu, Tensor.relu), False) | {torch.relu_: True, Tensor.relu_: True}
 _SUMS = dict.fromkeys((torch.add, Tensor.add, Tensor.__add__, Tensor.__radd__), False)
 _SUMS |= {Tensor.add_: True, Tensor.__iadd__: True}
+_RELU = Step("relu", (), torch.relu)
+_PLAIN = {Tensor, nn.Parameter, type(None)}
 
 
 class Folding(TorchFunctionMode):
-    """For one call of `owner`. `report(layer, steps)` gets what each convolution has folded."""
+    """For one call of `owner`. `chains` has each convolution, with the `layer` that was running then."""
 
-    def __init__(self, owner: nn.Module, report: Callable[[nn.Module, tuple[str, ...]], None]) -> None:
+    def __init__(self, owner: nn.Module) -> None:
         super().__init__()
         self.owner = self.layer = owner
-        self._report = report
-        self._chains: list[Chain] = []
-        self._pending: list[Chain] = []
+        self.chains: list[tuple[nn.Module, Chain]] = []
+        self._open: list[Chain] = []  # which may still have a Deferred
         self._began_with_grad = torch.is_grad_enabled()  # an autograd.Function, as mmcv's, turns it off
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in QUERIES or not (self._pending or func is _SPARSE_CONV):
+        if torch.compiler.is_compiling() or func in _QUERIES:
             return func(*args, **kwargs)
-        if any(chain.is_running for chain in self._pending):  # for a reader that this mode did not see
-            return func(*args, **kwargs)
-        result = self._defer(args) if func is _SPARSE_CONV and not kwargs else self._fold(func, args, kwargs)
+        self._open = [chain for chain in self._open if chain.results or chain.is_running]
+        for chain in self._open:
+            if chain.is_running:  # for a reader that this mode did not see
+                return func(*args, **kwargs)
+        result = None
+        if func is _SPARSE_CONV and not kwargs:
+            result = self._defer(args)
+        elif func in _RELUS and args:
+            result = _extend(args[0], _RELU, _RELUS[func] or kwargs.get("inplace", False))
+        elif func is F.batch_norm and len(args) == 3 and not kwargs["training"]:
+            result = self._fold_batch_norm(args[0], args[1], args[2], kwargs)
+        elif func in _SUMS and len(args) == 2 and not kwargs:
+            result = self._fold_sum(args[0], args[1], _SUMS[func])
+            if result is None and not _SUMS[func]:
+                result = self._fold_sum(args[1], args[0], False)
+        elif func is _POISON and not kwargs and len(args[2]) == 1:
+            check = Step("check", args[:2], partial(_poisoned, *args[:2]))
+            if _extend(args[2][0], check, True) is not None:
+                return None
         if result is not None:
             return result
-        for tensor in leaves((args, kwargs)):
-            if isinstance(tensor, Tensor):
-                self._run_readers(computed(tensor))
+        if self._open and self._run_readers((*args, *kwargs.values())):
+            args, kwargs = map_leaves(Deferred, computed, (args, kwargs))
         return func(*args, **kwargs)
 
-    def finish(self) -> None:
-        for chain in self._chains:
-            chain.run()
-            chain.swap_results()
+    def _run_readers(self, arguments: Iterable[Any]) -> bool:
+        """Any call may write into its arguments or hand out their memory. True if a Deferred is left."""
+        is_left = False
+        for argument in arguments:
+            if isinstance(argument, list | tuple):
+                is_left |= self._run_readers(argument)
+            elif isinstance(argument, Tensor):
+                tensor = computed(argument)
+                is_left |= tensor is not argument
+                for chain in self._open:
+                    if chain.is_pending and (not _are_plain(tensor) or chain.reads(tensor)):
+                        chain.run()
+        return is_left
 
-    def _run_readers(self, tensor: Tensor) -> None:
-        """Any call may write into its arguments, or hand out their memory."""
-        for chain in self._pending:
-            if not _is_plain(tensor) or chain.reads(tensor):
-                chain.run()
-        self._pending = [chain for chain in self._pending if chain.is_pending]
-
-    def _can_wait(self, operands: tuple[Any, ...]) -> bool:
+    def _can_wait(self, *tensors: Any) -> bool:
         wants_grad = self._began_with_grad or torch.is_grad_enabled()
-        tensors = [each for each in operands if isinstance(each, Tensor)]
-        return all(_is_plain(each) and not (wants_grad and each.requires_grad) for each in tensors)
+        return _are_plain(*tensors) and not (wants_grad and any_requires_grad(*tensors))
 
     def _defer(self, args: tuple[Any, ...]) -> Tensor | None:
-        arguments = tuple(computed(each) if isinstance(each, Tensor) else each for each in args)
-        # Malformed arguments get the operator's error.
-        is_bare = len(args) == 11 and args[8] is None and args[9] is None and not args[10]
-        if not (is_bare and self._can_wait(arguments) and all(map(torch.is_tensor, arguments[:3]))):
+        if len(args) != 11 or args[8] is not None or args[9] is not None or args[10]:
             return None
-        if arguments[1].ndim != 2 or arguments[2].ndim < 3:
+        features, rules, weight, bias = tensors = [*map(computed, args[:4])]
+        if features is None or rules is None or weight is None or not self._can_wait(*tensors):
             return None
-        layer, report = self.layer, self._report
-        chain = Chain(arguments[:8], lambda steps: report(layer, steps))
-        self._chains.append(chain)
-        self._pending = [*(each for each in self._pending if each.is_pending), chain]
+        if rules.ndim != 2 or weight.ndim < 3:  # the operator will say so
+            return None
+        chain = Chain((features, rules, weight, bias, *args[4:8]))
+        self.chains.append((self.layer, chain))
+        self._open.append(chain)
         return chain.new_result()
 
-    def _fold(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
-        for input, step, in_place in _steps_of(func, args, kwargs):
-            if input.chain.takes(step.kind, input) and self._can_wait(step.operands):
-                return input.chain.add(step, input, in_place)
-        return None
+    def _fold_batch_norm(
+        self, input: Any, mean: Any, variance: Any, options: dict[str, Any]
+    ) -> Tensor | None:
+        vectors = mean, variance, options["weight"], options["bias"]
+        if type(input) is not Deferred or mean is None or variance is None or not self._can_wait(*vectors):
+            return None
+        layout = input.chain.shape[1:], input.chain.device
+        if any(each is not None and (each.shape, each.device) != layout for each in vectors):
+            return None
+        replay = partial(F.batch_norm, running_mean=mean, running_var=variance, **options)
+        return _extend(input, Step("batch_norm", (*vectors, options["eps"]), replay), False)
+
+    def _fold_sum(self, input: Any, other: Any, in_place: bool) -> Tensor | None:
+        if not (
+            type(input) is Deferred and isinstance(other, Tensor) and input.chain.takes("residual", input)
+        ):
+            return None
+        chain, addend = input.chain, computed(other)  # which may run this very chain
+        if (addend.dtype, addend.device) != (chain.dtype, chain.device) or not self._can_wait(addend):
+            return None
+        kind = {chain.shape: "residual", chain.shape[1:]: "bias"}.get(addend.shape)
+        return None if kind is None else _extend(input, Step(kind, (addend,), addend.add), in_place)
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    is_transformed = are_functorch_transforms_active() or forward_mode_level() >= 0
-    return type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided and not is_transformed
+def _extend(input: Any, step: Step, in_place: bool) -> Tensor | None:
+    fits = type(input) is Deferred and input.chain.takes(step.kind, input)
+    return input.chain.add(step, input, in_place) if fits else None
 
 
-def _steps_of(
-    func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Iterator[tuple[Deferred, Step, bool]]:
-    """The ways to read a call as a step: on which input, and whether in place. No step may hold its input."""
-    if func in _RELUS and args and isinstance(args[0], Deferred):
-        yield args[0], Step("relu", (), torch.relu), _RELUS[func] or kwargs.get("inplace", False)
-    elif func is F.batch_norm and len(args) == 3 and isinstance(args[0], Deferred) and not kwargs["training"]:
-        input, mean, variance = args
-        vectors = mean, variance, kwargs["weight"], kwargs["bias"]
-        are_usable = all(each is None or _fits(each, input, input.chain.shape[1:]) for each in vectors)
-        if are_usable and mean is not None and variance is not None:
-            replay = lambda rows: func(rows, mean, variance, **kwargs)  # noqa: E731
-            yield input, Step("batch_norm", (*vectors, kwargs["eps"]), replay), False
-    elif func in _SUMS and len(args) == 2 and not kwargs:
-        for input, other in [args] if _SUMS[func] else [args, args[::-1]]:
-            if (
-                isinstance(input, Deferred)
-                and isinstance(other, Tensor)
-                and input.chain.takes("residual", input)
-            ):
-                addend = computed(other)  # which may be of the same chain
-                if isinstance(input, Deferred) and addend.dtype == input.chain.dtype:
-                    for kind, shape in ("residual", input.chain.shape), ("bias", input.chain.shape[1:]):
-                        if _fits(addend, input, shape):
-                            yield input, Step(kind, (addend,), addend.add), _SUMS[func]
+def _poisoned(indices: Tensor, coords: Tensor, rows: Tensor) -> Tensor:
+    poison_unless_equal(indices, coords, [rows])
+    return rows
 
 
-def _fits(tensor: Tensor, input: Deferred, shape: tuple[int, ...]) -> bool:
-    return tensor.shape == shape and tensor.device == input.chain.device and tensor.is_floating_point()
+def _are_plain(*tensors: Any) -> bool:
+    if are_functorch_transforms_active() or forward_mode_level() >= 0:
+        return False
+    return all(type(each) in _PLAIN and (each is None or each.layout is torch.strided) for each in tensors)

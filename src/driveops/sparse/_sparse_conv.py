@@ -122,9 +122,7 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad_output: Tensor) -> Gradients:
     if ctx.has_epilogue:
-        raise NotImplementedError(
-            "sparse_conv: a fused convolution has no gradient. Export the unfused model"
-        )
+        raise NotImplementedError("sparse_conv: a fused convolution has no gradient. Leave out its epilogue")
     needs = ctx.needs_input_grad  # the dispatcher leaves out last arguments that have their defaults
     features, rules, weight, bias, grouped_rules = ctx.saved_tensors
     mirrored, tf32, layout = ctx.options
