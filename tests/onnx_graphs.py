@@ -49,7 +49,7 @@ def export(model, tensors, custom_nodes, dynamic_shapes=None, **options):
 
 
 def export_each(parts, custom_nodes):
-    """A graph for each (function, tensors, dynamic shapes or None). They are cut from one export, for speed."""
+    """A graph for each (function, tensors, dynamic shapes or None). They are cut from one export."""
     counts = []
 
     def call_each(*inputs):

@@ -12,7 +12,7 @@ from tensorrt_parser import FLOAT64, complaints
 import driveops
 from driveops.onnx._nodes import forward_operators
 from driveops.onnx._table import STANDARD_FORMS
-from driveops_testing.arguments import cast, map_tensors, tensor_names
+from driveops_testing.arguments import cast, tensor_names, with_int32_indices
 from driveops_testing.op_db import OP_DB
 
 # Sizes that a standard form builds into its nodes.
@@ -181,11 +181,11 @@ def test_other_dtypes(ops, custom_nodes, dtype):
 @pytest.mark.exports
 def test_int32_indices_and_sizes_that_are_constants(ops, custom_nodes):
     def narrowed(op):
-        return map_tensors(op.arguments(), lambda t: t.int() if t.dtype == torch.int64 else t)
+        return with_int32_indices(op.arguments())
 
     models = [EachOption(op, narrowed(op), exported(op, custom_nodes).model.options[-1:]) for op in ops]
     examples = [model.tensors(narrowed(model.op)) for model in models]
     graphs = export_each([(*each, None) for each in zip(models, examples, strict=True)], custom_nodes)
-    for model, graph, tensors in zip(models, graphs, examples, strict=True):
-        tensors = [each * 0.9 if each.is_floating_point() else each for each in tensors]
+    for model, graph, (first, *others) in zip(models, graphs, examples, strict=True):
+        tensors = first.roll(1, 0), *others  # a new draw may have other sizes
         torch.testing.assert_close(list(Session(graph)(*tensors)), model(*tensors), rtol=1e-4, atol=1e-4)
