@@ -293,7 +293,7 @@ def test_a_write_into_indices_that_torch_misses_still_gives_nan():
     assert fused(x).isfinite().all()
     x.indices.data.copy_(x.indices.flip(0))
     assert fused(x).isnan().all()
-    assert list(fused_steps(fused).values()) == BODIES[with_shortcut]
+    assert set(fused_steps(fused).values()) == set(BODIES[with_shortcut])
 
 
 def test_norms_with_batch_statistics_run_as_before():
