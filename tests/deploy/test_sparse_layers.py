@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 import torch
-from onnx_graphs import Session
+from onnx_graphs import Calling, Session
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from torch import nn
 
@@ -129,3 +129,12 @@ def test_a_bad_site_raises(name, site):
 def test_a_capacity_that_is_too_small_says_so():
     with pytest.raises(InvalidArgument, match="capacity"):
         exported("unet with a capacity")[2](*sites(900))
+
+
+def test_no_rows_have_none_that_is_true():
+    def run(rows):
+        return rows.any(), rows.any(0), rows.any(1, keepdim=True), rows.any((0, 1)), rows.all()
+
+    graph = driveops.onnx.export(Calling(run).eval(), (torch.ones(3, 2),), dynamic_shapes=(({0: "rows"},),))
+    for rows in torch.ones(0, 2), torch.tensor([[0, 0], [0, -0.5]]):
+        torch.testing.assert_close(Session(graph.model_proto)(rows), run(rows))

@@ -53,7 +53,7 @@ SMALL = {
 
 
 class PointsToBoxes(nn.Module):
-    """All that a user writes. It returns the boxes of the first cloud."""
+    """All that a user writes."""
 
     def __init__(self, model):
         super().__init__()
@@ -64,8 +64,8 @@ class PointsToBoxes(nn.Module):
 
         samples = [Det3DDataSample(metainfo={"box_type_3d": LiDARInstance3DBoxes}) for _ in clouds]
         samples = self.model.test_step({"inputs": {"points": list(clouds)}, "data_samples": samples})
-        found = samples[0].pred_instances_3d
-        return found.bboxes_3d.tensor, found.scores_3d, found.labels_3d
+        found = [sample.pred_instances_3d for sample in samples]
+        return [(each.bboxes_3d.tensor, each.scores_3d, each.labels_3d) for each in found]
 
 
 def cloud(count, num_columns):
@@ -123,7 +123,7 @@ def test_the_file_gives_the_librarys_boxes_without_torch(name, tmp_path):
     runs = run_without_torch(path, [{"points": points.numpy()} for points in clouds])
     for points, actual in zip(clouds, runs, strict=True):
         with own_code():  # which raises IndexError unless the last cloud has a voxel
-            expected = model(points, example[:100])
+            expected, _ = model(points, example[:100])
         assert len(expected[0]) > 20
         assert [each.dtype for each in actual] == [each.numpy().dtype for each in expected]
         torch.testing.assert_close(sorted_rows(*actual), sorted_rows(*expected), rtol=1e-3, atol=1e-3)
@@ -173,7 +173,7 @@ def test_the_adapters_select_as_the_library_does(name, adapters, settings):
         with as_if_exporting():
             ours, theirs = both_ways(lambda: model(example, example[:99]), *adapters, harmless=HARMLESS)
         torch.testing.assert_close(ours, theirs)
-        counts.append(len(theirs[0]))
+        counts.append(len(theirs[0][0]))
     assert len(set(counts)) == len(counts), counts
 
 

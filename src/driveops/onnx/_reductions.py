@@ -3,10 +3,12 @@
 from driveops.onnx._value import BOOL, INT32, INT64, Value, size_list
 
 
-def any_of(values: Value, axis: int | None = None, keeps_axis: bool = False) -> Value:
+def any_of(values: Value, axes: int | list[int] | None = None, keeps_axes: bool = False) -> Value:
     """torch casts the maximum, which for no values is the least integer, and so true."""
-    axes = None if axis is None or len(values.raw.shape) == 0 else size_list([axis])
-    return values.to(BOOL).to(INT32).apply("ReduceMax", axes, keepdims=int(keeps_axis)) > 0
+    if axes == [] or len(values.raw.shape) == 0:
+        return values.to(BOOL).apply("Identity")
+    listed = None if axes is None else size_list([axes] if isinstance(axes, int) else axes)
+    return values.to(BOOL).to(INT32).apply("ReduceMax", listed, keepdims=int(keeps_axes)) > 0
 
 
 def index_add(values: Value, axis: int, index: Value, source: Value, alpha: float = 1) -> Value:

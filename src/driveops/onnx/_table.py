@@ -1,6 +1,7 @@
 """Chooses each operator's translation, and adapts it to the exporter's calls."""
 
 from collections.abc import Callable, Container
+from inspect import Signature
 from typing import Any
 
 import torch
@@ -54,7 +55,6 @@ STANDARD_FORMS: dict[str, Translation] = {
         _searches.ball_query,
         _searches.cylinder_query,
         _searches.knn,
-        _searches.voxel_query,
         _sparse.inverse_rules,
         _sparse.sparse_avg_pool,
         _sparse.sparse_conv,
@@ -71,9 +71,10 @@ def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
     table[torch.ops.aten.masked_select.default] = _for_exporter(
         "masked_select", _rows.masked_select, range(2)
     )
-    for overload in torch.ops.aten.any.default, torch.ops.aten.any.dim:
+    for overload in torch.ops.aten.any.default, torch.ops.aten.any.dim, torch.ops.aten.any.dims:
         table[overload] = _for_exporter("any", _reductions.any_of, range(3))
-    for name in "grid_sampler", "grid_sampler_2d":
+    table[torch.ops.aten.index_add.default] = _for_exporter("index_add", _reductions.index_add, range(4))
+    for name in "grid_sampler", "grid_sampler_2d", "grid_sampler_3d":
         table[getattr(torch.ops.aten, name).default] = _for_exporter(name, _sampling.grid_sampler, range(5))
     for name in forward_operators():
         taken = [index for index, each in enumerate(SCHEMAS[name].arguments) if each.name != "deterministic"]
@@ -92,10 +93,12 @@ def _refusal(name: str) -> Translation:
 def _for_exporter(name: str, form: Translation, taken: Container[int]) -> Translation:
     """`form` takes the arguments at these positions."""
 
-    def translate(*arguments: Any) -> Any:
+    def translate(*arguments: Any, **options: Any) -> Any:
         given = tuple(argument for index, argument in enumerate(arguments) if index in taken)
-        results = form(*map_leaves(ir.Value, Value, given))
+        results = form(*map_leaves(ir.Value, Value, given), **options)
         return map_leaves(Value, lambda result: result.raw, results)
 
     translate.__name__ = name
+    # torch 2.10 would look for these parameters in the schema, fail, and take its own translation instead.
+    vars(translate)["__signature__"] = Signature()
     return translate

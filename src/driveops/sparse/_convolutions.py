@@ -178,7 +178,7 @@ class SparseConvolution(WindowLayer):
         rules = Rulebook(inverse_rules(step.rules, step.inputs.coords.shape[0]))
         features = self._verified(self._convolve(input.features, rules), sites, unverified)
         if is_same is not None:
-            features = features + torch.where(is_same, 0, math.nan)
+            features = features + torch.where(is_same, 0.0, math.nan)
         output = input._moved_to(step.inputs, features)
         output._overflows = (*output._overflows, *sites.overflows)
         return output

@@ -23,7 +23,7 @@ class _SparseGlobalPool(SparseModule):
         is_bad = ((samples < (-1 if input.padded else 0)) | (samples >= input.batch_size)).any()
         if versions.on_gpu(samples) or samples.is_meta:
             # An overflow drops the last samples, which would pass for empty ones.
-            return pooled + torch.where(is_bad | input.has_overflowed(), math.nan, 0)
+            return pooled + torch.where(is_bad | input.has_overflowed(), math.nan, 0.0)
         if torch.compiler.is_compiling():
             is_good = require_in_graph(~is_bad, f"{name}: indices must be within batch_size")
             return pooled.where(is_good, math.nan)

@@ -181,7 +181,7 @@ class SparseConvTensor:
         coords, shape = sites.coords, sites.spatial_shape
         if not sites.are_checked:  # the CPU raises, and CUDA writes invalid entries
             # A sum saves nothing, so a checkpoint may find the sites checked in one run and not the next.
-            features = features + torch.where(_has_bad_sites(sites), math.nan, 0)
+            features = features + torch.where(_has_bad_sites(sites), math.nan, 0.0)
         if unverified is not None:
             features = features.clone(memory_format=torch.contiguous_format)
             poison_unless_equal(unverified, coords, [features])
