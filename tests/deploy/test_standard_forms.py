@@ -5,6 +5,7 @@ import torch
 from onnx_graphs import Calling, Session, export
 
 import driveops
+from driveops.sparse._rules import group_rules
 from driveops.sparse._sparse_conv import sparse_conv_op
 
 NAN, INF = torch.nan, torch.inf
@@ -37,6 +38,7 @@ def test_rois_that_are_empty_mirrored_off_the_map_or_bad():
     assert [bool(each[4].isnan().all()) for each in session(image, rois)] == [True, True, False, False]
 
 
+@pytest.mark.exports
 def test_boxes_that_end_on_the_border_keep_their_last_sample():
     corners = torch.rand(1, 200, 2) * 5
     image, boxes = (
@@ -49,6 +51,7 @@ def test_boxes_that_end_on_the_border_keep_their_last_sample():
     assert_same(actual, driveops.border_align(image, boxes, 10))
 
 
+@pytest.mark.exports
 def test_a_point_halfway_between_two_views_is_in_the_kernels():
     halfway = (torch.arange(7) - 0.5) / 5
     views = torch.cat([halfway, *(halfway.nextafter(torch.tensor(end)) for end in (-INF, INF))])
@@ -79,6 +82,7 @@ def test_reductions_of_nan_infinities_and_no_rows():
         assert session(*tensors[:2], torch.tensor(offsets), rules)[2].isnan().all()
 
 
+@pytest.mark.exports
 def test_an_index_of_minus_one_reads_zeros_and_a_bad_one_nan():
     def gather(features, indices, weights):
         return (
@@ -93,6 +97,7 @@ def test_an_index_of_minus_one_reads_zeros_and_a_bad_one_nan():
         assert_same(rows.flatten(), torch.tensor([2, 0, NAN, NAN]))
 
 
+@pytest.mark.exports
 def test_searches_among_equal_distances_and_too_few_points():
     def search(points, queries, counts):
         stacked = {"point_counts": counts, "query_counts": counts.flip(0)}
@@ -109,6 +114,7 @@ def test_searches_among_equal_distances_and_too_few_points():
 def test_a_sparse_convolution_in_each_layout_with_its_epilogue():
     def convolve(features, rules, weight, bias, scale, residual):
         return (
+            group_rules(rules),
             sparse_conv_op(features, rules, weight, bias, False, None, False, 1, scale, residual, True),
             driveops.sparse.Rulebook(rules).conv(
                 features, weight.permute(1, 2, 3, 0).contiguous(), None, "KCO"
@@ -121,6 +127,7 @@ def test_a_sparse_convolution_in_each_layout_with_its_epilogue():
     assert_same(exported(convolve, *tensors)(*tensors), convolve(*tensors))
 
 
+@pytest.mark.exports
 def test_a_level_outside_the_value_gives_nan():
     value, shapes, weights = torch.ones(1, 6, 1, 2), torch.tensor([[2, 3]]), torch.ones(1, 1, 1, 1, 1)
     others = torch.zeros(1, 1, 1, 1, 1, 2, dtype=torch.int64), weights

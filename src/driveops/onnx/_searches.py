@@ -1,12 +1,11 @@
-"""Standard forms of the neighbour searches. But for `voxel_query`, they store a table of all pairs."""
+"""Standard forms of the neighbour searches. They store a table of all pairs."""
 
 import math
 from collections.abc import Sequence
 
-from onnxscript import ir, opset18
+from onnxscript import opset18
 
 from driveops.onnx._points import cloud_numbers
-from driveops.onnx._rows import Rows
 from driveops.onnx._value import (
     FLOAT32,
     FLOAT64,
@@ -15,10 +14,8 @@ from driveops.onnx._value import (
     Size,
     Value,
     arange,
-    as_sizes,
     as_value,
     fixed_size,
-    product,
     size_list,
     total,
 )
@@ -70,41 +67,11 @@ def cylinder_query(
     return _first_hits(hits, points.rank, num_samples)
 
 
-def voxel_query(
-    points: Value,
-    queries: Value,
-    query_coords: Value,
-    index_grid: Value,
-    query_range: Sequence[Size],
-    radius: float,
-    num_samples: Size,
-) -> Value:
-    sizes, reaches = index_grid.sizes(4), as_sizes([0, *query_range])
-    cells, inside = as_value(0, INT64), as_value(True, ir.DataType.BOOL)
-    for axis, center in enumerate(query_coords.to(INT64).unsqueeze(2, 3, 4, 5).unbind(4, axis=1)):
-        steps = (arange(reaches[axis] * 2 + 1) - reaches[axis]).reshape(-1, *[1] * (3 - axis))
-        cells, inside = cells * sizes[axis] + center + steps, inside & (center + steps).is_index(sizes[axis])
-    window = queries.size(0), product(reach * 2 + 1 for reach in reaches)
-    grid = index_grid.reshape(-1).apply("Concat", [-1], axis=0)
-    rows = grid.take(cells.where(inside, product(sizes)).reshape(*window)).to(INT64)
-
-    real = _arithmetic_dtype(points, queries)
-    offsets = Rows(points.to(real), math.nan)[rows] - queries.to(real).unsqueeze(1)
-    distances = _squared(offsets.unbind(3, axis=2))
-    hits = (distances <= _squared([as_value(radius, real)])) & (distances < math.inf)
-    places = _first_hits(hits, 2, num_samples)
-    return rows.apply("GatherElements", places.apply("Max", 0), axis=1).where(places >= 0, -1)
-
-
-def _arithmetic_dtype(points: Value, queries: Value) -> ir.DataType:
-    return FLOAT64 if FLOAT64 in (points.dtype, queries.dtype) else FLOAT32
-
-
 def _offsets(
     operator: str, points: Value, queries: Value, point_counts: Value | None, query_counts: Value | None
 ) -> list[Value]:
     """For each column `[B, M, N]` or `[M, N]`, from a query to a point. The first is NaN between clouds."""
-    real = _arithmetic_dtype(points, queries)
+    real = FLOAT64 if FLOAT64 in (points.dtype, queries.dtype) else FLOAT32
     num_columns = fixed_size(operator, "number of columns", points, points.rank - 1)
     ends, starts = points.to(real).unsqueeze(-3), queries.to(real).unsqueeze(-2)
     offsets = [ends.take(column, axis=-1) - starts.take(column, axis=-1) for column in range(num_columns)]

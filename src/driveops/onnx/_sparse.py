@@ -59,7 +59,9 @@ def inverse_rules(rules: Value, num_inputs: Size) -> Value:
 
 def group_rules(rules: Value) -> Value:
     """In their own order, as on the CPU. A model on a GPU calls it, and no standard form reads the result."""
-    return rules.to(INT32).apply("Concat", arange(rules.size(1)).to(INT32).unsqueeze(0), axis=0)
+    return (
+        rules.to(INT32).apply("Max", -1).apply("Concat", arange(rules.size(1)).to(INT32).unsqueeze(0), axis=0)
+    )
 
 
 def _by_offset(operator: str, rows: Rows, rules: Value) -> Iterable[Value]:
