@@ -31,14 +31,13 @@ def main() -> None:
 
     detector, points = Detector(), street_scene().points
     detector.load_state_dict(torch.load(folder / "weights.pt"))
-    torch.onnx.export(
+    driveops.onnx.export(
         Deployed(detector).eval(),
         (points,),
         folder / "detector.onnx",
         output_names=["boxes", "scores", "labels"],
         dynamic_shapes=[{0: "num_points"}],
-        custom_translation_table=driveops.onnx.translation_table(custom_nodes=True),
-        external_data=False,  # the weights go into the same file
+        custom_nodes=True,
     )
     points.numpy().tofile(folder / "sweep.bin")
     print(f"Wrote detector.onnx to {folder}, and the street's points as sweep.bin")

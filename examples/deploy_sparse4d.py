@@ -1,9 +1,9 @@
 """Writes the head of Sparse4D v3 as two ONNX files: one for a scene's first frame, one for its later ones.
 
 Each takes `maps_0` and so on [1, cameras, C, H, W], `projection_mat` [1, cameras, 4, 4] and `image_wh`
-[1, cameras, 2]. It gives the decoded boxes, and the instance bank's state as `next_*`. A later frame also takes
-that state, `interval` [1], the seconds since the last frame, and `motion` [1, 4, 4], from the last frame's
-LiDAR coordinates to its own.
+[1, cameras, 2]. It gives the decoded boxes, and the instance bank's state as `next_*`. A later frame also
+takes that state, `interval` [1], the seconds since the last frame, and `motion` [1, 4, 4], from the last
+frame's LiDAR coordinates to its own.
 
 Run it in a checkout of Sparse4D, as `PYTHONPATH=. driveops run deploy_sparse4d.py CONFIG CHECKPOINT`.
 """
@@ -71,14 +71,13 @@ def main() -> None:
         ("first.onnx", frame, names),
         ("later.onnx", (*frame, *history), [*names, "interval", "motion", *STATE]),
     ):
-        torch.onnx.export(
+        driveops.onnx.export(
             model,
             example,
             options.out / file,
             input_names=input_names,
             output_names=[*RESULTS, *(f"next_{name}" for name in STATE)],
-            custom_translation_table=driveops.onnx.translation_table(custom_nodes=not options.standard),
-            external_data=False,
+            custom_nodes=not options.standard,
         )
 
 

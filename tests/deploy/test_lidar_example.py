@@ -77,7 +77,8 @@ def built_example(folder):
         (folder / "lib" / name).symlink_to(library)
     (folder / "include").symlink_to(ROOT / "build/onnxruntime/include")
     (folder / "CMakeLists.txt").write_text(
-        f'cmake_minimum_required(VERSION 3.22)\nproject(user CXX)\ninclude("{EXAMPLES}/cpp/detect_boxes.cmake")'
+        "cmake_minimum_required(VERSION 3.22)\nproject(user CXX)\n"
+        f'include("{EXAMPLES}/cpp/detect_boxes.cmake")'
     )
     subprocess.run(["cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={folder}"], cwd=folder, check=True)
     subprocess.run(["cmake", "--build", "build"], cwd=folder, check=True)

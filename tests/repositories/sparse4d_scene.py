@@ -1,4 +1,4 @@
-"""Runs in a checkout of Sparse4D: `CONFIG`. Saves random weights, and what its head finds in a short scene."""
+"""Runs in a checkout of Sparse4D: `CONFIG`. Saves random weights, and what its head finds in a scene."""
 
 import pickle
 import sys
@@ -30,10 +30,18 @@ def projection(camera, size):
 config = Config.fromfile(sys.argv[1])
 torch.manual_seed(0)
 detector = build_detector(config.model).eval().requires_grad_(False)  # its init_weights would make zeros
+for name, parameter in detector.head.named_parameters():
+    if name.endswith(".scale"):  # large random steps of the anchors would magnify rounding errors
+        parameter *= 0.1
 torch.save({"state_dict": detector.state_dict()}, "random.pth")
 head, (width, height) = detector.head, config.input_shape
 matrices = torch.stack([projection(camera, config.input_shape) for camera in street_rig()])[None]
-sizes = [(1, 6, head.instance_bank.embed_dims, height // each, width // each) for each in config.strides]
+
+
+def smooth_maps(stride):
+    """On white noise, each layer would magnify the rounding errors of the one before."""
+    coarse = 5 * torch.randn(6, head.instance_bank.embed_dims, 2, 3)
+    return torch.nn.functional.interpolate(coarse, (height // stride, width // stride), mode="bilinear")[None]
 
 
 def detect(frames, maps_factor):
@@ -47,7 +55,7 @@ def detect(frames, maps_factor):
 
 frames, feeds = [], []
 for last, time in zip((None, *TIMES), TIMES, strict=False):
-    maps = [10 * torch.randn(size) for size in sizes]
+    maps = [smooth_maps(stride) for stride in config.strides]
     cameras = {
         "projection_mat": matrices * (1 + 0.02 * torch.randn_like(matrices)),
         "image_wh": torch.tensor([width, height]).float().repeat(1, 6, 1),

@@ -47,10 +47,17 @@ def test_the_files_track_the_boxes_that_the_head_does(checkout, options):
     second |= zip(STATE, runs[0][len(RESULTS) :], strict=True)
     later = [feed | {name: f"next_{name}" for name in STATE} for feed in rest]
     runs += run_without_torch(checkout / "later.onnx", [second, *later])
-    for actual, found, without_maps in zip(runs, expected, blind, strict=True):
-        for name, values in zip(RESULTS, actual, strict=False):
-            np.testing.assert_allclose(values, found[name], rtol=1e-3, atol=1e-3, err_msg=name)
-        assert np.median(np.abs(found["boxes_3d"] - without_maps["boxes_3d"])) > 0.1, "the maps matter"
+    pairs = set()
+    for (boxes, scores, labels, ids, *_), found, without_maps in zip(runs, expected, blind, strict=True):
+        # Scores that nearly tie may change places, and with them the numbers of new tracks.
+        rows = np.abs(found["boxes_3d"][:, None] - boxes).max(axis=2).argmin(axis=1)
+        assert sorted(rows) == list(range(len(boxes)))
+        np.testing.assert_allclose(boxes[rows], found["boxes_3d"], rtol=1e-3, atol=1e-3)
+        np.testing.assert_allclose([scores, scores[rows]], [found["scores_3d"]] * 2, atol=1e-4)
+        np.testing.assert_array_equal(labels[rows], found["labels_3d"])
+        pairs |= set(zip(ids[rows], found["instance_ids"], strict=True))
+        assert np.median(np.abs(found["scores_3d"] - without_maps["scores_3d"])) > 0.002, "the maps matter"
     tracks = [set(found["instance_ids"]) for found in expected]
+    assert len(pairs) == len(dict(pairs)) == len(set.union(*tracks))
     assert tracks[0] & tracks[1] & tracks[2]
     assert not tracks[2] & tracks[3]

@@ -3,6 +3,7 @@ import math
 import torch
 from torch import Tensor
 
+from driveops._torch_internals import has_static_value, is_exporting
 from driveops.camera._conditions import is_readable
 
 
@@ -25,10 +26,12 @@ class QueryLists:
                 )
             self.length = longest
         self._num_cameras, self._queries = seen.shape[1], None
-        if self.length == self._num_queries:  # every list is all queries, in their order
+        # An exported graph would keep the example's answer for any number of queries.
+        may_vary = capacity is not None and is_exporting() and not has_static_value(self._num_queries)
+        if not may_vary and self.length == self._num_queries:  # every list is all queries, in their order
             return
         self._fits = (counts <= self.length).all(dim=1)
-        self._queries = seen.byte().argsort(dim=2, descending=True, stable=True)[..., : self.length]
+        self._queries = _seen_first(seen)[..., : self.length]
         first_rows = torch.arange(batch_size, device=seen.device) * self._num_queries
         self._rows = (self._queries + first_rows[:, None, None]).flatten()
 
@@ -54,3 +57,10 @@ class QueryLists:
         sums = start.expand(-1, self._num_queries, num_channels).flatten(0, 1)
         sums = sums.index_add(0, self._rows, listed.flatten(0, 2))
         return sums.view(batch_size, self._num_queries, num_channels)
+
+
+def _seen_first(seen: Tensor) -> Tensor:
+    if not is_exporting():
+        return seen.byte().argsort(dim=2, descending=True, stable=True)
+    queries = torch.arange(seen.shape[2], device=seen.device)  # ONNX export has no stable sort
+    return queries.where(seen, queries + seen.shape[2]).argsort(dim=2)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from driveops.sparse._graph_checks import require_in_graph
+
 
 def refuse_content(result: Tensor, is_bad: Tensor, message: str) -> Tensor:
     """`result`, unless any of `is_bad`, which broadcasts against it, is set.
@@ -15,3 +17,8 @@ def refuse_content(result: Tensor, is_bad: Tensor, message: str) -> Tensor:
     if torch.func.debug_unwrap(is_bad).any():  # under vmap, that of any sample
         raise ValueError(message)
     return result
+
+
+def required(values: Tensor, is_bad: Tensor, message: str) -> Tensor:
+    """`values`, through a step of an exported graph that raises if any of `is_bad` is set."""
+    return values.where(require_in_graph(~is_bad.any(), message), values.new_zeros(()))

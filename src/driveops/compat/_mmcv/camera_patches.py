@@ -44,6 +44,28 @@ def _attend_unrounded(
     return ms_deform_attn_forward(*inputs, im2col_step)
 
 
+def _attend_natively(
+    layer: Any,
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    identity: Tensor | None = None,
+    query_pos: Tensor | None = None,
+    key_padding_mask: Tensor | None = None,
+    reference_points: Any = None,
+    spatial_shapes: Any = None,
+    level_start_index: Tensor | None = None,
+    residual: Tensor | None = None,  # the older name of `identity`
+    **ignored: Any,
+) -> Tensor:
+    """mmcv asserts a fact about a tensor, which stops an export. The native layer has the same attributes."""
+    native = object.__new__(driveops.nn.MultiScaleDeformableAttention)
+    vars(native).update(vars(layer))
+    inputs = query, key, value, residual if identity is None else identity, query_pos, key_padding_mask
+    levels = {"spatial_shapes": spatial_shapes, "level_start_index": level_start_index}
+    return native.forward(*inputs, reference_points=reference_points, **levels)
+
+
 def _without_a_lone_key(
     forward: Function,
     layer: Any,
@@ -58,6 +80,8 @@ def _without_a_lone_key(
             "MultiScaleDeformableAttention: value must be given with a key, which is never read. "
             "Pass the features to sample as value"
         )
+    if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
+        return _attend_natively(layer, query, key, value, *arguments, **keywords)
     return forward(layer, query, key, value, *arguments, **keywords)
 
 
@@ -79,7 +103,13 @@ def _take_no_images(function: Any) -> None:
     function._output_size = staticmethod(output_size)
 
 
+def _keep_sizes_dynamic(module: ModuleType) -> None:
+    """The wrappers' only `int` converts the output's sizes, which fixes them in an export."""
+    vars(module)["int"] = integer
+
+
 def modulate_any_batch(module: ModuleType) -> None:
+    _keep_sizes_dynamic(module)
     _take_no_images(module.ModulatedDeformConv2dFunction)
 
 
@@ -110,6 +140,7 @@ def convolve_any_batch(module: ModuleType) -> None:
     module.DeformConv2dFunction.forward = staticmethod(forward)
     module.DeformConv2d.forward = without_padding
     _take_no_images(module.DeformConv2dFunction)
+    _keep_sizes_dynamic(module)
 
 
 def _crop(

@@ -18,7 +18,7 @@ class Intervals:
         self._starts, self._ends = starts.clamp(0, num_rows), (starts + lengths).clamp(0, num_rows)
         is_outside = (lengths < 0) | (self._ends - self._starts != lengths)
         coverage = self._spread(torch.ones_like(starts, dtype=torch.int32))
-        self._is_bad = is_outside.any() | (coverage.amax() > 1)
+        self._is_bad = is_outside.any() | (coverage.max() > 1)
 
     def of_first_row(self, argument: str, ranks: Tensor) -> Tensor:
         """For each row, the entry of `ranks` [N] at the start of its interval, or -1 if it is in none."""

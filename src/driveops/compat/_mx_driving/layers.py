@@ -12,6 +12,8 @@ def hypot(x: Tensor, y: Tensor) -> Tensor:
 
     Unlike the original, it does not overflow above 1.8e19, and its gradient broadcasts across ranks.
     """
+    if torch.onnx.is_in_onnx_export():  # which has no translation
+        return (x.double().square() + y.double().square()).sqrt().to(torch.result_type(x, y))
     return torch.hypot(x, y)
 
 
@@ -74,11 +76,14 @@ def graph_softmax(src: Tensor, index: Tensor) -> Tensor:
     name = "graph_softmax"
     if src.ndim == 0:
         raise ValueError(f"{name}: src must be [E, ...], got []")
-    require_shape(name, "index", index, len(src))
+    require_shape(name, "index", index, src.shape[0])
     logits, nodes = widened(name, "src", src), indices(index).contiguous()
     # Numbered by its first index in sorted order, a group is below E: nobody needs the count of nodes.
-    groups = torch.searchsorted(nodes.sort().values, nodes)
-    targets = groups.reshape(len(src), *[1] * (src.ndim - 1)).expand_as(src)
+    if torch.compiler.is_exporting():  # ONNX has no search
+        groups = nodes.unique(return_inverse=True)[1]
+    else:
+        groups = torch.searchsorted(nodes.sort().values, nodes)
+    targets = groups.reshape(src.shape[0], *[1] * (src.ndim - 1)).expand_as(src)
     maxima = torch.zeros_like(logits).scatter_reduce_(0, targets, logits.detach(), "amax", include_self=False)
     powers = (logits - maxima.index_select(0, groups)).exp()
     sums = torch.zeros_like(powers).index_add(0, groups, powers)

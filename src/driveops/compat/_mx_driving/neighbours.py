@@ -1,9 +1,11 @@
 """mx_driving's samplings and searches. Their indices are int32, and 0 where there is no point to name."""
 
+import torch
 from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import Number, indices, integer, real, require_axes
+from driveops.compat._common.content import required
 
 
 def _filled(found: Tensor) -> Tensor:
@@ -47,6 +49,8 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _counts(argument: str, offsets: Tensor, num_rows: int) -> Tensor:
+    if torch.compiler.is_exporting():  # the operator checks the counts, and their sum
+        return required(indices(offsets).diff(), offsets[0] != 0, f"radius: {argument} must start at 0")
     bounds = offsets.tolist()
     if not bounds or bounds[0] != 0 or bounds[-1] != num_rows or bounds != sorted(bounds):
         raise ValueError(f"radius: {argument} must be offsets that rise from 0 to {num_rows}, got {bounds}")
@@ -62,7 +66,7 @@ def radius(
     for a GPU and does not compile to one graph.
     """
     require_axes("radius", x=(x, "N, D"), y=(y, "M, D"), ptr_x=(ptr_x, "B+1"), ptr_y=(ptr_y, "B+1"))
-    x_counts, y_counts = _counts("ptr_x", ptr_x, len(x)), _counts("ptr_y", ptr_y, len(y))
+    x_counts, y_counts = _counts("ptr_x", ptr_x, x.shape[0]), _counts("ptr_y", ptr_y, y.shape[0])
     return driveops.radius_pairs(
         x, y, real(r), max_neighbors=integer(max_num_neighbors), point_counts=x_counts, query_counts=y_counts
     ).int()

@@ -55,7 +55,7 @@ def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
 
 
 def _batched(operator: str, first: Tensor, second: Tensor, trans: bool, mode: str, aligned: bool) -> Tensor:
-    if first.ndim != 3 or second.ndim != 3 or len(first) != len(second):
+    if first.ndim != 3 or second.ndim != 3 or first.shape[0] != second.shape[0]:
         raise ValueError(
             f"{operator}: the boxes must be [B, N, 5] and [B, K, 5], "
             f"got {list(first.shape)} and {list(second.shape)}"

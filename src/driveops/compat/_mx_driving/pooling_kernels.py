@@ -151,8 +151,8 @@ def _weights(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`depth` and the two ranks. Without `depth`, each row of `feat` is a point of weight 1."""
     if depth is None:
-        rows = torch.arange(feat.shape[:-1].numel(), device=feat.device)
-        return feat.new_ones(len(rows)), rows, rows
+        rows = torch.arange(feat.flatten(0, -2).shape[0], device=feat.device)
+        return feat.new_ones(rows.shape[0]), rows, rows
     if ranks_depth is None or ranks_feat is None:
         raise ValueError(f"{operator}: ranks_depth and ranks_feat must be tensors if depth is, got None")
     return depth, ranks_depth, ranks_feat

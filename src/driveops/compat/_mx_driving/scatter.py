@@ -11,18 +11,7 @@ from torch import Tensor
 
 from driveops import grad, voxel_reduce
 from driveops.compat._common.arguments import Number, indices, integer, require_shape
-
-
-def _num_groups(operator: str, argument: str, index: Tensor, size: int | None) -> int:
-    """`size`, or else as many as `index` needs. The native operator would drop an index outside silently."""
-    if index.numel() == 0:
-        return size or 0
-    minimum, maximum = (int(bound) for bound in index.aminmax())
-    if minimum < 0:
-        raise ValueError(f"{operator}: {argument} must be at least 0, got {minimum}")
-    if size is not None and maximum >= size:
-        raise ValueError(f"{operator}: {argument} must be below the output's length {size}, got {maximum}")
-    return maximum + 1 if size is None else size
+from driveops.compat._common.group_indices import checked_groups
 
 
 def _as_rows(values: Tensor, index: Tensor) -> Tensor:
@@ -46,20 +35,20 @@ def scatter_max(updates: Tensor, indices: Tensor, out: Tensor | None = None) -> 
         raise ValueError(
             f"{name}: updates must be floating point [N, ...], got {updates.dtype} {list(updates.shape)}"
         )
-    require_shape(name, "indices", indices, len(updates))
+    require_shape(name, "indices", indices, updates.shape[0])
     if out is not None:
-        require_shape(name, "out", out, len(out) if out.ndim else 1, *updates.shape[1:])
-    size = _num_groups(name, "indices", indices, None if out is None else len(out))
+        require_shape(name, "out", out, out.shape[0] if out.ndim else 1, *updates.shape[1:])
+    indices, size = checked_groups(name, "indices", indices, None if out is None else out.shape[0])
     maxima, argmax = (
         result.view(size, *updates.shape[1:])
         for result in grad.voxel_reduce_with_argmax(_as_rows(updates, indices), indices, size)
     )
     from_updates = (argmax >= 0) & ~maxima.isneginf()
     if out is None:
-        return maxima.where(from_updates, 0), argmax.where(from_updates, len(updates))
+        return maxima.where(from_updates, 0), argmax.where(from_updates, updates.shape[0])
     from_updates &= (maxima >= out) | maxima.isnan()
     others = out.detach().masked_fill(out.isneginf(), 0)
-    return _stored(maxima.where(from_updates, others), out), argmax.where(from_updates, len(updates))
+    return _stored(maxima.where(from_updates, others), out), argmax.where(from_updates, updates.shape[0])
 
 
 def _scatter(
@@ -77,10 +66,7 @@ def _scatter(
     if out is not None:
         size = out.shape[dim] if out.ndim == src.ndim else src.shape[dim]
         require_shape(name, "out", out, *before, size, *after)
-    if size is not None and size < 0:
-        raise ValueError(f"{name}: dim_size must be at least 0, got {size}")
-    index = indices(index)
-    size = _num_groups(name, "index", index, size)
+    index, size = checked_groups(name, "index", indices(index), size)
 
     # The output is [outer, size, inner] rows, where outer and inner are the other axes of index.
     outer, inner = math.prod(before), math.prod(index.shape[dim + 1 :])

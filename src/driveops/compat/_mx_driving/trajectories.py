@@ -1,5 +1,7 @@
 """mx_driving's geometry of trajectories and lane lines."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -17,8 +19,8 @@ def cal_anchors_heading(anchors: Tensor, origin_pos: Tensor | None = None) -> Te
     name = "cal_anchors_heading"
     require_axes(name, anchors=(anchors, "B, A, T, 2"))
     points = widened(name, "anchors", anchors)
-    origins = points.new_zeros(len(points), 2) if origin_pos is None else origin_pos.to(points)
-    require_shape(name, "origin_pos", origins, len(points), 2)
+    origins = points.new_zeros(points.shape[0], 2) if origin_pos is None else origin_pos.to(points)
+    require_shape(name, "origin_pos", origins, points.shape[0], 2)
     steps = points.diff(dim=2, prepend=origins[:, None, None].expand(-1, points.shape[1], 1, 2))
     headings = F.pad(torch.atan2(steps[..., 1], steps[..., 0]), (1, 0))  # index 0 is before the first step
     step_numbers = torch.arange(1, steps.shape[2] + 1, device=steps.device)
@@ -33,7 +35,7 @@ def _rows(values: Tensor, index: Tensor) -> Tensor:
 
 def _nearest_vertices(points: Tensor, line: Tensor) -> Tensor:
     """`[..., K]` indices into `line`; 0 for a point that is not finite."""
-    count = points.shape[:-2].numel()
+    count = math.prod(points.shape[:-2])
     vertices, queries = (F.pad(rows, (0, 1)).reshape(count, rows.shape[-2], 3) for rows in (line, points))
     return driveops.knn(vertices, queries, 1)[1].clamp(min=0).view(points.shape[:-1])
 

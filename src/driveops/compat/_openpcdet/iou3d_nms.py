@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat._common.arguments import Number, real, require_axes
+from driveops.compat._common.arguments import Number, integer, real, require_axes
 from driveops.compat._common.buffers import fill
 
 __all__ = [
@@ -88,5 +88,5 @@ def suppress_sorted(
     operator: str, select: Callable[..., Tensor], boxes: Tensor, keep: Tensor, threshold: Number
 ) -> int:
     """Equal scores make a native NMS visit the boxes as they come. Only the copy waits for a GPU."""
-    fill(operator, keep=(keep, select(boxes, boxes.new_zeros(len(boxes)), real(threshold), padded=True)))
-    return int((keep >= 0).sum())
+    fill(operator, keep=(keep, select(boxes, boxes.new_zeros(boxes.shape[0]), real(threshold), padded=True)))
+    return integer((keep >= 0).sum())

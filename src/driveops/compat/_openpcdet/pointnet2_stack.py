@@ -89,7 +89,7 @@ def three_nn_wrapper(
     squared_distances, nearest = driveops.knn(
         known, unknown, 3, point_counts=known_batch_cnt, query_counts=unknown_batch_cnt
     )
-    starts, _ = clouds_of_queries(known_batch_cnt, unknown_batch_cnt, len(unknown))
+    starts, _ = clouds_of_queries(known_batch_cnt, unknown_batch_cnt, unknown.shape[0])
     fill("three_nn_wrapper", dist2=(dist2, squared_distances), idx=(idx, nearest.maximum(starts)))
 
 

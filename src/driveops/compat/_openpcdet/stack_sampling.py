@@ -20,5 +20,5 @@ def stack_farthest_point_sampling_wrapper(
     found = driveops.furthest_point_sample(
         xyz, idx.numel(), point_counts=xyz_batch_cnt, sample_counts=num_sampled_points
     )
-    starts, _ = clouds_of_queries(xyz_batch_cnt, num_sampled_points, len(found))
+    starts, _ = clouds_of_queries(xyz_batch_cnt, num_sampled_points, found.shape[0])
     fill("stack_farthest_point_sampling_wrapper", idx=(idx, found.where(found >= 0, starts[:, 0])))

@@ -32,7 +32,9 @@ def voxel_query_wrapper(
     """
     name = "voxel_query_wrapper"
     require_shape(name, "new_xyz", new_xyz, integer(m), 3)
-    require_shape(name, "point_indices", point_indices, len(point_indices), *integers(depth, height, width))
+    require_shape(
+        name, "point_indices", point_indices, point_indices.shape[0], *integers(depth, height, width)
+    )
     query_range = integers(z_range, y_range, x_range)
     found = driveops.voxel_query(
         xyz, new_xyz, new_coords, point_indices, query_range, real(radius), integer(nsample)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from driveops.compat._common.arguments import Number, integer, require_shape
+from driveops.compat._common.group_indices import checked_groups
 
 
 def as_rows(tensor: Tensor, dim: int) -> Tensor:
@@ -37,20 +38,6 @@ def _broadcast(name: str, index: Tensor, src: Tensor, dim: int) -> Tensor:
     return index.reshape(shape).expand(src.shape)
 
 
-def _checked_size(name: str, index: Tensor, size: int | None) -> int:
-    """`size`, or else as many as `index` needs. The native operator would drop an index outside silently."""
-    if size is not None and size < 0:
-        raise ValueError(f"{name}: dim_size must be at least 0, got {size}")
-    if index.numel() == 0:
-        return size or 0
-    lowest, highest = torch.stack(index.aminmax()).tolist()
-    if lowest < 0:
-        raise ValueError(f"{name}: index must be at least 0, got {lowest}")
-    if size is not None and highest >= size:
-        raise ValueError(f"{name}: index must be below the output's length {size}, got {highest}")
-    return int(highest) + 1 if size is None else size
-
-
 class Groups:
     """The groups of one call.
 
@@ -68,12 +55,12 @@ class Groups:
             raise ValueError(f"{name}: dim must be one of the {src.ndim} axes of src, got {dim}")
         require_integers(name, "index", index)
         self._src, self._dim = src, dim % src.ndim
-        expanded = _broadcast(name, index, src, self._dim).movedim(dim, 0)
         size = None if dim_size is None else integer(dim_size)
         if out is not None:
             size = out.shape[dim] if out.ndim == src.ndim else src.shape[dim]
             require_shape(name, "out", out, *src.shape[: self._dim], size, *src.shape[self._dim + 1 :])
-        self._size = _checked_size(name, index, size)
+        index, self._size = checked_groups(name, "index", index, size)
+        expanded = _broadcast(name, index, src, self._dim).movedim(dim, 0)
 
         self.rows = as_rows(src, dim)
         self._columns = self.rows.shape[1]
@@ -88,7 +75,8 @@ class Groups:
 
     def sizes(self) -> Tensor:
         """`[count, 1]`: the number of rows in each group, or 1 for none."""
-        return self.indices.bincount(minlength=self.count).clamp_(min=1)[:, None]
+        counts = self.indices.new_zeros(self.count).index_add_(0, self.indices, torch.ones_like(self.indices))
+        return counts.clamp_(min=1)[:, None]
 
     def as_output(self, results: Tensor) -> Tensor:
         """From a result for each group to the shape of `out`."""

@@ -27,8 +27,8 @@ def _maxima(groups: Groups, rows: Tensor) -> tuple[Tensor, Tensor]:
         return maxima, argmax
     sizes, targets = (groups.count, rows.shape[1]), groups.indices.long()[:, None].expand_as(rows)
     maxima = rows.new_zeros(sizes).scatter_reduce_(0, targets, rows, "amax", include_self=False)
-    numbers = torch.arange(len(rows), device=rows.device)[:, None]
-    candidates = numbers.where(rows == maxima[groups.indices], len(rows))
+    numbers = torch.arange(rows.shape[0], device=rows.device)[:, None]
+    candidates = numbers.where(rows == maxima[groups.indices], rows.shape[0])
     argmax = targets.new_full(sizes, -1).scatter_reduce_(0, targets, candidates, "amin", include_self=False)
     return maxima, argmax
 
@@ -50,7 +50,8 @@ def _extrema(
     positions = groups.as_output(groups.positions(rows))
     # The original starts from this number, and takes a group that stays there for empty.
     lowest = torch.finfo(src.dtype).min if src.is_floating_point() else torch.iinfo(src.dtype).min
-    if out is None and (rows.numel() == 0 or (rows.min() >= 0) & (maxima.detach().min() > lowest)):
+    can_look = out is None and not torch.compiler.is_exporting()
+    if can_look and (rows.numel() == 0 or (rows.min() >= 0) & (maxima.detach().min() > lowest)):
         return values, positions  # as in the models, where masking would take longer than reducing
     is_found = groups.as_output((rows >= 0) & ~(maxima <= lowest))
     if out is None:
