@@ -104,6 +104,16 @@ def test_sampling_by_driveops_and_by_torch(opset):
     torch.testing.assert_close(actual, sample(*tensors, driveops.reference))
 
 
+def test_torchs_sampling_of_a_volume_is_our_node_among_custom_nodes():
+    def sample(volume, grid):
+        return F.grid_sample(volume, grid, padding_mode="border", align_corners=True)
+
+    tensors = torch.randn(1, 2, 3, 4, 5), torch.randn(1, 2, 2, 6, 3)
+    graph = export(Calling(sample), tensors, True)
+    assert [node.op_type for node in graph.graph.node] == ["grid_sample_3d"]
+    torch.testing.assert_close(Session(graph)(*tensors)[0], sample(*tensors))
+
+
 def test_a_convolution_whose_axes_differ():
     settings = [((2, 1), (0, 2), (1, 2)), ((2, 3), (1, 1), (1, 1)), ((1, 1), (2, 0), (3, 2))]
     image, weight, bias = torch.randn(2, 4, 9, 11), torch.randn(6, 2, 2, 3), torch.randn(6)

@@ -3,11 +3,10 @@
 ONNX does not say what those make of NaN or of a huge position, so neither reaches them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnxscript import opset19, opset20
 
-from driveops.onnx._gathering import grid_sample_3d
 from driveops.onnx._value import (
     INT64,
     Value,
@@ -33,8 +32,15 @@ def _sampling_mode(mode: int) -> str | None:
     return (None, "nearest", "cubic" if opset_version() >= 20 else "bicubic")[mode]
 
 
-def grid_sampler(input: Value, grid: Value, mode: int, padding_mode: int, align_corners: bool) -> Value:
-    """torch's own `grid_sample`, whose stock translation writes "linear", also for volumes."""
+def grid_sampler(
+    grid_sample_3d: Callable[..., Value],
+    input: Value,
+    grid: Value,
+    mode: int,
+    padding_mode: int,
+    align_corners: bool,
+) -> Value:
+    """torch's own `grid_sample`, whose stock translation writes "linear". Volumes take our translation."""
     if input.rank == 5:
         return grid_sample_3d(input, grid, mode, padding_mode, align_corners)
     return input.apply(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container
 from inspect import Signature
+from functools import partial
 from typing import Any
 
 import torch
@@ -74,8 +75,10 @@ def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
     for overload in torch.ops.aten.any.default, torch.ops.aten.any.dim, torch.ops.aten.any.dims:
         table[overload] = _for_exporter("any", _reductions.any_of, range(3))
     table[torch.ops.aten.index_add.default] = _for_exporter("index_add", _reductions.index_add, range(4))
+    volumes = custom_node("grid_sample_3d") if custom_nodes else _gathering.grid_sample_3d
+    sampler = partial(_sampling.grid_sampler, volumes)
     for name in "grid_sampler", "grid_sampler_2d", "grid_sampler_3d":
-        table[getattr(torch.ops.aten, name).default] = _for_exporter(name, _sampling.grid_sampler, range(5))
+        table[getattr(torch.ops.aten, name).default] = _for_exporter(name, sampler, range(5))
     for name in forward_operators():
         taken = [index for index, each in enumerate(SCHEMAS[name].arguments) if each.name != "deterministic"]
         form = custom_node(name) if custom_nodes else standard.get(name, _refusal(name))
