@@ -1,8 +1,8 @@
 """Chooses each operator's translation, and adapts it to the exporter's calls."""
 
 from collections.abc import Callable, Container
-from inspect import Signature
 from functools import partial
+from inspect import Signature
 from typing import Any
 
 import torch
