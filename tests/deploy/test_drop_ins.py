@@ -4,7 +4,7 @@ from importlib import import_module
 
 import pytest
 import torch
-from export_cases import assert_exports, of_layer
+from export_cases import OTHER_SIZES, assert_exports, of_layer
 from onnx_graphs import Calling, Session, export
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
@@ -19,6 +19,10 @@ def filled(function, before, *buffers, after=()):
     """As a wrapper calls a compiled function: it keeps the buffers, and drops what is returned."""
     function(*before, *buffers, *after)
     return buffers
+
+
+def bounds(counts):
+    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
 
 
 def named(*cases):
@@ -187,9 +191,6 @@ def mx_driving():
     nms, inside, grouping = (compat(f"mx_driving.{name}") for name in ("nms", "box_points", "grouping"))
     layers, lines = compat("mx_driving.layers"), compat("mx_driving.trajectories")
 
-    def bounds(counts):
-        return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-
     return {
         "knn": lambda xyz, centers: near.knn(2, xyz, centers),
         "three_nn": lambda xyz, centers: near.three_nn(centers, xyz),
@@ -224,11 +225,34 @@ def mx_driving():
         "leaky": lambda maps: layers.npu_fused_bias_leaky_relu(maps, torch.ones(4)),
         "matmul": lambda locations: layers.npu_batch_matmul(locations, locations[..., :1, :].mT),
         "frenet": lambda locations: lines.cartesian_to_frenet(locations[:, :, 0, 0], locations[:, :, 1, 0]),
-        "flash": lambda value: compat("flash_attn.attention").flash_attn_func(
-            value, value, value, causal=True
-        ),
         "chamfer": lambda xyz, centers: compat("chamferdist.chamfer").ChamferDistance()(centers, xyz)[-1],
     }
+
+
+def flash_attention():
+    flash = compat("flash_attn.attention")
+
+    def dense(rows, boxes):
+        keys = boxes[None, :, None, :2]
+        return flash.flash_attn_func(rows.view(1, -1, 2, 2), keys, keys.flip(3), causal=True)
+
+    def ragged(boxes, query_counts, rows, point_counts):
+        inputs = (
+            boxes[:, None, :2],
+            rows.view(-1, 2, 1, 2),
+            bounds(query_counts),
+            bounds(point_counts),
+            9,
+            9,
+            0.0,
+        )
+        return [
+            flash.flash_attn_unpadded_kvpacked_func(*inputs),
+            flash.flash_attn_unpadded_kvpacked_func(*inputs, causal=True),
+            flash.flash_attn_varlen_kvpacked_func(*inputs, causal=True),
+        ]
+
+    return named(dense, ragged)
 
 
 def modules():
@@ -275,14 +299,15 @@ def modules():
     }
 
 
-_SLOWER = openpcdet_points, openpcdet_boxes, vendored, mx_driving, modules
+_SLOWER = openpcdet_points, openpcdet_boxes, vendored, mx_driving, flash_attention, modules
 
 
 @pytest.mark.parametrize(
     "cases", [scatters, *(pytest.param(each, marks=pytest.mark.redundant) for each in _SLOWER)]
 )
 def test_a_graph_gives_torchs_results_at_other_sizes(cases):
-    assert_exports(cases())
+    """torch's translation of attention raises for no queries or no keys."""
+    assert_exports(cases(), OTHER_SIZES[:2] if cases is flash_attention else OTHER_SIZES)
 
 
 def test_a_scatters_bad_index_is_an_error_in_the_runtime():

@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import integer
 from driveops.compat._common.content import required
 
 
 def checked_groups(operator: str, argument: str, index: Tensor, size: int | None) -> tuple[Tensor, int]:
     """The `index` to use, and `size`, or without one as many groups as `index` needs."""
-    if torch.compiler.is_exporting():
+    if is_exporting():
         if size is None:
             size = integer(F.pad(index.flatten(), (0, 1), value=-1).max() + 1)  # it may be empty
         message = f"{operator}: {argument} must be at least 0, and below the output's length"

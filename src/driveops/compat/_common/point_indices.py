@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import indices, require_axes
 from driveops.compat._common.buffers import fill
 
@@ -16,7 +17,7 @@ def fill_indices(operator: str, idx: Tensor, found: Tensor) -> None:
 def clouds_of_queries(point_counts: Tensor, query_counts: Tensor, num_queries: int) -> tuple[Tensor, Tensor]:
     """`[M, 1]` each: the first row and the size of the stacked cloud that each query belongs to."""
     queries, ends = torch.arange(num_queries, device=query_counts.device), query_counts.cumsum(0)[:-1]
-    if torch.compiler.is_exporting():  # ONNX has no search
+    if is_exporting():  # ONNX has no search
         clouds = (queries[:, None] >= ends).sum(dim=1)
     else:
         clouds = torch.bucketize(queries, ends, right=True)

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import Number, require_axes
+from driveops.compat._flash_attn.masks import causal_mask, ragged_mask
 
 
 def flash_attn_func(
@@ -100,6 +102,9 @@ def _attend_ragged(
     require_axes(name, q=(q, "Tq, H, D"), kv=(kv, "Tk, 2, Hk, D"))
     require_axes(name, cu_seqlens_q=(cu_seqlens_q, "B + 1"), cu_seqlens_k=(cu_seqlens_k, "B + 1"))
     _check(name, q, kv, kv, dropout_p)
+    if is_exporting():
+        mask = ragged_mask(name, q, kv, cu_seqlens_q, cu_seqlens_k, alignment)
+        return _attend_masked(q[None], kv[None, :, 0], kv[None, :, 1], mask, dropout_p, scale)[0]
     query_counts = _lengths(name, "cu_seqlens_q", cu_seqlens_q, len(q))
     key_counts = _lengths(name, "cu_seqlens_k", cu_seqlens_k, len(kv))
     batches: dict[tuple[int, int], list[int]] = defaultdict(list)
@@ -125,9 +130,9 @@ def _attend(
     q: Tensor, k: Tensor, v: Tensor, dropout_p: float, scale: float | None, alignment: str | None
 ) -> Tensor:
     """On `[B, S, H, D]`. `alignment` names the query and key that a causal mask's diagonal goes through."""
-    q, k, v = (each.transpose(1, 2) for each in (q, k, v))
-    if (repeats := q.shape[1] // k.shape[1]) > 1:
-        k, v = k.repeat_interleave(repeats, dim=1), v.repeat_interleave(repeats, dim=1)
+    if alignment is not None and is_exporting():
+        return _attend_masked(q, k, v, causal_mask(q, k, alignment), dropout_p, scale)
+    q, k, v = _by_head(q, k, v)
     lead = k.shape[2] - q.shape[2] if alignment == "last" else 0  # query i sees the keys up to i + lead
     blind = max(-lead, 0)
     q, mask = q[:, :, blind:], None
@@ -142,6 +147,23 @@ def _attend(
     if blind:
         result = functional.pad(result, (0, 0, blind, 0))
     return result.transpose(1, 2).contiguous()
+
+
+def _attend_masked(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor, dropout_p: float, scale: float | None
+) -> Tensor:
+    """A query that sees no key gives zeros."""
+    sees = mask.any(dim=1, keepdim=True)
+    result = functional.scaled_dot_product_attention(*_by_head(q, k, v), mask | ~sees, dropout_p, scale=scale)
+    return result.where(sees, 0).transpose(1, 2).contiguous()
+
+
+def _by_head(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """`[B, H, S, D]` each, with the queries' number of heads."""
+    q, k, v = (each.transpose(1, 2) for each in (q, k, v))
+    if (repeats := q.shape[1] // k.shape[1]) > 1:
+        k, v = k.repeat_interleave(repeats, dim=1), v.repeat_interleave(repeats, dim=1)
+    return q, k, v
 
 
 def _check(name: str, q: Tensor, k: Tensor, v: Tensor, dropout_p: float) -> None:

@@ -82,6 +82,7 @@ _PATCHES = (
         "mmcv.ops.multi_scale_deform_attn",
         "_mmcv.camera_patches:attend_with_the_kernel",
         "`multi_scale_deformable_attn_pytorch`, the CPU's path, is the kernel except during an ONNX export. "
+        "The layer can be exported. "
         "Locations keep their type. A key other than the query raises without a value, since mmcv ignores "
         "it.",
     ),

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import Number, indices, integer, require_shape, sizes, widened
 
 
@@ -79,7 +80,7 @@ def graph_softmax(src: Tensor, index: Tensor) -> Tensor:
     require_shape(name, "index", index, src.shape[0])
     logits, nodes = widened(name, "src", src), indices(index).contiguous()
     # Numbered by its first index in sorted order, a group is below E: nobody needs the count of nodes.
-    if torch.compiler.is_exporting():  # ONNX has no search
+    if is_exporting():  # ONNX has no search
         groups = nodes.unique(return_inverse=True)[1]
     else:
         groups = torch.searchsorted(nodes.sort().values, nodes)

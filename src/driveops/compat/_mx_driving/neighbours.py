@@ -1,9 +1,9 @@
 """mx_driving's samplings and searches. Their indices are int32, and 0 where there is no point to name."""
 
-import torch
 from torch import Tensor
 
 import driveops
+from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import Number, indices, integer, real, require_axes
 from driveops.compat._common.content import required
 
@@ -49,7 +49,7 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _counts(argument: str, offsets: Tensor, num_rows: int) -> Tensor:
-    if torch.compiler.is_exporting():  # the operator checks the counts, and their sum
+    if is_exporting():  # the operator checks the counts, and their sum
         return required(indices(offsets).diff(), offsets[0] != 0, f"radius: {argument} must start at 0")
     bounds = offsets.tolist()
     if not bounds or bounds[0] != 0 or bounds[-1] != num_rows or bounds != sorted(bounds):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from driveops import grad, voxel_reduce
+from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import Number, require_choice, widened
 from driveops.compat._torch_scatter.groups import Groups
 
@@ -50,7 +51,7 @@ def _extrema(
     positions = groups.as_output(groups.positions(rows))
     # The original starts from this number, and takes a group that stays there for empty.
     lowest = torch.finfo(src.dtype).min if src.is_floating_point() else torch.iinfo(src.dtype).min
-    can_look = out is None and not torch.compiler.is_exporting()
+    can_look = out is None and not is_exporting()
     if can_look and (rows.numel() == 0 or (rows.min() >= 0) & (maxima.detach().min() > lowest)):
         return values, positions  # as in the models, where masking would take longer than reducing
     is_found = groups.as_output((rows >= 0) & ~(maxima <= lowest))
