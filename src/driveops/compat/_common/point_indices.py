@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import indices, require_axes
 from driveops.compat._common.buffers import fill
+from driveops.compat._common.tracing import is_exporting
 
 
 def fill_indices(operator: str, idx: Tensor, found: Tensor) -> None:

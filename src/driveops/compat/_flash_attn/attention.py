@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import Number, require_axes
+from driveops.compat._common.tracing import is_exporting
 from driveops.compat._flash_attn.masks import causal_mask, ragged_mask
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 import driveops
 from driveops.compat._common.arguments import Number, integer, real, sizes
 from driveops.compat._common.replacing import Function, replace, wrap, wrap_method
+from driveops.compat._common.tracing import is_exporting
 from driveops.compat._mmcv.camera import ms_deform_attn_forward
 
 
@@ -80,7 +81,7 @@ def _without_a_lone_key(
             "MultiScaleDeformableAttention: value must be given with a key, which is never read. "
             "Pass the features to sample as value"
         )
-    if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
+    if is_exporting():
         return _attend_natively(layer, query, key, value, *arguments, **keywords)
     return forward(layer, query, key, value, *arguments, **keywords)
 

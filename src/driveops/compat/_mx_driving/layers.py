@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import Number, indices, integer, require_shape, sizes, widened
+from driveops.compat._common.tracing import is_exporting
 
 
 def hypot(x: Tensor, y: Tensor) -> Tensor:

@@ -3,9 +3,9 @@
 from torch import Tensor
 
 import driveops
-from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import Number, indices, integer, real, require_axes
 from driveops.compat._common.content import required
+from driveops.compat._common.tracing import is_exporting
 
 
 def _filled(found: Tensor) -> Tensor:

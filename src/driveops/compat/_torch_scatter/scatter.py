@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from driveops import grad, voxel_reduce
-from driveops._torch_internals import is_exporting
 from driveops.compat._common.arguments import Number, require_choice, widened
+from driveops.compat._common.tracing import is_exporting
 from driveops.compat._torch_scatter.groups import Groups
 
 REDUCTIONS = "sum", "add", "mean", "min", "max"
