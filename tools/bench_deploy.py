@@ -44,7 +44,7 @@ class Encoder(nn.Module):
 
 
 def in_runtime(encoder: Encoder, inputs: tuple[Tensor, Tensor]) -> Callable[[], Any]:
-    rows = {0: torch.export.Dim("voxels")}
+    rows = {0: torch.export.Dim.DYNAMIC}
     program = driveops.onnx.export(encoder, inputs, custom_nodes=True, dynamic_shapes=(rows, rows))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()

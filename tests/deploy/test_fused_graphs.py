@@ -39,7 +39,7 @@ def voxels(count, dtype):
     ("prepare", "dtype"), [(sparse.fuse, torch.float32), (nn.Module.eval, torch.float16)]
 )
 def test_what_fits_is_folded_and_the_rest_stays(prepare, dtype):
-    model, rows = Encoder().eval().to(dtype), {0: torch.export.Dim("rows")}
+    model, rows = Encoder().eval().to(dtype), {0: torch.export.Dim.DYNAMIC}
     program = driveops.onnx.export(
         prepare(model), voxels(40, dtype), custom_nodes=True, dynamic_shapes=(rows, rows)
     )
