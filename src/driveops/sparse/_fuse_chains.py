@@ -56,7 +56,7 @@ class Chain:
         self.dtype, self.device = features.dtype, features.device
         # Of the convolution and of each step. None where the next step was in place.
         self.results: list[weakref.ref[Deferred] | None] = []
-        self._arguments, self._version = arguments, _version(features)
+        self._arguments, self._features_version = arguments, _version(features)
         self._steps: list[Step] = []
         self._rank = 0
         self._storages: set[Any] = set()  # of all that it reads, once somebody has asked
@@ -114,7 +114,7 @@ class Chain:
         needed = [index for index, result in enumerate(results) if result is not None]
         if not needed:
             return
-        if self._version != _version(self._arguments[0]):
+        if self._features_version != _version(self._arguments[0]):
             raise RuntimeError(
                 "fuse: TorchScript or compiled code wrote into the input of a sparse convolution before "
                 "its result was read. Write into a copy, or run this model unfused"

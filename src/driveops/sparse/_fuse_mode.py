@@ -18,8 +18,9 @@ from driveops._trees import map_leaves
 from driveops.sparse._fuse_chains import Chain, Deferred, Step, computed
 from driveops.sparse._indices_cache import poison_unless_equal
 
-_SPARSE_CONV = torch.ops.driveops.sparse_conv.default
-_POISON = torch.ops.driveops._spoil_unless_equal.default
+_SPARSE_CONV, _POISON = (
+    getattr(torch.ops.driveops, name).default for name in ("sparse_conv", "_spoil_unless_equal")
+)
 # These write nothing, and need no values of a Deferred, which is contiguous.
 _QUERIES = {
     Tensor.dim,
