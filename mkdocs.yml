@@ -35,6 +35,8 @@ nav:
       - training.md
   - Deploy:
       - deployment.md
+      - standard-onnx.md
+      - cpp.md
   - Reference:
       - conventions.md
       - commands.md

@@ -45,10 +45,8 @@ large: build
 	.venv/bin/python -m pytest -m large
 
 # Material that is not ours to ship, and so is not in a user's clone.
-# One of its faults is a feature still to come: the export of sparse layers to ONNX.
-FAULTS = $(filter-out onnx_missing_operator,$(basename $(notdir $(wildcard ../shared/checks/faults/*.py))))
 shared: build build/models .venv/deployment
-	build/models/bin/python ../shared/checks/run_faults.py $(FAULTS)
+	build/models/bin/python ../shared/checks/run_faults.py
 	.venv/bin/python ../shared/checks/run_seeds.py
 	.venv/bin/python ../shared/checks/run_cases.py
 	.venv/bin/python -m pytest -q -m "frames and not mmcv and not models"
@@ -84,7 +82,7 @@ build/models: .venv/created | .venv/built
 QUICK_MODELS := not test_models or second or votenet
 
 models: build build/models $(if $(QUICK),,dist build/mmcv)
-	build/models/bin/python -m pytest -m "models and not mmcv" $(if $(QUICK),-k "$(QUICK_MODELS)") tests/mmcv_lite
+	build/models/bin/python -m pytest -m "models and not mmcv" $(if $(QUICK),--thin -k "$(QUICK_MODELS)") tests/mmcv_lite
 ifndef QUICK
 	$(PIP) --no-deps --upgrade --target build/mmcv-lite-2.1 mmcv-lite==2.1.0
 	PYTHONPATH=build/mmcv-lite-2.1 build/models/bin/python -m pytest -m "models and not mmcv" -k "$(QUICK_MODELS)" tests/mmcv_lite
@@ -98,8 +96,8 @@ mmcv1: build build/emulator build/mmdet3d-0.17/installed
 	tools/with_sanitizers.sh --hollow-gpus build/mmdet3d-0.17/bin/python -m pytest -q --capture=sys --kernels rehearsal \
 		-m mmcv1 tests/mmcv1/test_scatter.py
 
-# The second make sees the headers.
-deploy: build/onnxruntime .venv/deployment
+# The second make sees the headers. One test links the real CUDA library, which `dist` builds.
+deploy: build/onnxruntime .venv/deployment build/emulator $(if $(QUICK),dist)
 	$(MAKE) build
 	.venv/bin/python -m pytest $(if $(QUICK),--thin) tests/deploy
 

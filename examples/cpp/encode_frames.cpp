@@ -8,7 +8,6 @@
 #include <cstdio>
 #include <cstring>
 #include <functional>
-#include <limits>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -32,7 +31,6 @@ using driveops::DType;
 using driveops::TensorView;
 
 constexpr int64_t kChannels = 16;
-constexpr int32_t kOverflow = std::numeric_limits<int32_t>::max() - 1;  // see sparse/rules/rules.h
 
 // To the device or from it. On CUDA it is done after `wait`.
 void copy([[maybe_unused]] const Context& device, void* target, const void* source, int64_t bytes) {
@@ -129,7 +127,7 @@ void run(Context& device, const std::vector<float>& sweep, int64_t num_columns, 
     wait(device);
     context.release_results();
     // On the CPU, strided_rules has thrown. CUDA marks the rules instead.
-    if (first_rule == kOverflow)
+    if (first_rule == driveops::kOverflowRow)
       throw std::runtime_error("the capacity is too small for " + std::to_string(num_points) + " points");
 
     std::array<double, kChannels> sums{};

@@ -38,7 +38,10 @@ std::string TorchContext::Device::name() const {
 }
 
 TorchContext::TorchContext(const char* operator_name, const Tensor& first, bool deterministic)
-    : operator_name_(operator_name), device_(first), cuda_{emulated_cuda_library(), nullptr, deterministic} {
+    : Context(plan_trial() != nullptr && plan_trial()->is_planning),
+      operator_name_(operator_name),
+      device_(first),
+      cuda_{emulated_cuda_library(), nullptr, deterministic} {
   if (device_.type != aoti_torch_device_type_cuda()) return;
   cuda_.library = &cuda_library();
   guard_.emplace(device_.index);

@@ -35,7 +35,6 @@ class TorchContext final : public Context {
   [[nodiscard]] TensorView view(const Tensor& tensor) const;
   [[nodiscard]] std::optional<TensorView> view(const OptionalTensor& tensor) const;
 
-  [[nodiscard]] bool is_planning() const override { return trial_ != nullptr && trial_->is_planning; }
   [[nodiscard]] const CudaCall* cuda() const override { return cuda_.library == nullptr ? nullptr : &cuda_; }
   [[nodiscard]] int num_threads() const override;
   void run_concurrently(int count, FunctionRef<void(int)> work) override;

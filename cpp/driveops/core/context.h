@@ -44,7 +44,7 @@ class Context {
   virtual ~Context() = default;
 
   // Whether operators only ask for their memory, as for a Planner. No tensor or scratch may then be touched.
-  [[nodiscard]] virtual bool is_planning() const { return false; }
+  [[nodiscard]] DRIVEOPS_HOST_INLINE bool is_planning() const { return is_planning_; }
 
   // Null if the tensors, scratch memory and results are the host's.
   [[nodiscard]] virtual const CudaCall* cuda() const { return nullptr; }
@@ -76,6 +76,12 @@ class Context {
                                  const TensorView& /*right*/) {
     throw std::runtime_error("driveops: this Context cannot multiply matrices");
   }
+
+ protected:
+  explicit Context(bool is_planning) : is_planning_(is_planning) {}
+
+ private:
+  bool is_planning_ = false;
 };
 
 }  // namespace driveops

@@ -17,7 +17,7 @@ void* no_memory() { return reinterpret_cast<void*>(uintptr_t{1} << 54); }  // NO
 TensorView placeholder(DType dtype, const Dims& sizes) { return view_of(no_memory(), dtype, sizes); }
 
 Planner::Planner(const Context& device)
-    : device_(device), scratch_(no_memory(), std::numeric_limits<int64_t>::max() / 2) {}
+    : Context(true), device_(device), scratch_(no_memory(), std::numeric_limits<int64_t>::max() / 2) {}
 
 void* Planner::allocate_output(DType dtype, const Dims& sizes, const Dims& strides) {
   return allocate_result({kOnlyResult, dtype, sizes, strides});

@@ -29,7 +29,6 @@ class Planner final : public Context {
   [[nodiscard]] int64_t scratch_bytes() const { return scratch_.peak_bytes(); }
   [[nodiscard]] int64_t result_bytes() const { return result_bytes_; }
 
-  [[nodiscard]] bool is_planning() const override { return true; }
   [[nodiscard]] const CudaCall* cuda() const override { return device_.cuda(); }
   [[nodiscard]] int num_threads() const override { return device_.num_threads(); }
   [[nodiscard]] int64_t min_operations_per_thread() const override { return device_.min_operations_per_thread(); }

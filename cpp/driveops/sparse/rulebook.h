@@ -2,19 +2,16 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
 #include "driveops/core/arithmetic.h"
 #include "driveops/core/checker.h"
 #include "driveops/core/cuda_library.h"
 #include "driveops/core/memory.h"
+#include "driveops/sparse/rules/rules.h"
 
 namespace driveops {
 
 inline constexpr int32_t kNoRow = -1;
-inline constexpr int32_t kBadRow =
-    std::numeric_limits<int32_t>::max();              // how CUDA reports an error without synchronizing
-inline constexpr int32_t kOverflowRow = kBadRow - 1;  // the same, for too small a capacity
 inline constexpr int64_t kMaxSites = kOverflowRow;
 inline constexpr int64_t kMaxKernelVolume = int64_t{1} << 15;
 

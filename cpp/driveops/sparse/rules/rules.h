@@ -5,11 +5,16 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "driveops/core/context.h"
 #include "driveops/core/tensor_view.h"
 
 namespace driveops {
+
+// What CUDA writes into a rulebook where the CPU would throw. Both are past any input's rows.
+inline constexpr int32_t kBadRow = std::numeric_limits<int32_t>::max();  // for a site that is repeated or outside
+inline constexpr int32_t kOverflowRow = kBadRow - 1;                     // for too small a capacity
 
 // The active sites of a batch of grids with D axes, from 1 to 4.
 struct Sites {
@@ -28,7 +33,7 @@ struct SparseWindow {
 };
 
 // [K, N] int32: at kernel offset k, site p reads the site at p + (k - kernel_size / 2) * dilation. On CUDA a site that
-// is repeated or outside the grid is no error, and leaves entries of 2^31 - 1.
+// is repeated or outside the grid is no error, and leaves entries of kBadRow.
 TensorView submanifold_rules(Context& context, const Sites& sites, const Dims& kernel_size, const Dims& dilation);
 
 struct StridedRules {
@@ -38,7 +43,7 @@ struct StridedRules {
 
 // Without a capacity it synchronizes with a GPU, and rejects bad sites there too. With one, that is M, and padding
 // comes last with coords and rules of -1. More outputs are then an error on the CPU. CUDA does not synchronize, and
-// makes all entries 2^31 - 2 for too many outputs, or 2^31 - 1 for bad sites. Without one, a plan's M is N times
+// makes all entries kOverflowRow or kBadRow. Without a capacity, a plan's M is N times
 // the windows that a site can be in, which is 8 for a 3-D kernel of 3 with a stride of 2, or the cells of the grid.
 StridedRules strided_rules(Context& context, const Sites& sites, const SparseWindow& window,
                            int64_t capacity = kUnlimited);
