@@ -3,6 +3,7 @@
 - `cuda_architectures` and `cuda_problem` tell whether this build can replace a CUDA extension.
 - `TensorCache` and `cached_int` avoid repeated work and synchronization where an interface passes only
   tensors.
+- `require_in_graph` checks a tensor's values in a compiled or exported graph.
 - `torch_private` is for the hooks that torch has no public name for.
 
 Backward passes are in `driveops.grad`, and the parts of sparse layers in `driveops.sparse`.
@@ -12,5 +13,13 @@ Backward passes are in `driveops.grad`, and the parts of sparse layers in `drive
 from driveops._native import cuda_architectures, cuda_problem
 from driveops._tensor_cache import TensorCache, cached_int
 from driveops._torch_internals import torch_private
+from driveops.sparse._graph_checks import require_in_graph
 
-__all__ = ["TensorCache", "cached_int", "cuda_architectures", "cuda_problem", "torch_private"]
+__all__ = [
+    "TensorCache",
+    "cached_int",
+    "cuda_architectures",
+    "cuda_problem",
+    "require_in_graph",
+    "torch_private",
+]

@@ -18,10 +18,10 @@ from typing import Any
 
 import torch
 
-from driveops.compat._common.tracing import is_exporting, is_traced
 from driveops.compat._fingerprints import Fingerprint, fingerprints
 from driveops.compat._gpus import gpu_obstacle
 from driveops.compat._record import Patch
+from driveops.compat._tracing import is_exporting, is_traced
 
 _MAX_REASONS = 4  # in the report
 

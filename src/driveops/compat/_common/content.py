@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from driveops.sparse._graph_checks import require_in_graph
+from driveops.interop import require_in_graph
 
 
 def refuse_content(result: Tensor, is_bad: Tensor, message: str) -> Tensor:

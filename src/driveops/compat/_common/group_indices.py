@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from driveops.compat._common.arguments import integer
 from driveops.compat._common.content import required
-from driveops.compat._common.tracing import is_exporting
+from driveops.compat._tracing import is_exporting
 
 
 def checked_groups(operator: str, argument: str, index: Tensor, size: int | None) -> tuple[Tensor, int]:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from driveops.compat._common.arguments import indices, require_axes
 from driveops.compat._common.buffers import fill
-from driveops.compat._common.tracing import is_exporting
+from driveops.compat._tracing import is_exporting
 
 
 def fill_indices(operator: str, idx: Tensor, found: Tensor) -> None:

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from driveops.compat._common.arguments import Number, require_axes
-from driveops.compat._common.tracing import is_exporting
 from driveops.compat._flash_attn.masks import causal_mask, ragged_mask
+from driveops.compat._tracing import is_exporting
 
 
 def flash_attn_func(

@@ -9,8 +9,8 @@ from torch import Tensor
 import driveops
 from driveops.compat._common.arguments import Number, integer, real, sizes
 from driveops.compat._common.replacing import Function, replace, wrap, wrap_method
-from driveops.compat._common.tracing import is_exporting
 from driveops.compat._mmcv.camera import ms_deform_attn_forward
+from driveops.compat._tracing import is_exporting
 
 
 def _attend(

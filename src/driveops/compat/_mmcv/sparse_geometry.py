@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops import inverse_rules, strided_rules, submanifold_rules, transposed_rules
-from driveops.compat._common.tracing import is_exporting
+from driveops.compat._tracing import is_exporting
 from driveops.sparse import Window
 
 Sizes = tuple[int, ...]

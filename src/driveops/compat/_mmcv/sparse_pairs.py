@@ -10,8 +10,8 @@ from torch import Tensor
 
 from driveops import inverse_rules
 from driveops.compat._common.arguments import Number, integer, require_axes
-from driveops.compat._common.tracing import assume_rows, is_exporting, is_traced
 from driveops.compat._mmcv.sparse_geometry import Geometry, build_rules
+from driveops.compat._tracing import assume_rows, is_exporting, is_traced
 from driveops.interop import TensorCache, cached_int
 from driveops.sparse import IndicesCache, Rulebook
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from driveops.compat._common.arguments import integer, integers
-from driveops.compat._common.tracing import is_exporting
+from driveops.compat._tracing import is_exporting
 from driveops.sparse import register_tensor_class
 
 _FIELDS = "features", "indices", "spatial_shape", "batch_size", "grid"

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from driveops.compat._common.arguments import Number, indices, integer, require_shape, sizes, widened
-from driveops.compat._common.tracing import is_exporting
+from driveops.compat._tracing import is_exporting
 
 
 def hypot(x: Tensor, y: Tensor) -> Tensor:

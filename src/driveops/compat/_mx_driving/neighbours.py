@@ -5,7 +5,7 @@ from torch import Tensor
 import driveops
 from driveops.compat._common.arguments import Number, indices, integer, real, require_axes
 from driveops.compat._common.content import required
-from driveops.compat._common.tracing import is_exporting
+from driveops.compat._tracing import is_exporting
 
 
 def _filled(found: Tensor) -> Tensor:

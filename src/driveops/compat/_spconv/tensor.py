@@ -10,7 +10,7 @@ from torch import Tensor
 
 from driveops import sparse, voxel_reduce
 from driveops.compat._common.arguments import Number, integer, integers
-from driveops.compat._common.tracing import is_exporting
+from driveops.compat._tracing import is_exporting
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from driveops.compat._common.tracing import assume_rows
 from driveops.compat._speedup import Declined, Original
+from driveops.compat._tracing import assume_rows
 
 
 def extract_pts_feat(

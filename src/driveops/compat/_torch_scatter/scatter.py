@@ -9,8 +9,8 @@ from torch import Tensor
 
 from driveops import grad, voxel_reduce
 from driveops.compat._common.arguments import Number, require_choice, widened
-from driveops.compat._common.tracing import is_exporting
 from driveops.compat._torch_scatter.groups import Groups
+from driveops.compat._tracing import is_exporting
 
 REDUCTIONS = "sum", "add", "mean", "min", "max"
 
