@@ -34,15 +34,8 @@ class FixedRig(torch.nn.Module):
 
 
 def export(model, tensors, custom_nodes, dynamic_shapes=None, **options):
-    table = driveops.onnx.translation_table(custom_nodes=custom_nodes)
-    program = torch.onnx.export(
-        model.eval(),
-        tensors,
-        dynamo=True,
-        custom_translation_table=table,
-        dynamic_shapes=dynamic_shapes,
-        verbose=False,
-        **options,
+    program = driveops.onnx.export(
+        model.eval(), tensors, custom_nodes=custom_nodes, dynamic_shapes=dynamic_shapes, **options
     )
     onnx.checker.check_model(program.model_proto, full_check=True)
     return program.model_proto

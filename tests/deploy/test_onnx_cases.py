@@ -304,7 +304,7 @@ def test_each_opset_works_or_is_refused(opset):
     ],
 )
 def test_what_has_no_form_is_named(name, custom_nodes, message):
-    with pytest.raises(torch.onnx.OnnxExporterError, match=message):
+    with pytest.raises(torch.onnx.OnnxExporterError, match=rf"{message}.*\Z"):  # in the last line
         export(*model_and_tensors(name), custom_nodes)
 
 

@@ -57,7 +57,7 @@ def test_a_graph_that_breaks_a_rule_is_found(nodes, complaint):
 def test_only_the_cells_of_a_fixed_rig_are_constants():
     """More cells than the exporter folds by itself, and planes of points on the borders of cells."""
     grid = {"point_range": (-51.2, -51.2, -5, 51.2, 51.2, 3), "grid_size": (2, 128, 128)}
-    sizes = {"featmap_size": (8, 22), "image_size": (900, 1600)}
+    sizes = {"featmap_size": (32, 88), "image_size": (900, 1600)}
 
     def plan(zoom, depth_bins, intrinsics, camera_to_ego):
         fixed = driveops.frustum_cells(depth_bins, intrinsics[None], camera_to_ego[None], **grid, **sizes)

@@ -22,7 +22,7 @@ def export(
     """`torch.onnx.export` for a model with driveops's operators. It needs `pip install "driveops[onnx]"`.
 
     Args:
-        model: in evaluation mode.
+        model: the graph is that of its evaluation mode, whichever it is in.
         inputs: an example of its arguments.
         path: where to save the graph. The weights are in the same file, unless they exceed its 2 GB.
         custom_nodes: as in `translation_table`.
@@ -30,15 +30,39 @@ def export(
             `custom_translation_table` go before ours.
     """
     table = translation_table(custom_nodes=custom_nodes) | (options.pop("custom_translation_table", 0) or {})
-    has_external_data = options.pop("external_data", False)
+    storage = {
+        "external_data": options.pop("external_data", False),
+        "include_initializers": options.pop("export_params", True),
+        "keep_initializers_as_inputs": options.pop("keep_initializers_as_inputs", False),
+    }
     options = {"verbose": False, **options}
-    program = _torch.onnx.export(model, inputs, dynamo=True, custom_translation_table=table, **options)
+    # Not `eval()`, which the module of an exported program refuses.
+    modules = model.modules() if isinstance(model, _torch.nn.Module) else ()
+    training = [module for module in modules if module.training]
+    try:
+        for module in training:
+            module.training = False
+        program = _torch.onnx.export(model, inputs, dynamo=True, custom_translation_table=table, **options)
+    except _torch.onnx.OnnxExporterError as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        if cause is not error:  # torch buries it among its own wrappers
+            error.args = (f"{error}\n\nThe cause: {type(cause).__name__}: {cause}",)
+        raise
+    finally:
+        for module in training:
+            module.training = True
     assert program is not None
+    from driveops.onnx._constants import fold_marked
     from driveops.onnx._fusion import fuse_epilogues
+    from driveops.onnx._scatters import replace_racing_scatters
 
+    replace_racing_scatters(program.model)
+    fold_marked(program.model)
     fuse_epilogues(program.model)
     if path is not None:
-        program.save(path, external_data=has_external_data)
+        program.save(path, **storage)
     return program
 
 

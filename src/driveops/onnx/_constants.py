@@ -1,57 +1,39 @@
-"""The values of those arguments of an operator that follow from the model's buffers and parameters alone.
+"""Computes the cells of a fixed rig during the export, so that its graph needs no float64.
 
-The exporter gives a translation no values, and its own folding stops at 8,192 elements. So this finds the
-program among the callers' variables. If it is not there, nothing counts as a constant.
+The exporter's own folding stops at 8,192 elements.
 """
 
-import functools
-import inspect
-import operator
-import traceback
-from collections.abc import Callable
-from typing import Any
+import sys
 
-import torch
-from torch import fx
+from onnxscript import ir, optimizer
+
+from driveops.onnx._value import Value
+
+_MARK = "driveops.fold"
 
 
-class _NotConstantError(Exception):
-    pass
+def folded_if_constant(value: Value) -> Value:
+    """Marks it for `fold_marked`. Its node must be one that the optimizer does not rewrite."""
+    value.raw.producer().metadata_props[_MARK] = "1"
+    return value
 
 
-def constant_arguments(target: Any, positions: slice) -> list[Any] | None:
-    """Of the call of `target` that is being translated, or None if one of them follows an input."""
-    program = _callers_variable(lambda each: isinstance(each, torch.export.ExportedProgram))
-    call = _callers_variable(lambda each: isinstance(each, fx.Node) and each.target is target)
-    if program is None or call is None or call.graph is not program.graph:
-        return None
-    names = {spec.arg.name: spec.target for spec in program.graph_signature.input_specs}
-    stored = program.state_dict | program.constants
-
-    @functools.cache
-    def evaluate(node: Any) -> Any:
-        if node.op == "placeholder":
-            tensor = stored.get(names[node.name])
-            if type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta:
-                return tensor.detach()
-        elif _repeats(node.target):
-            arguments, keywords = fx.map_arg((node.args, node.kwargs), evaluate)
-            return node.target(*arguments, **keywords)
-        raise _NotConstantError
-
-    try:
-        return list(fx.map_arg(call.args[positions], evaluate))
-    except (_NotConstantError, RecursionError):
-        return None
+def fold_marked(model: ir.Model) -> None:
+    """In place. Of a value that follows an input no step is folded, since that would only swell the file."""
+    marked = [node for node in model.graph if _MARK in node.metadata_props]
+    steps = {step for node in marked for step in _constant_steps(node)}
+    if steps:
+        optimizer.fold_constants(model, should_fold=steps.__contains__, output_size_limit=sys.maxsize)
+        optimizer.remove_unused_nodes(model)
 
 
-def _repeats(target: Any) -> bool:
-    """Whether it is an operator that draws no random numbers."""
-    is_operator = hasattr(target, "tags") and torch.Tag.nondeterministic_seeded not in target.tags
-    return is_operator or target is operator.getitem
-
-
-def _callers_variable(matches: Callable[[Any], bool]) -> Any:
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    exporter = (frame for frame in frames if frame.f_globals.get("__name__", "").startswith("torch.onnx."))
-    return next((each for frame in exporter for each in frame.f_locals.values() if matches(each)), None)
+def _constant_steps(last: ir.Node) -> set[ir.Node]:
+    """The nodes that lead up to it, or none if one of them reads an input of the graph."""
+    steps, pending = {last}, [last]
+    while pending:
+        node = pending.pop()
+        if any(each is not None and each.is_graph_input() for each in node.inputs):
+            return set()
+        pending += set(node.predecessors()) - steps
+        steps.update(node.predecessors())
+    return steps

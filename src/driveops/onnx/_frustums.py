@@ -7,9 +7,7 @@ axis-aligned cameras put whole planes of points exactly on the borders of cells.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-
-from driveops.onnx._constants import constant_arguments
+from driveops.onnx._constants import folded_if_constant
 from driveops.onnx._pooling import BAD_CAMERA, frustum_pool
 from driveops.onnx._value import FLOAT64, INT32, Size, Value, arange, as_sizes, as_value, size_list
 
@@ -45,26 +43,14 @@ class _Affine(NamedTuple):
 
 
 def lift_splat(feats: Value, depth: Value, *geometry: Any) -> tuple[Value, Value]:
-    fixed = constant_arguments(torch.ops.driveops.lift_splat.default, slice(2, 2 + len(geometry)))
-    featmap_size = list(feats.raw.shape[3:])
-    if fixed and all(isinstance(size, int) for size in featmap_size):
-        cells = _fixed_cells(*fixed, featmap_size)
-    else:
-        cells = _computed_cells(*geometry, feats.sizes(5)[3:])  # type: ignore[call-arg]
+    # A fixed size is a number, so that the cells of a fixed rig do not follow `feats`.
+    sides = enumerate(feats.raw.shape[3:], start=3)
+    featmap_size = [side if isinstance(side, int) else feats.size(axis) for axis, side in sides]
+    cells = frustum_cells(*geometry, featmap_size)  # type: ignore[call-arg]
     return frustum_pool(feats, depth, cells, grid_size=geometry[-2]), cells
 
 
-def frustum_cells(*arguments: Any) -> Value:
-    fixed = constant_arguments(torch.ops.driveops.frustum_cells.default, slice(None))
-    return _fixed_cells(*fixed) if fixed else _computed_cells(*arguments)
-
-
-def _fixed_cells(*arguments: Any) -> Value:
-    """The kernel's own, so that the graph of a fixed rig needs no float64."""
-    return as_value(torch.ops.driveops.frustum_cells(*arguments).cpu().numpy(), INT32)
-
-
-def _computed_cells(
+def frustum_cells(
     depth_bins: Value,
     intrinsics: Value,
     camera_to_ego: Value,
@@ -103,7 +89,7 @@ def _computed_cells(
     x, y, z = (positions.where(inside, 0).to(INT32).take([axis], axis=2) for axis in range(3))
     _, rows, columns = (size.to(INT32) for size in as_sizes(grid_size))
     cells = ((z * rows + y) * columns + x).where(inside, -1).where(is_valid, BAD_CAMERA)
-    return cells.reshape(*intrinsics.sizes(2), *sizes)
+    return folded_if_constant(cells).reshape(*intrinsics.sizes(2), *sizes)
 
 
 def _matmul(left: Value, right: Value) -> Value:

@@ -75,6 +75,9 @@ def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
     for overload in torch.ops.aten.any.default, torch.ops.aten.any.dim, torch.ops.aten.any.dims:
         table[overload] = _for_exporter("any", _reductions.any_of, range(3))
     table[torch.ops.aten.index_add.default] = _for_exporter("index_add", _reductions.index_add, range(4))
+    table[torch.ops.aten.scatter_reduce.two] = _for_exporter(
+        "scatter_reduce", _reductions.scatter_reduce, range(5)
+    )
     volumes = custom_node("grid_sample_3d") if custom_nodes else _gathering.grid_sample_3d
     sampler = partial(_sampling.grid_sampler, volumes)
     for name in "grid_sampler", "grid_sampler_2d", "grid_sampler_3d":

@@ -191,7 +191,7 @@ def product(factors: Iterable[Value]) -> Value:
 def no_form(operator: str, case: str = "") -> NotImplementedError:
     return NotImplementedError(
         f"{operator} has no form in standard ONNX operators{case and ' for '}{case}. Export it as a node for "
-        "ONNX Runtime, with driveops.onnx.translation_table(custom_nodes=True)"
+        "ONNX Runtime, with driveops.onnx.export(..., custom_nodes=True)"
     )
 
 
