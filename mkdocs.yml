@@ -69,6 +69,7 @@ plugins:
             docstring_section_style: list
             filters: ["!^_"]
             inherited_members: true
+            preload_modules: [driveops_onnxruntime]
             merge_init_into_class: true
             separate_signature: true
             show_bases: false

@@ -81,7 +81,7 @@ build/models: .venv/created | .venv/built
 
 QUICK_MODELS := not test_models or second or votenet
 
-models: build build/models $(if $(QUICK),,dist build/mmcv)
+models: build build/models .venv/deployment $(if $(QUICK),,dist build/mmcv)
 	build/models/bin/python -m pytest -m "models and not mmcv" $(if $(QUICK),--thin -k "$(QUICK_MODELS)") tests/mmcv_lite
 ifndef QUICK
 	$(PIP) --no-deps --upgrade --target build/mmcv-lite-2.1 mmcv-lite==2.1.0

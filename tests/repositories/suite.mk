@@ -10,7 +10,7 @@ CHECKOUTS := $(foreach pinned,$(PINNED),build/checkouts/$(word 2,$(subst /, ,$(p
 REAL_SPCONV ?= build/spconv
 
 # One test at a time, since each starts programs that use every core.
-build/repositories-tested: build/frames-found build $(foreach name,repositories mmdet3d-0.17 mmdet3d-1.0,build/$(name)/installed) \
+build/repositories-tested: build/frames-found build .venv/deployment $(foreach name,repositories mmdet3d-0.17 mmdet3d-1.0,build/$(name)/installed) \
 		build/mmdet3d-0.17/mpi \
 		$(filter build/spconv $(REPOSITORIES)/%,$(REAL_SPCONV) $(CHECKOUTS))
 	REPOSITORIES="$(REPOSITORIES)" REAL_SPCONV="$(REAL_SPCONV)" \
