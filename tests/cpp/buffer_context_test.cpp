@@ -8,10 +8,10 @@
 namespace driveops::testing {
 namespace {
 
-const SparseWindow kHalving{{3, 3}, {2, 2}, {1, 1}, {1, 1}};
+SparseWindow halving() { return {{3, 3}, {2, 2}, {1, 1}, {1, 1}}; }
 
 TEST(scratch_is_free_once_all_later_blocks_are) {
-  Bytes memory(256);
+  const Bytes memory(256);
   ScratchStack stack(memory.span.data(), 256);
   const Allocation first = stack.allocate(1);
   const Allocation second = stack.allocate(65);
@@ -27,11 +27,11 @@ TEST(a_plan_bounds_the_outputs_by_the_sites_and_by_the_grid) {
   const CpuContext cpu(1);
   Planner planner(cpu);
   const TensorView coords = placeholder(DType::kInt32, {10, 3});
-  EXPECT(strided_rules(planner, {coords, {100, 100}}, kHalving).rules.sizes == Dims{9, 40});
-  EXPECT(strided_rules(planner, {coords, {6, 6}}, kHalving).rules.sizes == Dims{9, 9});
-  EXPECT(strided_rules(planner, {coords, {6, 6}}, kHalving, 5).coords.sizes == Dims{5, 3});
+  EXPECT(strided_rules(planner, {coords, {100, 100}}, halving()).rules.sizes == Dims{9, 40});
+  EXPECT(strided_rules(planner, {coords, {6, 6}}, halving()).rules.sizes == Dims{9, 9});
+  EXPECT(strided_rules(planner, {coords, {6, 6}}, halving(), 5).coords.sizes == Dims{5, 3});
   EXPECT(planner.results().size() == 6);
-  expect_refusal("coords must be", [&] { strided_rules(planner, {coords, {6}}, kHalving); });
+  expect_refusal("coords must be", [&] { strided_rules(planner, {coords, {6}}, halving()); });
 }
 
 // Each plan takes the bounds of the one before it.
@@ -65,6 +65,40 @@ TEST(one_plan_serves_every_smaller_frame_without_allocating) {
   });
 }
 
+// Its threads run nothing, so results would be left unwritten.
+TEST(a_planner_is_refused_where_a_run_is_meant) {
+  const CpuContext cpu(1);
+  Planner planner(cpu);
+  const Bytes memory(64);
+  expect_refusal("device must be", [&] { const BufferContext context(planner, memory.span, memory.span); });
+  const TensorView boxes = placeholder(DType::kFloat32, {4, 5});
+  const TensorView gradient = placeholder(DType::kFloat32, {4, 4});
+  expect_refusal("only forward functions", [&] { box_iou_backward(planner, gradient, boxes, boxes, {}, true, true); });
+}
+
+TEST(a_placeholder_whose_bytes_would_overflow_is_refused) {
+  expect_refusal("under 2^48 elements", [] { placeholder(DType::kFloat32, {int64_t{1} << 62, 4}); });
+}
+
+// The first rows of each sample of a buffer are not contiguous, although all of them are.
+TEST(a_plan_of_a_slice_covers_the_slices_of_a_batch) {
+  Random random(0);
+  const Tensor points = uniform(random, DType::kFloat32, {2, 100, 3}, 0, 1);
+  const auto voxelize_first = [](Context& context, TensorView buffer, int64_t count) {
+    buffer.sizes[1] = count;
+    return voxelize_dynamic(context, {{buffer, std::nullopt}, {0.1, 0.1, 0.1}, {0, 0, 0, 1, 1, 1}}, {}).coords;
+  };
+  CpuContext cpu(1);
+  Planner planner(cpu);
+  voxelize_first(planner, placeholder(DType::kFloat32, {2, 101, 3}), 100);
+  const Bytes scratch(planner.scratch_bytes());
+  const Bytes results(planner.result_bytes());
+  for (const int64_t count : {1, 99, 100}) {
+    BufferContext context(cpu, scratch.span, results.span);
+    expect_equal("coords", Array(voxelize_first(context, points, count)), Array(voxelize_first(cpu, points, count)));
+  }
+}
+
 TEST(buffers_that_are_small_misaligned_or_missing_are_refused) {
   CpuContext cpu(1);
   const std::array<int32_t, 3> site{0, 1, 1};
@@ -73,7 +107,7 @@ TEST(buffers_that_are_small_misaligned_or_missing_are_refused) {
   const Bytes coords(48);
   const Bytes rules(144);
   const auto refuse = [&](std::string_view part, BufferContext&& context) {
-    expect_refusal(part, [&] { strided_rules(context, sites, kHalving); });
+    expect_refusal(part, [&] { strided_rules(context, sites, halving()); });
   };
   refuse("scratch must be as large as a Planner says", {cpu, scratch.span.first(64), rules.span});
   refuse("results must be as large as a Planner says", {cpu, scratch.span, rules.span});
@@ -83,10 +117,10 @@ TEST(buffers_that_are_small_misaligned_or_missing_are_refused) {
   expect_refusal("64-byte boundary", [&] { const BufferContext context(cpu, scratch.span.subspan(16), rules.span); });
 
   BufferContext context(cpu, scratch.span, {{"rules", rules.span}, {"coords", coords.span}});
-  strided_rules(context, sites, kHalving);
-  expect_refusal("until release_results()", [&] { strided_rules(context, sites, kHalving); });
+  strided_rules(context, sites, halving());
+  expect_refusal("until release_results()", [&] { strided_rules(context, sites, halving()); });
   context.release_results();
-  EXPECT(strided_rules(context, sites, kHalving).rules.data == rules.span.data());
+  EXPECT(strided_rules(context, sites, halving()).rules.data == rules.span.data());
 }
 
 }  // namespace
