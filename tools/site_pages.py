@@ -31,6 +31,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         pages[f"source/{path}.md"] = f"# {path}\n\n```{language}\n{_read(path)}```\n"
     extensions = griffe.load_extensions(GradExports())
     modules = griffe.load("driveops", search_paths=[ROOT / "src"], extensions=extensions).modules_collection
+    griffe.load("driveops_onnxruntime", search_paths=[ROOT / "src"], modules_collection=modules)
     pages["api/operators.md"] = _operator_list(modules["driveops"])
     for name in MODULES:
         pages[f"api/{name}.md"] = _reference(modules[name])
