@@ -183,6 +183,9 @@ def scatters():
         "mx max": lambda rows, groups: mx.scatter_max(rows, groups),
         "mx mean": lambda rows, groups: mx.scatter_mean(rows, groups),
         "mx add": lambda rows, cells: mx.scatter_add(rows, cells[:, 0], rows.new_ones(3, 4)),
+        "dynamic_scatter": lambda rows, cells: compat("mmcv.voxels").dynamic_point_to_voxel_forward(
+            rows, cells.where(rows < 1.5, -1), "max"
+        ),
     }
 
 

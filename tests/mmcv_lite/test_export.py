@@ -50,6 +50,9 @@ SMALL = {
         "bbox_head.anchor_generator.ranges": [[0, -30, -1, 60, 30, -1]] * 3,
     },
 }
+SMALL["pointpillars-dynamic"] = SMALL["pointpillars"] | {
+    "bbox_head.anchor_generator.ranges": [[0, -30, -1, 60, 30, -1]]
+}
 
 
 class PointsToBoxes(nn.Module):
@@ -119,7 +122,8 @@ def test_the_file_gives_the_librarys_boxes_without_torch(name, tmp_path):
     )
     assert list(tmp_path.iterdir()) == [path]
 
-    clouds = [*(cloud(count, example.shape[1]) for count in (5000, 700, 1, 0)), example + 99]
+    counts = (5000, 700, 1) if "dynamic" in name else (5000, 700, 1, 0)  # its encoder reads the last point
+    clouds = [*(cloud(count, example.shape[1]) for count in counts), example + 99]
     runs = run_without_torch(path, [{"points": points.numpy()} for points in clouds])
     for points, actual in zip(clouds, runs, strict=True):
         with own_code():  # which raises IndexError unless the last cloud has a voxel

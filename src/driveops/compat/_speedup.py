@@ -77,7 +77,8 @@ class Speedup:
             self.original.require_compared(function)
         except Declined as reason:
             self.obstacle = str(reason)
-            return
+            if not patch.for_export:  # or else each export is declined, and can say why
+                return
 
         @wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
@@ -94,9 +95,18 @@ class Speedup:
         except Declined as reason:
             if str(reason) not in self.reasons and len(self.reasons) < _MAX_REASONS:
                 self.reasons.append(str(reason))
-            if self.patch.for_export:  # which is likely to fail, and its traceback then has the reason
-                return self.original(*arguments, **keywords)
+            if self.patch.for_export:
+                return self._export_original(reason, arguments, keywords)
         return self.original(*arguments, **keywords)
+
+    def _export_original(self, reason: Declined, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """A fork may have made it exportable. If not, torch's error alone would not say what to change."""
+        try:
+            return self.original(*arguments, **keywords)
+        except Exception as error:
+            raise RuntimeError(
+                f"`{self.patch.replaces}` failed to export. driveops did not replace it, since {reason}"
+            ) from error
 
     @property
     def status(self) -> str:

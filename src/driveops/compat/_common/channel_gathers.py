@@ -17,7 +17,7 @@ def gather(operator: str, points: Tensor, idx: Tensor, out: Tensor) -> None:
     """Under autocast the features may be half, while OpenPCDet's buffer is always float32."""
     index = _for_each_channel(operator, points, idx, "out", out)
     if torch.compiler.is_compiling():  # `out=` takes no dynamic sizes
-        out.copy_(points.gather(2, index).view(out.shape))
+        out.copy_(points.detach().gather(2, index).view(out.shape))
     else:
         torch.gather(points.detach().to(out.dtype), 2, index, out=out.view(index.shape))
 

@@ -27,9 +27,21 @@ def extract_feat(original: Original, detector: Any, batch_inputs_dict: Any) -> A
     return detector.neck(maps) if detector.with_neck else maps
 
 
-def _encode(encoder: Any, middle: Any, backbone: Any, voxels: Any, clouds: Any, *others: Any) -> Any:
+def extract_dynamic_feat(original: Original, detector: Any, batch_inputs_dict: Any) -> Any:
+    voxels, batch_size = batch_inputs_dict["voxels"], _count(batch_inputs_dict.get("points"))
+    features, coors = detector.voxel_encoder(voxels["voxels"], voxels["coors"])
+    maps = detector.backbone(detector.middle_encoder(features, coors, batch_size))
+    return detector.neck(maps) if detector.with_neck else maps
+
+
+def _count(clouds: Any) -> int:
     if clouds is None:
         raise Declined("it was not given the clouds, whose number is the batch size")
+    return len(clouds)
+
+
+def _encode(encoder: Any, middle: Any, backbone: Any, voxels: Any, clouds: Any, *others: Any) -> Any:
+    batch_size = _count(clouds)
     assume_rows(voxels["coors"])
     features = encoder(voxels["voxels"], voxels["num_points"], voxels["coors"], *others)
-    return backbone(middle(features, voxels["coors"], len(clouds)))
+    return backbone(middle(features, voxels["coors"], batch_size))

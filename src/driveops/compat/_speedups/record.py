@@ -144,6 +144,13 @@ _PATCHES: list[Patch] = [
         for_export=True,
     ),
     *_speedup(
+        "mmdet3d.models.detectors.dynamic_voxelnet",
+        "DynamicVoxelNet.extract_feat",
+        "mmdet3d_features:extract_dynamic_feat",
+        "The batch size is the number of clouds.",
+        for_export=True,
+    ),
+    *_speedup(
         "mmdet3d.models.dense_heads.base_3d_dense_head",
         "Base3DDenseHead._predict_by_feat_single",
         "mmdet3d_predictions:export_anchors",
