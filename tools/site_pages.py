@@ -89,6 +89,8 @@ class GradExports(griffe.Extension):
     """Fills `driveops.grad` as `@export_to_grad` does on import, since griffe only reads the source."""
 
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
+        if pkg.name != "driveops":
+            return
         functions = {
             name: function
             for family in FAMILIES
