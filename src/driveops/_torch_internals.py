@@ -97,6 +97,11 @@ any_requires_grad: Callable[..., bool] = torch_private(
 )
 # A tensor of a subclass with a shape and no memory. None: `sparse.fuse` defers nothing.
 make_wrapper: Any = getattr(Tensor, "_make_wrapper_subclass", None)
+# Makes C++ raise when it asks for the address of such a tensor.
+hide_address: Callable[[Tensor], None] = torch_private(
+    "_C._set_throw_on_mutable_data_ptr", lambda tensor: None
+)
+_storage_use_count = torch_private("_C._storage_Use_Count")
 below_autograd: Any = torch_private("_C._AutoDispatchBelowAutograd")  # None: no eager fast path
 
 if TYPE_CHECKING:
@@ -113,6 +118,31 @@ else:  # the base of all batch norms
 def allows_tf32() -> bool:
     """`torch.backends.cuda.matmul.allow_tf32` raises in a program that has used the newer setting."""
     return bool(_precision_of("cuda", "matmul") == "tf32")
+
+
+def may_have_aliases(tensor: Tensor) -> bool:
+    """Whether a view, NumPy, DLPack or C++ may refer to its memory. Borrowed memory is not resizable."""
+    storage = tensor.untyped_storage()
+    if _storage_use_count is None or not hasattr(tensor, "_use_count") or not storage.resizable():
+        return True
+    return bool(tensor._use_count() > 1 or _storage_use_count(storage._cdata) > 2)  # `storage` is one
+
+
+def has_compiled_part(module: torch.nn.Module) -> bool:
+    """Whether it or a module in it went through `torch.compile` or `Module.compile`."""
+    own = vars(module)
+    if own.get("_compiled_call_impl") is not None or "_orig_mod" in own["_modules"]:
+        return True
+    return any(each is not None and has_compiled_part(each) for each in own["_modules"].values())
+
+
+def never_compile_alone(function: _Function) -> _Function:
+    """Unlike `torch.compiler.disable`, it lets a graph inline the function, and imports no compiler."""
+    frames = torch_private("_C._dynamo.eval_frame")
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def is_exporting() -> bool:

@@ -2,7 +2,10 @@
 
 import copy
 import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from harness import assert_identical
@@ -10,6 +13,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from driveops import reference, sparse
+from driveops.compat._mx_driving import sparse as mx_layers
+from driveops.compat._mx_driving import sparse_modules as mx_modules
 from driveops.sparse import SparseConv3d, SparseConvTensor, SparseSequential, SubMConv3d, fuse, fused_steps
 from driveops_testing.families.sparse import draw_sites
 from driveops_testing.operators.sparse_conv import OP
@@ -151,9 +156,8 @@ def added_to_itself(self, x):
 
 
 def input_overwritten(self, x):
-    view = x.features[:, :2]
     rows = self.norm(self.conv(x).features)
-    view.zero_()
+    x.features[:, :2].zero_()
     return rows.relu()
 
 
@@ -238,7 +242,72 @@ def assert_same_results(model, x, context=torch.no_grad, **tolerances):
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("body", BODIES, ids=lambda body: body.__name__)
 def test_blocks_as_people_write_them(body, context):
-    assert assert_same_results(trained(Block(body)), voxels(), context) == BODIES[body]
+    steps = assert_same_results(trained(Block(body)), voxels(), context)
+    is_copied = context is torch.inference_mode and body in (input_overwritten, residual_overwritten)
+    assert steps == ([(*BODIES[body][0], RELU)] if is_copied else BODIES[body])
+
+
+def through_numpy(tensor):
+    return tensor.detach().numpy().fill
+
+
+def through_dlpack(tensor):
+    return np.from_dlpack(tensor.detach() if tensor.requires_grad else tensor).fill
+
+
+def through_torchscript(tensor):
+    script = torch.jit.CompilationUnit("def fill(rows, value: float):\n    rows.fill_(value)\n")
+    return lambda value: script.fill(tensor, value)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("writer", [through_numpy, through_dlpack, through_torchscript])
+@pytest.mark.parametrize("target", range(7))
+def test_a_write_that_no_mode_sees_is_harmless_or_refused(target, writer, context):
+    def body(self, x):
+        x, identity = self.other(x), x.features * 2
+        x.features.sum()
+        own = *self.conv.parameters(), self.norm.running_mean, self.norm.running_var, self.norm.weight
+        fill = writer((x.features, identity, *own)[target])
+        rows = self.norm(self.conv(x).features) + identity
+        fill(3.0)
+        return rows
+
+    if writer is through_torchscript and (target, context) != (1, torch.inference_mode):
+        with pytest.raises(RuntimeError, match="wrote into the input"):
+            assert_same_results(trained(Block(body)), voxels(), context)
+    else:
+        assert assert_same_results(trained(Block(body)), voxels(), context) == [(NORM, SUM), ()]
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_layers_copy_nothing_from_each_other(context):
+    fused, x = fuse(trained(SparseSequential(Block(basic), Block(basic)))), voxels()
+    fused(x)  # builds the rules
+    with context(), torch.autograd.profiler.profile() as calls:
+        fused(x)
+    names = [event.name for event in calls.function_events]
+    assert (names.count("driveops::sparse_conv"), names.count("aten::clone")) == (4, 0)
+
+
+@pytest.mark.cpu
+def test_another_stream_waits_for_what_was_deferred():
+    ran = []
+
+    class Side(torch.cpu.Stream):
+        def wait_stream(self, stream):
+            ran.append(type(kept[0]))
+
+    def body(self, x):
+        kept.append(self.conv(x).features)
+        with torch.cpu.stream(Side()):
+            return kept[0].relu()
+
+    kept = []
+    fuse(Block(body))(voxels())
+    assert ran == [torch.Tensor]
 
 
 def unet(library=sparse, **capacity):
@@ -272,6 +341,15 @@ def test_spconvs_layers_also_on_repeated_sites():
     assert assert_same_results(unet(spconv), x) == UNET_STEPS[:-1]
     x.indices = torch.cat([x.indices[:-5], x.indices[:5]])
     assert_same_results(trained(Block(basic, spconv)), x)
+
+
+@pytest.mark.parametrize("count", [60, 0])
+def test_mx_drivings_layers(count):
+    down = mx_layers.SparseConv3d(4, 4, 3, 2, 1, indice_key="down")
+    up = mx_layers.SparseInverseConv3d(4, 4, 3, indice_key="down")
+    layers = down, nn.BatchNorm1d(4), nn.ReLU(), Block(basic, mx_layers), up, nn.ReLU()
+    model, x = trained(mx_modules.SparseSequential(*layers)), voxels(count, library=mx_layers)
+    assert assert_same_results(model, x) == [*UNET_STEPS[:3], (RELU,)]
 
 
 @pytest.mark.cpu
@@ -330,7 +408,7 @@ def test_the_model_is_left_alone_and_the_copy_is_a_module_like_any():
     expected.load_state_dict(fused.state_dict())
     assert all(each.requires_grad for each in model.parameters())
     assert not torch.equal(model.conv.weight, fused.conv.weight)
-    for each in fused, fuse(fused), pickle.loads(pickle.dumps(fused)):
+    for each in fused, fuse(fused), pickle.loads(pickle.dumps(fused)), copy.deepcopy(fused):
         torch.testing.assert_close(each(x).features, expected(x).features)
         assert list(fused_steps(each).values()) == BODIES[basic]
     with torch.no_grad():
@@ -338,33 +416,72 @@ def test_the_model_is_left_alone_and_the_copy_is_a_module_like_any():
     assert not fused_steps(model)
 
 
+def test_threads_share_a_model_and_nothing_outlives_a_call():
+    model, inputs = unet(), [voxels() for _ in range(8)]
+    fused = fuse(model)
+    with ThreadPoolExecutor(4) as pool:
+        outputs = [each.features for each in pool.map(fused, inputs)]
+    torch.testing.assert_close(outputs, [model(x).features for x in inputs])
+    x = voxels()
+    tensors = weakref.ref(x.features), weakref.ref(fused(x).features)
+    del x
+    assert [each() for each in tensors] == [None, None]
+
+
+def test_a_result_keeps_its_attributes():
+    def body(self, x):
+        rows = self.conv(x).features
+        rows.stride_of_grid = 2
+        return rows
+
+    assert vars(fuse(Block(body))(voxels())) == {"stride_of_grid": 2}
+
+
 @pytest.mark.cpu
-def test_a_compiled_part_never_gets_a_deferred_tensor():
-    kinds = set()
+def test_a_compiled_graph_never_gets_a_deferred_tensor():
+    def scale(rows):
+        return rows.sin() * rows.ndim * rows.shape[1]
 
     def backend(graph, examples):
-        return lambda *inputs: kinds.update(map(type, inputs)) or graph(*inputs)
+        assert {type(each) for each in examples} == {torch.Tensor}
+        return graph
 
-    compiled = torch.compile(lambda rows: rows.sin().cos(), backend=backend)
+    compiled = torch.compile(scale, backend=backend)
     model = trained(Block(lambda self, x: compiled(self.norm(self.conv(x).features))))
     assert assert_same_results(model, voxels()) == [(NORM,)]
-    assert kinds - {nn.Parameter} == {torch.Tensor}
+
+
+@pytest.mark.cpu
+def test_a_compiled_module_stays_one_graph_and_the_others_fold():
+    model = trained(SparseSequential(SparseSequential(SubMConv3d(4, 4, 3), nn.ReLU()), Block(with_shortcut)))
+    fused, x = fuse(model), voxels()
+    fused[1].compile(fullgraph=True, backend="eager")
+    torch.testing.assert_close(fused(x), model(x))
+    assert fused_steps(fused) == {"0.0": (RELU,)}
 
 
 @pytest.mark.cpu
 def test_errors_are_the_operators_and_end_the_folding():
-    def overwrite(self, x):
-        rows = self.conv(x).features
-        torch.jit.CompilationUnit("def clear(rows):\n    rows.zero_()\n").clear(x.features)
-        return rows
+    def interrupt(self, x):
+        kept.append(self.conv(x).features)
+        raise KeyboardInterrupt
 
     def bad_rules(self, x):
         return sparse.Rulebook(torch.tensor([[99]])).conv(x.features, torch.ones(4, 1, 4)).relu().sum()
 
-    for body, message in (overwrite, "wrote into the input"), (bad_rules, "below the number of input rows"):
-        with pytest.raises((ValueError, RuntimeError), match=message):
+    def address(self, x):
+        return torch.utils.dlpack.to_dlpack(self.conv(x).features)
+
+    kept = []
+    for body, message in (
+        (interrupt, None),
+        (bad_rules, "below the number of input"),
+        (address, "data pointer"),
+    ):
+        with pytest.raises((ValueError, RuntimeError) if message else KeyboardInterrupt, match=message):
             fuse(Block(body))(voxels())
         assert not torch.overrides.has_torch_function([torch.ones(1)])
+    assert type(kept[0]) is torch.Tensor
     with pytest.raises(ValueError, match=r"fuse: model must be an nn\.Module"):
         fuse(basic)
 

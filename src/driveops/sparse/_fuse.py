@@ -1,18 +1,20 @@
-"""`fuse`, and the hooks that let a model's sparse parts run under `Folding`."""
+"""`fuse`, and the subclasses that let a model's sparse parts run under `Folding`."""
 
 import copy
 import threading
+from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from driveops._torch_internals import is_tracing, make_wrapper
+from driveops._torch_internals import has_compiled_part, is_tracing, make_wrapper
 from driveops.sparse._fuse_mode import Folding
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
-_FOLDED = "_folded_steps"  # an attribute of each module with the hooks: None, or its latest convolution's
+_FOLDED = "_folded_steps"  # an attribute of each module of such a subclass: None, or its latest convolution's
 
 
 class _Thread(threading.local):
@@ -35,11 +37,13 @@ def fuse(model: _Model) -> _Model:
     everything under `torch.compile`, `torch.export` and `torch.func`. `driveops.onnx.export` folds the same
     steps in its graph, with or without `fuse`.
 
-    The copy has the classes, state dict and training mode of `model`, and frozen parameters. After `train()`
-    and `requires_grad_()` it trains like the original. Folding costs the host about 0.1 ms a layer.
+    The copy has the state dict and training mode of `model`, and frozen parameters. Its sparse modules and
+    their parents get subclasses with the same names. After `train()` and `requires_grad_()` it trains like
+    the original.
 
-    Until a result has been read, do not write into that layer's inputs through NumPy, TorchScript or compiled
-    code. Before you pass such a result to `torch.func` or a pybind11 function, `clone` it.
+    If TorchScript writes into a layer's inputs before its result has been read, the call raises. Such a write
+    goes unnoticed if it is through a pointer that a C++ extension or `to_dlpack` takes meanwhile. Before you
+    pass a result to these or to another thread, `clone` it.
 
     Example:
         >>> from driveops.sparse import SparseConvTensor, SparseSequential, SubMConv2d
@@ -57,10 +61,9 @@ def fuse(model: _Model) -> _Model:
     # The dense parts of a detector are left out, since the mode adds to the time of every call.
     sparse = [each for each in fused.modules() if _is_sparse(each) or any(map(_is_sparse, each.children()))]
     for module in sparse or [fused]:
-        if _FOLDED not in vars(module):
-            vars(module)[_FOLDED] = None
-            module.register_forward_pre_hook(_enter)
-            module.register_forward_hook(_leave, always_call=True)
+        if not hasattr(type(module), _FOLDED):
+            base: Any = type(module)
+            object.__setattr__(module, "__class__", _subclass(base))
     return fused
 
 
@@ -83,25 +86,46 @@ def _is_sparse(module: nn.Module) -> bool:
     return any(base.__name__ == "SparseModule" for base in type(module).__mro__)
 
 
-def _enter(module: nn.Module, arguments: Any) -> None:
-    if torch.compiler.is_compiling() or is_tracing() or make_wrapper is None:
-        return
-    if _THREAD.folding is None:
-        _THREAD.folding = Folding(module)
-        _THREAD.folding.__enter__()  # type: ignore[no-untyped-call]
-    _THREAD.folding.layer = module
-    vars(module)[_FOLDED] = None
+@cache
+def _subclass(base: Any) -> Any:
+    """Hooks would miss a KeyboardInterrupt, and an instance's own `forward` would not follow a replica."""
 
-
-def _leave(module: nn.Module, arguments: Any, output: Any) -> None:
-    if torch.compiler.is_compiling() or (folding := _THREAD.folding) is None:
-        return
-    folding.layer = folding.owner
-    if module is folding.owner:
-        _THREAD.folding = None
-        folding.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+    def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or is_tracing() or make_wrapper is None:
+            return base.__call__(self, *args, **kwargs)
+        vars(self)[_FOLDED] = None
+        outer = _THREAD.folding
+        if outer is not None:
+            caller, outer.layer = outer.layer, self
+            try:
+                return base.__call__(self, *args, **kwargs)
+            finally:
+                outer.layer = caller
+        if has_compiled_part(self):  # whose graph would break at a Deferred. The other parts fold alone.
+            return base.__call__(self, *args, **kwargs)
+        folding = Folding(self)
+        try:
+            _THREAD.folding = folding
+            with folding:
+                output = base.__call__(self, *args, **kwargs)
+        except BaseException:
+            with suppress(Exception):  # a hook may have kept a result
+                folding.finish()
+            raise
+        finally:
+            _THREAD.folding = None
+        folding.finish()
         for layer, chain in folding.chains:
-            if chain.results:
-                chain.run()
-                chain.swap_results()
             vars(layer)[_FOLDED] = chain.folded
+        return output
+
+    def reduce(self: nn.Module, protocol: int) -> Any:
+        return _blank, (base,), *base.__reduce_ex__(self, max(protocol, 2))[2:]
+
+    names = {"__module__": base.__module__, "__qualname__": base.__qualname__, _FOLDED: None}
+    return type(base)(base.__name__, (base,), {"__call__": call, "__reduce_ex__": reduce, **names})
+
+
+def _blank(base: Any) -> Any:
+    """Pickles refer to this by its name."""
+    return object.__new__(_subclass(base))

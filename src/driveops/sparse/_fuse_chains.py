@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from driveops._torch_internals import make_wrapper, version_counter
+from driveops._torch_internals import (
+    hide_address,
+    make_wrapper,
+    may_have_aliases,
+    never_compile_alone,
+    version_counter,
+)
 from driveops._trees import map_leaves
 from driveops.sparse._sparse_conv import WEIGHT_LAYOUTS, sparse_conv_op
 
@@ -28,6 +34,7 @@ class Deferred(Tensor):
     value: Tensor | None = None  # until then, if that has to wait
 
     @classmethod
+    @never_compile_alone
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """For readers that no function mode sees, such as TorchScript."""
         args, kwargs = map_leaves(Deferred, computed, (args, kwargs or {}))
@@ -44,6 +51,13 @@ def computed(tensor: Any) -> Any:
     return tensor.value
 
 
+def snapshot(tensor: Any) -> Any:
+    """The tensor if a write into it would be noticed, or else a copy."""
+    if tensor is not None and (tensor.is_inference() or may_have_aliases(tensor)):
+        return tensor.clone()
+    return tensor
+
+
 class Chain:
     """`arguments` are those of `sparse_conv_op` before its epilogue."""
 
@@ -56,13 +70,14 @@ class Chain:
         self.dtype, self.device = features.dtype, features.device
         # Of the convolution and of each step. None where the next step was in place.
         self.results: list[weakref.ref[Deferred] | None] = []
-        self._arguments, self._features_version = arguments, _version(features)
+        self._arguments, self._versions = arguments, _versions(arguments)
         self._steps: list[Step] = []
         self._rank = 0
         self._storages: set[Any] = set()  # of all that it reads, once somebody has asked
 
     def new_result(self) -> Deferred:
         result: Deferred = make_wrapper(Deferred, self.shape, dtype=self.dtype, device=self.device)
+        hide_address(result)
         result.chain = self
         self.results.append(weakref.ref(result))
         return result
@@ -73,6 +88,7 @@ class Chain:
 
     def add(self, step: Step, input: Deferred, in_place: bool) -> Deferred:
         self._steps.append(step)
+        self._versions += _versions(step.operands)
         self._storages.clear()
         if step.kind != "check":
             self._rank = _RANKS[step.kind]
@@ -91,11 +107,13 @@ class Chain:
         if self.is_pending and not self.is_running:
             self.is_running = True
             try:
-                (torch.no_grad()(self._compute) if torch.is_grad_enabled() else self._compute)()
-                self.swap_results()
+                # An inference tensor has no version counter, so the next layer would have to copy it.
+                with torch.inference_mode(False), torch.no_grad():
+                    self._compute()
+                    self.swap_results()
             finally:
                 self.is_pending = self.is_running = False
-                self._arguments, self._steps, self._storages = (), [], set()
+                self._arguments, self._steps, self._versions, self._storages = (), [], [], set()
 
     def swap_results(self) -> None:
         """Turns them into plain tensors, except those that C++ holds, as in an `autograd.Function`."""
@@ -104,7 +122,9 @@ class Chain:
         for result in results:
             if result is not None and result.value is not None:
                 try:
-                    torch.utils.swap_tensors(result, result.value.detach())
+                    torch.utils.swap_tensors(result, plain := result.value.detach())
+                    vars(result).update(vars(plain))  # the caller's own attributes
+                    del vars(result)["chain"], vars(result)["value"]
                 except RuntimeError:
                     self.results.append(weakref.ref(result))
 
@@ -114,7 +134,7 @@ class Chain:
         needed = [index for index, result in enumerate(results) if result is not None]
         if not needed:
             return
-        if self._features_version != _version(self._arguments[0]):
+        if any(version_counter(tensor) != version for tensor, version in self._versions):
             raise RuntimeError(
                 "fuse: TorchScript or compiled code wrote into the input of a sparse convolution before "
                 "its result was read. Write into a copy, or run this model unfused"
@@ -154,5 +174,6 @@ class Chain:
         return vector if vector.dtype == real else vector.to(real)
 
 
-def _version(tensor: Tensor) -> int | None:
-    return None if tensor.is_inference() else version_counter(tensor)
+def _versions(operands: tuple[Any, ...]) -> list[tuple[Tensor, int | None]]:
+    tensors = [each for each in operands if isinstance(each, Tensor) and not each.is_inference()]
+    return [(each, version_counter(each)) for each in tensors]

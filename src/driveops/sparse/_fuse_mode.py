@@ -13,9 +13,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from driveops._torch_internals import any_requires_grad, are_functorch_transforms_active, forward_mode_level
+from driveops._torch_internals import (
+    any_requires_grad,
+    are_functorch_transforms_active,
+    forward_mode_level,
+    never_compile_alone,
+)
 from driveops._trees import map_leaves
-from driveops.sparse._fuse_chains import Chain, Deferred, Step, computed
+from driveops.sparse._fuse_chains import Chain, Deferred, Step, computed, snapshot
 from driveops.sparse._indices_cache import poison_unless_equal
 
 _SPARSE_CONV, _POISON = (
@@ -43,15 +48,17 @@ _PLAIN = {Tensor, nn.Parameter, type(None)}
 
 
 class Folding(TorchFunctionMode):
-    """For one call of `owner`. `chains` has each convolution, with the `layer` that was running then."""
+    """For one call of a module. `chains` has each convolution, with the `layer` that was running then."""
 
-    def __init__(self, owner: nn.Module) -> None:
+    def __init__(self, layer: nn.Module) -> None:
         super().__init__()
-        self.owner = self.layer = owner
+        self.layer = layer
         self.chains: list[tuple[nn.Module, Chain]] = []
         self._open: list[Chain] = []  # which may still have a Deferred
         self._began_with_grad = torch.is_grad_enabled()  # an autograd.Function, as mmcv's, turns it off
+        self._device: torch.device | None = None  # of every chain
 
+    @never_compile_alone  # torch 2.10 would take one attribute's graph for another's
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.compiler.is_compiling() or func in _QUERIES:
@@ -60,6 +67,7 @@ class Folding(TorchFunctionMode):
         for chain in self._open:
             if chain.is_running:  # for a reader that this mode did not see
                 return func(*args, **kwargs)
+        self._follow_stream()
         result = None
         if func is _SPARSE_CONV and not kwargs:
             result = self._defer(args)
@@ -80,6 +88,24 @@ class Folding(TorchFunctionMode):
         if self._open and self._run_readers((*args, *kwargs.values())):
             args, kwargs = map_leaves(Deferred, computed, (args, kwargs))
         return func(*args, **kwargs)
+
+    def finish(self) -> None:
+        self._follow_stream()
+        for chain in self._open:
+            chain.run()
+            chain.swap_results()
+
+    def _follow_stream(self) -> None:
+        """The model's own waits came too early for what was deferred, so a new stream waits for the last."""
+        if (
+            self._device is not None
+            and (stream := self._backend.current_stream(self._device)) != self._stream
+        ):
+            with self._backend.stream(self._stream):
+                for chain in self._open:
+                    chain.run()
+            stream.wait_stream(self._stream)
+            self._stream: Any = stream
 
     def _run_readers(self, arguments: Iterable[Any]) -> bool:
         """Any call may write into its arguments or hand out their memory. True if a Deferred is left."""
@@ -107,7 +133,12 @@ class Folding(TorchFunctionMode):
             return None
         if rules.ndim != 2 or weight.ndim < 3:  # the operator will say so
             return None
-        chain = Chain((features, rules, weight, bias, *args[4:8]))
+        if self._device is None and (features.is_cpu or features.is_cuda):
+            self._device, self._backend = features.device, torch.get_device_module(features.device)
+            self._stream = self._backend.current_stream(self._device)
+        if features.device != self._device:
+            return None
+        chain = Chain((snapshot(features), rules, snapshot(weight), snapshot(bias), *args[4:8]))
         self.chains.append((self.layer, chain))
         self._open.append(chain)
         return chain.new_result()
@@ -121,8 +152,8 @@ class Folding(TorchFunctionMode):
         layout = input.chain.shape[1:], input.chain.device
         if any(each is not None and (each.shape, each.device) != layout for each in vectors):
             return None
-        replay = partial(F.batch_norm, running_mean=mean, running_var=variance, **options)
-        return _extend(input, Step("batch_norm", (*vectors, options["eps"]), replay), False)
+        operands = *map(snapshot, vectors), options["eps"]
+        return _extend(input, Step("batch_norm", operands, partial(_normalized, *operands)), False)
 
     def _fold_sum(self, input: Any, other: Any, in_place: bool) -> Tensor | None:
         if not (
@@ -133,12 +164,19 @@ class Folding(TorchFunctionMode):
         if (addend.dtype, addend.device) != (chain.dtype, chain.device) or not self._can_wait(addend):
             return None
         kind = {chain.shape: "residual", chain.shape[1:]: "bias"}.get(addend.shape)
-        return None if kind is None else _extend(input, Step(kind, (addend,), addend.add), in_place)
+        if kind is None:
+            return None
+        addend = snapshot(addend)
+        return _extend(input, Step(kind, (addend,), addend.add), in_place)
 
 
 def _extend(input: Any, step: Step, in_place: bool) -> Tensor | None:
     fits = type(input) is Deferred and input.chain.takes(step.kind, input)
     return input.chain.add(step, input, in_place) if fits else None
+
+
+def _normalized(mean: Tensor, variance: Tensor, gain: Any, shift: Any, eps: float, rows: Tensor) -> Tensor:
+    return F.batch_norm(rows, mean, variance, gain, shift, eps=eps)
 
 
 def _poisoned(indices: Tensor, coords: Tensor, rows: Tensor) -> Tensor:
