@@ -32,7 +32,9 @@ void check_size(std::string_view name, std::span<std::byte> memory, int64_t byte
 BufferContext::BufferContext(Context& device, std::span<std::byte> scratch, std::span<std::byte> results)
     : device_(device),
       scratch_(checked("scratch", scratch).data(), std::ssize(scratch)),
-      results_(checked("results", results)) {}
+      results_(checked("results", results)) {
+  if (device.is_planning()) fail("device", "a context that computes, such as a CpuContext", "a Planner");
+}
 
 BufferContext::BufferContext(Context& device, std::span<std::byte> scratch, std::initializer_list<ResultBuffer> results)
     : BufferContext(device, scratch, std::span<std::byte>()) {

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <new>
+#include <stdexcept>
 
 namespace driveops {
 namespace {
@@ -36,6 +37,7 @@ TensorView new_output(Context& context, const char* name, DType dtype, const Dim
 }
 
 TensorView new_gradient(Context& context, const TensorView& input, bool needed, Layout layout) {
+  if (context.is_planning()) throw std::invalid_argument("driveops: only forward functions take a Planner");
   return needed ? new_output(context, input.dtype, input.sizes, layout) : new_output(context, input.dtype, {0});
 }
 

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "driveops/core/arithmetic.h"
+#include "driveops/core/checker.h"
 #include "driveops/core/memory.h"
 
 namespace driveops {
@@ -14,7 +15,10 @@ void* no_memory() { return reinterpret_cast<void*>(uintptr_t{1} << 54); }  // NO
 
 }  // namespace
 
-TensorView placeholder(DType dtype, const Dims& sizes) { return view_of(no_memory(), dtype, sizes); }
+TensorView placeholder(DType dtype, const Dims& sizes) {
+  if (sizes.rank() <= Dims::kMaxRank) Checker("placeholder").addressable("sizes", sizes);
+  return view_of(no_memory(), dtype, sizes);
+}
 
 Planner::Planner(const Context& device)
     : Context(true), device_(device), scratch_(no_memory(), std::numeric_limits<int64_t>::max() / 2) {}
