@@ -1,11 +1,13 @@
 """Operators as C++ calls them with a Planner and a BufferContext. See cpp/bindings/torch/plan_trial.h."""
 
+import contextlib
 import ctypes
 from typing import NamedTuple
 
 import torch
 from harness import assert_identical
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 from driveops._native import _library
 from driveops_testing.arguments import as_tuple
@@ -54,16 +56,45 @@ class Call(NamedTuple):
 
 def calls_of(function, **arguments):
     """Those of compiled operators."""
-    calls = []
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
-            results = kernel(*args, **kwargs or {})
-            if kernel.namespace == "driveops":
-                calls.append(Call(kernel, args, tuple(each.clone() for each in as_tuple(results))))
-            return results
-
-    with Recorder():
+    with _Recorder(runs=True) as recorder:
         function(**arguments)
-    assert calls
-    return calls
+    assert recorder.calls
+    return recorder.calls
+
+
+def first_call_of(function, **arguments):
+    """It has not run, so it serves only to plan."""
+    with _Recorder(runs=False) as recorder, contextlib.suppress(_FirstCallError):
+        function(**arguments)
+    return recorder.calls[0]
+
+
+def extrapolated(call, following, steps):
+    """With the sizes that are `steps` times as far from those of `call` as are those of `following`."""
+
+    def stretch(first, second):
+        if not torch.is_tensor(first):
+            return first + steps * (second - first) if type(first) is int else first
+        memory = torch._C._construct_storage_from_data_pointer(64, first.device, 2**60)  # which is not there
+        return first.new_empty(0).set_(memory, 0, list(map(stretch, first.shape, second.shape)))
+
+    return Call(call.kernel, tree_map(stretch, call.arguments, following.arguments), ())
+
+
+class _FirstCallError(Exception):
+    pass
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, runs):
+        super().__init__()
+        self.runs, self.calls = runs, []
+
+    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+        if kernel.namespace == "driveops" and not self.runs:
+            self.calls.append(Call(kernel, args, ()))
+            raise _FirstCallError
+        results = kernel(*args, **kwargs or {})
+        if kernel.namespace == "driveops":
+            self.calls.append(Call(kernel, args, tuple(each.clone() for each in as_tuple(results))))
+        return results

@@ -3,9 +3,10 @@
 import random
 
 import pytest
+import torch
 from harness import LAYOUTS
 from ops import every_operator, operators_where
-from plans import calls_of
+from plans import calls_of, extrapolated, first_call_of
 
 import driveops
 from driveops_testing.arguments import FLOATS, map_tensors
@@ -39,7 +40,10 @@ def assert_within(plan, call, exactly):
         assert planned.shape == result.shape or not exactly
 
 
-def assert_planned(op, arguments):
+def assert_planned(op, arguments, runs=True):
+    if not runs:
+        first_call_of(op, **arguments).plan()
+        return
     for call in calls_of(op, **arguments):
         named = call.named()
         is_padded = (
@@ -49,13 +53,15 @@ def assert_planned(op, arguments):
 
 
 @every_operator
-def test_every_kernel(op):
+def test_every_kernel(op, pytestconfig):
+    """On CUDA, where a plan takes the same path as a run and the emulator is slow, most calls only plan."""
+    on_cpu = pytestconfig.getoption("kernels") == "cpu"
     for case in cases_of(OPERATORS[op.name]) if op is OPERATORS[op.name] else ():
         for arguments in in_each_dtype(op, case).values():
-            assert_planned(op, arguments)
+            assert_planned(op, arguments, runs=on_cpu)
     for index, (layout, options) in enumerate((each, one) for each in LAYOUTS.values() for one in op.options):
         arguments = op.with_main_in(FLOATS[index % 4], op.arguments()) if op.variables else op.arguments()
-        assert_planned(op, map_tensors(arguments, layout) | options)
+        assert_planned(op, map_tensors(arguments, layout) | options, runs=on_cpu or index < len(op.options))
 
 
 @every_operator
@@ -64,11 +70,25 @@ def test_empty_axes(op):
         assert_planned(op, op.arguments(**{axis: 0}))
 
 
+@operators_where(rows_of)
+def test_plans_of_fewer_rows_are_no_larger(op):
+    """Up to millions of rows, which are too many to run."""
+    torch.set_num_threads(7)
+    limit = 4096 if op.name == "linear_assignment" else 2**23  # the most that it takes on CUDA
+    for axis in rows_of(op):
+        size = op.sizes[axis]
+        for options in op.options:
+            calls = [first_call_of(op, **op.arguments(**{axis: each}) | options) for each in (size, 2 * size)]
+            steps = [4**power - 1 for power in range(10) if size * 4**power < limit]
+            planned = [extrapolated(*calls, each).plan().scratch_bytes for each in steps]
+            assert planned == sorted(planned), (axis, options)
+
+
+@pytest.mark.cpu
 @every_operator
 def test_fewer_rows_and_other_contents(op, pytestconfig):
     chance = random.Random(op.full_name)
-    is_slow = pytestconfig.getoption("kernels") != "cpu"
-    sizes = op.sizes | ({axis: 8 * op.sizes[axis] for axis in rows_of(op)} if is_slow else op.large_sizes)
+    sizes = op.sizes | op.large_sizes
     for options in op.options:
         plans = [call.plan() for call in calls_of(op, **op.arguments(**sizes) | options)]
         for draw in range(pytestconfig.getoption("seeds") if rows_of(op) else 1):
@@ -82,12 +102,24 @@ def test_fewer_rows_and_other_contents(op, pytestconfig):
                 assert_within(plan, call, exactly=False)
 
 
-@operators_where(lambda op: op.extremes_func)
-def test_extremes(op):
-    extremes = op.extremes_func(16)
+def assert_extremes_planned(op, size):
+    extremes = op.extremes_func(size)
     for changes in {}, *extremes.changes.values():
         for call in calls_of(getattr(driveops, op.name), **extremes.usual | changes):
             assert_within(call.plan(), call, exactly=False)
+
+
+@pytest.mark.cpu
+@operators_where(lambda op: op.extremes_func)
+def test_extremes(op):
+    assert_extremes_planned(op, 16)
+
+
+@pytest.mark.cuda
+@operators_where(lambda op: op.extremes_func and op.name in BOUNDED)
+def test_extremes_on_cuda(op):
+    """The host sees no contents there but the size of a result."""
+    assert_extremes_planned(op, 6)
 
 
 def test_too_little_scratch_says_so():
