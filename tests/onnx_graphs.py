@@ -1,14 +1,19 @@
 """Exports modules, and runs the graphs in ONNX Runtime."""
 
 import ctypes
+import functools
 from itertools import islice
 
 import ml_dtypes
 import onnx
 import onnxruntime
 import torch
+from torch.onnx._internal.exporter._registration import onnxscript_apis
 
 import driveops
+
+# Each export would parse the sources of 500 translations again, which is a third of a small one's time.
+onnxscript_apis.get_torchlib_ops = functools.cache(onnxscript_apis.get_torchlib_ops)
 
 
 class Calling(torch.nn.Module):

@@ -19,6 +19,7 @@ from driveops.compat._mx_driving.camera import roi_align_rotated
 from driveops_testing.op_db import OP_DB
 
 FREE = torch.export.Dim.DYNAMIC
+REDUNDANT = pytest.mark.redundant
 both_ways = pytest.mark.parametrize("custom_nodes", [False, True], ids=["standard", "nodes"])
 
 
@@ -160,7 +161,7 @@ def test_a_node_takes_its_reals_in_64_bits():
     assert session(boxes, scores)[0].tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("name", ["box_iou_rotated", "knn"])
+@pytest.mark.parametrize("name", [pytest.param("box_iou_rotated", marks=REDUNDANT), "knn"])
 def test_a_result_of_two_dtypes_has_the_wider(name):
     model, (first, second, *others) = model_and_tensors(name)
     for pair in (first.half(), second), (first, second.double()), (first.half(), second.bfloat16()):
@@ -196,6 +197,7 @@ def test_points_on_the_borders_of_cells_fall_where_they_do_in_torch(rounding):
         "roi_align_rotated",
     ],
 )
+@pytest.mark.exports
 def test_an_infinity_reaches_only_what_depends_on_it(name):
     model, (main, *others) = model_and_tensors(name, **{"sampling_ratio": 2} if "roi" in name else {})
     if name == "deform_conv2d":
@@ -208,18 +210,16 @@ def test_an_infinity_reaches_only_what_depends_on_it(name):
     )
 
 
-@pytest.mark.parametrize(
-    ("column", "value"), [(0, -1), (0, 2), (0, torch.nan), (2, torch.nan), (4, torch.inf)]
-)
-def test_a_bad_roi_raises_in_a_node_and_is_nan_in_the_standard_form(column, value):
+def test_a_bad_roi_raises_in_a_node_and_is_nan_in_the_standard_form():
     model, (input, rois) = model_and_tensors("roi_align_rotated", sampling_ratio=2)
     expected = model(input, rois).index_fill(0, torch.tensor(3), torch.nan)
-    rois[3, column] = value
-    torch.testing.assert_close(
-        in_runtime(model, (input, rois), False)(input, rois)[0], expected, equal_nan=True
-    )
-    with pytest.raises(InvalidArgument, match="roi_align_rotated: rois must be"):
-        in_runtime(model, (input, rois), True)(input, rois)
+    standard, node = (in_runtime(model, (input, rois), custom_nodes) for custom_nodes in (False, True))
+    for column, value in (0, -1), (0, 2), (0, torch.nan), (2, torch.nan), (4, torch.inf):
+        spoiled = rois.clone()
+        spoiled[3, column] = value
+        torch.testing.assert_close(standard(input, spoiled)[0], expected, equal_nan=True)
+        with pytest.raises(InvalidArgument, match="roi_align_rotated: rois must be"):
+            node(input, spoiled)
 
 
 def test_a_bad_index_or_matrix_is_nan_in_the_standard_form():
@@ -260,7 +260,9 @@ def test_a_cell_past_the_grid_is_nan_in_the_standard_form_and_an_error_in_a_node
             session(feats, torch.tensor([1, 3]))
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(3, 3), (3, 4), (4, 4)])
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(3, 4), *(pytest.param(n, n, marks=REDUNDANT) for n in (3, 4))]
+)
 def test_each_shape_of_intrinsics_in_the_standard_form(rows, columns):
     model, tensors = model_and_tensors("frustum_cells")
     tensors = dict(zip(model.names, tensors, strict=True))
@@ -284,7 +286,7 @@ def test_a_map_outside_the_features_is_an_error(name, custom_nodes):
             session(maps, shapes, starts + shift, *others)
 
 
-@pytest.mark.parametrize("opset", [18, 19, 21, 23])
+@pytest.mark.parametrize("opset", [18, *(pytest.param(each, marks=REDUNDANT) for each in (19, 21, 23))])
 def test_each_opset_works_or_is_refused(opset):
     for name, least in ("deformable_attention", 18), ("deform_conv2d", 19):
         model, tensors = model_and_tensors(name)
