@@ -16,6 +16,7 @@ def test_an_index_that_repeats_loses_no_term(optimize):
             grid.index_put((rows[:, None], rows[:, None] - torch.tensor([4, 8])), terms[:, :2], True),
             torch.ops.aten.index_put(grid, (None, rows), terms.T[:4], accumulate=True),
             grid.long().index_put((grid > 1,), torch.tensor(3), accumulate=True),
+            grid.index_put((torch.arange(4),), grid + 1, accumulate=True),
             grid.index_add(0, rows, terms),
         )
 
@@ -53,10 +54,11 @@ def test_each_reduction_of_scatter_reduce():
 
 def test_a_model_in_training_mode_and_a_file_that_takes_its_weights_as_inputs(tmp_path):
     model, batch = torch.nn.Sequential(torch.nn.BatchNorm1d(3), torch.nn.Dropout()), torch.randn(9, 3) + 2
-    options = {"export_params": False, "keep_initializers_as_inputs": True}
+    options = {"export_params": False, "keep_initializers_as_inputs": True, "output_names": ["normed"]}
     program = driveops.onnx.export(model, (batch,), tmp_path / "model.onnx", **options)
     assert all(module.training for module in model.modules())
     assert "Dropout" not in {node.op_type for node in program.model.graph}
     torch.testing.assert_close(Session(program.model_proto)(batch)[0], model.eval()(batch))
     stored = onnx.load(tmp_path / "model.onnx").graph
+    assert [each.name for each in stored.output] == ["normed"]
     assert (len(stored.input) > 1, len(stored.initializer)) == (True, 0)

@@ -35,7 +35,8 @@ def export(
         "include_initializers": options.pop("export_params", True),
         "keep_initializers_as_inputs": options.pop("keep_initializers_as_inputs", False),
     }
-    options = {"verbose": False, **options}
+    optimizes = options.pop("optimize", True)
+    options = {"verbose": False, "optimize": False, **options}
     # Not `eval()`, which the module of an exported program refuses.
     modules = model.modules() if isinstance(model, _torch.nn.Module) else ()
     training = [module for module in modules if module.training]
@@ -59,6 +60,8 @@ def export(
     from driveops.onnx._scatters import replace_racing_scatters
 
     replace_racing_scatters(program.model)
+    if optimizes:
+        program.optimize()
     fold_marked(program.model)
     fuse_epilogues(program.model)
     if path is not None:

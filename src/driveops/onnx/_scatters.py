@@ -10,7 +10,7 @@ from onnxscript.rewriter import pattern
 
 
 def replace_racing_scatters(model: ir.Model) -> None:
-    """In place."""
+    """In place. Call it before the optimizer, which takes one that reaches every row for an assignment."""
     pattern.RewriteRuleSet([pattern.RewriteRule(_scatter, _on_rows, _reduces)]).apply_to_model(model)
 
 
@@ -23,7 +23,7 @@ def _reduces(context: Any, reduction: ir.Attr, **inputs: Any) -> bool:
 
 
 def _on_rows(op: Any, data: Any, indices: Any, updates: Any, reduction: Any) -> Any:
-    """The indexed axes become rows, and the others columns. Without `optimize`, no rank is known."""
+    """The indexed axes become rows, and the others columns. No rank is known yet."""
     zero, one = (op.Constant(value_int=each) for each in (0, 1))
     first, last = (op.Constant(value_ints=[each]) for each in (0, 2**31))
     shape, num_indexed = op.Shape(data), op.Shape(indices, start=-1)
