@@ -1,7 +1,9 @@
 """mmdetection3d's detectors are one ONNX file each, from points to boxes."""
 
+import runpy
 from collections import Counter
 from functools import cache
+from pathlib import Path
 
 import onnx
 import pytest
@@ -55,20 +57,8 @@ SMALL["pointpillars-dynamic"] = SMALL["pointpillars"] | {
 }
 
 
-class PointsToBoxes(nn.Module):
-    """All that a user writes."""
-
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, *clouds):
-        from mmdet3d.structures import Det3DDataSample, LiDARInstance3DBoxes
-
-        samples = [Det3DDataSample(metainfo={"box_type_3d": LiDARInstance3DBoxes}) for _ in clouds]
-        samples = self.model.test_step({"inputs": {"points": list(clouds)}, "data_samples": samples})
-        found = [sample.pred_instances_3d for sample in samples]
-        return [(each.bboxes_3d.tensor, each.scores_3d, each.labels_3d) for each in found]
+def example_script():
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples/deploy_mmdet3d.py"))
 
 
 def cloud(count, num_columns):
@@ -83,7 +73,10 @@ def cloud(count, num_columns):
 def lively(name, changes):
     """With the norms' statistics of a cloud, so that its maps neither fade nor are flat."""
     detector = Detector(name, changes=changes)
-    model, example = PointsToBoxes(detector.model).eval(), cloud(3000, detector.num_columns)
+    model, example = (
+        example_script()["PointsToBoxes"](detector.model).eval(),
+        cloud(3000, detector.num_columns),
+    )
     for path, module in model.named_modules():
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
             module.train().momentum = 1.0
@@ -116,10 +109,8 @@ def sorted_rows(boxes, scores, labels):
 @torch.no_grad()
 def test_the_file_gives_the_librarys_boxes_without_torch(name, tmp_path):
     model, example = lively(name, SMALL[name])
-    path, shapes = tmp_path / "detector.onnx", (({0: "points"},),)
-    driveops.onnx.export(
-        model, (example,), path, custom_nodes=True, dynamic_shapes=shapes, input_names=["points"]
-    )
+    path = tmp_path / "detector.onnx"
+    example_script()["export"](model, example, path)
     assert list(tmp_path.iterdir()) == [path]
 
     counts = (5000, 700, 1) if "dynamic" in name else (5000, 700, 1, 0)  # its encoder reads the last point
