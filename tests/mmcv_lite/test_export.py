@@ -5,7 +5,6 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-import onnx
 import pytest
 import torch
 from detectors import Detector
@@ -108,6 +107,8 @@ def sorted_rows(boxes, scores, labels):
 )
 @torch.no_grad()
 def test_the_file_gives_the_librarys_boxes_without_torch(name, tmp_path):
+    import onnx
+
     model, example = lively(name, SMALL[name])
     path = tmp_path / "detector.onnx"
     example_script()["export"](model, example, path)
