@@ -1,4 +1,4 @@
-"""Prints the boxes that the file of `deploy_detector.py` finds in a sweep. It does not need torch.
+"""Prints the boxes that a file of `deploy_detector.py` or `deploy_mmdet3d.py` finds. It needs no torch.
 
 Run it as `python examples/run_detector.py lidar_detector/detector.onnx lidar_detector/sweep.bin 3`.
 """
@@ -21,7 +21,8 @@ options.register_custom_ops_library(driveops_onnxruntime.library_path())
 session = onnxruntime.InferenceSession(arguments.graph, options)
 
 points = np.fromfile(arguments.sweep, np.float32).reshape(-1, arguments.columns)
-boxes, scores, labels = session.run(None, {"points": points[:, :3]})
+num_taken = session.get_inputs()[0].shape[1]
+boxes, scores, labels = session.run(None, {"points": points[:, :num_taken]})
 print("label score x y z length width height yaw")
 for label, score, box in zip(labels, scores, boxes, strict=True):
     print(label, score, *box)

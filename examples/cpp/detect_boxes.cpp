@@ -1,4 +1,4 @@
-// Runs the ONNX file of examples/deploy_detector.py on a LiDAR sweep, and prints the boxes.
+// Runs the ONNX file of examples/deploy_detector.py or deploy_mmdet3d.py on a LiDAR sweep, and prints the boxes.
 // It links only ONNX Runtime, which loads driveops's nodes from their library.
 #include <onnxruntime_cxx_api.h>
 
@@ -14,16 +14,19 @@
 namespace {
 
 void detect_boxes(Ort::Session& session, const std::vector<float>& sweep, int64_t num_columns) {
-  std::vector<float> xyz;
-  for (auto point = sweep.begin(); point != sweep.end(); point += num_columns) xyz.insert(xyz.end(), point, point + 3);
-  const std::array<int64_t, 2> shape{std::ssize(xyz) / 3, 3};
+  const int64_t num_taken = session.GetInputTypeInfo(0).GetTensorTypeAndShapeInfo().GetShape().at(1);
+  if (num_taken > num_columns) throw std::runtime_error("the graph takes " + std::to_string(num_taken) + " columns");
+  std::vector<float> taken;
+  for (auto point = sweep.begin(); point != sweep.end(); point += num_columns)
+    taken.insert(taken.end(), point, point + num_taken);
+  const std::array<int64_t, 2> shape{std::ssize(sweep) / num_columns, num_taken};
   const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
-  const auto points = Ort::Value::CreateTensor(memory, xyz.data(), xyz.size(), shape.data(), shape.size());
+  const auto points = Ort::Value::CreateTensor(memory, taken.data(), taken.size(), shape.data(), shape.size());
 
   const std::array inputs{"points"};
   const std::array outputs{"boxes", "scores", "labels"};
   const auto results = session.Run({}, inputs.data(), &points, inputs.size(), outputs.data(), outputs.size());
-  const auto sizes = results[0].GetTensorTypeAndShapeInfo().GetShape();  // [boxes, 7]
+  const auto sizes = results[0].GetTensorTypeAndShapeInfo().GetShape();  // [boxes, 7 or more]
   const auto* boxes = results[0].GetTensorData<float>();
   const auto* scores = results[1].GetTensorData<float>();
   const auto* labels = results[2].GetTensorData<int64_t>();
