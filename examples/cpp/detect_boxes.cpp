@@ -13,6 +13,21 @@
 
 namespace {
 
+// ONNX Runtime does not check the type that a tensor is read as. mmdetection3d's CenterPoint has labels of int32.
+template <class T>
+std::vector<double> values_as(const Ort::Value& tensor) {
+  const T* first = tensor.GetTensorData<T>();
+  return {first, first + tensor.GetTensorTypeAndShapeInfo().GetElementCount()};
+}
+
+std::vector<double> values_of(const Ort::Value& tensor) {
+  const auto type = tensor.GetTensorTypeAndShapeInfo().GetElementType();
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT) return values_as<float>(tensor);
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32) return values_as<int32_t>(tensor);
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64) return values_as<int64_t>(tensor);
+  throw std::runtime_error("the graph's results must be float32, int32 or int64");
+}
+
 void detect_boxes(Ort::Session& session, const std::vector<float>& sweep, int64_t num_columns) {
   const int64_t num_taken = session.GetInputTypeInfo(0).GetTensorTypeAndShapeInfo().GetShape().at(1);
   if (num_taken > num_columns) throw std::runtime_error("the graph takes " + std::to_string(num_taken) + " columns");
@@ -27,9 +42,9 @@ void detect_boxes(Ort::Session& session, const std::vector<float>& sweep, int64_
   const std::array outputs{"boxes", "scores", "labels"};
   const auto results = session.Run({}, inputs.data(), &points, inputs.size(), outputs.data(), outputs.size());
   const auto sizes = results[0].GetTensorTypeAndShapeInfo().GetShape();  // [boxes, 7 or more]
-  const auto* boxes = results[0].GetTensorData<float>();
-  const auto* scores = results[1].GetTensorData<float>();
-  const auto* labels = results[2].GetTensorData<int64_t>();
+  const auto boxes = values_of(results[0]);
+  const auto scores = values_of(results[1]);
+  const auto labels = values_of(results[2]);
 
   std::cout << "label score x y z length width height yaw\n";
   for (int64_t row = 0; row < sizes.at(0); ++row) {

@@ -92,3 +92,17 @@ def test_the_cpp_example_prints_the_boxes_and_refuses_a_cut_sweep(deployed, tmp_
     sweep.write_bytes(bytes(17))
     done = subprocess.run([*command, deployed.graph, sweep, "4"], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (1, f"{sweep} does not hold whole points of 4 columns\n")
+
+    class LikeCenterPoint(torch.nn.Module):
+        """Four columns in, and labels of int32."""
+
+        def forward(self, points):
+            return points * 2, points[:, 0], points[:, 3].int()
+
+    points, graph = torch.arange(10.0).view(2, 5), tmp_path / "other.onnx"
+    driveops.onnx.export(
+        LikeCenterPoint(), (points[:, :4],), graph, output_names=["boxes", "scores", "labels"]
+    )
+    points.numpy().tofile(sweep)
+    printed = subprocess.check_output([*command, graph, sweep, "5"], text=True)
+    assert printed.splitlines()[1:] == ["3 0 0 2 4 6", "8 5 10 12 14 16"]
