@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from onnxscript import ir
 
+from driveops.onnx._rows import Rows
 from driveops.onnx._value import FLOAT32, INT32, INT64, Size, Value, arange, as_sizes, as_value, product
 
 BAD_CAMERA = 1 - 2**31  # the cell of `frustum_cells` on CUDA where a matrix is refused
@@ -47,8 +48,8 @@ def bev_pool_weighted(
     checks_cells: bool = False,
 ) -> Value:
     sizes, cells = as_sizes(grid_size), cell_index.to(INT64)
-    rows = _take_or_nan(feats.to(feats.real_dtype), feat_index)
-    factors = _take_or_nan(depth.to(feats.real_dtype).unsqueeze(1), depth_index)
+    rows = Rows(feats, missing=math.nan)[feat_index]
+    factors = Rows(depth.to(feats.real_dtype).unsqueeze(1), missing=math.nan)[depth_index]
     fits = cells < product(sizes)
     factors = factors.where(fits.unsqueeze(1), math.nan)
     cells = cells.where(fits, 0 if checks_cells else product(sizes)).where(cells >= 0, product(sizes))
@@ -89,13 +90,6 @@ def scatter_pillars(features: Value, coords: Value, grid_size: Sequence[Size], c
     rows = zeros.apply("Concat", features.to(features.real_dtype), axis=0)
     canvas = rows.take(winners.slice(0, product(sizes))).reshape(*sizes, features.size(1))
     return canvas.permute(0, 3, 1, 2).to(features.dtype)
-
-
-def _take_or_nan(rows: Value, indices: Value) -> Value:
-    """Gather would refuse the bad index of a point that is dropped, and count a negative one from the end."""
-    count, indices = rows.size(0), indices.to(INT64)
-    padded = rows.apply("Concat", as_value(math.nan, rows.dtype).expand(1, rows.size(1)), axis=0)
-    return padded.take(indices.where(indices.is_index(count), count))
 
 
 def _as_grid(rows: Value, cells: Value, grid_size: Sequence[Value]) -> Value:
