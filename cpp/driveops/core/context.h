@@ -49,6 +49,9 @@ class Context {
   // Null if the tensors, scratch memory and results are the host's.
   [[nodiscard]] virtual const CudaCall* cuda() const { return nullptr; }
 
+  // Whether a check may look at a tensor's contents. On a GPU that would wait, and a plan has none.
+  [[nodiscard]] DRIVEOPS_HOST_INLINE bool host_can_read() const { return cuda() == nullptr && !is_planning_; }
+
   [[nodiscard]] virtual int num_threads() const = 0;
 
   // The grain size: the minimum work, in scalar operations, that repays waking one more thread.

@@ -15,7 +15,7 @@ namespace {
 void advise_huge_pages([[maybe_unused]] const Context& context, [[maybe_unused]] void* data,
                        [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
-  if (bytes < 2 * kHugePageBytes || context.cuda() != nullptr || context.is_planning()) return;
+  if (bytes < 2 * kHugePageBytes || !context.host_can_read()) return;
   const auto page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   auto space = static_cast<size_t>(bytes);
   void* first_page = std::align(page_bytes, page_bytes, data, space);

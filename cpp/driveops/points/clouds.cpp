@@ -44,8 +44,7 @@ void check_clouds(const Context& context, const Checker& check, const char* name
   if (std::max(clouds.num_clouds(), clouds.most_points()) > kMaxRows || clouds.num_rows() > kMaxRows) {
     check.fail(name, "under 2^31 - 1 points, in as few clouds", clouds.points.sizes.to_string());
   }
-  const bool can_read = context.cuda() == nullptr && !context.is_planning();
-  if (clouds.counts && (can_read || clouds.num_clouds() == 0)) {
+  if (clouds.counts && (context.host_can_read() || clouds.num_clouds() == 0)) {
     check_counts(check, counts_name, *clouds.counts, clouds.num_rows());
   }
 }

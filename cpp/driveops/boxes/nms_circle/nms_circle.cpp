@@ -80,7 +80,7 @@ TensorView nms_circle(Context& context, const TensorView& centers, const TensorV
   const CircleProblem problem{
       batched(centers), batched(scores), labels ? batched(*labels) : TensorView{}, options.radii.value_or(TensorView{}),
       options.radius,   max_kept};
-  if (options.radii && context.cuda() == nullptr && !context.is_planning()) check_radius_of_each_label(check, problem);
+  if (options.radii && context.host_can_read()) check_radius_of_each_label(check, problem);
   const TensorView kept = new_output(context, DType::kInt64, sizes);
   if (kept.numel() > 0) DRIVEOPS_KERNEL(context, nms_circle)(context, problem, batched(kept));
   return kept;

@@ -35,7 +35,7 @@ class CheckedLevels : public Scratch<FeatureLevel> {
  public:
   CheckedLevels(Context& context, const Checker& check, const AggregationInputs& inputs)
       : Scratch(context, context.cuda() == nullptr ? inputs.level_start_index.numel() : 0) {
-    if (context.cuda() != nullptr || context.is_planning()) return;
+    if (!context.host_can_read()) return;
     FeatureLevel* map = data();
     for (int64_t camera = 0; camera < inputs.spatial_shapes.sizes[0]; ++camera) {
       for (int64_t level = 0; level < inputs.spatial_shapes.sizes[1]; ++level, ++map) {

@@ -27,7 +27,7 @@ SamplingShape checked_shape(const Context& context, const Checker& check, const 
   const Axis points{"P", inputs.sampling_locations.sizes[4]};
   check.floating("weights", inputs.weights, {batch, queries, heads, levels, points});
 
-  if (context.cuda() == nullptr && !context.is_planning()) {  // reading the tables would wait for a GPU
+  if (context.host_can_read()) {
     const HeadMaps maps = head_maps_of(inputs);
     for (int64_t level = 0; level < levels.size; ++level) {
       check_level(check, maps.level(level), "value", pixels.size, {{"level", level}});

@@ -64,8 +64,7 @@ Rig checked_rig(const Context& context, const Checker& check, const FrustumGeome
   check.integer("rounding", static_cast<int64_t>(geometry.rounding), 0, 1);
 
   const Rig rig(geometry, cell_sizes);
-  // Reading them would wait for a GPU.
-  if (context.cuda() == nullptr && !context.is_planning()) check_matrices(check, rig, cell_sizes);
+  if (context.host_can_read()) check_matrices(check, rig, cell_sizes);
   return rig;
 }
 

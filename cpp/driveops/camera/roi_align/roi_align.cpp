@@ -58,7 +58,7 @@ RoiTable checked_table(const Context& context, const Checker& check, const Tenso
   check_settings(check, input_size, output_size, options);
   check.addressable("output_size", {rois.sizes[0], input_size[1], output_size[0], output_size[1]});
   const RoiTable table(rois, input_size[0], options);
-  if (context.cuda() == nullptr && !context.is_planning()) check_rois(check, rois, table, input_size[0]);
+  if (context.host_can_read()) check_rois(check, rois, table, input_size[0]);
   return table;
 }
 

@@ -18,7 +18,7 @@ SegmentProblem checked_problem(const Context& context, const Checker& check, con
   check.addressable("offsets", {offsets.numel(), features_size[1]});
   check.integer("mode", static_cast<int64_t>(mode), 0, 3);
   const SegmentProblem problem{AnyTensor<1>(offsets), offsets.numel() - 1, features_size[0], features_size[1], mode};
-  if (context.cuda() != nullptr || context.is_planning()) return problem;
+  if (!context.host_can_read()) return problem;
   for (int64_t index = 0; index <= problem.num_segments; ++index) {
     if (problem.is_bad_offset(index)) {
       check.fail("offsets", "sorted, and from 0 to " + std::to_string(problem.num_rows),

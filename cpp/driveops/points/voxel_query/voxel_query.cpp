@@ -40,7 +40,7 @@ TensorView voxel_query(Context& context, const VoxelQueryInputs& inputs, const D
   check.integer("num_samples", num_samples, 0);
   check.addressable("num_samples", {num_queries, num_samples});
 
-  if (context.cuda() == nullptr && !context.is_planning()) check_batches(check, inputs);
+  if (context.host_can_read()) check_batches(check, inputs);
 
   const TensorView indices = new_output(context, DType::kInt64, {num_queries, num_samples});
   if (indices.numel() > 0) {
