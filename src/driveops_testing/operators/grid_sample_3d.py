@@ -48,6 +48,8 @@ def workload(variant: str, rig: Sequence[Camera]) -> Workload:
         (1, 16, (8, 22), 128) if small else (batch(variant, 64), channels(variant, 64), (64, 176), 1460)
     )
     grid = points_in_views(rig, batch_size, num_queries, num_points=4)[..., None, :] * 2 - 1
+    if variant == "uniform":
+        grid = torch.rand(grid.shape) * 2 - 1
     input = random_features(batch_size, num_channels, len(rig), *level)
     return Workload(
         f"{list(input.shape)}, grid {list(grid.shape)}",
@@ -106,5 +108,7 @@ OP = OpInfo(
     ],
     extremes_func=extremes,
     tenfold=Copies(axes={1: 1}, result=2),
-    benchmark=RigBenchmark(("model", "batch-1", "batch-8", "channels-last", *OF_FEATURES, "small"), workload),
+    benchmark=RigBenchmark(
+        ("model", "uniform", "batch-1", "batch-8", "channels-last", *OF_FEATURES, "small"), workload
+    ),
 )

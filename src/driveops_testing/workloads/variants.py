@@ -10,7 +10,8 @@ from driveops_testing.workloads.libraries import wrapped
 from driveops_testing.workloads.workload import Function, Workload
 
 # A real model's sizes; with boxes that overlap many others; with queries that look into cameras; with a
-# maximum for a mean; in small voxels; in pillars; in sectors; the whole encoder of SECOND, or of CenterPoint.
+# maximum for a mean; in small voxels; in pillars; in sectors; the whole encoder of SECOND, or of CenterPoint;
+# with points spread evenly over a volume.
 OF_MODELS = (
     "model",
     "crowded",
@@ -21,6 +22,7 @@ OF_MODELS = (
     "sectors",
     "second",
     "centerpoint",
+    "uniform",
 )
 OF_FEATURES = ("bfloat16", "odd-channels")
 OF_COLUMNS = ("2-columns", "4-columns", "64-columns")  # of points, in place of 3
