@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <ctime>
 #include <exception>
 #include <mutex>
+
+#include "driveops/core/task_log.h"
 
 namespace driveops {
 namespace {
@@ -27,11 +30,37 @@ struct alignas(kCacheLineBytes) Queue {
 // They are on the stack, since a run must not allocate. More workers share them.
 constexpr int kMaxQueues = 64;
 
+std::atomic<TaskLog*> task_log;
+
+int64_t thread_nanoseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return (now.tv_sec * int64_t{1'000'000'000}) + now.tv_nsec;
+}
+
+// Each task gets the worker that would start with it, and so that worker's scratch memory.
+void run_logged(TaskLog& log, int workers, int64_t num_tasks, FunctionRef<void(int64_t, int)> body) {
+  task_log = nullptr;  // a loop within a task is part of that task
+  int64_t start = thread_nanoseconds();
+  for (int64_t task = 0; task < num_tasks; ++task, ++log.size) {
+    body(task, static_cast<int>(task * workers / num_tasks));
+    const int64_t end = thread_nanoseconds();
+    if (log.size < log.capacity) log.records[log.size] = {task, workers, start, end};
+    start = end;
+  }
+  task_log = &log;
+}
+
 }  // namespace
+
+void log_tasks(TaskLog* log) { task_log = log; }
 
 Workers::Workers(Context& context, double operations) : context_(&context) {
   const double affordable = operations / static_cast<double>(context.min_operations_per_thread());
-  if (affordable >= 2) count_ = static_cast<int>(std::min<double>(affordable, context.num_threads()));
+  if (affordable < 2) return;
+  const TaskLog* log = task_log;
+  const int64_t num_threads = log != nullptr ? log->num_threads : context.num_threads();
+  count_ = static_cast<int>(std::min(affordable, static_cast<double>(num_threads)));
 }
 
 Workers Workers::limited_to(int64_t num_tasks) const {
@@ -48,6 +77,10 @@ Partition Workers::split(int64_t total, int64_t ways, int64_t multiple) const {
 void Workers::run(int64_t num_tasks, FunctionRef<void(int64_t, int)> body) const {
   if (context_->is_planning()) return;
   const int active = limited_to(num_tasks).count_;
+  if (TaskLog* log = task_log; log != nullptr) {
+    run_logged(*log, active, num_tasks, body);
+    return;
+  }
   if (active == 1) {
     for (int64_t task = 0; task < num_tasks; ++task) body(task, 0);
     return;
