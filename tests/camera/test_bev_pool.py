@@ -39,3 +39,23 @@ def test_a_batch_equals_its_samples():
     for sample in range(2):
         coords = arguments["coords"] - torch.tensor([0, 0, 0, sample])
         assert_identical(bev_pool(arguments["feats"], coords, (1, *GRID[1:]))[0], whole[sample])
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("variant", "two_threads")
+@pytest.mark.parametrize(
+    ("dtype", "channels", "side"), [(torch.float32, 141, 173), (torch.bfloat16, 77, 331)], ids=str
+)
+def test_results_that_are_streamed_past_the_cache(dtype, channels, side):
+    """Of over 16 MiB each, with no row on a cache line. Small integers make all sums exact."""
+    cells = torch.randint(side * side // 2, (side * side,)) + side * side // 2
+    coords = torch.stack([cells // side, cells % side, 0 * cells, (cells % 9 == 0).long()], dim=1)
+    inside = coords[:, 3:] == 0
+    feats = torch.randint(4, (channels, len(cells)), dtype=dtype).T
+    sums = torch.zeros(side * side, channels, dtype=dtype).index_add_(0, cells, feats * inside)
+    arguments = {"feats": feats, "coords": coords, "grid_size": (1, 1, side, side)}
+    for threads in 1, 3:
+        torch.set_num_threads(threads)
+        results = evaluate(bev_pool, arguments, ["feats"], torch.Tensor.detach)
+        assert torch.equal(results["output"].view(channels, -1).T, sums)
+        assert torch.equal(results["feats"], sums[cells] * inside)

@@ -30,6 +30,11 @@ void copy_matrix(MatrixView target, MatrixView source, int64_t rows, int64_t col
 // Sets a matrix to zero, on the calling thread.
 void clear_matrix(MatrixView target, int64_t rows, int64_t columns);
 
+// The same two with non-temporal stores, for a part of a result of kMinStreamedBytes or more. The target's runs
+// should be several cache lines long. Both end with `finish_streaming`.
+void stream_matrix(MatrixView target, MatrixView source, int64_t rows, int64_t columns);
+void stream_zero_matrix(MatrixView target, int64_t rows, int64_t columns);
+
 // Writes `count` values to a contiguous tensor from its element `first` on, unless the tensor is empty.
 template <class Real>
 void store_elements(const TensorView& target, int64_t first, const Real* values, int64_t count) {

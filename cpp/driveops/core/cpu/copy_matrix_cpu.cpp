@@ -3,8 +3,11 @@
 #include <cstring>
 #include <utility>
 
+#include "driveops/core/arithmetic.h"
 #include "driveops/core/cpu/copy.h"
+#include "driveops/core/cpu/rows.h"
 #include "driveops/core/cpu/simd.h"
+#include "driveops/core/cpu/stream.h"
 #include "driveops/core/cpu/transpose.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -13,31 +16,43 @@ namespace {
 // In elements. A tile reads more streams at once than the hardware prefetcher follows.
 constexpr int64_t kPrefetchDistance = 128;
 
-// Source strides are (1, source_stride) and target strides (target_stride, 1).
+constexpr int64_t kBlockBytes = 16384;
+constexpr int kMaxLanes = 16;
+constexpr int64_t kMinRunBytes = 256;  // shorter runs of non-temporal stores are up to three times slower
+constexpr float kZero = 0;
+
+// Half elements that keep their type are moved as they are, and so more of them at once.
 template <class Target, class Source>
+constexpr bool kMovesBits = std::is_same_v<Target, Source> && sizeof(Source) == 2;
+
+// Source strides are (1, source_stride) and target strides (target_stride, 1).
+template <int kSide, class Target, class Source>
 DRIVEOPS_INLINE void transpose_tile(Target* target, int64_t target_stride, const Source* source,
                                     int64_t source_stride) {
-  constexpr int kSide = kLanes<Source>;
-  Vec<Source> tile[kSide];
+  constexpr bool kIsBits = kMovesBits<Target, Source> && kSide >= 8;
+  std::conditional_t<kIsBits, VectorOf<uint16_t, kSide>, Vec<Source>> tile[kSide];
 #pragma GCC unroll 16
   for (int column = 0; column < kSide; ++column) {
-    prefetch(source + (column * source_stride) + kPrefetchDistance);
-    tile[column] = load(source + (column * source_stride));
+    const Source* line = source + (column * source_stride);
+    prefetch(line + kPrefetchDistance);
+    if constexpr (kIsBits) std::memcpy(&tile[column], line, sizeof(tile[0]));
+    if constexpr (!kIsBits) tile[column] = load(line);
   }
   transpose(tile);
 #pragma GCC unroll 16
   for (int row = 0; row < kSide; ++row) {
-    if (target_stride > kPrefetchDistance) prefetch(target + (row * target_stride) + kPrefetchDistance);
-    store(target + (row * target_stride), tile[row]);
+    Target* line = target + (row * target_stride);
+    if (target_stride > kPrefetchDistance) prefetch(line + kPrefetchDistance);
+    if constexpr (kIsBits) std::memcpy(static_cast<void*>(line), &tile[row], sizeof(tile[0]));
+    if constexpr (!kIsBits) store(line, tile[row]);
   }
 }
 
 // A matrix with both sides at least a vector long. Its last tiles overlap their neighbours. They follow the lines
 // that lie further apart, which are then long runs to the memory.
-template <class Target, class Source>
+template <int kSide, class Target, class Source>
 void transpose_tiles(Target* target, int64_t target_stride, const Source* source, int64_t source_stride, int64_t rows,
                      int64_t columns) {
-  constexpr int64_t kSide = kLanes<Source>;
   const bool follows_source = source_stride > target_stride;
   const int64_t num_lines = follows_source ? columns : rows;
   const int64_t length = follows_source ? rows : columns;
@@ -47,8 +62,8 @@ void transpose_tiles(Target* target, int64_t target_stride, const Source* source
       const int64_t offset = std::min(next_offset, length - kSide);
       const int64_t row = follows_source ? offset : line;
       const int64_t column = follows_source ? line : offset;
-      transpose_tile(target + (row * target_stride) + column, target_stride, source + (column * source_stride) + row,
-                     source_stride);
+      transpose_tile<kSide>(target + (row * target_stride) + column, target_stride,
+                            source + (column * source_stride) + row, source_stride);
     }
   }
 }
@@ -70,7 +85,10 @@ void copy_typed(const MatrixView& to, const MatrixView& from, int64_t rows, int6
       return;
     }
     if (to.column_stride == 1 && from.row_stride == 1 && std::min(rows, columns) >= kLanes<Source>) {
-      transpose_tiles(target, to.row_stride, source, from.column_stride, rows, columns);
+      constexpr int kWidest = kMovesBits<Target, Source> ? std::min(kVectorBytes / 2, kMaxLanes) : kLanes<Source>;
+      const auto tiles = std::min(rows, columns) >= kWidest ? transpose_tiles<kWidest, Target, Source>
+                                                            : transpose_tiles<kLanes<Source>, Target, Source>;
+      tiles(target, to.row_stride, source, from.column_stride, rows, columns);
       return;
     }
   }
@@ -82,16 +100,43 @@ void copy_typed(const MatrixView& to, const MatrixView& from, int64_t rows, int6
   }
 }
 
-}  // namespace
-
-void copy_matrix(MatrixView target, MatrixView source, int64_t rows, int64_t columns) {
-  if (rows == 0 || columns == 0) return;
-  // The columns are to be the target's dense axis.
+// Makes the columns the target's dense axis.
+void orient(MatrixView& target, MatrixView& source, int64_t& rows, int64_t& columns) {
   if (columns == 1 || (rows > 1 && target.row_stride < target.column_stride)) {
     std::swap(rows, columns);
     std::swap(target.row_stride, target.column_stride);
     std::swap(source.row_stride, source.column_stride);
   }
+}
+
+bool is_worth_streaming(const MatrixView& target, int64_t columns) {
+  return kHasStreamingStores && target.column_stride == 1 &&
+         (target.row_stride == columns || columns * dtype_bytes(target.dtype) >= kMinRunBytes);
+}
+
+MatrixView part_from(MatrixView matrix, int64_t row, int64_t column) {
+  const int64_t offset = (row * matrix.row_stride) + (column * matrix.column_stride);
+  matrix.data = static_cast<char*>(matrix.data) + (offset * dtype_bytes(matrix.dtype));
+  return matrix;
+}
+
+// Calls `write(target, offset, bytes)` for the contiguous runs of a matrix with dense rows. `offset` counts the bytes
+// of the runs before.
+template <class Write>
+DRIVEOPS_INLINE void for_each_run(const MatrixView& matrix, int64_t rows, int64_t columns, const Write& write) {
+  const int64_t element_bytes = dtype_bytes(matrix.dtype);
+  if (matrix.row_stride == columns) columns *= std::exchange(rows, 1);
+  for (int64_t row = 0; row < rows; ++row) {
+    write(static_cast<char*>(matrix.data) + (row * matrix.row_stride * element_bytes), row * columns * element_bytes,
+          columns * element_bytes);
+  }
+}
+
+}  // namespace
+
+void copy_matrix(MatrixView target, MatrixView source, int64_t rows, int64_t columns) {
+  if (rows == 0 || columns == 0) return;
+  orient(target, source, rows, columns);
   // A copy within one type changes no bit, so indices travel as floating-point numbers of their size.
   if (target.dtype == DType::kInt32) target.dtype = source.dtype = DType::kFloat32;
   if (target.dtype == DType::kInt64) target.dtype = source.dtype = DType::kFloat64;
@@ -105,8 +150,51 @@ void clear_matrix(MatrixView target, int64_t rows, int64_t columns) {
     std::memset(target.data, 0, rows * columns * dtype_bytes(target.dtype));
     return;
   }
-  constexpr float kZero = 0;
   copy_matrix(target, {&kZero, 0, 0}, rows, columns);
+}
+
+// A block at a time is converted or transposed into a buffer in the L1 cache, and streamed from there.
+void stream_matrix(MatrixView target, MatrixView source, int64_t rows, int64_t columns) {
+  if (rows == 0 || columns == 0) return;
+  orient(target, source, rows, columns);
+  if (!is_worth_streaming(target, columns)) return copy_matrix(target, source, rows, columns);
+  alignas(kCacheLineBytes) char buffer[kBlockBytes];
+  const int64_t block_size = kBlockBytes / dtype_bytes(target.dtype);
+  const int64_t source_bytes = dtype_bytes(source.dtype);
+  const int64_t side = source.column_stride > 1 ? kMaxLanes : 1;
+  // A block is long along the lines that lie further apart.
+  const bool follows_source = side > 1 && source.column_stride > target.row_stride;
+  const int64_t short_run = kMinRunBytes / dtype_bytes(target.dtype);
+  const Partition across{columns,
+                         follows_source && columns >= 2 * short_run ? short_run : std::min(columns, block_size / side)};
+  const Partition down{rows, block_size / across.step / side * side};
+  for (int64_t block = 0; block < down.count() * across.count(); ++block) {
+    const Range row = down[block % down.count()];
+    const Range column = across[block / down.count()];
+    if (!follows_source && side > 1 && source.row_stride == 1) {
+      // The blocks of these columns take a little of each source line. Each prefetches some of the next lines whole.
+      const auto* next = static_cast<const char*>(part_from(source, 0, column.end).data);
+      for (int64_t line = row.begin * across.step / rows; line < row.end * across.step / rows; ++line)
+        prefetch_row(next + (line * source.column_stride * source_bytes), rows * source_bytes);
+    }
+    // A last block reaches back, since a sliver would be transposed element by element.
+    const int64_t first_row = std::max<int64_t>(std::min(row.begin, rows - side), 0);
+    const int64_t first_column = std::max<int64_t>(std::min(column.begin, columns - side), 0);
+    const int64_t height = row.end - first_row;
+    const int64_t width = column.end - first_column;
+    copy_matrix({buffer, target.dtype, width, 1}, part_from(source, first_row, first_column), height, width);
+    for_each_run(part_from(target, first_row, first_column), height, width,
+                 [&](char* to, int64_t offset, int64_t bytes) { stream_bytes(to, buffer + offset, bytes); });
+  }
+  finish_streaming();
+}
+
+void stream_zero_matrix(MatrixView target, int64_t rows, int64_t columns) {
+  MatrixView zero(&kZero, 0, 0);
+  orient(target, zero, rows, columns);
+  if (!is_worth_streaming(target, columns)) return clear_matrix(target, rows, columns);
+  for_each_run(target, rows, columns, [](char* to, int64_t, int64_t bytes) { stream_zeros(to, bytes); });
+  finish_streaming();
 }
 
 }  // namespace driveops::DRIVEOPS_ISA

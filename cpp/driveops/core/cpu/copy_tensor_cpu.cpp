@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "driveops/core/cpu/copy.h"
+#include "driveops/core/cpu/stream.h"
 #include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -10,6 +11,7 @@ namespace {
 
 constexpr int64_t kTileElements = 32768;
 constexpr int64_t kShortSide = 64;
+constexpr int64_t kStreamedScale = 4;  // of both: `stream_matrix` cuts a tile into blocks itself
 
 // Ranges of at most about `max_step`, in whole vectors. They are even, since a sliver would be copied element by
 // element.
@@ -26,11 +28,16 @@ void copy_tensor(Context& context, const TensorView& target, const TensorView& s
   const CopyAxis& outer = copy.axes[1];
   // A tile is long along the lines that lie further apart.
   const bool follows_source = inner.source_stride > outer.target_stride;
-  const Partition columns = split_evenly(
-      inner.size, follows_source ? kShortSide * std::max<int64_t>(kTileElements / kShortSide / outer.size, 1)
-                                 : kTileElements / std::min(outer.size, kShortSide));
-  const Partition rows = split_evenly(outer.size, std::max<int64_t>(kTileElements / columns.step, 1));
+  const bool streams = is_streamed(target);
+  const int64_t scale = streams ? kStreamedScale : 1;
+  const int64_t short_side = scale * kShortSide;
+  const int64_t elements = scale * kTileElements;
+  const Partition columns =
+      split_evenly(inner.size, follows_source ? short_side * std::max<int64_t>(elements / short_side / outer.size, 1)
+                                              : elements / std::min(outer.size, short_side));
+  const Partition rows = split_evenly(outer.size, std::max<int64_t>(elements / columns.step, 1));
   const int64_t num_tiles = target.numel() / inner.size / outer.size * rows.count() * columns.count();
+  const auto write = streams ? stream_matrix : copy_matrix;
 
   Workers(context, static_cast<double>(target.numel())).run(num_tiles, [&](int64_t tile, int) {
     const Range column = columns[tile % columns.count()];
@@ -44,15 +51,21 @@ void copy_tensor(Context& context, const TensorView& target, const TensorView& s
     }
     const char* to = target.as<char>() + (target_offset * dtype_bytes(target.dtype));
     const char* from = source.as<char>() + (source_offset * dtype_bytes(source.dtype));
-    copy_matrix({to, target.dtype, outer.target_stride, inner.target_stride},
-                {from, source.dtype, outer.source_stride, inner.source_stride}, row.size(), column.size());
+    write({to, target.dtype, outer.target_stride, inner.target_stride},
+          {from, source.dtype, outer.source_stride, inner.source_stride}, row.size(), column.size());
   });
 }
 
 void clear_tensor(Context& context, const TensorView& target) {
   const int64_t bytes = target.numel() * dtype_bytes(target.dtype);
   Workers(context, static_cast<double>(bytes) / 8).run_ranges(bytes, [&](Range range, int) {
-    std::memset(target.as<char>() + range.begin, 0, range.size());
+    // Zeros are usually added to at once, and a clear reads nothing that would evict them.
+    if (bytes >= 2 * kMinStreamedBytes) {
+      stream_zeros(target.as<char>() + range.begin, range.size());
+      finish_streaming();
+    } else {
+      std::memset(target.as<char>() + range.begin, 0, range.size());
+    }
   });
 }
 

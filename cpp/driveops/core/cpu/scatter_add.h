@@ -12,6 +12,7 @@
 
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/simd.h"
+#include "driveops/core/cpu/stream.h"
 #include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -123,7 +124,7 @@ class RowScatterAdd {
     const T* first = result_.as<T>() + (tile / tiles_.count() * result_.strides[0]) + (rows.begin * result_.strides[1]);
     const MatrixView target(first, result_.strides[1], result_.strides[2]);
     if (num_terms == 0) {
-      clear_matrix(target, rows.size(), result_.sizes[2]);
+      (streams_ ? stream_zero_matrix : clear_matrix)(target, rows.size(), result_.sizes[2]);
       return;
     }
     const int64_t pitch = row_pitch_;
@@ -132,13 +133,14 @@ class RowScatterAdd {
       const Term term = terms[index];
       add(term, terms[std::min(index + kLookahead, num_terms - 1)], sums + (static_cast<int64_t>(term.row) * pitch));
     }
-    copy_matrix(target, {sums, pitch, 1}, rows.size(), result_.sizes[2]);
+    (streams_ ? stream_matrix : copy_matrix)(target, {sums, pitch, 1}, rows.size(), result_.sizes[2]);
   }
 
   Workers workers_;
   TensorView result_;
   int64_t tile_bytes_;
   int64_t row_pitch_;
+  bool streams_ = is_streamed(result_);
   int tile_shift_ = 0;
   Partition tiles_;  // of the rows of one batch element
 };

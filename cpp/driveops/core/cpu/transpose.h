@@ -41,7 +41,7 @@ DRIVEOPS_INLINE void swap_blocks(V (&rows)[kCount]) {
 template <class V, int kCount>
 DRIVEOPS_INLINE void transpose(V (&rows)[kCount]) {
   constexpr int kGroup = 16 / sizeof(rows[0][0]);
-#pragma GCC unroll 2
+#pragma GCC unroll 3
   for (int round = 1; round < kGroup; round *= 2) {
     V mixed[kCount];
 #pragma GCC unroll 16
