@@ -54,6 +54,7 @@ nav:
       - api/driveops.onnx.md
       - api/driveops.compat.md
       - api/driveops.interop.md
+      - api/driveops.memory.md
   - Internals:
       - architecture.md
       - contributing.md

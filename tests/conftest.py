@@ -12,6 +12,7 @@ from driveops import _tensor_versions
 from driveops._native import select_isa, supported_isas
 from driveops.cli.devices import deterministic_mode
 from driveops.cli.precision import matmul_precision
+from driveops.memory import empty_cache
 from driveops_testing import opinfo
 
 # For each choice of --kernels, the markers of the tests that it runs besides the unmarked.
@@ -130,6 +131,12 @@ def two_threads():
     torch.set_num_threads(2)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache():
+    """So that no test finds another's results in new memory."""
+    empty_cache()
 
 
 @pytest.fixture

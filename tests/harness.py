@@ -15,8 +15,19 @@ def upstream_like(output):
     return values.to(output)
 
 
+def _poison_cache():
+    """An earlier call's results would hide the elements that the next does not write. These bits are NaN."""
+    if num_bytes := driveops.memory.cached_bytes():
+        driveops.memory.empty_cache()
+        indices = torch.zeros(num_bytes // 1024, dtype=torch.int32, device="cpu")
+        driveops.group_points(torch.empty(1, 256, dtype=torch.float32, device="cpu"), indices).view(
+            torch.int32
+        ).fill_(-1)
+
+
 def evaluate(function, arguments, variables, upstream=upstream_like):
     """The results and the gradients, by name."""
+    _poison_cache()
     arguments = with_gradients(arguments, variables)
     output, *others = as_tuple(getattr(function, "all_results", function)(**arguments))
     leaves = [arguments[name] for name in variables]

@@ -10,7 +10,7 @@ from mkdocs.exceptions import PluginError
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
-SUBMODULES = "nn", "sparse", "grad", "data", "onnx", "compat", "interop"
+SUBMODULES = "nn", "sparse", "grad", "data", "onnx", "compat", "interop", "memory"
 MODULES = ["driveops", *(f"driveops.{name}" for name in SUBMODULES)]
 # The subpackages that define operators, with their headings.
 FAMILIES = {"camera": "Camera", "points": "LiDAR points", "sparse": "Sparse convolution", "boxes": "Boxes"}

@@ -14,4 +14,5 @@ fi
 options=malloc_fill_byte=255:max_malloc_fill_size=67108864:detect_leaks=0:detect_stack_use_after_return=0
 # Recording a stack for each of torch's allocations would double the time.
 options+=:malloc_context_size=0:quarantine_size_mb=16
-LD_PRELOAD=$preload ASAN_OPTIONS=$options exec "$@"
+# ASan does not watch the blocks of the cache.
+DRIVEOPS_CACHE_MB=0 LD_PRELOAD=$preload ASAN_OPTIONS=$options exec "$@"

@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from driveops import data, grad, interop, nn, onnx, reference, sparse
+from driveops import data, grad, interop, memory, nn, onnx, reference, sparse
 from driveops.boxes._anchor_residuals import anchor_residuals
 from driveops.boxes._anchor_response_flags import anchor_response_flags
 from driveops.boxes._assign_anchors import assign_anchors
@@ -96,6 +96,7 @@ __all__ = [
     "knn",
     "lift_splat",
     "linear_assignment",
+    "memory",
     "multi_view_sample",
     "nms_bev",
     "nms_circle",

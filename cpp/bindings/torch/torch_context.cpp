@@ -6,7 +6,9 @@
 #include <array>
 #include <string>
 
+#include "bindings/torch/cached_memory.h"
 #include "bindings/torch/cuda.h"
+#include "driveops/core/block_cache.h"
 #include "driveops/core/checker.h"
 #include "driveops/core/error.h"
 
@@ -91,7 +93,8 @@ AtenTensorHandle TorchContext::allocate(DType dtype, const Dims& sizes, const Di
 
 Allocation TorchContext::allocate_scratch(int64_t bytes) {
   if (trial_ != nullptr) return trial_->scratch.allocate(bytes);
-  Allocation allocation;
+  Allocation allocation{host_can_read() ? allocate_cached(bytes) : nullptr};
+  if (allocation.data != nullptr) return allocation;
   auto* tensor = allocate(DType::kUInt8, {bytes}, {1});
   allocation.handle = tensor;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_data_ptr(tensor, &allocation.data));
@@ -101,12 +104,22 @@ Allocation TorchContext::allocate_scratch(int64_t bytes) {
 void TorchContext::release_scratch(const Allocation& allocation) noexcept {
   if (trial_ != nullptr) {
     trial_->scratch.release(allocation);
+  } else if (allocation.handle == nullptr) {
+    release_cached(allocation.data);
   } else {
     aoti_torch_delete_tensor_object(static_cast<AtenTensorHandle>(allocation.handle));
   }
 }
 
 void* TorchContext::allocate_output(DType dtype, const Dims& sizes, const Dims& strides) {
+  if (const int64_t bytes = sizes.product() * dtype_bytes(dtype); bytes >= BlockCache::kMinBytes && host_can_read()) {
+    if (const Tensor empty(allocate(dtype, {0}, {1})); give_cached_block(empty, bytes)) {
+      AtenTensorHandle tensor = nullptr;
+      TORCH_ERROR_CODE_CHECK(
+          aoti_torch__reinterpret_tensor(empty.get(), sizes.rank(), sizes.data(), strides.data(), 0, &tensor));
+      return outputs_.emplace_back(tensor).mutable_data_ptr();
+    }
+  }
   if (!is_planning()) return outputs_.emplace_back(allocate(dtype, sizes, strides)).mutable_data_ptr();
   constexpr std::array<int64_t, Dims::kMaxRank> kZeros{};  // an upper bound may be larger than any memory
   outputs_.emplace_back(allocate(dtype, sizes, Dims(std::span(kZeros.data(), sizes.rank()))));

@@ -8,13 +8,19 @@ from pathlib import Path
 
 from torch import Tensor, profiler
 
+from driveops.memory import set_cache_limit
+
 
 def scratch_bytes(call: Callable[[], Sequence[Tensor]]) -> int:
     """The peak of what is allocated during the call, beyond the tensors that it returns."""
-    with profiler.profile(
-        activities=[profiler.ProfilerActivity.CPU], profile_memory=True, acc_events=True
-    ) as profile:
-        results = call()
+    limit = set_cache_limit(0)  # the profiler does not see the cache's blocks
+    try:
+        with profiler.profile(
+            activities=[profiler.ProfilerActivity.CPU], profile_memory=True, acc_events=True
+        ) as profile:
+            results = call()
+    finally:
+        set_cache_limit(limit)
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.json")
         profile.export_chrome_trace(str(trace))

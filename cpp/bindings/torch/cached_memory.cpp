@@ -1,0 +1,106 @@
+#include "bindings/torch/cached_memory.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <thread>
+
+#include "driveops/core/block_cache.h"
+
+namespace driveops::torch_binding {
+namespace {
+
+// Memory that no call needs goes back to the system after one to two of these.
+constexpr std::chrono::seconds kIdlePeriod{5};
+
+// The first members of c10::StorageImpl and c10::TensorImpl. The stable ABI lends memory to a tensor only from
+// torch 2.11 on, and that tensor cannot be resized or lazily cloned. Filling in an ordinary storage keeps results
+// ordinary. It is done only once driveops_check_storage_layout has found these members in the torch that runs.
+struct StorageHead {
+  void* virtual_table;
+  int64_t reference_counts;
+  void* data;
+  void (*deleter)(void* context);
+  void* context;
+  int64_t device;
+  int64_t bytes;
+};
+
+struct TensorHead {
+  void* virtual_table;
+  int64_t reference_counts;
+  StorageHead* storage;
+};
+
+std::atomic<bool> knows_storage_layout = false;
+std::atomic<bool> is_trimming = false;
+
+// Never destroyed, since tensors may outlive static objects.
+BlockCache& cache() {
+  static auto* const instance = new BlockCache;
+  return *instance;
+}
+
+// A child has none of its parent's other threads.
+[[gnu::constructor]] void register_fork_handlers() {
+  const auto in_child = [] {
+    is_trimming = false;
+    cache().after_fork();
+  };
+  pthread_atfork([] { cache().before_fork(); }, [] { cache().after_fork(); }, in_child);
+}
+
+bool starts_trimming() { return cache().free_bytes() > 0 && !is_trimming.exchange(true); }
+
+void trim_until_empty() {
+  for (bool goes_on = true; goes_on; goes_on = starts_trimming()) {
+    for (cache().trim_idle(); cache().free_bytes() > 0; cache().trim_idle()) std::this_thread::sleep_for(kIdlePeriod);
+    is_trimming = false;
+  }
+}
+
+}  // namespace
+
+void* allocate_cached(int64_t bytes) { return cache().allocate(bytes); }
+
+void release_cached(void* block) noexcept {
+  cache().release(block);
+  if (!starts_trimming()) return;
+  try {
+    std::thread(trim_until_empty).detach();
+  } catch (const std::exception&) {  // the process is out of threads or memory
+    is_trimming = false;
+    cache().empty();
+  }
+}
+
+bool give_cached_block(const torch::stable::Tensor& empty, int64_t bytes) {
+  if (!knows_storage_layout) return false;
+  StorageHead& storage = *(*reinterpret_cast<TensorHead**>(empty.get()))->storage;  // a handle is an at::Tensor*
+  if (storage.context != nullptr) return false;  // a user's allocator, with something to release
+  void* block = allocate_cached(bytes);
+  if (block == nullptr) return false;
+  storage.data = storage.context = block;
+  storage.deleter = release_cached;
+  storage.bytes = bytes;
+  return true;
+}
+
+// For ctypes: they concern no tensor, so they are no operators.
+extern "C" {
+
+// Takes the addresses of a tensor's TensorImpl, StorageImpl and data, and its storage's size.
+[[gnu::visibility("default")]] bool driveops_check_storage_layout(const TensorHead* tensor, const StorageHead* storage,
+                                                                  const void* data, int64_t bytes) {
+  return knows_storage_layout =
+             tensor->storage == storage && storage->data == data && storage->context == data && storage->bytes == bytes;
+}
+
+[[gnu::visibility("default")]] int64_t driveops_cached_bytes() { return cache().free_bytes(); }
+[[gnu::visibility("default")]] int64_t driveops_set_cache_limit(int64_t bytes) { return cache().set_limit(bytes); }
+[[gnu::visibility("default")]] void driveops_empty_cache() { cache().empty(); }
+}
+
+}  // namespace driveops::torch_binding
