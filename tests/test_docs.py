@@ -97,6 +97,7 @@ def test_the_table_has_both_ratios_and_keeps_text_as_text():
     assert TABLE["results"]({"results": [row]}).splitlines()[-1] == (
         "| &#60;b&#62;&#124;, max | both | 2.0 | 100 (50x) |  | mmcv 3.0 (1.5x) | 0.5 (4.0x) | 25% |"
     )
+    assert TABLE["results"]({"results": [row | {"has_floor": False}]}).endswith("(1.5x) |  | 25% |")
 
 
 def test_the_summary_names_the_fastest_peer_of_each_pass_even_if_it_is_ahead(report):

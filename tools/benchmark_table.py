@@ -74,7 +74,7 @@ def _speed_up(row: Row) -> str:
 
 
 def _cells(row: Row) -> tuple[str, ...]:
-    ours = row["seconds"]
+    ours, floor = row["seconds"], row["floor_seconds"]
     peers = {name: f"{_ms(time)} ({_ratio(time / ours)})" for name, time in row["peer_seconds"].items()}
     return (
         _workload(row["operator"], row["variant"]),
@@ -83,7 +83,7 @@ def _cells(row: Row) -> tuple[str, ...]:
         peers.pop("torch", ""),
         peers.pop("torch.compile", ""),
         "; ".join(f"{_text(name)} {cell}" for name, cell in peers.items()),
-        f"{_ms(row['floor_seconds'])} ({_ratio(ours / row['floor_seconds'])})",
+        f"{_ms(floor)} ({_ratio(ours / floor)})" if row.get("has_floor", True) else "",
         f"{row['scratch_bytes'] / row['data_bytes']:.0%}",
     )
 

@@ -13,7 +13,7 @@ from driveops._native import cuda_architectures, select_isa
 from driveops.cli.frames import street_rig
 from driveops.cli.main import main
 from driveops_testing.bench import command, timing
-from driveops_testing.bench.floor import Ceilings, min_bytes
+from driveops_testing.bench.floor import WITHOUT_FLOOR, Ceilings, min_bytes
 from driveops_testing.bench.jobs import build_workload, variants_of
 from driveops_testing.bench.measure import measure, on_one_thread
 from driveops_testing.bench.meters import CpuMeter, GpuMeter
@@ -75,6 +75,8 @@ def test_point_workloads_agree_with_their_peers_on_a_frames_sweep(libraries, tmp
     ]
     assert {peer for row in rows for peer in row["peer_seconds"]} >= {"torch", *libraries}
     assert forward["knn", "model"]["floor_seconds"] == pytest.approx(120 * (12 + 16 * (8 + 4)) / 1e9)
+    assert [forward[name, "model"]["has_floor"] for name in ("knn", "group_points")] == [False, True]
+    assert set(WITHOUT_FLOOR) <= set(OPERATORS)
     read, written = 4 * 3 * 30 * 4, 4 * 3 * 8  # 3 of the 30 rows of 4 matrices
     from_distances = forward["furthest_point_sample_from_distances", "model"]
     assert from_distances["floor_seconds"] == pytest.approx((read + written) / 1e9)

@@ -12,6 +12,14 @@ from driveops_testing.workloads.workload import Workload
 
 _LINE_BYTES = 64
 
+# Their work is to sort, search or walk, in steps that follow the data. Bytes and products say nothing of that.
+WITHOUT_FLOOR = (
+    *("nms_bev", "nms_circle", "nms_cxcywh", "nms_rotated", "assign_anchors", "linear_assignment"),
+    *("ball_query", "chamfer_distance", "cube_pairs", "cylinder_query", "knn", "radius_pairs"),
+    *("voxel_query", "furthest_point_sample", "cast_rays", "render_rays", "voxelize", "voxelize_dynamic"),
+    *("strided_rules", "submanifold_rules", "transposed_rules"),
+)
+
 
 @dataclass(frozen=True)
 class Ceilings:
@@ -23,11 +31,12 @@ class Ceilings:
 
 
 def measure_ceilings(meter: Meter) -> Ceilings:
-    """The best of reading and copying 512 MB, and of a float32 matrix product, by torch."""
+    """The best of reading, copying and clearing 512 MB, and of a float32 matrix product, by torch."""
     source, target = torch.rand(2, 2**27, device=meter.device)
     read = source.nbytes / min(meter.turn(source.sum))
     copied = 2 * source.nbytes / min(meter.turn(lambda: target.copy_(source)))
-    return Ceilings(max(read, copied), _peak(meter))
+    cleared = target.nbytes / min(meter.turn(target.zero_))
+    return Ceilings(max(read, copied, cleared), _peak(meter))
 
 
 def _peak(meter: Meter) -> float:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from driveops.cli.info import describe_installation
-from driveops_testing.bench.floor import Ceilings
+from driveops_testing.bench.floor import WITHOUT_FLOOR, Ceilings
 from driveops_testing.bench.measure import Measurement
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ class Result:
 def as_json(results: Sequence[Result], device_type: str, ceilings: Ceilings) -> dict[str, Any]:
     rows = [asdict(result) for result in results]
     for row in rows:
-        row.update(row.pop("measurement"))
+        row.update(row.pop("measurement"), has_floor=row["operator"] not in WITHOUT_FLOOR)
     return {
         "format_version": FORMAT_VERSION,
         "installation": describe_installation(),
@@ -54,7 +54,8 @@ def as_table(results: Sequence[Result], ceilings: Ceilings) -> str:
         "Median milliseconds; in brackets, that time over ours.\n"
         "Scratch is a share of inputs plus outputs.\n"
         f"The floor is for {ceilings.bytes_per_second / 1e9:.0f} GB/s and "
-        f"{ceilings.operations_per_second / 1e9:.0f} GFLOP/s, as measured in this run."
+        f"{ceilings.operations_per_second / 1e9:.0f} GFLOP/s, as measured in this run. "
+        "Sorts and searches have none."
     )
     memory = [_memory_line(result) for result in results if result.measurement.peer_scratch_bytes]
     return "\n".join([*lines, "", *_left_out_lines(results), *memory, *[_TWO_TIMES] * on_gpu, legend])
@@ -85,7 +86,8 @@ def _rows(result: Result, peers: Sequence[str]) -> list[list[str]]:
     row = result.measurement
     names = [result.operator, result.variant, row.passes]
     times = _times(row.seconds, _other_seconds(row), peers)
-    limits = [_ms(row.floor_seconds), f"{row.scratch_bytes / row.data_bytes:.0%}"]
+    floor = "-" if result.operator in WITHOUT_FLOOR else _ms(row.floor_seconds)
+    limits = [floor, f"{row.scratch_bytes / row.data_bytes:.0%}"]
     if row.wall_seconds is None:
         return [[*names, *times, *limits]]
     wall = _times(row.wall_seconds, row.peer_wall_seconds, peers)

@@ -9,6 +9,7 @@ from torch import Tensor
 from driveops_testing.workloads.libraries import wrapped
 from driveops_testing.workloads.workload import Function, Workload
 
+OF_COLUMNS = ("2-columns", "4-columns", "64-columns")  # of points, in place of 3
 # A real model's sizes; with boxes that overlap many others; with queries that look into cameras; with a
 # maximum for a mean; in small voxels; in pillars; in sectors; the whole encoder of SECOND, or of CenterPoint;
 # with points spread evenly over a volume.
@@ -22,10 +23,10 @@ OF_MODELS = (
     "sectors",
     "second",
     "centerpoint",
+    *OF_COLUMNS,
     "uniform",
 )
 OF_FEATURES = ("bfloat16", "odd-channels")
-OF_COLUMNS = ("2-columns", "4-columns", "64-columns")  # of points, in place of 3
 # Each changes one thing in an operator's first variant. "small" is about 100 us of the peer's time.
 WIDE = (
     "batch-1",
@@ -33,7 +34,6 @@ WIDE = (
     "channels-first",
     "channels-last",
     *OF_FEATURES,
-    *OF_COLUMNS,
     "one-thread",
     "small",
 )
