@@ -58,6 +58,53 @@ def test_more_pairs_than_a_block_lists_at_once():
     assert_matches_reference(OP, arguments)
 
 
+def after_relu(channels, outputs, rows=300):
+    """With enough zeros that the CPU's kernels skip them."""
+    arguments = OP.arguments(inputs=rows, outputs=rows + 11, channels=channels, output_channels=outputs)
+    return arguments | {"features": arguments["features"].relu()}
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("channels", "outputs"), [(32, 32), (32, 192), (64, 96), (96, 64), (96, 100), (128, 224), (160, 253)]
+)
+def test_skipping_zeros_changes_no_bit_of_the_output(channels, outputs):
+    arguments = after_relu(channels, outputs)
+    assert_matches_reference(OP, arguments)
+    mostly_dense = torch.cat([arguments["features"], torch.ones(3000, channels)])
+    assert_identical(OP(**arguments), OP(**arguments | {"features": mostly_dense}))
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+@pytest.mark.parametrize("where", ["features", "weight", "upstream"])
+def test_zeros_times_what_is_not_finite_give_nan(where, value):
+    arguments = after_relu(32, 192, rows=100)
+    upstream = torch.randn(111, 192)
+    spoilt = arguments.get(where, upstream)
+    spoilt[7, ..., 3] = spoilt[-1, ..., -1] = value
+    actual = evaluate(OP, arguments, ["weight"], lambda _: upstream)
+    has_input = arguments["rules"][..., None] >= 0
+    rows = arguments["features"].double()[arguments["rules"].clamp(min=0)]
+    products = torch.einsum("kmc,okc->kmo", rows, arguments["weight"].double())
+    assert_rounded_once(actual["output"], products.where(has_input, 0).sum(0) + arguments["bias"], "output")
+    gradient = torch.einsum("kmo,kmc->okc", upstream.double().where(has_input, 0), rows.where(has_input, 0))
+    assert_rounded_once(actual["weight"], gradient, "weight")
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("shift", [0, 1], ids=["zeros", "dense"])
+def test_threads_that_share_out_the_channels_change_no_bit(shift):
+    arguments = after_relu(96, 192, rows=1200)
+    arguments["features"] += shift
+    results = []
+    for threads in 1, 2, 16:
+        torch.set_num_threads(threads)
+        results.append(evaluate(OP, arguments, OP.variables))
+    assert_identical(results[1:], results[:1] * 2)
+
+
 def as_tf32(tensor):
     """To 11 bits, with ties away from 0."""
     mantissa, exponent = tensor.double().frexp()

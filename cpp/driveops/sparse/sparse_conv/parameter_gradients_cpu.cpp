@@ -10,6 +10,7 @@
 #include "driveops/core/workers.h"
 #include "driveops/sparse/sparse_conv/index_pairs.h"
 #include "driveops/sparse/sparse_conv/kernels.h"
+#include "driveops/sparse/sparse_conv/nonzero_products.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -36,14 +37,14 @@ struct OuterProducts {
   const Pair<Real>* pairs;
   int64_t num_pairs;    // from 1 to kMaxPairs
   int64_t num_outputs;  // at least kMaxBlockRows
-  int64_t num_channels;
+  Range channels;       // those of `sums`
   Real* sums;
 
   void add() const {
-    for_each_span<Real>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+    for_each_span<Real>(channels.size(), [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       constexpr int kAtOnce = std::min(kVectors, kGemmVectors);
       for (int vector = 0; vector < kVectors; vector += kAtOnce)
-        add_strip<kAtOnce>(first + (vector * kLanes<Real>), count);
+        add_strip<kAtOnce>(channels.begin + first + (vector * kLanes<Real>), count);
     });
   }
 
@@ -90,12 +91,108 @@ struct OuterProducts {
       if (start + row < first_row) continue;
 #pragma GCC unroll 4
       for (int vector = 0; vector < kVectors; ++vector) {
-        Real* target = sums + ((start + row) * num_channels) + channel + (vector * kLanes<Real>);
+        Real* target = sums + ((start + row) * channels.size()) + (channel - channels.begin) + (vector * kLanes<Real>);
         store(target, load(target, count) + products[row][vector], count);
       }
     }
   }
 };
+
+// The same for sums [C, O], without the features that are 0. O is a multiple of half a strip.
+struct NonzeroOuterProducts {
+  using Features = float[kMaxPairs][kSkippingChannels];
+  static_assert(kMaxPairs == kMaskBits);
+
+  const Pair<float>* pairs;
+  int64_t num_pairs;
+  int64_t num_listed;  // from `pairs` on, so with those of later blocks
+  int64_t num_outputs;
+  Range channels;
+  float* sums;
+
+  void add() const {
+    constexpr int64_t kWidth = MaskedProducts<kSkippingVectors>::kWidth;
+    int64_t column = 0;
+    for (; column + kWidth <= num_outputs; column += kWidth) add_strip<kSkippingVectors>(column);
+    if (column < num_outputs) add_strip<kSkippingVectors / 2>(column);
+  }
+
+  template <int kVectors>
+  [[gnu::noinline]] void add_strip(int64_t column) const {
+    using Products = MaskedProducts<kVectors>;
+    Vec<float> strip[kMaxPairs][kVectors];
+    const uint64_t forced = gather_gradient(column, strip) ? 0 : ~uint64_t{0} >> (kMaskBits - num_pairs);
+    for (int64_t channel = channels.begin; channel < channels.end; channel += kSkippingChannels) {
+      alignas(kCacheLineBytes) Features features;
+      uint32_t masks[2][kSkippingChannels];
+      gather_features(channel, 0, features, masks[0]);
+      gather_features(channel, kMaskBits / 2, features, masks[1]);
+      for (int first = 0; first < kSkippingChannels; first += Products::kRows) {
+        uint64_t mask = forced;
+#pragma GCC unroll 2
+        for (int row = first; row < first + Products::kRows; ++row)
+          mask |= masks[0][row] | (uint64_t{masks[1][row]} << (kMaskBits / 2));
+        const float* factors = &features[0][first];
+        Products products;
+        products.add(
+            mask,
+            [&](int row, int64_t pair) DRIVEOPS_INLINE_LAMBDA { return factors[(pair * kSkippingChannels) + row]; },
+            reinterpret_cast<const float*>(strip));
+#pragma GCC unroll 2
+        for (int row = 0; row < Products::kRows; ++row)
+          products.add_row_to(row, sums + ((channel - channels.begin + first + row) * num_outputs) + column);
+      }
+    }
+  }
+
+  // Returns whether all of it is finite.
+  template <int kVectors>
+  DRIVEOPS_INLINE bool gather_gradient(int64_t column, Vec<float> (*strip)[kVectors]) const {
+    FiniteCheck<kVectors> check;
+    for (int64_t pair = 0; pair < num_pairs; ++pair) {
+      const float* gradient = pairs[pair].output + column;
+#pragma GCC unroll 8
+      for (int vector = 0; vector < kVectors; ++vector) {
+        strip[pair][vector] = load(gradient + (vector * kLanes<float>));
+        check.sums[vector] += strip[pair][vector];
+      }
+    }
+    return check.passes();
+  }
+
+  // For up to 32 pairs from `first` on. Each channel gets a bit for each pair in which it is not 0.
+  DRIVEOPS_INLINE void gather_features(int64_t channel, int64_t first, Features& features, uint32_t* masks) const {
+    using Bits = VectorOf<uint32_t, kLanes<float>>;
+    Bits bits[kSkippingChannels / kLanes<float>] = {};
+    const Pair<float>* upcoming = pairs + std::min(num_pairs, num_listed - num_pairs);
+    for (int64_t pair = std::min(first + (kMaskBits / 2), num_pairs) - 1; pair >= first; --pair) {
+      const float* input = pairs[pair].input + channel;
+      prefetch_row(upcoming[pair].input + channel, kSkippingChannels);
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kSkippingChannels / kLanes<float>; ++vector) {
+        const Vec<float> values = load(input + (vector * kLanes<float>));
+        store(&features[pair][vector * kLanes<float>], values);
+        bits[vector] = bits[vector] + bits[vector] - reinterpret<Bits>(values != 0);
+      }
+    }
+    std::memcpy(masks, bits, sizeof(bits));
+  }
+};
+
+// Adds the products of a list of pairs, for some channels, block by block.
+template <class Real>
+void add_outer_products(const Pair<Real>* pairs, int64_t num_pairs, int64_t num_outputs, Range channels,
+                        bool skips_zeros, Real* sums) {
+  const Partition blocks{num_pairs, ceil_div(num_pairs, ceil_div(num_pairs, kMaxPairs))};
+  for (int64_t block = 0; block < blocks.count(); ++block) {
+    const auto [first, end] = blocks[block];
+    if (!skips_zeros) {
+      OuterProducts<Real>{pairs + first, end - first, num_outputs, channels, sums}.add();
+    } else if constexpr (kCanSkipZeros<Real>) {
+      NonzeroOuterProducts{pairs + first, end - first, num_pairs - first, num_outputs, channels, sums}.add();
+    }
+  }
+}
 
 template <class Real>
 void weight_gradient(Context& context, const Convolution& convolution, const TensorView& grad_output,
@@ -119,20 +216,25 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
   const Partition chunks{rules.num_outputs,
                          round_up(std::max<int64_t>(ceil_div(rules.num_outputs, max_chunks), 1), kTileRows)};
   const int64_t num_chunks = std::max<int64_t>(chunks.count(), 1);
-  const Scratch<Real> sums(context, rules.kernel_volume * num_chunks * per_offset);  // [K, chunks, O, C]
+  const Scratch<Real> sums(context, rules.kernel_volume * num_chunks * per_offset);  // [K, chunks, slices]
+  const bool skips_zeros = !context.is_planning() && num_outputs % (kSkippingVectors / 2 * kLanes<Real>) == 0 &&
+                           pays_to_skip_zeros<Real>(features.view(), num_outputs);
 
   const Workers workers(context,
                         static_cast<double>(grad_weight.numel()) * ((static_cast<double>(rules.num_outputs) / 8) + 1));
   const Partition groups = workers.split(rules.kernel_volume, num_chunks);
-  workers.run(num_chunks * groups.count(), [&](int64_t task, int) {
-    const int64_t chunk = task / groups.count();
+  // A wide layer has few chunks, so many workers also share out its channels. Each slice has sums of its own.
+  const Partition slices = workers.split(num_channels, 2 * num_chunks * groups.count(), kSkippingChannels);
+  const auto sums_of = [&](int64_t kernel_offset, int64_t chunk, Range channels) {
+    return &sums[(((kernel_offset * num_chunks) + chunk) * per_offset) + (channels.begin * num_outputs)];
+  };
+  workers.run(num_chunks * groups.count() * slices.count(), [&](int64_t task, int) {
+    const int64_t chunk = task / slices.count() / groups.count();
     const Range rows = chunks[chunk];
-    const Range offsets = groups[task % groups.count()];
-    const auto sums_of = [&](int64_t kernel_offset) {
-      return &sums[((kernel_offset * num_chunks) + chunk) * per_offset];
-    };
+    const Range offsets = groups[task / slices.count() % groups.count()];
+    const Range channels = slices[task % slices.count()];
     for (int64_t kernel_offset = offsets.begin; kernel_offset < offsets.end; ++kernel_offset)
-      std::memset(sums_of(kernel_offset), 0, per_offset * sizeof(Real));
+      std::memset(sums_of(kernel_offset, chunk, channels), 0, channels.size() * num_outputs * sizeof(Real));
     Pair<Real> pairs[kTileRows + kPaddingPairs];
     for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
       for (int64_t kernel_offset = offsets.begin; kernel_offset < offsets.end; ++kernel_offset) {
@@ -140,20 +242,23 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
             list_pairs(rules, kernel_offset, {first, std::min(first + kTileRows, rows.end)}, features.view().as<Real>(),
                        num_channels, gradient + (first * num_outputs), num_outputs, pairs);
         if (num_pairs == 0) continue;
-        const Partition parts{num_pairs, ceil_div(num_pairs, ceil_div(num_pairs, kMaxPairs))};
-        for (int64_t part = 0; part < parts.count(); ++part)
-          OuterProducts<Real>{pairs + parts[part].begin, parts[part].size(), num_outputs, num_channels,
-                              sums_of(kernel_offset)}
-              .add();
+        add_outer_products(pairs, num_pairs, num_outputs, channels, skips_zeros,
+                           sums_of(kernel_offset, chunk, channels));
       }
     }
   });
-  workers.run(rules.kernel_volume, [&](int64_t kernel_offset, int) {
-    Real* total = &sums[kernel_offset * num_chunks * per_offset];
-    for (int64_t chunk = 1; chunk < num_chunks; ++chunk) add_row(total, total + (chunk * per_offset), per_offset);
-    char* target = grad_weight.as<char>() + (kernel_offset * grad_weight.strides[1] * dtype_bytes(grad_weight.dtype));
-    copy_matrix({target, grad_weight.dtype, grad_weight.strides[0], grad_weight.strides[2]}, {total, num_channels, 1},
-                grad_weight.sizes[0], num_channels);
+  workers.run(rules.kernel_volume * slices.count(), [&](int64_t task, int) {
+    const int64_t kernel_offset = task / slices.count();
+    const Range channels = slices[task % slices.count()];
+    Real* total = sums_of(kernel_offset, 0, channels);
+    for (int64_t chunk = 1; chunk < num_chunks; ++chunk)
+      add_row(total, sums_of(kernel_offset, chunk, channels), channels.size() * num_outputs);
+    const Dims& strides = grad_weight.strides;
+    const int64_t start = (kernel_offset * strides[1]) + (channels.begin * strides[2]);
+    copy_matrix(
+        {grad_weight.as<char>() + (start * dtype_bytes(grad_weight.dtype)), grad_weight.dtype, strides[0], strides[2]},
+        skips_zeros ? MatrixView(total, 1, num_outputs) : MatrixView(total, channels.size(), 1), grad_weight.sizes[0],
+        channels.size());
   });
 }
 

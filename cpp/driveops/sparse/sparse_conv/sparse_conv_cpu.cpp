@@ -1,13 +1,16 @@
 // An output-stationary, fused gather-GEMM-scatter. A task owns a tile of output rows, whose accumulators stay in cache.
 // For each kernel offset it compacts the index pairs, and a micro-kernel multiplies a few at a time straight from the
-// features: there is no gather buffer, and no product with zeros for a missing row.
+// features: there is no gather buffer, and no product with zeros for a missing row. If many features are 0, another
+// micro-kernel skips those too.
 #include <algorithm>
+#include <utility>
 
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/gemm.h"
 #include "driveops/core/workers.h"
 #include "driveops/sparse/sparse_conv/index_pairs.h"
 #include "driveops/sparse/sparse_conv/kernels.h"
+#include "driveops/sparse/sparse_conv/nonzero_products.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -15,7 +18,8 @@ namespace {
 template <int kVectors>
 constexpr int kPairsAtOnce = kVectors == kGemmVectors ? kGemmRows : 8;
 
-constexpr int64_t kPanelBytes = 16 << 10;  // half of L1
+// The widest panel fits in L1. All have this depth, so that the order of a sum does not depend on the micro-kernel.
+constexpr int64_t kPanelDepth = kVectorBytes == 64 ? 64 : 128;
 constexpr int64_t kTileBytes = 128 << 10;
 constexpr int64_t kMaxTileRows = 2048;
 constexpr int64_t kTileMultiple = 64;
@@ -26,6 +30,7 @@ struct Panel {
   const Real* weights;  // [depths, kVectors], with the next panel after it
   Range depths;
   int64_t column;
+  bool is_finite;  // whether all weights are known to be
 };
 
 template <int kVectors, class Real>
@@ -72,18 +77,81 @@ template <int kVectors, class Real>
   }
 }
 
+// A bit for each of kCount channels, from `first` on, in which the input of one of kPairs is not 0.
+template <int kCount, int kPairs>
+DRIVEOPS_INLINE uint64_t nonzero_mask(const Pair<float>* pairs, int64_t first) {
+  uint64_t mask = 0;
+#pragma GCC unroll 8
+  for (int channel = 0; channel < kCount; channel += kLanes<float>) {
+    Ints<float> bits{};
+#pragma GCC unroll 2
+    for (int pair = 0; pair < kPairs; ++pair) {
+      if (channel % 16 == 0) __builtin_prefetch(pairs[(5 * kPairs) + pair].input + first + channel);
+      bits |= reinterpret<Ints<float>>(load(pairs[pair].input + first + channel));
+    }
+    mask |= uint64_t{movemask(reinterpret<Vec<float>>(bits) != 0)} << channel;
+  }
+  return mask;
+}
+
+// The same sums as those of `add_panel`, bit for bit, for a panel of kMasks times kBits channels.
+template <int kVectors, int kBits, int kMasks>
+[[gnu::noinline]] void add_nonzero_panel(const Panel<float> panel, const Pair<float>* pairs, int64_t num_pairs) {
+  using Products = MaskedProducts<kVectors>;
+  constexpr int kPairs = Products::kRows;
+  constexpr int64_t kPerLine = kCacheLineBytes / sizeof(float);
+  const float* upcoming_weights = panel.weights + (kMasks * kBits * Products::kWidth);
+  const uint64_t forced = panel.is_finite ? 0 : ~uint64_t{0} >> (kMaskBits - kBits);
+  uint64_t masks[kMasks];  // made one group ahead, so that a mispredicted end of a loop does not wait for them
+  for (int part = 0; part < kMasks; ++part)
+    masks[part] = nonzero_mask<kBits, kPairs>(pairs, panel.depths.begin + (part * kBits));
+  for (const Pair<float>* group = pairs; group < pairs + num_pairs; group += kPairs) {
+    prefetch(upcoming_weights);
+    prefetch(upcoming_weights + kPerLine);
+    upcoming_weights += 2 * kPerLine;
+    Products products;
+#pragma GCC unroll 3
+    for (int part = 0; part < kMasks; ++part) {
+      const int64_t first = panel.depths.begin + (part * kBits);
+      const uint64_t mask = masks[part] | forced;
+      masks[part] = nonzero_mask<kBits, kPairs>(group + kPairs, first);
+      const float* inputs[] = {group[0].input + first, group[kPairs - 1].input + first};
+      products.add(
+          mask, [&](int pair, int64_t channel) DRIVEOPS_INLINE_LAMBDA { return inputs[pair][channel]; },
+          panel.weights + (part * kBits * Products::kWidth));
+    }
+#pragma GCC unroll 2
+    for (int pair = 0; pair < kPairs; ++pair) products.add_row_to(pair, group[pair].output + panel.column);
+  }
+}
+
+template <int kVectors>
+void add_nonzero_panel(const Panel<float>& panel, const Pair<float>* pairs, int64_t num_pairs) {
+  switch (panel.depths.size() / kSkippingChannels) {
+    case 1:
+      return add_nonzero_panel<kVectors, 32, 1>(panel, pairs, num_pairs);
+    case 2:
+      return add_nonzero_panel<kVectors, 64, 1>(panel, pairs, num_pairs);
+    case 3:
+      return add_nonzero_panel<kVectors, 48, 2>(panel, pairs, num_pairs);
+    default:
+      return add_nonzero_panel<kVectors, 64, 2>(panel, pairs, num_pairs);
+  }
+}
+
 // The weight, packed for the micro-kernel in contiguous strips of output channels: [K][strips][C][width].
 template <class Real>
 class PackedWeight {
  public:
-  PackedWeight(const Workers& workers, const TensorView& weight)
-      : depth_(weight.sizes[2]),
+  PackedWeight(const Workers& workers, const TensorView& weight, bool skips_zeros)
+      : skips_zeros_(skips_zeros),
+        depth_(weight.sizes[2]),
         num_columns_(round_up(weight.sizes[0], kLanes<Real>)),
-        values_(workers.context(), weight.sizes[1] * num_columns_ * depth_) {
-    if (depth_ == 0) return;
+        values_(workers.context(), weight.sizes[1] * num_columns_ * depth_),
+        is_finite_(workers.context(), weight.sizes[1]) {
     const Dims& strides = weight.strides;
     workers.run(weight.sizes[1], [&](int64_t kernel_offset, int) {
-      for (int64_t column = 0; column < num_columns_; column += width_at(column)) {
+      for (int64_t column = 0; column < num_columns_ && depth_ > 0; column += width_at(column)) {
         const MatrixView target(strip(kernel_offset, column), width_at(column), 1);
         const int64_t count = std::min(width_at(column), weight.sizes[0] - column);
         if (count < width_at(column)) clear_matrix(target, depth_, width_at(column));
@@ -91,6 +159,7 @@ class PackedWeight {
             weight.as<char>() + (((column * strides[0]) + (kernel_offset * strides[1])) * dtype_bytes(weight.dtype));
         copy_matrix(target, {source, weight.dtype, strides[2], strides[0]}, depth_, count);
       }
+      is_finite_[kernel_offset] = skips_zeros && check_finite(kernel_offset);
     });
   }
 
@@ -98,31 +167,52 @@ class PackedWeight {
 
   // The order of a pair's sum does not depend on its position in the list.
   void add_products(int64_t kernel_offset, const Pair<Real>* pairs, int64_t num_pairs) const {
+    const Partition depths{depth_, kPanelDepth};
     for (int64_t column = 0; column < num_columns_; column += width_at(column)) {
       const int64_t width = width_at(column);
-      const auto add = width == kLanes<Real>       ? add_panel<1, Real>
-                       : width == 2 * kLanes<Real> ? add_panel<2, Real>
-                                                   : add_panel<kGemmVectors, Real>;
-      const Partition depths{depth_, kPanelBytes / (width * static_cast<int64_t>(sizeof(Real)))};
-      for (int64_t part = 0; part < depths.count(); ++part)
-        add({strip(kernel_offset, column) + (depths[part].begin * width), depths[part], column}, pairs, num_pairs);
+      for (int64_t part = 0; part < depths.count(); ++part) {
+        const Real* weights = strip(kernel_offset, column) + (depths[part].begin * width);
+        add({weights, depths[part], column, is_finite_[kernel_offset]}, width / kLanes<Real>, pairs, num_pairs);
+      }
     }
   }
 
  private:
+  void add(const Panel<Real>& panel, int64_t num_vectors, const Pair<Real>* pairs, int64_t num_pairs) const {
+    if (num_vectors == 1) return add_panel<1>(panel, pairs, num_pairs);
+    if (num_vectors == 2) return add_panel<2>(panel, pairs, num_pairs);
+    if constexpr (kCanSkipZeros<Real>) {
+      if (num_vectors == kSkippingVectors) return add_nonzero_panel<kSkippingVectors>(panel, pairs, num_pairs);
+      if (skips_zeros_) return add_nonzero_panel<kSkippingVectors / 2>(panel, pairs, num_pairs);
+    }
+    add_panel<kGemmVectors>(panel, pairs, num_pairs);
+  }
+
+  [[nodiscard]] bool check_finite(int64_t kernel_offset) const {
+    FiniteCheck<4> check;
+    if constexpr (kCanSkipZeros<Real>) {
+      for (const Real* values = strip(kernel_offset, 0); values < strip(kernel_offset + 1, 0);) {
+        for (Vec<Real>& sum : check.sums) sum += load(std::exchange(values, values + kLanes<Real>));
+      }
+    }
+    return check.passes();
+  }
+
   [[nodiscard]] int64_t width_at(int64_t column) const {
-    int64_t width = int64_t{kGemmVectors} * kLanes<Real>;
+    int64_t width = int64_t{skips_zeros_ ? kSkippingVectors : kGemmVectors} * kLanes<Real>;
     while (width > num_columns_ - column) width /= 2;
     return width;
   }
 
   [[nodiscard]] Real* strip(int64_t kernel_offset, int64_t column) const {
-    return &values_[((kernel_offset * num_columns_) + column) * depth_];
+    return values_.data() + (((kernel_offset * num_columns_) + column) * depth_);
   }
 
+  bool skips_zeros_;
   int64_t depth_;
   int64_t num_columns_;
   Scratch<Real> values_;
+  Scratch<bool> is_finite_;  // [K]
 };
 
 // Applies the epilogue to a tile's sums, which are still in cache, and stores them.
@@ -185,12 +275,13 @@ void convolve(Context& context, const Convolution& convolution, const TensorView
   // A row is read at many kernel offsets, so a half type is widened once, up front.
   const DenseTensor features(context, convolution.features, kDTypeOf<Real>);
   const TileWriter<Real> writer(context, convolution, output);
-  const PackedWeight<Real> weight(workers, convolution.weight);
+  const bool is_planning = context.is_planning();
+  const PackedWeight<Real> weight(workers, convolution.weight,
+                                  !is_planning && pays_to_skip_zeros<Real>(features.view(), output.sizes[1]));
 
   const int64_t pitch = weight.num_columns();
   const int64_t rows_in_cache = std::clamp<int64_t>(kTileBytes / (pitch * sizeof(Real)), 384, kMaxTileRows);
   // Fewer rows may get fewer workers and longer tiles, so a plan takes the most of both.
-  const bool is_planning = context.is_planning();
   const int64_t rows_for_balance = is_planning ? round_up(rules.num_outputs, kTileMultiple)
                                                : workers.split(rules.num_outputs, 1, kTileMultiple).step;
   const Partition tiles{rules.num_outputs, std::min(rows_in_cache, rows_for_balance)};
