@@ -1,12 +1,17 @@
-"""On CUDA, half inputs and weights are multiplied in half: samples are rounded once, and sums are float32."""
+"""On CUDA, half inputs and weights are multiplied in half: samples are rounded once, and sums are float32.
+
+So is bfloat16 on some CPUs.
+"""
 
 import math
+from pathlib import Path
 
 import pytest
 import torch
-from harness import assert_matches_reference, assert_rounded_once, evaluate
+from harness import assert_identical, assert_matches_reference, assert_rounded_once, evaluate
 
 from driveops import deform_conv2d, reference
+from driveops._native import select_isa, supported_isas
 from driveops_testing.arguments import cast
 from driveops_testing.operators.deform_conv2d import MODULATED, OP
 
@@ -32,11 +37,12 @@ def exactly_sampled(dtype):
 
 
 def with_rounded_samples(dtype):
-    def convolve(weight, **others):
-        depth = weight[0].numel()
-        samples = reference.deform_conv2d(weight=torch.eye(depth).view(depth, -1, 3, 3).to(weight), **others)
+    def convolve(input, weight, bias=None, **others):
+        depth, groups = weight[0].numel(), input.shape[1] // weight.shape[1]
+        identity = torch.eye(depth).repeat(groups, 1).view(-1, *weight.shape[1:]).to(weight)
+        samples = reference.deform_conv2d(input, weight=identity, **others)
         samples = samples + (samples.to(dtype) - samples).detach()
-        return torch.einsum("ndyx,od->noyx", samples, weight.flatten(1))
+        return torch.conv2d(samples, weight.reshape(-1, depth, 1, 1), bias, groups=groups)
 
     return convolve
 
@@ -134,3 +140,60 @@ def test_the_bound_is_nearly_reached(half):
 def test_the_cpu_is_allowed_no_such_error():
     arguments = OP.arguments(torch.float16)
     assert OP.inner_rounding(arguments, OP(**arguments), torch.device("cpu")) == {}
+
+
+def wide_bfloat16(channels, outputs, groups, offset_groups):
+    """Exactly sampled too. An image has two tiles, the last with an odd number of pixels."""
+    arguments = {
+        "input": (torch.randn(2, channels, 9, 12) * 32).round() / 32,
+        "offset": (torch.randn(2, 4 * offset_groups, 9, 13) * 12).round() / 8,
+        "weight": torch.randn(outputs, channels // groups, 1, 2),
+        "bias": torch.randn(outputs),
+        "mask": torch.randint(-16, 17, (2, 2 * offset_groups, 9, 13)) / 8,
+    }
+    return cast(arguments, torch.bfloat16) | {"padding": (0, 1)}
+
+
+def rounds_samples():
+    """The one sample that is not a bfloat16, 1.5 + 1.5 / 128, would become 1.5 + 2 / 128."""
+    input, weight = torch.ones(1, 32, 1, 32), torch.zeros(32, 32, 1, 1)
+    input[:, 0], weight[:, 0], weight[:, 1] = 1 + 1 / 128, 128, -128
+    offset, mask = torch.zeros(1, 2, 1, 32), torch.full((1, 1, 1, 32), 1.5)
+    output = deform_conv2d(input.bfloat16(), offset, weight.bfloat16(), mask=mask)
+    return {1.5: False, 2: True}[output.unique().item()]
+
+
+@pytest.mark.cpu
+@pytest.mark.skipif("avx512" not in supported_isas(), reason="no set of its own has the products")
+def test_bfloat16_products_are_for_amd_with_avx512():
+    processor = Path("/proc/cpuinfo").read_text()
+    is_faster = "AuthenticAMD" in processor and "avx512_bf16" in processor
+    assert rounds_samples() == (is_faster and select_isa() == "avx512")
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    "sizes", [(32, 32, 1, 1), (68, 100, 2, 17), (96, 114, 3, 2), (34, 530, 1, 1)], ids=str
+)
+def test_a_cpu_with_bfloat16_products_rounds_each_sample_once(sizes):
+    oracle = with_rounded_samples(torch.bfloat16) if rounds_samples() else reference.deform_conv2d
+    assert_equals(oracle, wide_bfloat16(*sizes), MODULATED.variables)
+
+
+@pytest.mark.cpu
+def test_a_cpu_rounds_no_sample_for_odd_groups_or_a_float32_weight():
+    assert_equals(reference.deform_conv2d, wide_bfloat16(66, 64, 2, 1))
+    assert_equals(reference.deform_conv2d, wide_bfloat16(64, 66, 2, 1))
+    arguments = wide_bfloat16(32, 32, 1, 1)
+    assert_equals(reference.deform_conv2d, arguments | {"weight": arguments["weight"].float()})
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("two_threads")
+def test_bfloat16_products_with_any_thread_count_and_any_one_gradient():
+    arguments = wide_bfloat16(128, 68, 2, 1)
+    expected = evaluate(deform_conv2d, arguments, MODULATED.variables)
+    for threads, name in zip((1, 3, 1, 5, 16), MODULATED.variables, strict=True):
+        torch.set_num_threads(threads)
+        assert_identical(evaluate(deform_conv2d, arguments, MODULATED.variables), expected)
+        assert_identical(evaluate(deform_conv2d, arguments, [name])[name], expected[name])

@@ -7,8 +7,8 @@ namespace driveops::torch_binding {
 namespace {
 
 bool allows_half_gemm(const TorchContext& context, const Tensor& input) {
-  return context.cuda() != nullptr && input.defined() &&
-         supports_half_gemm(context.view(input).dtype, input.get_device_index());
+  return context.cuda() == nullptr ||
+         (input.defined() && supports_half_gemm(context.view(input).dtype, input.get_device_index()));
 }
 
 Tensor forward(const Tensor& input, const Tensor& offset, const Tensor& weight, const OptionalTensor& bias,

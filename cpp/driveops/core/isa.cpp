@@ -58,4 +58,14 @@ Isa active_isa() { return chosen_isa().load(std::memory_order_relaxed); }
 
 void set_active_isa(std::string_view name) { chosen_isa() = supported_isa_named(name); }
 
+// AMD's Zen 4 and 5 run the instruction as often as an FMA, for twice the products. A GEMM that uses it on Intel's
+// Emerald Rapids takes twice as long as in float32.
+bool has_fast_bfloat16_products() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 }  // namespace driveops

@@ -23,6 +23,9 @@ Isa active_isa();
 // Overrides that choice for the whole process, with the same error.
 void set_active_isa(std::string_view name);
 
+// Whether the processor has AVX512-BF16, and its products are faster than those of float32.
+bool has_fast_bfloat16_products();
+
 }  // namespace driveops
 
 // DRIVEOPS_DECLARE_CPU_KERNELS(declarations) repeats declarations for each set.

@@ -59,6 +59,11 @@ def deform_conv2d(
     - bfloat16 on a GPU before sm_80.
     - float16 while `torch.backends.cuda.matmul.allow_fp16_accumulation` is set.
 
+    **bfloat16 on the CPU.** AMD processors with AVX512-BF16 (Zen 4 and later) multiply a bfloat16 `input` and
+    `weight` in that type too, with the same bound, and count subnormal numbers as 0. That takes at least 32
+    pixels in the result, and an even number from 32 on of both channels and outputs in each group G. In all
+    other cases, as with a float32 `weight`, no sample is rounded.
+
     Args:
         input: `[N, C, H, W]`, floating point, like the other tensors. H and W are at most 2^24, as are the
             kernel size, stride, padding and dilation.

@@ -105,6 +105,7 @@ class TapMatrices {
     clear_tensor(context, storage_.view());
   }
 
+  [[nodiscard]] int64_t rows() const { return rows_; }
   [[nodiscard]] int64_t pitch() const { return pitch_; }
   [[nodiscard]] Real* of(int64_t tap, int64_t group) const {
     return storage_.view().as<Real>() + (tap * rows_ * pitch_) + (group * group_columns_);

@@ -19,6 +19,7 @@ struct DeformConvInputs {
   Dims dilation{1, 1};
   // Whether the Context's GEMM takes operands of the input's half type. If the weight has that type too, CUDA kernels
   // then round each tap's sample to it, which changes the result and the weight's gradient. Sums stay in float32.
+  // On the CPU it allows the same for bfloat16, where the processor multiplies that faster.
   bool half_products = false;
 };
 

@@ -34,17 +34,21 @@ class BackwardPass {
         sampling_(context, problem, tiles_),
         im2col_(sampling_, workers_, gradients),
         col2im_(sampling_, workers_, gradients.input),
-        gemm_(sizes_, tiles_),
+        gemm_(problem, tiles_),
         sampled_(tiles_.layout(sizes_.num_channels, Sampling::kByChannel)),
         to_gemm_(workers_, sampled_, gemm_.columns()),
         to_sampling_(workers_, gemm_.columns(), sampled_),
         weight_(context, sizes_, TapMatrices<Real>::Columns::kChannels, needs_grad_columns_),
         grad_weight_(context, sizes_, TapMatrices<Real>::Columns::kOutputs, needs_weight_),
         grad_bias_(context, gradients.bias, Layout::kContiguous, kDTypeOf<Real>),
-        upstream_(context, kDTypeOf<Real>, {rounds_.step, gemm_.outputs().size}),
+        unpacked_(workers_, gemm_.packs() ? gemm_.columns().size : 0),
+        upstream_(context, kDTypeOf<Real>, {rounds_.step, gemm_.packs() ? 2 : 1, gemm_.outputs().size}),
         columns_(context, kDTypeOf<Real>, column_sizes(needs_weight_, gemm_.columns())),
         grad_columns_(context, kDTypeOf<Real>, column_sizes(needs_grad_columns_, sampled_)) {
-    if (needs_grad_columns_) weight_.read(context, problem.weight);
+    if (needs_grad_columns_) {
+      weight_.read(context, problem.weight);
+      gemm_.pack_weight(workers_, weight_);
+    }
     clear_tensor(context, upstream_.view());                                // the GEMMs read its padding
     if (Sampling::kByChannel) clear_tensor(context, grad_columns_.view());  // and planes this one's
   }
@@ -92,8 +96,10 @@ class BackwardPass {
 
   void prepare(const ConvTile& tile, int64_t slot, int worker) const {
     const int64_t num_pixels = tile.pixels.size();
-    Real* upstream = matrix_of(upstream_, slot);
+    Real* upstream = matrix_of(upstream_, slot, gemm_.packs() ? 1 : 0);
     copy_matrix(gemm_.outputs().view(upstream), grad_output_.at(tile), num_pixels, sizes_.num_outputs);
+    gemm_.pack_pixels(matrix_of(upstream_, slot), upstream, gemm_.outputs(), num_pixels);
+    gemm_.pack_channels(upstream, gemm_.outputs(), num_pixels);
     for (int64_t tap = 0; tap < sizes_.num_taps(); ++tap) {
       if (needs_grad_columns_) {
         to_sampling_.fill(matrix_of(grad_columns_, slot, tap), num_pixels, worker, [&](Real* gradient) {
@@ -105,7 +111,9 @@ class BackwardPass {
         im2col_.read(tile, tap, worker, columns, needs_taps_ ? matrix_of(grad_columns_, slot, tap) : nullptr);
       };
       if (needs_weight_) {
-        to_gemm_.fill(matrix_of(columns_, slot, tap), num_pixels, worker, read);
+        Real* columns = gemm_.packs() ? unpacked_[worker] : matrix_of(columns_, slot, tap);
+        to_gemm_.fill(columns, num_pixels, worker, read);
+        gemm_.pack_pixels(matrix_of(columns_, slot, tap), columns, gemm_.columns(), num_pixels);
       } else if (needs_taps_) {
         read(nullptr);
       }
@@ -138,7 +146,8 @@ class BackwardPass {
   TapMatrices<Real> weight_;
   TapMatrices<Real> grad_weight_;
   Accumulator grad_bias_;
-  ScratchTensor upstream_;      // [slots, tile]
+  PerWorker<Real> unpacked_;    // one tap's columns
+  ScratchTensor upstream_;      // [slots, 1, tile], or packed along pixels and along channels: [slots, 2, tile]
   ScratchTensor columns_;       // [slots, taps, tile], in the GEMMs' layout
   ScratchTensor grad_columns_;  // the same, in the sampling's layout
 };

@@ -18,7 +18,8 @@ void convolve(Context& context, const DeformConvProblem& problem, const TensorVi
   const Sampling sampling(context, problem, tiles);
   const TensorView none{nullptr, output.dtype, {0}, {1}};
   const typename Sampling::Im2col im2col(sampling, workers, {none, none, none, none, none});
-  const TileGemm<Real> gemm(sizes, tiles);
+  const TileGemm<Real> gemm(problem, tiles);
+  gemm.pack_weight(workers, weight);
   const TileTransposer<Real> transposer(workers, tiles.layout(sizes.num_channels, Sampling::kByChannel),
                                         gemm.columns());
   const PerWorker<Real> columns(workers, gemm.columns().size);
@@ -37,6 +38,7 @@ void convolve(Context& context, const DeformConvProblem& problem, const TensorVi
     for (int64_t tap = 0; tap < sizes.num_taps() && sizes.num_channels > 0; ++tap) {
       transposer.fill(columns[worker], num_pixels, worker,
                       [&](Real* sampled) { im2col.read(tile, tap, worker, sampled, nullptr); });
+      gemm.pack_channels(columns[worker], gemm.columns(), num_pixels);
       gemm.add_to_outputs(sums[worker], columns[worker], weight, tap, num_pixels);
     }
     copy_matrix(results.at(tile), own_sums, num_pixels, sizes.num_outputs);

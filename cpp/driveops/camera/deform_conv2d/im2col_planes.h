@@ -2,10 +2,9 @@
 // pixels of one channel. It has the interface of RowSampling.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
-#include "driveops/camera/deform_conv2d/conv_tiles.h"
+#include "driveops/camera/deform_conv2d/tap_positions.h"
 #include "driveops/core/cpu/pairs.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -42,21 +41,9 @@ class Planes {
   ScratchTensor storage_;
 };
 
-// Offset and mask, or their gradients. A plane is one tap of one offset group.
-struct TapPlanes {
-  void prefetch_tile(const ConvTile& tile, int64_t plane) const {
-    offset.prefetch_tile(tile, {2 * plane, (2 * plane) + 2});
-    mask.prefetch_tile(tile, {plane, plane + 1});
-  }
-
-  TiledTensor offset;
-  TiledTensor mask;
-};
-
 template <class Real>
 class PlaneSampling {
   static constexpr int64_t kPixels = ConvTiles::kMaxPixels;
-  static_assert(kPixels % kLanes<Real> == 0);
 
   // One tap of one offset group, at a tile's pixels and on to a whole vector.
   struct alignas(kVectorBytes) Samples {
@@ -69,9 +56,6 @@ class PlaneSampling {
               broadcast<Real>(1)};
     }
 
-    Real base_x[kPixels];  // before the offsets, and so the same for all groups
-    Real base_y[kPixels];
-    Real offsets[2][kPixels];  // y, x
     Real weight[kPixels];
     Real fraction_x[kPixels];
     Real fraction_y[kPixels];
@@ -103,12 +87,12 @@ class PlaneSampling {
       const int64_t head_channels = sizes.head_channels();
       Samples samples;
       alignas(kVectorBytes) Real grads[3][kPixels];  // y, x, weight
-      sampling_.start(tile, tap, samples);
+      TapPositions<Real> positions(sizes, tile, tap);
       for (int64_t group = 0; group < sizes.num_offset_groups; ++group) {
         const int64_t plane = (group * sizes.num_taps()) + tap;
         sampling_.taps_.prefetch_tile(tile, plane + (2 * sizes.num_taps()));
         if (grad_columns != nullptr) results_.prefetch_tile(tile, plane + (2 * sizes.num_taps()));
-        sampling_.locate(tile, plane, samples);
+        sampling_.locate(positions, plane, num_pixels, samples);
         for (int64_t first = 0; first < num_pixels; first += kLanes<Real>) {
           const BilinearStencil<Vec<Real>> stencil = samples.stencil(first);
           Vec<Real> dots[4] = {};
@@ -130,10 +114,7 @@ class PlaneSampling {
           store(grads[1] + first, own.x);
           store(grads[2] + first, own.weight);
         }
-        if (grad_columns == nullptr) continue;
-        if (results_.offset.exists())
-          copy_matrix(results_.offset.at(tile, 2 * plane), {grads[0], 1, kPixels}, num_pixels, 2);
-        if (results_.mask.exists()) copy_matrix(results_.mask.at(tile, plane), {grads[2], 1, kPixels}, num_pixels, 1);
+        if (grad_columns != nullptr) results_.write(tile, plane, {grads[0], 1, kPixels}, {grads[2], 1, kPixels});
       }
     }
 
@@ -169,10 +150,10 @@ class PlaneSampling {
       const int64_t num_pixels = tile.pixels.size();
       const int64_t width = sampling_.sizes_.x.size;
       Samples samples;
-      sampling_.start(tile, tap, samples);
+      TapPositions<Real> positions(sampling_.sizes_, tile, tap);
       const int64_t tap_plane = (offset_group * sampling_.sizes_.num_taps()) + tap;
       sampling_.taps_.prefetch_tile(tile, tap_plane + 2);
-      sampling_.locate(tile, tap_plane, samples);
+      sampling_.locate(positions, tap_plane, num_pixels, samples);
       for (int64_t own = channels.begin; own < channels.end; ++own) {
         const int64_t channel = (offset_group * sampling_.sizes_.head_channels()) + own;
         alignas(kVectorBytes) Real terms[2][2 * kPixels];  // the upper corners of each sample, and the lower
@@ -210,42 +191,12 @@ class PlaneSampling {
   };
 
  private:
-  // Lanes past the tile's end lie outside the map.
-  void start(const ConvTile& tile, int64_t tap, Samples& samples) const {
-    const ConvAxis x = sizes_.x;
-    const int64_t num_pixels = tile.pixels.size();
-    const int64_t kernel_y = tap / x.kernel_size;
-    const int64_t kernel_x = tap % x.kernel_size;
-    int64_t row = tile.pixels.begin / x.output_size;
-    for (int64_t origin = (row * x.output_size) - tile.pixels.begin; origin < num_pixels;
-         origin += x.output_size, ++row) {
-      const auto base_y = static_cast<Real>(sizes_.y.position(row, kernel_y));
-      const int64_t end = std::min(origin + x.output_size, num_pixels);
-      for (int64_t pixel = std::max<int64_t>(origin, 0); pixel < end; ++pixel) {
-        samples.base_y[pixel] = base_y;
-        samples.base_x[pixel] = static_cast<Real>(x.position(pixel - origin, kernel_x));
-      }
-    }
-    for (int64_t pixel = num_pixels; pixel % kLanes<Real> != 0; ++pixel) {
-      samples.base_y[pixel] = samples.base_x[pixel] = -1;
-      samples.offsets[0][pixel] = samples.offsets[1][pixel] = samples.weight[pixel] = 0;
-    }
-  }
-
-  void locate(const ConvTile& tile, int64_t plane, Samples& samples) const {
-    const int64_t num_pixels = tile.pixels.size();
-    const bool has_mask = taps_.mask.exists();
-    copy_matrix({samples.offsets[0], 1, kPixels}, taps_.offset.at(tile, 2 * plane), num_pixels, 2);
-    if (has_mask) copy_matrix({samples.weight, 1, kPixels}, taps_.mask.at(tile, plane), num_pixels, 1);
-    const auto height = static_cast<int32_t>(sizes_.y.size);
-    const auto width = static_cast<int32_t>(sizes_.x.size);
+  void locate(TapPositions<Real>& positions, int64_t plane, int64_t num_pixels, Samples& samples) const {
+    positions.read(taps_, plane);
     const int64_t count = round_up(num_pixels, kLanes<Real>);
-    for (int64_t pixel = 0; pixel < count && !has_mask; ++pixel) samples.weight[pixel] = 1;
     DRIVEOPS_IVDEP
     for (int64_t pixel = 0; pixel < count; ++pixel) {
-      const auto sample = Sample<Real>::bilinear(samples.base_x[pixel] + samples.offsets[1][pixel],
-                                                 samples.base_y[pixel] + samples.offsets[0][pixel],
-                                                 samples.weight[pixel], height, width, 0, 1);
+      const Sample<Real> sample = positions.sample(pixel, 0, 1);
       samples.corners[pixel] = sample.first;
       samples.inside[pixel] = sample.inside;
       samples.weight[pixel] = sample.weight;

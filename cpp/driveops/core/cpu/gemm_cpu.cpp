@@ -3,6 +3,7 @@
 
 #include "driveops/core/cpu/gemm.h"
 #include "driveops/core/cpu/simd.h"
+#include "driveops/core/cpu/transpose.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -11,25 +12,25 @@ namespace {
 constexpr int64_t kMaxDepth = 256;
 
 // kVectors from `column` on, in all rows. The last vector has `count` lanes.
-template <int kVectors, class Real>
-[[gnu::noinline]] void add_panel(const Gemm<Real> gemm, int64_t column, Range depths, int count) {
+template <int kVectors, class Real, class Factor>
+[[gnu::noinline]] void add_panel(const Gemm<Real, Factor> gemm, int64_t column, Range depths, int count) {
   constexpr int kSize = kLanes<Real>;
   for (int64_t first = 0; first < gemm.rows; first += kGemmRows) {
     const int64_t num_rows = std::min<int64_t>(kGemmRows, gemm.rows - first);
-    const Real* left[kGemmRows];  // a short block repeats its last row
+    const Factor* left[kGemmRows];  // a short block repeats its last row
 #pragma GCC unroll 6
     for (int row = 0; row < kGemmRows; ++row) {
       left[row] = gemm.left + ((first + std::min<int64_t>(row, num_rows - 1)) * gemm.left_row_stride);
     }
     Vec<Real> sums[kGemmRows][kVectors] = {};
     for (int64_t depth = depths.begin; depth < depths.end; ++depth) {
-      const Real* right = gemm.right + (depth * gemm.right_pitch) + column;
-      Vec<Real> factors[kVectors];
+      const Factor* right = gemm.right + (depth * gemm.right_pitch) + column;
+      decltype(load(right)) factors[kVectors];
 #pragma GCC unroll 4
       for (int vector = 0; vector < kVectors; ++vector) factors[vector] = load(right + (vector * kSize));
 #pragma GCC unroll 6
       for (int row = 0; row < kGemmRows; ++row) {
-        const Vec<Real> factor = broadcast(left[row][depth * gemm.left_depth_stride]);
+        const auto factor = broadcast(left[row][depth * gemm.left_depth_stride]);
 #pragma GCC unroll 4
         for (int vector = 0; vector < kVectors; ++vector) {
           sums[row][vector] = multiply_add(factor, factors[vector], sums[row][vector]);
@@ -53,8 +54,8 @@ template <int kVectors, class Real>
 }
 
 // Covers the columns from `column` on, with panels of kVectors and then with narrower ones.
-template <int kVectors, class Real>
-DRIVEOPS_INLINE void add_panels(const Gemm<Real>& gemm, int64_t column, Range depths) {
+template <int kVectors, class Real, class Factor>
+DRIVEOPS_INLINE void add_panels(const Gemm<Real, Factor>& gemm, int64_t column, Range depths) {
   constexpr int64_t kSize = kLanes<Real>;
   for (; gemm.columns - column > (kVectors - 1) * kSize; column += kVectors * kSize) {
     add_panel<kVectors>(gemm, column, depths, std::min(kSize, gemm.columns - column - ((kVectors - 1) * kSize)));
@@ -64,13 +65,37 @@ DRIVEOPS_INLINE void add_panels(const Gemm<Real>& gemm, int64_t column, Range de
 
 }  // namespace
 
-template <class Real>
-void Gemm<Real>::add() const {
+template <class Real, class Factor>
+void Gemm<Real, Factor>::add() const {
   const Partition depths{depth, kMaxDepth};
   for (int64_t part = 0; part < depths.count(); ++part) add_panels<kGemmVectors>(*this, 0, depths[part]);
 }
 
 template struct Gemm<float>;
 template struct Gemm<double>;
+
+#ifdef __AVX512F__
+template struct Gemm<float, BFloat16x2>;
+
+void pack_columns(BFloat16x2* target, const float* source, int64_t pitch, int64_t rows, int64_t columns) {
+  constexpr int64_t kSize = kLanes<float>;
+  for (int64_t row = 0; row < rows; ++row, target += pitch, source += pitch) {
+    for (int64_t first = 0; first < columns; first += 2 * kSize)
+      store(target + (first / 2), round_to_bfloat16x2(load(source + first), load(source + first + kSize)));
+  }
+}
+
+void pack_rows(BFloat16x2* target, const float* source, int64_t pitch, int64_t rows, int64_t columns) {
+  constexpr int kSize = kLanes<float>;
+  for (int64_t row = 0; row < rows; row += 2, target += pitch, source += 2 * pitch) {
+    for (int64_t first = 0; first < columns; first += kSize) {
+      const Vec<float> upper = load(source + first);
+      const Vec<float> lower = row + 1 < rows ? load(source + pitch + first) : Vec<float>{};
+      store(target + first, round_to_bfloat16x2(shuffle<Interleave<0, kSize>>(upper, lower),
+                                                shuffle<Interleave<1, kSize>>(upper, lower)));
+    }
+  }
+}
+#endif
 
 }  // namespace driveops::DRIVEOPS_ISA
