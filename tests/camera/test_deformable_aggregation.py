@@ -128,3 +128,16 @@ def test_a_side_that_float32_cannot_number_is_an_error():
 def test_groups_must_divide_the_channels(groups):
     with pytest.raises(ValueError, match=f"weights must be .* divides C=12, got G={groups}"):
         deformable_aggregation(**OP.arguments() | {"weights": torch.zeros(2, 7, 5, 3, 2, groups)})
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize(("dtype", "channels"), [(torch.float32, 32), (torch.bfloat16, 67)])
+def test_a_streamed_gradient_of_many_anchors(dtype, channels):
+    """The anchors are sorted in two windows, and most rows of the 16 MiB get no term."""
+    sizes = {"batch": 1, "anchors": 4200, "points": 2, "cameras": 2, "levels": 1, "groups": 2}
+    arguments = OP.arguments(dtype, **sizes, channels=channels, height=128, width=256)
+    assert_matches_reference(OP, arguments)
+    expected = evaluate(OP, arguments, OP.variables)
+    torch.set_num_threads(5)
+    assert_identical(evaluate(OP, arguments, OP.variables), expected)

@@ -1,8 +1,7 @@
-// What the CPU kernels of both passes share: the samples of an anchor, and their rows of features.
+// What the CPU kernels of both passes read of the anchors, and in which order they visit them.
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 
 #include "driveops/camera/deformable_aggregation/kernels.h"
 #include "driveops/core/cpu/copy.h"
@@ -10,6 +9,12 @@
 #include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
+
+template <class T>
+DRIVEOPS_INLINE void prefetch_to_l1(const T* first, int64_t count) {
+  constexpr int64_t kPerLine = kCacheLineBytes / sizeof(T);
+  for (int64_t index = 0; index < minimum(count, 16 * kPerLine); index += kPerLine) __builtin_prefetch(first + index);
+}
 
 // Anchors are numbered through the batch, pairs (point, camera) through the anchors, and samples
 // (pair, level) through the pairs. Those numbers index sampling_locations and weights directly.
@@ -33,25 +38,32 @@ class AnchorSamples {
            static_cast<double>(sizes_.num_channels + 16);
   }
 
-  // The G weights of a sample.
-  [[nodiscard]] const Real* weights(int64_t sample) const {
-    return weights_.view().as<Real>() + (sample * sizes_.num_groups);
+  [[nodiscard]] const FeatureLevel* levels(int64_t camera) const { return levels_ + (camera * sizes_.num_levels); }
+  [[nodiscard]] const Real* location(int64_t pair) const { return locations_.view().as<Real>() + (2 * pair); }
+
+  void prefetch_locations(int64_t anchor) const {
+    prefetch_to_l1(location(anchor * pairs_per_anchor()), 2 * pairs_per_anchor());
   }
 
-  // Calls `visit(pair, sample, level, corners)` for the samples of an anchor whose location is in view.
+  // The [L, G] weights of a pair.
+  [[nodiscard]] const Real* weights(int64_t pair) const {
+    return weights_.view().as<Real>() + (pair * sizes_.num_levels * sizes_.num_groups);
+  }
+
+  // Calls `visit(pair)` for an anchor's pairs whose location is in view, until it returns false.
   template <class Visit>
-  DRIVEOPS_INLINE void for_each(int64_t anchor, const Visit& visit) const {
-    const Real* locations = locations_.view().as<Real>();
-    int64_t pair = anchor * pairs_per_anchor();
-    for (int64_t point = 0; point < sizes_.num_points; ++point) {
-      for (int64_t camera = 0; camera < sizes_.num_cameras; ++camera, ++pair) {
-        const Real x = locations[2 * pair];
-        const Real y = locations[(2 * pair) + 1];
-        if (!is_in_view(x, y)) continue;
-        for (int64_t index = 0; index < sizes_.num_levels; ++index) {
-          const FeatureLevel& level = levels_[(camera * sizes_.num_levels) + index];
-          visit(pair, (pair * sizes_.num_levels) + index, level, LevelSample<Real>(level, x, y));
-        }
+  DRIVEOPS_INLINE void for_each_in_view(int64_t anchor, const Visit& visit) const {
+    const int64_t first_pair = anchor * pairs_per_anchor();
+    const int64_t size = 2 * pairs_per_anchor();
+    const Real* locations = location(first_pair);
+    for (int64_t first = 0; first < size; first += 64) {
+      uint64_t inside = 0;
+      for_each_vector<Real>(minimum<int64_t>(size - first, 64), [&](int64_t lane, auto count) DRIVEOPS_INLINE_LAMBDA {
+        const Vec<Real> values = load(locations + first + lane, count);
+        inside |= uint64_t{movemask(values > 0) & movemask(values < 1)} << lane;
+      });
+      for (inside &= (inside >> 1) & 0x5555555555555555U; inside != 0; inside &= inside - 1) {
+        if (!visit(first_pair + ((first + __builtin_ctzll(inside)) / 2))) return;
       }
     }
   }
@@ -63,89 +75,50 @@ class AnchorSamples {
   DenseTensor weights_;
 };
 
-// A sample with the rows of features that it reads.
-template <class T>
-struct SampleRows {
-  const T* rows[4];
-  int64_t pair;
-  int64_t sample;
-  const FeatureLevel* level;
-  RealOf<T> fraction_x;
-  RealOf<T> fraction_y;
-  RealOf<T> weights[4];
-};
-
-// Lists an anchor's samples before any is read, so that each can prefetch for the next.
-template <class T>
-class SampleLister {
+// Each batch element's anchors, ordered by where a camera first sees them. Neighbours then find each other's rows in
+// the L2 cache. The order depends on that element's locations alone.
+class AnchorOrder {
  public:
-  SampleLister(const Workers& workers, const AnchorSamples<RealOf<T>>& samples, const TensorView& features)
-      : samples_(samples),
-        features_(workers.context(), features),
-        zeros_(workers.context(), features.sizes[2]),
-        lists_(workers, samples.samples_per_anchor()) {
-    if (workers.context().is_planning()) return;
-    for (int64_t channel = 0; channel < features.sizes[2]; ++channel) zeros_[channel] = T{};
+  template <class Real>
+  AnchorOrder(const Workers& workers, const AnchorSamples<Real>& samples)
+      : order_(workers.context(), samples.sizes().num_anchors < kFewest ? 0 : samples.num_anchors()) {
+    if (samples.sizes().num_anchors < kFewest) return;
+    const AggregationSizes& sizes = samples.sizes();
+    const Scratch<uint8_t> keys(workers.context(), samples.num_anchors());
+    workers.run_ranges(samples.num_anchors(), [&](Range anchors, int) {
+      for (int64_t anchor = anchors.begin; anchor < anchors.end; ++anchor) {
+        keys[anchor] = 0;
+        prefetch(samples.location((anchor + 8) * samples.pairs_per_anchor()));
+        samples.for_each_in_view(anchor, [&](int64_t pair) DRIVEOPS_INLINE_LAMBDA {
+          const Real across = static_cast<Real>(pair % sizes.num_cameras) + *samples.location(pair);
+          keys[anchor] = static_cast<uint8_t>(across / static_cast<Real>(sizes.num_cameras) * (kKeys - 1));
+          return false;
+        });
+      }
+    });
+    const Partition windows{sizes.num_anchors, kWindow};
+    workers.run(sizes.batch_size * windows.count(), [&](int64_t task, int) {
+      const Range window = windows[task % windows.count()];
+      const int64_t first = (task / windows.count() * sizes.num_anchors) + window.begin;
+      int16_t starts[kKeys + 1] = {};
+      for (int64_t anchor = first; anchor < first + window.size(); ++anchor) ++starts[keys[anchor] + 1];
+      for (int key = 0; key < kKeys; ++key) starts[key + 1] = static_cast<int16_t>(starts[key + 1] + starts[key]);
+      for (int64_t anchor = first; anchor < first + window.size(); ++anchor) {
+        order_[first + starts[keys[anchor]]++] = anchor;
+      }
+    });
   }
 
-  // Calls `visit(sample, next)` for each sample of an anchor. The last is its own `next`.
-  template <class Visit>
-  DRIVEOPS_INLINE void for_each(int64_t anchor, int worker, const Visit& visit) const {
-    const SampleRows<T>* list = lists_[worker];
-    const int64_t count = fill(anchor, lists_[worker]);
-    for (int64_t index = 0; index < count; ++index) visit(list[index], list[index + 1 < count ? index + 1 : index]);
+  DRIVEOPS_INLINE int64_t operator[](int64_t position) const {
+    return order_.data() == nullptr ? position : order_[position];
   }
 
  private:
-  int64_t fill(int64_t anchor, SampleRows<T>* list) const {
-    const TensorView& features = features_.view();
-    const T* first_row = features.as<T>() + (anchor / samples_.sizes().num_anchors * features.strides[0]);
-    int64_t count = 0;
-    samples_.for_each(anchor, [&](int64_t pair, int64_t sample, const FeatureLevel& level,
-                                  const auto& corners) DRIVEOPS_INLINE_LAMBDA {
-      SampleRows<T>& entry = list[count++];
-      entry = {{}, pair, sample, &level, corners.column.fraction, corners.row.fraction, {}};
-      prefetch(samples_.weights(sample));
-      for (int corner = 0; corner < 4; ++corner) {
-        entry.rows[corner] =
-            corners.inside(corner) ? first_row + (corners.feature_row(corner) * features.strides[1]) : zeros_.data();
-        entry.weights[corner] = corners.weight(corner);
-      }
-    });
-    return count;
-  }
+  static constexpr int kKeys = 128;
+  static constexpr int64_t kFewest = 64;    // anchors that are worth ordering
+  static constexpr int64_t kWindow = 4096;  // anchors that one task sorts
 
-  const AnchorSamples<RealOf<T>>& samples_;
-  DenseRows features_;
-  Scratch<T> zeros_;  // the row of a corner outside its map
-  PerWorker<SampleRows<T>> lists_;
+  Scratch<int64_t> order_;
 };
-
-template <class T>
-DRIVEOPS_INLINE void prefetch_corners(const SampleRows<T>& sample, int64_t channel) {
-  for (const T* row : sample.rows) prefetch(row + channel);
-}
-
-// Calls `body(first, count, weight)` for each vector of a row, with the weight of each lane's group.
-template <class Real, class Body>
-DRIVEOPS_INLINE void for_each_weighted_vector(const Real* weights, int64_t num_groups, int64_t group_size,
-                                              const Body& body) {
-  if (group_size % kLanes<Real> == 0) {
-    for (int64_t group = 0, first = 0; group < num_groups; ++group) {
-      const Vec<Real> weight = broadcast(weights[group]);
-      for (const int64_t end = first + group_size; first < end; first += kLanes<Real>) body(first, AllLanes{}, weight);
-    }
-    return;
-  }
-  int64_t group = 0;
-  int64_t group_end = group_size;
-  for_each_vector<Real>(num_groups * group_size, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-    Vec<Real> weight = broadcast(weights[group]);
-    for (; group_end < first + kLanes<Real> && group + 1 < num_groups; group_end += group_size) {
-      weight = lane_indices<Real>() >= static_cast<int>(group_end - first) ? broadcast(weights[++group]) : weight;
-    }
-    body(first, count, weight);
-  });
-}
 
 }  // namespace driveops::DRIVEOPS_ISA
