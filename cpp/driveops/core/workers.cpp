@@ -99,6 +99,7 @@ void Workers::run(int64_t num_tasks, FunctionRef<void(int64_t, int)> body) const
     try {
       for (int visited = 0; visited < (kWorkStealing ? num_queues : 1); ++visited) {
         Queue& queue = queues[(worker + visited) % num_queues];
+        if (queue.next >= queue.end) continue;  // all workers pass by, and a read leaves the cache line shared
         for (int64_t task = queue.next++; task < queue.end; task = queue.next++) body(task, worker);
       }
     } catch (...) {
@@ -116,11 +117,12 @@ void Workers::run_ranges(int64_t total, FunctionRef<void(Range, int)> body) cons
 }
 
 void Workers::map_pages(const TensorView& tensor) const {
-  constexpr int64_t kPageBytes = 4096;
   const Partition pages{tensor.numel() * dtype_bytes(tensor.dtype), kHugePageBytes};
   if (count_ == 1 || pages.count() <= 2) return;
+  // One byte maps a huge page, and costs next to nothing if it is mapped already. Small pages can wait for their tasks.
   run(pages.count(), [&](int64_t page, int) {
-    for (int64_t byte = pages[page].begin; byte < pages[page].end; byte += kPageBytes) tensor.as<char>()[byte] = 0;
+    if (page == 0) tensor.as<char>()[0] = 0;  // the tensor need not start where a page does
+    tensor.as<char>()[pages[page].end - 1] = 0;
   });
 }
 

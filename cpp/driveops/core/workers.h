@@ -34,7 +34,7 @@ class Workers {
   // Calls `body(range, worker)` on ranges that together cover `total` items.
   void run_ranges(int64_t total, FunctionRef<void(Range range, int worker)> body) const;
 
-  // Prefaults the pages of a fresh dense tensor, whose contents it leaves unspecified. For results that every task
+  // Prefaults the huge pages of a dense tensor, whose contents it leaves unspecified. For results that every task
   // writes all over: workers that fault on one huge page together would each clear a copy of it.
   void map_pages(const TensorView& tensor) const;
 
