@@ -68,10 +68,33 @@ def test_point_counts_around_each_width(layout, channels):
 
 
 @pytest.mark.usefixtures("variant")
-@pytest.mark.parametrize("width", [15, 16, 17, 31, 32, 33, 95, 96, 223, 16384, 16385])
-def test_rows_around_each_size_of_the_ring(width):
+@pytest.mark.parametrize("width", [15, 16, 17, 31, 32, 33, 63, 64, 95, 96, 127, 191, 16384, 16385])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+def test_rows_around_each_size_of_the_ring(width, dtype):
     sizes = {"batch": 1, "channels": 17, "depth": 2, "height": 7 if width < 1000 else 2, "width": width}
-    assert_matches_reference(OP, OP.arguments(torch.float64, **sizes, out_width=900))
+    arguments = OP.arguments(torch.float64, **sizes, out_width=900)
+    arguments["grid"] = (arguments["grid"] * 64).round() / 64  # positions that float32 holds exactly
+    arguments["input"] = arguments["input"].to(dtype)
+    assert_matches_reference(OP, arguments)
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("variant", "two_threads")
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+def test_streamed_results_equal_those_of_single_samples(dtype):
+    """The output and the input's gradient pass 16 MiB, with long gaps between the lines that points touch."""
+    batch = 2**24 // (35 * 2048 * dtype.itemsize) + 1
+    sizes = {"channels": 35, "depth": 2, "height": 16, "width": 64, "out_height": 16, "out_width": 64}
+    pair = OP.arguments(dtype, batch=2, **sizes)
+    pair["grid"][0] = pair["grid"][0].clamp(-0.3, 0.3)
+    pair["grid"][1, ..., 1] += 1
+    assert_matches_reference(OP, pair)
+    samples = torch.arange(batch) % 3  # the third touches nothing
+    three = {name: torch.cat([tensor, tensor[:1] + 9]) for name, tensor in pair.items()}
+    whole = evaluate(OP, map_tensors(three, lambda tensor: tensor[samples]), OP.variables, torch.detach)
+    torch.set_num_threads(1)
+    parts = evaluate(OP, three, OP.variables, torch.detach)
+    assert_identical(whole, {name: value[samples] for name, value in parts.items()})
 
 
 @both_layouts

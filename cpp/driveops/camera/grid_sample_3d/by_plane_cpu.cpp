@@ -10,6 +10,8 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
+constexpr int64_t kMinPrefetchedChannels = 8;  // fewer do not repay a list of lines
+
 // The offsets from a cell's corner 0 to its corners 0, 2, 4 and 6.
 struct CellRows {
   explicit CellRows(const TensorView& volume) : next_plane(volume.strides[1]) {
@@ -31,14 +33,41 @@ template <class T>
 DRIVEOPS_INLINE void load_corners(const T* plane, const CellRows& rows, const CellBlock<RealOf<T>>& block,
                                   Vec<T> (&corners)[8]) {
 #pragma GCC unroll 4
-  for (int corner = 0; corner < 8; corner += 2) {
-    // The same rows of the next channel. Sorted points lie close together, so a few of them name most lines.
-    const T* row = plane + rows.offsets[corner / 2];
-    for (int lane = corner / 2; lane < kLanes<T>; lane += 4) prefetch(row + rows.next_plane + block.offsets[lane]);
-    load_pairs(row, block.offsets, corners[corner], corners[corner + 1]);
-    corners[corner] = where_inside(block, corner, corners[corner]);
-    corners[corner + 1] = where_inside(block, corner + 1, corners[corner + 1]);
+  for (int row = 0; row < 4; ++row) {
+    load_pairs(plane + rows.offsets[row], block.offsets, corners[2 * row], corners[(2 * row) + 1]);
   }
+}
+
+template <class Real>
+DRIVEOPS_INLINE void clear_outside(const CellBlock<Real>& block, Vec<Real> (&corners)[8]) {
+#pragma GCC unroll 8
+  for (int corner = 0; corner < 8; ++corner) corners[corner] = where_inside(block, corner, corners[corner]);
+}
+
+// Writes an offset into each cache line that a chunk reads in one channel, and returns how many. A hash table of
+// recent lines drops most repeats. `offsets` has room for 8 a point.
+template <class T, class Chunk>
+int64_t list_lines(const Chunk& chunk, const CellRows& rows, int64_t* offsets) {
+  constexpr uint64_t kLineVoxels = kCacheLineBytes / sizeof(T);
+  constexpr uint64_t kRecentLines = 2048;
+  uint32_t recent[kRecentLines];
+  std::memset(recent, 0xff, sizeof(recent));
+  int64_t count = 0;
+  const auto add_rows = [&](int64_t first) DRIVEOPS_INLINE_LAMBDA {
+    for (const int64_t row : rows.offsets) {
+      const auto line = static_cast<uint32_t>((first + row) / kLineVoxels);
+      offsets[count] = first + row;
+      count += recent[line % kRecentLines] != line;
+      recent[line % kRecentLines] = line;
+    }
+  };
+  for (int64_t index = 0; index < chunk.num_blocks; ++index) {
+    for (const int64_t first : chunk.blocks[index].offsets) {
+      add_rows(first);
+      if ((first + 1) % kLineVoxels == 0) add_rows(first + 1);
+    }
+  }
+  return count;
 }
 
 template <class V>
@@ -60,6 +89,7 @@ const T* plane_of(const TensorView& tensor, int64_t batch, int64_t channel) {
 template <class T, class Chunk>
 void sort_values(const T* row, const Chunk& chunk, RealOf<T>* sorted) {
   const int64_t count = chunk.points.size();
+#pragma GCC unroll 4
   for (int64_t index = 0; index < count; ++index) sorted[chunk.slots[index]] = widen(row[chunk.points.begin + index]);
   for (int64_t slot = count; slot < round_up(count, kLanes<T>); ++slot) sorted[slot] = 0;
 }
@@ -82,8 +112,15 @@ void sample(const GridPass& pass, const TensorView& output) {
       const T* plane = plane_of<T>(pass.volume, chunk.batch, channel);
       for (int64_t index = 0; index < chunk.num_blocks; ++index) {
         Vec<T> corners[8];
-        load_corners(plane, rows, chunk.blocks[index], corners);
-        store(sorted + (index * kLanes<T>), trilinear_interpolate(corners, chunk.blocks[index].fractions));
+        const CellBlock<Real>& block = chunk.blocks[index];
+        // The same rows of the next channel. Sorted points lie close together, so a few of them name most lines.
+#pragma GCC unroll 16
+        for (int lane = 0; lane < kLanes<T>; ++lane) {
+          prefetch(plane + rows.next_plane + rows.offsets[lane % 4] + block.offsets[lane]);
+        }
+        load_corners(plane, rows, block, corners);
+        clear_outside(block, corners);
+        store(sorted + (index * kLanes<T>), trilinear_interpolate(corners, block.fractions));
       }
       T* target =
           output.as<T>() + (chunk.batch * output.strides[0]) + (channel * output.strides[1]) + chunk.points.begin;
@@ -95,44 +132,87 @@ void sample(const GridPass& pass, const TensorView& output) {
   });
 }
 
-// A task owns a chunk of points, and sums over all channels.
+// One channel's terms of the points' gradients. `sums` is [block, axis].
+template <class T>
+struct PlaneTerms {
+  const CellBlock<RealOf<T>>* blocks;
+  int64_t num_blocks;
+  const T* plane;
+  const RealOf<T>* upstream;  // sorted
+  const T* next_upstream;
+  const int64_t* lines;  // to prefetch in the next channel, as many with each block
+  int64_t lines_per_block;
+  Vec<T>* sums;
+};
+
+template <class T>
+[[gnu::noinline]] void add_plane_terms(const PlaneTerms<T> terms, const CellRows rows) {
+  const int64_t* line = terms.lines;
+  for (int64_t index = 0; index < terms.num_blocks; ++index) {
+    prefetch(terms.next_upstream + (index * kLanes<T>));
+    for (const int64_t* end = line + terms.lines_per_block; line < end; ++line) {
+      prefetch(terms.plane + rows.next_plane + *line);
+    }
+    const auto& block = terms.blocks[index];
+    Vec<T>* sums = terms.sums + (3 * index);
+    const auto add = [&]<bool kIsInside>() DRIVEOPS_INLINE_LAMBDA {
+      Vec<T> corners[8];
+      load_corners(terms.plane, rows, block, corners);
+      Vec<T> gradient = load(terms.upstream + (index * kLanes<T>));
+      if constexpr (!kIsInside) {
+        clear_outside(block, corners);
+        gradient = block.inside_corners != 0 ? gradient : Vec<T>{};
+      }
+      Vec<T> grads[3] = {sums[0], sums[1], sums[2]};
+      add_trilinear_gradients(corners, block.fractions, gradient, grads);
+      for (int axis = 0; axis < 3; ++axis) sums[axis] = grads[axis];
+    };
+    movemask(block.inside_corners != 0xff) == 0 ? add.template operator()<true>() : add.template operator()<false>();
+  }
+}
+
+// A task owns a chunk of points, and sums over all channels. Points share fewer lines in smaller chunks, so those are
+// cut only until each worker has one.
 template <class T>
 void backward_points(const GridPass& pass, const TensorView& grad_output, RealOf<T>* grad_points) {
   using Real = RealOf<T>;
-  const PlanePlan<Real> plan(pass);
+  const int64_t num_points = grad_output.sizes[2];
+  const int64_t num_channels = grad_output.sizes[1];
+  const int64_t parts = std::max(ceil_div(pass.workers.count(), grad_output.sizes[0]),
+                                 ceil_div(num_points, PlanePlan<Real>::kChunkPoints));
+  const PlanePlan<Real> plan(pass, round_up(ceil_div(num_points, parts), kLanes<T>));
   const Workers workers = pass.workers.limited_to(plan.num_chunks());
   const int64_t capacity = plan.chunk_capacity();
+  const bool prefetches = num_channels >= kMinPrefetchedChannels;
   const PerWorker<Real> upstreams(workers, capacity);
-  const PerWorker<Real> grad_sums(workers, 3 * capacity);  // [axis, slot]
+  const PerWorker<Vec<T>> grad_sums(workers, 3 * capacity / kLanes<T>);
+  const PerWorker<int64_t> line_lists(workers, prefetches ? 9 * capacity : 0);
 
   workers.run(plan.num_chunks(), [&](int64_t task, int worker) {
     const auto chunk = plan[task];
     const CellRows rows(pass.volume);
-    Real* upstream = upstreams[worker];
-    Real* sums = grad_sums[worker];
+    Vec<T>* sums = grad_sums[worker];
     std::memset(sums, 0, 3 * capacity * sizeof(Real));
-    for (int64_t channel = 0; channel < grad_output.sizes[1]; ++channel) {
-      sort_values(plane_of<T>(grad_output, chunk.batch, channel), chunk, upstream);
-      const T* plane = plane_of<T>(pass.volume, chunk.batch, channel);
-      for (int64_t index = 0; index < chunk.num_blocks; ++index) {
-        const CellBlock<Real>& block = chunk.blocks[index];
-        Vec<T> corners[8];
-        load_corners(plane, rows, block, corners);
-        const Vec<T> gradient = block.inside_corners != 0 ? load(upstream + (index * kLanes<T>)) : Vec<T>{};
-        Real* sum = sums + (index * kLanes<T>);
-        Vec<T> grads[3] = {load(sum), load(sum + capacity), load(sum + (2 * capacity))};
-        add_trilinear_gradients(corners, block.fractions, gradient, grads);
-        for (int axis = 0; axis < 3; ++axis) store(sum + (axis * capacity), grads[axis]);
-      }
+    int64_t* lines = line_lists[worker];
+    const int64_t num_lines = prefetches ? list_lines<T>(chunk, rows, lines) : 0;
+    const int64_t lines_per_block = ceil_div(num_lines, std::max<int64_t>(chunk.num_blocks, 1));
+    for (int64_t line = num_lines; line < lines_per_block * chunk.num_blocks; ++line) lines[line] = lines[0];
+    for (int64_t channel = 0; channel < num_channels; ++channel) {
+      const T* upstream = plane_of<T>(grad_output, chunk.batch, channel);
+      sort_values(upstream, chunk, upstreams[worker]);
+      add_plane_terms<T>({chunk.blocks, chunk.num_blocks, plane_of<T>(pass.volume, chunk.batch, channel),
+                          upstreams[worker], upstream + num_points + chunk.points.begin, lines, lines_per_block, sums},
+                         rows);
     }
     for (int64_t first = chunk.points.begin; first < chunk.points.end; first += kLanes<T>) {
       const Cells<Real> cells(load_points<Real>(pass, chunk.batch, first, chunk.points.end), pass.volume.sizes);
       for (int lane = 0; lane < std::min<int64_t>(kLanes<T>, chunk.points.end - first); ++lane) {
-        const Real* sum = sums + chunk.slots[first - chunk.points.begin + lane];
-        Real* target = grad_points + (((chunk.batch * grad_output.sizes[2]) + first + lane) * 3);
-        target[0] = sum[0] * cells.x.grad_scale[lane];
-        target[1] = sum[capacity] * cells.y.grad_scale[lane];
-        target[2] = sum[2 * capacity] * cells.z.grad_scale[lane];
+        const unsigned slot = chunk.slots[first - chunk.points.begin + lane];
+        const Vec<T>* sum = sums + (3 * (slot / kLanes<T>));
+        Real* target = grad_points + (((chunk.batch * num_points) + first + lane) * 3);
+        target[0] = sum[0][slot % kLanes<T>] * cells.x.grad_scale[lane];
+        target[1] = sum[1][slot % kLanes<T>] * cells.y.grad_scale[lane];
+        target[2] = sum[2][slot % kLanes<T>] * cells.z.grad_scale[lane];
       }
     }
   });

@@ -18,18 +18,34 @@ struct GridPass {
   TapUse use = TapUse::kValues;
 };
 
+// One axis of interleaved points lies in three vectors: step 0 takes its lanes from two, and step 1 adds the third.
+template <int kAxis, int kStep>
+struct EveryThird {
+  static constexpr int source(int lane, int lanes) {
+    const int element = (3 * lane) + kAxis;
+    if (kStep == 0) return element % (2 * lanes);
+    return element < 2 * lanes ? lane : element - lanes;
+  }
+};
+
+template <int kAxis, class Real>
+DRIVEOPS_INLINE Vec<Real> load_axis(const Real* points) {
+  const Vec<Real> leading = shuffle<EveryThird<kAxis, 0>>(load(points), load(points + kLanes<Real>));
+  return shuffle<EveryThird<kAxis, 1>>(leading, load(points + (2 * kLanes<Real>)));
+}
+
 // A vector of the points from `first` on. Lanes from `end` on hold NaN, and so touch no voxel.
 template <class Real>
 DRIVEOPS_INLINE GridPoint<Vec<Real>> load_points(const GridPass& pass, int64_t batch, int64_t first, int64_t end) {
   const Real* point = pass.points.as<Real>() + (((batch * pass.points.sizes[1]) + first) * 3);
-  const auto count = static_cast<int>(end - first < kLanes<Real> ? end - first : kLanes<Real>);
-  const Vec<Real> nowhere = broadcast(std::numeric_limits<Real>::quiet_NaN());
-  Vec<Real> coordinates[3];
-  for (int axis = 0; axis < 3; ++axis) {
-    const Vec<Real> loaded =
-        count == kLanes<Real> ? load_strided(point + axis, 3, AllLanes{}) : load_strided(point + axis, 3, count);
-    coordinates[axis] = lane_indices<Real>() < count ? loaded : nowhere;
+  Real padded[3 * kLanes<Real>];
+  if (end - first < kLanes<Real>) {
+    for (int index = 0; index < 3 * kLanes<Real>; ++index) {
+      padded[index] = index < 3 * (end - first) ? point[index] : std::numeric_limits<Real>::quiet_NaN();
+    }
+    point = padded;
   }
+  const Vec<Real> coordinates[3] = {load_axis<0>(point), load_axis<1>(point), load_axis<2>(point)};
   return {coordinates, pass.volume.sizes, pass.options, pass.use};
 }
 

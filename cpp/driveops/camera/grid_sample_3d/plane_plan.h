@@ -62,7 +62,7 @@ struct CellBlock {
 template <class Real>
 class PlanePlan {
  public:
-  // Points are sorted within chunks, whose results then fit in L1. The size is fixed, as it orders sums.
+  // Points are sorted within chunks, whose results then fit in L1. The size orders a scatter's sums.
   static constexpr int64_t kChunkPoints = 6144;
 
   struct Chunk {
@@ -73,8 +73,9 @@ class PlanePlan {
     const uint16_t* slots;  // [points, padded to whole vectors]: where each point went
   };
 
-  explicit PlanePlan(const GridPass& pass)
-      : chunks_{pass.points.sizes[1], kChunkPoints},
+  // `chunk_points` is whole vectors, and at most the default.
+  explicit PlanePlan(const GridPass& pass, int64_t chunk_points = kChunkPoints)
+      : chunks_{pass.points.sizes[1], chunk_points},
         padded_points_(round_up(chunks_.total, kLanes<Real>)),
         num_chunks_(pass.points.sizes[0] * chunks_.count()),
         blocks_(pass.workers.context(), pass.points.sizes[0] * padded_points_ / kLanes<Real>),
@@ -87,7 +88,7 @@ class PlanePlan {
 
   [[nodiscard]] int64_t num_chunks() const { return num_chunks_; }
   [[nodiscard]] int64_t chunks_per_batch() const { return chunks_.count(); }
-  [[nodiscard]] int64_t chunk_capacity() const { return std::min(padded_points_, +kChunkPoints); }
+  [[nodiscard]] int64_t chunk_capacity() const { return std::min(padded_points_, chunks_.step); }
 
   Chunk operator[](int64_t chunk) const {
     const int64_t first = first_slot(chunk);

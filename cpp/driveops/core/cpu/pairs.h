@@ -15,6 +15,14 @@ struct EveryOther {
   static constexpr int source(int lane, int /*lanes*/) { return (2 * lane) + kParity; }
 };
 
+// Within each four lanes: the even (0) or odd (1) ones of one vector, then those of the other. One cheap shuffle.
+template <int kParity>
+struct EveryOtherOfFour {
+  static constexpr int source(int lane, int lanes) {
+    return (lane & ~3) + (2 * (lane & 1)) + kParity + ((lane & 2) != 0 ? lanes : 0);
+  }
+};
+
 template <class Word>
 DRIVEOPS_INLINE Word load_word(const void* address) {
   Word word;
@@ -30,13 +38,14 @@ DRIVEOPS_INLINE void load_pairs(const T* base, const int64_t* offsets, Vec<T>& f
     second = from_lanes<Vec<T>>([&](int lane) DRIVEOPS_INLINE_LAMBDA { return base[offsets[lane] + 1]; });
   } else if constexpr (std::is_same_v<T, float>) {
     const auto half = [&](int start) DRIVEOPS_INLINE_LAMBDA {
-      return reinterpret<Vec<T>>(from_lanes<Vec<double>>(
-          [&](int lane) DRIVEOPS_INLINE_LAMBDA { return load_word<double>(base + offsets[start + lane]); }));
+      return reinterpret<Vec<T>>(from_lanes<Vec<double>>([&](int pair) DRIVEOPS_INLINE_LAMBDA {
+        return load_word<double>(base + offsets[start + pair + (pair & ~1)]);
+      }));
     };
     const Vec<T> low = half(0);
-    const Vec<T> high = half(kLanes<T> / 2);
-    first = shuffle<EveryOther<0>>(low, high);
-    second = shuffle<EveryOther<1>>(low, high);
+    const Vec<T> high = half(2);
+    first = shuffle<EveryOtherOfFour<0>>(low, high);
+    second = shuffle<EveryOtherOfFour<1>>(low, high);
   } else {
     const auto words = from_lanes<VectorOf<uint32_t, kLanes<T>>>(
         [&](int lane) DRIVEOPS_INLINE_LAMBDA { return load_word<uint32_t>(base + offsets[lane]); });
