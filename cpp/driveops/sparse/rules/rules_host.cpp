@@ -4,6 +4,7 @@
 // lines.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -38,19 +39,31 @@ class SortedSites {
       for (int column = 0; column < grid.num_columns(); ++column) site[column] = grid.coords.integer_at(row, column);
       return Dims(std::span(site.data(), grid.num_columns())).to_string();
     };
-    Workers(context, 16 * static_cast<double>(count_)).run_ranges(count_, [&](Range rows, int) {
+    // The workers only note that something is wrong. A second look then finds its first row.
+    std::atomic<bool> has_outside = false;
+    const Workers workers(context, 16 * static_cast<double>(count_));
+    workers.run_ranges(count_, [&](Range rows, int) {
       const SiteKeys own = grid;  // which no store can then change
       uint64_t* keys = keys_.data();
-      for (int64_t row = rows.begin; row < rows.end; ++row) keys[row] = own.key_of(row);
+      uint64_t any_bits = 0;
+      for (int64_t row = rows.begin; row < rows.end; ++row) any_bits |= keys[row] = own.key_of(row);
+      std::iota(&rows_[rows.begin], &rows_[rows.end], rows.begin);
+      if (any_bits == kNoSite) has_outside = true;
     });
-    std::iota(rows_.data(), rows_.data() + count_ + 1, 0);
-    if (grid.padded) drop_padding(grid);
+    rows_[count_] = 0;
+    if (has_outside && grid.padded) drop_padding(grid);
     std::fill_n(&keys_[count_], kShortSteps, kNoSite);
-    if (const int64_t position = std::find(keys_.data(), &keys_[count_], kNoSite) - keys_.data(); position < count_)
-      problem.fail_outside(rows_[position], site_text(rows_[position]));
+    const int64_t outside = has_outside ? std::find(keys_.data(), &keys_[count_], kNoSite) - keys_.data() : count_;
+    if (outside < count_) problem.fail_outside(rows_[outside], site_text(rows_[outside]));
     sort_by_key(context, keys_.data(), rows_.data(), count_);
-    if (const int64_t position = std::ranges::adjacent_find(keys()) - keys().begin(); position < count_)
-      problem.fail_duplicate(rows_[position + 1], site_text(rows_[position]));
+    std::atomic<bool> has_duplicate = false;
+    Workers(context, 4 * static_cast<double>(count_)).run_ranges(count_, [&](Range positions, int) {
+      const uint64_t* end = &keys_[positions.end + 1];
+      if (std::adjacent_find<const uint64_t*>(&keys_[positions.begin], end) != end) has_duplicate = true;
+    });
+    if (!has_duplicate) return;
+    const int64_t position = std::ranges::adjacent_find(keys()) - keys().begin();
+    problem.fail_duplicate(rows_[position + 1], site_text(rows_[position]));
   }
 
   [[nodiscard]] Keys keys() const { return {keys_.data(), static_cast<size_t>(count_)}; }
@@ -111,7 +124,7 @@ void corners_for_offset(Context& context, Keys keys, const WindowAxis axis, int3
   // Divisibility without a division: a number under 2^32 is a multiple of the stride exactly if its product with this
   // is less than this.
   const uint64_t reciprocal = (kNoSite / axis.stride) + 1;
-  const Workers workers(context, 8 * static_cast<double>(keys.size()));
+  const Workers workers(context, 16 * static_cast<double>(keys.size()));
   const auto start = [&](int64_t part) { return std::ssize(keys) * part / workers.count(); };
   result.fill(workers, std::ssize(keys), start, [&](int64_t part, uint64_t* corners) {
     int64_t count = 0;
@@ -126,7 +139,7 @@ void corners_for_offset(Context& context, Keys keys, const WindowAxis axis, int3
 
 void merge_unique(Context& context, const KeyList& one, const KeyList& other, KeyList& result) {
   const auto [shorter, longer] = std::ranges::minmax({one.keys(), other.keys()}, {}, std::ranges::size);
-  const Workers workers(context, 8 * static_cast<double>(shorter.size() + longer.size()));
+  const Workers workers(context, 24 * static_cast<double>(shorter.size() + longer.size()));
   // A part has the keys from its own minimum to the next one's.
   const auto min_key_of = [&](int64_t part) {
     return part == 0 ? 0 : *(longer.data() + (std::ssize(longer) * part / workers.count()));
@@ -251,9 +264,9 @@ bool is_disjoint(const WindowAxis& axis) { return (axis.kernel_size - 1) * axis.
 // Calls `visit(position, corner, site, kernel_offset)` for the corners of such an axis, which ascend without a merge.
 // Returns their number.
 template <class Visit>
-int64_t visit_disjoint_corners(Keys keys, const WindowAxis axis, const Visit visit) {
+int64_t visit_disjoint_corners(Keys keys, Range sites, const WindowAxis axis, const Visit visit) {
   int64_t count = 0;
-  for (int64_t site = 0; site < std::ssize(keys); ++site) {
+  for (int64_t site = sites.begin; site < sites.end; ++site) {
     const uint64_t key = keys[site];
     for (int32_t kernel_offset = axis.kernel_size - 1; kernel_offset >= 0; --kernel_offset) {
       const int32_t distance = kernel_offset * axis.dilation;
@@ -270,11 +283,15 @@ struct TransposedCorners : KeyList {
       list_corners(context, keys, axis, 0, axis.kernel_size, *this);
       return;
     }
-    const auto write = [&](int64_t, uint64_t* corners) {
+    const int64_t total = std::ssize(keys) * axis.kernel_size;
+    const Workers workers(context, 8 * static_cast<double>(total));
+    const auto start = [&](int64_t part) { return std::ssize(keys) * part / workers.count(); };
+    const auto write = [&](int64_t part, uint64_t* corners) {
       return visit_disjoint_corners(
-          keys, axis, [=](int64_t position, uint64_t corner, int64_t, int32_t) { corners[position] = corner; });
+          keys, {start(part), start(part + 1)}, axis,
+          [=](int64_t position, uint64_t corner, int64_t, int32_t) { corners[position] = corner; });
     };
-    fill(Workers(context, 0), 0, [](int64_t) { return 0; }, write);
+    fill(workers, total, [&](int64_t part) { return start(part) * axis.kernel_size; }, write);
   }
 };
 
@@ -302,11 +319,23 @@ struct InputLines {
 
   void find_rules(Context& context, SiteKeys grid) const {
     if (is_disjoint(axis)) {
-      std::fill_n(rules.data(), axis.kernel_size * size, kNoRow);
-      visit_disjoint_corners(sites.keys(), axis,
-                             [this](int64_t position, uint64_t, int64_t site, int32_t kernel_offset) {
-                               rules[(kernel_offset * size) + position] = sites.rows()[site];
-                             });
+      const Keys keys = sites.keys();
+      const auto first_corner_of = [&](int64_t site) {
+        if (site == std::ssize(keys)) return size;
+        const uint64_t least = keys[site] - axis.step((axis.kernel_size - 1) * axis.dilation);
+        return static_cast<int64_t>(std::ranges::lower_bound(corners.keys(), least) - corners.keys().begin());
+      };
+      const Workers workers(context, 8 * static_cast<double>(axis.kernel_size * size));
+      workers.run_ranges(std::ssize(keys), [&](Range own, int) {
+        const int64_t first = first_corner_of(own.begin);
+        const int64_t length = first_corner_of(own.end) - first;
+        for (int32_t kernel_offset = 0; kernel_offset < axis.kernel_size; ++kernel_offset)
+          std::fill_n(rules.data() + (kernel_offset * size) + first, length, kNoRow);
+        visit_disjoint_corners(keys, own, axis,
+                               [=, this](int64_t position, uint64_t, int64_t site, int32_t kernel_offset) {
+                                 rules[(kernel_offset * size) + first + position] = sites.rows()[site];
+                               });
+      });
       return;
     }
     grid.first_axis = kLastAxis;
