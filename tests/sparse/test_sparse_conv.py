@@ -94,15 +94,30 @@ def test_zeros_times_what_is_not_finite_give_nan(where, value):
 
 @pytest.mark.cpu
 @pytest.mark.usefixtures("two_threads")
-@pytest.mark.parametrize("shift", [0, 1], ids=["zeros", "dense"])
-def test_threads_that_share_out_the_channels_change_no_bit(shift):
-    arguments = after_relu(96, 192, rows=1200)
+@pytest.mark.parametrize(
+    ("shift", "dtype"), [(0, torch.float32), (1, torch.float32), (1, torch.bfloat16)], ids=str
+)
+def test_threads_that_share_out_the_channels_change_no_bit(shift, dtype):
+    arguments = cast(after_relu(96, 192, rows=1200), dtype)
     arguments["features"] += shift
     results = []
     for threads in 1, 2, 16:
         torch.set_num_threads(threads)
         results.append(evaluate(OP, arguments, OP.variables))
     assert_identical(results[1:], results[:1] * 2)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("rows", [1, 2, 131])
+def test_bfloat16_products_keep_an_infinity_to_its_channel(rows):
+    """Some CPUs multiply two channels, or two rows, at once. An odd last row has no partner."""
+    features, weight = torch.ones(rows, 34, dtype=torch.bfloat16), torch.ones(18, 1, 34, dtype=torch.bfloat16)
+    features[-1, 33] = torch.inf
+    arguments = {"features": features, "weight": weight, "rules": torch.arange(rows)[None]}
+    results = evaluate(sparse_conv, arguments, ["features", "weight"], torch.ones_like)
+    assert_identical(results["output"], features.sum(1, keepdim=True).expand(-1, 18))
+    assert_identical(results["weight"], features.sum(0).expand_as(weight))
+    assert_identical(results["features"], torch.full_like(features, 18))
 
 
 def as_tf32(tensor):

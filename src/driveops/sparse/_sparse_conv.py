@@ -26,11 +26,15 @@ def sparse_conv(features: Tensor, rules: Tensor, weight: Tensor, bias: Tensor | 
     `driveops.sparse` build the rules and run this kernel. Every pass is a gather, so results and gradients
     are deterministic on every device.
 
-    On the CPU, half features are widened into a float32 copy. CUDA runs an implicit GEMM. It uses tensor
-    cores if `features` and `weight` have the same half type: float16 from compute capability 7.5, bfloat16
-    from 8.0. float32 uses them as TF32, from 8.0, only if torch's setting for `matmul` allows it. An exported
-    program keeps the setting that it was exported with. On CUDA a weight that is not finite may also reach
-    outputs that do not have its offset, as in a dense convolution.
+    On the CPU, half features are widened into a float32 copy. But AMD processors with AVX512-BF16 (Zen 4 and
+    later) multiply bfloat16 `features` and `weight` as they are, up to twice as fast. Products stay exact and
+    sums float32, except that subnormal numbers count as 0.
+
+    CUDA runs an implicit GEMM. It uses tensor cores if `features` and `weight` have the same half type:
+    float16 from compute capability 7.5, bfloat16 from 8.0. float32 uses them as TF32, from 8.0, only if
+    torch's setting for `matmul` allows it. An exported program keeps the setting that it was exported with.
+    On CUDA a weight that is not finite may also reach outputs that do not have its offset, as in a dense
+    convolution.
 
     Args:
         features: `[N, C]`, floating point, like `weight` and `bias`.

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "driveops/core/cpu/simd.h"
+#include "driveops/core/cpu/transpose.h"
 #include "driveops/core/isa.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -48,6 +49,22 @@ DRIVEOPS_INLINE BFloat16x2Vec round_to_bfloat16x2(Vec<float> first, Vec<float> s
   BFloat16x2Vec rounded;
   asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(first), "v"(second));
   return rounded;
+}
+
+// Joins `size` elements of `upper` with those of `lower`, or with zeros unless `has_lower`. It writes whole vectors.
+DRIVEOPS_INLINE void interleave_rows(BFloat16x2* target, const BFloat16* upper, const BFloat16* lower, bool has_lower,
+                                     int64_t size) {
+  using Halves = VectorOf<int16_t, 32>;
+  const auto join = [&](int64_t first, __mmask32 lanes) DRIVEOPS_INLINE_LAMBDA {
+    const auto above = reinterpret<Halves>(_mm512_maskz_loadu_epi16(lanes, upper + first));
+    const auto below = reinterpret<Halves>(_mm512_maskz_loadu_epi16(has_lower ? lanes : 0, lower + first));
+    store(target + first, reinterpret<BFloat16x2Vec>(shuffle<Interleave<0, 32>>(above, below)));
+    if (first + 16 < size)
+      store(target + first + 16, reinterpret<BFloat16x2Vec>(shuffle<Interleave<1, 32>>(above, below)));
+  };
+  int64_t first = 0;
+  for (; first + 32 <= size; first += 32) join(first, ~__mmask32{0});
+  if (first < size) join(first, (__mmask32{1} << (size - first)) - 1);
 }
 #endif
 

@@ -1,5 +1,6 @@
 // Register-blocked GEMM without packing: a micro-kernel accumulates kGemmRows rows of a panel of columns.
 #include <algorithm>
+#include <type_traits>
 
 #include "driveops/core/cpu/gemm.h"
 #include "driveops/core/cpu/simd.h"
@@ -15,21 +16,23 @@ constexpr int64_t kMaxDepth = 256;
 template <int kVectors, class Real, class Factor>
 [[gnu::noinline]] void add_panel(const Gemm<Real, Factor> gemm, int64_t column, Range depths, int count) {
   constexpr int kSize = kLanes<Real>;
-  for (int64_t first = 0; first < gemm.rows; first += kGemmRows) {
-    const int64_t num_rows = std::min<int64_t>(kGemmRows, gemm.rows - first);
-    const Factor* left[kGemmRows];  // a short block repeats its last row
-#pragma GCC unroll 6
-    for (int row = 0; row < kGemmRows; ++row) {
+  // A narrow panel needs more sums to hide the longer latency of bfloat16 products.
+  constexpr int kRows = std::is_same_v<Factor, BFloat16x2> && kVectors < kGemmVectors ? 8 : kGemmRows;
+  for (int64_t first = 0; first < gemm.rows; first += kRows) {
+    const int64_t num_rows = std::min<int64_t>(kRows, gemm.rows - first);
+    const Factor* left[kRows];  // a short block repeats its last row
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
       left[row] = gemm.left + ((first + std::min<int64_t>(row, num_rows - 1)) * gemm.left_row_stride);
     }
-    Vec<Real> sums[kGemmRows][kVectors] = {};
+    Vec<Real> sums[kRows][kVectors] = {};
     for (int64_t depth = depths.begin; depth < depths.end; ++depth) {
       const Factor* right = gemm.right + (depth * gemm.right_pitch) + column;
       decltype(load(right)) factors[kVectors];
 #pragma GCC unroll 4
       for (int vector = 0; vector < kVectors; ++vector) factors[vector] = load(right + (vector * kSize));
-#pragma GCC unroll 6
-      for (int row = 0; row < kGemmRows; ++row) {
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) {
         const auto factor = broadcast(left[row][depth * gemm.left_depth_stride]);
 #pragma GCC unroll 4
         for (int vector = 0; vector < kVectors; ++vector) {
@@ -37,8 +40,8 @@ template <int kVectors, class Real, class Factor>
         }
       }
     }
-#pragma GCC unroll 6
-    for (int row = 0; row < kGemmRows; ++row) {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
       if (row >= num_rows) break;
 #pragma GCC unroll 4
       for (int vector = 0; vector < kVectors; ++vector) {

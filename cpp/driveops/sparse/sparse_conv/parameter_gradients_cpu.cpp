@@ -3,11 +3,13 @@
 // does not depend on the number of threads.
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/gemm.h"
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/workers.h"
+#include "driveops/sparse/sparse_conv/bfloat16_products.h"
 #include "driveops/sparse/sparse_conv/index_pairs.h"
 #include "driveops/sparse/sparse_conv/kernels.h"
 #include "driveops/sparse/sparse_conv/nonzero_products.h"
@@ -194,22 +196,26 @@ void add_outer_products(const Pair<Real>* pairs, int64_t num_pairs, int64_t num_
   }
 }
 
-template <class Real>
+// A Factor is float, double or BFloat16.
+template <class Factor>
 void weight_gradient(Context& context, const Convolution& convolution, const TensorView& grad_output,
                      const TensorView& grad_weight) {
+  using Real = RealOf<Factor>;
+  constexpr bool kIsWidened = std::is_same_v<Factor, Real>;
   const Rulebook& rules = convolution.rules;
   const int64_t num_outputs = std::max<int64_t>(grad_weight.sizes[0], kMaxBlockRows);
   const int64_t num_channels = grad_weight.sizes[2];
   const int64_t per_offset = num_outputs * num_channels;
-  const DenseTensor features(context, convolution.features, kDTypeOf<Real>);
-  const DenseTensor dense(context, grad_output, kDTypeOf<Real>);
+  const DenseTensor features(context, convolution.features, kDTypeOf<Factor>);
+  const DenseTensor dense(context, grad_output, kDTypeOf<Factor>);
   const bool is_narrow = num_outputs > grad_weight.sizes[0];
-  const ScratchTensor padded(context, kDTypeOf<Real>, {is_narrow ? rules.num_outputs : 0, num_outputs});
+  const ScratchTensor padded(context, kDTypeOf<Factor>, {is_narrow ? rules.num_outputs : 0, num_outputs});
   if (padded.view().numel() > 0) {
     clear_tensor(context, padded.view());
-    copy_tensor(context, {padded.view().data, kDTypeOf<Real>, grad_output.sizes, padded.view().strides}, dense.view());
+    copy_tensor(context, {padded.view().data, kDTypeOf<Factor>, grad_output.sizes, padded.view().strides},
+                dense.view());
   }
-  Real* gradient = (is_narrow ? padded.view() : dense.view()).template as<Real>();
+  Factor* gradient = (is_narrow ? padded.view() : dense.view()).template as<Factor>();
 
   // All partial sums together take no more than half as much memory as the gradient of the output.
   const int64_t max_chunks = std::clamp<int64_t>(grad_output.numel() / 2 / grad_weight.numel(), 1, kMaxChunks);
@@ -217,7 +223,8 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
                          round_up(std::max<int64_t>(ceil_div(rules.num_outputs, max_chunks), 1), kTileRows)};
   const int64_t num_chunks = std::max<int64_t>(chunks.count(), 1);
   const Scratch<Real> sums(context, rules.kernel_volume * num_chunks * per_offset);  // [K, chunks, slices]
-  const bool skips_zeros = !context.is_planning() && num_outputs % (kSkippingVectors / 2 * kLanes<Real>) == 0 &&
+  const bool skips_zeros = kIsWidened && !context.is_planning() &&
+                           num_outputs % (kSkippingVectors / 2 * kLanes<Real>) == 0 &&
                            pays_to_skip_zeros<Real>(features.view(), num_outputs);
 
   const Workers workers(context,
@@ -228,22 +235,27 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
   const auto sums_of = [&](int64_t kernel_offset, int64_t chunk, Range channels) {
     return &sums[(((kernel_offset * num_chunks) + chunk) * per_offset) + (channels.begin * num_outputs)];
   };
-  workers.run(num_chunks * groups.count() * slices.count(), [&](int64_t task, int) {
+  const PerWorker<BFloat16x2> interleaved(workers, kIsWidened ? 0 : interleaved_size(num_outputs, slices.step));
+  workers.run(num_chunks * groups.count() * slices.count(), [&](int64_t task, int worker) {
     const int64_t chunk = task / slices.count() / groups.count();
     const Range rows = chunks[chunk];
     const Range offsets = groups[task / slices.count() % groups.count()];
     const Range channels = slices[task % slices.count()];
     for (int64_t kernel_offset = offsets.begin; kernel_offset < offsets.end; ++kernel_offset)
       std::memset(sums_of(kernel_offset, chunk, channels), 0, channels.size() * num_outputs * sizeof(Real));
-    Pair<Real> pairs[kTileRows + kPaddingPairs];
+    Pair<Factor> pairs[kTileRows + kPaddingPairs];
     for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
       for (int64_t kernel_offset = offsets.begin; kernel_offset < offsets.end; ++kernel_offset) {
-        const int64_t num_pairs =
-            list_pairs(rules, kernel_offset, {first, std::min(first + kTileRows, rows.end)}, features.view().as<Real>(),
-                       num_channels, gradient + (first * num_outputs), num_outputs, pairs);
+        const int64_t num_pairs = list_pairs(rules, kernel_offset, {first, std::min(first + kTileRows, rows.end)},
+                                             features.view().as<Factor>(), num_channels,
+                                             gradient + (first * num_outputs), num_outputs, pairs);
         if (num_pairs == 0) continue;
-        add_outer_products(pairs, num_pairs, num_outputs, channels, skips_zeros,
-                           sums_of(kernel_offset, chunk, channels));
+        Real* own_sums = sums_of(kernel_offset, chunk, channels);
+        if constexpr (kIsWidened) {
+          add_outer_products(pairs, num_pairs, num_outputs, channels, skips_zeros, own_sums);
+        } else {
+          add_bfloat16_outer_products(pairs, num_pairs, num_outputs, channels, interleaved[worker], own_sums);
+        }
       }
     }
   });
@@ -282,8 +294,13 @@ void bias_gradient(Context& context, const TensorView& grad_output, const Tensor
 
 void sparse_weight_gradient_cpu(Context& context, const Convolution& convolution, const TensorView& grad_output,
                                 const TensorView& grad_weight) {
-  dispatch_real(grad_output.dtype,
-                [&]<class Real>() { weight_gradient<Real>(context, convolution, grad_output, grad_weight); });
+  dispatch_real(grad_output.dtype, [&]<class Real>() {
+    if constexpr (kHasBFloat16x2<Real>) {
+      if (takes_bfloat16_products(convolution.features, grad_output))
+        return weight_gradient<BFloat16>(context, convolution, grad_output, grad_weight);
+    }
+    weight_gradient<Real>(context, convolution, grad_output, grad_weight);
+  });
 }
 
 void sparse_bias_gradient_cpu(Context& context, const TensorView& grad_output, const TensorView& grad_bias) {

@@ -1,13 +1,15 @@
 // An output-stationary, fused gather-GEMM-scatter. A task owns a tile of output rows, whose accumulators stay in cache.
 // For each kernel offset it compacts the index pairs, and a micro-kernel multiplies a few at a time straight from the
 // features: there is no gather buffer, and no product with zeros for a missing row. If many features are 0, another
-// micro-kernel skips those too.
+// micro-kernel skips those too. A Factor is the sums' type Real, or BFloat16x2 for two channels.
 #include <algorithm>
+#include <type_traits>
 #include <utility>
 
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/gemm.h"
 #include "driveops/core/workers.h"
+#include "driveops/sparse/sparse_conv/bfloat16_products.h"
 #include "driveops/sparse/sparse_conv/index_pairs.h"
 #include "driveops/sparse/sparse_conv/kernels.h"
 #include "driveops/sparse/sparse_conv/nonzero_products.h"
@@ -25,26 +27,26 @@ constexpr int64_t kMaxTileRows = 2048;
 constexpr int64_t kTileMultiple = 64;
 
 // A GEMM panel: the weights of one kernel offset for some input channels and kVectors of output channels.
-template <class Real>
+template <class Factor>
 struct Panel {
-  const Real* weights;  // [depths, kVectors], with the next panel after it
+  const Factor* weights;  // [depths, kVectors], with the next panel after it
   Range depths;
   int64_t column;
   bool is_finite;  // whether all weights are known to be
 };
 
-template <int kVectors, class Real>
-[[gnu::noinline]] void add_panel(const Panel<Real> panel, const Pair<Real>* pairs, int64_t num_pairs) {
+template <int kVectors, class Real, class Factor>
+[[gnu::noinline]] void add_panel(const Panel<Factor> panel, const Pair<Real, Factor>* pairs, int64_t num_pairs) {
   constexpr int kPairs = kPairsAtOnce<kVectors>;
   constexpr int64_t kWidth = int64_t{kVectors} * kLanes<Real>;
   constexpr int64_t kPerLine = kCacheLineBytes / sizeof(Real);
-  const Real* upcoming_weights = panel.weights + (panel.depths.size() * kWidth);
-  for (const Pair<Real>* group = pairs; group < pairs + num_pairs; group += kPairs) {
-    const Real* inputs[kPairs];
+  const Factor* upcoming_weights = panel.weights + (panel.depths.size() * kWidth);
+  for (const Pair<Real, Factor>* group = pairs; group < pairs + num_pairs; group += kPairs) {
+    const Factor* inputs[kPairs];
 #pragma GCC unroll 8
     for (int pair = 0; pair < kPairs; ++pair) inputs[pair] = group[pair].input;
     Vec<Real> sums[kPairs][kVectors] = {};
-    const Real* weights = panel.weights;
+    const Factor* weights = panel.weights;
     int64_t depth = panel.depths.begin;
     do {  // a cache line of each input
 #pragma GCC unroll 8
@@ -54,12 +56,12 @@ template <int kVectors, class Real>
       upcoming_weights += 2 * kPerLine;
       const int64_t end = std::min(depth + kPerLine, panel.depths.end);
       do {
-        Vec<Real> factors[kVectors];
+        decltype(load(weights)) factors[kVectors];
 #pragma GCC unroll 4
         for (int vector = 0; vector < kVectors; ++vector) factors[vector] = load(weights + (vector * kLanes<Real>));
 #pragma GCC unroll 8
         for (int pair = 0; pair < kPairs; ++pair) {
-          const Vec<Real> input = broadcast(inputs[pair][depth]);
+          const auto input = broadcast(inputs[pair][depth]);
 #pragma GCC unroll 4
           for (int vector = 0; vector < kVectors; ++vector)
             sums[pair][vector] = multiply_add(input, factors[vector], sums[pair][vector]);
@@ -140,48 +142,57 @@ void add_nonzero_panel(const Panel<float>& panel, const Pair<float>* pairs, int6
 }
 
 // The weight, packed for the micro-kernel in contiguous strips of output channels: [K][strips][C][width].
-template <class Real>
+template <class Real, class Factor>
 class PackedWeight {
+  static constexpr bool kIsWidened = std::is_same_v<Factor, Real>;
+
  public:
   PackedWeight(const Workers& workers, const TensorView& weight, bool skips_zeros)
       : skips_zeros_(skips_zeros),
-        depth_(weight.sizes[2]),
+        depth_(weight.sizes[2] / (kIsWidened ? 1 : 2)),
         num_columns_(round_up(weight.sizes[0], kLanes<Real>)),
         values_(workers.context(), weight.sizes[1] * num_columns_ * depth_),
         is_finite_(workers.context(), weight.sizes[1]) {
     const Dims& strides = weight.strides;
-    workers.run(weight.sizes[1], [&](int64_t kernel_offset, int) {
+    const int64_t num_channels = weight.sizes[2];
+    const PerWorker<Real> widened(workers, kIsWidened ? 0 : num_channels * width_at(0));
+    workers.run(weight.sizes[1], [&](int64_t kernel_offset, int worker) {
       for (int64_t column = 0; column < num_columns_ && depth_ > 0; column += width_at(column)) {
-        const MatrixView target(strip(kernel_offset, column), width_at(column), 1);
+        Real* values = widened[worker];
+        if constexpr (kIsWidened) values = strip(kernel_offset, column);
+        const MatrixView target(values, width_at(column), 1);
         const int64_t count = std::min(width_at(column), weight.sizes[0] - column);
-        if (count < width_at(column)) clear_matrix(target, depth_, width_at(column));
+        if (count < width_at(column)) clear_matrix(target, num_channels, width_at(column));
         const char* source =
             weight.as<char>() + (((column * strides[0]) + (kernel_offset * strides[1])) * dtype_bytes(weight.dtype));
-        copy_matrix(target, {source, weight.dtype, strides[2], strides[0]}, depth_, count);
+        copy_matrix(target, {source, weight.dtype, strides[2], strides[0]}, num_channels, count);
+        if constexpr (!kIsWidened)
+          pack_rows(strip(kernel_offset, column), values, width_at(column), num_channels, width_at(column));
       }
       is_finite_[kernel_offset] = skips_zeros && check_finite(kernel_offset);
     });
   }
 
+  [[nodiscard]] int64_t depth() const { return depth_; }
   [[nodiscard]] int64_t num_columns() const { return num_columns_; }
 
   // The order of a pair's sum does not depend on its position in the list.
-  void add_products(int64_t kernel_offset, const Pair<Real>* pairs, int64_t num_pairs) const {
+  void add_products(int64_t kernel_offset, const Pair<Real, Factor>* pairs, int64_t num_pairs) const {
     const Partition depths{depth_, kPanelDepth};
     for (int64_t column = 0; column < num_columns_; column += width_at(column)) {
       const int64_t width = width_at(column);
       for (int64_t part = 0; part < depths.count(); ++part) {
-        const Real* weights = strip(kernel_offset, column) + (depths[part].begin * width);
+        const Factor* weights = strip(kernel_offset, column) + (depths[part].begin * width);
         add({weights, depths[part], column, is_finite_[kernel_offset]}, width / kLanes<Real>, pairs, num_pairs);
       }
     }
   }
 
  private:
-  void add(const Panel<Real>& panel, int64_t num_vectors, const Pair<Real>* pairs, int64_t num_pairs) const {
+  void add(const Panel<Factor>& panel, int64_t num_vectors, const Pair<Real, Factor>* pairs, int64_t num_pairs) const {
     if (num_vectors == 1) return add_panel<1>(panel, pairs, num_pairs);
     if (num_vectors == 2) return add_panel<2>(panel, pairs, num_pairs);
-    if constexpr (kCanSkipZeros<Real>) {
+    if constexpr (kCanSkipZeros<Factor>) {
       if (num_vectors == kSkippingVectors) return add_nonzero_panel<kSkippingVectors>(panel, pairs, num_pairs);
       if (skips_zeros_) return add_nonzero_panel<kSkippingVectors / 2>(panel, pairs, num_pairs);
     }
@@ -190,7 +201,7 @@ class PackedWeight {
 
   [[nodiscard]] bool check_finite(int64_t kernel_offset) const {
     FiniteCheck<4> check;
-    if constexpr (kCanSkipZeros<Real>) {
+    if constexpr (kCanSkipZeros<Factor>) {
       for (const Real* values = strip(kernel_offset, 0); values < strip(kernel_offset + 1, 0);) {
         for (Vec<Real>& sum : check.sums) sum += load(std::exchange(values, values + kLanes<Real>));
       }
@@ -204,14 +215,14 @@ class PackedWeight {
     return width;
   }
 
-  [[nodiscard]] Real* strip(int64_t kernel_offset, int64_t column) const {
+  [[nodiscard]] Factor* strip(int64_t kernel_offset, int64_t column) const {
     return values_.data() + (((kernel_offset * num_columns_) + column) * depth_);
   }
 
   bool skips_zeros_;
   int64_t depth_;
   int64_t num_columns_;
-  Scratch<Real> values_;
+  Scratch<Factor> values_;
   Scratch<bool> is_finite_;  // [K]
 };
 
@@ -266,18 +277,20 @@ class TileWriter {
   TensorView output_;
 };
 
-template <class Real>
+template <class Real, class Factor>
 void convolve(Context& context, const Convolution& convolution, const TensorView& output) {
   const Rulebook& rules = convolution.rules;
   const int64_t depth = convolution.features.sizes[1];
   const Workers workers(
       context, static_cast<double>(output.numel()) * static_cast<double>((rules.kernel_volume + 1) * (depth + 8)) / 8);
-  // A row is read at many kernel offsets, so a half type is widened once, up front.
-  const DenseTensor features(context, convolution.features, kDTypeOf<Real>);
+  constexpr bool kIsWidened = std::is_same_v<Factor, Real>;
+  // A row is read at many kernel offsets, so a half type is widened once, up front, or not at all.
+  const DenseTensor features(context, convolution.features, kIsWidened ? kDTypeOf<Real> : DType::kBFloat16);
   const TileWriter<Real> writer(context, convolution, output);
   const bool is_planning = context.is_planning();
-  const PackedWeight<Real> weight(workers, convolution.weight,
-                                  !is_planning && pays_to_skip_zeros<Real>(features.view(), output.sizes[1]));
+  const PackedWeight<Real, Factor> weight(
+      workers, convolution.weight,
+      kIsWidened && !is_planning && pays_to_skip_zeros<Real>(features.view(), output.sizes[1]));
 
   const int64_t pitch = weight.num_columns();
   const int64_t rows_in_cache = std::clamp<int64_t>(kTileBytes / (pitch * sizeof(Real)), 384, kMaxTileRows);
@@ -287,15 +300,15 @@ void convolve(Context& context, const Convolution& convolution, const TensorView
   const Partition tiles{rules.num_outputs, std::min(rows_in_cache, rows_for_balance)};
   const Workers active = workers.limited_to(is_planning ? ceil_div(rules.num_outputs, kTileMultiple) : tiles.count());
   const PerWorker<Real> all_sums(active, (tiles.step + 1) * pitch);  // the last row takes the padding's products
-  const PerWorker<Pair<Real>> all_pairs(active, tiles.step + kPaddingPairs);
+  const PerWorker<Pair<Real, Factor>> all_pairs(active, tiles.step + kPaddingPairs);
   active.run(tiles.count(), [&](int64_t tile, int worker) {
     const Range outputs = tiles[tile];
-    const Real* inputs = features.view().as<Real>();
+    const Factor* inputs = features.view().as<Factor>();
     Real* sums = all_sums[worker];
-    Pair<Real>* pairs = all_pairs[worker];
+    Pair<Real, Factor>* pairs = all_pairs[worker];
     std::memset(sums, 0, (outputs.size() + 1) * pitch * sizeof(Real));
     for (int64_t kernel_offset = 0; kernel_offset < rules.kernel_volume; ++kernel_offset) {
-      const int64_t num_pairs = list_pairs(rules, kernel_offset, outputs, inputs, depth, sums, pitch, pairs);
+      const int64_t num_pairs = list_pairs(rules, kernel_offset, outputs, inputs, weight.depth(), sums, pitch, pairs);
       if (num_pairs > 0) weight.add_products(kernel_offset, pairs, num_pairs);
     }
     writer.write(outputs, sums, pitch);
@@ -305,7 +318,13 @@ void convolve(Context& context, const Convolution& convolution, const TensorView
 }  // namespace
 
 void sparse_conv_cpu(Context& context, const Convolution& convolution, const TensorView& output) {
-  dispatch_real(output.dtype, [&]<class Real>() { convolve<Real>(context, convolution, output); });
+  dispatch_real(output.dtype, [&]<class Real>() {
+    if constexpr (kHasBFloat16x2<Real>) {
+      if (takes_bfloat16_products(convolution.features, convolution.weight) && convolution.features.sizes[1] % 2 == 0)
+        return convolve<Real, BFloat16x2>(context, convolution, output);
+    }
+    convolve<Real, Real>(context, convolution, output);
+  });
 }
 
 }  // namespace driveops::DRIVEOPS_ISA
