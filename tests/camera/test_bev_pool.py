@@ -44,10 +44,13 @@ def test_a_batch_equals_its_samples():
 @pytest.mark.cpu
 @pytest.mark.usefixtures("variant", "two_threads")
 @pytest.mark.parametrize(
-    ("dtype", "channels", "side"), [(torch.float32, 141, 173), (torch.bfloat16, 77, 331)], ids=str
+    ("dtype", "channels", "side"),
+    [(torch.float32, 141, 173), (torch.bfloat16, 77, 331), (torch.float64, 264, 91)],
+    ids=str,
 )
-def test_results_that_are_streamed_past_the_cache(dtype, channels, side):
-    """Of over 16 MiB each, with no row on a cache line. Small integers make all sums exact."""
+def test_results_that_are_streamed_past_the_cache(request, dtype, channels, side):
+    """Of over 16 MiB each, with planes that end within cache lines. Small integers make all sums exact."""
+    torch.manual_seed(len(request.node.name))  # reused memory must not hold the right results already
     cells = torch.randint(side * side // 2, (side * side,)) + side * side // 2
     coords = torch.stack([cells // side, cells % side, 0 * cells, (cells % 9 == 0).long()], dim=1)
     inside = coords[:, 3:] == 0

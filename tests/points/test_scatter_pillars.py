@@ -1,7 +1,8 @@
 import pytest
 import torch
+from harness import evaluate
 
-from driveops import scatter_pillars, voxelize
+from driveops import reference, scatter_pillars, voxelize
 
 pytestmark = pytest.mark.usefixtures("variant")
 
@@ -29,3 +30,23 @@ def test_every_bit_is_copied_in_both_passes(channels_last, dtype):
     (gradient,) = torch.autograd.grad(canvas, features, canvas.detach())
     for copy in canvas.detach()[0].flatten(1).T.contiguous(), gradient:
         assert torch.equal(copy.view(torch.uint8), bits)
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_canvas_that_is_streamed_past_the_cache(request, channels_last):
+    """Of over 16 MiB, with planes and rows that end within cache lines."""
+    torch.manual_seed(len(request.node.name))  # reused memory must not hold the right results already
+    grid_size = 2, 151, 199
+    for threads in 1, 3:
+        torch.set_num_threads(threads)
+        coords = torch.stack([torch.randint(-1, size, (9000,)) for size in (2, 1, 151, 199)], dim=1)
+        arguments = {"features": torch.randn(9000, 71), "coords": coords, "grid_size": grid_size}
+        ours, theirs = (
+            evaluate(
+                function, arguments | {"channels_last": channels_last}, ["features"], torch.Tensor.detach
+            )
+            for function in (scatter_pillars, reference.scatter_pillars)
+        )
+        assert all(torch.equal(ours[name], theirs[name]) for name in ours)

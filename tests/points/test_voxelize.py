@@ -93,6 +93,20 @@ def test_threads_share_a_single_cloud(threads, size):
     )
 
 
+@pytest.mark.cpu
+@pytest.mark.usefixtures("two_threads")
+def test_voxels_that_are_cleared_past_the_cache():
+    """Of over 16 MiB, in memory that the call before left full."""
+    for threads, count in (1, 200_000), (1, 20_000), (3, 200_000), (3, 20_000):
+        torch.set_num_threads(threads)
+        points = torch.rand(count, 5) + 1
+        voxels, _, num_points = voxelize(
+            points, (0.1,) * 3, (1, 1, 1, 2, 2, 2), 851, max_voxels=1001, padded=True
+        )
+        assert torch.equal((voxels != 0).all(dim=2), torch.arange(851) < num_points[:, None])
+        assert voxels.count_nonzero() == 5 * num_points.sum()
+
+
 @pytest.mark.parametrize("batch", [31, 32, 33])
 def test_as_many_clouds_as_a_warp_has_lanes(batch):
     """Each has one voxel too many. Padding gives more voxels than there are points."""

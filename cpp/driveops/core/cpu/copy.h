@@ -35,6 +35,12 @@ void clear_matrix(MatrixView target, int64_t rows, int64_t columns);
 void stream_matrix(MatrixView target, MatrixView source, int64_t rows, int64_t columns);
 void stream_zero_matrix(MatrixView target, int64_t rows, int64_t columns);
 
+// `streams` chooses non-temporal stores, here and in the next.
+void clear_bytes(char* target, int64_t bytes, bool streams);
+
+// Writes `count` rows of `row_bytes` one after another, on the calling thread. A null source gives zeros.
+void gather_rows(char* target, const char* const* sources, int64_t count, int64_t row_bytes, bool streams);
+
 // Writes `count` values to a contiguous tensor from its element `first` on, unless the tensor is empty.
 template <class Real>
 void store_elements(const TensorView& target, int64_t first, const Real* values, int64_t count) {

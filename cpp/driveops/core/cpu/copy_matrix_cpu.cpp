@@ -114,6 +114,16 @@ bool is_worth_streaming(const MatrixView& target, int64_t columns) {
          (target.row_stride == columns || columns * dtype_bytes(target.dtype) >= kMinRunBytes);
 }
 
+// An inlined memcpy, whose last vector overlaps the one before.
+DRIVEOPS_INLINE void copy_bytes(char* target, const char* source, int64_t bytes) {
+  if (bytes < kVectorBytes) return static_cast<void>(std::memcpy(target, source, bytes));
+  const auto copy_at = [&](int64_t first) DRIVEOPS_INLINE_LAMBDA {
+    store(reinterpret_cast<float*>(target + first), load(reinterpret_cast<const float*>(source + first)));
+  };
+  for (int64_t first = 0; first + kVectorBytes < bytes; first += kVectorBytes) copy_at(first);
+  copy_at(bytes - kVectorBytes);
+}
+
 MatrixView part_from(MatrixView matrix, int64_t row, int64_t column) {
   const int64_t offset = (row * matrix.row_stride) + (column * matrix.column_stride);
   matrix.data = static_cast<char*>(matrix.data) + (offset * dtype_bytes(matrix.dtype));
@@ -194,6 +204,53 @@ void stream_zero_matrix(MatrixView target, int64_t rows, int64_t columns) {
   orient(target, zero, rows, columns);
   if (!is_worth_streaming(target, columns)) return clear_matrix(target, rows, columns);
   for_each_run(target, rows, columns, [](char* to, int64_t, int64_t bytes) { stream_zeros(to, bytes); });
+  finish_streaming();
+}
+
+void clear_bytes(char* target, int64_t bytes, bool streams) {
+  if (streams) {
+    stream_zeros(target, bytes);
+    finish_streaming();
+  } else {
+    std::memset(target, 0, bytes);
+  }
+}
+
+void gather_rows(char* target, const char* const* sources, int64_t count, int64_t row_bytes, bool streams) {
+  constexpr int64_t kLookahead = 16;
+  constexpr int64_t kJoinedBytes = 2048;
+  // Calls `write(row, source)` for these rows.
+  const auto for_each_row = [&](Range rows, const auto& write) DRIVEOPS_INLINE_LAMBDA {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      if (const char* upcoming = sources[std::min(row + kLookahead, count - 1)]) prefetch_row(upcoming, row_bytes);
+      write(row, sources[row]);
+    }
+  };
+  if (streams && (row_bytes % kCacheLineBytes == 0 || row_bytes > kJoinedBytes)) {
+    for_each_row({0, count}, [&](int64_t row, const char* source) DRIVEOPS_INLINE_LAMBDA {
+      char* to = target + (row * row_bytes);
+      source == nullptr ? stream_zeros(to, row_bytes) : stream_bytes(to, source, row_bytes);
+    });
+  } else {
+    // Rows that end within a cache line are joined in a buffer, where the rest of a last line waits for the next rows.
+    alignas(kCacheLineBytes) char buffer[kJoinedBytes + (2 * kCacheLineBytes)];
+    const Partition blocks{count, streams ? kJoinedBytes / row_bytes : std::max<int64_t>(count, 1)};
+    int64_t waiting = 0;
+    for (Range rows = blocks[0]; rows.size() > 0; rows = {rows.end, std::min(rows.end + blocks.step, count)}) {
+      char* first = streams ? buffer + waiting : target;
+      for_each_row(rows, [&](int64_t row, const char* source) DRIVEOPS_INLINE_LAMBDA {
+        char* to = first + ((row - rows.begin) * row_bytes);
+        source == nullptr ? static_cast<void>(std::memset(to, 0, row_bytes)) : copy_bytes(to, source, row_bytes);
+      });
+      if (!streams) return;
+      const int64_t bytes = waiting + (rows.size() * row_bytes);
+      waiting =
+          rows.end == count ? 0 : static_cast<int64_t>(reinterpret_cast<uintptr_t>(target + bytes) % kCacheLineBytes);
+      stream_bytes(target, buffer, bytes - waiting);
+      std::memmove(buffer, buffer + bytes - waiting, kCacheLineBytes);
+      target += bytes - waiting;
+    }
+  }
   finish_streaming();
 }
 

@@ -60,12 +60,7 @@ void clear_tensor(Context& context, const TensorView& target) {
   const int64_t bytes = target.numel() * dtype_bytes(target.dtype);
   Workers(context, static_cast<double>(bytes) / 8).run_ranges(bytes, [&](Range range, int) {
     // Zeros are usually added to at once, and a clear reads nothing that would evict them.
-    if (bytes >= 2 * kMinStreamedBytes) {
-      stream_zeros(target.as<char>() + range.begin, range.size());
-      finish_streaming();
-    } else {
-      std::memset(target.as<char>() + range.begin, 0, range.size());
-    }
+    clear_bytes(target.as<char>() + range.begin, range.size(), bytes >= 2 * kMinStreamedBytes);
   });
 }
 

@@ -9,7 +9,9 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
+#include "driveops/core/cpu/binned_terms.h"
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/simd.h"
 #include "driveops/core/cpu/stream.h"
@@ -50,16 +52,51 @@ class RowScatterAdd {
   //   max_terms               bounds the terms of all items, for a plan. Backward passes have none.
   template <class ListTerms, class Add>
   void run(int64_t num_items, const ListTerms& list_terms, const Add& add, int64_t max_terms = 0) const {
-    // A plan also covers fewer items, which get fewer workers and so larger tiles.
-    for (int count = workers_.context().is_planning() ? 1 : workers_.count(); count <= workers_.count(); ++count)
-      RowScatterAdd(workers_.limited_to(count), result_, tile_bytes_)
-          .sort_and_sum(num_items, list_terms, add, max_terms);
+    for_each_tiling([&](const RowScatterAdd& tiled) { tiled.sort_and_sum(num_items, list_terms, add, max_terms); });
+  }
+
+  // The same for items of at most one term, which are listed only once.
+  template <class ListTerms, class Add>
+  void run_single_terms(int64_t num_items, const ListTerms& list_terms, const Add& add) const {
+    for_each_tiling([&](const RowScatterAdd& tiled) { tiled.bin_and_sum(num_items, list_terms, add); });
   }
 
  private:
   static constexpr int64_t kMaxTileRows = int64_t{1} << 16;
   static constexpr int64_t kChunksPerWorker = 4;
-  static constexpr int64_t kLookahead = 24;
+  static constexpr int64_t kChunkItems = 8192;
+  static constexpr uint64_t kLookahead = 32;
+
+  // A plan also covers fewer items, which get fewer workers and so larger tiles.
+  template <class Body>
+  void for_each_tiling(const Body& body) const {
+    for (int count = workers_.context().is_planning() ? 1 : workers_.count(); count <= workers_.count(); ++count)
+      body(RowScatterAdd(workers_.limited_to(count), result_, tile_bytes_));
+  }
+
+  template <class ListTerms, class Add>
+  void bin_and_sum(int64_t num_items, const ListTerms& list_terms, const Add& add) const {
+    const int64_t num_tiles = result_.sizes[0] * tiles_.count();
+    const Partition chunks{num_items, std::min(std::max(kChunkItems, num_tiles), std::max<int64_t>(num_items, 1))};
+    const BinnedTerms<Term> binned(workers_.context(), chunks.count(), num_tiles, num_items);
+    {
+      const Workers listing = workers_.limited_to(chunks.count());
+      const PerWorker<Term> listed(listing, chunks.step);
+      const PerWorker<int64_t> listed_tiles(listing, chunks.step);
+      listing.run(chunks.count(), [&](int64_t chunk, int worker) {
+        Term* terms = listed[worker];
+        int64_t* tiles = listed_tiles[worker];
+        int64_t count = 0;
+        visit_terms(chunks[chunk], list_terms, [&](int64_t tile, Term term) DRIVEOPS_INLINE_LAMBDA {
+          terms[count] = term;
+          tiles[count++] = tile;
+        });
+        binned.add(chunk, chunks[chunk].begin, terms, count, [=](const Term& term) { return tiles[&term - terms]; });
+      });
+    }
+    sum_tiles(add, [&](int64_t tile, const auto& visit)
+                       DRIVEOPS_INLINE_LAMBDA { binned.for_each({0, chunks.count()}, tile, visit); });
+  }
 
   template <class ListTerms, class Add>
   void sort_and_sum(int64_t num_items, const ListTerms& list_terms, const Add& add, int64_t max_terms) const {
@@ -67,44 +104,36 @@ class RowScatterAdd {
     // Each chunk has a counter for every tile, so it is to have at least as many items.
     const int64_t max_chunks = workers_.count() == 1 ? 1 : kChunksPerWorker * workers_.count();
     const Partition chunks{num_items, std::max(ceil_div(num_items, max_chunks), num_tiles)};
-    const int64_t pitch = round_up(num_tiles, kCacheLineBytes / sizeof(int64_t));
-    // [chunk, tile]. Unlike the number of chunks, this bound never grows as the items get fewer.
-    const Scratch<int64_t> cursors(workers_.context(), std::min(max_chunks, ceil_div(num_items, num_tiles)) * pitch);
+    const int64_t pitch = round_up(num_tiles + 1, kCacheLineBytes / sizeof(int64_t));
+    // [chunk, tile + 1]. Unlike the number of chunks, this bound never grows as the items get fewer.
+    const Scratch<int64_t> bounds(workers_.context(), std::min(max_chunks, ceil_div(num_items, num_tiles)) * pitch);
     workers_.run(chunks.count(), [&](int64_t chunk, int) {
-      int64_t* counts = &cursors[chunk * pitch];
+      int64_t* counts = &bounds[(chunk * pitch) + 1];
       std::memset(counts, 0, num_tiles * sizeof(int64_t));
       visit_terms(chunks[chunk], list_terms, [=](int64_t tile, Term) DRIVEOPS_INLINE_LAMBDA { ++counts[tile]; });
+      int64_t total = 0;
+      for (int64_t tile = 0; tile < num_tiles; ++tile) total += counts[tile];
+      counts[-1] = total;
     });
 
-    const Scratch<int64_t> starts(workers_.context(), num_tiles + 1);
-    const int64_t num_terms = workers_.context().is_planning()
-                                  ? max_terms
-                                  : scan_counts(cursors.data(), chunks.count(), pitch, num_tiles, starts.data());
-    const Scratch<Term> terms(workers_.context(), num_terms);
-    workers_.run(chunks.count(), [&](int64_t chunk, int) {
+    // Each chunk sorts its terms within a range of its own, so the serial scan is only over the chunks.
+    const int64_t num_chunks = workers_.context().is_planning() ? 0 : chunks.count();
+    int64_t num_terms = 0;
+    for (int64_t chunk = 0; chunk < num_chunks; ++chunk) num_terms += std::exchange(bounds[chunk * pitch], num_terms);
+    const Scratch<Term> terms(workers_.context(), workers_.context().is_planning() ? max_terms : num_terms);
+    workers_.run(num_chunks, [&](int64_t chunk, int) {
+      int64_t* next = &bounds[(chunk * pitch) + 1];
+      for (int64_t tile = 0, first = next[-1]; tile < num_tiles; ++tile) first += std::exchange(next[tile], first);
       visit_terms(chunks[chunk], list_terms,
-                  [next = &cursors[chunk * pitch], sorted = terms.data()](int64_t tile, Term term)
+                  [next, sorted = terms.data()](int64_t tile, Term term)
                       DRIVEOPS_INLINE_LAMBDA { sorted[next[tile]++] = term; });
     });
 
-    const Workers summing = workers_.limited_to(num_tiles);
-    const PerWorker<Real> sums(summing, tiles_.step * row_pitch_);
-    summing.run(num_tiles, [&](int64_t tile, int worker) {
-      sum_tile(tile, terms.data() + starts[tile], starts[tile + 1] - starts[tile], sums[worker], add);
+    sum_tiles(add, [&](int64_t tile, const auto& visit) DRIVEOPS_INLINE_LAMBDA {
+      for (int64_t chunk = 0; chunk < num_chunks; ++chunk) prefetch(terms.data() + bounds[(chunk * pitch) + tile]);
+      for (int64_t chunk = 0; chunk < num_chunks; ++chunk)
+        visit(terms.data() + bounds[(chunk * pitch) + tile], terms.data() + bounds[(chunk * pitch) + tile + 1]);
     });
-  }
-
-  // Turns the counts in `cursors` into positions among the sorted terms, and returns the number of terms.
-  static int64_t scan_counts(int64_t* cursors, int64_t num_chunks, int64_t pitch, int64_t num_tiles, int64_t* starts) {
-    int64_t num_terms = 0;
-    for (int64_t tile = 0; tile < num_tiles; ++tile) {
-      starts[tile] = num_terms;
-      for (int64_t chunk = 0; chunk < num_chunks; ++chunk) {
-        num_terms += std::exchange(cursors[(chunk * pitch) + tile], num_terms);
-      }
-    }
-    starts[num_tiles] = num_terms;
-    return num_terms;
   }
 
   template <class ListTerms, class Visit>
@@ -118,20 +147,38 @@ class RowScatterAdd {
     for (int64_t item = items.begin; item < items.end; ++item) list_terms(item, emit);
   }
 
-  template <class Add>
-  void sum_tile(int64_t tile, const Term* terms, int64_t num_terms, Real* sums, const Add add) const {
+  // `terms_of(tile, visit)` calls `visit(begin, end)` with each run of a tile's terms.
+  template <class Add, class TermsOf>
+  void sum_tiles(const Add& add, const TermsOf& terms_of) const {
+    const int64_t num_tiles = result_.sizes[0] * tiles_.count();
+    const Workers summing = workers_.limited_to(num_tiles);
+    const PerWorker<Real> sums(summing, tiles_.step * row_pitch_);
+    summing.run(num_tiles, [&](int64_t tile, int worker) { sum_tile(tile, sums[worker], add, terms_of); });
+  }
+
+  template <class Add, class TermsOf>
+  void sum_tile(int64_t tile, Real* sums, const Add add, const TermsOf& terms_of) const {
     const Range rows = tiles_[tile % tiles_.count()];
     const T* first = result_.as<T>() + (tile / tiles_.count() * result_.strides[0]) + (rows.begin * result_.strides[1]);
     const MatrixView target(first, result_.strides[1], result_.strides[2]);
-    if (num_terms == 0) {
-      (streams_ ? stream_zero_matrix : clear_matrix)(target, rows.size(), result_.sizes[2]);
-      return;
-    }
     const int64_t pitch = row_pitch_;
-    std::memset(sums, 0, rows.size() * pitch * sizeof(Real));
-    for (int64_t index = 0; index < num_terms; ++index) {
-      const Term term = terms[index];
-      add(term, terms[std::min(index + kLookahead, num_terms - 1)], sums + (static_cast<int64_t>(term.row) * pitch));
+    // The last terms of a run wait for the next run, so that the lookahead crosses from one to the other.
+    Term waiting[kLookahead];
+    uint64_t count = 0;
+    const auto push = [&](Term upcoming) DRIVEOPS_INLINE_LAMBDA {
+      Term& term = waiting[count % kLookahead];
+      if (count++ >= kLookahead) add(term, upcoming, sums + (static_cast<int64_t>(term.row) * pitch));
+      term = upcoming;
+    };
+    terms_of(tile, [&](const Term* begin, const Term* end) DRIVEOPS_INLINE_LAMBDA {
+      if (count == 0 && begin != end) std::memset(sums, 0, rows.size() * pitch * sizeof(Real));
+      for (; begin != end; ++begin) push(*begin);
+    });
+    if (count == 0) return (streams_ ? stream_zero_matrix : clear_matrix)(target, rows.size(), result_.sizes[2]);
+    const Term last = waiting[(count - 1) % kLookahead];
+    for (uint64_t index = count - minimum(count, kLookahead); index < count; ++index) {
+      const Term term = waiting[index % kLookahead];
+      add(term, last, sums + (static_cast<int64_t>(term.row) * pitch));
     }
     (streams_ ? stream_matrix : copy_matrix)(target, {sums, pitch, 1}, rows.size(), result_.sizes[2]);
   }

@@ -1,139 +1,203 @@
-// A counting sort puts the pillars in the order of the canvas's tiles. A task then clears a tile and fills it while it
-// is in the cache, so the canvas goes to memory once. The backward pass gathers in the same order.
+// A counting sort puts the pillars in the order of the canvas's tiles. A task then builds a tile's planes in the cache,
+// so the canvas goes to memory once. The backward pass gathers in the same order.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <span>
 
+#include "driveops/core/cpu/binned_terms.h"
 #include "driveops/core/cpu/copy.h"
+#include "driveops/core/cpu/rows.h"
+#include "driveops/core/cpu/stream.h"
 #include "driveops/core/workers.h"
 #include "driveops/points/scatter_pillars/kernels.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-constexpr int64_t kTileCells = 4096;
-constexpr int64_t kTileChannels = 16;  // a cache line of a pillar's features, unless the channels are last
-constexpr int64_t kPlanesAtOnce = 4;   // in a gather: with fewer stores, more cache misses are in flight
+constexpr int64_t kTileCells = 2048;
+constexpr int64_t kChunkRows = 1024;
+constexpr int64_t kTaskBytes = 256;  // of a pillar's features, unless the channels are last
 
 struct Pillar {
   int32_t row;
   int32_t cell;  // within its tile
 };
 
-// The pillars that win their cells, by tile.
+// The work of one task.
+struct Tile {
+  char* first;  // its first channel of its first cell
+  int64_t num_cells;
+  Range channels;
+  std::span<const Pillar> pillars;  // those that win their cells, in the order of the cells
+};
+
 class TiledPillars {
  public:
-  // `canvas_sizes` is [B, C, H, W].
-  TiledPillars(Context& context, const TensorView& coords, const Dims& canvas_sizes)
-      : cells_(coords, canvas_sizes),
-        tiles_{cells_.per_sample(), kTileCells},
-        places_(context, coords.sizes[0]),
-        starts_(context, (canvas_sizes[0] * tiles_.count()) + 1),
-        pillars_(context, coords.sizes[0]) {
-    const int64_t num_tiles = canvas_sizes[0] * tiles_.count();
-    const int64_t num_words = ceil_div(cells_.count(), 64);
-    const Scratch<uint64_t> taken(context, num_words);
-    if (context.is_planning()) return;
-    std::fill_n(taken.data(), num_words, 0);
-    std::fill_n(starts_.data(), num_tiles + 1, 0);
-    place_and_count(taken.data(), coords.sizes[0]);
-    for (int64_t tile = 0; tile < num_tiles; ++tile) starts_[tile + 1] += starts_[tile];
-    for (auto row = static_cast<int32_t>(coords.sizes[0] - 1); row >= 0; --row) {
-      if (!has(row)) continue;
-      pillars_[--starts_[places_[row] / kTileCells]] = {row, static_cast<int32_t>(places_[row] % kTileCells)};
-    }
+  // `canvas` is [B, C, H, W], and dense. It calls `drop(row, channels)` for all that no tile has.
+  TiledPillars(const Workers& workers, const TensorView& coords, const TensorView& canvas,
+               FunctionRef<void(int64_t row, Range channels)> drop)
+      : workers_(workers),
+        canvas_(by_cell(canvas)),
+        drop_(drop),
+        tiles_{canvas_.sizes[2], kTileCells},
+        num_tiles_(canvas_.sizes[0] * tiles_.count()),
+        chunks_{coords.sizes[0], std::max(kChunkRows, num_tiles_)},  // since each has a counter for every tile
+        binned_(workers.context(), chunks_.count(), num_tiles_, chunks_.total) {
+    const PillarCells cells(coords, canvas.sizes);
+    const Scratch<Listed> listed(workers.context(), chunks_.total);
+    Workers(workers.context(), static_cast<double>(chunks_.total) * 100).run(chunks_.count(), [&](int64_t chunk, int) {
+      const Range rows = chunks_[chunk];
+      const int64_t tiles_per_sample = tiles_.count();
+      int64_t end = rows.begin;
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        if (const PillarCell cell = cells[row]; cell.inside) {
+          listed[end++] = {{static_cast<int32_t>(row), static_cast<int32_t>(cell.index % kTileCells)},
+                           (cell.sample * tiles_per_sample) + (cell.index / kTileCells)};
+        } else {
+          drop(row, {0, canvas.sizes[1]});
+        }
+      }
+      binned_.add(chunk, rows.begin, &listed[rows.begin], end - rows.begin, [](Listed term) { return term.tile; });
+    });
   }
 
-  [[nodiscard]] bool has(int64_t row) const { return places_[row] >= 0; }
-
-  // Calls `body(first, num_cells, channels, pillars)` for each tile of a dense [B, C, cells] and range of channels.
-  // `first` points at channel 0 of the tile's first cell. Neighbouring tasks share pages.
-  template <class T, class Body>
-  void for_each_tile(const Workers& workers, const TensorView& canvas, const Body& body) const {
-    const Partition channels{canvas.sizes[1], canvas.strides[1] == 1 ? canvas.sizes[1] : kTileChannels};
-    const int64_t num_tiles = tiles_.count();
-    workers.run(canvas.sizes[0] * channels.count() * num_tiles, [&](int64_t task, int) {
-      const int64_t sample = task / num_tiles / channels.count();
-      const Range cells = tiles_[task % num_tiles];
-      const int32_t* start = &starts_[(sample * num_tiles) + (task % num_tiles)];
-      body(canvas.as<T>() + (sample * canvas.strides[0]) + (cells.begin * canvas.strides[2]), cells.size(),
-           channels[task / num_tiles % channels.count()],
-           std::span<const Pillar>(pillars_.data() + start[0], pillars_.data() + start[1]));
+  void for_each_tile(FunctionRef<void(const Tile&)> body) const {
+    const int64_t element_bytes = dtype_bytes(canvas_.dtype);
+    const Partition channels{canvas_.sizes[1], canvas_.strides[1] == 1 ? canvas_.sizes[1] : kTaskBytes / element_bytes};
+    workers_.run(num_tiles_ * channels.count(), [&](int64_t task, int) {
+      const int64_t tile = task % num_tiles_;
+      const Range cells = tiles_[tile % tiles_.count()];
+      const Range own = channels[task / num_tiles_];
+      const int64_t offset = (tile / tiles_.count() * canvas_.strides[0]) + (own.begin * canvas_.strides[1]) +
+                             (cells.begin * canvas_.strides[2]);
+      Pillar pillars[kTileCells];
+      body({canvas_.as<char>() + (offset * element_bytes), cells.size(), own, find_winners(tile, own, pillars)});
     });
   }
 
  private:
-  // From the last row to the first, so that a cell that is taken has a later pillar. `taken` has a bit for each cell.
-  void place_and_count(uint64_t* taken, int64_t num_rows) {
-    for (int64_t row = num_rows - 1; row >= 0; --row) {
-      places_[row] = -1;
-      const PillarCell cell = cells_[row];
-      if (!cell.inside) continue;
-      const int64_t index = cells_.in_batch(cell);
-      const uint64_t bit = uint64_t{1} << (index % 64);
-      if ((taken[index / 64] & bit) != 0) continue;
-      taken[index / 64] |= bit;
-      places_[row] = (cell.sample * tiles_.count() * kTileCells) + cell.index;
-      ++starts_[places_[row] / kTileCells];
-    }
-  }
+  struct Listed {
+    Pillar pillar;
+    int64_t tile;
+  };
 
-  PillarCells cells_;
-  Partition tiles_;          // of a sample's cells
-  Scratch<int64_t> places_;  // by row: tile * kTileCells + cell, or -1
-  Scratch<int32_t> starts_;  // by tile of the batch
-  Scratch<Pillar> pillars_;
-};
-
-template <class T>
-void scatter(const Workers& workers, const TiledPillars& tiles, const TensorView& features, const TensorView& canvas) {
-  const T* rows = features.as<T>();
-  const int64_t row_stride = features.strides[0];
-  const int64_t plane_stride = canvas.strides[1];
-  tiles.for_each_tile<T>(workers, canvas, [=](T* tile, int64_t num_cells, Range channels, auto pillars) {
-    if (plane_stride == 1) {
-      const int64_t row_bytes = channels.size() * sizeof(T);
-      std::memset(static_cast<void*>(tile), 0, num_cells * row_bytes);
-      for (const auto [row, cell] : pillars)
-        std::memcpy(tile + (cell * channels.size()), rows + (row * row_stride), row_bytes);
-      return;
-    }
-    for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
-      T* plane = tile + (channel * plane_stride);
-      std::memset(static_cast<void*>(plane), 0, num_cells * sizeof(T));
-      for (const auto [row, cell] : pillars) plane[cell] = rows[(row * row_stride) + channel];
-    }
-  });
-}
-
-template <class T>
-void gather(const Workers& workers, const TiledPillars& tiles, const TensorView& canvas, const TensorView& features) {
-  T* rows = features.as<T>();
-  const int64_t row_stride = features.sizes[1];
-  const int64_t plane_stride = canvas.strides[1];
-  const int64_t row_bytes = row_stride * sizeof(T);
-  for (int64_t row = 0; row < features.sizes[0]; ++row) {
-    if (!tiles.has(row)) std::memset(static_cast<void*>(rows + (row * row_stride)), 0, row_bytes);
-  }
-  tiles.for_each_tile<T>(workers, canvas, [=](const T* tile, int64_t, Range channels, auto pillars) {
-    if (plane_stride == 1) {
-      for (const auto [row, cell] : pillars)
-        std::memcpy(rows + (row * row_stride), tile + (cell * row_stride), row_bytes);
-      return;
-    }
-    int64_t channel = channels.begin;
-    for (; channel + kPlanesAtOnce <= channels.end; channel += kPlanesAtOnce) {
-      const T* planes = tile + (channel * plane_stride);
-      for (const auto [row, cell] : pillars) {
-        T values[kPlanesAtOnce];
-        for (int64_t step = 0; step < kPlanesAtOnce; ++step) values[step] = planes[(step * plane_stride) + cell];
-        std::memcpy(rows + (row * row_stride) + channel, values, sizeof(values));
+  std::span<const Pillar> find_winners(int64_t tile, Range channels, Pillar* pillars) const {
+    uint64_t taken[kTileCells / 64] = {};
+    int32_t rows[kTileCells];
+    binned_.for_each({0, chunks_.count()}, tile, [&](const Listed* begin, const Listed* end) {
+      for (const auto [pillar, _] : std::span(begin, end)) {
+        const uint64_t bit = uint64_t{1} << (pillar.cell % 64);
+        if ((taken[pillar.cell / 64] & bit) != 0) drop_(rows[pillar.cell], channels);
+        taken[pillar.cell / 64] |= bit;
+        rows[pillar.cell] = pillar.row;
+      }
+    });
+    Pillar* end = pillars;
+    for (int32_t word = 0; word < kTileCells / 64; ++word) {
+      for (uint64_t bits = taken[word]; bits != 0; bits &= bits - 1) {
+        const int32_t cell = (word * 64) + std::countr_zero(bits);
+        *end++ = {rows[cell], cell};
       }
     }
-    for (; channel < channels.end; ++channel) {
-      for (const auto [row, cell] : pillars) rows[(row * row_stride) + channel] = tile[(channel * plane_stride) + cell];
+    return {pillars, end};
+  }
+
+  Workers workers_;
+  TensorView canvas_;  // [B, C, cells]
+  FunctionRef<void(int64_t, Range)> drop_;
+  Partition tiles_;  // of a sample's cells
+  int64_t num_tiles_;
+  Partition chunks_;  // of the rows
+  BinnedTerms<Listed> binned_;
+};
+
+// Calls `body.template operator()<Bits>()` with the unsigned type of a dtype's size.
+template <class Body>
+DRIVEOPS_INLINE void dispatch_bits(DType dtype, const Body& body) {
+  if (dtype_bytes(dtype) == 2) return body.template operator()<uint16_t>();
+  dtype_bytes(dtype) == 4 ? body.template operator()<uint32_t>() : body.template operator()<uint64_t>();
+}
+
+// Here and below, `rows` starts at the tile's first channel.
+void scatter_rows(const Tile& tile, const char* rows, int64_t row_pitch, int64_t row_bytes, bool streams) {
+  if (streams && row_bytes >= 4 * kCacheLineBytes) {
+    const char* sources[kTileCells] = {};
+    for (const auto [row, cell] : tile.pillars) sources[cell] = rows + (row * row_pitch);
+    return gather_rows(tile.first, sources, tile.num_cells, row_bytes, true);
+  }
+  std::memset(tile.first, 0, tile.num_cells * row_bytes);
+  for (const auto [row, cell] : tile.pillars)
+    std::memcpy(tile.first + (cell * row_bytes), rows + (row * row_pitch), row_bytes);
+}
+
+// Every plane has its pillars in the same cells, so the zeros between them serve all.
+template <class Bits>
+void scatter_planes(const Tile& tile, int64_t plane_stride, const Bits* rows, int64_t row_stride, bool streams) {
+  constexpr int64_t kPlanes = 4;
+  const int64_t bytes = tile.num_cells * sizeof(Bits);
+  const int64_t num_channels = tile.channels.size();
+  for (const Pillar pillar : tile.pillars) prefetch_row(rows + (pillar.row * row_stride), num_channels);
+  alignas(kCacheLineBytes) Bits planes[kPlanes][kTileCells + (kCacheLineBytes / sizeof(Bits))];
+  for (Bits* plane : planes) std::memset(plane, 0, bytes);
+  for (int64_t channel = 0; channel < num_channels; channel += kPlanes) {
+    const int64_t count = std::min(kPlanes, num_channels - channel);
+    for (const auto [row, cell] : tile.pillars) {
+      const Bits* values = rows + (row * row_stride) + channel;
+      for (int64_t step = 0; step < kPlanes; ++step) planes[step][cell] = values[step < count ? step : 0];
     }
-  });
+    for (int64_t step = 0; step < count; ++step) {
+      Bits* target = reinterpret_cast<Bits*>(tile.first) + ((channel + step) * plane_stride);
+      streams ? stream_bytes(target, planes[step], bytes) : static_cast<void>(std::memcpy(target, planes[step], bytes));
+    }
+  }
+  finish_streaming();
+}
+
+void gather_cells(const Tile& tile, char* rows, int64_t row_bytes) {
+  constexpr size_t kLookahead = 8;
+  for (size_t index = 0; index < tile.pillars.size(); ++index) {
+    const Pillar upcoming = tile.pillars[minimum(index + kLookahead, tile.pillars.size() - 1)];
+    prefetch_row(rows + (upcoming.row * row_bytes), row_bytes);
+    prefetch_row(tile.first + (upcoming.cell * row_bytes), row_bytes);
+    const auto [row, cell] = tile.pillars[index];
+    std::memcpy(rows + (row * row_bytes), tile.first + (cell * row_bytes), row_bytes);
+  }
+}
+
+// It prefetches just the lines that have pillars, some planes ahead.
+template <class Bits>
+void gather_planes(const Tile& tile, int64_t plane_stride, Bits* rows, int64_t row_stride) {
+  constexpr int64_t kPlanes = 4;
+  constexpr int32_t kPerLine = kCacheLineBytes / sizeof(Bits);
+  int32_t lines[(kTileCells / kPerLine) + 1];
+  int64_t num_lines = 0;
+  int32_t previous = -1;
+  for (const Pillar pillar : tile.pillars) {
+    lines[num_lines] = pillar.cell;
+    num_lines += std::exchange(previous, pillar.cell / kPerLine) != pillar.cell / kPerLine ? 1 : 0;
+  }
+  const auto* planes = reinterpret_cast<const Bits*>(tile.first);
+  const int64_t num_channels = tile.channels.size();
+  for (int64_t channel = -kPlanes; channel < num_channels; channel += kPlanes) {
+    for (int64_t next = channel + kPlanes; next < std::min(channel + (2 * kPlanes), num_channels); ++next) {
+      for (int64_t line = 0; line < num_lines; ++line) prefetch(planes + (next * plane_stride) + lines[line]);
+    }
+    if (channel < 0) {
+      for (const Pillar pillar : tile.pillars) prefetch_row(rows + (pillar.row * row_stride), num_channels);
+    } else if (channel + kPlanes <= num_channels) {
+      for (const auto [row, cell] : tile.pillars) {
+        Bits values[kPlanes];
+        for (int64_t step = 0; step < kPlanes; ++step) values[step] = planes[((channel + step) * plane_stride) + cell];
+        std::memcpy(rows + (row * row_stride) + channel, values, sizeof(values));
+      }
+    } else {
+      for (int64_t last = channel; last < num_channels; ++last) {
+        for (const auto [row, cell] : tile.pillars)
+          rows[(row * row_stride) + last] = planes[(last * plane_stride) + cell];
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -141,18 +205,36 @@ void gather(const Workers& workers, const TiledPillars& tiles, const TensorView&
 void scatter_pillars_cpu(Context& context, const TensorView& features, const TensorView& coords,
                          const TensorView& canvas) {
   const DenseRows rows(context, features);
-  const TiledPillars tiles(context, coords, canvas.sizes);
-  const Workers workers(context, static_cast<double>(canvas.numel()));
-  dispatch_floating(canvas.dtype, [&]<class T>() { scatter<T>(workers, tiles, rows.view(), by_cell(canvas)); });
+  const int64_t row_stride = rows.view().strides[0];
+  const int64_t plane_stride = by_cell(canvas).strides[1];
+  const bool streams = is_streamed(canvas);
+  const auto ignore = [](int64_t, Range) {};
+  const TiledPillars tiles(Workers(context, static_cast<double>(canvas.numel())), coords, canvas, ignore);
+  dispatch_bits(canvas.dtype, [&]<class Bits>() {
+    tiles.for_each_tile([&](const Tile& tile) {
+      if (plane_stride != 1)
+        return scatter_planes(tile, plane_stride, rows.view().as<Bits>() + tile.channels.begin, row_stride, streams);
+      scatter_rows(tile, rows.view().as<char>(), row_stride * sizeof(Bits), canvas.sizes[1] * sizeof(Bits), streams);
+    });
+  });
 }
 
 void scatter_pillars_backward_cpu(Context& context, const TensorView& grad_output, const TensorView& coords,
                                   const TensorView& grad_features) {
   const DenseTensor canvas(context, grad_output, grad_output.dtype, layout_of_canvas(grad_output));
-  const TiledPillars tiles(context, coords, grad_output.sizes);
-  const Workers workers(context, static_cast<double>(grad_features.numel()));
-  const TensorView cells = by_cell(canvas.view());
-  dispatch_floating(cells.dtype, [&]<class T>() { gather<T>(workers, tiles, cells, grad_features); });
+  const int64_t num_channels = grad_features.sizes[1];
+  const int64_t plane_stride = by_cell(canvas.view()).strides[1];
+  const Workers workers(context, static_cast<double>(grad_features.numel()) * 4);
+  dispatch_bits(grad_features.dtype, [&]<class Bits>() {
+    Bits* rows = grad_features.as<Bits>();
+    const auto clear = [&](int64_t row, Range channels) {
+      std::fill_n(rows + (row * num_channels) + channels.begin, channels.size(), 0);
+    };
+    TiledPillars(workers, coords, canvas.view(), clear).for_each_tile([&](const Tile& tile) {
+      if (plane_stride != 1) return gather_planes(tile, plane_stride, rows + tile.channels.begin, num_channels);
+      gather_cells(tile, grad_features.as<char>(), num_channels * sizeof(Bits));
+    });
+  });
 }
 
 }  // namespace driveops::DRIVEOPS_ISA

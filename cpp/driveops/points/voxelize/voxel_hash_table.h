@@ -69,22 +69,17 @@ struct VoxelHashTable {
 
   void clear() const { std::memset(voxel_ids, 0xff, slots.count() * sizeof(uint32_t)); }
 
-  // Inserts `weight(row)` points into each of at most kBlockRows cells, and calls `emit(row, voxel_slot)` for the first
-  // of them. Each cell first writes itself into the next voxel as a sentinel, and an empty slot leads there: so there
+  // Inserts a point into each of at most kBlockRows cells, and calls `emit(row, voxel_slot)` for it.
+  // Each cell first writes itself into the next voxel as a sentinel, and an empty slot leads there: so there
   // is no unpredictable branch on whether a voxel is new.
-  template <class Weight, class Emit>
-  DRIVEOPS_INLINE void add(const uint64_t* cells, int64_t size, const Weight weight, const Emit emit) {
-    constexpr int64_t kLookahead = 16;
+  template <class Emit>
+  DRIVEOPS_INLINE void add(const uint64_t* cells, int64_t size, const Emit emit) {
     const VoxelHashTable own = *this;  // which stays in registers
     uint32_t first_slots[kBlockRows + (2 * kLookahead)];
-    slots.list(cells, size, first_slots);
-    std::memset(first_slots + size, 0, 2 * kLookahead * sizeof(uint32_t));
-    for (int64_t row = 0; row < 2 * kLookahead; ++row) __builtin_prefetch(own.voxel_ids + first_slots[row]);
+    list_slots(cells, size, first_slots);
     int64_t next = num_voxels;
     for (int64_t row = 0; row < size; ++row) {
-      __builtin_prefetch(own.voxel_ids + first_slots[row + (2 * kLookahead)]);
-      if (!own.slots.is_grid())
-        __builtin_prefetch(own.voxels + minimum<int64_t>(own.voxel_ids[first_slots[row + kLookahead]], next));
+      own.prefetch_ahead(first_slots + row, next);
       const uint64_t cell = cells[row];
       if (cell == kNoCell) {
         emit(row, VoxelSlot{-1});
@@ -97,11 +92,45 @@ struct VoxelHashTable {
         slot = slot + 1 == own.slots.count() ? 0 : slot + 1;
       own.voxel_ids[slot] = static_cast<uint32_t>(voxel);
       const VoxelSlot voxel_slot = voxel < own.max_voxels ? (voxel << 32) + own.voxels[voxel].size : -1;
-      own.voxels[voxel].size += weight(row);
+      ++own.voxels[voxel].size;
       emit(row, voxel_slot);
       next = maximum(next, minimum(voxel + 1, own.max_voxels));
     }
     num_voxels = next;
+  }
+
+  // Calls `emit(row, voxel)` for each of at most kBlockRows cells, with `num_voxels` for one that the table lacks.
+  template <class Emit>
+  DRIVEOPS_INLINE void find(const uint64_t* cells, int64_t size, const Emit emit) const {
+    const VoxelHashTable own = *this;
+    uint32_t first_slots[kBlockRows + (2 * kLookahead)];
+    list_slots(cells, size, first_slots);
+    for (int64_t row = 0; row < size; ++row) {
+      own.prefetch_ahead(first_slots + row, own.num_voxels);
+      int64_t slot = first_slots[row];
+      auto voxel = minimum<int64_t>(own.voxel_ids[slot], own.num_voxels);
+      // One branch, which only a collision takes.
+      while (minimum<uint64_t>(own.voxels[voxel].cell ^ cells[row], own.num_voxels - voxel) != 0) {
+        slot = slot + 1 == own.slots.count() ? 0 : slot + 1;
+        voxel = minimum<int64_t>(own.voxel_ids[slot], own.num_voxels);
+      }
+      emit(row, voxel);
+    }
+  }
+
+ private:
+  static constexpr int64_t kLookahead = 16;
+
+  // With padding for the lookahead.
+  DRIVEOPS_INLINE void list_slots(const uint64_t* cells, int64_t size, uint32_t* first_slots) const {
+    slots.list(cells, size, first_slots);
+    std::memset(first_slots + size, 0, 2 * kLookahead * sizeof(uint32_t));
+    for (int64_t row = 0; row < 2 * kLookahead; ++row) __builtin_prefetch(voxel_ids + first_slots[row]);
+  }
+
+  DRIVEOPS_INLINE void prefetch_ahead(const uint32_t* first_slot, int64_t last_voxel) const {
+    __builtin_prefetch(voxel_ids + first_slot[2 * kLookahead]);
+    if (!slots.is_grid()) __builtin_prefetch(voxels + minimum<int64_t>(voxel_ids[first_slot[kLookahead]], last_voxel));
   }
 };
 

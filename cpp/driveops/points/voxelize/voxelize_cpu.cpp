@@ -1,34 +1,71 @@
-// Hash-table voxelization. Cells are computed in SIMD and given voxel ids by one task per cloud, or by a few shards of
+// Hash-table voxelization. Cells are computed in SIMD and given voxel ids by one task per cloud, or by the shards of
 // a single cloud that are then merged. Each point then has its slot in a voxel, and all threads scatter the points.
 #include <algorithm>
 #include <cstring>
 
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/simd.h"
+#include "driveops/core/cpu/stream.h"
+#include "driveops/core/cpu/transpose.h"
 #include "driveops/core/workers.h"
-#include "driveops/points/voxelize/voxel_hash_table.h"
+#include "driveops/points/voxelize/cloud_shards.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-// Merging the shards of a cloud is serial, so more would gain little.
-constexpr int kMaxShards = 4;
+template <class T, class Count>
+DRIVEOPS_INLINE void load_positions(const T* rows, int64_t num_columns, Count count, Vec<T> (&axes)[3]) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<T, float> && std::is_same_v<Count, AllLanes>) {
+    if (num_columns >= 4) {
+      // Four columns of a row in each 16 bytes, which are then transposed.
+      Vec<T> quads[4];
+      for (int row = 0; row < 4; ++row) {
+        const auto pair = [&](int first) DRIVEOPS_INLINE_LAMBDA {
+          return _mm256_loadu2_m128(rows + ((first + 4) * num_columns), rows + (first * num_columns));
+        };
+#ifdef __AVX512F__
+        quads[row] = _mm512_insertf32x8(_mm512_castps256_ps512(pair(row)), pair(row + 8), 1);
+#else
+        quads[row] = pair(row);
+#endif
+      }
+      const Vec<T> even = shuffle<Interleave<0, 4>>(quads[0], quads[2]);
+      const Vec<T> odd = shuffle<Interleave<0, 4>>(quads[1], quads[3]);
+      axes[0] = shuffle<Interleave<0, 4>>(even, odd);
+      axes[1] = shuffle<Interleave<1, 4>>(even, odd);
+      axes[2] = shuffle<Interleave<0, 4>>(shuffle<Interleave<1, 4>>(quads[0], quads[2]),
+                                          shuffle<Interleave<1, 4>>(quads[1], quads[3]));
+      return;
+    }
+  }
+#endif
+  for (int axis = 0; axis < 3; ++axis) axes[axis] = load_strided(rows + axis, num_columns, count);
+}
 
 template <class T>
 void find_typed_cells(const TensorView& points, const VoxelGrid grid, Range rows, uint64_t* cells) {
-  using Cells = VectorOf<uint64_t, kLanes<T>>;
+  using Words = VectorOf<uint32_t, kLanes<T>>;
   const int64_t num_columns = points.sizes[points.sizes.rank() - 1];
+  const T* positions = points.as<T>() + (rows.begin * num_columns);
   for_each_vector<T>(rows.size(), [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-    const T* positions = points.as<T>() + ((rows.begin + first) * num_columns);
+    Vec<T> axes[3];
+    load_positions(positions + (first * num_columns), num_columns, count, axes);
     Mask<T> inside = ~Mask<T>{};
-    Cells packed{};
+    Words steps[3];
     for (int axis = 0; axis < 3; ++axis) {
-      const Vec<T> along = grid.along(axis, load_strided(positions + axis, num_columns, count));
+      const Vec<T> along = grid.along(axis, axes[axis]);
       inside &= grid.contains(axis, along);
-      packed |= __builtin_convertvector(to_ints(inside ? along : 0), Cells) << (axis * kCellBits);
+      steps[axis] = reinterpret<Words>(to_ints(inside ? along : 0));
     }
-    packed |= __builtin_convertvector(~inside, Cells);
-    std::memcpy(cells + first, &packed, sizeof(packed));
+    // The two halves of each packed cell.
+    const auto outside = reinterpret<Words>(to_ints(~inside));
+    const Words low = steps[0] | (steps[1] << kCellBits) | outside;
+    const Words high = (steps[1] >> (32 - kCellBits)) | (steps[2] << ((2 * kCellBits) - 32)) | outside;
+    const Words former = shuffle<Interleave<0, kLanes<T>>>(low, high);
+    const Words latter = shuffle<Interleave<1, kLanes<T>>>(low, high);
+    std::memcpy(cells + first, &former, sizeof(Words));
+    std::memcpy(cells + first + (kLanes<T> / 2), &latter, sizeof(Words));
   });
 }
 
@@ -44,15 +81,6 @@ DRIVEOPS_INLINE void for_each_cloud(Range items, int64_t num_clouds, const Start
     const int64_t end = std::min(items.end, start(cloud + 1));
     body(cloud, Range{items.begin, end});
     items.begin = end;
-  }
-}
-
-// From slots in a shard's voxels to those in its cloud's.
-void remap_merged(const Voxel* merged, int64_t count, VoxelSlot* voxel_slots) {
-  for (int64_t row = 0; row < count; ++row) {
-    const VoxelSlot own = voxel_slots[row];
-    const auto start = static_cast<VoxelSlot>(merged[voxel_of(std::max<VoxelSlot>(own, 0))].cell);
-    voxel_slots[row] = (start + rank_of(own)) | ((own | start) >> 63);
   }
 }
 
@@ -77,15 +105,13 @@ class VoxelAssignment {
         points_(points),
         clouds_(clouds),
         indices_(indices),
-        shards_{clouds.num_rows, round_up(ceil_div(clouds.num_rows + 1,
-                                                   clouds.num_clouds == 1 ? std::min(workers.count(), kMaxShards) : 1),
-                                          kBlockRows)},
         voxels_(workers.context(),
                 std::min(clouds.num_clouds * problem.max_voxels, clouds.num_rows) + clouds.num_clouds),
-        later_voxels_(workers.context(), num_later_voxels(workers)),
+        shards_(workers, problem, clouds),
         first_voxels_(workers.context(), clouds.num_clouds + 1) {
     if (workers.context().is_planning()) {
       plan_tables(workers);
+      shards_.plan(workers);
       return;
     }
     shards_.count() > 1 ? assign_shards(workers) : assign_clouds(workers);
@@ -107,8 +133,7 @@ class VoxelAssignment {
 
   // Turns the VoxelSlots of a block of rows into their indices.
   void finish(Range block) const {
-    if (const int64_t shard = block.begin / shards_.step; shard > 0)
-      remap_merged(voxels_of(shard), block.size(), indices_ + block.begin);
+    shards_.remap(block, indices_ + block.begin);
     const auto first_row = [&](int64_t cloud) { return clouds_.start(cloud); };
     for_each_cloud(block, clouds_.num_clouds, first_row, [&](int64_t cloud, Range rows) DRIVEOPS_INLINE_LAMBDA {
       slots_to_indices(first_voxels_[cloud], problem_.max_points, rows.size(), indices_ + rows.begin);
@@ -116,28 +141,12 @@ class VoxelAssignment {
   }
 
  private:
-  // Fewer rows may be cut so that later shards have more of them.
-  [[nodiscard]] int64_t num_later_voxels(const Workers& workers) const {
-    if (!workers.context().is_planning()) return std::max<int64_t>(shards_.count() - 1, 0) * (shards_.step + 1);
-    return clouds_.num_clouds == 1 && workers.count() > 1 ? clouds_.num_rows + kMaxShards : 0;
-  }
-
-  // The hash tables of all shards, or of all workers, are together for at most twice the rows.
-  void plan_tables(const Workers& workers) const {
-    const int64_t count = std::min<int64_t>(workers.count(), clouds_.num_clouds == 1 ? kMaxShards : clouds_.num_clouds);
-    const int64_t first = slots_for(clouds_.step).count();
-    const int64_t each_other = clouds_.num_clouds == 1 ? SlotHasher(problem_.grid, clouds_.step).count() : first;
-    const int64_t slots = std::min(first + ((count - 1) * each_other), (2 * kSlotsPerVoxel * clouds_.num_rows) + count);
-    const Scratch<uint32_t> tables(workers.context(), std::max(slots, first) + (count * kCacheLineBytes));
-  }
-
   // A cloud's capacity is its points or its limit, and one more.
   [[nodiscard]] int64_t capacity_before(int64_t cloud) const {
     const bool is_limited = clouds_.num_clouds * problem_.max_voxels < clouds_.num_rows;
     return (is_limited ? cloud * problem_.max_voxels : clouds_.start(cloud)) + cloud;
   }
 
-  [[nodiscard]] Voxel* voxels_of(int64_t shard) const { return &later_voxels_[(shard - 1) * (shards_.step + 1)]; }
   [[nodiscard]] SlotHasher slots_for(int64_t num_points) const {
     return {problem_.grid, std::min(num_points, problem_.max_voxels)};
   }
@@ -156,8 +165,16 @@ class VoxelAssignment {
         prefetch(upcoming + (row * row_bytes));
         voxel_slots[row] = voxel_slot;
       };
-      table.add(cells, block.size(), [](int64_t) { return 1; }, emit);
+      table.add(cells, block.size(), emit);
     }
+  }
+
+  // The hash tables of all workers are together for at most twice the rows.
+  void plan_tables(const Workers& workers) const {
+    const int64_t count = workers.limited_to(clouds_.num_clouds).count();
+    const int64_t each = slots_for(clouds_.step).count();
+    const int64_t slots = std::min(count * each, (2 * kSlotsPerVoxel * clouds_.num_rows) + count);
+    const Scratch<uint32_t> tables(workers.context(), std::max(slots, each) + (count * kCacheLineBytes));
   }
 
   void assign_clouds(const Workers& all) const {
@@ -174,42 +191,17 @@ class VoxelAssignment {
     });
   }
 
-  // Later shards cannot tell which cells will be dropped, so they keep all. Their voxels are then merged into the first
-  // shard's table, and each one's cell is replaced by the VoxelSlot of its first point.
   void assign_shards(const Workers& workers) const {
-    const SlotHasher later_slots(problem_.grid, shards_.step);
-    const Scratch<uint32_t> later_voxel_ids(workers.context(), (shards_.count() - 1) * later_slots.count());
-    const Scratch<uint32_t> voxel_ids(workers.context(), slots_for(clouds_.num_rows).count());
-    VoxelHashTable whole{slots_for(clouds_.num_rows), problem_.max_voxels, voxel_ids.data(), voxels_.data()};
-    int64_t sizes[kMaxShards];
-    workers.run(shards_.count(), [&](int64_t shard, int) {
-      if (shard == 0) return assign_rows(shards_[0], whole);
-      VoxelHashTable table{later_slots, kMaxRows, &later_voxel_ids[(shard - 1) * later_slots.count()],
-                           voxels_of(shard)};
-      assign_rows(shards_[shard], table);
-      sizes[shard] = table.num_voxels;
-    });
-    for (int64_t shard = 1; shard < shards_.count(); ++shard) {
-      for (int64_t first = 0; first < sizes[shard]; first += kBlockRows) {
-        Voxel* voxels = voxels_of(shard) + first;
-        const int64_t size = std::min(kBlockRows, sizes[shard] - first);
-        uint64_t cells[kBlockRows];
-        for (int64_t row = 0; row < size; ++row) cells[row] = voxels[row].cell;
-        whole.add(
-            cells, size, [voxels](int64_t row) { return voxels[row].size; },
-            [voxels](int64_t row, VoxelSlot voxel_slot) { voxels[row].cell = static_cast<uint64_t>(voxel_slot); });
-      }
-    }
-    first_voxels_[1] = whole.num_voxels;
+    first_voxels_[1] =
+        shards_.assign(workers, voxels_.data(), [&](Range rows, VoxelHashTable& table) { assign_rows(rows, table); });
   }
 
   const VoxelProblem& problem_;
   const TensorView& points_;
   CloudRows clouds_;
   int64_t* indices_;
-  Partition shards_;  // of the rows, in whole blocks. A batch is one shard
   Scratch<Voxel> voxels_;
-  Scratch<Voxel> later_voxels_;  // of the shards after the first
+  CloudShards shards_;
   Scratch<int64_t> first_voxels_;
 };
 
@@ -267,7 +259,8 @@ void voxelize_cpu(Context& context, const VoxelProblem& problem, Voxels& results
     for (int64_t voxel_id = end_of_real; voxel_id < part.end; ++voxel_id) write_voxel(voxel_id, 0, {kNoCell, 0});
     if (problem.is_dynamic()) return;
     const int64_t voxel_bytes = problem.max_points * row_bytes;
-    std::memset(results.voxels.as<char>() + (part.begin * voxel_bytes), 0, part.size() * voxel_bytes);
+    clear_bytes(results.voxels.as<char>() + (part.begin * voxel_bytes), part.size() * voxel_bytes,
+                is_streamed(results.voxels));
   });
 
   const Partition blocks{table.rows().num_rows, kBlockRows};
