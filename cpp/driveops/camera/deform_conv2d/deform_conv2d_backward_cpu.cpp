@@ -1,7 +1,7 @@
 // The gradients of deformable convolution, by tiled im2col, GEMM and col2im. It goes through the tiles in rounds of a
-// few for each worker. First a task owns a tile: it makes the tile's columns and their gradient, and finishes the
-// gradients of offset and mask. Then tasks own channels of the other gradients, and add the round's tiles in their
-// order.
+// few for each worker. First a task owns some taps of a tile: it makes their columns and the columns' gradient, and
+// finishes the gradients of offset and mask. Then tasks own channels of the other gradients, and add the round's tiles
+// in their order.
 #include <cstring>
 
 #include "driveops/camera/deform_conv2d/im2col.h"
@@ -63,7 +63,17 @@ class BackwardPass {
     const int64_t weight_tasks = sizes_.num_taps() * weight_channels.count();
     for (int64_t index = 0; index < rounds_.count(); ++index) {
       const Range round = rounds_[index];
-      workers_.run(round.size(), [&](int64_t slot, int worker) { prepare(tiles_[round.begin + slot], slot, worker); });
+      // The taps of a tile read the same input, so they stay together while there are enough tiles.
+      const bool splits = workers_.count() > 1 && round.size() < 2 * workers_.count();
+      const Partition taps =
+          splits ? workers_.split(sizes_.num_taps(), round.size()) : Partition{sizes_.num_taps(), sizes_.num_taps()};
+      if (splits)
+        workers_.run(round.size(), [&](int64_t slot, int) { read_upstream(tiles_[round.begin + slot], slot); });
+      workers_.run(round.size() * taps.count(), [&](int64_t task, int worker) {
+        const int64_t slot = task / taps.count();
+        if (!splits) read_upstream(tiles_[round.begin + slot], slot);
+        make_columns(tiles_[round.begin + slot], slot, taps[task % taps.count()], worker);
+      });
       workers_.run(input_tasks + weight_tasks + 1, [&](int64_t task, int worker) {
         for (int64_t slot = 0; slot < round.size(); ++slot) {
           const ConvTile tile = tiles_[round.begin + slot];
@@ -94,17 +104,25 @@ class BackwardPass {
     return stack.view().as<Real>() + (slot * stack.view().strides[0]) + (tap * stack.view().strides[1]);
   }
 
-  void prepare(const ConvTile& tile, int64_t slot, int worker) const {
+  [[nodiscard]] Real* upstream_for_columns(int64_t slot) const {
+    return matrix_of(upstream_, slot, gemm_.packs() ? 1 : 0);
+  }
+
+  void read_upstream(const ConvTile& tile, int64_t slot) const {
     const int64_t num_pixels = tile.pixels.size();
-    Real* upstream = matrix_of(upstream_, slot, gemm_.packs() ? 1 : 0);
+    Real* upstream = upstream_for_columns(slot);
     copy_matrix(gemm_.outputs().view(upstream), grad_output_.at(tile), num_pixels, sizes_.num_outputs);
     gemm_.pack_pixels(matrix_of(upstream_, slot), upstream, gemm_.outputs(), num_pixels);
     gemm_.pack_channels(upstream, gemm_.outputs(), num_pixels);
-    for (int64_t tap = 0; tap < sizes_.num_taps(); ++tap) {
+  }
+
+  void make_columns(const ConvTile& tile, int64_t slot, Range taps, int worker) const {
+    const int64_t num_pixels = tile.pixels.size();
+    for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
       if (needs_grad_columns_) {
         to_sampling_.fill(matrix_of(grad_columns_, slot, tap), num_pixels, worker, [&](Real* gradient) {
           std::memset(gradient, 0, gemm_.columns().size * sizeof(Real));
-          gemm_.add_to_columns(gradient, upstream, weight_, tap, num_pixels);
+          gemm_.add_to_columns(gradient, upstream_for_columns(slot), weight_, tap, num_pixels);
         });
       }
       const auto read = [&](Real* columns) {
