@@ -7,6 +7,7 @@
 #include "driveops/camera/bin_max_pool/bin_max_pool.h"
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/rows.h"
+#include "driveops/core/cpu/stream.h"
 #include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -38,28 +39,30 @@ class ListsByImage {
   Scratch<int64_t> lists_;
 };
 
-// `sums` gives the sizes and the pixels' strides for `pixels`, whose `count` channels are adjacent.
+// `sums` gives the sizes and the pixels' strides for `pixels`, whose `count` channels are adjacent and padded to whole
+// vectors, as `gradient` and `argmax` are.
 template <class Real>
-void scatter_bin(const SampleBin& bin, const TensorView& sums, Real* pixels, int64_t count, const Real* gradient,
+void scatter_bin(const SampleBin bin, const TensorView sums, Real* pixels, int64_t count, const Real* gradient,
                  const int32_t* argmax) {
   const auto add = [&](int32_t column, int32_t row) DRIVEOPS_INLINE_LAMBDA {
     const BinSample<Real> sample(bin, column, row, sums);
     if (!sample.is_on_map()) return;
     const int32_t sample_index = (row * bin.x.count) + column;
-    Real* rows[4];
-    Real corner_weights[4];
+    for_each_span<Real>(round_up(count, kLanes<Real>), [&]<int kVectors>(int64_t first, auto) DRIVEOPS_INLINE_LAMBDA {
+      Vec<Real> selected[kVectors];
 #pragma GCC unroll 4
-    for (int corner = 0; corner < 4; ++corner) {
-      rows[corner] = pixels + sample.offset(corner, sums);
-      corner_weights[corner] = sample.bilinear_weight(corner);
-    }
-    for_each_vector<Real>(count, [&](int64_t first, auto lanes) DRIVEOPS_INLINE_LAMBDA {
-      const Vec<Real> selected =
-          load_ints<Real>(argmax + first, AllLanes{}) == sample_index ? load(gradient + first) : 0;
+      for (int vector = 0; vector < kVectors; ++vector) {
+        const int64_t channel = first + (vector * kLanes<Real>);
+        selected[vector] = load_ints<Real>(argmax + channel, AllLanes{}) == sample_index ? load(gradient + channel) : 0;
+      }
 #pragma GCC unroll 4
       for (int corner = 0; corner < 4; ++corner) {
-        if (corner_weights[corner] != 0)
-          store(rows[corner] + first, load(rows[corner] + first, lanes) + (selected * corner_weights[corner]), lanes);
+        const Real weight = sample.bilinear_weight(corner);
+        if (weight == 0) continue;
+        Real* row_sums = pixels + sample.offset(corner, sums) + first;
+#pragma GCC unroll 4
+        for (int vector = 0; vector < kVectors; ++vector, row_sums += kLanes<Real>)
+          store(row_sums, load(row_sums) + (selected[vector] * weight));  // a shorter chain than a fused sum's
       }
     });
   };
@@ -91,7 +94,7 @@ void scatter_to_argmax(Context& context, const TensorView& map, const TensorView
   const int64_t pitch = round_up(channels.step, kLanes<T>);
   const Workers workers = all.limited_to(map.sizes[0] * channels.count());
   const ListsByImage lists(context, map.sizes[0], upstream.sizes[0], locate_bin);
-  const PerWorker<Real> all_sums(workers, num_groups * num_pixels * channels.step);
+  const PerWorker<Real> all_sums(workers, num_groups * num_pixels * pitch);
   const PerWorker<Real> gradients(workers, bins.step * pitch);
   const PerWorker<int32_t> tile_argmax(workers, bins.step * pitch);
 
@@ -100,9 +103,11 @@ void scatter_to_argmax(Context& context, const TensorView& map, const TensorView
     const Range own = channels[task % channels.count()];
     const TensorView sums{all_sums[worker],
                           kDTypeOf<Real>,
-                          {num_groups, own.size(), map.sizes[2], map.sizes[3]},
-                          {num_pixels * own.size(), 1, map.sizes[3] * own.size(), own.size()}};
+                          {num_groups, pitch, map.sizes[2], map.sizes[3]},
+                          {num_pixels * pitch, 1, map.sizes[3] * pitch, pitch}};
     std::memset(sums.data, 0, sums.numel() * sizeof(Real));
+    std::memset(gradients[worker], 0, bins.step * pitch * sizeof(Real));
+    std::memset(tile_argmax[worker], 0, bins.step * pitch * sizeof(int32_t));
     for (const int64_t* list = lists.begin(image); list < lists.begin(image + 1); ++list) {
       for (int64_t tile = 0; tile < bins.count(); ++tile) {
         const Range range = bins[tile];
@@ -111,7 +116,7 @@ void scatter_to_argmax(Context& context, const TensorView& map, const TensorView
         copy_matrix({tile_argmax[worker], DType::kInt32, pitch, 1}, {argmax + first, DType::kInt32, 1, bins.total},
                     range.size(), own.size());
         for (int64_t index = 0; index < range.size(); ++index) {
-          SampleBin bin{};
+          SampleBin bin;
           locate_bin(*list, range.begin + index, bin);
           scatter_bin(bin, sums, sums.as<Real>() + (bin.first_channel / channels.total * sums.strides[0]), own.size(),
                       gradients[worker] + (index * pitch), tile_argmax[worker] + (index * pitch));
@@ -121,8 +126,9 @@ void scatter_to_argmax(Context& context, const TensorView& map, const TensorView
     const TensorView target = map.flattened(2);
     for (int64_t group = 0; group < num_groups; ++group) {
       const int64_t first = (image * target.strides[0]) + (((group * channels.total) + own.begin) * target.strides[1]);
-      copy_matrix({target.as<T>() + first, target.strides[2], target.strides[1]},
-                  {sums.as<Real>() + (group * sums.strides[0]), own.size(), 1}, num_pixels, own.size());
+      (is_streamed(map) ? stream_matrix : copy_matrix)({target.as<T>() + first, target.strides[2], target.strides[1]},
+                                                       {sums.as<Real>() + (group * sums.strides[0]), pitch, 1},
+                                                       num_pixels, own.size());
     }
   });
 }

@@ -42,6 +42,12 @@ struct SampleBin {
   }
 };
 
+// Exact between equal pixels, so that rounding does not decide the argmax on a flat part of the map.
+template <class Value, class Real>
+DRIVEOPS_INLINE Value exact_lerp(Value first, Value second, Real fraction) {
+  return first == second ? first : (first * (1 - fraction)) + (second * fraction);
+}
+
 // Corner i lies on side i % 2 in x and i / 2 in y.
 template <class Real>
 struct BinSample {
@@ -59,14 +65,10 @@ struct BinSample {
     return (corner % 2 == 0 ? 1 - x.fraction : x.fraction) * (corner / 2 == 0 ? 1 - y.fraction : y.fraction);
   }
 
-  // Exact between equal pixels, so that rounding does not decide the argmax on a flat part of the map.
   template <class Value>
   [[nodiscard]] DRIVEOPS_INLINE Value interpolate(const Value (&corners)[4]) const {
-    const auto between = [](Value first, Value second, Real fraction) DRIVEOPS_INLINE_LAMBDA {
-      return first == second ? first : (first * (1 - fraction)) + (second * fraction);
-    };
-    return between(between(corners[0], corners[1], x.fraction), between(corners[2], corners[3], x.fraction),
-                   y.fraction);
+    return exact_lerp(exact_lerp(corners[0], corners[1], x.fraction), exact_lerp(corners[2], corners[3], x.fraction),
+                      y.fraction);
   }
 
   EdgeClampedTap<Real> x;

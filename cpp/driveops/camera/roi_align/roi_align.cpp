@@ -89,7 +89,8 @@ void check_mode(const Checker& check, Reduction mode, const Dims& input_size) {
 // Owns what a RoiProblem points to. While the context is planning it has no RoIs, and a bound for their samples.
 class RoiPlan {
  public:
-  RoiPlan(Context& context, const RoiTable& table, const Dims& input_size, const Dims& output_size)
+  RoiPlan(Context& context, const RoiTable& table, const Dims& input_size, const Dims& output_size,
+          int64_t Range::* sort_by)
       : rois_(context, table.count()), image_starts_(context, input_size[0] + 1) {
     // Adaptive samples lie over half a pixel apart, unless each bin has only one.
     const double max_adaptive =
@@ -106,25 +107,38 @@ class RoiPlan {
       const RoiRow roi = table[index];
       const auto lattice = RoiLattice::of(&roi.values[1], output_size[1], output_size[0], table.options());
       const PlacedRoi& placed =
-          rois_[index] = {index, static_cast<int64_t>(roi.values[0]), lattice.rows_read(input_size[2]), lattice};
+          rois_[index] = {index, static_cast<int64_t>(roi.values[0]), lattice.rows_read(input_size[2]), 0, lattice};
       ++starts[placed.image + 1];
+      lists_whole_bins_ =
+          lists_whole_bins_ && has_short_strips(lattice) &&
+          std::max(lattice.along_row.samples_per_bin, lattice.along_column.samples_per_bin) <= kMaxUnclippedSamples;
       max_rows_ = std::max(max_rows_, placed.rows.size());
       num_samples_ += std::min(lattice.along_row.num_samples * lattice.along_column.num_samples, max_adaptive);
     }
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
     std::ranges::sort(std::span(rois_.data(), table.count()), {},
-                      [](const PlacedRoi& roi) { return std::tuple(roi.image, roi.rows.begin, roi.index); });
+                      [&](const PlacedRoi& roi) { return std::tuple(roi.image, roi.rows.*sort_by, roi.index); });
+    for (int64_t index = table.count() - 1; index >= 0; --index) {
+      PlacedRoi& roi = rois_[index];
+      const bool is_last = index + 1 == starts[roi.image + 1];
+      roi.first_live_row = is_last ? roi.rows.begin : std::min(roi.rows.begin, rois_[index + 1].first_live_row);
+    }
   }
 
-  [[nodiscard]] RoiProblem between(const TensorView& map, const TensorView& crops) const {
-    return {map, crops, rois_.data(), image_starts_.data(), max_rows_, num_samples_};
+  [[nodiscard]] RoiProblem between(const TensorView& map, const TensorView& crops,
+                                   const TensorView* argmax = nullptr) const {
+    return {map, crops, argmax, rois_.data(), image_starts_.data(), max_rows_, num_samples_};
   }
+
+  // Whether the CPU's walk over the lattices numbers each bin's samples as RoiBins does.
+  [[nodiscard]] bool lists_whole_bins() const { return lists_whole_bins_; }
 
  private:
   Scratch<PlacedRoi> rois_;
   Scratch<int64_t> image_starts_;
   int64_t max_rows_ = 1;
   double num_samples_ = 0;
+  bool lists_whole_bins_ = true;
 };
 
 TensorView new_crops(Context& context, const char* name, DType dtype, const TensorView& input, const RoiTable& rois,
@@ -137,7 +151,8 @@ TensorView average_forward(Context& context, const char* name, const TensorView&
   const TensorView crops = new_crops(context, name, input.dtype, input, rois, output_size);
   if (crops.numel() == 0) return crops;
   if (context.cuda() == nullptr) {
-    DRIVEOPS_CPU_KERNEL(roi_align_cpu)(context, RoiPlan(context, rois, input.sizes, output_size).between(input, crops));
+    const RoiPlan plan(context, rois, input.sizes, output_size, &Range::end);
+    DRIVEOPS_CPU_KERNEL(roi_align_cpu)(context, plan.between(input, crops));
   } else {
     DRIVEOPS_CUDA_KERNEL(context, roi_align_cuda)(context, {input, crops, rois});
   }
@@ -149,11 +164,27 @@ void average_backward(Context& context, const TensorView& grad_crops, const RoiT
                       const TensorView& grad_input) {
   if (grad_input.numel() == 0) return;
   if (context.cuda() == nullptr) {
-    const RoiPlan plan(context, rois, grad_input.sizes, {grad_crops.sizes[2], grad_crops.sizes[3]});
+    const RoiPlan plan(context, rois, grad_input.sizes, {grad_crops.sizes[2], grad_crops.sizes[3]}, &Range::begin);
     DRIVEOPS_CPU_KERNEL(roi_align_backward_cpu)(context, plan.between(grad_input, grad_crops));
   } else {
     DRIVEOPS_CUDA_KERNEL(context, roi_align_backward_cuda)(context, {grad_input, grad_crops, rois});
   }
+}
+
+// NOLINTNEXTLINE(misc-const-correctness): it does not see into the calls
+void max_backward(Context& context, const RoiCrops& grad_output, const RoiTable& rois, const TensorView& grad_input) {
+  if (grad_input.numel() == 0) return;
+  const Dims output_size{grad_output.crops.sizes[2], grad_output.crops.sizes[3]};
+  if (context.cuda() == nullptr) {
+    const RoiPlan plan(context, rois, grad_input.sizes, output_size, &Range::begin);
+    if (plan.lists_whole_bins()) {
+      DRIVEOPS_CPU_KERNEL(roi_align_backward_cpu)(context,
+                                                  plan.between(grad_input, grad_output.crops, &grad_output.winners));
+      return;
+    }
+  }
+  DRIVEOPS_KERNEL(context, roi_align_max_backward)(context, {grad_input, grad_output.crops, grad_output.winners},
+                                                   {rois, grad_input.sizes, output_size});
 }
 
 }  // namespace
@@ -206,9 +237,8 @@ TensorView roi_align_backward(Context& context, const RoiCrops& grad_output, con
   const TensorView grad_input = new_output(context, grad_output.crops.dtype, input_size, layout);
   if (mode == Reduction::kMean) {
     average_backward(context, grad_output.crops, table, grad_input);
-  } else if (grad_input.numel() > 0) {
-    DRIVEOPS_KERNEL(context, roi_align_max_backward)(context, {grad_input, grad_output.crops, grad_output.winners},
-                                                     {table, input_size, {sizes[2], sizes[3]}});
+  } else {
+    max_backward(context, grad_output, table, grad_input);
   }
   return grad_input;
 }

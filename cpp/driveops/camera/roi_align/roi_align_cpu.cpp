@@ -7,54 +7,151 @@
 #include "driveops/camera/roi_align/sample_walk.h"
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/rows.h"
+#include "driveops/core/cpu/stream.h"
+#include "driveops/core/cpu/transpose.h"
 #include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
+// How far prefetches lead: those of rows for a ring, and those of pixels that are read in place.
+constexpr int64_t kRowsAhead = 2;
+constexpr int64_t kSamplesAhead = 8;
 constexpr int64_t kInPlaceChannels = 256;
 constexpr int64_t kMaxRingElements = 1 << 24;  // 64 MB for each worker
 
-template <class T, class Stride, class Real = RealOf<T>>
-DRIVEOPS_INLINE void add_sample(const SampleBatch<Real>& batch, int lane, const T* const (&corners)[4],
-                                Stride channel_stride, int64_t num_channels, Real* sum) {
-  const Vec<T> weights[4] = {broadcast(batch.weights[0][lane]), broadcast(batch.weights[1][lane]),
-                             broadcast(batch.weights[2][lane]), broadcast(batch.weights[3][lane])};
-  for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-    store(sum + first, load(sum + first) + weighted_sum_rows(corners, weights, channel_stride, first, count));
-  });
+// Elements from one slot, column and channel to the next.
+template <class Stride>
+struct PixelStrides {
+  int64_t slot;
+  int64_t column;
+  Stride channel;
+};
+
+// Adds the run of samples from `first` on to kVectors of its bin. It calls `between(index)` for each sample.
+template <int kVectors, class T, class Stride, class Count, class Between, class Real = RealOf<T>>
+DRIVEOPS_INLINE void add_run(const SampleBatch<Real>& batch, int64_t first, int64_t run_size, const T* pixels,
+                             PixelStrides<Stride> strides, Count count, Real* sum, const Between& between) {
+  Vec<T> sides[2][kVectors] = {};
+  for (int64_t index = first; index < first + run_size; ++index) {
+    between(index);
+#pragma GCC unroll 4
+    for (int corner = 0; corner < 4; ++corner) {
+      const T* pixel = batch.corner(index, corner, pixels, strides.slot, strides.column);
+      const Vec<T> weight = broadcast(batch.weights[corner][index]);
+#pragma GCC unroll 16
+      for (int vector = 0; vector < kVectors; ++vector) {
+        Vec<T>& side = sides[corner % 2][vector];
+        side = multiply_add(weight, load_channels(pixel, strides.channel, vector * kLanes<T>, count), side);
+      }
+    }
+  }
+#pragma GCC unroll 16
+  for (int vector = 0; vector < kVectors; ++vector, sum += kLanes<T>)
+    store(sum, load(sum) + (sides[0][vector] + sides[1][vector]));
 }
 
 // `pixels` is the first of `num_channels` channels of one image of `map`, and `sums` is [bins + 1, pitch].
 template <class T, class Stride, class Real = RealOf<T>>
-void sum_from_map(const SampleWalk<Real>& walk, const PlacedRoi& roi, const TensorView& map, const T* pixels,
-                  Stride channel_stride, int64_t num_channels, Real* sums, int64_t pitch) {
-  const int64_t row_stride = map.strides[2];
-  const int64_t column_stride = map.strides[3];
-  walk.for_each(roi.lattice, roi.rows, [=](const SampleBatch<Real>& batch, int size) DRIVEOPS_INLINE_LAMBDA {
-    for (int lane = 0; lane < size; ++lane) {
-      const auto pixel = [&](int corner) DRIVEOPS_INLINE_LAMBDA {
-        return pixels + (batch.slots[corner / 2][lane] * row_stride) +
-               (batch.columns[corner % 2][lane] * column_stride);
+[[gnu::noinline]] void sum_from_map(const SampleBatch<Real>& batch, const TensorView& map, const T* pixels,
+                                    Stride channel_stride, int64_t num_channels, Real* sums, int64_t pitch) {
+  const PixelStrides<Stride> strides{map.strides[2], map.strides[3], channel_stride};
+  const int64_t step = map.strides[1];
+  for (int64_t first = 0, size = batch.size, run_size = batch.run_size; first < size; first += run_size) {
+    Real* sum = sums + (batch.bins[first] * pitch);
+    for_each_span<T>(num_channels, [&]<int kVectors>(int64_t channel, auto count) DRIVEOPS_INLINE_LAMBDA {
+      const T* span = pixels + (channel * step);
+      const auto prefetch_later = [&](int64_t index) DRIVEOPS_INLINE_LAMBDA {
+        if constexpr (std::is_same_v<Stride, UnitStride>) {
+          if (index + kSamplesAhead >= size) return;
+#pragma GCC unroll 4
+          for (int corner = 0; corner < 4; ++corner) {
+            const T* pixel = batch.corner(index + kSamplesAhead, corner, span, strides.slot, strides.column);
+            for (int element = 0; element < kVectors * kLanes<T>; element += kCacheLineBytes / sizeof(T))
+              prefetch(pixel + element);
+          }
+        }
       };
-      const T* const corners[4] = {pixel(0), pixel(1), pixel(2), pixel(3)};
-      add_sample(batch, lane, corners, channel_stride, num_channels, sums + (batch.bins[lane] * pitch));
-    }
-  });
+      add_run<kVectors>(batch, first, run_size, span, strides, count, sum + channel, prefetch_later);
+    });
+  }
 }
 
-// `sums` is [bins + 1, kChannels].
-template <int kChannels, class Real>
-void sum_from_ring(const SampleWalk<Real>& walk, const PlacedRoi& roi, const Real* ring, int32_t slot_stride,
-                   Real* sums) {
-  walk.for_each(roi.lattice, roi.rows, [=](const SampleBatch<Real>& batch, int size) DRIVEOPS_INLINE_LAMBDA {
-    const RingOffsets<Real, kChannels> offsets(batch, slot_stride);
-    for (int lane = 0; lane < size; ++lane) {
-      const Real* const corners[4] = {ring + offsets.corners[0][lane], ring + offsets.corners[1][lane],
-                                      ring + offsets.corners[2][lane], ring + offsets.corners[3][lane]};
-      add_sample(batch, lane, corners, UnitStride{}, kChannels, sums + offsets.bins[lane]);
+// Prefetches the rows of a block of channels two cache lines at a time, so that they arrive while a loop computes.
+// A processor drops most of a burst of prefetches, or stalls on it.
+template <class T, int kChannels>
+class RowPrefetcher {
+ public:
+  RowPrefetcher() = default;
+  RowPrefetcher(const T* pixels, const TensorView& map, int64_t num_channels)
+      : pixels_(pixels), map_(&map), last_channel_(num_channels - 1) {}
+
+  // What it has already prefetched of these rows is skipped.
+  DRIVEOPS_INLINE void aim_at(Range rows) {
+    end_run_ = rows.end * kChannels;
+    if (next_run_ > rows.begin * kChannels) return;
+    next_run_ = rows.begin * kChannels;
+    next_ = end_;
+  }
+
+  DRIVEOPS_INLINE void step() {
+    if (next_ >= end_) [[unlikely]] {
+      if (next_run_ >= end_run_) return;
+      next_ = pixels_ + (next_run_ / kChannels * map_->strides[2]) +
+              (minimum(next_run_ % kChannels, last_channel_) * map_->strides[1]);
+      end_ = next_ + map_->sizes[3];
+      ++next_run_;
     }
-  });
+    prefetch(next_);
+    prefetch(next_ + kLine);
+    next_ += 2 * kLine;
+  }
+
+ private:
+  static constexpr int64_t kLine = kCacheLineBytes / sizeof(T);
+
+  const T* pixels_ = nullptr;
+  const TensorView* map_ = nullptr;
+  int64_t last_channel_ = 0;
+  int64_t next_run_ = 0;  // a run is one channel of one row
+  int64_t end_run_ = 0;
+  const T* next_ = nullptr;
+  const T* end_ = nullptr;
+};
+
+// `sums` is [bins + 1, kChannels].
+template <int kChannels, class T, class Real>
+[[gnu::noinline]] void sum_from_ring(const SampleBatch<Real>& batch, const Real* ring, int64_t slot_stride, Real* sums,
+                                     RowPrefetcher<T, kChannels>& prefetcher) {
+  constexpr int kVectors = std::min(kChannels / kLanes<Real>, 4);
+  RowPrefetcher<T, kChannels> ahead = prefetcher;  // in registers
+  for (int64_t first = 0, size = batch.size, run_size = batch.run_size; first < size; first += run_size) {
+    Real* sum = sums + (batch.bins[first] * int64_t{kChannels});
+    for (int channel = 0; channel < kChannels; channel += kVectors * kLanes<Real>) {
+      add_run<kVectors>(batch, first, run_size, ring + channel, PixelStrides<UnitStride>{slot_stride, kChannels, {}},
+                        AllLanes{}, sum + channel, [&](int64_t) DRIVEOPS_INLINE_LAMBDA { ahead.step(); });
+    }
+  }
+  prefetcher = ahead;
+}
+
+// Transposes `sums`, [bins, pitch], into `crop`, [channels, bins], and clears them. Both have room for whole tiles.
+template <class T>
+[[gnu::noinline]] void take_sums(T* crop, RealOf<T>* sums, int64_t pitch, int64_t num_bins, int64_t num_channels) {
+  constexpr int kSide = kLanes<T>;
+  // The last tile comes first, since its rows run over into the next channel.
+  for (int64_t channel = 0; channel < num_channels; channel += kSide) {
+    for (int64_t bin = (num_bins - 1) / kSide * kSide; bin >= 0; bin -= kSide) {
+      RealOf<T>* source = sums + (bin * pitch) + channel;
+      Vec<T> tile[kSide];
+      load_transposed(tile, source, pitch);
+#pragma GCC unroll 16
+      for (int row = 0; row < kSide; ++row) {
+        store(source + (row * pitch), Vec<T>{});
+        store(crop + ((channel + row) * num_bins) + bin, tile[row]);
+      }
+    }
+  }
 }
 
 template <class T>
@@ -68,9 +165,13 @@ class Cropper {
         num_bins_(problem.crops.sizes[2] * problem.crops.sizes[3]),
         roi_ranges_(std::min(workers.split(problem.crops.sizes[0], blocks_.count()).count(), max_roi_ranges)),
         workers_(workers.limited_to(blocks_.count() * roi_ranges_)),
-        sums_(workers_, (num_bins_ + 1) * block_channels) {}
+        sums_(workers_, num_sums()),
+        staged_(workers_, num_sums()) {}
 
   [[nodiscard]] const Workers& workers() const { return workers_; }
+
+  // Elements from one bin's sums to the next. Long rows are padded, to put them in different sets of the cache.
+  [[nodiscard]] int64_t pitch() const { return blocks_.step + (blocks_.step > kMaxRingChannels ? 16 : 0); }
 
   // Writes all crops. `start(channels, worker)` begins a task, and returns the function `(roi, sums)` that adds
   // the samples of each of its RoIs, in sorted order, to cleared bins.
@@ -78,30 +179,41 @@ class Cropper {
   void run(const Start& start) const {
     const TensorView& crops = problem_.crops;
     const Partition ranges{crops.sizes[0], ceil_div(crops.sizes[0], roi_ranges_)};
+    const bool streams = is_streamed(crops);
     workers_.map_pages(crops);
     workers_.run(ranges.count() * blocks_.count(), [&](int64_t task, int worker) {
       const Range rois = ranges[task / blocks_.count()];
       const Range channels = blocks_[task % blocks_.count()];
       Real* sums = sums_[worker];
+      std::memset(sums, 0, num_sums() * sizeof(Real));
       auto sum_roi = start(channels, worker);  // NOLINT(misc-const-correctness): some keep state
       for (int64_t index = rois.begin; index < rois.end; ++index) {
         const PlacedRoi& roi = problem_.rois[index];
-        std::memset(sums, 0, (num_bins_ + 1) * blocks_.step * sizeof(Real));
-        const T* target = crops.as<T>() + (roi.index * crops.strides[0]) + (channels.begin * num_bins_);
-        prefetch_row(target, num_bins_ * channels.size());
+        T* target = crops.as<T>() + (roi.index * crops.strides[0]) + (channels.begin * num_bins_);
+        if (!streams) prefetch_row(target, num_bins_ * channels.size());
         sum_roi(roi, sums);
-        copy_matrix({target, 1, num_bins_}, {sums, blocks_.step, 1}, num_bins_, channels.size());
+        take_sums(staged_[worker], sums, pitch(), num_bins_, channels.size());
+        const int64_t bytes = num_bins_ * channels.size() * sizeof(T);
+        if (streams) {
+          stream_bytes(target, staged_[worker], bytes);
+        } else {
+          std::memcpy(static_cast<void*>(target), staged_[worker], bytes);
+        }
       }
+      finish_streaming();
     });
   }
 
  private:
+  [[nodiscard]] int64_t num_sums() const { return round_up(num_bins_ + 1, kLanes<T>) * pitch(); }
+
   const RoiProblem& problem_;
   Partition blocks_;
   int64_t num_bins_;
   int64_t roi_ranges_;
   Workers workers_;
   PerWorker<Real> sums_;
+  PerWorker<T> staged_;
 };
 
 // Reads the map where it lies: for channels-last maps, and for samples too few to repay a transposition.
@@ -117,7 +229,9 @@ void crop_in_place(const Workers& workers, const RoiProblem& problem) {
     cropper.run([&](Range channels, int) {
       return [&, channels](const PlacedRoi& roi, RealOf<T>* sums) {
         const T* data = map.as<T>() + (roi.image * map.strides[0]) + (channels.begin * map.strides[1]);
-        sum_from_map(walk, roi, map, data, stride, channels.size(), sums, block_channels);
+        walk.for_each(roi, roi.rows, static_cast<RealOf<T>>(roi.lattice.sample_weight()), [&](const auto& batch) {
+          sum_from_map(batch, map, data, stride, channels.size(), sums, cropper.pitch());
+        });
       };
     });
   });
@@ -125,29 +239,63 @@ void crop_in_place(const Workers& workers, const RoiProblem& problem) {
 
 // Transposes each row of the map into a ring, just before the first RoI that reads it.
 template <class T, int kChannels>
+class MapRing {
+ public:
+  using Real = RealOf<T>;
+
+  MapRing(const TensorView& map, Range channels, Real* slots, int64_t size, const SampleWalk<Real>& walk)
+      : map_(map), channels_(channels), slots_(slots), size_(size), walk_(walk) {}
+
+  void operator()(const PlacedRoi& roi, Real* sums) {
+    const T* pixels = map_.as<T>() + (roi.image * map_.strides[0]) + (channels_.begin * map_.strides[1]);
+    if (roi.image != image_) {
+      image_ = roi.image;
+      next_row_ = 0;
+      prefetcher_ = {pixels, map_, channels_.size()};
+    }
+    const int64_t slot_stride = ring_slot_stride(map_, kChannels);
+    for (next_row_ = std::max(next_row_, roi.first_live_row); next_row_ < roi.rows.end; ++next_row_)
+      load_row(slots_ + (next_row_ % size_ * slot_stride), pixels + (next_row_ * map_.strides[2]));
+    prefetcher_.aim_at({next_row_, std::min(next_row_ + kRowsAhead, map_.sizes[2])});
+    walk_.for_each(
+        roi, roi.rows, static_cast<RealOf<T>>(roi.lattice.sample_weight()),
+        [&](const SampleBatch<Real>& batch) { sum_from_ring(batch, slots_, slot_stride, sums, prefetcher_); });
+  }
+
+ private:
+  void load_row(Real* slot, const T* row) const {
+    if (map_.strides[3] == 1)
+      return load_channels_last<kChannels>(slot, row, map_.strides[1], map_.sizes[3], channels_.size());
+    copy_matrix({slot, kChannels, 1}, {row, map_.strides[3], map_.strides[1]}, map_.sizes[3], channels_.size());
+  }
+
+  const TensorView& map_;
+  Range channels_;
+  Real* slots_;
+  int64_t size_;
+  const SampleWalk<Real>& walk_;
+  int64_t image_ = -1;
+  int64_t next_row_ = 0;
+  RowPrefetcher<T, kChannels> prefetcher_;
+};
+
+template <class T, int kChannels>
 void crop_through_ring(const Workers& workers, const RoiProblem& problem) {
   using Real = RealOf<T>;
   const TensorView& map = problem.map;
   const int64_t ring_size = problem.max_rows;
   const int32_t slot_stride = ring_slot_stride(map, kChannels);
   const SampleWalk<Real> walk(problem, ring_size);
-  // Ranges of RoIs closer together than the ring is tall would transpose mostly the same rows.
-  const Cropper<T> cropper(workers, problem, kChannels, map.sizes[0] * ceil_div(map.sizes[2], 4 * ring_size));
+  // Neighbouring ranges of RoIs both transpose a ring's height of rows. Short ones are only for idle workers.
+  const int64_t num_ranges =
+      std::clamp(ceil_div(workers.count(), ceil_div(map.sizes[1], kChannels)),
+                 map.sizes[0] * ceil_div(map.sizes[2], 4 * ring_size), map.sizes[0] * (map.sizes[2] / ring_size));
+  const Cropper<T> cropper(workers, problem, kChannels, num_ranges);
   const PerWorker<Real> rings(cropper.workers(), ring_size * slot_stride);
   cropper.run([&](Range channels, int worker) {
     Real* ring = rings[worker];
     if (channels.size() < kChannels) std::memset(ring, 0, ring_size * slot_stride * sizeof(Real));
-    return [&, channels, ring, image = int64_t{-1}, next_row = int64_t{0}](const PlacedRoi& roi, Real* sums) mutable {
-      next_row = roi.image == image ? std::max(next_row, roi.rows.begin) : roi.rows.begin;
-      image = roi.image;
-      for (; next_row < roi.rows.end; ++next_row) {
-        const T* row =
-            map.as<T>() + (image * map.strides[0]) + (channels.begin * map.strides[1]) + (next_row * map.strides[2]);
-        copy_matrix({ring + (next_row % ring_size * slot_stride), kChannels, 1}, {row, map.strides[3], map.strides[1]},
-                    map.sizes[3], channels.size());
-      }
-      sum_from_ring<kChannels>(walk, roi, ring, slot_stride, sums);
-    };
+    return MapRing<T, kChannels>(map, channels, ring, ring_size, walk);
   });
 }
 

@@ -1,15 +1,20 @@
 // What the CPU kernels of both passes share: the walk over a RoI's samples, and the ring buffer of map rows.
 //
-// Taps are worked out a vector at a time, as they are needed. That costs less than reading them back from
+// Taps are worked out a batch at a time, as they are needed. That costs about as much as reading them back from
 // a table, and takes no memory however large the RoIs are.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "driveops/camera/interpolation.h"
 #include "driveops/camera/roi_align/kernels.h"
+#include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/simd.h"
+#include "driveops/core/cpu/transpose.h"
+#include "driveops/core/function_ref.h"
+#include "driveops/core/memory.h"
 
 namespace driveops::DRIVEOPS_ISA {
 
@@ -32,40 +37,61 @@ DRIVEOPS_INLINE int32_t ring_slot_stride(const TensorView& map, int num_channels
   return static_cast<int32_t>(map.sizes[3] + 1) * num_channels;
 }
 
+// Transposes `count` elements of each of `num_channels` channels into `target`, [count, kChannels].
+template <int kChannels, class T>
+[[gnu::noinline]] void load_channels_last(RealOf<T>* target, const T* source, int64_t channel_stride, int64_t count,
+                                          int64_t num_channels) {
+  constexpr int64_t kSide = kLanes<T>;
+  if (std::min(count, num_channels) < kSide)
+    return copy_matrix({target, kChannels, 1}, {source, 1, channel_stride}, count, num_channels);
+  // The last tiles overlap their neighbours.
+  for (int64_t next_channel = 0; next_channel < num_channels; next_channel += kSide) {
+    const int64_t channel = std::min(next_channel, num_channels - kSide);
+    for (int64_t next = 0; next < count; next += kSide) {
+      const int64_t first = std::min(next, count - kSide);
+      Vec<T> tile[kSide];
+      load_transposed(tile, source + (channel * channel_stride) + first, channel_stride);
+#pragma GCC unroll 16
+      for (int row = 0; row < kSide; ++row) store(target + ((first + row) * kChannels) + channel, tile[row]);
+    }
+  }
+}
+
 // About what either pass costs.
 DRIVEOPS_INLINE double sampling_operations(const RoiProblem& problem, const TensorView& written) {
   return (4 * problem.num_samples * static_cast<double>(problem.map.sizes[1] + 16)) +
          static_cast<double>(written.numel());
 }
 
-// Consecutive samples of one row of a lattice. Corner i lies on side i % 2 in x and i / 2 in y.
+// Some samples of a lattice. Corner i lies on side i % 2 in x and i / 2 in y.
 // A sample off the map names valid pixels and the spare bin, which follows the last one.
 template <class Real>
-struct SampleBatch {
-  Ints<Real> columns[2];
-  Ints<Real> slots[2];  // rows of the ring
-  Ints<Real> bins;
-  Vec<Real> weights[4];
-};
+struct alignas(kCacheLineBytes) SampleBatch {
+  static constexpr int kMaxSize = kMaxStripSamples;
+  static constexpr int kCapacity = kMaxSize + 16;  // with a vector to spare
 
-// Where a batch's corners and bins start, in a ring and in an array of bins that both have kChannels channels.
-template <class Real, int kChannels>
-struct RingOffsets {
-  DRIVEOPS_INLINE RingOffsets(const SampleBatch<Real>& batch, int32_t slot_stride) : bins(batch.bins * kChannels) {
-#pragma GCC unroll 4
-    for (int corner = 0; corner < 4; ++corner) {
-      corners[corner] = (batch.slots[corner / 2] * slot_stride) + (batch.columns[corner % 2] * kChannels);
-    }
+  template <class T>
+  [[nodiscard]] DRIVEOPS_INLINE T* corner(int64_t index, int corner, T* pixels, int64_t slot_stride,
+                                          int64_t column_stride) const {
+    return (pixels + (slots[corner / 2][index] * slot_stride)) + (columns[corner % 2][index] * column_stride);
   }
 
-  Ints<Real> bins;
-  Ints<Real> corners[4];
+  Real x[kCapacity];
+  Real y[kCapacity];
+  int32_t bins[kCapacity];
+  int32_t columns[2][kCapacity];
+  int32_t slots[2][kCapacity];  // rows of the ring
+  Real weights[4][kCapacity];
+  int size;
+  int run_size;  // the batch consists of runs of this many samples that share a bin
 };
 
 // A ring holds map row y in slot y % size. With as many slots as the map has rows, it is the map.
 template <class Real>
 class SampleWalk {
  public:
+  using Batch = SampleBatch<Real>;
+
   SampleWalk(const RoiProblem& problem, int64_t ring_size)
       : height_(static_cast<int32_t>(problem.map.sizes[2])),
         width_(static_cast<int32_t>(problem.map.sizes[3])),
@@ -73,83 +99,183 @@ class SampleWalk {
         bins_x_(static_cast<int32_t>(problem.crops.sizes[3])),
         ring_size_(static_cast<int32_t>(ring_size)) {}
 
-  // Calls `visit(batch, count)` for the samples that may touch `rows`, in an order that does not depend on those.
+  // Calls `visit(batch)` for the samples that may touch `rows`, in an order that does not depend on those.
+  // Each has this `weight`. Batches of a RoI with short strips hold whole bins, one after the other.
   // There are at most as many rows as slots. A tap on any other row is moved to the first or last of them.
-  template <class Visit>
-  DRIVEOPS_INLINE void for_each(const RoiLattice& lattice, Range rows, const Visit& visit) const {
-    constexpr int kSize = kLanes<Real>;
+  void for_each(const PlacedRoi& roi, Range rows, Real weight, FunctionRef<void(const Batch&)> visit) const {
+    const RoiLattice& lattice = roi.lattice;
+    const LatticeAxis& across = lattice.along_row;
+    const LatticeAxis& down = lattice.along_column;
+    if (across.num_samples == 0 || down.num_samples == 0) return;
     const PixelWindow window = PixelWindow::around({0, width_}, rows);
-    const LatticeRun lattice_rows = lattice.lines_in(window, lattice.along_column, lattice.along_column.all());
-    const bool clips_columns = lattice.along_row.num_samples > kMaxUnclippedSamples;
-    Row row(lattice, rows, ring_size_);
-    const Bins row_bins(lattice.along_column);
-    SampleBatch<Real> batch;
-    for (int64_t index = 0; index < static_cast<int64_t>(lattice_rows.count); ++index) {
-      const double steps = lattice_rows.first + static_cast<double>(index);
-      row.x = lattice.centre_x + (steps * lattice.along_column.step_x);
-      row.y = lattice.centre_y + (steps * lattice.along_column.step_y);
-      row.first_bin =
-          clamp_value(static_cast<int32_t>((steps + row_bins.half) * row_bins.per_step), 0, bins_y_ - 1) * bins_x_;
-      LatticeRun columns = lattice.along_row.all();
-      if (clips_columns) columns = lattice.samples_in(window, row.x, row.y, columns);
-      const auto count = static_cast<int64_t>(columns.count);
-      for (int64_t done = 0; done < count; done += kSize) {
-        fill(batch, row, columns.first + static_cast<double>(done));
-        visit(batch, static_cast<int>(std::min<int64_t>(count - done, kSize)));
+    const bool is_small = has_short_strips(lattice);
+    const bool is_whole = is_small && down.num_samples <= kMaxUnclippedSamples && rows.size() == roi.rows.size();
+    const LatticeRun lines = is_whole ? down.all() : lattice.lines_in(window, down, down.all());
+    Batch batch;
+    Strip strip;
+    batch.size = 0;
+    const auto flush = [&] {
+      batch.run_size = find_taps(batch, weight, rows) ? strip.run_size : 1;
+      visit(batch);
+      batch.size = 0;
+    };
+    const auto append = [&](double steps, int32_t bin_row) DRIVEOPS_INLINE_LAMBDA {
+      if (batch.size + strip.size > Batch::kMaxSize) flush();
+      strip.append_to(batch, lattice, steps, bin_row * bins_x_);
+    };
+    const Bins row_bins(down, bins_y_);
+    if (is_small && lines.count > 0) {
+      strip.set_to_bins(lattice, bins_x_);
+      const int32_t last = row_bins.at(lines.first + lines.count - 1);
+      for (int32_t row = row_bins.at(lines.first); row <= last; ++row) append(down.in_bin(row).first, row);
+    }
+    for (int64_t index = 0; !is_small && index < static_cast<int64_t>(lines.count); ++index) {
+      const double steps = lines.first + static_cast<double>(index);
+      LatticeRun run = across.all();
+      if (run.count > kMaxUnclippedSamples) {
+        run = lattice.samples_in(window, lattice.centre_x + (steps * down.step_x),
+                                 lattice.centre_y + (steps * down.step_y), run);
+      }
+      for (; run.count > 0; run = {run.first + Strip::kMaxSize, run.count - Strip::kMaxSize}) {
+        strip.set_to_run(across, Bins(across, bins_x_), run);
+        append(steps, row_bins.at(steps));
       }
     }
+    flush();
   }
 
  private:
+  static constexpr int kDoubles = kLanes<double>;
+
+  template <class Lane, class V>
+  DRIVEOPS_INLINE static void put(Lane* target, V values) {
+    std::memcpy(target, &values, sizeof(values));
+  }
+
+  template <class V>
+  DRIVEOPS_INLINE static V get(const int32_t* source) {
+    V values;
+    std::memcpy(&values, source, sizeof(values));
+    return values;
+  }
+
   // From steps to bins along one axis. Samples lie half a step from any border, so rounding cannot move them.
   struct Bins {
-    explicit Bins(const LatticeAxis& axis) : half(axis.num_samples / 2), per_step(1 / axis.samples_per_bin) {}
+    Bins(const LatticeAxis& axis, int32_t count)
+        : half(axis.num_samples / 2), per_step(1 / axis.samples_per_bin), last(count - 1) {}
+
+    template <class Value>
+    [[nodiscard]] DRIVEOPS_INLINE Value unrounded(Value steps) const {
+      return clamp_value((steps + half) * per_step, 0, last);
+    }
+    [[nodiscard]] DRIVEOPS_INLINE int32_t at(double steps) const { return static_cast<int32_t>(unrounded(steps)); }
 
     double half;
     double per_step;
+    double last;
   };
 
-  struct Row {
-    Row(const RoiLattice& lattice, Range rows, int32_t ring_size)
-        : step_x(lattice.along_row.step_x),
-          step_y(lattice.along_row.step_y),
-          bins(lattice.along_row),
-          weight(static_cast<Real>(lattice.sample_weight())),
-          top(static_cast<int32_t>(rows.begin)),
-          bottom(static_cast<int32_t>(rows.end - 1)),
-          ring_start(top - (top % ring_size)) {}
+  // Samples of one row of bins, each relative to the middle of its row of the lattice. Rows and bins count from
+  // the strip's first.
+  struct Strip {
+    static constexpr int kMaxSize = kMaxStripSamples;
 
-    double x = 0;  // of the row's middle
-    double y = 0;
-    int32_t first_bin = 0;
-    double step_x;
-    double step_y;
-    Bins bins;
-    Real weight;
-    int32_t top;
-    int32_t bottom;
-    int32_t ring_start;  // the map row in slot 0, at or above `top`
+    // All of them, bin by bin, and row by row in each.
+    DRIVEOPS_INLINE void set_to_bins(const RoiLattice& lattice, int32_t num_bins) {
+      const LatticeAxis& across = lattice.along_row;
+      const LatticeAxis& down = lattice.along_column;
+      const auto num_columns = static_cast<int>(across.samples_per_bin);
+      const auto num_rows = static_cast<int>(down.samples_per_bin);
+      run_size = num_columns * num_rows;
+      size = num_bins * run_size;
+      for (int row = 0; row < num_rows; ++row) {
+        for (int column = 0; column < num_columns; ++column) {
+          double steps = across.all().first + column;
+          for (int bin = 0, index = (row * num_columns) + column; bin < num_bins; ++bin, index += run_size) {
+            x[index] = steps * across.step_x;
+            y[index] = steps * across.step_y;
+            rows[index] = row;
+            bins[index] = bin;
+            steps += across.samples_per_bin;
+          }
+        }
+      }
+      store(x + size, Vec<double>{});
+      store(y + size, Vec<double>{});
+      store(rows + size, Vec<double>{});
+      put(bins + size, Ints<double>{});
+    }
+
+    // The first ones of a run in one row.
+    DRIVEOPS_INLINE void set_to_run(const LatticeAxis& across, const Bins& column_bins, LatticeRun run) {
+      size = static_cast<int>(minimum<double>(run.count, kMaxSize));
+      Vec<double> steps = run.first + from_lanes<Vec<double>>([](int lane) { return static_cast<double>(lane); });
+      for (int first = 0; first < size; first += kDoubles, steps += kDoubles) {
+        store(x + first, steps * across.step_x);
+        store(y + first, steps * across.step_y);
+        store(rows + first, Vec<double>{});
+        put(bins + first, to_ints(column_bins.unrounded(steps)));
+      }
+    }
+
+    // Positions are double until they are rounded once, so a RoI's size does not blur them.
+    DRIVEOPS_INLINE void append_to(Batch& batch, const RoiLattice lattice, double first_steps,
+                                   int32_t first_bin) const {
+      using Reals = VectorOf<Real, kDoubles>;
+      const int64_t start = batch.size;
+      for (int64_t first = 0, end = size; first < end; first += kDoubles) {
+        const Vec<double> steps = first_steps + load(rows + first);
+        const Vec<double> row_x = lattice.centre_x + (steps * lattice.along_column.step_x);
+        const Vec<double> row_y = lattice.centre_y + (steps * lattice.along_column.step_y);
+        put(batch.x + start + first, __builtin_convertvector(row_x + load(x + first), Reals));
+        put(batch.y + start + first, __builtin_convertvector(row_y + load(y + first), Reals));
+        put(batch.bins + start + first, first_bin + get<Ints<double>>(bins + first));
+      }
+      batch.size += size;
+    }
+
+    alignas(kCacheLineBytes) double x[kMaxSize + kDoubles];
+    alignas(kCacheLineBytes) double y[kMaxSize + kDoubles];
+    alignas(kCacheLineBytes) double rows[kMaxSize + kDoubles];
+    int32_t bins[kMaxSize + kDoubles];
+    int size = 0;
+    int run_size = 1;
   };
 
-  // Positions are double until they are rounded once, so a RoI's size does not blur them.
-  DRIVEOPS_INLINE void fill(SampleBatch<Real>& batch, const Row& row, double first_steps) const {
-    using Doubles = VectorOf<double, kLanes<Real>>;
-    const Doubles steps = first_steps + __builtin_convertvector(lane_indices<Real>(), Doubles);
-    const auto x = edge_clamped_tap(__builtin_convertvector(row.x + (steps * row.step_x), Vec<Real>), width_);
-    const auto y = edge_clamped_tap(__builtin_convertvector(row.y + (steps * row.step_y), Vec<Real>), height_);
-    const auto bins = __builtin_convertvector((steps + row.bins.half) * row.bins.per_step, Ints<Real>);
+  // From the samples' positions, in a loop of its own so that the long chains of many vectors overlap.
+  // Returns whether all of them lie on the map.
+  [[gnu::noinline]] bool find_taps(Batch& batch, Real weight, Range rows) const {
+    const SampleWalk walk = *this;  // which the stores cannot change
+    const auto top = splat<Ints<Real>>(static_cast<int32_t>(rows.begin));
+    const auto bottom = splat<Ints<Real>>(static_cast<int32_t>(rows.end - 1));
+    const int32_t ring_start = top[0] - (top[0] % ring_size_);  // the map row in slot 0
     const auto slot_of = [&](Vec<Real> map_row) DRIVEOPS_INLINE_LAMBDA {
-      const Ints<Real> slot = clamp_value(to_ints(map_row), row.top, row.bottom) - row.ring_start;
-      return slot < ring_size_ ? slot : slot - ring_size_;
+      const Ints<Real> slot = minimum(maximum(to_ints(map_row), top), bottom) - ring_start;
+      return slot - ((slot >= walk.ring_size_) & walk.ring_size_);
     };
-    const Vec<Real> upper_row = (1 - y.fraction) * row.weight;
-    const Vec<Real> lower_row = y.fraction * row.weight;
-    batch = {
-        {to_ints(x.lower), to_ints(x.upper)},
-        {slot_of(y.lower), slot_of(y.upper)},
-        to_ints(x.inside & y.inside) != 0 ? row.first_bin + clamp_value(bins, 0, bins_x_ - 1)
-                                          : splat<Ints<Real>>(bins_y_ * bins_x_),
-        {upper_row * (1 - x.fraction), upper_row * x.fraction, lower_row * (1 - x.fraction), lower_row * x.fraction}};
+    store(batch.x + batch.size, Vec<Real>{});
+    store(batch.y + batch.size, Vec<Real>{});
+    put(batch.bins + batch.size, Ints<Real>{});
+    Mask<Real> is_any_outside{};
+    for (int64_t first = 0, size = batch.size; first < size; first += kLanes<Real>) {
+      const auto x = edge_clamped_tap(load(batch.x + first), walk.width_);
+      const auto y = edge_clamped_tap(load(batch.y + first), walk.height_);
+      put(batch.columns[0] + first, to_ints(x.lower));
+      put(batch.columns[1] + first, to_ints(x.upper));
+      put(batch.slots[0] + first, slot_of(y.lower));
+      put(batch.slots[1] + first, slot_of(y.upper));
+      const Mask<Real> is_inside = x.inside & y.inside;
+      is_any_outside |= ~is_inside;
+      put(batch.bins + first,
+          to_ints(is_inside) != 0 ? get<Ints<Real>>(batch.bins + first) : walk.bins_y_ * walk.bins_x_);
+      const Vec<Real> upper_row = (1 - y.fraction) * weight;
+      const Vec<Real> lower_row = y.fraction * weight;
+      store(batch.weights[0] + first, upper_row * (1 - x.fraction));
+      store(batch.weights[1] + first, upper_row * x.fraction);
+      store(batch.weights[2] + first, lower_row * (1 - x.fraction));
+      store(batch.weights[3] + first, lower_row * x.fraction);
+    }
+    return movemask(is_any_outside) == 0;
   }
 
   int32_t height_;

@@ -56,6 +56,30 @@ DRIVEOPS_INLINE void transpose(V (&rows)[kCount]) {
   swap_blocks<kGroup>(rows);
 }
 
+// Lane j of tile[i] is `source[j * stride + i]`.
+template <class T>
+DRIVEOPS_INLINE void load_transposed(Vec<T> (&tile)[kLanes<T>], const T* source, int64_t stride) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // Loads of half vectors do the work of `swap_blocks`.
+  if constexpr (std::is_same_v<T, float>) {
+#pragma GCC unroll 2
+    for (int half = 0; half < 8; half += 4) {
+      Vec<T> rows[4];
+#pragma GCC unroll 4
+      for (int row = 0; row < 4; ++row)
+        rows[row] = _mm256_loadu2_m128(source + ((row + 4) * stride) + half, source + (row * stride) + half);
+      transpose(rows);
+#pragma GCC unroll 4
+      for (int row = 0; row < 4; ++row) tile[half + row] = rows[row];
+    }
+    return;
+  }
+#endif
+#pragma GCC unroll 16
+  for (int row = 0; row < kLanes<T>; ++row) tile[row] = load(source + (row * stride));
+  transpose(tile);
+}
+
 // Alternate blocks of lanes hold the sums of two blocks of `first`, and of `second`.
 template <int kBlock, class V>
 DRIVEOPS_INLINE V fold(V first, V second) {
