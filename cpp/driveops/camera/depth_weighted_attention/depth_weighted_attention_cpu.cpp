@@ -171,14 +171,14 @@ class Passes {
     });
   }
 
-  // Each band goes through all samples, so there are only as many as the workers need.
+  // Each band goes through all samples, so there are no more tasks than workers, unless the batch has.
   void depth_gradient(const Real* dots, const TensorView& grad_depth) const {
     const SamplingShape& shape = problem_.shape;
     const Accumulator sums(context_, grad_depth, Layout::kContiguous, kDTypeOf<Real>);
     const Workers all = workers();
-    const int64_t parts = ceil_div(all.count(), shape.batch_size);
+    const int64_t parts = std::max<int64_t>(all.count() / shape.batch_size, 1);
     const Partition heads{shape.num_heads, ceil_div(shape.num_heads, std::min(parts, grad_depth.sizes[2]))};
-    const Partition bands{grad_depth.sizes[1], ceil_div(grad_depth.sizes[1], ceil_div(parts, heads.count()))};
+    const Partition bands{grad_depth.sizes[1], ceil_div(grad_depth.sizes[1], parts / heads.count())};
     const int64_t per_pixel = grad_depth.sizes[2] * grad_depth.sizes[3];
     all.run(shape.batch_size * heads.count() * bands.count(), [&](int64_t task, int /*worker*/) {
       const int64_t batch = task / bands.count() / heads.count();

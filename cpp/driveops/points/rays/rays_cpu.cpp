@@ -1,5 +1,9 @@
-// A task walks whole rays. For the densities' gradient, a chunk of rays lists its terms in parallel, and they are then
-// added in the order of the rays.
+// A task walks whole rays. For the densities' gradient, a chunk of rays lists its terms in parallel, in buckets by
+// voxel. A task then owns a bucket, and adds its terms in the order of the rays.
+#include <bit>
+#include <utility>
+
+#include "driveops/core/cpu/buckets.h"
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/workers.h"
 #include "driveops/points/rays/kernels.h"
@@ -8,7 +12,10 @@ namespace driveops::DRIVEOPS_ISA {
 namespace {
 
 // The room for one worker's terms in a chunk. It stays in L2, and no sum depends on it.
-constexpr int64_t kTermsPerWorker = int64_t{1} << 16;
+constexpr int64_t kTermsPerWorker = int64_t{1} << 15;
+
+// The grid is cut into stripes, which go to the buckets in turn, since rays crowd around their origin.
+constexpr int64_t kStripesPerBucket = 4;
 
 template <class T>
 Workers workers_for(Context& context, const Rays<T>& rays) {
@@ -22,9 +29,17 @@ void for_each_ray(Context& context, const Rays<T>& rays, const Body& body) {
   });
 }
 
+// It is small, since it travels between cores.
+template <class Real>
 struct Term {
-  int64_t voxel;
-  double value;
+  uint32_t voxel;  // within its stripe
+  Real value;
+};
+
+// Consecutive terms in one stripe, where a ray stays for a while.
+struct Run {
+  int64_t stripe;
+  Range terms;
 };
 
 // One walk, whose steps are kept in `steps`.
@@ -39,6 +54,61 @@ DRIVEOPS_INLINE void differentiate(const RenderBackward<T>& backward, int64_t ra
   backward(ray, whole, replay, add);
 }
 
+// The terms of a chunk of rays, in buckets by voxel.
+template <class T, class Real = RealOf<T>>
+class ChunkTerms {
+ public:
+  // One task adds as fast as three list, and keeps the sums in its own cache.
+  ChunkTerms(const Workers& workers, const RenderBackward<T>& backward, Partition parts)
+      : backward_(backward),
+        parts_(parts),
+        num_buckets_(workers.count() <= 4 ? 1 : std::bit_ceil(static_cast<unsigned>(workers.count()))),
+        stripe_bits_(minimum<int>(32, std::bit_width(static_cast<uint64_t>(backward.rays.grid_voxels() /
+                                                                           (2 * kStripesPerBucket * num_buckets_))))),
+        terms_(workers.context(), parts.total * backward.rays.max_voxels()),
+        runs_(workers.context(), parts.total * backward.rays.max_voxels(), parts.count(), num_buckets_) {}
+
+  [[nodiscard]] int64_t num_buckets() const { return num_buckets_; }
+
+  // `unsorted` has room for one more than the part's terms.
+  void list(Range chunk, int64_t part, RenderStep* steps, Run* unsorted) const {
+    const int64_t first = parts_[part].begin * backward_.rays.max_voxels();
+    Run* end = unsorted;
+    int64_t next = first;
+    int64_t stripe = -1;
+    const auto append = [&, bits = stripe_bits_, terms = terms_.data()](int64_t voxel,
+                                                                        double value) DRIVEOPS_INLINE_LAMBDA {
+      const int64_t previous = std::exchange(stripe, voxel >> bits);
+      end->stripe = stripe;
+      end->terms.begin = next;
+      end += stripe != previous ? 1 : 0;
+      terms[next++] = {static_cast<uint32_t>(voxel - (stripe << bits)), static_cast<Real>(value)};
+    };
+    for (int64_t slot = parts_[part].begin; slot < minimum(parts_[part].end, chunk.size()); ++slot)
+      differentiate(backward_, chunk.begin + slot, steps, append);
+    end->terms.begin = next;
+    runs_.fill(part, first, [&](const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+      for (const Run* run = unsorted; run != end; ++run)
+        emit(run->stripe & (num_buckets_ - 1), Run{run->stripe, {run->terms.begin, run[1].terms.begin}});
+    });
+  }
+
+  void add(int64_t bucket, Real* sums) const {
+    runs_.for_each(bucket, parts_.count(), [&, terms = terms_.data()](Run run) {
+      Real* own = sums + (run.stripe << stripe_bits_);
+      for (auto [term, end] = run.terms; term < end; ++term) own[terms[term].voxel] += terms[term].value;
+    });
+  }
+
+ private:
+  const RenderBackward<T>& backward_;
+  Partition parts_;  // of a whole chunk
+  int64_t num_buckets_;
+  int stripe_bits_;
+  Scratch<Term<Real>> terms_;
+  Buckets<Run> runs_;
+};
+
 // There is at least one ray. `sums` is null if the densities need no gradient.
 template <class T>
 void differentiate_all(Context& context, const RenderBackward<T>& backward, RealOf<T>* sums) {
@@ -51,23 +121,24 @@ void differentiate_all(Context& context, const RenderBackward<T>& backward, Real
       for (int64_t ray = part.begin; ray < part.end; ++ray) differentiate(backward, ray, steps[worker], Ignore{});
     });
   }
+  using Real = RealOf<T>;
+  if (workers.count() == 1) {
+    const auto add = [sums](int64_t voxel, double value)
+                         DRIVEOPS_INLINE_LAMBDA { sums[voxel] += static_cast<Real>(value); };
+    for (int64_t ray = 0; ray < count; ++ray) differentiate(backward, ray, steps[0], add);
+    return;
+  }
   const Partition chunks{count, clamp_value<int64_t>(workers.count() * ceil_div(kTermsPerWorker, pitch), 1, count)};
-  const Scratch<Term> terms(context, chunks.step * pitch);
-  const Scratch<Term*> ends(context, chunks.step);
-  for (int64_t chunk = 0; chunk < chunks.count(); ++chunk) {
-    const Range own = chunks[chunk];
-    workers.run_ranges(own.size(), [&](Range part, int worker) {
-      for (int64_t slot = part.begin; slot < part.end; ++slot) {
-        Term* next = &terms[slot * pitch];
-        differentiate(backward, own.begin + slot, steps[worker],
-                      [&](int64_t voxel, double value) DRIVEOPS_INLINE_LAMBDA { *next++ = {voxel, value}; });
-        ends[slot] = next;
-      }
+  const Partition parts = workers.split(chunks.step);
+  const PerWorker<Run> unsorted(workers, (parts.step * pitch) + 1);
+  const ChunkTerms<T> lists[2] = {{workers, backward, parts}, {workers, backward, parts}};
+  // While one chunk is listed, the one before it is added.
+  for (int64_t chunk = 0; chunk <= chunks.count(); ++chunk) {
+    const int64_t num_adding = chunk > 0 ? lists[0].num_buckets() : 0;
+    workers.run(num_adding + (chunk < chunks.count() ? parts.count() : 0), [&](int64_t task, int worker) {
+      if (task < num_adding) return lists[(chunk - 1) % 2].add(task, sums);
+      lists[chunk % 2].list(chunks[chunk], task - num_adding, steps[worker], unsorted[worker]);
     });
-    for (int64_t slot = 0; slot < own.size(); ++slot) {
-      for (const Term* term = &terms[slot * pitch]; term != ends[slot]; ++term)
-        sums[term->voxel] += static_cast<RealOf<T>>(term->value);
-    }
   }
 }
 

@@ -1,16 +1,29 @@
 #include "driveops/points/segment_reduce/segment_reduce.h"
 
+#include <atomic>
 #include <string>
 
 #include "driveops/core/checker.h"
 #include "driveops/core/memory.h"
+#include "driveops/core/workers.h"
 #include "driveops/points/cloud_rows.h"
 #include "driveops/points/segment_reduce/kernels.h"
 
 namespace driveops {
 namespace {
 
-SegmentProblem checked_problem(const Context& context, const Checker& check, const Dims& features_size,
+bool has_bad_offset(Context& context, const SegmentProblem& problem) {
+  std::atomic<bool> found = false;
+  const int64_t count = problem.num_segments + 1;
+  Workers(context, 8 * static_cast<double>(count)).run_ranges(count, [&found, problem](Range indices, int) {
+    bool is_bad = false;
+    for (int64_t index = indices.begin; index < indices.end; ++index) is_bad |= problem.is_bad_offset(index);
+    if (is_bad) found = true;
+  });
+  return found;
+}
+
+SegmentProblem checked_problem(Context& context, const Checker& check, const Dims& features_size,
                                const TensorView& offsets, SegmentMode mode) {
   check.indices("offsets", offsets, {"S + 1"});
   if (offsets.numel() == 0) check.fail("offsets", "[S + 1], so not empty", offsets.sizes.to_string());
@@ -18,7 +31,7 @@ SegmentProblem checked_problem(const Context& context, const Checker& check, con
   check.addressable("offsets", {offsets.numel(), features_size[1]});
   check.integer("mode", static_cast<int64_t>(mode), 0, 3);
   const SegmentProblem problem{AnyTensor<1>(offsets), offsets.numel() - 1, features_size[0], features_size[1], mode};
-  if (!context.host_can_read()) return problem;
+  if (!context.host_can_read() || !has_bad_offset(context, problem)) return problem;
   for (int64_t index = 0; index <= problem.num_segments; ++index) {
     if (problem.is_bad_offset(index)) {
       check.fail("offsets", "sorted, and from 0 to " + std::to_string(problem.num_rows),

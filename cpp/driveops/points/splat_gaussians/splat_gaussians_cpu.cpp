@@ -1,4 +1,5 @@
-// Forward, a task owns a tile of voxels and adds the Gaussians that reach it. Backward, a task owns Gaussians.
+// Forward, a task owns a tile of voxels and adds the Gaussians that reach it. Backward, a task owns Gaussians,
+// or a slab of a very large one.
 #include <algorithm>
 
 #include "driveops/core/cpu/copy.h"
@@ -13,6 +14,10 @@ namespace {
 
 constexpr int kTileVoxels = LooseGrid::kTileVoxels;
 
+// The gradient of a Gaussian with so many voxels is summed in slabs along x, of at least kSlabVoxels each.
+constexpr int64_t kLargeVolume = int64_t{1} << 17;
+constexpr int64_t kSlabVoxels = int64_t{1} << 11;
+
 // The Gaussians in the order of their keys, with those that have no voxel last.
 template <class Real>
 class SortedGaussians {
@@ -21,11 +26,12 @@ class SortedGaussians {
       : starts_(context, gaussians.grid().num_keys() + 3), sorted_(context, gaussians.count()) {
     const auto num_keys = static_cast<int32_t>(gaussians.grid().num_keys());
     const Scratch<int32_t> places(context, gaussians.count());
+    const Workers workers(context, 100 * static_cast<double>(gaussians.count()));
+    const PerWorker<int64_t> volumes(workers, 1);
     if (context.is_planning()) {
       num_pairs_ = gaussians.count() * gaussians.grid().voxels_per_sample();
       return;
     }
-    const Workers workers(context, 100 * static_cast<double>(gaussians.count()));
     workers.run_ranges(gaussians.count(), [&](Range range, int /*worker*/) {
       for (auto index = static_cast<int32_t>(range.begin); index < range.end; ++index) {
         const VoxelWindow window = gaussians.window(index);
@@ -36,11 +42,14 @@ class SortedGaussians {
     for (int64_t index = 0; index < gaussians.count(); ++index) ++starts_[places[index] + 2];
     for (int32_t key = 2; key < num_keys + 3; ++key) starts_[key] += starts_[key - 1];
     for (int64_t index = 0; index < gaussians.count(); ++index) places[index] = starts_[places[index] + 1]++;
-    workers.run_ranges(gaussians.count(), [&](Range range, int /*worker*/) {
-      for (auto index = static_cast<int32_t>(range.begin); index < range.end; ++index)
+    for (int worker = 0; worker < workers.count(); ++worker) *volumes[worker] = 0;
+    workers.run_ranges(gaussians.count(), [&](Range range, int worker) {
+      for (auto index = static_cast<int32_t>(range.begin); index < range.end; ++index) {
         sorted_[places[index]] = gaussians.at<Real>(index);
+        *volumes[worker] += sorted_[places[index]].window.volume();
+      }
     });
-    for (int64_t place = 0; place < gaussians.count(); ++place) num_pairs_ += sorted_[place].window.volume();
+    for (int worker = 0; worker < workers.count(); ++worker) num_pairs_ += *volumes[worker];
   }
 
   [[nodiscard]] double num_pairs() const { return static_cast<double>(num_pairs_); }
@@ -267,6 +276,33 @@ DRIVEOPS_INLINE void add_moments(const VoxelList<Real>& list, const Real* slopes
     totals.sums[moment] += reduce_sum(moments.sums[moment]);
 }
 
+// What `sum_over(gaussian, window, list, sums)` gives for the whole window, on all workers. The slabs follow from it
+// alone.
+template <class Real, class SumOver>
+Moments<Real> sum_in_slabs(const Workers& workers, const Gaussian<Real>& gaussian, int64_t stride, Real* sums,
+                           const SumOver& sum_over) {
+  const VoxelWindow& whole = gaussian.window;
+  const Partition slabs{whole.side(0), ceil_div(kSlabVoxels, int64_t{whole.side(1)} * whole.side(2))};
+  const int64_t pitch = round_up(stride, kCacheLineBytes / sizeof(Real));
+  const Scratch<Real> slab_sums(workers.context(), slabs.count() * pitch);
+  const Scratch<Moments<Real>> slab_moments(workers.context(), slabs.count());
+  workers.run(slabs.count(), [&](int64_t slab, int /*worker*/) {
+    VoxelWindow window = whole;
+    window.low[0] = static_cast<int32_t>(whole.low[0] + slabs[slab].begin);
+    window.high[0] = static_cast<int32_t>(whole.low[0] + slabs[slab].end);
+    VoxelList<Real> list;
+    slab_moments[slab] = sum_over(gaussian, window, list, slab_sums.data() + (slab * pitch));
+  });
+  Moments<Real> moments;
+  std::fill_n(sums, stride, 0);
+  for (int64_t slab = 0; slab < slabs.count(); ++slab) {
+    for (int64_t channel = 0; channel < stride; ++channel) sums[channel] += slab_sums[(slab * pitch) + channel];
+    for (int moment = 0; moment < Moments<Real>::kCount; ++moment)
+      moments.sums[moment] += slab_moments[slab].sums[moment];
+  }
+  return moments;
+}
+
 template <class T>
 void differentiate(Context& context, const SplatInputs& inputs, const T* features, const TensorView& grad_output,
                    const GaussianGradients& gradients) {
@@ -278,43 +314,65 @@ void differentiate(Context& context, const SplatInputs& inputs, const T* feature
   const Scratch<Transmittance<Real>> transmittances(context, is_occupied ? grid.num_voxels() : 0);
   if (is_occupied) find_transmittances(scene, transmittances.data());
 
-  // Short tasks, since one Gaussian may cover the grid. Neighbours in the sorted list share rows in the cache.
+  const int64_t stride = round_up(num_channels, kLanes<T>);
+  const RowOrder order{grid.side(1) * grid.side(2), grid.side(2), {0, 0, 0}};
+  // Sets `sums` and returns the moments, for a part of the Gaussian's window.
+  const auto sum_over = [&](const Gaussian<Real>& gaussian, const VoxelWindow& window, VoxelList<Real>& list,
+                            Real* sums) {
+    const T* own = features + (gaussian.index * num_channels);
+    prefetch_row(own, num_channels);
+    Moments<Real> moments;
+    std::fill_n(sums, stride, 0);
+    if (window.is_empty()) return moments;
+    const int64_t first = int64_t{scene.gaussians.sample_of(gaussian.index)} * grid.voxels_per_sample();
+    const int64_t width = grad_output.sizes[4];
+    const Upstream<Real> upstream{grad_output.as<Real>() + (first * width), width, num_channels,
+                                  is_occupied ? transmittances.data() + first : nullptr};
+    Real slopes[VoxelList<Real>::kRoom];
+    list.for_each_batch(gaussian, 1, window, grid, scene.planes, order, [&] {
+      if (!gradients.needs_moments()) return read_rows<true, false>(list, upstream, own, sums, slopes);
+      start_slopes(list, upstream, gaussian.opacity, slopes);
+      if (gradients.needs_features()) {
+        read_rows<true, true>(list, upstream, own, sums, slopes);
+      } else {
+        read_rows<false, true>(list, upstream, own, sums, slopes);
+      }
+      add_moments(list, slopes, moments);
+    });
+    return moments;
+  };
+  const auto write = [&](const Gaussian<Real>& gaussian, const Real* sums, const Moments<Real>& moments) {
+    for (int64_t channel = 0; channel < num_channels; ++channel)
+      gradients.set_feature(gaussian, channel, sums[channel]);
+    gradients.set_others(gaussian, moments);
+  };
+
+  // Short tasks, since sizes differ. Neighbours in the sorted list share rows in the cache.
   const Partition tasks{scene.gaussians.count(), 16};
   const Workers workers = scene.workers.limited_to(tasks.count());
-  const int64_t stride = round_up(num_channels, kLanes<T>);
   const PerWorker<Real> rows(workers, stride);
-  const RowOrder order{grid.side(1) * grid.side(2), grid.side(2), {0, 0, 0}};
+  const Scratch<bool> has_large(context, tasks.count());
   workers.run(tasks.count(), [&](int64_t task, int worker) {
     VoxelList<Real> list;
-    Real slopes[VoxelList<Real>::kRoom];
-    Real* sums = rows[worker];
+    has_large[task] = false;
     for (auto [place, end] = tasks[task]; place < end; ++place) {
       const Gaussian<Real>& gaussian = scene.sorted[place];
-      prefetch_row(features + (gaussian.index * num_channels), num_channels);
-      Moments<Real> moments;
-      std::fill_n(sums, stride, 0);
-      if (!gaussian.window.is_empty()) {
-        const int64_t first = int64_t{scene.gaussians.sample_of(gaussian.index)} * grid.voxels_per_sample();
-        const int64_t width = grad_output.sizes[4];
-        const Upstream<Real> upstream{grad_output.as<Real>() + (first * width), width, num_channels,
-                                      is_occupied ? transmittances.data() + first : nullptr};
-        list.for_each_batch(gaussian, 1, gaussian.window, grid, scene.planes, order, [&] {
-          const T* own = features + (gaussian.index * num_channels);
-          if (!gradients.needs_moments()) return read_rows<true, false>(list, upstream, own, sums, slopes);
-          start_slopes(list, upstream, gaussian.opacity, slopes);
-          if (gradients.needs_features()) {
-            read_rows<true, true>(list, upstream, own, sums, slopes);
-          } else {
-            read_rows<false, true>(list, upstream, own, sums, slopes);
-          }
-          add_moments(list, slopes, moments);
-        });
+      if (gaussian.window.volume() >= kLargeVolume) {
+        has_large[task] = true;
+      } else {
+        write(gaussian, rows[worker], sum_over(gaussian, gaussian.window, list, rows[worker]));
       }
-      for (int64_t channel = 0; channel < num_channels; ++channel)
-        gradients.set_feature(gaussian, channel, sums[channel]);
-      gradients.set_others(gaussian, moments);
     }
   });
+
+  for (int64_t task = 0; task < tasks.count(); ++task) {
+    for (auto [place, end] = tasks[task]; has_large[task] && place < end; ++place) {
+      const Gaussian<Real>& gaussian = scene.sorted[place];
+      if (gaussian.window.volume() < kLargeVolume) continue;
+      Real* sums = rows[0];
+      write(gaussian, sums, sum_in_slabs(scene.workers, gaussian, stride, sums, sum_over));
+    }
+  }
 }
 
 }  // namespace

@@ -20,8 +20,9 @@ class PairsByQuery {
  public:
   PairsByQuery(Context& context, const VectorPoolProblem& problem)
       : starts_(context, problem.queries.sizes[0] + 2),
-        order_(context, !context.is_planning() && count_pairs(problem) ? 0 : problem.pairs.sizes[1]) {
+        order_(context, find_sorted_starts(context, problem) ? 0 : problem.pairs.sizes[1]) {
     if (is_sorted() || context.is_planning()) return;
+    count_pairs(problem);
     const AnyTensor<2> pairs(problem.pairs);
     for (int64_t pair = problem.pairs.sizes[1] - 1; pair >= 0; --pair) {
       if (const int64_t query = pairs.integer_at(0, pair); query >= 0)
@@ -36,23 +37,55 @@ class PairsByQuery {
   [[nodiscard]] DRIVEOPS_INLINE int64_t pair_at(int64_t place) const { return is_sorted() ? place : order_[place]; }
 
  private:
-  // Leaves each query's start and then the total twice. Returns whether the pairs are sorted, with -1 last.
-  bool count_pairs(const VectorPoolProblem& problem) {
+  // Returns whether the pairs are sorted, with -1 last, and only then are the starts of use. A task finds the pairs of
+  // its queries by binary search, whose results ascend with the query even if the pairs do not.
+  bool find_sorted_starts(Context& context, const VectorPoolProblem& problem) {
+    const AnyTensor<2> pairs(problem.pairs);
+    const int64_t num_queries = problem.queries.sizes[0];
+    const int64_t num_pairs = problem.pairs.sizes[1];
+    const auto start_of = [=](int64_t query) {
+      int64_t low = query > num_queries ? num_pairs : 0;
+      for (int64_t high = num_pairs; low < high;) {
+        const int64_t middle = (low + high) / 2;
+        if (in_range(pairs.integer_at(0, middle), query)) {
+          low = middle + 1;
+        } else {
+          high = middle;
+        }
+      }
+      return low;
+    };
+    const Workers workers(context, 2 * static_cast<double>(num_pairs));
+    const PerWorker<bool> fits(workers, 1);
+    if (context.is_planning()) return false;
+    for (int worker = 0; worker < workers.count(); ++worker) *fits[worker] = true;
+    workers.run_ranges(num_queries + 1, [&](Range queries, int worker) {
+      int64_t pair = start_of(queries.begin);
+      const int64_t end = start_of(queries.end);
+      for (int64_t query = queries.begin; query < queries.end; ++query) {
+        starts_[query] = static_cast<int32_t>(pair);
+        const int64_t expected = query < num_queries ? query : -1;
+        while (pair < end && pairs.integer_at(0, pair) == expected) ++pair;
+      }
+      if (pair != end) *fits[worker] = false;
+    });
+    for (int worker = 0; worker < workers.count(); ++worker) {
+      if (!*fits[worker]) return false;
+    }
+    return true;
+  }
+
+  // Leaves each query's start and then the total twice.
+  void count_pairs(const VectorPoolProblem& problem) {
     const AnyTensor<2> pairs(problem.pairs);
     const int64_t num_queries = problem.queries.sizes[0];
     std::memset(starts_.data(), 0, (num_queries + 2) * sizeof(int32_t));
-    bool ascends = true;
-    uint64_t previous = 0;
-    for (int64_t begin = 0, end = 0, num_pairs = problem.pairs.sizes[1]; begin < num_pairs; begin = end) {
-      const int64_t query = pairs.integer_at(0, begin);
-      while (end < num_pairs && pairs.integer_at(0, end) == query) ++end;
+    for (int64_t pair = 0; pair < problem.pairs.sizes[1]; ++pair) {
+      const int64_t query = pairs.integer_at(0, pair);
       check_index(problem, "the queries of pairs", query, num_queries);
-      if (query >= 0) starts_[query + 1] += static_cast<int32_t>(end - begin);
-      ascends = ascends && static_cast<uint64_t>(query) >= previous;
-      previous = query;
+      if (query >= 0) ++starts_[query + 1];
     }
     for (int64_t query = 0; query <= num_queries; ++query) starts_[query + 1] += starts_[query];
-    return ascends;
   }
 
   Scratch<int32_t> starts_;

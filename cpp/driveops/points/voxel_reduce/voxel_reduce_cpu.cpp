@@ -1,8 +1,11 @@
 // A segment reduction. A counting sort lists each voxel's points in CSR form, and a task then owns voxels and reduces
 // their rows in that order. The backward pass is a gather.
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <utility>
 
+#include "driveops/core/cpu/buckets.h"
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/workers.h"
@@ -13,25 +16,18 @@ namespace driveops::DRIVEOPS_ISA {
 namespace {
 
 constexpr int64_t kLookahead = 12;
+constexpr int kMinWorkersToPartition = 4;  // since that doubles the sort's work
 
 class VoxelSegments {
  public:
   VoxelSegments(Context& context, const ReductionProblem& problem)
-      : starts_(context, problem.num_voxels + 2), rows_(context, problem.num_rows + kLookahead) {
+      : starts_(context, problem.num_voxels + 1), rows_(context, problem.num_rows + kLookahead) {
     const DenseTensor dense(context, problem.indices, problem.indices.dtype);
+    dispatch_index(problem.indices.dtype, [&]<class Index>() {
+      sort(context, dense.view().as<Index>(), problem.num_rows, problem.num_voxels);
+    });
     if (context.is_planning()) return;
-    const AnyArray indices(dense.view());
-    const auto for_each_member = [&](const auto& body) DRIVEOPS_INLINE_LAMBDA {
-      for (int64_t row = 0; row < problem.num_rows; ++row) {
-        const int64_t voxel = indices.integer_at(row);
-        if (in_range(voxel, problem.num_voxels)) body(row, voxel);
-      }
-    };
-    // Counts are stored two elements further, so that the cursors end up as the starts.
-    std::memset(starts_.data(), 0, (problem.num_voxels + 2) * sizeof(int32_t));
-    for_each_member([&](int64_t, int64_t voxel) { ++starts_[voxel + 2]; });
-    for (int64_t voxel = 0; voxel < problem.num_voxels; ++voxel) starts_[voxel + 2] += starts_[voxel + 1];
-    for_each_member([&](int64_t row, int64_t voxel) { rows_[starts_[voxel + 1]++] = static_cast<int32_t>(row); });
+    starts_[0] = 0;
     std::memset(&rows_[starts_[problem.num_voxels]], 0, kLookahead * sizeof(int32_t));
   }
 
@@ -40,6 +36,54 @@ class VoxelSegments {
   [[nodiscard]] const int32_t* rows() const { return rows_.data(); }
 
  private:
+  struct Member {
+    int32_t row;
+    int32_t voxel;
+  };
+
+  // Several workers first partition the rows into bands of voxels, and then each sorts whole bands.
+  template <class Index>
+  void sort(Context& context, const Index* indices, int64_t num_rows, int64_t num_voxels) {
+    const auto for_each_in = [=](Range rows, const auto& visit) DRIVEOPS_INLINE_LAMBDA {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        if (in_range(indices[row], num_voxels))
+          visit(Member{static_cast<int32_t>(row), static_cast<int32_t>(indices[row])});
+      }
+    };
+    const Workers workers(context, 10 * static_cast<double>(num_rows));
+    if (workers.count() < kMinWorkersToPartition) {
+      return workers.run(1, [&](int64_t, int) {
+        sort_band({0, num_voxels}, 0, [&](const auto& visit) { for_each_in({0, num_rows}, visit); });
+      });
+    }
+    const int64_t max_bands = int64_t{8} * workers.count();
+    const int shift = std::bit_width(static_cast<uint64_t>(num_voxels / max_bands));
+    const Partition bands{num_voxels, int64_t{1} << shift};
+    const Partition parts{num_rows, ceil_div(num_rows, workers.count())};
+    const Buckets<Member> buckets(context, num_rows, workers.count(), max_bands);
+    workers.run(parts.count(), [&](int64_t part, int) {
+      buckets.fill(part, parts[part].begin, [&](const auto& emit) {
+        for_each_in(parts[part], [=](Member member) { emit(member.voxel >> shift, member); });
+      });
+    });
+    workers.run(bands.count(), [&](int64_t band, int) {
+      sort_band(bands[band], buckets.count_below(band, parts.count()),
+                [&](const auto& visit) { buckets.for_each(band, parts.count(), visit); });
+    });
+  }
+
+  // Their rows go from `first` on. A voxel's cursor ends up as the start of the next.
+  template <class ForEachMember>
+  void sort_band(Range voxels, int64_t first, const ForEachMember& for_each_member) {
+    int32_t* cursors = &starts_[1];
+    int32_t* rows = rows_.data();
+    std::memset(cursors + voxels.begin, 0, voxels.size() * sizeof(int32_t));
+    for_each_member([=](Member member) { ++cursors[member.voxel]; });
+    for (int64_t voxel = voxels.begin; voxel < voxels.end; ++voxel)
+      first += std::exchange(cursors[voxel], static_cast<int32_t>(first));
+    for_each_member([=](Member member) { rows[cursors[member.voxel]++] = member.row; });
+  }
+
   Scratch<int32_t> starts_;
   Scratch<int32_t> rows_;
 };
