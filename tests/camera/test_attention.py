@@ -65,6 +65,38 @@ def test_more_samples_than_a_block_holds(op, sizes):
     assert_matches_reference(op, op.arguments(batch=1, **sizes))
 
 
+@pytest.mark.parametrize("channels", [8, 13, 16, 21, 29, 32, 35, 61, 80])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_heads_that_end_anywhere_in_a_vector(channels, dtype):
+    assert_matches_reference(DEFORMABLE, DEFORMABLE.arguments(dtype, batch=1, channels=channels))
+
+
+def test_an_infinite_channel_gives_an_infinite_gradient():
+    """Not NaN, as it would if a lane that two vectors share were multiplied by 0."""
+    arguments = on_one_map([[1.0]], [[0.5, 0.5]]) | {"value": torch.full((1, 1, 1, 29), torch.inf)}
+    assert evaluate(DEFORMABLE, arguments, ["weights"], torch.ones_like)["weights"].item() == torch.inf
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("maps_overlap", [False, True])
+def test_threads_that_own_bands_of_the_maps(maps_overlap):
+    """Queries sweep down the maps, so that each band skips most of them."""
+    arguments = DEFORMABLE.arguments(batch=1, queries=700, heads=2, channels=16, height=31, width=9)
+    y = arguments["sampling_locations"][..., 1]
+    y.mul_(0.05).add_(torch.linspace(-0.1, 1.1, 700).view(-1, 1, 1, 1))
+    y[:, ::50, 0] = torch.nan
+    y[:, 300, 1] = 0.87
+    if maps_overlap:
+        arguments["level_start_index"][1] = 100
+    assert_matches_reference(DEFORMABLE, arguments)
+    results = []
+    for threads in 1, 5, 16:
+        torch.set_num_threads(threads)
+        results.append(evaluate(DEFORMABLE, arguments, ["value"]))
+    assert_identical(results[1:], results[:1] * 2)
+
+
 @both_kinds
 @pytest.mark.usefixtures("deterministic")
 def test_a_batch_equals_its_samples(op):

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch.nn import functional as F
 
 import driveops
 from driveops.cli.frames import Camera
+from driveops.compat._mmcv.camera_patches import _attend
 from driveops_testing.families.attention import attention_op
 from driveops_testing.opinfo import Copies, CudaWork, RigBenchmark
 from driveops_testing.workloads.libraries import CPU, CUDA, from_library, on_contiguous
@@ -50,6 +52,9 @@ def workload(variant: str, rig: Sequence[Camera]) -> Workload:
             total = total + (samples * factor).sum(dim=3)
         return total.view(batch_size, -1, num_queries).transpose(1, 2).contiguous()
 
+    ours: Function = driveops.deformable_attention
+    if variant == "compat":  # what replaces mmcv's function, which it calls only in an export
+        ours = _without_starts(partial(_attend, composition))
     module = "mmcv.ops.multi_scale_deform_attn"
     mmcv = from_library(module, "multi_scale_deformable_attn_pytorch", _without_starts, CPU)
     mmcv |= from_library(module, "MultiScaleDeformableAttnFunction", _with_step, CUDA)
@@ -57,7 +62,7 @@ def workload(variant: str, rig: Sequence[Camera]) -> Workload:
         f"value {list(value.shape)}, {num_queries:,} queries, L {len(levels)}, P {num_points}, "
         f"{in_view.float().mean():.0%} in view",
         (value.requires_grad_(), shapes, starts, locations.requires_grad_(), weights.requires_grad_()),
-        driveops.deformable_attention,
+        ours,
         composition,
         operations=int(in_view.sum()) * head_size * 8,
         backward_reads_inputs=True,
@@ -85,6 +90,6 @@ OP = attention_op(
     },
     tenfold=Copies(axes={3: 1, 4: 1}, result=1),
     benchmark=RigBenchmark(
-        ("model", "cross-attention", "batch-1", "batch-8", *OF_FEATURES, "small"), workload
+        ("model", "cross-attention", "batch-1", "batch-8", *OF_FEATURES, "compat", "small"), workload
     ),
 )

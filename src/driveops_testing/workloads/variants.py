@@ -34,6 +34,7 @@ WIDE = (
     "channels-first",
     "channels-last",
     *OF_FEATURES,
+    "compat",  # called as another library's users do
     "one-thread",
     "small",
 )

@@ -1,10 +1,11 @@
-// Multi-scale deformable and geometric kernel attention, by the bilinear sampler. A head has few points. So that
+// Geometric kernel attention, by the bilinear sampler. A head has few points. So that
 // geometry fills whole vectors, the samples of a query or of a few are listed in one loop, which takes each one's map
 // from a table.
 #include <algorithm>
 #include <numeric>
 #include <type_traits>
 
+#include "driveops/camera/attention/deformable.h"
 #include "driveops/camera/attention/kernels.h"
 #include "driveops/camera/sampling/sampler.h"
 #include "driveops/core/cpu/copy.h"
@@ -37,7 +38,7 @@ class MapTable {
   }
 
   // Appends `make(map, index)` for each sample of a block that has all levels. Indices count through the batch.
-  template <int kCorners, class Real, class Make>
+  template <class Real, class Make>
   DRIVEOPS_INLINE void list(const SampleBlock& block, SampleList<Real>& list, const Make make) const {
     const int64_t first = block.heads.begin * shape_.samples_per_row();
     const int64_t* origins = origins_.data();
@@ -48,7 +49,7 @@ class MapTable {
     for (int64_t query = block.queries.begin; query < block.queries.end; query += step) {
       const int64_t earlier = ((block.batch * shape_.num_queries) + query) * per_query_;
       const int64_t count = std::min(step, block.queries.end - query) * block.heads.size() * shape_.samples_per_row();
-      list.template append<kCorners>(count, 0, [=](int64_t offset) DRIVEOPS_INLINE_LAMBDA {
+      list.template append<1>(count, 0, [=](int64_t offset) DRIVEOPS_INLINE_LAMBDA {
         const int64_t index = first + offset;
         return make(HeadMap{batch_origin + origins[index], heights[index], widths[index], true}, earlier + index);
       });
@@ -73,36 +74,24 @@ void with_sampler(Context& context, const AttentionProblem& problem, const Body&
   const Real* weights = dense_weights.view().as<Real>();
   const int64_t num_heads = problem.shape.num_heads;
   const TensorView& given = problem.inputs.sampling_locations;
-  const DenseTensor locations(context, given,
-                              problem.inputs.kind == Attention::kDeformable ? kDTypeOf<Real> : given.dtype);
-  const int64_t bytes_each = 2 * dtype_bytes(locations.view().dtype);
-  const int64_t bytes_per_query = num_heads * problem.shape.samples_per_row() * bytes_each;
-  const auto run = [&]<int kCorners>(std::integral_constant<int, kCorners>, const auto& make) {
-    const auto lister = [&](const SampleBlock& block, SampleList<Real>& list) {
-      table.list<kCorners>(block, list, make);
-      const int64_t next_query = (block.batch * problem.shape.num_queries) + block.queries.end;
-      list.set_prefetch_hint(locations.view().as<char>() + (next_query * bytes_per_query), bytes_each);
-    };
-    body(Sampler<Real>{context, problem.shape, kCorners, lister});
-  };
-  if (problem.inputs.kind == Attention::kDeformable) {
-    run(std::integral_constant<int, 4>{},
-        [=, at = locations.view().as<Real>()](const HeadMap& map, int64_t sample) DRIVEOPS_INLINE_LAMBDA {
-          return deformable_sample(map, num_heads, at[2 * sample], at[(2 * sample) + 1], weights[sample]);
-        });
-    return;
-  }
+  const DenseTensor locations(context, given, given.dtype);
   dispatch_index(given.dtype, [&]<class Index>() {
-    run(std::integral_constant<int, 1>{},
-        [=, at = locations.view().as<Index>()](const HeadMap& map, int64_t sample) DRIVEOPS_INLINE_LAMBDA {
-          return pixel_sample(map, num_heads, at[2 * sample], at[(2 * sample) + 1], weights[sample]);
-        });
+    const Index* at = locations.view().as<Index>();
+    const auto lister = [&](const SampleBlock& block, SampleList<Real>& list) {
+      table.list(block, list, [=](const HeadMap& map, int64_t sample) DRIVEOPS_INLINE_LAMBDA {
+        return pixel_sample(map, num_heads, at[2 * sample], at[(2 * sample) + 1], weights[sample]);
+      });
+      const int64_t next_query = (block.batch * problem.shape.num_queries) + block.queries.end;
+      list.set_prefetch_hint(at + (2 * next_query * num_heads * problem.shape.samples_per_row()), 2 * sizeof(Index));
+    };
+    body(Sampler<Real>{context, problem.shape, 1, lister});
   });
 }
 
 }  // namespace
 
 void attention_cpu(Context& context, const AttentionProblem& problem, const TensorView& output) {
+  if (problem.inputs.kind == Attention::kDeformable) return deformable_forward(context, problem, output);
   dispatch_real(output.dtype, [&]<class Real>() {
     with_sampler<Real>(context, problem,
                        [&](const Sampler<Real>& sampler) { sampler.forward({{problem.inputs.value}}, output); });
@@ -111,6 +100,8 @@ void attention_cpu(Context& context, const AttentionProblem& problem, const Tens
 
 void attention_backward_cpu(Context& context, const AttentionProblem& problem, const TensorView& grad_output,
                             const SamplingGradients& gradients) {
+  if (problem.inputs.kind == Attention::kDeformable)
+    return deformable_backward(context, problem, grad_output, gradients);
   dispatch_real(grad_output.dtype, [&]<class Real>() {
     with_sampler<Real>(context, problem, [&](const Sampler<Real>& sampler) {
       sampler.backward({{problem.inputs.value}}, grad_output, gradients);
