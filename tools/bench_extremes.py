@@ -7,7 +7,7 @@ import timeit
 import torch
 
 import driveops
-from driveops_testing.arguments import Arguments, with_gradients
+from driveops_testing.arguments import Arguments, as_tuple, with_gradients
 from driveops_testing.extremes import extremes_of
 from driveops_testing.op_db import OPERATORS
 from driveops_testing.opinfo import Extremes
@@ -18,10 +18,10 @@ def seconds(name: str, case: Extremes, changes: Arguments) -> float:
     arguments = with_gradients(case.usual | changes, case.variables)
     variables = [arguments[each] for each in case.variables]
     operator = getattr(driveops, name)
-    upstream = torch.randn_like(operator(**arguments)) if variables else None
+    upstream = torch.randn_like(as_tuple(operator(**arguments))[0]) if variables else None
 
     def passes() -> object:
-        output = operator(**arguments)
+        output = as_tuple(operator(**arguments))[0]
         return torch.autograd.grad(output, variables, upstream) if variables else output
 
     return min(timeit.repeat(passes, number=1, repeat=5, timer=time.process_time))
