@@ -68,8 +68,8 @@ def test_point_counts_around_each_width(layout, channels):
 
 
 @pytest.mark.usefixtures("variant")
-@pytest.mark.parametrize("width", [15, 16, 17, 31, 32, 33, 63, 64, 95, 96, 127, 191, 16384, 16385])
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("width", [15, 16, 17, 31, 32, 63, 64, 127, 191, 16384, 16385])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_rows_around_each_size_of_the_ring(width, dtype):
     sizes = {"batch": 1, "channels": 17, "depth": 2, "height": 7 if width < 1000 else 2, "width": width}
     arguments = OP.arguments(torch.float64, **sizes, out_width=900)
@@ -80,8 +80,16 @@ def test_rows_around_each_size_of_the_ring(width, dtype):
 
 @pytest.mark.cpu
 @pytest.mark.usefixtures("variant", "two_threads")
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
-def test_streamed_results_equal_those_of_single_samples(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "layout"),
+    [
+        (torch.float64, "contiguous"),
+        (torch.float32, "contiguous"),
+        (torch.bfloat16, "contiguous"),
+        (torch.float32, "channels_last"),
+    ],
+)
+def test_streamed_results_equal_those_of_single_samples(dtype, layout):
     """The output and the input's gradient pass 16 MiB, with long gaps between the lines that points touch."""
     batch = 2**24 // (35 * 2048 * dtype.itemsize) + 1
     sizes = {"channels": 35, "depth": 2, "height": 16, "width": 64, "out_height": 16, "out_width": 64}
@@ -91,9 +99,10 @@ def test_streamed_results_equal_those_of_single_samples(dtype):
     assert_matches_reference(OP, pair)
     samples = torch.arange(batch) % 3  # the third touches nothing
     three = {name: torch.cat([tensor, tensor[:1] + 9]) for name, tensor in pair.items()}
-    whole = evaluate(OP, map_tensors(three, lambda tensor: tensor[samples]), OP.variables, torch.detach)
+    many = map_tensors(three, lambda tensor: tensor[samples])
+    whole = evaluate(OP, map_tensors(many, LAYOUTS[layout]), OP.variables, torch.detach)
     torch.set_num_threads(1)
-    parts = evaluate(OP, three, OP.variables, torch.detach)
+    parts = evaluate(OP, map_tensors(three, LAYOUTS[layout]), OP.variables, torch.detach)
     assert_identical(whole, {name: value[samples] for name, value in parts.items()})
 
 

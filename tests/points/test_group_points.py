@@ -81,3 +81,17 @@ def test_a_bad_index_gives_nan_on_cuda(op, index):
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=f"^interpolate_points: {message}"):
         interpolate_points(**INTERPOLATE.arguments() | change)
+
+
+@both_operators
+@pytest.mark.cpu
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_streamed_result_equals_its_parts(op, dtype):
+    """It passes 32 MiB, in rows of whole cache lines."""
+    part = op.arguments(dtype, batch=1, queries=64, channels=256)
+    assert_matches_reference(op, part)
+    expected = op(**part)
+    copies = 2**25 // expected.nbytes + 1
+    whole = op(**part | {name: part[name].repeat(1, copies, 1) for name in part.keys() - {"features"}})
+    assert torch.equal(whole.view(copies, -1), expected.view(1, -1).expand(copies, -1))

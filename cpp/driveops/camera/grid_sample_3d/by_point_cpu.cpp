@@ -4,6 +4,7 @@
 #include "driveops/camera/grid_sample_3d/passes.h"
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/cpu/scatter_add.h"
+#include "driveops/core/cpu/stream.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -26,6 +27,34 @@ GridPoint<Real> point_at(const GridPass& pass, int64_t batch, int64_t point) {
           pass.use};
 }
 
+// Of a vector of points.
+template <class T>
+void list_corners(const GridPoint<Vec<T>>& points, const T* volume, const Dims& strides, InsideCorners<T>* target) {
+  Vec<T> weights[8];
+  int64_t steps[8];
+  Mask<T> inside{};
+#pragma GCC unroll 8
+  for (int corner = 0; corner < 8; ++corner) {
+    weights[corner] = points.weight(corner);
+    steps[corner] = ((corner >> 2) * strides[2]) + (((corner >> 1) & 1) * strides[3]) + ((corner & 1) * strides[4]);
+    inside |= points.inside(corner) & (1 << corner);
+  }
+  const Ints<T> lower[3] = {to_ints(points.z.lower), to_ints(points.y.lower), to_ints(points.x.lower)};
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    const int64_t origin =
+        (lower[0][lane] * strides[2]) + (lower[1][lane] * strides[3]) + (lower[2][lane] * strides[4]);
+    InsideCorners<T>& corners = target[lane];
+    int count = 0;
+    for (auto rest = static_cast<unsigned>(inside[lane]); rest != 0; rest &= rest - 1) {
+      const int corner = __builtin_ctz(rest);
+      corners.rows[count] = volume + (origin + steps[corner]);
+      corners.weights[count] = weights[corner][lane];
+      corners.corner_indices[count++] = corner;
+    }
+    corners.count = count;
+  }
+}
+
 // Calls `visit(batch, points, corners, worker)` for blocks of points. It lists a whole block's corners first,
 // so that the visitor can prefetch.
 template <class T, class Visit>
@@ -36,18 +65,9 @@ void for_each_block(const GridPass& pass, const Visit& visit) {
     const Range points = blocks[task % blocks.count()];
     const T* volume = pass.volume.as<T>() + (batch * pass.volume.strides[0]);
     InsideCorners<T> block[kPointsPerBlock];
-    for (int64_t index = 0; index < points.size(); ++index) {
-      const auto point = point_at<T>(pass, batch, points.begin + index);
-      InsideCorners<T>& corners = block[index];
-      int count = 0;
-#pragma GCC unroll 8
-      for (int corner = 0; corner < 8; ++corner) {
-        if (!point.inside(corner)) continue;
-        corners.rows[count] = volume + point.offset(corner, pass.volume.strides);
-        corners.weights[count] = point.weight(corner);
-        corners.corner_indices[count++] = corner;
-      }
-      corners.count = count;
+    for (int64_t first = points.begin; first < points.end; first += kLanes<T>) {
+      list_corners(load_points<RealOf<T>>(pass, batch, first, points.end), volume, pass.volume.strides,
+                   block + (first - points.begin));
     }
     visit(batch, points, block, worker);
   });
@@ -57,7 +77,7 @@ template <class T, class Stride>
 DRIVEOPS_INLINE void prefetch_ahead(const InsideCorners<T>* block, int64_t index, int64_t count, Stride /*stride*/,
                                     int64_t num_channels) {
   if constexpr (std::is_same_v<Stride, UnitStride>) {
-    const InsideCorners<T>& corners = block[std::min(index + 2, count - 1)];
+    const InsideCorners<T>& corners = block[std::min(index + 4, count - 1)];
     for (int corner = 0; corner < corners.count; ++corner) prefetch_row(corners.rows[corner], num_channels);
   }
 }
@@ -67,22 +87,29 @@ void sample(const GridPass& pass, Stride stride, const TensorView& output) {
   const int64_t num_channels = output.sizes[1];
   const int64_t pitch = round_up(num_channels, kLanes<T>);
   const PerWorker<RealOf<T>> results(pass.workers, std::min(kPointsPerBlock, output.sizes[2]) * pitch);
+  const bool has_whole_lines = output.strides[1] * sizeof(T) % kCacheLineBytes == 0;
+  const auto write = is_streamed(output) && has_whole_lines ? stream_matrix : copy_matrix;
   for_each_block<T>(pass, [&](int64_t batch, Range points, const InsideCorners<T>* block, int worker) {
     RealOf<T>* rows = results[worker];
     for (int64_t index = 0; index < points.size(); ++index) {
       prefetch_ahead(block, index, points.size(), stride, num_channels);
       const InsideCorners<T>& corners = block[index];
-      for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-        Vec<T> sum{};
+      for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+        Vec<T> sums[kVectors] = {};
         for (int corner = 0; corner < corners.count; ++corner) {
-          sum = multiply_add(broadcast(corners.weights[corner]),
-                             load_channels(corners.rows[corner], stride, first, count), sum);
+          const Vec<T> weight = broadcast(corners.weights[corner]);
+          for (int vector = 0; vector < kVectors; ++vector) {
+            const Vec<T> values = load_channels(corners.rows[corner], stride, first + (vector * kLanes<T>), count);
+            sums[vector] = multiply_add(weight, values, sums[vector]);
+          }
         }
-        store(rows + (index * pitch) + first, sum);
+        for (int vector = 0; vector < kVectors; ++vector) {
+          store(rows + (index * pitch) + first + (vector * kLanes<T>), sums[vector]);
+        }
       });
     }
-    copy_matrix({output.as<T>() + (batch * output.strides[0]) + points.begin, 1, output.strides[1]}, {rows, pitch, 1},
-                points.size(), num_channels);
+    write({output.as<T>() + (batch * output.strides[0]) + points.begin, 1, output.strides[1]}, {rows, pitch, 1},
+          points.size(), num_channels);
   });
 }
 
@@ -91,26 +118,34 @@ void backward_points(const GridPass& pass, Stride stride, const TensorView& grad
   using Real = RealOf<T>;
   const int64_t num_channels = grad_output.sizes[1];
   for_each_block<T>(pass, [&](int64_t batch, Range points, const InsideCorners<T>* block, int) {
+    Real dots[8][kPointsPerBlock] = {};
     for (int64_t index = 0; index < points.size(); ++index) {
       prefetch_ahead(block, index, points.size(), stride, num_channels);
       const InsideCorners<T>& corners = block[index];
       const int64_t point_index = (batch * grad_output.sizes[2]) + points.begin + index;
       const T* upstream = grad_output.as<T>() + (point_index * num_channels);
-      Real dots[8] = {};
       for (int corner = 0; corner < corners.count; ++corner) {
         Vec<T> dot{};
         for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
           dot = multiply_add(load(upstream + first, count), load_channels(corners.rows[corner], stride, first, count),
                              dot);
         });
-        dots[corners.corner_indices[corner]] = reduce_sum(dot);
+        dots[corners.corner_indices[corner]][index] = reduce_sum(dot);
       }
-      const auto point = point_at<T>(pass, batch, points.begin + index);
-      Real grads[3] = {};
-      add_trilinear_gradients(dots, {point.x.fraction, point.y.fraction, point.z.fraction}, Real{1}, grads);
-      grad_points[(point_index * 3) + 0] = grads[0] * point.x.grad_scale;
-      grad_points[(point_index * 3) + 1] = grads[1] * point.y.grad_scale;
-      grad_points[(point_index * 3) + 2] = grads[2] * point.z.grad_scale;
+    }
+    for (int64_t first = points.begin; first < points.end; first += kLanes<T>) {
+      const auto point = load_points<Real>(pass, batch, first, points.end);
+      Vec<T> corners[8];
+      for (int corner = 0; corner < 8; ++corner) corners[corner] = load(&dots[corner][first - points.begin]);
+      Vec<T> grads[3] = {};
+      add_trilinear_gradients(corners, {point.x.fraction, point.y.fraction, point.z.fraction}, broadcast(Real{1}),
+                              grads);
+      Real* target = grad_points + (((batch * grad_output.sizes[2]) + first) * 3);
+      for (int lane = 0; lane < std::min<int64_t>(kLanes<T>, points.end - first); ++lane) {
+        *target++ = grads[0][lane] * point.x.grad_scale[lane];
+        *target++ = grads[1][lane] * point.y.grad_scale[lane];
+        *target++ = grads[2][lane] * point.z.grad_scale[lane];
+      }
     }
   });
 }

@@ -49,8 +49,13 @@ DRIVEOPS_INLINE void load_pairs(const T* base, const int64_t* offsets, Vec<T>& f
   } else {
     const auto words = from_lanes<VectorOf<uint32_t, kLanes<T>>>(
         [&](int lane) DRIVEOPS_INLINE_LAMBDA { return load_word<uint32_t>(base + offsets[lane]); });
-    first = widen_lanes<T>(__builtin_convertvector(words, Stored<T>));
-    second = widen_lanes<T>(__builtin_convertvector(words >> 16, Stored<T>));
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      first = reinterpret<Vec<T>>(words << 16);
+      second = reinterpret<Vec<T>>(words & 0xffff0000U);
+    } else {
+      first = widen_lanes<T>(__builtin_convertvector(words, Stored<T>));
+      second = widen_lanes<T>(__builtin_convertvector(words >> 16, Stored<T>));
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/cpu/scatter_add.h"
+#include "driveops/core/cpu/stream.h"
 #include "driveops/points/group_points/kernels.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -11,7 +12,9 @@ namespace {
 
 constexpr int64_t kTileBytes = 1 << 18;
 constexpr int64_t kLookahead = 8;  // in rows
-constexpr int64_t kInterpolateLookahead = 3;
+constexpr int64_t kInterpolateLookahead = 2;
+// A gather reads little, so a smaller result stays in the last cache, which takes it faster than the memory.
+constexpr int64_t kMinStreamedGatherBytes = 2 * kMinStreamedBytes;
 
 // A store miss waits for its cache line, and the gather's reads delay the hardware prefetch of those.
 DRIVEOPS_INLINE void prefetch_for_write(const void* target) {
@@ -99,25 +102,72 @@ DRIVEOPS_INLINE void copy_bytes(char* target, const char* source, int64_t bytes,
 }
 
 template <class Real>
-void copy_rows(const char* features, int64_t row_bytes, const Terms<Real> terms, Range rows, char* output) {
+void copy_rows(const char* features, int64_t row_bytes, const Terms<Real> terms, Range rows, bool streams,
+               char* output) {
   terms.for_each_row(rows, [=](int64_t row, int64_t first_point) DRIVEOPS_INLINE_LAMBDA {
     const int64_t point = terms.point(row);
     if (point < 0) return static_cast<void>(std::memset(output + (row * row_bytes), 0, row_bytes));
     const int64_t next = minimum(row + kLookahead, rows.end - 1);
     const char* cloud = features + (first_point * row_bytes);
-    copy_bytes(output + (row * row_bytes), cloud + (point * row_bytes), row_bytes,
-               cloud + (terms.point_to_prefetch(next) * row_bytes));
+    const char* upcoming = cloud + (terms.point_to_prefetch(next) * row_bytes);
+    if (streams) {
+      prefetch_row(upcoming, row_bytes);
+      stream_bytes(output + (row * row_bytes), cloud + (point * row_bytes), row_bytes);
+    } else {
+      copy_bytes(output + (row * row_bytes), cloud + (point * row_bytes), row_bytes, upcoming);
+    }
+  });
+}
+
+// The usual row, from three neighbours, in one pass with all of them in registers. `upcoming` are prefetched.
+template <class T>
+DRIVEOPS_INLINE void interpolate_three(const T* const (&sources)[3], const T* const (&upcoming)[3],
+                                       const Vec<T> (&weights)[3], int64_t num_channels, bool streams, T* target) {
+  constexpr int64_t kLineChannels = kCacheLineBytes / sizeof(T);
+  const auto sum = [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+    Vec<T> total{};
+    for (int term = 0; term < 3; ++term) total = multiply_add(weights[term], load(sources[term] + first, count), total);
+    return total;
+  };
+  int64_t line = 0;
+  for (; line + kLineChannels <= num_channels; line += kLineChannels) {
+    for (const T* source : upcoming) __builtin_prefetch(source + line);
+    if (!streams) prefetch_for_write(target + line);
+#pragma GCC unroll 8
+    for (int64_t first = 0; first < kLineChannels; first += kLanes<T>) {
+      const Vec<T> total = sum(line + first, AllLanes{});
+      streams ? stream(target + line + first, total) : store(target + line + first, total);
+    }
+  }
+  for_each_vector<T>(num_channels - line, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+    if (first == 0) {
+      for (const T* source : upcoming) __builtin_prefetch(source + num_channels - 1);
+    }
+    store(target + line + first, sum(line + first, count), count);
   });
 }
 
 template <class T>
 void interpolate_rows(const T* features, const GatherProblem& problem, const Terms<RealOf<T>> terms, Range rows,
-                      T* output) {
+                      bool streams, T* output) {
   const int64_t num_channels = problem.num_channels;
   const int64_t each = problem.terms_per_row;
   terms.for_each_row(rows, [=](int64_t row, int64_t first_point) DRIVEOPS_INLINE_LAMBDA {
     const T* cloud = features + (first_point * num_channels);
     const int64_t ahead = minimum(kInterpolateLookahead, rows.end - 1 - row);
+    if (each == 3 && terms.point(3 * row) >= 0 && terms.point((3 * row) + 1) >= 0 && terms.point((3 * row) + 2) >= 0) {
+      const T* sources[3];
+      const T* upcoming[3];
+      Vec<T> weights[3];
+      for (int term = 0; term < 3; ++term) {
+        sources[term] = cloud + (terms.point((3 * row) + term) * num_channels);
+        upcoming[term] = cloud + (terms.point_to_prefetch((3 * (row + ahead)) + term) * num_channels);
+        weights[term] = broadcast(terms.weight((3 * row) + term));
+      }
+      interpolate_three(sources, upcoming, weights, num_channels, streams && std::is_floating_point_v<T>,
+                        output + (row * num_channels));
+      return;
+    }
     for_each_span<T>(num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       Vec<T> sums[kVectors] = {};
       for (int64_t term = row * each; term < (row + 1) * each; ++term) {
@@ -145,10 +195,17 @@ void interpolate_rows(const T* features, const GatherProblem& problem, const Ter
 void gather_points_cpu(Context& context, const GatherProblem& problem, const TensorView& features,
                        const TensorView& output) {
   const DenseTensor dense(context, features, features.dtype);
+  const int64_t row_bytes = problem.num_channels * dtype_bytes(output.dtype);
+  const bool streams = kHasStreamingStores && problem.num_rows * row_bytes >= kMinStreamedGatherBytes &&
+                       (row_bytes | reinterpret_cast<intptr_t>(output.data)) % kCacheLineBytes == 0;
   with_terms(context, problem, features.dtype, [&]<class T>(const Terms<RealOf<T>>& terms) {
     workers_for(context, problem).run_ranges(problem.num_rows, [&](Range rows, int) {
-      if (problem.has_weights()) return interpolate_rows(dense.view().as<T>(), problem, terms, rows, output.as<T>());
-      copy_rows(dense.view().as<char>(), problem.num_channels * sizeof(T), terms, rows, output.as<char>());
+      if (problem.has_weights()) {
+        interpolate_rows(dense.view().as<T>(), problem, terms, rows, streams, output.as<T>());
+      } else {
+        copy_rows(dense.view().as<char>(), row_bytes, terms, rows, streams, output.as<char>());
+      }
+      if (streams) finish_streaming();
     });
   });
 }
