@@ -114,14 +114,16 @@ bool is_worth_streaming(const MatrixView& target, int64_t columns) {
          (target.row_stride == columns || columns * dtype_bytes(target.dtype) >= kMinRunBytes);
 }
 
-// An inlined memcpy, whose last vector overlaps the one before.
+// An inlined memcpy of an even number of bytes, in pieces of which the last overlaps the one before.
+template <int kPiece = kVectorBytes>
 DRIVEOPS_INLINE void copy_bytes(char* target, const char* source, int64_t bytes) {
-  if (bytes < kVectorBytes) return static_cast<void>(std::memcpy(target, source, bytes));
-  const auto copy_at = [&](int64_t first) DRIVEOPS_INLINE_LAMBDA {
-    store(reinterpret_cast<float*>(target + first), load(reinterpret_cast<const float*>(source + first)));
-  };
-  for (int64_t first = 0; first + kVectorBytes < bytes; first += kVectorBytes) copy_at(first);
-  copy_at(bytes - kVectorBytes);
+  if constexpr (kPiece > 2) {
+    if (bytes < kPiece) return copy_bytes<kPiece / 2>(target, source, bytes);
+  }
+  std::memcpy(target, source, kPiece);
+  for (int64_t first = kPiece; kPiece == kVectorBytes && first + kPiece < bytes; first += kPiece)
+    std::memcpy(target + first, source + first, kPiece);
+  std::memcpy(target + bytes - kPiece, source + bytes - kPiece, kPiece);
 }
 
 MatrixView part_from(MatrixView matrix, int64_t row, int64_t column) {

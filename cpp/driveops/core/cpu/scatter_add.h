@@ -55,15 +55,19 @@ class RowScatterAdd {
     for_each_tiling([&](const RowScatterAdd& tiled) { tiled.sort_and_sum(num_items, list_terms, add, max_terms); });
   }
 
-  // The same for items of at most one term, which are listed only once.
+  // The same for items of at most one term, which need be listed only once.
   template <class ListTerms, class Add>
   void run_single_terms(int64_t num_items, const ListTerms& list_terms, const Add& add) const {
-    for_each_tiling([&](const RowScatterAdd& tiled) { tiled.bin_and_sum(num_items, list_terms, add); });
+    // Few items are still in the cache for a second listing, which is then cheaper than a copy.
+    const bool are_few = num_items < kMinBinnedItems;
+    if (are_few || workers_.context().is_planning()) run(num_items, list_terms, add, num_items);
+    if (!are_few) for_each_tiling([&](const RowScatterAdd& tiled) { tiled.bin_and_sum(num_items, list_terms, add); });
   }
 
  private:
   static constexpr int64_t kMaxTileRows = int64_t{1} << 16;
   static constexpr int64_t kChunksPerWorker = 4;
+  static constexpr int64_t kMinBinnedItems = 100000;
   static constexpr int64_t kChunkItems = 8192;
   static constexpr uint64_t kLookahead = 32;
 

@@ -1,9 +1,9 @@
 // A counting sort puts the pillars in the order of the canvas's tiles. A task then builds a tile's planes in the cache,
 // so the canvas goes to memory once. The backward pass gathers in the same order.
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "driveops/core/cpu/binned_terms.h"
 #include "driveops/core/cpu/copy.h"
@@ -15,7 +15,8 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-constexpr int64_t kTileCells = 2048;
+constexpr int kTileShift = 11;
+constexpr int64_t kTileCells = 1 << kTileShift;
 constexpr int64_t kChunkRows = 1024;
 constexpr int64_t kTaskBytes = 256;  // of a pillar's features, unless the channels are last
 
@@ -32,30 +33,40 @@ struct Tile {
   std::span<const Pillar> pillars;  // those that win their cells, in the order of the cells
 };
 
+// The gradient, if there is one, in which the pillars that are on no tile get zeros.
+struct DroppedRows {
+  char* rows = nullptr;
+  int64_t num_channels = 0;
+  int64_t element_bytes = 0;
+
+  void clear(int64_t row, Range channels) const {
+    std::memset(rows + (((row * num_channels) + channels.begin) * element_bytes), 0, channels.size() * element_bytes);
+  }
+};
+
 class TiledPillars {
  public:
-  // `canvas` is [B, C, H, W], and dense. It calls `drop(row, channels)` for all that no tile has.
-  TiledPillars(const Workers& workers, const TensorView& coords, const TensorView& canvas,
-               FunctionRef<void(int64_t row, Range channels)> drop)
+  // `canvas` is [B, C, H, W], and dense.
+  TiledPillars(const Workers& workers, const TensorView& coords, const TensorView& canvas, DroppedRows dropped = {})
       : workers_(workers),
         canvas_(by_cell(canvas)),
-        drop_(drop),
+        dropped_(dropped),
         tiles_{canvas_.sizes[2], kTileCells},
         num_tiles_(canvas_.sizes[0] * tiles_.count()),
         chunks_{coords.sizes[0], std::max(kChunkRows, num_tiles_)},  // since each has a counter for every tile
         binned_(workers.context(), chunks_.count(), num_tiles_, chunks_.total) {
-    const PillarCells cells(coords, canvas.sizes);
     const Scratch<Listed> listed(workers.context(), chunks_.total);
     Workers(workers.context(), static_cast<double>(chunks_.total) * 100).run(chunks_.count(), [&](int64_t chunk, int) {
       const Range rows = chunks_[chunk];
       const int64_t tiles_per_sample = tiles_.count();
+      const PillarCells cells(coords, canvas.sizes);
       int64_t end = rows.begin;
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         if (const PillarCell cell = cells[row]; cell.inside) {
-          listed[end++] = {{static_cast<int32_t>(row), static_cast<int32_t>(cell.index % kTileCells)},
-                           (cell.sample * tiles_per_sample) + (cell.index / kTileCells)};
-        } else {
-          drop(row, {0, canvas.sizes[1]});
+          listed[end++] = {{static_cast<int32_t>(row), static_cast<int32_t>(cell.index & (kTileCells - 1))},
+                           (cell.sample * tiles_per_sample) + (cell.index >> kTileShift)};
+        } else if (dropped.rows != nullptr) {
+          dropped.clear(row, {0, dropped.num_channels});
         }
       }
       binned_.add(chunk, rows.begin, &listed[rows.begin], end - rows.begin, [](Listed term) { return term.tile; });
@@ -83,29 +94,29 @@ class TiledPillars {
   };
 
   std::span<const Pillar> find_winners(int64_t tile, Range channels, Pillar* pillars) const {
-    uint64_t taken[kTileCells / 64] = {};
     int32_t rows[kTileCells];
-    binned_.for_each({0, chunks_.count()}, tile, [&](const Listed* begin, const Listed* end) {
-      for (const auto [pillar, _] : std::span(begin, end)) {
-        const uint64_t bit = uint64_t{1} << (pillar.cell % 64);
-        if ((taken[pillar.cell / 64] & bit) != 0) drop_(rows[pillar.cell], channels);
-        taken[pillar.cell / 64] |= bit;
-        rows[pillar.cell] = pillar.row;
+    const int64_t num_cells = round_up(tiles_[tile % tiles_.count()].size(), kLanes<float>);
+    std::fill_n(rows, num_cells, -1);
+    const DroppedRows dropped = dropped_;
+    binned_.for_each({0, chunks_.count()}, tile, [&](const Listed* begin, const Listed* end) DRIVEOPS_INLINE_LAMBDA {
+      for (; begin != end; ++begin) {
+        const int32_t loser = std::exchange(rows[begin->pillar.cell], begin->pillar.row);
+        if (dropped.rows != nullptr && loser >= 0) dropped.clear(loser, channels);
       }
     });
-    Pillar* end = pillars;
-    for (int32_t word = 0; word < kTileCells / 64; ++word) {
-      for (uint64_t bits = taken[word]; bits != 0; bits &= bits - 1) {
-        const int32_t cell = (word * 64) + std::countr_zero(bits);
-        *end++ = {rows[cell], cell};
-      }
+    int32_t cells[kTileCells];
+    int64_t count = 0;
+    for (int32_t first = 0; first < num_cells; first += kLanes<float>) {
+      const unsigned taken = movemask(load_ints<float>(rows + first, AllLanes{}) >= 0);
+      count += compress_store(cells + count, lane_indices<float>() + first, taken);
     }
-    return {pillars, end};
+    for (int64_t index = 0; index < count; ++index) pillars[index] = {rows[cells[index]], cells[index]};
+    return {pillars, pillars + count};
   }
 
   Workers workers_;
   TensorView canvas_;  // [B, C, cells]
-  FunctionRef<void(int64_t, Range)> drop_;
+  DroppedRows dropped_;
   Partition tiles_;  // of a sample's cells
   int64_t num_tiles_;
   Partition chunks_;  // of the rows
@@ -208,8 +219,7 @@ void scatter_pillars_cpu(Context& context, const TensorView& features, const Ten
   const int64_t row_stride = rows.view().strides[0];
   const int64_t plane_stride = by_cell(canvas).strides[1];
   const bool streams = is_streamed(canvas);
-  const auto ignore = [](int64_t, Range) {};
-  const TiledPillars tiles(Workers(context, static_cast<double>(canvas.numel())), coords, canvas, ignore);
+  const TiledPillars tiles(Workers(context, static_cast<double>(canvas.numel())), coords, canvas);
   dispatch_bits(canvas.dtype, [&]<class Bits>() {
     tiles.for_each_tile([&](const Tile& tile) {
       if (plane_stride != 1)
@@ -227,10 +237,8 @@ void scatter_pillars_backward_cpu(Context& context, const TensorView& grad_outpu
   const Workers workers(context, static_cast<double>(grad_features.numel()) * 4);
   dispatch_bits(grad_features.dtype, [&]<class Bits>() {
     Bits* rows = grad_features.as<Bits>();
-    const auto clear = [&](int64_t row, Range channels) {
-      std::fill_n(rows + (row * num_channels) + channels.begin, channels.size(), 0);
-    };
-    TiledPillars(workers, coords, canvas.view(), clear).for_each_tile([&](const Tile& tile) {
+    const DroppedRows dropped{grad_features.as<char>(), num_channels, sizeof(Bits)};
+    TiledPillars(workers, coords, canvas.view(), dropped).for_each_tile([&](const Tile& tile) {
       if (plane_stride != 1) return gather_planes(tile, plane_stride, rows + tile.channels.begin, num_channels);
       gather_cells(tile, grad_features.as<char>(), num_channels * sizeof(Bits));
     });

@@ -113,7 +113,7 @@ class CloudShards {
 
   // The time to fill the tables falls with the shards, and that of the lookups grows with them.
   static int64_t shards_for(int workers) {
-    return std::min<int64_t>({workers, static_cast<int64_t>(std::sqrt(6.0 * workers)), kMaxShards});
+    return std::min<int64_t>({workers, static_cast<int64_t>(std::sqrt(3.0 * workers)), kMaxShards});
   }
 
   // Bounds the positions. It never grows as the rows get fewer.
