@@ -1,6 +1,6 @@
 import pytest
 import torch
-from harness import evaluate
+from harness import assert_identical, evaluate
 
 from driveops import border_align, nn
 from driveops_testing.operators.border_align import OP
@@ -47,3 +47,14 @@ def test_a_sample_outside_competes_as_zero():
 def test_errors(changes, message):
     with pytest.raises(ValueError, match=f"^border_align: {message}"):
         OP(**OP.arguments() | changes)
+
+
+@pytest.mark.cpu
+def test_threads_that_split_the_edges_change_nothing():
+    arguments = OP.arguments(**OP.large_sizes | {"channels": 40})
+    before, results = torch.get_num_threads(), []
+    for threads in (1, 8):
+        torch.set_num_threads(threads)
+        results.append(evaluate(border_align, arguments, ["input"]))
+    torch.set_num_threads(before)
+    assert_identical(*results)

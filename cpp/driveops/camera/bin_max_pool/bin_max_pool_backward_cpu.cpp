@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kTileBins = 64;
 constexpr int64_t kTileChannels = 64;
+constexpr int64_t kMinBlockChannels = 32;  // that repay a sample's taps
 
 // The lists of each image, in their order.
 class ListsByImage {
@@ -88,22 +89,28 @@ void scatter_to_argmax(Context& context, const TensorView& map, const TensorView
   const int64_t num_groups = map.sizes[1] / upstream.sizes[1];
   const int64_t num_pixels = map.sizes[2] * map.sizes[3];
   const Workers all(context, (8 * static_cast<double>(upstream.numel())) + static_cast<double>(map.numel()));
-  const int64_t task_channels = round_up(ceil_div(upstream.sizes[1], ceil_div(all.count(), map.sizes[0])), kLanes<T>);
+  // Each group of a block transposes the whole gradient again, so they are split only to spare narrow blocks.
+  const bool splits_groups =
+      all.count() * kMinBlockChannels > map.sizes[0] * upstream.sizes[1] && upstream.sizes[1] > kMinBlockChannels;
+  const Partition groups{num_groups, splits_groups ? 1 : num_groups};
+  const int64_t num_parts = map.sizes[0] * groups.count();
+  const int64_t task_channels = round_up(ceil_div(upstream.sizes[1], ceil_div(all.count(), num_parts)), kLanes<T>);
   const Partition channels{upstream.sizes[1], std::min({upstream.sizes[1], task_channels, kTileChannels})};
   const Partition bins{upstream.sizes[2], std::min(upstream.sizes[2], kTileBins)};
   const int64_t pitch = round_up(channels.step, kLanes<T>);
-  const Workers workers = all.limited_to(map.sizes[0] * channels.count());
+  const Workers workers = all.limited_to(num_parts * channels.count());
   const ListsByImage lists(context, map.sizes[0], upstream.sizes[0], locate_bin);
-  const PerWorker<Real> all_sums(workers, num_groups * num_pixels * pitch);
+  const PerWorker<Real> all_sums(workers, groups.step * num_pixels * pitch);
   const PerWorker<Real> gradients(workers, bins.step * pitch);
   const PerWorker<int32_t> tile_argmax(workers, bins.step * pitch);
 
-  workers.run(map.sizes[0] * channels.count(), [&](int64_t task, int worker) {
-    const int64_t image = task / channels.count();
+  workers.run(num_parts * channels.count(), [&](int64_t task, int worker) {
+    const int64_t image = task / channels.count() / groups.count();
+    const int64_t first_group = groups[task / channels.count() % groups.count()].begin;
     const Range own = channels[task % channels.count()];
     const TensorView sums{all_sums[worker],
                           kDTypeOf<Real>,
-                          {num_groups, pitch, map.sizes[2], map.sizes[3]},
+                          {groups.step, pitch, map.sizes[2], map.sizes[3]},
                           {num_pixels * pitch, 1, map.sizes[3] * pitch, pitch}};
     std::memset(sums.data, 0, sums.numel() * sizeof(Real));
     std::memset(gradients[worker], 0, bins.step * pitch * sizeof(Real));
@@ -118,14 +125,17 @@ void scatter_to_argmax(Context& context, const TensorView& map, const TensorView
         for (int64_t index = 0; index < range.size(); ++index) {
           SampleBin bin;
           locate_bin(*list, range.begin + index, bin);
-          scatter_bin(bin, sums, sums.as<Real>() + (bin.first_channel / channels.total * sums.strides[0]), own.size(),
+          const int64_t group = (bin.first_channel / channels.total) - first_group;
+          if (!in_range(group, groups.step)) continue;
+          scatter_bin(bin, sums, sums.as<Real>() + (group * sums.strides[0]), own.size(),
                       gradients[worker] + (index * pitch), tile_argmax[worker] + (index * pitch));
         }
       }
     }
     const TensorView target = map.flattened(2);
-    for (int64_t group = 0; group < num_groups; ++group) {
-      const int64_t first = (image * target.strides[0]) + (((group * channels.total) + own.begin) * target.strides[1]);
+    for (int64_t group = 0; group < groups.step; ++group) {
+      const int64_t first =
+          (image * target.strides[0]) + ((((first_group + group) * channels.total) + own.begin) * target.strides[1]);
       (is_streamed(map) ? stream_matrix : copy_matrix)({target.as<T>() + first, target.strides[2], target.strides[1]},
                                                        {sums.as<Real>() + (group * sums.strides[0]), pitch, 1},
                                                        num_pixels, own.size());
