@@ -200,13 +200,14 @@ class PackedWeight {
   }
 
   [[nodiscard]] bool check_finite(int64_t kernel_offset) const {
-    FiniteCheck<4> check;
     if constexpr (kCanSkipZeros<Factor>) {
+      FiniteCheck<4> check;
       for (const Real* values = strip(kernel_offset, 0); values < strip(kernel_offset + 1, 0);) {
         for (Vec<Real>& sum : check.sums) sum += load(std::exchange(values, values + kLanes<Real>));
       }
+      return check.passes();
     }
-    return check.passes();
+    return false;
   }
 
   [[nodiscard]] int64_t width_at(int64_t column) const {
