@@ -154,7 +154,7 @@ Band<Real> extent_of(const Real* locations, int64_t count) {
   for_each_vector<Real>(2 * count, [&](int64_t first, auto lanes) {
     const Mask<Real> index = lane_indices<Real>();
     const auto size = static_cast<int>(std::min<int64_t>((2 * count) - first, kLanes<Real>));
-    const Vec<Real> y = ((index & 1) != 0) & (index < size) ? load(locations + first, lanes) : kNaN<Real>;
+    const Vec<Real> y = both((index & 1) != 0, index < size) ? load(locations + first, lanes) : kNaN<Real>;
     least = minimum(least, y);
     negated_greatest = minimum(negated_greatest, -y);
   });
@@ -187,7 +187,7 @@ Cuts cuts_for(const AttentionProblem& problem, int64_t num_workers) {
   const bool has_bands = are_disjoint(problem);
   const int64_t fewest =
       has_bands ? std::min(ceil_div(kMinTaskSamples, shape.samples_per_row()), shape.num_heads / 2) : 0;
-  Partition heads{shape.num_heads, std::max<int64_t>(std::max(shape.num_heads / parts, fewest), 1)};
+  Partition heads{shape.num_heads, clamp_value(std::max(shape.num_heads / parts, fewest), 1, shape.num_heads)};
   while (heads.total % heads.step != 0) --heads.step;
   return {heads, has_bands ? ceil_div(num_workers, shape.batch_size * heads.count()) : 1};
 }

@@ -25,8 +25,8 @@ struct Span {
 
   template <class T>
   DRIVEOPS_INLINE void prefetch(const T* data, int64_t first) const {
-    prefetch_elements(data, first, (kVectors - (kRagged ? 1 : 0)) * kLanes<Real>);
-    if (kRagged) prefetch_elements(data, first + size - 1, 1);
+    prefetch_elements(data, first, kVectors * kLanes<Real>);
+    if (kRagged && kVectors > 1) prefetch_elements(data, first + size - 1, 1);  // such rows start anywhere in a line
   }
 
   int64_t size;

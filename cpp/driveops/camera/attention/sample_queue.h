@@ -17,8 +17,8 @@ namespace driveops::DRIVEOPS_ISA {
 // `data + count`, which may lie outside the array.
 template <class T>
 DRIVEOPS_INLINE T* displaced(T* data, int64_t count) {
-  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(data) +
-                              (count * sizeof(T)));  // NOLINT(performance-no-int-to-ptr)
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + (count * sizeof(T));
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
 // Into the first-level cache, which `prefetch` leaves out.
@@ -232,22 +232,24 @@ class SampleQueues {
 
   // In two loops, since one would be a chain too long for the processor to overlap with the next.
   template <bool kWeighted>
-  [[gnu::noinline]] void fill(SampleRun<Real>& target, const AttentionPart<Real>& part) const {
-    target.row_pitches = &locator_.row_pitches[target.slot];
-    const SampleRun<Real> run = target;
+  [[gnu::noinline]] void fill(SampleRun<Real>& run, const AttentionPart<Real>& part) const {
+    run.row_pitches = &locator_.row_pitches[run.slot];
+    locate(run, part.batch);
+    run.is_empty = !list_corners<kWeighted>(run, part.band);
+  }
+
+  // Sets `first`, and leaves each sample's weight, x and y in `factors`.
+  DRIVEOPS_INLINE void locate(const SampleRun<Real> run, int64_t batch) const {
     const int64_t sample = run.row * locator_.shape.samples_per_row();
     const Real* locations = locator_.locations.view().template as<Real>() + (2 * sample);
     const Real* weights = locator_.weights.view().template as<Real>() + sample;
     const Real* heights = &locator_.heights[run.slot];
     const Real* widths = &locator_.widths[run.slot];
     const double* origins = &locator_.origins[run.slot];
-    const int64_t batch_origin = (part.batch * locator_.batch_pitch) - reinterpret<int64_t>(kIntegerBias);
+    const int64_t batch_origin = (batch * locator_.batch_pitch) - reinterpret<int64_t>(kIntegerBias);
     const auto pixel_pitch = static_cast<double>(locator_.pixel_pitch);
     const int64_t ahead = queries_ahead_ * locator_.num_slots;
-    const Band<Real> band = part.band;
-    Mask<Real> seen{};
-    const int64_t size = run_size_;
-    for_each_vector<Real>(size, [&](int64_t offset, auto count) DRIVEOPS_INLINE_LAMBDA {
+    for_each_vector<Real>(run_size_, [&](int64_t offset, auto count) DRIVEOPS_INLINE_LAMBDA {
       prefetch_elements(locations, 2 * (offset + ahead), 2 * kLanes<Real>);
       prefetch_elements(weights, offset + ahead, 1);
       Vec<Real> pairs[2] = {};
@@ -256,8 +258,9 @@ class SampleQueues {
         pairs[1] = load(locations + (2 * offset) + kLanes<Real>);
       } else {
         pairs[0] = load(locations + (2 * offset), std::min(2 * count, int{kLanes<Real>}));
-        if (2 * count > kLanes<Real>)
+        if (2 * count > kLanes<Real>) {
           pairs[1] = load(locations + (2 * offset) + kLanes<Real>, (2 * count) - kLanes<Real>);
+        }
       }
       const Vec<Real> width = load(widths + offset);
       const Vec<Real> height = load(heights + offset);
@@ -283,6 +286,15 @@ class SampleQueues {
         std::memcpy(run.first + index, &first, sizeof(first));
       }
     });
+  }
+
+  // Sets `corners` and `factors`. Returns whether there may be any corner.
+  template <bool kWeighted>
+  [[nodiscard]] DRIVEOPS_INLINE bool list_corners(const SampleRun<Real> run, Band<Real> band) const {
+    const Real* heights = &locator_.heights[run.slot];
+    const Real* widths = &locator_.widths[run.slot];
+    const int64_t size = run_size_;
+    Mask<Real> seen{};
     for (int64_t offset = 0; offset < size; offset += kLanes<Real>) {
       Real* factors = run.factors + (4 * offset);
       const Vec<Real> weight = load(factors);
@@ -306,7 +318,7 @@ class SampleQueues {
       std::memcpy(run.corners + offset, &corners, sizeof(corners));
       seen |= corners;
     }
-    target.is_empty = movemask(seen != 0) == 0;
+    return movemask(seen != 0) != 0;
   }
 
   const DeformableLocator<Real>& locator_;
