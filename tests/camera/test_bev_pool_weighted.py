@@ -1,6 +1,6 @@
 import pytest
 import torch
-from harness import evaluate
+from harness import assert_identical, assert_matches_reference, evaluate
 
 from driveops_testing.operators.bev_pool_weighted import OP
 
@@ -49,3 +49,46 @@ def test_the_vectors_must_be_equally_long(name):
     arguments = OP.arguments()
     with pytest.raises(ValueError, match=rf"^bev_pool_weighted: {name} must be \[R=190\], got \[189\]$"):
         OP(**arguments | {name: arguments[name][1:]})
+
+
+def _sorted_by_cell(arguments, index_dtype=torch.int64):
+    order = arguments["cell_index"].argsort(stable=True)
+    names = "feat_index", "depth_index", "cell_index"
+    return arguments | {name: arguments[name][order].to(index_dtype) for name in names}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "index_dtype", "channels"),
+    [
+        (torch.float32, torch.int64, 3),
+        (torch.float32, torch.int32, 83),
+        (torch.bfloat16, torch.int64, 21),
+        (torch.float64, torch.int64, 64),
+    ],
+)
+def test_points_sorted_by_cell(dtype, index_dtype, channels):
+    arguments = OP.arguments(dtype, points=1500, channels=channels, depth=1, height=3)
+    assert_matches_reference(OP, _sorted_by_cell(arguments, index_dtype))
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("two_threads")
+def test_runs_sum_as_their_points_do_on_any_threads():
+    """So many rows and bins are cut into parts, and each block of points reaches only some of them."""
+    arguments = OP.arguments(points=20_000, rows=9000, bins=300_000, channels=24)
+    ascending = {name: arguments[name].sort().values for name in ("feat_index", "depth_index")}
+    assert_matches_reference(OP, arguments | ascending)
+    assert_identical(OP(**_sorted_by_cell(arguments)), OP(**arguments))
+    arguments = _sorted_by_cell(arguments) | ascending
+    expected = evaluate(OP, arguments, OP.variables)
+    torch.set_num_threads(5)
+    assert_identical(evaluate(OP, arguments, OP.variables), expected)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", ["feat_index", "depth_index", "cell_index"])
+def test_a_bad_index_within_a_run_is_an_error(name):
+    arguments = _sorted_by_cell(OP.arguments(points=1500, depth=1, height=3))
+    arguments[name][1000] = 2**62
+    with pytest.raises((IndexError, ValueError), match=name):
+        OP(**arguments)

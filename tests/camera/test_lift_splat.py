@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import assert_identical, evaluate
+from harness import assert_identical, assert_matches_reference, evaluate
 
 import driveops
 from driveops.cli.frames import project, read_rig, street_rig
@@ -230,3 +230,13 @@ def test_a_border_is_exact_though_the_size_of_a_cell_has_no_exact_inverse():
 def test_errors(op, changes, message):
     with pytest.raises(ValueError, match=f"^{op.name}: {message}"):
         op(**op.arguments() | changes)
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize(("index_dtype", "channels"), [(torch.int32, 83), (torch.int64, 32)])
+def test_tall_columns_over_a_large_grid(index_dtype, channels):
+    """Runs are cut at every 32nd row, and the backward pass looks a column ahead."""
+    sizes = {"batch": 1, "cameras": 1, "bins": 3, "height": 70, "width": 27}
+    arguments = frustum_pool.OP.arguments(**sizes, channels=channels, cells_z=1, cells_y=130, cells_x=130)
+    assert_matches_reference(frustum_pool.OP, arguments | {"cells": arguments["cells"].to(index_dtype)})

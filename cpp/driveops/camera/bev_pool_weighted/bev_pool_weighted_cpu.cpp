@@ -1,101 +1,147 @@
-// Weighted BEV pooling as scatter-adds: of rows of feats for the result, and of rows of the result's gradient for that
-// of feats. The gradient of depth is a dot product per point.
-#include "driveops/camera/bev_pool_weighted/kernels.h"
+// Weighted BEV pooling as a scatter-add of rows of feats. If the points are sorted by cell, a term is a run of them.
+#include <bit>
+#include <utility>
+
+#include "driveops/camera/bev_pool_weighted/point_block.h"
+#include "driveops/core/cpu/pairs.h"
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/cpu/scatter_add.h"
-#include "driveops/core/cpu/transpose.h"
+#include "driveops/core/cpu/weighted_rows.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
 constexpr int64_t kTileBytes = 256 << 10;
-constexpr const char* kBackward = "bev_pool_weighted_backward";
+constexpr const char* kName = "bev_pool_weighted";
 
-// Whether a point counts.
-DRIVEOPS_INLINE bool is_kept(const WeightedPoint& point, const char* operator_name, const WeightedPoolInputs& inputs,
-                             int64_t num_cells, int64_t index) {
-  if (!point.valid && point.kept) refuse_point(operator_name, inputs, num_cells, index);
-  return point.valid;
-}
+template <class T>
+struct Pooling {
+  template <class Emit, class Weight>
+  DRIVEOPS_INLINE void emit_term(const Emit& emit, int64_t cell, int64_t source, Weight weight) const {
+    // Exact below 2^48 cells, and several times quicker than a division.
+    const auto batch = static_cast<int64_t>((static_cast<double>(cell) + 0.5) * per_cell);
+    emit(batch, cell - (batch * cells), source, weight);
+  }
 
-// `target` is [batch, rows, C], and `sources` are `stride` apart. `route(point, weight, emit)` emits a point's term.
-template <class T, class Route>
-void scatter_add(const Workers& workers, const char* operator_name, const WeightedPoolInputs& inputs,
-                 const WeightedPoints points, const T* sources, int64_t stride, const TensorView& target,
-                 const Route route) {
+  const WeightedPoolInputs* inputs;
+  WeightedPoints points;
+  const T* feats;
+  int64_t stride;
+  int64_t num_channels;
+  const RealOf<T>* depth;
+  int64_t cells;  // of one sample
+  double per_cell;
+};
+
+template <class T>
+void add_points(const Workers& workers, const Pooling<T> pooling, const TensorView& grid) {
   using Real = RealOf<T>;
-  const int64_t num_channels = target.sizes[2];
   // A term holds its weight's address, so that prefetching it overlaps with the sums.
-  const DenseTensor dense_depth(workers.context(), inputs.depth, kDTypeOf<Real>);
-  const Real* depth = dense_depth.view().as<Real>();
-  const auto list_terms = [=, &inputs](int64_t index, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
-    const WeightedPoint point = points[index];
-    if (is_kept(point, operator_name, inputs, points.num_cells(), index)) route(point, depth + point.depth, emit);
+  const auto list_terms = [=](int64_t index, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+    const WeightedPoint point = pooling.points[index];
+    if (!is_kept(point, kName, *pooling.inputs, pooling.points.num_cells(), index)) return;
+    pooling.emit_term(emit, point.cell, point.feat, pooling.depth + point.depth);
   };
-  const auto add = [=](auto term, auto upcoming, Real* sum) DRIVEOPS_INLINE_LAMBDA {
-    const T* row = sources + (term.source * stride);
-    const T* upcoming_row = sources + (upcoming.source * stride);
+  const auto add = [feats = pooling.feats, stride = pooling.stride, size = pooling.num_channels](
+                       auto term, auto upcoming, Real* sum) DRIVEOPS_INLINE_LAMBDA {
+    const T* row = feats + (term.source * stride);
+    const T* upcoming_row = feats + (upcoming.source * stride);
     const Vec<T> weight = broadcast(*term.weight);
     prefetch(upcoming.weight);
-    for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+    for_each_vector<T>(size, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
       prefetch(upcoming_row + first);
       accumulate(sum + first, weight, load(row + first, count));
     });
   };
-  RowScatterAdd<T, const Real*>(workers, target, kTileBytes).run(points.count(), list_terms, add, points.count());
+  RowScatterAdd<T, const Real*>(workers, grid, kTileBytes).run_single_terms(pooling.points.count(), list_terms, add);
 }
 
-// `dots` gets the gradient that each point sends to its element of depth, with room for whole vectors.
+// Whether most of a sample of points share their cell with the next.
+bool has_runs(const WeightedPoolInputs& inputs) {
+  constexpr int64_t kProbes = 32;
+  const AnyTensor<1> cells(inputs.cell_index);
+  const int64_t step = (inputs.cell_index.sizes[0] - 1) / kProbes;
+  int64_t shared = 0;
+  for (int64_t probe = 0; step > 0 && probe < kProbes; ++probe) {
+    const int64_t cell = cells.integer_at(probe * step);
+    shared += cell >= 0 && cell == cells.integer_at((probe * step) + 1) ? 1 : 0;
+  }
+  return shared >= kProbes * 3 / 4;
+}
+
+// Calls `visit(offset)` for each point of a block that is the last of a run.
+template <class Visit>
+DRIVEOPS_INLINE void for_each_run_end(const int64_t* cells, int64_t size, const Visit& visit) {
+  using Cells = Mask<double>;
+  for (int64_t first = 0; first < size - 1; first += 64) {
+    const int64_t count = minimum<int64_t>(size - 1 - first, 64);
+    const int64_t* own = cells + first;
+    uint64_t ends = 0;
+    int64_t bit = 0;
+    for (; bit + kLanes<double> <= count; bit += kLanes<double>) {
+      ends |= uint64_t{movemask(load_word<Cells>(own + bit) != load_word<Cells>(own + bit + 1))} << bit;
+    }
+    for (; bit < count; ++bit) ends |= uint64_t{own[bit] != own[bit + 1]} << bit;
+    for (; ends != 0; ends &= ends - 1) visit(first + std::countr_zero(ends));
+  }
+  visit(size - 1);
+}
+
 template <class T>
-void dot_rows(const Workers& workers, const WeightedPoolInputs& inputs, const WeightedPoints points,
-              const T* grid /* [cells, C] */, RealOf<T>* dots) {
-  const DenseRows dense_feats(workers.context(), inputs.feats);
-  const Partition groups{points.count(), kLanes<T>};
-  workers.run_ranges(groups.count(), [&, points, grid](Range own, int) {
-    const int64_t num_channels = inputs.feats.sizes[1];
-    const T* feats = dense_feats.view().as<T>();
-    const int64_t stride = dense_feats.view().strides[0];
-    for (int64_t group = own.begin; group < own.end; ++group) {
-      Vec<T> products[kLanes<T>];
-      for (int lane = 0; lane < kLanes<T>; ++lane) {
-        const int64_t index = std::min((group * kLanes<T>)+lane, points.count() - 1);
-        Vec<T> dot{};
-        if (const WeightedPoint point = points[index]; is_kept(point, kBackward, inputs, points.num_cells(), index)) {
-          for_each_vector<T>(num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-            dot = multiply_add(load(feats + (point.feat * stride) + first, count),
-                               load(grid + (point.cell * num_channels) + first, count), dot);
-          });
-        }
-        products[lane] = dot;
+struct ListedRows {
+  [[nodiscard]] DRIVEOPS_INLINE RealOf<T> weight(int64_t index) const { return weights[index]; }
+  [[nodiscard]] DRIVEOPS_INLINE const T* row(int64_t index) const { return rows[index]; }
+
+  const RealOf<T>* weights;
+  const T* const* rows;
+};
+
+// Adds a run to `sum`, and prefetches the depths of a later one.
+template <class T>
+[[gnu::noinline]] void add_run(const Pooling<T>& pooling, Range run, Range later, RealOf<T>* sum) {
+  const WeightedPoolInputs& inputs = *pooling.inputs;
+  const IndexBlock feats(inputs.feat_index, run);
+  const IndexBlock depths(inputs.depth_index, run);
+  const IndexBlock later_depths(inputs.depth_index, later);
+  const auto address = reinterpret_cast<uintptr_t>(pooling.depth);  // since those indices are not checked yet
+  RealOf<T> weights[kBlockPoints];
+  const T* rows[kBlockPoints];
+  for (int64_t index = 0; index < later.size(); ++index) {
+    prefetch(reinterpret_cast<const void*>(address + (later_depths[index] * sizeof(RealOf<T>))));
+  }
+  for (int64_t index = 0; index < run.size(); ++index) {
+    if (!in_range(feats[index], inputs.feats.sizes[0]) || !in_range(depths[index], inputs.depth.sizes[0])) {
+      refuse_point(kName, inputs, pooling.points.num_cells(), run.begin + index);
+    }
+    weights[index] = pooling.depth[depths[index]];
+    rows[index] = pooling.feats + (feats[index] * pooling.stride);
+  }
+  add_weighted_rows<T>(sum, pooling.num_channels, ListedRows<T>{weights, rows}, run.size());
+}
+
+// A run is summed in registers, with the same roundings as its single points.
+template <class T>
+void add_runs(const Workers& workers, const Pooling<T>& pooling, const TensorView& grid) {
+  const WeightedPoints& points = pooling.points;
+  const Partition blocks{points.count(), kBlockPoints};
+  const auto list_terms = [&](int64_t block, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+    const Range own = blocks[block];
+    const IndexBlock cells(pooling.inputs->cell_index, own);
+    int64_t end = own.begin;
+    for_each_run_end(cells.data(), own.size(), [&](int64_t last) DRIVEOPS_INLINE_LAMBDA {
+      const int64_t first = std::exchange(end, own.begin + last + 1);
+      if (in_range(cells[last], points.num_cells())) {
+        pooling.emit_term(emit, cells[last], first, end);
+      } else if (points[first].kept) {
+        refuse_point(kName, *pooling.inputs, points.num_cells(), first);
       }
-      store(dots + (group * kLanes<T>), reduce_sum_each(products));
-    }
-  });
-}
-
-// A task owns elements of depth, which several points may name. It looks through all points for its own.
-template <class T>
-void backward_depth(const Workers& workers, const WeightedPoolInputs& inputs, const WeightedPoints points,
-                    const T* grid, const TensorView& grad_depth) {
-  const Scratch<RealOf<T>> dots(workers.context(), round_up(points.count(), kLanes<T>));
-  dot_rows(workers, inputs, points, grid, dots.data());
-  const Accumulator accumulator(workers.context(), grad_depth, Layout::kContiguous, kDTypeOf<RealOf<T>>);
-  const Partition parts{grad_depth.numel(), ceil_div(grad_depth.numel(), workers.count())};
-  workers.run(parts.count(), [&](int64_t part, int) {
-    const Range own = parts[part];
-    const AnyTensor<1> elements(inputs.depth_index);
-    auto* sums = accumulator.view().as<RealOf<T>>();
-    for (int64_t index = 0; index < points.count(); ++index) {
-      const int64_t element = elements.integer_at(index);
-      if (element >= own.begin && element < own.end) sums[element] += dots[index];
-    }
-  });
-  accumulator.finish();
-}
-
-Workers workers_for(Context& context, const WeightedPoints& points, const TensorView& grid) {
-  return {context, (static_cast<double>(points.count()) * static_cast<double>(grid.sizes[1] + 16)) +
-                       static_cast<double>(grid.numel())};
+    });
+  };
+  const auto add = [&](auto term, auto upcoming, RealOf<T>* sum) DRIVEOPS_INLINE_LAMBDA {
+    add_run(pooling, {static_cast<int64_t>(term.source), term.weight},
+            {static_cast<int64_t>(upcoming.source), upcoming.weight}, sum);
+  };
+  RowScatterAdd<T, int64_t>(workers, grid, kTileBytes).run(blocks.count(), list_terms, add, points.count());
 }
 
 }  // namespace
@@ -103,33 +149,22 @@ Workers workers_for(Context& context, const WeightedPoints& points, const Tensor
 void bev_pool_weighted_cpu(Context& context, const WeightedPoolInputs& inputs, const TensorView& output) {
   const WeightedPoints points(inputs, output);
   const DenseRows feats(context, inputs.feats);
+  const DenseTensor depth(context, inputs.depth, real_dtype(output.dtype));
   const TensorView grid = output.flattened(2).permuted({0, 2, 1});
   const Workers workers = workers_for(context, points, output);
   workers.map_pages(output);
+  const bool in_runs = !context.is_planning() && has_runs(inputs);
   dispatch_floating(output.dtype, [&]<class T>() {
-    scatter_add(workers, "bev_pool_weighted", inputs, points, feats.view().as<T>(), feats.view().strides[0], grid,
-                [cells = grid.sizes[1], per_cell = 1 / static_cast<double>(grid.sizes[1])](
-                    const WeightedPoint& point, auto weight, const auto& emit) DRIVEOPS_INLINE_LAMBDA {
-                  // Exact below 2^48 cells, and several times quicker than a division.
-                  const auto batch = static_cast<int64_t>((static_cast<double>(point.cell) + 0.5) * per_cell);
-                  emit(batch, point.cell - (batch * cells), point.feat, weight);
-                });
-  });
-}
-
-void bev_pool_weighted_backward_cpu(Context& context, const WeightedPoolInputs& inputs, const TensorView& grad_output,
-                                    const WeightedPoolGradients& gradients) {
-  const WeightedPoints points(inputs, grad_output);
-  const DenseTensor grid(context, grad_output, grad_output.dtype, Layout::kChannelsLast);
-  const Workers workers = workers_for(context, points, grad_output);
-  dispatch_floating(grad_output.dtype, [&]<class T>() {
-    if (gradients.depth.numel() > 0) backward_depth(workers, inputs, points, grid.view().as<T>(), gradients.depth);
-    if (gradients.feats.numel() == 0) return;
-    const Dims sizes{1, gradients.feats.sizes[0], gradients.feats.sizes[1]};
-    scatter_add(workers, kBackward, inputs, points, grid.view().as<T>(), sizes[2],
-                {gradients.feats.data, gradients.feats.dtype, sizes, dense_strides(sizes)},
-                [](const WeightedPoint& point, auto weight, const auto& emit)
-                    DRIVEOPS_INLINE_LAMBDA { emit(0, point.feat, point.cell, weight); });
+    const Pooling<T> pooling{&inputs,
+                             points,
+                             feats.view().as<T>(),
+                             feats.view().strides[0],
+                             grid.sizes[2],
+                             depth.view().as<RealOf<T>>(),
+                             grid.sizes[1],
+                             1 / static_cast<double>(grid.sizes[1])};
+    if (in_runs || context.is_planning()) add_runs(workers, pooling, grid);
+    if (!in_runs) add_points(workers, pooling, grid);
   });
 }
 

@@ -52,11 +52,26 @@ struct Rays {
   RealOf<T>* grad_depth;
 };
 
+// Prefetches the gradient's rows for some depths of a column. Its top, middle and bottom pixels meet most of them.
+template <class T, class Index>
+DRIVEOPS_INLINE void prefetch_cells(const FrustumSizes& sizes, const T* grid, const Index* top, Range bins) {
+  const int64_t step = sizes.width * sizes.num_depths;
+  for (int64_t bin = bins.begin; bin < bins.end; ++bin) {
+    for (int64_t half = 0; half < 3; ++half) {
+      const Index cell = top[(half * (sizes.height - 1) / 2 * step) + bin];
+      if (in_range(cell, sizes.num_cells)) prefetch_row(grid + (cell * sizes.num_channels), sizes.num_channels);
+    }
+  }
+}
+
 template <class T, class Index>
 void backward_rays(Context& context, const FrustumSizes sizes, const Rays<T, Index> rays) {
   const int64_t num_columns = sizes.num_images() * sizes.width;
   const Workers workers = Workers(context, sizes.operations()).limited_to(num_columns);
   const PerWorker<Vec<T>> all_dots(workers, round_up(sizes.num_depths, kLanes<T>));
+  // Each pixel prefetches a share of the next column, if the gradient outgrows the L2 cache and that is little work.
+  const bool looks_ahead = sizes.num_cells * sizes.num_channels > (1 << 19) && sizes.height >= 8;
+  const Partition shares{sizes.num_depths, ceil_div(sizes.num_depths, maximum<int64_t>(sizes.height, 1))};
   workers.run_ranges(num_columns, [&, sizes, rays](Range columns, int worker) {
     Vec<T>* dots = rays.grad_depth != nullptr ? all_dots[worker] : nullptr;
     for (int64_t column = columns.begin; column < columns.end; ++column) {
@@ -70,6 +85,9 @@ void backward_rays(Context& context, const FrustumSizes sizes, const Rays<T, Ind
           prefetch_row(rays.feats + row + (sizes.width * sizes.num_channels), sizes.num_channels);
           prefetch_row(rays.cells + ray + (sizes.width * sizes.num_depths), sizes.num_depths);
           prefetch_row(rays.depth + ray + (sizes.width * sizes.num_depths), sizes.num_depths);
+        }
+        if (looks_ahead && (column % sizes.width) + 1 < sizes.width) {
+          prefetch_cells(sizes, grid, rays.cells + ((pixel - (y * sizes.width) + 1) * sizes.num_depths), shares[y]);
         }
         backward_ray(sizes, grid, rays.feats + row, rays.cells + ray, rays.depth + ray,
                      rays.grad_feats != nullptr ? rays.grad_feats + row : nullptr, dots);

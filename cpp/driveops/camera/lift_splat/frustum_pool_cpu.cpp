@@ -8,6 +8,7 @@
 #include "driveops/core/cpu/pairs.h"
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/cpu/scatter_add.h"
+#include "driveops/core/cpu/weighted_rows.h"
 
 namespace driveops::DRIVEOPS_ISA {
 namespace {
@@ -39,17 +40,29 @@ struct FrustumPoints {
   const RealOf<T>* depth;
 };
 
-// A bit for each of `count` cells, at most a band's, that differs from the one in the other row.
+constexpr int64_t kMaxRun = 32;
+
+// For each of `count` columns, a bit for each of `height` rows, at most kMaxRun, that is the last of a run.
 template <class Index>
-DRIVEOPS_INLINE unsigned changes(const Index* row, const Index* other, int64_t count) {
-  using Alike = std::conditional_t<sizeof(Index) == sizeof(float), float, double>;
-  unsigned bits = 0;
-  int64_t x = 0;
-  for (; x + kLanes<Alike> <= count; x += kLanes<Alike>) {
-    bits |= movemask(load_word<Mask<Alike>>(row + x) != load_word<Mask<Alike>>(other + x)) << x;
+DRIVEOPS_INLINE void find_run_ends(const Index* cells, int64_t step, int64_t height, int64_t count, Index* ends) {
+  const auto scan = [&]<class Lanes>(int64_t x) DRIVEOPS_INLINE_LAMBDA {
+    Lanes bits = Lanes{} + 1;
+    auto below = load_word<Lanes>(cells + ((height - 1) * step) + x);
+    for (int64_t y = height - 2; y >= 0; --y) {
+      const auto row = load_word<Lanes>(cells + (y * step) + x);
+      bits = row != below ? (bits << 1) | 1 : bits << 1;
+      below = row;
+    }
+    std::memcpy(ends + x, &bits, sizeof(bits));
+  };
+  using Bits = std::make_unsigned_t<Index>;
+  constexpr int kCount = kVectorBytes / sizeof(Index);
+  if (count < kCount) {
+    for (int64_t x = 0; x < count; ++x) scan.template operator()<Bits>(x);
+    return;
   }
-  for (; x < count; ++x) bits |= (row[x] != other[x] ? 1U : 0U) << x;
-  return bits;
+  for (int64_t x = 0; x < count; x += kCount)
+    scan.template operator()<VectorOf<Bits, kCount>>(minimum(x, count - kCount));
 }
 
 // Points one below another. The term's source is the first one's offset in depth.
@@ -57,6 +70,17 @@ template <class T>
 struct Run {
   const T* feats;
   int64_t count;
+};
+
+template <class T>
+struct RunRows {
+  [[nodiscard]] DRIVEOPS_INLINE RealOf<T> weight(int64_t index) const { return depth[index * depth_step]; }
+  [[nodiscard]] DRIVEOPS_INLINE const T* row(int64_t index) const { return feats + (index * feat_step); }
+
+  const RealOf<T>* depth;
+  int64_t depth_step;
+  const T* feats;
+  int64_t feat_step;
 };
 
 template <class T, class Index>
@@ -75,41 +99,34 @@ void scatter_add(const Workers& workers, const FrustumPoints<T, Index>& points, 
     const T* feats = points.feats_of(image, band.begin);
     const int64_t batch = image / sizes.num_cameras;
     const int64_t point = points.point_of(image, bin, band.begin);
-    int64_t firsts[kBandColumns] = {};  // the row in which each column's run began
-    for (int64_t y = 1; y <= sizes.height; ++y, cells += cell_step) {
-      prefetch(cells + points.cells.strides[2]);  // for the next depth, since the hardware prefetcher follows no band
-      unsigned ended = y < sizes.height ? changes(cells, cells + cell_step, band.size()) : (1U << band.size()) - 1;
-      for (; ended != 0; ended &= ended - 1) {
-        const int x = std::countr_zero(ended);
-        const int64_t first = std::exchange(firsts[x], y);
-        if (!in_range(cells[x], sizes.num_cells)) {
-          if (is_bad_cell(cells[x], sizes)) refuse_cell(cells[x], sizes.num_cells);
-          continue;
+    for (int64_t top = 0; top < sizes.height; top += kMaxRun) {
+      const int64_t height = minimum(sizes.height - top, kMaxRun);
+      for (int64_t y = top; y < top + height; ++y) {  // for a later depth, since the hardware follows no band
+        __builtin_prefetch(cells + (y * cell_step) + (2 * points.cells.strides[2]) + band.size() - 1);
+        __builtin_prefetch(cells + (y * cell_step) + (2 * points.cells.strides[2]));
+      }
+      Index ends[kBandColumns];
+      find_run_ends(cells + (top * cell_step), cell_step, height, band.size(), ends);
+      for (int64_t x = 0; x < band.size(); ++x) {
+        int64_t end = top;
+        for (auto bits = static_cast<uint32_t>(ends[x]); bits != 0; bits &= bits - 1) {
+          const int64_t first = std::exchange(end, top + std::countr_zero(bits) + 1);
+          const Index cell = cells[(first * cell_step) + x];
+          if (!in_range(cell, sizes.num_cells)) {
+            if (is_bad_cell(cell, sizes)) refuse_cell(cell, sizes.num_cells);
+            continue;
+          }
+          emit(batch, cell, point + (first * sizes.width) + x,
+               Run<T>{feats + (x * points.feats.strides[2]) + (first * feat_step), end - first});
         }
-        emit(batch, cells[x], point + (first * sizes.width) + x,
-             Run<T>{feats + (x * points.feats.strides[2]) + (first * feat_step), y - first});
       }
     }
   };
-  const auto add = [=, all_depths = points.depth](auto term, auto /*upcoming*/, Real* sum) DRIVEOPS_INLINE_LAMBDA {
-    for_each_span<T>(sizes.num_channels, [&]<int kVectors>(int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-      Vec<T> sums[kVectors] = {};
-      const Real* depth = all_depths + term.source;
-      const T* row = term.weight.feats + first;
-      for (int64_t index = 0; index < term.weight.count; ++index) {
-        const Vec<T> weight = broadcast(depth[index * sizes.width]);
-#pragma GCC unroll 4
-        for (int vector = 0; vector < kVectors; ++vector) {
-          sums[vector] =
-              multiply_add(weight, load(row + (index * feat_step) + (vector * kLanes<T>), count), sums[vector]);
-        }
-      }
-#pragma GCC unroll 4
-      for (int vector = 0; vector < kVectors; ++vector) {
-        Real* target = sum + first + (vector * kLanes<T>);
-        store(target, load(target) + sums[vector]);
-      }
-    });
+  const auto add = [=, depth = points.depth](auto term, auto upcoming, Real* sum) DRIVEOPS_INLINE_LAMBDA {
+    for (int64_t index = 0; index < upcoming.weight.count; ++index)
+      prefetch(depth + upcoming.source + (index * sizes.width));
+    add_weighted_rows<T>(sum, sizes.num_channels,
+                         RunRows<T>{depth + term.source, sizes.width, term.weight.feats, feat_step}, term.weight.count);
   };
   workers.map_pages(output);
   RowScatterAdd<T, Run<T>>(workers, output.flattened(2).permuted({0, 2, 1}), kTileBytes)
