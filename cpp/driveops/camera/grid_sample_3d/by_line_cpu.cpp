@@ -13,10 +13,12 @@
 namespace driveops::DRIVEOPS_ISA {
 namespace {
 
-constexpr int kLinesAhead = 16;
+constexpr int kLinesAhead = 128 / kLanes<float>;  // in each channel
 
 template <class T>
 constexpr int kLineVoxels = kCacheLineBytes / sizeof(T);
+template <class T>
+constexpr int kStepLines = kStepVoxels / kLineVoxels<T>;
 
 // A vector of channels that each have elements of their own: planes of the volume, or rows of points.
 template <class T>
@@ -37,7 +39,8 @@ struct Channels {
       Vec<T> square[kLanes<T>];
 #pragma GCC unroll 16
       for (int channel = 0; channel < kLanes<T>; ++channel) {
-        if (part == 0) __builtin_prefetch(data + (channel * stride) + upcoming);
+        // The channels' lines often share a set of L1, which has too few ways for 16.
+        if (part == 0) __builtin_prefetch(data + (channel * stride) + upcoming, 0, kLanes<T> > 8 ? 2 : 3);
         square[channel] = load(data + (channel * stride) + first + part);
       }
       transpose(square);
@@ -149,7 +152,7 @@ void sample_sweep(const SweepTask<T> task) {
   // Where points are dense the memory would idle, so each quad prefetches a line of one channel still further ahead.
   uint32_t prefetched = 0;
   for (int32_t line = 0; line < sweep.num_lines;) {
-    for (const int32_t end = std::min(line + kStepLines, sweep.num_lines); line < end; ++line) {
+    for (const int32_t end = std::min(line + kStepLines<T>, sweep.num_lines); line < end; ++line) {
       task.planes.read_line(sweep.first_voxels[line], first_voxel(line + kLinesAhead), task.ring_line(line));
     }
     prefetched = std::max<uint32_t>(prefetched, (line + kLinesAhead) * kLanes<T>);
@@ -188,7 +191,7 @@ void scatter_sweep(const SweepTask<T> task) {
   int32_t num_written = 0;
   int64_t voxels_written = 0;
   for (int32_t line = 0; num_written < sweep.num_lines;) {
-    const int32_t end = std::min(line + kStepLines, sweep.num_lines);
+    const int32_t end = std::min(line + kStepLines<T>, sweep.num_lines);
     for (; num_written < (line < end ? end - task.ring_lines : end); ++num_written) {
       const int32_t first = sweep.first_voxels[num_written];
       if (planes.streams) planes.clear(voxels_written, first);

@@ -158,11 +158,9 @@ template <class T>
     const auto add = [&]<bool kIsInside>() DRIVEOPS_INLINE_LAMBDA {
       Vec<T> corners[8];
       load_corners(terms.plane, rows, block, corners);
-      Vec<T> gradient = load(terms.upstream + (index * kLanes<T>));
-      if constexpr (!kIsInside) {
-        clear_outside(block, corners);
-        gradient = block.inside_corners != 0 ? gradient : Vec<T>{};
-      }
+      if constexpr (!kIsInside) clear_outside(block, corners);
+      const Vec<T> upstream = load(terms.upstream + (index * kLanes<T>));
+      const Vec<T> gradient = kIsInside ? upstream : block.inside_corners != 0 ? upstream : Vec<T>{};
       Vec<T> grads[3] = {sums[0], sums[1], sums[2]};
       add_trilinear_gradients(corners, block.fractions, gradient, grads);
       for (int axis = 0; axis < 3; ++axis) sums[axis] = grads[axis];

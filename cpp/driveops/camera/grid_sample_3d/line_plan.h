@@ -15,8 +15,8 @@ namespace driveops::DRIVEOPS_ISA {
 
 inline constexpr int64_t kLineChunkPoints = 8192;
 inline constexpr int64_t kMaxLineRowVoxels = 16384;  // so that 16 bits number the voxels of a ring
-// A sweep turns from lines to quads after this many. Each turn ends a loop of unpredictable length.
-inline constexpr int kStepLines = 4;
+// A sweep turns from lines to quads after this many voxels. Each turn ends a loop of unpredictable length.
+inline constexpr int kStepVoxels = 64;
 
 DRIVEOPS_INLINE int64_t voxels_of(const TensorView& volume) {
   return volume.sizes[2] * volume.sizes[3] * volume.sizes[4];
@@ -48,7 +48,7 @@ class LinePlanner {
         line_shift_(std::countr_zero(static_cast<uint64_t>(kCacheLineBytes / dtype_bytes(pass.volume.dtype)))),
         outside_line_(static_cast<int32_t>(ceil_div(voxels_of(pass.volume), int64_t{1} << line_shift_))),
         ring_lines_(static_cast<int32_t>(
-            std::bit_ceil(static_cast<uint64_t>((pass.volume.sizes[4] >> line_shift_) + 1 + kStepLines)))),
+            std::bit_ceil(static_cast<uint64_t>(((pass.volume.sizes[4] + kStepVoxels) >> line_shift_) + 1)))),
         chunks_{pass.points.sizes[1], kLineChunkPoints},
         capacity_((2 * chunks_[0].size()) + kLanes<Real>),
         tables_(workers, 4 * (outside_line_ + 1)),
