@@ -141,3 +141,9 @@ def test_a_streamed_gradient_of_many_anchors(dtype, channels):
     expected = evaluate(OP, arguments, OP.variables)
     torch.set_num_threads(5)
     assert_identical(evaluate(OP, arguments, OP.variables), expected)
+
+
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize(("groups", "channels"), [(19, 1), (3, 16), (2, 64)])
+def test_sizes_of_groups(groups, channels):
+    assert_matches_reference(OP, OP.arguments(groups=groups, channels=channels))

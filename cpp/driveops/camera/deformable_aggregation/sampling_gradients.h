@@ -87,6 +87,15 @@ class SamplingGradients {
     for (int64_t term = 0; term < num_terms; term += kRowsAtOnce) {
       const T* rows[kRowsAtOnce];
       term_rows.find(term, rows);
+      if (group_size == 1) {
+        for (int row = 0; row < kRowsAtOnce; ++row) {
+          for_each_vector<T>(num_groups, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+            store(dots + ((term + row) * num_groups) + first,
+                  load(gradient + first, count) * load(rows[row] + first, count));
+          });
+        }
+        continue;
+      }
       if (group_size % 32 == 0) {
         multiply_groups<32>(rows, gradient, num_groups, group_size, products);
       } else {

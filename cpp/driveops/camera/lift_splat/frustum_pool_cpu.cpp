@@ -41,6 +41,7 @@ struct FrustumPoints {
 };
 
 constexpr int64_t kMaxRun = 32;
+constexpr int64_t kShortRun = 4;  // which does not repay a call
 
 // For each of `count` columns, a bit for each of `height` rows, at most kMaxRun, that is the last of a run.
 template <class Index>
@@ -101,7 +102,8 @@ void scatter_add(const Workers& workers, const FrustumPoints<T, Index>& points, 
     const int64_t point = points.point_of(image, bin, band.begin);
     for (int64_t top = 0; top < sizes.height; top += kMaxRun) {
       const int64_t height = minimum(sizes.height - top, kMaxRun);
-      for (int64_t y = top; y < top + height; ++y) {  // for a later depth, since the hardware follows no band
+      // For a later depth, since the hardware prefetcher follows no band of a wider image.
+      for (int64_t y = top; sizes.width > kBandColumns && y < top + height; ++y) {
         __builtin_prefetch(cells + (y * cell_step) + (2 * points.cells.strides[2]) + band.size() - 1);
         __builtin_prefetch(cells + (y * cell_step) + (2 * points.cells.strides[2]));
       }
@@ -123,10 +125,20 @@ void scatter_add(const Workers& workers, const FrustumPoints<T, Index>& points, 
     }
   };
   const auto add = [=, depth = points.depth](auto term, auto upcoming, Real* sum) DRIVEOPS_INLINE_LAMBDA {
+    const RunRows<T> rows{depth + term.source, sizes.width, term.weight.feats, feat_step};
+    if (term.weight.count <= kShortRun) {
+      for_each_vector<T>(sizes.num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
+        Vec<T> total = load(sum + first);
+        for (int64_t index = 0; index < term.weight.count; ++index) {
+          total = multiply_add(broadcast(rows.weight(index)), load(rows.row(index) + first, count), total);
+        }
+        store(sum + first, total);
+      });
+      return;
+    }
     for (int64_t index = 0; index < upcoming.weight.count; ++index)
       prefetch(depth + upcoming.source + (index * sizes.width));
-    add_weighted_rows<T>(sum, sizes.num_channels,
-                         RunRows<T>{depth + term.source, sizes.width, term.weight.feats, feat_step}, term.weight.count);
+    add_weighted_rows<T>(sum, sizes.num_channels, rows, term.weight.count);
   };
   workers.map_pages(output);
   RowScatterAdd<T, Run<T>>(workers, output.flattened(2).permuted({0, 2, 1}), kTileBytes)
