@@ -61,7 +61,7 @@ def test_more_pairs_than_a_block_lists_at_once():
 def after_relu(channels, outputs, rows=300):
     """With enough zeros that the CPU's kernels skip them."""
     arguments = OP.arguments(inputs=rows, outputs=rows + 11, channels=channels, output_channels=outputs)
-    return arguments | {"features": arguments["features"].relu()}
+    return arguments | {"features": (arguments["features"] - 0.3).relu()}
 
 
 @pytest.mark.cpu

@@ -23,9 +23,10 @@ inline constexpr int kSkippingVectors = 8;    // of a strip: independent sums, w
 template <int kVectors>
 inline constexpr int kSkippingRows = kSkippingVectors / kVectors;
 
-// From a sample of the rows of contiguous `features` [N, C], for a product with `num_columns` columns.
+// From a sample of the rows of contiguous `features` [N, C], for a product with `num_columns` columns. A kernel that
+// has more to prepare asks for `extra_percent` more zeros.
 template <class Real>
-bool pays_to_skip_zeros(const TensorView& features, int64_t num_columns) {
+bool pays_to_skip_zeros(const TensorView& features, int64_t num_columns, int extra_percent = 0) {
   constexpr int64_t kSampleRows = 32;
   constexpr int64_t kStripWidth = int64_t{kSkippingVectors} * kLanes<Real>;
   const int64_t num_channels = features.sizes[1];
@@ -36,7 +37,7 @@ bool pays_to_skip_zeros(const TensorView& features, int64_t num_columns) {
     const Real* row = features.as<Real>() + (features.sizes[0] * sample / num_rows * num_channels);
     for (int64_t channel = 0; channel < num_channels; ++channel) num_zeros += static_cast<int>(row[channel] == 0);
   }
-  const int64_t min_percent = num_columns < kStripWidth ? 40 : 25;
+  const int64_t min_percent = (num_columns < kStripWidth ? 40 : 25) + extra_percent;
   return 100 * num_zeros > min_percent * num_rows * num_channels;
 }
 
@@ -57,7 +58,7 @@ struct FiniteCheck {
 template <int kRows>
 DRIVEOPS_INLINE Vec<float> broadcast_factor(float factor) {
   if constexpr (kRows > 1 || kVectorBytes != 32) return broadcast(factor);
-  auto bits = reinterpret<int32_t>(factor);
+  auto bits = reinterpret<int32_t>(factor);  // NOLINT(misc-const-correctness): the asm writes it
   asm("" : "+r"(bits));
   return reinterpret<Vec<float>>(Ints<float>{} + bits);
 }
@@ -83,7 +84,7 @@ struct MaskedProducts {
       asm("" : "+r"(values));  // an indexed address would cost Intel's cores a second micro-operation
 #pragma GCC unroll 8
       for (int vector = 0; vector < kVectors; ++vector) {
-        Vec<float> value = load(values + (vector * kLanes<float>));
+        Vec<float> value = load(values + (vector * kLanes<float>));  // NOLINT(misc-const-correctness): as above
 #ifdef __AVX2__
         if constexpr (kRows > 1) asm("" : "+v"(value));  // or it is loaded again for each row
 #endif

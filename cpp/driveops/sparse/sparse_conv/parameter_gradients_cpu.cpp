@@ -21,6 +21,7 @@ constexpr int64_t kTileRows = 512;  // that stay in L2 from one kernel offset to
 constexpr int64_t kMaxPairs = 64;   // that stay in L1
 constexpr int64_t kMaxChunks = 64;
 constexpr int64_t kLookahead = 12;
+constexpr int kGatherPercent = kVectorBytes == 64 ? 10 : 5;  // of zeros, which pay for gathering both operands
 
 constexpr int kMaxBlockRows = 4 * kGemmVectors;
 template <int kVectors>
@@ -215,7 +216,7 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
     copy_tensor(context, {padded.view().data, kDTypeOf<Factor>, grad_output.sizes, padded.view().strides},
                 dense.view());
   }
-  Factor* gradient = (is_narrow ? padded.view() : dense.view()).template as<Factor>();
+  auto* gradient = (is_narrow ? padded.view() : dense.view()).template as<Factor>();
 
   // All partial sums together take no more than half as much memory as the gradient of the output.
   const int64_t max_chunks = std::clamp<int64_t>(grad_output.numel() / 2 / grad_weight.numel(), 1, kMaxChunks);
@@ -225,7 +226,7 @@ void weight_gradient(Context& context, const Convolution& convolution, const Ten
   const Scratch<Real> sums(context, rules.kernel_volume * num_chunks * per_offset);  // [K, chunks, slices]
   const bool skips_zeros = kIsWidened && !context.is_planning() &&
                            num_outputs % (kSkippingVectors / 2 * kLanes<Real>) == 0 &&
-                           pays_to_skip_zeros<Real>(features.view(), num_outputs);
+                           pays_to_skip_zeros<Real>(features.view(), num_outputs, kGatherPercent);
 
   const Workers workers(context,
                         static_cast<double>(grad_weight.numel()) * ((static_cast<double>(rules.num_outputs) / 8) + 1));
