@@ -74,7 +74,7 @@ template <class Visit>
 DRIVEOPS_INLINE void for_each_run_end(const int64_t* cells, int64_t size, const Visit& visit) {
   using Cells = Mask<double>;
   for (int64_t first = 0; first < size - 1; first += 64) {
-    const int64_t count = minimum<int64_t>(size - 1 - first, 64);
+    const auto count = minimum<int64_t>(size - 1 - first, 64);
     const int64_t* own = cells + first;
     uint64_t ends = 0;
     int64_t bit = 0;
@@ -103,11 +103,10 @@ template <class T>
   const IndexBlock feats(inputs.feat_index, run);
   const IndexBlock depths(inputs.depth_index, run);
   const IndexBlock later_depths(inputs.depth_index, later);
-  const auto address = reinterpret_cast<uintptr_t>(pooling.depth);  // since those indices are not checked yet
   RealOf<T> weights[kBlockPoints];
   const T* rows[kBlockPoints];
   for (int64_t index = 0; index < later.size(); ++index) {
-    prefetch(reinterpret_cast<const void*>(address + (later_depths[index] * sizeof(RealOf<T>))));
+    if (in_range(later_depths[index], inputs.depth.sizes[0])) prefetch(pooling.depth + later_depths[index]);
   }
   for (int64_t index = 0; index < run.size(); ++index) {
     if (!in_range(feats[index], inputs.feats.sizes[0]) || !in_range(depths[index], inputs.depth.sizes[0])) {

@@ -89,7 +89,8 @@ class FeatureGradient {
   };
 
   // Gives each chunk room for a term for each corner in view, and returns the most.
-  int64_t find_starts(const Workers& workers, const AnchorSamples<Real>& samples, const AnchorOrder& order) const {
+  [[nodiscard]] int64_t find_starts(const Workers& workers, const AnchorSamples<Real>& samples,
+                                    const AnchorOrder& order) const {
     workers.run(chunks_.count(), [&](int64_t chunk, int) {
       int64_t in_view = 0;
       const Range positions = chunks_[chunk];

@@ -128,11 +128,11 @@ void scatter_add(const Workers& workers, const FrustumPoints<T, Index>& points, 
     const RunRows<T> rows{depth + term.source, sizes.width, term.weight.feats, feat_step};
     if (term.weight.count <= kShortRun) {
       for_each_vector<T>(sizes.num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-        Vec<T> total = load(sum + first);
+        Vec<T> total{};
         for (int64_t index = 0; index < term.weight.count; ++index) {
           total = multiply_add(broadcast(rows.weight(index)), load(rows.row(index) + first, count), total);
         }
-        store(sum + first, total);
+        store(sum + first, load(sum + first) + total);
       });
       return;
     }
