@@ -34,15 +34,18 @@ def test_every_bit_is_copied_in_both_passes(channels_last, dtype):
 
 @pytest.mark.cpu
 @pytest.mark.usefixtures("two_threads")
-@pytest.mark.parametrize("channels_last", [False, True])
-def test_a_canvas_that_is_streamed_past_the_cache(request, channels_last):
-    """Of over 16 MiB, with planes and rows that end within cache lines."""
+@pytest.mark.parametrize(
+    ("channels_last", "channels", "height"), [(False, 71, 151), (True, 71, 151), (True, 32, 331)]
+)
+def test_a_canvas_that_is_streamed_past_the_cache(request, channels_last, channels, height):
+    """Of over 16 MiB, with planes and rows that end within cache lines, or short rows of whole lines."""
     torch.manual_seed(len(request.node.name))  # reused memory must not hold the right results already
-    grid_size = 2, 151, 199
+    grid_size = 2, height, 199
     for threads in 1, 3:
         torch.set_num_threads(threads)
-        coords = torch.stack([torch.randint(-1, size, (9000,)) for size in (2, 1, 151, 199)], dim=1)
-        arguments = {"features": torch.randn(9000, 71), "coords": coords, "grid_size": grid_size}
+        coords = torch.stack([torch.randint(-1, size, (9000,)) for size in (2, 1, height, 199)], dim=1)
+        coords[1000:1050] = coords[1000].clamp(min=0)  # a run in one cell, across two chunks
+        arguments = {"features": torch.randn(9000, channels), "coords": coords, "grid_size": grid_size}
         ours, theirs = (
             evaluate(
                 function, arguments | {"channels_last": channels_last}, ["features"], torch.Tensor.detach

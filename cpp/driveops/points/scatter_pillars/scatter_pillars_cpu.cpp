@@ -61,8 +61,14 @@ class TiledPillars {
       const int64_t tiles_per_sample = tiles_.count();
       const PillarCells cells(coords, canvas.sizes);
       int64_t end = rows.begin;
+      int64_t previous = -1;
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         if (const PillarCell cell = cells[row]; cell.inside) {
+          // Of a run in one cell only the last is sorted, since each would wait for the counter of the one before.
+          if (std::exchange(previous, cells.in_batch(cell)) == cells.in_batch(cell)) {
+            --end;
+            if (dropped.rows != nullptr) dropped.clear(listed[end].pillar.row, {0, dropped.num_channels});
+          }
           listed[end++] = {{static_cast<int32_t>(row), static_cast<int32_t>(cell.index & (kTileCells - 1))},
                            (cell.sample * tiles_per_sample) + (cell.index >> kTileShift)};
         } else if (dropped.rows != nullptr) {
@@ -96,14 +102,16 @@ class TiledPillars {
   std::span<const Pillar> find_winners(int64_t tile, Range channels, Pillar* pillars) const {
     int32_t rows[kTileCells];
     const int64_t num_cells = round_up(tiles_[tile % tiles_.count()].size(), kLanes<float>);
-    std::fill_n(rows, num_cells, -1);
+    bool is_empty = true;
     const DroppedRows dropped = dropped_;
     binned_.for_each({0, chunks_.count()}, tile, [&](const Listed* begin, const Listed* end) DRIVEOPS_INLINE_LAMBDA {
+      if (begin != end && std::exchange(is_empty, false)) std::fill_n(rows, num_cells, -1);
       for (; begin != end; ++begin) {
         const int32_t loser = std::exchange(rows[begin->pillar.cell], begin->pillar.row);
         if (dropped.rows != nullptr && loser >= 0) dropped.clear(loser, channels);
       }
     });
+    if (is_empty) return {};
     int32_t cells[kTileCells];
     int64_t count = 0;
     for (int32_t first = 0; first < num_cells; first += kLanes<float>) {
@@ -137,6 +145,17 @@ void scatter_rows(const Tile& tile, const char* rows, int64_t row_pitch, int64_t
     for (const auto [row, cell] : tile.pillars) sources[cell] = rows + (row * row_pitch);
     return gather_rows(tile.first, sources, tile.num_cells, row_bytes, true);
   }
+  // Shorter rows go faster with the empty cells between them as one run.
+  if (streams && row_bytes % kCacheLineBytes == 0) {
+    int64_t written = 0;
+    for (const Pillar pillar : tile.pillars) prefetch_row(rows + (pillar.row * row_pitch), row_bytes);
+    for (const auto [row, cell] : tile.pillars) {
+      stream_zeros(tile.first + written, (cell * row_bytes) - written);
+      stream_bytes(tile.first + (cell * row_bytes), rows + (row * row_pitch), row_bytes);
+      written = (cell + 1) * row_bytes;
+    }
+    return clear_bytes(tile.first + written, (tile.num_cells * row_bytes) - written, true);
+  }
   std::memset(tile.first, 0, tile.num_cells * row_bytes);
   for (const auto [row, cell] : tile.pillars)
     std::memcpy(tile.first + (cell * row_bytes), rows + (row * row_pitch), row_bytes);
@@ -148,6 +167,14 @@ void scatter_planes(const Tile& tile, int64_t plane_stride, const Bits* rows, in
   constexpr int64_t kPlanes = 4;
   const int64_t bytes = tile.num_cells * sizeof(Bits);
   const int64_t num_channels = tile.channels.size();
+  if (!streams && (num_channels < kPlanes || tile.pillars.empty())) {  // the buffer would not repay its copy
+    for (int64_t channel = 0; channel < num_channels; ++channel) {
+      Bits* plane = reinterpret_cast<Bits*>(tile.first) + (channel * plane_stride);
+      std::memset(plane, 0, bytes);
+      for (const auto [row, cell] : tile.pillars) plane[cell] = rows[(row * row_stride) + channel];
+    }
+    return;
+  }
   for (const Pillar pillar : tile.pillars) prefetch_row(rows + (pillar.row * row_stride), num_channels);
   alignas(kCacheLineBytes) Bits planes[kPlanes][kTileCells + (kCacheLineBytes / sizeof(Bits))];
   for (Bits* plane : planes) std::memset(plane, 0, bytes);
