@@ -4,6 +4,7 @@ import pytest
 import torch
 from harness import assert_identical, assert_matches_reference, evaluate
 
+from driveops_testing.bench.phases import phases_of
 from driveops_testing.op_db import OPERATORS
 
 pytestmark = [pytest.mark.cpu, pytest.mark.usefixtures("two_threads")]
@@ -47,6 +48,17 @@ def test_a_gaussian_that_covers_the_grid_is_summed_in_slabs():
     arguments["windows"][0, 1] = torch.tensor([1, -5, 0, 200, 200, 200])
     arguments["precisions"][0, 1] *= 1e-4
     assert_right_on_any_threads(op, arguments | {"occupancy": True})
+
+
+def test_large_gaussians_in_a_thin_grid_do_not_take_turns():
+    op = OPERATORS["splat_gaussians"]
+    arguments = op.arguments(
+        torch.float32, gaussians=32, channels=1, batch=1, length=1, width=512, height=256
+    )
+    arguments["windows"][:] = torch.tensor([0, 0, 0, 1, 512, 256])
+    torch.set_num_threads(1)
+    phases = phases_of(lambda: evaluate(op, arguments, ["features"]), threads=2, repeats=1)
+    assert sum(phase.workers == 1 for phase in phases) < 32
 
 
 @pytest.mark.parametrize("position", [1, 39_999])

@@ -14,9 +14,13 @@ namespace {
 
 constexpr int kTileVoxels = LooseGrid::kTileVoxels;
 
-// The gradient of a Gaussian with so many voxels is summed in slabs along x, of at least kSlabVoxels each.
-constexpr int64_t kLargeVolume = int64_t{1} << 17;
 constexpr int64_t kSlabVoxels = int64_t{1} << 11;
+
+// Whether the gradient is summed in slabs along x, of at least kSlabVoxels each. Such Gaussians take turns, so each
+// needs enough slabs for many workers.
+DRIVEOPS_INLINE bool is_large(const VoxelWindow& window) {
+  return window.volume() >= 64 * kSlabVoxels && window.side(0) >= 32;
+}
 
 // The Gaussians in the order of their keys, with those that have no voxel last.
 template <class Real>
@@ -357,7 +361,7 @@ void differentiate(Context& context, const SplatInputs& inputs, const T* feature
     has_large[task] = false;
     for (auto [place, end] = tasks[task]; place < end; ++place) {
       const Gaussian<Real>& gaussian = scene.sorted[place];
-      if (gaussian.window.volume() >= kLargeVolume) {
+      if (is_large(gaussian.window)) {
         has_large[task] = true;
       } else {
         write(gaussian, rows[worker], sum_over(gaussian, gaussian.window, list, rows[worker]));
@@ -368,7 +372,7 @@ void differentiate(Context& context, const SplatInputs& inputs, const T* feature
   for (int64_t task = 0; task < tasks.count(); ++task) {
     for (auto [place, end] = tasks[task]; has_large[task] && place < end; ++place) {
       const Gaussian<Real>& gaussian = scene.sorted[place];
-      if (gaussian.window.volume() < kLargeVolume) continue;
+      if (!is_large(gaussian.window)) continue;
       Real* sums = rows[0];
       write(gaussian, sums, sum_in_slabs(scene.workers, gaussian, stride, sums, sum_over));
     }
