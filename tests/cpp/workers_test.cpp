@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <stdexcept>
 
 #include "support/harness.h"
@@ -33,6 +34,11 @@ TEST(workers_visit_every_task_and_item_once) {
       EXPECT(all_visited(2));
     }
   }
+}
+
+TEST(workers_are_one_for_no_work_or_an_unknown_amount) {
+  TestContext context(3);
+  for (const double operations : {0.0, std::nan("")}) EXPECT(Workers(context, operations).count() == 1);
 }
 
 TEST(workers_carry_an_exception_to_the_caller) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <ctime>
 #include <exception>
 #include <mutex>
@@ -57,7 +58,7 @@ void log_tasks(TaskLog* log) { task_log = log; }
 
 Workers::Workers(Context& context, double operations) : context_(&context) {
   const double affordable = operations / static_cast<double>(context.min_operations_per_thread());
-  if (affordable < 2) return;
+  if (affordable < 2 || std::isnan(affordable)) return;
   const TaskLog* log = task_log;
   const int64_t num_threads = log != nullptr ? log->num_threads : context.num_threads();
   count_ = static_cast<int>(std::min(affordable, static_cast<double>(num_threads)));
