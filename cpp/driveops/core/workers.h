@@ -43,12 +43,16 @@ class Workers {
   int count_ = 1;
 };
 
-// An uninitialised array of `count` elements for each worker, on cache lines of its own.
+// Between the memory of two workers. A core prefetches within a page, and would take lines that its neighbour writes.
+inline constexpr int64_t kWorkerGapBytes = 4096;
+
+// An uninitialised array of `count` elements for each worker, on pages of its own.
 template <class T>
 class PerWorker {
  public:
   DRIVEOPS_HOST_INLINE PerWorker(const Workers& workers, int64_t count)
-      : bytes_each_(round_up(count * static_cast<int64_t>(sizeof(T)), kCacheLineBytes)),
+      : bytes_each_(round_up(count * static_cast<int64_t>(sizeof(T)), kCacheLineBytes) +
+                    (workers.count() > 1 && count > 0 ? kWorkerGapBytes : 0)),
         buffer_(workers.context(), workers.count(), bytes_each_) {}
   PerWorker(const PerWorker&) = delete;
   PerWorker& operator=(const PerWorker&) = delete;

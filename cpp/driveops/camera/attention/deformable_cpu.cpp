@@ -120,9 +120,9 @@ void backward_samples(Context& context, const DeformableLocator<Real>& locator, 
   const SampleQueues<Real> queues(workers, locator, locator.shape.num_heads);
   const RunShape shape = run_shape(locator, queues);
   const int64_t num_products = 4 / kPacked<Real> * round_up(queues.run_size(), kLanes<Real>);
-  const PerWorker<Vec<Real>> all_products(workers, num_products + (2 * kGuardBytes / kVectorBytes));
+  const PerWorker<Vec<Real>> all_products(workers, num_products);
   for_each_query_range<Real>(workers, locator.shape, [&](const AttentionPart<Real>& part, int worker) {
-    Vec<Real>* products = all_products[worker] + (kGuardBytes / kVectorBytes);
+    Vec<Real>* products = all_products[worker];
     std::memset(products, 0, num_products * sizeof(*products));  // those of samples outside are summed, though not used
     queues.template for_each_run<false>(part, worker, [&](const SampleRun<Real>& run, const SampleRun<Real>& upcoming) {
       for_each_channel_span<Real>(shape.num_channels, [&](int64_t channel, auto span) {

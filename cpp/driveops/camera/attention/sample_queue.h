@@ -153,9 +153,6 @@ struct SampleRun {
   bool is_empty;  // of corners
 };
 
-// Around memory that a worker writes all the time. Another core's prefetcher would take lines from the same page.
-inline constexpr int64_t kGuardBytes = 4096;
-
 // A ring of runs for each worker.
 template <class Real>
 class SampleQueues {
@@ -170,7 +167,7 @@ class SampleQueues {
                        : std::min(ceil_div(kLookaheadSamples, run_size_), int64_t{kMaxLookaheadRuns})),
         capacity_(round_up(run_size_, kLanes<float>) + (lookahead_ == 0 ? kLookaheadSamples : 0)),
         queries_ahead_(ceil_div(2 * kLookaheadSamples, num_heads * locator.shape.samples_per_row())),
-        memory_(workers, ((lookahead_ + 1) * capacity_ * kBytesPerSample) + (2 * kGuardBytes)) {}
+        memory_(workers, (lookahead_ + 1) * capacity_ * kBytesPerSample) {}
 
   [[nodiscard]] int64_t heads_per_run() const { return heads_per_run_; }
   [[nodiscard]] int64_t run_size() const { return run_size_; }
@@ -183,7 +180,7 @@ class SampleQueues {
   void for_each_run(const AttentionPart<Real>& part, int worker, const Visit& visit) const {
     SampleRun<Real> ring[kMaxLookaheadRuns + 1];
     for (int64_t index = 0; index <= lookahead_; ++index) {
-      auto* first = reinterpret_cast<int64_t*>(memory_[worker] + kGuardBytes + (index * capacity_ * kBytesPerSample));
+      auto* first = reinterpret_cast<int64_t*>(memory_[worker] + (index * capacity_ * kBytesPerSample));
       auto* factors = reinterpret_cast<Real*>(first + capacity_);
       ring[index] = {first, reinterpret_cast<SampleRun<Real>::Bits*>(factors + (4 * capacity_)), factors, nullptr, 0, 0,
                      false};

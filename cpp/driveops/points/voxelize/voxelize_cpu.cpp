@@ -174,7 +174,7 @@ class VoxelAssignment {
     const int64_t count = workers.limited_to(clouds_.num_clouds).count();
     const int64_t each = slots_for(clouds_.step).count();
     const int64_t slots = std::min(count * each, (2 * kSlotsPerVoxel * clouds_.num_rows) + count);
-    const Scratch<uint32_t> tables(workers.context(), std::max(slots, each) + (count * kCacheLineBytes));
+    const Scratch<uint32_t> tables(workers.context(), std::max(slots, each) + (count * kWorkerGapBytes));
   }
 
   void assign_clouds(const Workers& all) const {
