@@ -6,6 +6,7 @@ from harness import LAYOUTS, assert_identical, assert_matches_reference, evaluat
 
 import driveops
 from driveops_testing.arguments import map_tensors
+from driveops_testing.bench.memory import scratch_bytes
 from driveops_testing.operators.roi_align import MAXIMUM, OP
 
 pytestmark = [pytest.mark.cpu, pytest.mark.usefixtures("variant")]
@@ -64,3 +65,9 @@ def test_an_infinite_gradient_of_a_maximum_stays_on_its_pixel(sampling_ratio):
     arguments |= {"sampling_ratio": sampling_ratio}
     results = evaluate(driveops.roi_align, arguments, ["input"], lambda crops: crops.detach() * torch.inf)
     assert results["input"].flatten().tolist() == [torch.inf, 0, 0, 0] * 3
+
+
+def test_gradient_of_maxima_in_one_channel_takes_scratch_like_its_map():
+    input = torch.randn(1, 1, 200, 200, requires_grad=True)
+    crops = driveops.roi_align(input, torch.tensor([[0.0, 0, 0, 200, 200]]), 2, mode="max")
+    assert scratch_bytes(lambda: torch.autograd.grad(crops, input, crops.detach())) < 2 * input.nbytes

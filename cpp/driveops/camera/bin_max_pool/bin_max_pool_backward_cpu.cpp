@@ -40,8 +40,8 @@ class ListsByImage {
   Scratch<int64_t> lists_;
 };
 
-// `sums` gives the sizes and the pixels' strides for `pixels`, whose `count` channels are adjacent and padded to whole
-// vectors, as `gradient` and `argmax` are.
+// `sums` gives the sizes and the pixels' strides for `pixels`, whose `count` channels are adjacent. `gradient` and
+// `argmax` are padded with zeros to whole vectors, so what a vector reaches past a pixel's channels stays as it is.
 template <class Real>
 void scatter_bin(const SampleBin bin, const TensorView sums, Real* pixels, int64_t count, const Real* gradient,
                  const int32_t* argmax) {
@@ -98,9 +98,12 @@ void scatter_to_argmax(Context& context, const TensorView& map, const TensorView
   const Partition channels{upstream.sizes[1], std::min({upstream.sizes[1], task_channels, kTileChannels})};
   const Partition bins{upstream.sizes[2], std::min(upstream.sizes[2], kTileBins)};
   const int64_t pitch = round_up(channels.step, kLanes<T>);
+  // Padding a few channels would multiply the memory of the sums.
+  const int64_t pixel_pitch = 2 * channels.step < pitch ? channels.step : pitch;
+  const int64_t num_sums = (groups.step * num_pixels * pixel_pitch) + kLanes<T>;
   const Workers workers = all.limited_to(num_parts * channels.count());
   const ListsByImage lists(context, map.sizes[0], upstream.sizes[0], locate_bin);
-  const PerWorker<Real> all_sums(workers, groups.step * num_pixels * pitch);
+  const PerWorker<Real> all_sums(workers, num_sums);
   const PerWorker<Real> gradients(workers, bins.step * pitch);
   const PerWorker<int32_t> tile_argmax(workers, bins.step * pitch);
 
@@ -110,9 +113,9 @@ void scatter_to_argmax(Context& context, const TensorView& map, const TensorView
     const Range own = channels[task % channels.count()];
     const TensorView sums{all_sums[worker],
                           kDTypeOf<Real>,
-                          {groups.step, pitch, map.sizes[2], map.sizes[3]},
-                          {num_pixels * pitch, 1, map.sizes[3] * pitch, pitch}};
-    std::memset(sums.data, 0, sums.numel() * sizeof(Real));
+                          {groups.step, own.size(), map.sizes[2], map.sizes[3]},
+                          {num_pixels * pixel_pitch, 1, map.sizes[3] * pixel_pitch, pixel_pitch}};
+    std::memset(sums.data, 0, num_sums * sizeof(Real));
     std::memset(gradients[worker], 0, bins.step * pitch * sizeof(Real));
     std::memset(tile_argmax[worker], 0, bins.step * pitch * sizeof(int32_t));
     for (const int64_t* list = lists.begin(image); list < lists.begin(image + 1); ++list) {
@@ -137,7 +140,7 @@ void scatter_to_argmax(Context& context, const TensorView& map, const TensorView
       const int64_t first =
           (image * target.strides[0]) + ((((first_group + group) * channels.total) + own.begin) * target.strides[1]);
       (is_streamed(map) ? stream_matrix : copy_matrix)({target.as<T>() + first, target.strides[2], target.strides[1]},
-                                                       {sums.as<Real>() + (group * sums.strides[0]), pitch, 1},
+                                                       {sums.as<Real>() + (group * sums.strides[0]), pixel_pitch, 1},
                                                        num_pixels, own.size());
     }
   });
