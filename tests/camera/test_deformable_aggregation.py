@@ -147,3 +147,8 @@ def test_a_streamed_gradient_of_many_anchors(dtype, channels):
 @pytest.mark.parametrize(("groups", "channels"), [(19, 1), (3, 16), (2, 64)])
 def test_sizes_of_groups(groups, channels):
     assert_matches_reference(OP, OP.arguments(groups=groups, channels=channels))
+
+
+def test_no_location_in_view():
+    arguments = OP.arguments()
+    assert_matches_reference(OP, arguments | {"sampling_locations": arguments["sampling_locations"] + 9})

@@ -38,10 +38,11 @@ class BinnedTerms {
   template <class Visit>
   DRIVEOPS_INLINE void for_each(Range chunks, int64_t tile, const Visit& visit) const {
     const int64_t pitch = num_tiles_ + 1;
-    const int64_t* bounds = &bounds_[tile];
-    for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) prefetch(&terms_[bounds[chunk * pitch]]);
+    const int64_t* bounds = bounds_.data() + tile;
+    Term* terms = terms_.data();  // null if there are none
+    for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) prefetch(terms + bounds[chunk * pitch]);
     for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
-      visit(&terms_[bounds[chunk * pitch]], &terms_[bounds[(chunk * pitch) + 1]]);
+      visit(terms + bounds[chunk * pitch], terms + bounds[(chunk * pitch) + 1]);
     }
   }
 
