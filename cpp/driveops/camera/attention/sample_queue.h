@@ -120,7 +120,10 @@ class DeformableLocator {
         }
       }
     }
-    for (; slot < num_slots + kLanes<Real>; ++slot) origins[slot] = heights[slot] = widths[slot] = 0;
+    for (; slot < num_slots + kLanes<Real>; ++slot) {
+      heights[slot] = widths[slot] = 0;
+      origins[slot] = kIntegerBias;
+    }
   }
 
   const SamplingShape shape;
