@@ -79,6 +79,14 @@ def test_transposed_windows_that_overlap_touch_or_leave_gaps(kernel_size, dilati
         )
 
 
+@pytest.mark.cpu
+@pytest.mark.usefixtures("two_threads")
+def test_threads_share_out_windows_that_do_not_overlap():
+    """Lines are short and cropped at both ends, so many tasks start at a site that lacks an output."""
+    arguments = draw_sites(15000, 2, 4000, 3), (4000, 3), 2, (1, 3), (1, 3), (0, 1)
+    assert_identical(transposed_rules(*arguments), reference.transposed_rules(*arguments))
+
+
 @pytest.mark.host_memory
 def test_memory_follows_the_sites():
     coords, shape = draw_sites(1000, 2, 30, 30, 30), [2**19] * 3
