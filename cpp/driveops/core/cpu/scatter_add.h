@@ -69,7 +69,7 @@ class RowScatterAdd {
   static constexpr int64_t kChunksPerWorker = 4;
   static constexpr int64_t kMinBinnedItems = 100000;
   static constexpr int64_t kChunkItems = 8192;
-  static constexpr uint64_t kLookahead = 32;
+  static constexpr int64_t kLookahead = 32;
 
   // A plan also covers fewer items, which get fewer workers and so larger tiles.
   template <class Body>
@@ -98,8 +98,8 @@ class RowScatterAdd {
         binned.add(chunk, chunks[chunk].begin, terms, count, [=](const Term& term) { return tiles[&term - terms]; });
       });
     }
-    sum_tiles(add, [&](int64_t tile, const auto& visit)
-                       DRIVEOPS_INLINE_LAMBDA { binned.for_each({0, chunks.count()}, tile, visit); });
+    sum_tiles(add, binned.terms(), chunks.count(),
+              [&](int64_t chunk, int64_t tile) DRIVEOPS_INLINE_LAMBDA { return binned.run_of(chunk, tile); });
   }
 
   template <class ListTerms, class Add>
@@ -133,10 +133,8 @@ class RowScatterAdd {
                       DRIVEOPS_INLINE_LAMBDA { sorted[next[tile]++] = term; });
     });
 
-    sum_tiles(add, [&](int64_t tile, const auto& visit) DRIVEOPS_INLINE_LAMBDA {
-      for (int64_t chunk = 0; chunk < num_chunks; ++chunk) prefetch(terms.data() + bounds[(chunk * pitch) + tile]);
-      for (int64_t chunk = 0; chunk < num_chunks; ++chunk)
-        visit(terms.data() + bounds[(chunk * pitch) + tile], terms.data() + bounds[(chunk * pitch) + tile + 1]);
+    sum_tiles(add, terms.data(), num_chunks, [&](int64_t chunk, int64_t tile) DRIVEOPS_INLINE_LAMBDA {
+      return Range{bounds[(chunk * pitch) + tile], bounds[(chunk * pitch) + tile + 1]};
     });
   }
 
@@ -151,38 +149,49 @@ class RowScatterAdd {
     for (int64_t item = items.begin; item < items.end; ++item) list_terms(item, emit);
   }
 
-  // `terms_of(tile, visit)` calls `visit(begin, end)` with each run of a tile's terms.
-  template <class Add, class TermsOf>
-  void sum_tiles(const Add& add, const TermsOf& terms_of) const {
+  // `run_of(chunk, tile)` is the range of a chunk's `terms` for a tile.
+  template <class Add, class RunOf>
+  void sum_tiles(const Add& add, const Term* terms, int64_t num_chunks, const RunOf& run_of) const {
     const int64_t num_tiles = result_.sizes[0] * tiles_.count();
     const Workers summing = workers_.limited_to(num_tiles);
     const PerWorker<Real> sums(summing, tiles_.step * row_pitch_);
-    summing.run(num_tiles, [&](int64_t tile, int worker) { sum_tile(tile, sums[worker], add, terms_of); });
+    summing.run(num_tiles,
+                [&](int64_t tile, int worker) { sum_tile(tile, sums[worker], add, terms, num_chunks, run_of); });
   }
 
-  template <class Add, class TermsOf>
-  void sum_tile(int64_t tile, Real* sums, const Add add, const TermsOf& terms_of) const {
+  template <class Add, class RunOf>
+  void sum_tile(int64_t tile, Real* sums, const Add add, const Term* terms, int64_t num_chunks,
+                const RunOf& run_of) const {
     const Range rows = tiles_[tile % tiles_.count()];
     const T* first = result_.as<T>() + (tile / tiles_.count() * result_.strides[0]) + (rows.begin * result_.strides[1]);
     const MatrixView target(first, result_.strides[1], result_.strides[2]);
     const int64_t pitch = row_pitch_;
-    // The last terms of a run wait for the next run, so that the lookahead crosses from one to the other.
-    Term waiting[kLookahead];
-    uint64_t count = 0;
-    const auto push = [&](Term upcoming) DRIVEOPS_INLINE_LAMBDA {
-      Term& term = waiting[count % kLookahead];
-      if (count++ >= kLookahead) add(term, upcoming, sums + (static_cast<int64_t>(term.row) * pitch));
-      term = upcoming;
-    };
-    terms_of(tile, [&](const Term* begin, const Term* end) DRIVEOPS_INLINE_LAMBDA {
-      if (count == 0 && begin != end) std::memset(sums, 0, rows.size() * pitch * sizeof(Real));
-      for (; begin != end; ++begin) push(*begin);
-    });
+    int64_t count = 0;
+    for (int64_t chunk = 0; chunk < num_chunks; ++chunk) {
+      prefetch(terms + run_of(chunk, tile).begin);
+      count += run_of(chunk, tile).size();
+    }
     if (count == 0) return (streams_ ? stream_zero_matrix : clear_matrix)(target, rows.size(), result_.sizes[2]);
-    const Term last = waiting[(count - 1) % kLookahead];
-    for (uint64_t index = count - minimum(count, kLookahead); index < count; ++index) {
-      const Term term = waiting[index % kLookahead];
-      add(term, last, sums + (static_cast<int64_t>(term.row) * pitch));
+    std::memset(sums, 0, rows.size() * pitch * sizeof(Real));
+
+    // Two cursors go through the runs of all chunks, one kLookahead terms ahead of the other.
+    struct Cursor {
+      int64_t chunk = -1;
+      Range run{0, 0};
+    };
+    const auto next = [&](Cursor& cursor) DRIVEOPS_INLINE_LAMBDA {
+      while (cursor.run.begin == cursor.run.end) [[unlikely]]
+        cursor.run = run_of(++cursor.chunk, tile);
+      return terms + cursor.run.begin++;
+    };
+    Cursor current;
+    Cursor ahead;
+    const Term* upcoming = nullptr;
+    for (int64_t index = 0; index < minimum(count, kLookahead); ++index) upcoming = next(ahead);
+    for (; count > 0; --count) {
+      if (count > kLookahead) upcoming = next(ahead);
+      const Term term = *next(current);
+      add(term, *upcoming, sums + (static_cast<int64_t>(term.row) * pitch));
     }
     (streams_ ? stream_matrix : copy_matrix)(target, {sums, pitch, 1}, rows.size(), result_.sizes[2]);
   }

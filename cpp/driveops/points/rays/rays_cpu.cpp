@@ -3,7 +3,7 @@
 #include <bit>
 #include <utility>
 
-#include "driveops/core/cpu/buckets.h"
+#include "driveops/core/cpu/binned_terms.h"
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/workers.h"
 #include "driveops/points/rays/kernels.h"
@@ -66,7 +66,7 @@ class ChunkTerms {
         stripe_bits_(minimum<int>(32, std::bit_width(static_cast<uint64_t>(backward.rays.grid_voxels() /
                                                                            (2 * kStripesPerBucket * num_buckets_))))),
         terms_(workers.context(), parts.total * backward.rays.max_voxels()),
-        runs_(workers.context(), parts.total * backward.rays.max_voxels(), parts.count(), num_buckets_) {}
+        runs_(workers.context(), parts.count(), num_buckets_, parts.total * backward.rays.max_voxels()) {}
 
   [[nodiscard]] int64_t num_buckets() const { return num_buckets_; }
 
@@ -87,16 +87,18 @@ class ChunkTerms {
     for (int64_t slot = parts_[part].begin; slot < minimum(parts_[part].end, chunk.size()); ++slot)
       differentiate(backward_, chunk.begin + slot, steps, append);
     end->terms.begin = next;
-    runs_.fill(part, first, [&](const auto& emit) DRIVEOPS_INLINE_LAMBDA {
+    runs_.fill(part, first, [&](auto emit) DRIVEOPS_INLINE_LAMBDA {
       for (const Run* run = unsorted; run != end; ++run)
         emit(run->stripe & (num_buckets_ - 1), Run{run->stripe, {run->terms.begin, run[1].terms.begin}});
     });
   }
 
   void add(int64_t bucket, Real* sums) const {
-    runs_.for_each(bucket, parts_.count(), [&, terms = terms_.data()](Run run) {
-      Real* own = sums + (run.stripe << stripe_bits_);
-      for (auto [term, end] = run.terms; term < end; ++term) own[terms[term].voxel] += terms[term].value;
+    runs_.for_each({0, parts_.count()}, bucket, [&, terms = terms_.data()](const Run* run, const Run* last) {
+      for (; run != last; ++run) {
+        Real* own = sums + (run->stripe << stripe_bits_);
+        for (auto [term, end] = run->terms; term < end; ++term) own[terms[term].voxel] += terms[term].value;
+      }
     });
   }
 
@@ -106,7 +108,7 @@ class ChunkTerms {
   int64_t num_buckets_;
   int stripe_bits_;
   Scratch<Term<Real>> terms_;
-  Buckets<Run> runs_;
+  BinnedTerms<Run> runs_;
 };
 
 // There is at least one ray. `sums` is null if the densities need no gradient.

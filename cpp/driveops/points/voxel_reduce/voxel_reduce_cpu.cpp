@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "driveops/core/cpu/buckets.h"
+#include "driveops/core/cpu/binned_terms.h"
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/rows.h"
 #include "driveops/core/workers.h"
@@ -60,15 +60,18 @@ class VoxelSegments {
     const int shift = std::bit_width(static_cast<uint64_t>(num_voxels / max_bands));
     const Partition bands{num_voxels, int64_t{1} << shift};
     const Partition parts{num_rows, ceil_div(num_rows, workers.count())};
-    const Buckets<Member> buckets(context, num_rows, workers.count(), max_bands);
+    const BinnedTerms<Member> binned(context, workers.count(), max_bands, num_rows);
     workers.run(parts.count(), [&](int64_t part, int) {
-      buckets.fill(part, parts[part].begin, [&](const auto& emit) {
-        for_each_in(parts[part], [=](Member member) { emit(member.voxel >> shift, member); });
+      binned.fill(part, parts[part].begin, [&](auto emit) {
+        for_each_in(parts[part], [&](Member member) { emit(member.voxel >> shift, member); });
       });
     });
     workers.run(bands.count(), [&](int64_t band, int) {
-      sort_band(bands[band], buckets.count_below(band, parts.count()),
-                [&](const auto& visit) { buckets.for_each(band, parts.count(), visit); });
+      sort_band(bands[band], binned.count_below(parts.count(), band), [&](const auto& visit) {
+        binned.for_each({0, parts.count()}, band, [&](const Member* member, const Member* end) {
+          for (; member != end; ++member) visit(*member);
+        });
+      });
     });
   }
 
