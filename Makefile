@@ -66,7 +66,6 @@ format: .venv/tools ## Format the Python and C++ code
 docs: build .venv/site-tools ## Write the generated tables, and build the site in build/site
 	.venv/bin/python tools/benchmark_chart.py docs/benchmark.json docs/images/benchmark.svg
 	.venv/bin/python tools/benchmark_table.py docs/benchmark.json README.md docs/performance.md
-	.venv/bin/python tools/benchmark_table.py docs/benchmark-occupancy.json docs/occupancy.md
 	.venv/bin/python tools/migration_tables.py docs
 	mkdocs build
 

@@ -75,16 +75,9 @@ def test_the_committed_chart_is_that_of_the_committed_results(report):
     assert chart == CHART["draw"](report), "run `make docs`"
 
 
-@pytest.mark.parametrize(
-    ("page", "run"),
-    [
-        ("README.md", "benchmark"),
-        ("docs/performance.md", "benchmark"),
-        ("docs/occupancy.md", "benchmark-occupancy"),
-    ],
-)
-def test_the_committed_tables_are_those_of_the_committed_results(page, run):
-    report = json.loads((ROOT / f"docs/{run}.json").read_text(encoding="utf-8"))
+@pytest.mark.parametrize("page", ["README.md", "docs/performance.md"])
+def test_the_committed_tables_are_those_of_the_committed_results(page):
+    report = json.loads((ROOT / "docs/benchmark.json").read_text(encoding="utf-8"))
     text = (ROOT / page).read_text(encoding="utf-8")
     assert text == TABLE["with_tables"](text, report), "run `make docs`"
     report["results"] = [row | {"seconds": 2 * row["seconds"]} for row in report["results"]]

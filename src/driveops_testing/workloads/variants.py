@@ -12,7 +12,7 @@ from driveops_testing.workloads.workload import Function, Workload
 OF_COLUMNS = ("2-columns", "4-columns", "64-columns")  # of points, in place of 3
 # A real model's sizes; with boxes that overlap many others; with queries that look into cameras; with a
 # maximum for a mean; in small voxels; in pillars; in sectors; the whole encoder of SECOND, or of CenterPoint;
-# with points spread evenly over a volume.
+# with other columns; with points spread evenly over a volume.
 OF_MODELS = (
     "model",
     "crowded",
