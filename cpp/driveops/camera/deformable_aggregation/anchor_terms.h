@@ -12,17 +12,6 @@ namespace driveops::DRIVEOPS_ISA {
 inline constexpr int64_t kOutside = -1;  // the row of a corner outside its map
 inline constexpr int kSpareRows = 12;    // so that readers can go past an anchor's last term
 
-// Shuffles of the lanes (left, right, upper, lower).
-struct Alternate {
-  static constexpr int source(int lane, int lanes) { return lane + (lane % 2 * lanes); }
-};
-struct OfColumn {
-  static constexpr int source(int corner, int /*lanes*/) { return corner % 2; }
-};
-struct OfRow {
-  static constexpr int source(int corner, int /*lanes*/) { return 2 + (corner / 2); }
-};
-
 // The pairs of an anchor that are in view, their samples, and the terms that those make. One for each worker.
 template <class Real>
 class AnchorTerms {
@@ -116,13 +105,15 @@ class AnchorTerms {
     const auto lower = to_ints(position) + to_ints(position < 0);  // since it is above -1
     const Four fraction = position - __builtin_convertvector(lower, Four);
     const Four pixel = __builtin_convertvector(lower, Four) + Four{0, 1, 0, 1};
-    const Four weight = shuffle<Alternate>(1 - fraction, fraction);
+    const Four weight = Four{0, 1, 0, 1} != 0 ? fraction : 1 - fraction;  // left, right, upper, lower
     const auto outside = (pixel < 0) | (pixel >= sides);
-    const Four bilinear = shuffle<OfColumn>(weight, weight) * shuffle<OfRow>(weight, weight);
+    const Four bilinear =
+        __builtin_shufflevector(weight, weight, 0, 1, 0, 1) * __builtin_shufflevector(weight, weight, 2, 2, 3, 3);
     const int64_t first = level.start + (lower[2] * level.width) + lower[0];
     const auto corner_rows =
         (first + VectorOf<int64_t, 4>{0, 1, 0, 1} + (VectorOf<int64_t, 4>{0, 0, -1, -1} & level.width)) |
-        __builtin_convertvector(shuffle<OfColumn>(outside, outside) | shuffle<OfRow>(outside, outside),
+        __builtin_convertvector(__builtin_shufflevector(outside, outside, 0, 1, 0, 1) |
+                                    __builtin_shufflevector(outside, outside, 2, 2, 3, 3),
                                 VectorOf<int64_t, 4>);
     std::memcpy(rows, &corner_rows, sizeof(corner_rows));
     std::memcpy(sample.bilinear, &bilinear, sizeof(bilinear));

@@ -127,13 +127,12 @@ void scatter_add(const Workers& workers, const FrustumPoints<T, Index>& points, 
   const auto add = [=, depth = points.depth](auto term, auto upcoming, Real* sum) DRIVEOPS_INLINE_LAMBDA {
     const RunRows<T> rows{depth + term.source, sizes.width, term.weight.feats, feat_step};
     if (term.weight.count <= kShortRun) {
-      for_each_vector<T>(sizes.num_channels, [&](int64_t first, auto count) DRIVEOPS_INLINE_LAMBDA {
-        Vec<T> total{};
-        for (int64_t index = 0; index < term.weight.count; ++index) {
-          total = multiply_add(broadcast(rows.weight(index)), load(rows.row(index) + first, count), total);
-        }
-        store(sum + first, load(sum + first) + total);
-      });
+      for (int64_t index = 0; index < term.weight.count; ++index) {
+        const Vec<T> weight = broadcast(rows.weight(index));
+        for_each_vector<T>(sizes.num_channels,
+                           [&, row = rows.row(index)](int64_t first, auto count)
+                               DRIVEOPS_INLINE_LAMBDA { accumulate(sum + first, weight, load(row + first, count)); });
+      }
       return;
     }
     for (int64_t index = 0; index < upcoming.weight.count; ++index)
