@@ -98,6 +98,7 @@ class AnchorTerms {
   // LevelSample for a location in view, with a lane for each corner.
   DRIVEOPS_INLINE static void locate(const FeatureLevel level, Real x, Real y, Sample& sample, int64_t* rows) {
     using Four = VectorOf<Real, 4>;
+    using Flags = decltype(Four{} < Four{});
     const auto width = static_cast<Real>(level.width);
     const auto height = static_cast<Real>(level.height);
     const Four sides{width, width, height, height};
@@ -106,14 +107,14 @@ class AnchorTerms {
     const Four fraction = position - __builtin_convertvector(lower, Four);
     const Four pixel = __builtin_convertvector(lower, Four) + Four{0, 1, 0, 1};
     const Four weight = Four{0, 1, 0, 1} != 0 ? fraction : 1 - fraction;  // left, right, upper, lower
-    const auto outside = (pixel < 0) | (pixel >= sides);
+    const Flags outside = (pixel < 0) | (pixel >= sides);
     const Four bilinear =
-        __builtin_shufflevector(weight, weight, 0, 1, 0, 1) * __builtin_shufflevector(weight, weight, 2, 2, 3, 3);
+        Four{weight[0], weight[1], weight[0], weight[1]} * Four{weight[2], weight[2], weight[3], weight[3]};
     const int64_t first = level.start + (lower[2] * level.width) + lower[0];
     const auto corner_rows =
         (first + VectorOf<int64_t, 4>{0, 1, 0, 1} + (VectorOf<int64_t, 4>{0, 0, -1, -1} & level.width)) |
-        __builtin_convertvector(__builtin_shufflevector(outside, outside, 0, 1, 0, 1) |
-                                    __builtin_shufflevector(outside, outside, 2, 2, 3, 3),
+        __builtin_convertvector(Flags{outside[0], outside[1], outside[0], outside[1]} |
+                                    Flags{outside[2], outside[2], outside[3], outside[3]},
                                 VectorOf<int64_t, 4>);
     std::memcpy(rows, &corner_rows, sizeof(corner_rows));
     std::memcpy(sample.bilinear, &bilinear, sizeof(bilinear));
