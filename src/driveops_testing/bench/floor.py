@@ -12,7 +12,7 @@ from driveops_testing.workloads.workload import Workload
 
 _LINE_BYTES = 64
 
-# Their work is to sort, search or walk, in steps that follow the data. Bytes and products say nothing of that.
+# They sort, search or walk, in steps that follow the data. Bytes and products say nothing of that.
 WITHOUT_FLOOR = (
     *("nms_bev", "nms_circle", "nms_cxcywh", "nms_rotated", "assign_anchors", "linear_assignment"),
     *("ball_query", "chamfer_distance", "cube_pairs", "cylinder_query", "knn", "radius_pairs"),
