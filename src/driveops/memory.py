@@ -21,8 +21,8 @@ def cached_bytes() -> int:
     """The bytes that are kept for reuse. No tensor has them.
 
     Example:
-        >>> driveops.memory.empty_cache()
-        >>> driveops.memory.cached_bytes()
+        >>> empty_cache()
+        >>> cached_bytes()
         0
     """
     return int(_library.driveops_cached_bytes())
@@ -32,7 +32,7 @@ def empty_cache() -> None:
     """Gives the system all memory that is kept for reuse. Tensors keep theirs.
 
     Example:
-        >>> driveops.memory.empty_cache()
+        >>> empty_cache()
     """
     _library.driveops_empty_cache()
 
@@ -48,8 +48,8 @@ def set_cache_limit(num_bytes: int) -> int:
         The previous limit.
 
     Example:
-        >>> previous = driveops.memory.set_cache_limit(2**28)
-        >>> driveops.memory.set_cache_limit(previous)
+        >>> previous = set_cache_limit(2**28)
+        >>> set_cache_limit(previous)
         268435456
     """
     if index(num_bytes) < 0:

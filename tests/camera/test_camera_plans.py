@@ -16,7 +16,7 @@ def assert_plan_is_reached(call):
 
 def test_a_roi_as_tall_as_the_map_takes_what_is_planned():
     rois = torch.tensor([[0.0, 0, 0, 50, 60]]).repeat(3, 1)
-    assert_plan_is_reached(*calls_of(lambda: driveops.roi_align(torch.randn(1, 8, 60, 50), rois, (7, 7))))
+    assert_plan_is_reached(*calls_of(lambda: driveops.roi_align(torch.randn(1, 8, 60, 200), rois, (7, 7))))
 
 
 def test_cells_without_runs_take_what_is_planned():
