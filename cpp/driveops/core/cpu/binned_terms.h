@@ -27,7 +27,8 @@ class BinnedTerms {
   DRIVEOPS_INLINE void fill(int64_t chunk, int64_t first, const List& list) const {
     int64_t* bounds = &bounds_[chunk * pitch_];
     std::fill_n(bounds, pitch_, 0);
-    list([bounds, place = terms_.data() + first](int64_t tile, const Term&) mutable DRIVEOPS_INLINE_LAMBDA {
+    const Term* place = terms_.data() + first;
+    list([bounds, &place](int64_t tile, const Term&) DRIVEOPS_INLINE_LAMBDA {
       prefetch(place++);
       ++bounds[tile + 1];
     });
@@ -39,7 +40,7 @@ class BinnedTerms {
   // The same from an array.
   template <class TileOf>
   DRIVEOPS_INLINE void add(int64_t chunk, int64_t first, const Term* terms, int64_t count, const TileOf tile_of) const {
-    fill(chunk, first, [=](auto emit) DRIVEOPS_INLINE_LAMBDA {
+    fill(chunk, first, [=](const auto& emit) DRIVEOPS_INLINE_LAMBDA {
       for (int64_t index = 0; index < count; ++index) emit(tile_of(terms[index]), terms[index]);
     });
   }

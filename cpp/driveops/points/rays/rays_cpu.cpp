@@ -87,7 +87,7 @@ class ChunkTerms {
     for (int64_t slot = parts_[part].begin; slot < minimum(parts_[part].end, chunk.size()); ++slot)
       differentiate(backward_, chunk.begin + slot, steps, append);
     end->terms.begin = next;
-    runs_.fill(part, first, [&](auto emit) DRIVEOPS_INLINE_LAMBDA {
+    runs_.fill(part, first, [&](const auto& emit) DRIVEOPS_INLINE_LAMBDA {
       for (const Run* run = unsorted; run != end; ++run)
         emit(run->stripe & (num_buckets_ - 1), Run{run->stripe, {run->terms.begin, run[1].terms.begin}});
     });

@@ -62,7 +62,7 @@ class VoxelSegments {
     const Partition parts{num_rows, ceil_div(num_rows, workers.count())};
     const BinnedTerms<Member> binned(context, workers.count(), max_bands, num_rows);
     workers.run(parts.count(), [&](int64_t part, int) {
-      binned.fill(part, parts[part].begin, [&](auto emit) {
+      binned.fill(part, parts[part].begin, [&](const auto& emit) {
         for_each_in(parts[part], [&](Member member) { emit(member.voxel >> shift, member); });
       });
     });
