@@ -179,19 +179,31 @@ class RowScatterAdd {
       int64_t chunk = -1;
       Range run{0, 0};
     };
-    const auto next = [&](Cursor& cursor) DRIVEOPS_INLINE_LAMBDA {
-      while (cursor.run.begin == cursor.run.end) [[unlikely]]
-        cursor.run = run_of(++cursor.chunk, tile);
-      return terms + cursor.run.begin++;
+    const auto rest_of_run = [&](Cursor& cursor) DRIVEOPS_INLINE_LAMBDA {
+      while (cursor.run.begin == cursor.run.end) cursor.run = run_of(++cursor.chunk, tile);
+      return cursor.run.size();
     };
     Cursor current;
     Cursor ahead;
-    const Term* upcoming = nullptr;
-    for (int64_t index = 0; index < minimum(count, kLookahead); ++index) upcoming = next(ahead);
-    for (; count > 0; --count) {
-      if (count > kLookahead) upcoming = next(ahead);
-      const Term term = *next(current);
-      add(term, *upcoming, sums + (static_cast<int64_t>(term.row) * pitch));
+    for (int64_t gap = count > kLookahead ? kLookahead : 0; gap > 0;) {
+      const int64_t size = minimum(rest_of_run(ahead), gap);
+      ahead.run.begin += size;
+      gap -= size;
+    }
+    while (count > 0) {
+      int64_t size = rest_of_run(current);
+      int64_t distance = 0;  // the last terms have none ahead
+      if (count > kLookahead) {
+        size = minimum(size, rest_of_run(ahead));
+        distance = ahead.run.begin - current.run.begin;
+        ahead.run.begin += size;
+      }
+      for (const Term *next = terms + current.run.begin, *end = next + size; next != end; ++next) {
+        const Term term = *next;
+        add(term, next[distance], sums + (static_cast<int64_t>(term.row) * pitch));
+      }
+      current.run.begin += size;
+      count -= size;
     }
     (streams_ ? stream_matrix : copy_matrix)(target, {sums, pitch, 1}, rows.size(), result_.sizes[2]);
   }
