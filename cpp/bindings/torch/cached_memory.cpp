@@ -5,9 +5,11 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <new>
 #include <thread>
 
 #include "driveops/core/block_cache.h"
+#include "driveops/core/memory.h"
 
 namespace driveops::torch_binding {
 namespace {
@@ -34,6 +36,9 @@ struct TensorHead {
   StorageHead* storage;
 };
 
+constexpr std::align_val_t kAlignment{kCacheLineBytes};
+
+std::atomic<bool> is_on = false;
 std::atomic<bool> knows_storage_layout = false;
 std::atomic<bool> is_trimming = false;
 
@@ -61,10 +66,6 @@ void trim_until_empty() {
   }
 }
 
-}  // namespace
-
-void* allocate_cached(int64_t bytes) { return cache().allocate(bytes); }
-
 void release_cached(void* block) noexcept {
   cache().release(block);
   if (!starts_trimming()) return;
@@ -76,11 +77,24 @@ void release_cached(void* block) noexcept {
   }
 }
 
+}  // namespace
+
+// A small block is malloc's, since a tensor for each would take a tenth of a small call.
+void* allocate_own_scratch(int64_t bytes) {
+  if (bytes >= BlockCache::kMinBytes) return cache().allocate(bytes);
+  return is_on ? ::operator new(bytes, kAlignment, std::nothrow) : nullptr;
+}
+
+void release_own_scratch(void* block) noexcept {
+  if (cache().owns(block)) return release_cached(block);
+  ::operator delete(block, kAlignment);
+}
+
 bool give_cached_block(const torch::stable::Tensor& empty, int64_t bytes) {
   if (!knows_storage_layout) return false;
   StorageHead& storage = *(*reinterpret_cast<TensorHead**>(empty.get()))->storage;  // a handle is an at::Tensor*
   if (storage.context != nullptr) return false;  // a user's allocator, with something to release
-  void* block = allocate_cached(bytes);
+  void* block = cache().allocate(bytes);
   if (block == nullptr) return false;
   storage.data = storage.context = block;
   storage.deleter = release_cached;
@@ -99,7 +113,10 @@ extern "C" {
 }
 
 [[gnu::visibility("default")]] int64_t driveops_cached_bytes() { return cache().free_bytes(); }
-[[gnu::visibility("default")]] int64_t driveops_set_cache_limit(int64_t bytes) { return cache().set_limit(bytes); }
+[[gnu::visibility("default")]] int64_t driveops_set_cache_limit(int64_t bytes) {
+  is_on = bytes > 0;
+  return cache().set_limit(bytes);
+}
 [[gnu::visibility("default")]] void driveops_empty_cache() { cache().empty(); }
 }
 

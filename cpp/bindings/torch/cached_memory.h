@@ -7,9 +7,9 @@
 
 namespace driveops::torch_binding {
 
-// As BlockCache::allocate and release.
-void* allocate_cached(int64_t bytes);
-void release_cached(void* block) noexcept;
+// Scratch memory that torch does not know of. Null if the cache is off or memory is short.
+void* allocate_own_scratch(int64_t bytes);
+void release_own_scratch(void* block) noexcept;
 
 // Gives the storage of a new tensor without elements a block, which returns to the cache when the storage dies or is
 // resized. False if that cannot be done.

@@ -93,7 +93,7 @@ AtenTensorHandle TorchContext::allocate(DType dtype, const Dims& sizes, const Di
 
 Allocation TorchContext::allocate_scratch(int64_t bytes) {
   if (trial_ != nullptr) return trial_->scratch.allocate(bytes);
-  Allocation allocation{host_can_read() ? allocate_cached(bytes) : nullptr};
+  Allocation allocation{host_can_read() ? allocate_own_scratch(bytes) : nullptr};
   if (allocation.data != nullptr) return allocation;
   auto* tensor = allocate(DType::kUInt8, {bytes}, {1});
   allocation.handle = tensor;
@@ -105,7 +105,7 @@ void TorchContext::release_scratch(const Allocation& allocation) noexcept {
   if (trial_ != nullptr) {
     trial_->scratch.release(allocation);
   } else if (allocation.handle == nullptr) {
-    release_cached(allocation.data);
+    release_own_scratch(allocation.data);
   } else {
     aoti_torch_delete_tensor_object(static_cast<AtenTensorHandle>(allocation.handle));
   }

@@ -61,6 +61,11 @@ void BlockCache::release(void* block) noexcept {
   shrink_to(limit_);
 }
 
+bool BlockCache::owns(void* block) const noexcept {
+  const std::scoped_lock lock(mutex_);
+  return live_.contains(static_cast<char*>(block));
+}
+
 int64_t BlockCache::free_bytes() const {
   const std::scoped_lock lock(mutex_);
   return free_bytes_;

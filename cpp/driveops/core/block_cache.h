@@ -24,6 +24,9 @@ class BlockCache {
   void* allocate(int64_t bytes);
   void release(void* block) noexcept;
 
+  // Whether `block` is one that it has given out.
+  [[nodiscard]] bool owns(void* block) const noexcept;
+
   // The bytes that are kept for reuse.
   [[nodiscard]] int64_t free_bytes() const;
 

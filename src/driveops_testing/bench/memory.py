@@ -1,4 +1,4 @@
-"""Memory that a call takes from torch's allocator, from which the kernels take their scratch."""
+"""Memory that a call takes from torch's allocator, from which the kernels take their scratch without the cache."""
 
 import json
 import tempfile
@@ -13,7 +13,7 @@ from driveops.memory import set_cache_limit
 
 def scratch_bytes(call: Callable[[], Sequence[Tensor]]) -> int:
     """The peak of what is allocated during the call, beyond the tensors that it returns."""
-    limit = set_cache_limit(0)  # the profiler does not see the cache's blocks
+    limit = set_cache_limit(0)  # or the profiler would see no scratch
     try:
         with profiler.profile(
             activities=[profiler.ProfilerActivity.CPU], profile_memory=True, acc_events=True
