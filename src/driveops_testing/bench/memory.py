@@ -1,4 +1,4 @@
-"""Memory that a call takes from torch's allocator, from which the kernels take their scratch without the cache."""
+"""Memory that a call takes from torch's allocator, which serves the kernels while the cache is off."""
 
 import json
 import tempfile
