@@ -14,7 +14,6 @@ _DEFAULT_MEGABYTES = 2048
 _MAX_BYTES = 2**63 - 1
 
 _library.driveops_cached_bytes.restype = _library.driveops_set_cache_limit.restype = ctypes.c_int64
-_library.driveops_check_storage_layout.restype = ctypes.c_bool
 
 
 def cached_bytes() -> int:
@@ -64,17 +63,16 @@ def _limit_of_environment() -> int:
     return int(megabytes) << 20
 
 
-def _can_cache_results() -> bool:
+def _check_storage_layout() -> None:
     """Lets the library check how this torch lays out a storage. If it is new, only scratch is cached."""
     probe = torch.empty(123, dtype=torch.uint8, device="cpu")
     if type(probe) is not torch.Tensor:  # imported under a mode with fake tensors
-        return False
+        return
     storage = probe.untyped_storage()
     addresses = getattr(probe, "_cdata", 0), getattr(storage, "_cdata", 0), probe.data_ptr()
-    return all(addresses) and bool(
+    if all(addresses):
         _library.driveops_check_storage_layout(*map(ctypes.c_void_p, addresses), ctypes.c_int64(probe.nbytes))
-    )
 
 
-_CACHES_RESULTS = _can_cache_results()
+_check_storage_layout()
 set_cache_limit(_limit_of_environment())

@@ -41,7 +41,7 @@ void interpolate(Context& context, const DeformableLocator<Real>& locator, const
   const SampleQueues<Real> queues(workers, locator, locator.shape.num_heads);
   const RunShape shape = run_shape(locator, queues);
   for_each_query_range<Real>(workers, locator.shape, [&](const AttentionPart<Real>& part, int worker) {
-    queues.template for_each_run<true>(part, worker, [&](const SampleRun<Real>& run, const SampleRun<Real>& upcoming) {
+    queues.template for_each_run<true>(part, worker, [&](const QueuedRun<Real>& run, const QueuedRun<Real>& upcoming) {
       for_each_channel_span<Real>(shape.num_channels, [&](int64_t channel, auto span) {
         interpolate_run(shape, run, upcoming, span, value + channel, output + (run.row * shape.num_channels) + channel);
       });
@@ -70,9 +70,9 @@ DRIVEOPS_INLINE void unpack_dots(const Vec<Real>* products, Vec<Real> (&dots)[4]
 // Of a run. `weights` and `locations` are null where they are not needed.
 template <class Real>
 [[gnu::noinline]] void store_sample_gradients(const DeformableLocator<Real>& locator, const SampleQueues<Real>& queues,
-                                              const SampleRun<Real>& given_run, const Vec<Real>* products,
+                                              const QueuedRun<Real>& given_run, const Vec<Real>* products,
                                               Real* weights, Real* locations) {
-  const SampleRun<Real> run = given_run;
+  const QueuedRun<Real> run = given_run;
   const Real* widths = &locator.widths[run.slot];
   const Real* heights = &locator.heights[run.slot];
   const int64_t first = run.row * locator.shape.samples_per_row();
@@ -124,7 +124,7 @@ void backward_samples(Context& context, const DeformableLocator<Real>& locator, 
   for_each_query_range<Real>(workers, locator.shape, [&](const AttentionPart<Real>& part, int worker) {
     Vec<Real>* products = all_products[worker];
     std::memset(products, 0, num_products * sizeof(*products));  // those of samples outside are summed, though not used
-    queues.template for_each_run<false>(part, worker, [&](const SampleRun<Real>& run, const SampleRun<Real>& upcoming) {
+    queues.template for_each_run<false>(part, worker, [&](const QueuedRun<Real>& run, const QueuedRun<Real>& upcoming) {
       for_each_channel_span<Real>(shape.num_channels, [&](int64_t channel, auto span) {
         multiply_run(shape, run, upcoming, span, value + channel,
                      grad_output + (run.row * shape.num_channels) + channel, channel > 0, products);
@@ -218,7 +218,7 @@ void backward_value(Context& context, const AttentionProblem& problem, const Def
   const Workers workers = all.limited_to(num_tasks);
   const SampleQueues<Real> queues(workers, locator, heads.step);
   const RunShape shape = run_shape(locator, queues);
-  const auto add = [&](const SampleRun<Real>& run, const SampleRun<Real>& upcoming) {
+  const auto add = [&](const QueuedRun<Real>& run, const QueuedRun<Real>& upcoming) {
     if (run.is_empty && upcoming.is_empty) return;
     for_each_channel_span<Real>(shape.num_channels, [&](int64_t channel, auto span) {
       scatter_add_run(shape, run, upcoming, span, sums + channel,

@@ -60,7 +60,7 @@ struct RunShape {
 // Calls `visit(corner, pixel)` for the corners that a sample lists, and prefetches the upcoming one in its place.
 // Returns whether there are any.
 template <class T, class Real, class AnySpan, class Visit>
-DRIVEOPS_INLINE bool for_each_corner(const SampleRun<Real>& run, const SampleRun<Real>& upcoming, int64_t index, T* map,
+DRIVEOPS_INLINE bool for_each_corner(const QueuedRun<Real>& run, const QueuedRun<Real>& upcoming, int64_t index, T* map,
                                      int64_t pixel_pitch, AnySpan span, const Visit& visit) {
   if (upcoming.corners[index] != 0) [[likely]] {
     const T* upper = displaced(map, upcoming.first[index]);
@@ -92,12 +92,12 @@ DRIVEOPS_INLINE bool for_each_corner(const SampleRun<Real>& run, const SampleRun
 
 // Sets each row to the sum of its samples.
 template <class T, class Real, int kVectors, bool kRagged>
-[[gnu::noinline]] void interpolate_run(const RunShape& given_shape, const SampleRun<Real>& given_run,
-                                       const SampleRun<Real>& given_upcoming, Span<Real, kVectors, kRagged> span,
+[[gnu::noinline]] void interpolate_run(const RunShape& given_shape, const QueuedRun<Real>& given_run,
+                                       const QueuedRun<Real>& given_upcoming, Span<Real, kVectors, kRagged> span,
                                        const T* map, T* rows) {
   const RunShape shape = given_shape;
-  const SampleRun<Real> run = given_run;
-  const SampleRun<Real> upcoming = given_upcoming;
+  const QueuedRun<Real> run = given_run;
+  const QueuedRun<Real> upcoming = given_upcoming;
   for (int64_t head = 0, index = 0; head < shape.num_heads; ++head, rows += shape.num_channels) {
     span.prefetch(rows, shape.rows_ahead);
     Vec<Real> sums[2][kVectors] = {};  // of upper and lower corners, for shorter chains
@@ -147,12 +147,12 @@ DRIVEOPS_INLINE Vec<Real> pack_sums(const Vec<Real>* vectors) {
 // Sets `products`, [samples, 4 / kPacked], to the packed dot products of a sample's row with its corners, or with
 // `adds` adds to them. Samples without corners are left as they are.
 template <class T, class Real, int kVectors, bool kRagged>
-[[gnu::noinline]] void multiply_run(const RunShape& given_shape, const SampleRun<Real>& given_run,
-                                    const SampleRun<Real>& given_upcoming, Span<Real, kVectors, kRagged> span,
+[[gnu::noinline]] void multiply_run(const RunShape& given_shape, const QueuedRun<Real>& given_run,
+                                    const QueuedRun<Real>& given_upcoming, Span<Real, kVectors, kRagged> span,
                                     const T* map, const T* rows, bool adds, Vec<Real>* products) {
   const RunShape shape = given_shape;
-  const SampleRun<Real> run = given_run;
-  const SampleRun<Real> upcoming = given_upcoming;
+  const QueuedRun<Real> run = given_run;
+  const QueuedRun<Real> upcoming = given_upcoming;
   constexpr int kLast = kVectors - 1;
   const Mask<Real> is_new = lane_indices<Real>() >= static_cast<int>((kLast * kLanes<Real>)-span.at(kLast));
   for (int64_t head = 0, index = 0; head < shape.num_heads; ++head, rows += shape.num_channels) {
@@ -183,12 +183,12 @@ template <class T, class Real, int kVectors, bool kRagged>
 
 // Adds each row to the corners of its samples.
 template <class T, class Real, int kVectors, bool kRagged>
-[[gnu::noinline]] void scatter_add_run(const RunShape& given_shape, const SampleRun<Real>& given_run,
-                                       const SampleRun<Real>& given_upcoming, Span<Real, kVectors, kRagged> span,
+[[gnu::noinline]] void scatter_add_run(const RunShape& given_shape, const QueuedRun<Real>& given_run,
+                                       const QueuedRun<Real>& given_upcoming, Span<Real, kVectors, kRagged> span,
                                        Real* map, const T* rows) {
   const RunShape shape = given_shape;
-  const SampleRun<Real> run = given_run;
-  const SampleRun<Real> upcoming = given_upcoming;
+  const QueuedRun<Real> run = given_run;
+  const QueuedRun<Real> upcoming = given_upcoming;
   for (int64_t head = 0, index = 0; head < shape.num_heads; ++head, rows += shape.num_channels) {
     span.prefetch(rows, shape.rows_ahead);
     Vec<Real> upstream[kVectors];

@@ -140,7 +140,7 @@ class DeformableLocator {
 
 // The samples of some heads of one query, as arrays. Corner 0 is element `first` of `value`.
 template <class Real>
-struct SampleRun {
+struct QueuedRun {
   using Bits = LaneOf<Mask<Real>>;
 
   [[nodiscard]] DRIVEOPS_INLINE Real factor(int64_t index, int corner) const {
@@ -181,17 +181,17 @@ class SampleQueues {
   // their factors, and otherwise the corners inside.
   template <bool kWeighted, class Visit>
   void for_each_run(const AttentionPart<Real>& part, int worker, const Visit& visit) const {
-    SampleRun<Real> ring[kMaxLookaheadRuns + 1];
+    QueuedRun<Real> ring[kMaxLookaheadRuns + 1];
     for (int64_t index = 0; index <= lookahead_; ++index) {
       auto* first = reinterpret_cast<int64_t*>(memory_[worker] + (index * capacity_ * kBytesPerSample));
       auto* factors = reinterpret_cast<Real*>(first + capacity_);
-      ring[index] = {first, reinterpret_cast<SampleRun<Real>::Bits*>(factors + (4 * capacity_)), factors, nullptr, 0, 0,
+      ring[index] = {first, reinterpret_cast<QueuedRun<Real>::Bits*>(factors + (4 * capacity_)), factors, nullptr, 0, 0,
                      false};
     }
     const SamplingShape& shape = locator_.shape;
-    const auto after = [&](SampleRun<Real>* run) { return run == ring + lookahead_ ? ring : run + 1; };
-    SampleRun<Real>* newest = ring + lookahead_;
-    SampleRun<Real>* oldest = ring;
+    const auto after = [&](QueuedRun<Real>* run) { return run == ring + lookahead_ ? ring : run + 1; };
+    QueuedRun<Real>* newest = ring + lookahead_;
+    QueuedRun<Real>* oldest = ring;
     int64_t num_queued = 0;
     for (int64_t query = part.queries.begin; query < part.queries.end; ++query) {
       for (int64_t head = part.heads.begin; head < part.heads.end; head += heads_per_run_) {
@@ -225,7 +225,7 @@ class SampleQueues {
     return count;
   }
 
-  [[nodiscard]] SampleRun<Real> later_samples(SampleRun<Real> run) const {
+  [[nodiscard]] QueuedRun<Real> later_samples(QueuedRun<Real> run) const {
     std::memset(run.corners + run_size_, 0, kLookaheadSamples * sizeof(*run.corners));
     run.first += kLookaheadSamples;
     run.corners += kLookaheadSamples;
@@ -235,14 +235,14 @@ class SampleQueues {
 
   // In two loops, since one would be a chain too long for the processor to overlap with the next.
   template <bool kWeighted>
-  [[gnu::noinline]] void fill(SampleRun<Real>& run, const AttentionPart<Real>& part) const {
+  [[gnu::noinline]] void fill(QueuedRun<Real>& run, const AttentionPart<Real>& part) const {
     run.row_pitches = &locator_.row_pitches[run.slot];
     locate(run, part.batch);
     run.is_empty = !list_corners<kWeighted>(run, part.band);
   }
 
   // Sets `first`, and leaves each sample's weight, x and y in `factors`.
-  DRIVEOPS_INLINE void locate(const SampleRun<Real> run, int64_t batch) const {
+  DRIVEOPS_INLINE void locate(const QueuedRun<Real> run, int64_t batch) const {
     const int64_t sample = run.row * locator_.shape.samples_per_row();
     const Real* locations = locator_.locations.view().template as<Real>() + (2 * sample);
     const Real* weights = locator_.weights.view().template as<Real>() + sample;
@@ -293,7 +293,7 @@ class SampleQueues {
 
   // Sets `corners` and `factors`. Returns whether there may be any corner.
   template <bool kWeighted>
-  [[nodiscard]] DRIVEOPS_INLINE bool list_corners(const SampleRun<Real> run, Band<Real> band) const {
+  [[nodiscard]] DRIVEOPS_INLINE bool list_corners(const QueuedRun<Real> run, Band<Real> band) const {
     const Real* heights = &locator_.heights[run.slot];
     const Real* widths = &locator_.widths[run.slot];
     const int64_t size = run_size_;
