@@ -8,8 +8,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from systems import linux_only
 
 FOLDER = Path(__file__).parents[1] / "tools/gpu_check"
+
+pytestmark = linux_only("the others have no CUDA kernels")
 
 
 @pytest.fixture

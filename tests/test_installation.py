@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from systems import linux_only
 
 import driveops
 from driveops._native import select_isa, supported_isas
@@ -18,6 +19,7 @@ def python(code, **environment):
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
 
 
+@linux_only("/proc names the processor's features")
 def test_supported_sets_follow_the_processor():
     if platform.machine() == "aarch64":
         assert supported_isas() == ["neon"]

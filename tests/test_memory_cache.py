@@ -11,12 +11,16 @@ from pathlib import Path
 
 import pytest
 import torch
+from systems import linux_only
 from torch.utils.data import DataLoader
 
 import driveops
 from driveops import memory
 
-pytestmark = pytest.mark.cpu
+pytestmark = [
+    pytest.mark.cpu,
+    pytest.mark.skipif(sys.platform == "darwin", reason="libc++ has another storage, so no result is cached"),
+]
 
 MIB = 2**20
 
@@ -87,6 +91,7 @@ def test_a_result_is_no_view_and_follows_inference_mode():
     assert result.add_(1)._version == version + 1
 
 
+@linux_only("/proc gives the resident size")
 def test_the_limit_holds_and_emptying_frees_the_pages():
     results = [filled(1, 40 * MIB) for _ in range(3)]
     assert memory.set_cache_limit(64 * MIB) == 256 * MIB
@@ -117,6 +122,7 @@ def test_idle_memory_goes_back():
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
+@linux_only("the others spawn their workers")
 def test_workers_are_forked_while_another_thread_uses_the_cache():
     inherited, is_done = filled(7), threading.Event()
 
@@ -139,6 +145,7 @@ def test_workers_are_forked_while_another_thread_uses_the_cache():
 
 
 @pytest.mark.slow
+@linux_only("/proc gives the resident size")
 def test_memory_is_flat_over_many_calls_of_varying_sizes(pytestconfig):
     calls = 10_000 if pytestconfig.getoption("thin") else 100_000
     draws = torch.Generator().manual_seed(0)

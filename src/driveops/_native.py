@@ -9,10 +9,13 @@ from pathlib import Path
 
 import torch
 
+from driveops._platform import LIBRARY_SUFFIX
+
 
 def find_library(part: str) -> str | None:
+    name = f"libdriveops_{part}{LIBRARY_SUFFIX}"
     # An editable installation keeps the libraries in a second folder of the package.
-    paths = (Path(folder, "lib", f"libdriveops_{part}.so") for folder in sys.modules["driveops"].__path__)
+    paths = (Path(folder, "lib", name) for folder in sys.modules["driveops"].__path__)
     return next((str(path) for path in paths if path.is_file()), None)
 
 

@@ -1,5 +1,6 @@
 """Finds the library of driveops's nodes for ONNX Runtime. Unlike `driveops`, it does not import torch."""
 
+import sys as _sys
 from importlib.util import find_spec as _find_spec
 from pathlib import Path as _Path
 
@@ -15,9 +16,10 @@ def library_path() -> str:
     Raises:
         FileNotFoundError: if this installation was built without it.
     """
+    name = "libdriveops_onnxruntime" + (".dll" if _sys.platform == "win32" else ".so")
     package = _find_spec("driveops")  # an editable installation keeps the libraries in a second folder
     for folder in (package and package.submodule_search_locations) or ():
-        if (path := _Path(folder, "lib", "libdriveops_onnxruntime.so")).is_file():
+        if (path := _Path(folder, "lib", name)).is_file():
             return str(path)
     raise FileNotFoundError(
         "driveops: this installation was built without the library for ONNX Runtime. Reinstall it from "

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from harness import assert_identical, assert_matches_reference, assert_rounded_once, evaluate
+from systems import linux_only
 
 from driveops import deform_conv2d, reference
 from driveops._native import select_isa, supported_isas
@@ -165,6 +166,7 @@ def rounds_samples():
 
 @pytest.mark.cpu
 @pytest.mark.skipif("avx512" not in supported_isas(), reason="no set of its own has the products")
+@linux_only("/proc names the processor")
 def test_bfloat16_products_are_for_amd_with_avx512():
     processor = Path("/proc/cpuinfo").read_text()
     is_faster = "AuthenticAMD" in processor and "avx512_bf16" in processor

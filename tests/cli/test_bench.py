@@ -172,6 +172,19 @@ def test_the_compiled_peer_has_one_thread_after_it_had_two():
         assert "omp parallel" not in source()
 
 
+@pytest.mark.slow
+def test_without_a_compiler_the_other_peers_are_timed(monkeypatch, capsys):
+    def missing(*arguments, **options):
+        raise RuntimeError("No working C++ compiler found")
+
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", missing)
+    monkeypatch.setattr(command, "measure_ceilings", lambda meter: CEILINGS)
+    assert main(["bench", "bev_pool", "--variant", "small", "--rounds", "1"]) == 0
+    printed = capsys.readouterr()
+    assert "torch.compile is left out: " in printed.err
+    assert "bev_pool" in printed.out
+
+
 def test_the_floor_counts_only_lines_that_matter():
     workload = first_half()
     output = workload.ours(*workload.inputs)

@@ -7,6 +7,7 @@ import sys
 import tarfile
 
 import pytest
+from systems import linux_only
 
 from driveops.cli import install
 from driveops.cli.main import main
@@ -150,6 +151,7 @@ def test_a_source_release_is_installed_without_running_its_setup(tmp_path, monke
         install.install_without_setup(["aged==2"])
 
 
+@linux_only("it needs bash and `python3`")
 def test_a_launcher_script_gets_this_python_and_driveops(tmp_path):
     (tmp_path / "train.sh").write_text(
         'python3 -c "import sys, spconv; print(sys.prefix, spconv.__doc__)" && echo $2'

@@ -46,7 +46,7 @@ def write(tmp_path, monkeypatch):
     def write_file(name, text=""):
         path = tmp_path / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(textwrap.dedent(text))
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
         importlib.invalidate_caches()
         return path
 

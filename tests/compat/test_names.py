@@ -34,5 +34,5 @@ def test_only_the_documented_internals_are_missing():
         if not is_provided(module, name)
     }
     assert missing == {(module, name) for module, names in INTERNAL.items() for name in names.split()}
-    guide = (ROOT / "docs/compat-reference.md").read_text()
+    guide = (ROOT / "docs/compat-reference.md").read_text(encoding="utf-8")
     assert [name for _, name in missing if f"`{name}`" not in guide] == []

@@ -10,6 +10,7 @@ import textwrap
 
 import pytest
 import torch
+from systems import linux_only
 
 import driveops.compat
 from driveops import interop
@@ -51,6 +52,7 @@ def write(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(tmp_path / folder)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # for a spawned process
     os.environ.pop(_notices.JOB, None)
     _gpus.gpu_obstacle.cache_clear()
     real = forget()
@@ -107,10 +109,15 @@ def test_a_compiled_module_stays_where_our_kernels_cannot_run(write, machine, na
         ({"gpu": (11, 0), "built": ["compute_75"]}, ""),
     ],
 )
+@pytest.mark.parametrize("can_fork", [pytest.param(True, marks=linux_only("it forks")), False])
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_the_gpu_is_asked_without_starting_cuda_here(write, machine, setting, obstacle):
+def test_the_gpu_is_asked_in_a_fork_if_there_can_be_one(
+    write, machine, monkeypatch, setting, obstacle, can_fork
+):
+    monkeypatch.setattr(_gpus, "CAN_FORK", can_fork)
     asked = machine(**setting)
-    assert (_gpus.gpu_obstacle(), asked) == (obstacle, [])
+    assert _gpus.gpu_obstacle() == obstacle
+    assert not (can_fork and asked)
 
 
 def test_a_module_that_does_not_load_is_replaced_all_the_same(write, machine):
@@ -149,16 +156,23 @@ def test_only_a_module_that_is_set_aside_is_named(write, capsys, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_job_says_a_line_once(write, capfd):
+@pytest.mark.parametrize(
+    "method",
+    [
+        pytest.param("fork", marks=linux_only("the others spawn their workers")),
+        pytest.param("spawn", marks=pytest.mark.slow),
+    ],
+)
+def test_a_job_says_a_line_once(write, capfd, method):
     driveops.compat.install()
     for _ in range(2):
-        worker = multiprocessing.get_context("fork").Process(target=_notices.say_once, args=["first"])
+        worker = multiprocessing.get_context(method).Process(target=_notices.say_once, args=["first"])
         worker.start()
         worker.join()
     _notices.say_once("first")
     os.environ["RANK"] = "1"
     _notices.say_once("second")
-    assert capfd.readouterr().err == "driveops: first\n"
+    assert capfd.readouterr().err.splitlines() == ["driveops: first"]
 
 
 @pytest.mark.parametrize("name", VENDORED)

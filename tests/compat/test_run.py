@@ -22,7 +22,7 @@ def command_line(monkeypatch):
 
     def start(*arguments):
         started = []
-        monkeypatch.setattr(os, "execv", lambda _, command: started.extend(command[1:]))
+        monkeypatch.setattr("driveops.cli.run.hand_over", lambda command: started.extend(command[1:]))
         main(["run", *arguments])
         return started
 
@@ -138,7 +138,7 @@ def test_run_reaches_torchruns_ranks_and_their_spawned_workers(write):
 
 
 def test_run_keeps_the_path_the_arguments_and_the_exit_status(write, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'other'}:")  # the empty entry is the current folder
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'other'}{os.pathsep}")  # and the current folder
     write("project.py")
     script = write("tools/train.py", "import sys, project; print(sys.argv[1:]); sys.exit(3)")
     finished = run(script, "-m", "--help", cwd=tmp_path)

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from systems import linux_only
 
 from driveops import _native
 from driveops.compat._gpus import serves
 
-pytestmark = pytest.mark.cpu
+pytestmark = [pytest.mark.cpu, linux_only("the others have no CUDA kernels")]
 
 ROOT = Path(__file__).parents[2]
 

@@ -12,6 +12,7 @@ import pytest
 import torch
 from backends import emulator
 from counting import counted_work
+from systems import linux_only
 
 from driveops_testing.bench.jobs import variants_of
 from driveops_testing.check.compare import errors
@@ -20,6 +21,8 @@ from driveops_testing.operators import sparse_conv
 ROOT = Path(__file__).parents[2]
 TOOL = ROOT / "tools/gpu_tune"
 NAMES = re.findall(r'(?m)^    \{"(\w+)"', (ROOT / "cpp/driveops/core/cuda/tuning.cuh").read_text())
+
+pytestmark = linux_only("the others have no CUDA kernels")
 
 
 @pytest.fixture

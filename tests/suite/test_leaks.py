@@ -9,10 +9,11 @@ import pytest
 import torch
 from harness import upstream_like
 from ops import every_operator
+from systems import linux_only
 
 from driveops_testing.arguments import with_gradients
 
-pytestmark = pytest.mark.cpu
+pytestmark = [pytest.mark.cpu, linux_only("glibc counts the bytes")]
 
 
 class _MallocInfo(ctypes.Structure):

@@ -5,7 +5,6 @@ Most get ten copies of their queries, rows or samples, so the usual result says 
 
 import contextlib
 import functools
-import resource
 from pathlib import Path
 
 import pytest
@@ -19,6 +18,8 @@ from driveops_testing.bench.memory import scratch_bytes
 from driveops_testing.op_db import OPERATORS
 from driveops_testing.opinfo import Copies, Growth
 from driveops_testing.workloads.sparse import SPATIAL_SHAPES
+
+resource = pytest.importorskip("resource", reason="Windows cannot cap the address space")
 
 pytestmark = [pytest.mark.large, pytest.mark.cpu]
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from harness import LAYOUTS, assert_identical, evaluate
 from ops import every_operator
+from systems import linux_only
 from torch.utils.data import DataLoader
 
 from driveops_testing.arguments import map_tensors
@@ -47,6 +48,7 @@ def test_calls_from_several_python_threads(op):
 @pytest.mark.cpu
 @pytest.mark.usefixtures("two_threads")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork", "ignore:This DataLoader will create")
+@linux_only("the others spawn their workers")
 def test_calls_from_forked_loader_workers():
     """A child has none of the threads that its parent has started, and would wait for them forever."""
     calls = [functools.partial(evaluate, op, op.arguments(**op.large_sizes), op.variables) for op in OP_DB]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from driveops._platform import hand_over
 from driveops.compat._children import REPORT, reach_child_processes
 from driveops.compat._ecosystems import choose, discover
 from driveops.compat._notices import JOB
@@ -31,8 +32,8 @@ def main(arguments: Sequence[str]) -> int:
         os.environ[REPORT] = "1"
     if for_python[0].endswith(".sh"):  # a repository's launcher, whose `python` is to be this one
         os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-        os.execvp("bash", ["bash", *for_python])
-    os.execv(sys.executable, [sys.executable, *for_python])
+        return hand_over(["bash", *for_python])
+    return hand_over([sys.executable, *for_python])
 
 
 def _parser() -> argparse.ArgumentParser:

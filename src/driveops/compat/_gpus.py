@@ -6,6 +6,7 @@ from functools import cache
 import torch
 
 from driveops import interop
+from driveops._platform import CAN_FORK
 
 _AFTER_A_FORK = "initialization error"  # CUDA's answer where the parent process had started it
 _TEGRA = (72, 87, 101)  # which run no code for a lower number, except as PTX
@@ -24,7 +25,7 @@ def gpu_obstacle() -> str:
     if torch.version.cuda is None or not interop.cuda_architectures():  # known before the driver is asked
         return interop.cuda_problem().removeprefix("driveops: ")
     # A process that has started CUDA cannot fork one that uses it. If this one has, asking does no harm.
-    answer = None if torch.cuda.is_initialized() else _ask_in_a_fork()
+    answer = _ask_in_a_fork() if CAN_FORK and not torch.cuda.is_initialized() else None
     return (_ask() if answer is None else answer) or ""
 
 

@@ -1,6 +1,7 @@
 """Lines on standard error that a job says once, however many ranks and workers it has."""
 
 import atexit
+import multiprocessing
 import os
 import sys
 import tempfile
@@ -26,9 +27,15 @@ def say_once(line: str) -> None:
     try:
         said = Path(tempfile.gettempdir(), f"driveops-{join_job()}-{zlib.crc32(os.fsencode(line)):x}")
         said.touch(exist_ok=False)
-        atexit.register(said.unlink, missing_ok=True)
+        atexit.register(_forget, said)
     except FileExistsError:
         return
     except OSError:
         pass  # without a folder to write in, each process says it
     print(f"driveops: {line}", file=sys.stderr)
+
+
+def _forget(said: Path) -> None:
+    """A spawned worker, unlike a forked one, runs this too, and the next epoch's would say the line again."""
+    if multiprocessing.parent_process() is None:
+        said.unlink(missing_ok=True)

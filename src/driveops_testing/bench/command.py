@@ -21,7 +21,7 @@ from driveops_testing.bench.measure import measure, on_one_thread
 from driveops_testing.bench.meters import CpuMeter, GpuMeter
 from driveops_testing.bench.report import Result, as_json, as_table
 from driveops_testing.op_db import OPERATORS
-from driveops_testing.workloads.libraries import load
+from driveops_testing.workloads.libraries import load, reason
 from driveops_testing.workloads.variants import OF_MODELS, VARIANTS
 from driveops_testing.workloads.workload import Function, Workload
 
@@ -48,6 +48,7 @@ def run(options: argparse.Namespace) -> int:
     _progress("measuring the memory's bandwidth and the processor's peak")
     meter = GpuMeter() if options.device == "cuda" else CpuMeter()
     ceilings = measure_ceilings(meter)
+    compiles = not options.no_compile and _can_compile(meter.device)
     results = []
     one_core = cache(lambda: measure_ceilings(meter))
     for operator, variant in _jobs(options):
@@ -55,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
             workload = build_workload(operator, variant, rig, sweep).to(meter.device)
             _progress(f"{operator}, {variant}: {workload.description}")
             libraries, absent = load(workload.libraries, options.device)
-            peers = _peers(workload, compiled=not options.no_compile) | libraries
+            peers = _peers(workload, compiled=compiles) | libraries
             limits = one_core() if variant == "one-thread" else ceilings
             rows = measure(workload, peers, meter, limits, options.rounds)
         rows = [replace(row, peers_left_out=absent | row.peers_left_out) for row in rows]
@@ -94,6 +95,16 @@ def _check(options: argparse.Namespace) -> None:
 def _sweep(frame: Path | None) -> Tensor:
     """The demo's LiDAR gives twice as many points as that of nuScenes, for which the workloads are made."""
     return (street_scene().points[::2] if frame is None else read_frame(frame).points).contiguous()
+
+
+def _can_compile(device: torch.device) -> bool:
+    """It takes a C++ compiler, or Triton for a GPU, which a machine that runs a wheel may lack."""
+    try:
+        torch.compile(lambda values: values + 1)(torch.zeros(2, device=device))
+    except RuntimeError as error:
+        _progress(f"torch.compile is left out: {reason(error)}")
+        return False
+    return True
 
 
 def _peers(workload: Workload, compiled: bool) -> dict[str, Function]:

@@ -21,7 +21,7 @@ def build_wheel(
     release = email.message_from_bytes(Path("PKG-INFO").read_bytes())
     name, version = release["Name"], release["Version"]
     info = f"{name}-{version}.dist-info"
-    files = {str(file): file.read_bytes() for file in sorted(Path(name).rglob("*")) if file.is_file()}
+    files = {file.as_posix(): file.read_bytes() for file in sorted(Path(name).rglob("*")) if file.is_file()}
     files |= {f"{info}/{file}": file.read_bytes() for file in Path().glob("LICENSE*")}
     files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode()
     files[f"{info}/WHEEL"] = (

@@ -26,7 +26,7 @@ def found_version(module: str) -> str | None:
     if (folder := found_folder(module)) is None:
         return None
     for file in folder / "version.py", folder.parent / "setup.py":
-        text = file.read_text(errors="replace") if file.is_file() else ""
+        text = file.read_text("utf-8", "replace") if file.is_file() else ""
         if version := re.search(r"""\b(?:__version__|version)\s*=\s*["'](\d+\.\d[\w.]*)""", text):
             return version[1]
     return UNKNOWN

@@ -3,7 +3,6 @@
 import copy
 import os
 import pickle
-import shlex
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy
 import torch
 
+from driveops._platform import quote
 from driveops.compat._common.numpy_pickles import numpy_globals
 from driveops.compat._common.replacing import Function, Overlay, wrap, wrap_method
 from driveops.compat._notices import say_once
@@ -105,5 +105,5 @@ def _refusal(path: Path, is_zip: bool) -> Exception:
         f"{path} is not in torch's zip format, so torch.load cannot read it safely. OpenPCDet saves in the "
         "older format when it runs without driveops. Converting the file can run code in it. Only if you "
         "trust it, run this, which keeps the original with the ending .old:\n"
-        f'python -c "{_CONVERT}" {shlex.quote(str(path))}'
+        f'python -c "{_CONVERT}" {quote(str(path))}'
     )

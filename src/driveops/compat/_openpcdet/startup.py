@@ -28,7 +28,7 @@ def supply_version(package: ModuleType) -> Iterator[None]:
 def _declared_version(package: ModuleType) -> str:
     """That in the checkout's setup.py, which is read and not run."""
     scripts = (Path(folder).parent / "setup.py" for folder in package.__path__)
-    text = "".join(script.read_text(errors="replace") for script in scripts if script.is_file())
+    text = "".join(script.read_text("utf-8", "replace") for script in scripts if script.is_file())
     found = re.search(r"""\bversion\s*=\s*["'](\d+(?:\.\d+)+)""", text)
     return found[1] if found else "0+unknown"
 
