@@ -111,3 +111,5 @@ build/actionlint:
 workflows: .venv/release-tools build/actionlint
 	build/actionlint/bin/actionlint .github/workflows/*.yml
 	cibuildwheel --print-build-identifiers --platform linux --archs x86_64,aarch64 | diff - <(printf 'cp311-manylinux_%s\n' x86_64 aarch64)
+	cibuildwheel --print-build-identifiers --platform macos --archs arm64 | diff - <(echo cp311-macosx_arm64)
+	cibuildwheel --print-build-identifiers --platform windows --archs AMD64 | diff - <(echo cp311-win_amd64)

@@ -1,4 +1,5 @@
 # Runs on each pull request what a contributor can run at home: `make test` for a quick answer, and `.ci/run`.
+# Those are for Linux, so macOS and Windows build and test their wheels.
 name: Pull request
 
 on:
@@ -50,3 +51,8 @@ jobs:
       - run: .ci/run
         env:
           PIP_NO_CACHE_DIR: "1" # torch takes gigabytes
+
+  wheels:
+    uses: ./.github/workflows/wheels.yml
+    with:
+      runners: '["macos-15", "windows-2025"]'
