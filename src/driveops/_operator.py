@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 import driveops._native  # noqa: F401  (registers the kernels)
 from driveops._eager import is_plain_call, plain_call
 from driveops._errors import typed_error
+from driveops._other_devices import register_cpu_fallback, require_one_device
 from driveops._schema import Schema, parse_schema
 from driveops._torch_internals import (
     are_functorch_transforms_active,
@@ -51,6 +51,7 @@ def define_operator(
     overload = getattr(torch.ops.driveops, name).default
     torch.library.register_fake(overload, _on_one_device(name, fake), lib=_LIBRARY)
     torch.library.register_vmap(overload, looping_vmap_rule(overload), lib=_LIBRARY)
+    register_cpu_fallback(_LIBRARY, name, overload)
     if backward is None:
         _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
         plain, transformable = bare_kernel(overload), overload
@@ -103,9 +104,7 @@ def _on_one_device(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:
     """One meta tensor among real ones selects the fake kernel, whose result would pass for a real one."""
 
     def checked(*arguments: Any) -> Any:
-        devices = {str(argument.device) for argument in arguments if isinstance(argument, Tensor)}
-        if len(devices) > 1:
-            raise ValueError(f"{name}: tensors must be on one device, got {sorted(devices)}")
+        require_one_device(name, arguments)
         return fake(*arguments)
 
     return checked

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from driveops._other_devices import IS_ROCM
 from driveops._torch_internals import (
     are_functorch_transforms_active,
     current_raw_stream,
@@ -58,7 +59,8 @@ def stream_state(tensor: Tensor) -> StreamState:
 
 
 def on_gpu(tensor: Tensor) -> bool:
-    return tensor.is_cuda
+    """Whether the CUDA kernels take it."""
+    return tensor.is_cuda and not IS_ROCM
 
 
 def is_plain(tensor: Tensor) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from driveops._other_devices import DISPATCH_KEYS
 from driveops._schema import Schema
 from driveops._torch_internals import forward_mode_level
 from driveops._trees import map_leaves
@@ -90,5 +91,5 @@ def refuse_forward_mode(library: torch.library.Library, name: str, overload: Any
             raise NotImplementedError(f"{name} has no forward-mode derivative (jvp)")
         return registered.call_boxed(keys, *arguments)
 
-    for key in "AutogradCPU", "AutogradCUDA":
+    for key in (f"Autograd{backend}" for backend in ("CPU", "CUDA", *DISPATCH_KEYS)):
         library.impl(name, partial(guarded, torch.library.get_kernel(overload, key)), key, with_keyset=True)

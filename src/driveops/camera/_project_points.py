@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from driveops._gradients import check_tensors
+from driveops._other_devices import needs_float64
 from driveops.camera._conditions import require_if_readable
 from driveops.camera._lift_splat import frustum_cells
 
@@ -13,6 +14,7 @@ _MIN_DEPTH = 1e-5  # metres
 FAR_OUTSIDE = -1e4  # in widths of the image, so that no learned offset leads back into it
 
 
+@needs_float64
 def project_points(
     points: Tensor,
     intrinsics: Tensor,

@@ -8,6 +8,7 @@ import torch
 
 import driveops
 from driveops._native import cuda_problem, select_isa
+from driveops._other_devices import other_accelerator
 
 DEVICE_TYPES = ("cpu", "cuda")
 
@@ -21,6 +22,18 @@ def gpu_names() -> list[str]:
         torch.cuda.get_device_name(index) if usable else "a GPU whose driver this torch cannot use"
         for index in range(torch.cuda.device_count())
     ]
+
+
+def device_without_kernels() -> torch.device | None:
+    """This machine's accelerator, if the operators serve it by copies."""
+    device = other_accelerator()
+    return device if device is not None and torch.accelerator.is_available() else None
+
+
+def _copies_notice() -> str:
+    if device := device_without_kernels():
+        return f"operators copy {device.type} tensors to the CPU and back, as only NVIDIA's GPUs have kernels"
+    return ""
 
 
 def require(device_type: str) -> None:
@@ -40,6 +53,8 @@ def _refuse(problem: str) -> None:
 
 
 def _installation_problem() -> str:
+    if notice := _copies_notice():
+        return notice
     if not torch.cuda.is_available():
         return f"torch {torch.__version__} finds no GPU that it can use"
     return cuda_problem().removeprefix("driveops: ")
@@ -62,7 +77,8 @@ def choose_device(device_type: str | None) -> tuple[torch.device, str]:
     Raises ValueError if the type is "cuda" and there is no such GPU.
     """
     cpu, count = torch.device("cpu"), torch.cuda.device_count()
-    if device_type == "cpu" or not (device_type or count or _NVIDIA_DRIVER.exists()):
+    has_gpu = count or _NVIDIA_DRIVER.exists() or device_without_kernels()
+    if device_type == "cpu" or not (device_type or has_gpu):
         return cpu, ""
     problems = []
     for gpu in (torch.device("cuda", index) for index in range(max(count, 1))):

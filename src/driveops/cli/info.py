@@ -8,7 +8,7 @@ import torch
 
 import driveops
 from driveops._native import cuda_architectures, find_library, select_isa, supported_isas
-from driveops.cli.devices import gpu_names, gpu_problem
+from driveops.cli.devices import device_without_kernels, gpu_names, gpu_problem
 from driveops.cli.stacks import survey
 from driveops.cli.stacks.table import STACKS
 
@@ -21,7 +21,7 @@ def describe_installation() -> dict[str, str]:
         "machine": platform.machine(),
         "instruction set": f"{select_isa()} (supported: {', '.join(supported_isas())})",
         "threads": str(torch.get_num_threads()),
-        "GPUs": ", ".join(gpu_names()) or "none",
+        "GPUs": ", ".join(gpu_names()) or str(device_without_kernels() or "none"),
         "CUDA of torch": torch.version.cuda or "none",
         "CUDA kernels": " ".join(cuda_architectures()) or "none",
         "ONNX nodes": "built" if find_library("onnxruntime") else "none",
@@ -63,6 +63,7 @@ def run(options: argparse.Namespace) -> int:
         print("", *_describe_stack(name), sep="\n")
     if not stacks:
         print("\nNo OpenMMLab library or OpenPCDet is here. `driveops install --help` lists those served.")
-    if torch.cuda.is_available() and (problem := gpu_problem(torch.device("cuda"))):
+    has_gpu = torch.cuda.is_available() or device_without_kernels()
+    if has_gpu and (problem := gpu_problem(torch.device("cuda"))):
         print(f"\ndriveops: {problem}")
     return 0

@@ -20,7 +20,7 @@ class LiftSplat(ModuleWithConstants):
     `driveops.lift_splat` spreads the context along the pixel's ray by the softmax of the logits. You may
     replace `head` with any module that gives as many channels.
 
-    The geometry is not in the state dict, and stays float64 whatever the module is cast to.
+    The geometry is not in the state dict, and keeps its precision whatever the module is cast to.
 
     Args:
         in_channels: of the image features.

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from driveops._other_devices import needs_float64
 from driveops.sparse._padded_batch_norm import update_running_stats, uses_batch_statistics
 
 
@@ -38,7 +39,9 @@ def linear_and_norm(name: str, linear: nn.Linear, norm: nn.Module, rows: Tensor,
         )
     weight = linear.weight.to(rows.dtype)
     if uses_batch_statistics(norm) or norm.running_mean is None or norm.running_var is None:
-        mean, variance = _batch_statistics(norm, weight.double(), rows.double(), is_kept)
+        mean, variance, update = _batch_statistics(norm, weight, rows, is_kept)
+        if update is not None:
+            update_running_stats(norm, *update)
         rows, variance, shift = rows - mean.to(rows.dtype), variance.to(rows.dtype), weight.new_zeros(())
     else:
         variance, shift = norm.running_var.to(rows.dtype), -norm.running_mean.to(rows.dtype)
@@ -48,14 +51,15 @@ def linear_and_norm(name: str, linear: nn.Linear, norm: nn.Module, rows: Tensor,
     return F.linear(rows, weight * scale[:, None], bias)
 
 
+@needs_float64
 def _batch_statistics(
     norm: nn.BatchNorm1d | nn.SyncBatchNorm, weight: Tensor, rows: Tensor, is_kept: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The mean `[F]` of the rows, and the variance `[C]` of the outputs. It updates the running statistics.
+) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Tensor] | None]:
+    """The mean `[F]` of the rows, the variance `[C]` of the outputs, and what running statistics take.
 
     It needs float64, because the terms of a variance may nearly cancel.
     """
-    num_columns = rows.shape[1]
+    weight, rows, num_columns = weight.double(), rows.double(), rows.shape[1]
     # All of one dtype: Inductor cancels the cat against the split, and would misread a promoted part.
     own = torch.cat([(rows.T @ rows).flatten(), rows.sum(dim=0), is_kept.sum(dim=0, dtype=rows.dtype)])
     products, sums, count = _over_ranks(norm, own).split([num_columns**2, num_columns, 1])
@@ -64,9 +68,8 @@ def _batch_statistics(
     mean = sums / divisor
     scatter = products.view(num_columns, num_columns) - sums[:, None] * mean
     squares = ((weight @ scatter) * weight).sum(dim=1).clamp(min=0)
-    if norm.training and norm.track_running_stats:
-        update_running_stats(norm, weight @ mean, squares / (count - 1), count > 1)
-    return mean, squares / divisor
+    is_tracked = norm.training and norm.track_running_stats
+    return mean, squares / divisor, (weight @ mean, squares / (count - 1), count > 1) if is_tracked else None
 
 
 def _over_ranks(norm: nn.Module, sums: Tensor) -> Tensor:

@@ -41,4 +41,4 @@ def _fake(condition: Tensor, message: str) -> Tensor:
 
 
 _op = define_operator("_require(Tensor condition, str message) -> Tensor", _fake)
-torch.library.impl("driveops::_require", ("cpu", "cuda"), _require)
+torch.library.impl("driveops::_require", "default", _require)

@@ -147,7 +147,7 @@ def known_sites(indices: Tensor, own: Sites | None) -> Sites | None:
         is_same = version is not None and version == versions.version_of(indices)
     else:
         coords = sites.coords
-        are_readable = type(coords) is Tensor and indices.is_cpu and coords.is_cpu
+        are_readable = type(coords) is Tensor and not indices.is_meta and indices.device == coords.device
         is_same = are_readable and indices.dtype == coords.dtype and torch.equal(indices, coords)
     return sites if is_same else None
 

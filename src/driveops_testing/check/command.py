@@ -5,7 +5,7 @@ import argparse
 import torch
 
 from driveops._native import select_isa
-from driveops.cli.devices import DEVICE_TYPES, gpu_names, require
+from driveops.cli.devices import DEVICE_TYPES, device_without_kernels, gpu_names, require
 from driveops_testing.check.compare import errors
 from driveops_testing.op_db import OPERATORS
 
@@ -23,6 +23,8 @@ def run(options: argparse.Namespace) -> int:
     if unknown := [name for name in options.operators if name not in OPERATORS]:
         raise ValueError(f"OPERATOR must be one of {', '.join(OPERATORS)}, got {unknown[0]}")
     gpus = {torch.device("cuda", index): name for index, name in enumerate(gpu_names())}
+    if other := device_without_kernels():
+        gpus = {torch.device(other.type, 0): "through the CPU kernels"}
     names = {torch.device("cpu"): select_isa()} | gpus
     devices = [device for device in names if options.device in (None, device.type)]
     print(_ROW.format("operator", "device", "cases", "error", "result"))

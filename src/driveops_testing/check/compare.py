@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops._other_devices import has_float64
 from driveops.cli.devices import deterministic_mode
 from driveops.cli.precision import matmul_precision
 from driveops_testing.arguments import Arguments, cast, map_tensors, with_gradients
@@ -29,6 +30,8 @@ def record_errors(op: OpInfo, device: torch.device) -> Iterator[float]:
     torch.manual_seed(0)
     for case in cases_of(op):
         for dtype, arguments in in_each_dtype(op, case).items():
+            if dtype == torch.float64 and not has_float64(device):
+                continue
             expected = _evaluate(op, driveops.reference, cast(arguments, torch.float64))
             margins = op.inner_rounding(arguments, _upstream(expected["output"]), device)
             for deterministic in False, True:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import Number, integer, reduction_name, require_columns, sizes
+from driveops.interop import needs_float64
 
 _HUGE = 1e100  # stands for an infinite size, which a native box cannot have. Its cube is finite
 
@@ -26,11 +27,13 @@ def _without_sides(operator: str, boxes: Tensor) -> Tensor:
     return smaller
 
 
+@needs_float64
 def first_boxes(operator: str, boxes: Tensor, points: Tensor) -> Tensor:
     """`[B, N]` int64: the first box that holds each point, or -1."""
     return driveops.points_in_boxes(points, _without_sides(operator, boxes), from_bottom=True)
 
 
+@needs_float64
 def box_mask(operator: str, boxes: Tensor, points: Tensor) -> Tensor:
     """`[B, N, M]` bool."""
     return driveops.points_in_boxes_mask(points, _without_sides(operator, boxes), from_bottom=True)
@@ -44,6 +47,7 @@ def points_in_boxes_all(boxes: Tensor, pts: Tensor) -> Tensor:
     return box_mask("points_in_boxes_all", boxes, pts).int()
 
 
+@needs_float64
 def roiaware_pool3d(
     rois: Tensor,
     pts: Tensor,
@@ -67,6 +71,7 @@ def roiaware_pool3d(
     )[0]
 
 
+@needs_float64
 def roipoint_pool3d(
     num_sampled_points: Number, points: Tensor, point_features: Tensor, boxes3d: Tensor
 ) -> tuple[Tensor, Tensor]:

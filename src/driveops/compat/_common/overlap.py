@@ -5,6 +5,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import require_columns
+from driveops.interop import needs_float64
 
 # For each format, the columns of x, y, the two sizes or the second corner, and the angle.
 FORMATS = {
@@ -27,6 +28,7 @@ def as_native(
     return torch.stack([x, y, width, height, angle if clockwise else -angle], dim=-1)
 
 
+@needs_float64
 def going_round(operator: str, quadrilaterals: Tensor) -> Tensor:
     """`[N, 8]` with the corners reordered where two sides cross, as when they are listed row by row.
 
@@ -50,6 +52,7 @@ def going_round(operator: str, quadrilaterals: Tensor) -> Tensor:
     )
 
 
+@needs_float64
 def overlap(
     operator: str,
     first: Tensor,

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 import driveops
 from driveops.compat._common.arguments import require_axes
+from driveops.interop import needs_float64
 
 
 def _of_neighbours(scores: Tensor, features: Tensor, neighbours: Tensor) -> Tensor:
@@ -27,6 +28,7 @@ def _of_centres(scores: Tensor, features: Tensor, neighbours: Tensor) -> Tensor:
     return scores @ torch.unflatten(centres, 2, features.shape[2:])
 
 
+@needs_float64
 def assign_score_withk(
     scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor, aggregate: str = "sum"
 ) -> Tensor:

@@ -14,8 +14,13 @@ _SCENES = WeakTensorKeyDictionary()
 
 
 def keep_scene(table: Tensor, features: Tensor, points: Tensor, boxes: Tensor) -> None:
-    """Keeps copies, since a caller may overwrite the inputs before the backward pass."""
-    _SCENES[table] = [tensor.detach()[None].clone() for tensor in (features, points, boxes)]
+    """Keeps copies, since a caller may overwrite the inputs before the backward pass.
+
+    They are on the device of `boxes`, which is the CPU if the features' device has no float64.
+    """
+    _SCENES[table] = [
+        tensor.detach()[None].to(boxes.device, copy=True) for tensor in (features, points, boxes)
+    ]
 
 
 def scene_gradient(
@@ -30,7 +35,8 @@ def scene_gradient(
     *cells, slots = table.shape[1:]
     require_shape(operator, "grad_out", grad_out, boxes.shape[1], *cells, features.shape[2])
     mode = reduction_name(operator, "pool_method", pool_method)
+    upstream = grad_out[None] if boxes.device == table.device else grad_out[None].cpu()
     gradient: Tensor = grad.roi_aware_pool_3d_backward(
-        grad_out[None], *scene, mode=mode, max_points=slots - 1, from_bottom=True, open_sides=open_sides
+        upstream, *scene, mode=mode, max_points=slots - 1, from_bottom=True, open_sides=open_sides
     )
     return gradient[0]

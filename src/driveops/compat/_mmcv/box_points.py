@@ -77,7 +77,8 @@ def roiaware_pool3d_forward(
     *cells, slots = pts_idx_of_voxels.shape[1:]
     pooled = roiaware_pool3d(rois, pts, pts_feature, cells, slots, pool_method)
     fill("roiaware_pool3d_forward", pooled_features=(pooled_features, pooled))
-    keep_scene(pts_idx_of_voxels, pts_feature, pts, finite_boxes("roiaware_pool3d_forward", rois))
+    boxes = rois if rois.is_cuda or rois.is_meta else rois.cpu()  # other devices may lack float64
+    keep_scene(pts_idx_of_voxels, pts_feature, pts, finite_boxes("roiaware_pool3d_forward", boxes))
 
 
 def roiaware_pool3d_backward(

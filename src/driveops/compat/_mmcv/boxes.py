@@ -14,6 +14,7 @@ import driveops
 from driveops.compat._common.arguments import Number, indices, integer, real, require_columns
 from driveops.compat._common.buffers import fill
 from driveops.compat._common.overlap import as_native, boxes_overlap_bev, going_round
+from driveops.interop import needs_float64
 
 __all__ = [
     "box_iou_quadri",
@@ -67,6 +68,7 @@ def iou3d_boxes_iou_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_iou: Tenso
     fill(name, ans_iou=(ans_iou, ious.detach()))
 
 
+@needs_float64
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: Number, offset: Number) -> Tensor:
     """`boxes` are x1, y1, x2, y2, and `offset` is added to each side.
 
@@ -75,6 +77,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: Number, offset: Number) ->
     return driveops.nms_cxcywh(centred_boxes("nms", boxes, offset), as_scores(scores), real(iou_threshold))
 
 
+@needs_float64
 def nms_rotated(dets: Tensor, scores: Tensor, order: Tensor, dets_sorted: Tensor, *options: Any) -> Tensor:
     """`options` are labels, which 1.x does not pass, the threshold, and whether there are labels.
 
@@ -103,8 +106,7 @@ def iou3d_nms3d_normal_forward(
     boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number
 ) -> None:
     """`iou3d_nms3d_forward`, with the angles ignored. Natively `nms_cxcywh`."""
-    upright = as_native("iou3d_nms3d_normal_forward", boxes, "xyzwhdr")[..., :4]
-    _report(_suppress_in_order(driveops.nms_cxcywh, upright, nms_overlap_thresh, padded=True), keep, num_out)
+    _report(_suppress_upright(boxes, nms_overlap_thresh), keep, num_out)
 
 
 def iou3d_nms_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number) -> None:
@@ -155,6 +157,12 @@ def _suppress_in_order(
 ) -> Tensor:
     """Equal scores make a native NMS visit the boxes as they come."""
     return select(boxes, boxes.new_zeros(boxes.shape[:1]), real(threshold), padded=padded)
+
+
+@needs_float64
+def _suppress_upright(boxes: Tensor, threshold: Number) -> Tensor:
+    upright = as_native("iou3d_nms3d_normal_forward", boxes, "xyzwhdr")[..., :4]
+    return _suppress_in_order(driveops.nms_cxcywh, upright, threshold, padded=True)
 
 
 def _report(kept: Tensor, keep: Tensor, num_out: Tensor) -> None:

@@ -11,13 +11,16 @@ import driveops
 from driveops.compat._common.arguments import Number, indices, integer, real, require_shape, widened
 from driveops.compat._common.replacing import Function, wrap
 from driveops.compat._mmcv.boxes import as_scores, centred_boxes, leading_columns
+from driveops.interop import needs_float64
 
 
+@needs_float64
 def _by_falling_score(scores: Tensor) -> Tensor:
     """The order of a native NMS: ties by rising index, and NaN last."""
     return scores.detach().double().neg().argsort(dim=0, stable=True)
 
 
+@needs_float64
 def _upright(
     boxes: Tensor,
     scores: Tensor,
@@ -42,6 +45,7 @@ def _upright(
     return suppress(slice(None))
 
 
+@needs_float64
 def _rotated(
     boxes: Tensor,
     scores: Tensor,
@@ -127,6 +131,7 @@ def separate_classes_by_label(module: ModuleType) -> None:
     wrap(module, batched_nms=batched_nms, nms_rotated=_of_five_columns)
 
 
+@needs_float64
 def without_ties(suppress: Function, boxes: Tensor, scores: Tensor, *arguments: Any, **keywords: Any) -> Any:
     """For an NMS that returns only indices. It gets ranks for scores, since its own sort is not stable.
 

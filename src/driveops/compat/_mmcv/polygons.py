@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 
 from driveops.compat._common.arguments import require_axes
+from driveops.interop import needs_float64
 
 __all__ = ["diff_iou_rotated_sort_vertices_forward"]
 
 _CORNERS = 8  # of two rectangles, and the maximum for their intersection
 
 
+@needs_float64
 def diff_iou_rotated_sort_vertices_forward(vertices: Tensor, mask: Tensor, num_valid: Tensor) -> Tensor:
     """Puts the corners of the intersection of two rectangles in order.
 
