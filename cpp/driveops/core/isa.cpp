@@ -1,13 +1,27 @@
 #include "driveops/core/isa.h"
 
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <string>
 
 #include "driveops/core/checker.h"
 
 namespace driveops {
 namespace {
+
+// The only set that a local build has beside the baseline. Other builds have all.
+#ifdef DRIVEOPS_LOCAL_ISA
+namespace sets {
+[[maybe_unused]] constexpr Isa avx2 = Isa::kAvx2, avx512 = Isa::kAvx512;
+}
+constexpr std::optional<Isa> kLocalIsa = sets::DRIVEOPS_LOCAL_ISA;
+#else
+constexpr std::optional<Isa> kLocalIsa;
+#endif
+
+[[maybe_unused]] bool is_built(Isa isa) { return kLocalIsa.value_or(isa) == isa; }
 
 Isa supported_isa_named(std::string_view name) {
   std::string choices;
@@ -20,7 +34,15 @@ Isa supported_isa_named(std::string_view name) {
 
 Isa default_isa() {
   const char* forced = std::getenv("DRIVEOPS_ISA");  // NOLINT(concurrency-mt-unsafe): read once
-  return forced == nullptr || *forced == '\0' ? supported_isas().back() : supported_isa_named(forced);
+  if (forced != nullptr && *forced != '\0') return supported_isa_named(forced);
+  const Isa fastest = supported_isas().back();
+  if (fastest == Isa::kBaseline && kLocalIsa) {
+    std::fprintf(stderr,
+                 "driveops: the CPU kernels are several times slower here, because they were built for %s, which this "
+                 "processor lacks. Reinstall with DRIVEOPS_ALL_ISAS=ON and pip's --no-cache-dir.\n",
+                 isa_name(kLocalIsa.value_or(fastest)));
+  }
+  return fastest;
 }
 
 std::atomic<Isa>& chosen_isa() {
@@ -45,10 +67,10 @@ std::vector<Isa> supported_isas() {
 #if defined(__x86_64__) && !defined(DRIVEOPS_ONE_ISA)
   // These mirror the compiler flags in CMakeLists.txt. Every processor with AVX2 and FMA has F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
-  isas.push_back(Isa::kAvx2);
+  if (is_built(Isa::kAvx2)) isas.push_back(Isa::kAvx2);
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    isas.push_back(Isa::kAvx512);
+    if (is_built(Isa::kAvx512)) isas.push_back(Isa::kAvx512);
   }
 #endif
   return isas;

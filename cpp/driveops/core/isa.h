@@ -13,7 +13,7 @@ enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512 };
 
 const char* isa_name(Isa isa);
 
-// The sets that this processor runs, slowest first.
+// The sets that were built and that this processor runs, slowest first.
 std::vector<Isa> supported_isas();
 
 // The set that the environment variable DRIVEOPS_ISA names, or else the fastest supported one.
@@ -41,8 +41,12 @@ bool has_fast_bfloat16_products();
   namespace avx512 {                      \
   __VA_ARGS__                             \
   }
+#ifdef DRIVEOPS_LOCAL_ISA  // the only set that is built beside the baseline
+#define DRIVEOPS_CPU_KERNEL(name) (active_isa() == Isa::kBaseline ? baseline::name : DRIVEOPS_LOCAL_ISA::name)
+#else
 #define DRIVEOPS_CPU_KERNEL(name) \
   (active_isa() == Isa::kAvx512 ? avx512::name : active_isa() == Isa::kAvx2 ? avx2::name : baseline::name)
+#endif
 #else
 #define DRIVEOPS_DECLARE_CPU_KERNELS(...) \
   namespace baseline {                    \

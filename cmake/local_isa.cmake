@@ -1,0 +1,20 @@
+# Sets `local_isa` to this processor's fastest set, avx2 or avx512, if the build is to have only that and the baseline.
+include(CheckCXXSourceCompiles)
+
+function(driveops_find_local_isa)
+  set(CMAKE_REQUIRED_FLAGS -march=native)
+  set(avx2 "__AVX2__ && __FMA__")
+  set(avx512 "${avx2} && __AVX512F__ && __AVX512BW__ && __AVX512DQ__ && __AVX512VL__")
+  foreach(isa avx512 avx2)
+    check_cxx_source_compiles("#if ${${isa}}\nint main() {}\n#else\n#error\n#endif" DRIVEOPS_RUNS_${isa})
+    if(DRIVEOPS_RUNS_${isa})
+      message(STATUS "driveops: CPU kernels for ${isa}, and slow ones for processors without it")
+      set(local_isa ${isa} PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+endfunction()
+
+if(NOT DRIVEOPS_ALL_ISAS AND NOT DRIVEOPS_ONE_ISA AND NOT CMAKE_CROSSCOMPILING)
+  driveops_find_local_isa()
+endif()
