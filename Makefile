@@ -5,11 +5,15 @@ FRAME ?=
 TESTS ?=
 # QUICK=1 makes the cuts that CONTRIBUTING.md lists for CI.
 QUICK ?=
-# Code for a GPU also runs on later ones of its major number, and PTX on all later ones. Orin and Thor need their own.
-RELEASE_GPUS_x86_64 := 7.5 8.0 9.0 10.0 12.0+PTX
-RELEASE_GPUS_aarch64 := 7.5 8.0 8.7 9.0 10.0 11.0 12.0+PTX
+# Its code runs on every driver from 525, and it knows both V100 and Blackwell. CUDA 13 needs driver 580.
+RELEASE_CUDA := 12.9
+# Code for a GPU also runs on later ones of its major number, and PTX on all later ones, but only with a driver as new
+# as nvcc. Orin needs its own code, and Thor, 11.0, takes the PTX.
+RELEASE_GPUS_x86_64 := 7.0 7.5 8.0 9.0 10.0 12.0+PTX
+RELEASE_GPUS_aarch64 := 7.5 8.0 8.7 9.0 10.0+PTX 12.0
 export RELEASE_GPUS ?= $(if $(QUICK),7.5+PTX,$(RELEASE_GPUS_$(shell uname -m)))
 
+export DRIVEOPS_ALL_ISAS := ON
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # `make build` includes the library for ONNX Runtime once these headers are there.
 export ONNXRUNTIME_ROOT ?= $(CURDIR)/build/onnxruntime
@@ -72,8 +76,8 @@ docs: build .venv/site-tools ## Write the generated tables, and build the site i
 bench: build ## Time the operators beside their peers
 	$(DRIVEOPS) bench $(FRAME_OPTION)
 
-DIST_STAMP := build/dist-built-$(shell echo $(RELEASE_GPUS) | tr ' ' -)
-dist: $(DIST_STAMP) ## Build the sdist and the release wheel (needs nvcc and micromamba)
+DIST_STAMP := build/dist-built-$(if $(QUICK),quick-)$(shell echo $(RELEASE_GPUS) | tr ' ' -)
+dist: $(DIST_STAMP) ## Build the sdist and the release wheel (needs micromamba)
 
 # These two make no environment, so that they work offline.
 gpu-check: ## On a GPU: build, test and benchmark the CUDA kernels
@@ -119,11 +123,23 @@ clean: ## Delete what was built, but keep .venv
 build/onnxruntime:
 	micromamba create --yes --quiet --no-deps --prefix "$(CURDIR)/$@" --channel conda-forge "onnxruntime-cpp=1.24.2=*cpu"
 
-# It reuses the objects of `make build`.
+build/cuda-$(RELEASE_CUDA):
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge cuda-version=$(RELEASE_CUDA) \
+		cuda-nvcc-impl cuda-cudart-static cuda-cccl
+
+# A quick wheel takes the machine's nvcc and the objects of `make build`. A build folder cannot change its nvcc.
+ifdef QUICK
+DIST_FOLDER := build/python
+else
+DIST_FOLDER := build/release
+DIST_NVCC := CUDACXX="$(CURDIR)/build/cuda-$(RELEASE_CUDA)/bin/nvcc"
+$(DIST_STAMP): | build/cuda-$(RELEASE_CUDA)
+endif
 $(DIST_STAMP): build/onnxruntime .venv/built .venv/tools pyproject.toml $(CORE) $(shell find src -name '*.py')
 	rm -rf dist build/dist-built*
-	DRIVEOPS_CUDA=ON DRIVEOPS_ONNXRUNTIME=ON TORCH_CUDA_ARCH_LIST="$(RELEASE_GPUS)" \
-		.venv/bin/python -m build --sdist --wheel --no-isolation -Cbuild-dir=build/python -Ccmake.define.DRIVEOPS_STRICT=ON
+	$(DIST_NVCC) DRIVEOPS_CUDA=ON DRIVEOPS_ONNXRUNTIME=ON TORCH_CUDA_ARCH_LIST="$(RELEASE_GPUS)" \
+		.venv/bin/python -m build --sdist --wheel --no-isolation -Cbuild-dir=$(DIST_FOLDER) -Ccmake.define.DRIVEOPS_STRICT=ON
+	tools/package/check_size.sh dist
 	mkdir -p build && touch $@
 
 # An environment on top of .venv, which shares its torch and its driveops. $(1) is its folder.

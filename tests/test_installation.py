@@ -1,6 +1,7 @@
 """The loaded library: instruction sets, symbols and imports."""
 
 import ctypes
+import importlib.util
 import os
 import platform
 import subprocess
@@ -58,8 +59,9 @@ def test_an_unknown_set_is_an_error_that_lists_the_choices():
         select_isa("mmx")
 
 
-def test_the_package_is_marked_as_typed():
-    assert Path(driveops.__file__).with_name("py.typed").is_file()
+@pytest.mark.parametrize("package", ["driveops", "driveops_onnxruntime", "driveops_testing"])
+def test_the_packages_are_marked_as_typed(package):
+    assert Path(importlib.util.find_spec(package).origin).with_name("py.typed").is_file()
 
 
 @pytest.mark.release

@@ -4,6 +4,7 @@
 set -euo pipefail
 venv=$(realpath "$1")
 shift
+unset DRIVEOPS_ALL_ISAS # which the Makefile sets
 elsewhere=$(mktemp -d)
 trap 'rm -rf "$elsewhere"' EXIT
 

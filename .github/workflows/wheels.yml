@@ -24,6 +24,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
+      - name: Point the page on PyPI to this repository
+        run: python tools/package/pypi_page.py "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_SHA"
       - name: Build
         # An isolated build would download torch, which only the wheels need.
         run: |

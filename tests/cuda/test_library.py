@@ -68,19 +68,34 @@ def release_gpus(machine):
     return re.search(f"RELEASE_GPUS_{machine} := (.*)", (ROOT / "Makefile").read_text())[1]
 
 
+def architectures(listed):
+    for gpu, ptx in re.findall(r"(\d+)(\+PTX)?", listed.replace(".", "")):
+        yield from [f"sm_{gpu}", *[f"compute_{gpu}"] * bool(ptx)]
+
+
 @pytest.mark.parametrize(
-    ("machine", "gpus"),
-    [("x86_64", [75, 80, 86, 89, 90, 100, 103, 120, 130]), ("aarch64", [75, 80, 87, 90, 100, 103, 110, 121])],
+    ("machine", "gpus", "by_ptx"),
+    [
+        ("x86_64", [70, 75, 80, 86, 89, 90, 100, 103, 120], [130]),
+        ("aarch64", [75, 80, 87, 90, 100, 103, 121], [110, 130]),
+    ],
 )
-def test_a_release_serves_the_gpus_of_its_processor(machine, gpus):
+def test_a_release_serves_the_gpus_of_its_processor(machine, gpus, by_ptx):
+    """A driver older than nvcc cannot read its PTX, so a GPU that such a driver knows needs compiled code."""
     listed = release_gpus(machine)
     lists = re.findall(r'TORCH_CUDA_ARCH_LIST = "(.*?)"', (ROOT / "pyproject.toml").read_text())
     assert lists[machine == "aarch64"] == listed
-    numbers = listed.removesuffix("+PTX").replace(".", "").split()
-    built = [*(f"sm_{number}" for number in numbers), f"compute_{numbers[-1]}"]
-    assert [gpu for gpu in gpus if not serves(built, gpu)] == []
+    built = list(architectures(listed))
+    compiled = [name for name in built if name.startswith("sm_")]
+    assert [gpu for gpu in gpus + by_ptx if not serves(compiled, gpu)] == by_ptx
+    assert all(serves(built, gpu) for gpu in by_ptx)
     assert serves(built, 87) == serves(built, 110) == (machine == "aarch64")
-    assert not serves(built, 70)
+    assert not serves(built, 61)
+
+
+def test_both_ways_to_a_release_take_the_same_cuda():
+    version = re.search("RELEASE_CUDA := (.*)", (ROOT / "Makefile").read_text())[1]
+    assert f'CUDA_HOME = "/usr/local/cuda-{version}"' in (ROOT / "pyproject.toml").read_text()
 
 
 @pytest.mark.release
@@ -95,8 +110,7 @@ def test_the_release_wheel_has_the_notices_of_what_it_holds():
 @pytest.mark.release
 def test_the_release_wheel_has_every_launcher_for_every_gpu():
     listed = os.environ.get("RELEASE_GPUS") or release_gpus(platform.machine())
-    gpus = listed.removesuffix("+PTX").replace(".", "").split()
-    assert _native.cuda_architectures() == [*(f"sm_{gpu}" for gpu in gpus), f"compute_{gpus[-1]}"]
+    assert _native.cuda_architectures() == list(architectures(listed))
     assert torch.version.cuda is not None  # or the test above would not reach the stream function
     library = ctypes.CDLL(_native.find_library("cuda"))
     headers = "".join(path.read_text() for path in (ROOT / "cpp/driveops").rglob("kernels.h"))

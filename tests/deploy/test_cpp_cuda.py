@@ -55,7 +55,7 @@ def emulated(prefix, device):
 @pytest.fixture(scope="module")
 def real(prefix, device):
     if device.type != "cuda" and not any(prefix.glob("lib*/libdriveops_cuda.so")):
-        pytest.skip("the last build was without nvcc; `make dist` has it")
+        pytest.skip("the last build was without nvcc; `make dist QUICK=1` has it")
     toolkit = [f"-DCUDAToolkit_ROOT={os.environ['CUDA_HOME']}"] if "CUDA_HOME" in os.environ else []
     targets = ["bare", "encode_frames", *["cuda_context_test"] * (device.type == "cuda")]
     return built(prefix, prefix.parent / "real", *toolkit, targets=targets)

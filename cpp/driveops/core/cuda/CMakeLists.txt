@@ -16,7 +16,9 @@ if(DRIVEOPS_TUNING)
   set_property(SOURCE tuning.cu PROPERTY COMPILE_DEFINITIONS DRIVEOPS_TUNING)
 endif()
 # No contraction, as on the CPU: geometry rounds alike in every kernel and on both devices.
-target_compile_options(driveops_cuda PRIVATE --fmad=false --expt-relaxed-constexpr -Xfatbin=-compress-all)
+target_compile_options(driveops_cuda PRIVATE --fmad=false --expt-relaxed-constexpr -Wno-deprecated-gpu-targets)
+# Not --compress-mode: it packs tighter, but in a form that drivers before 550 cannot read.
+target_compile_options(driveops_cuda PRIVATE -Xfatbin=-compress-all)
 target_link_libraries(driveops_cuda PRIVATE driveops_base INTERFACE driveops_core)
 target_link_options(driveops_cuda PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
                     LINKER:--no-undefined)

@@ -19,12 +19,15 @@ namespace gpu {
 namespace {
 
 std::string advice_for(cudaError_t status) {
-  const std::string toolkit = std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10);
+  const std::string major = std::to_string(CUDART_VERSION / 1000);
+  const std::string toolkit = major + "." + std::to_string(CUDART_VERSION % 1000 / 10);
   switch (status) {
+    // Compiled code runs on any driver of nvcc's major version, but PTX only on one as new as nvcc.
     case cudaErrorInsufficientDriver:
     case cudaErrorUnsupportedPtxVersion:
-      return ". The kernels were built with CUDA " + toolkit +
-             ": install an NVIDIA driver for it, or reinstall driveops from source with the nvcc of your driver";
+      return ". The kernels were built with CUDA " + toolkit + ": install an NVIDIA driver for CUDA " +
+             (status == cudaErrorInsufficientDriver ? major : toolkit) +
+             " or later, or reinstall driveops from source with the nvcc of your driver";
     case cudaErrorNoKernelImageForDevice:
       return std::string(". The kernels were built for the architectures ") + architectures_cuda() +
              ": reinstall driveops from source on this machine, or with this GPU in TORCH_CUDA_ARCH_LIST";
