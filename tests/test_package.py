@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from systems import linux_only
 
 ROOT = Path(__file__).parents[1]
 TOOLS = ROOT / "tools/package"
@@ -33,7 +34,7 @@ def test_the_page_for_pypi_links_to_files_of_the_repository(tmp_path, monkeypatc
         assert (view == "raw") == path.endswith((".png", ".svg"))
 
 
-@pytest.mark.linux_only
+@linux_only("it needs bash")
 @pytest.mark.parametrize(("size", "status"), [(100 * 2**20, 0), (100 * 2**20 + 1, 1)])
 def test_a_file_that_pypi_would_refuse(tmp_path, size, status):
     with (tmp_path / "driveops.whl").open("wb") as wheel:
@@ -53,7 +54,7 @@ with build_backend._progress():
 """
 
 
-@pytest.mark.linux_only
+@linux_only("the terminal must outlive its session")
 @pytest.mark.parametrize("has_terminal", [False, True])
 def test_a_build_shows_its_progress_and_keeps_its_output(has_terminal):
     pytest.importorskip("scikit_build_core")
