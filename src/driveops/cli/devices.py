@@ -8,7 +8,7 @@ import torch
 
 import driveops
 from driveops._native import cuda_problem, select_isa
-from driveops._other_devices import other_accelerator
+from driveops._other_devices import IS_ROCM, other_accelerator
 
 DEVICE_TYPES = ("cpu", "cuda")
 
@@ -32,7 +32,8 @@ def device_without_kernels() -> torch.device | None:
 
 def _copies_notice() -> str:
     if device := device_without_kernels():
-        return f"operators copy {device.type} tensors to the CPU and back, as only NVIDIA's GPUs have kernels"
+        kind = "ROCm" if IS_ROCM else device.type
+        return f"operators copy {kind} tensors to the CPU and back, as only NVIDIA's GPUs have kernels"
     return ""
 
 
