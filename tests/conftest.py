@@ -94,7 +94,7 @@ def device(pytestconfig):
     with contextlib.ExitStack() as stack:
         stack.enter_context(matmul_precision("ieee"))
         if torch.backends.mps.is_available():  # every Mac has this GPU, which commands and compat would heed
-            stack.enter_context(mock.patch.object(torch.accelerator, "is_available", lambda: False))
+            stack.enter_context(mock.patch.object(torch.accelerator, "is_available", return_value=False))
         if pytestconfig.getoption("kernels") in (
             "emulated",
             "rehearsal",
