@@ -8,8 +8,7 @@ from onnx_graphs import Calling, Session, export
 import driveops
 
 
-@pytest.mark.parametrize("optimize", [True, pytest.param(False, marks=pytest.mark.redundant)])
-def test_an_index_that_repeats_loses_no_term(optimize):
+def test_an_index_that_repeats_loses_no_term():
     def accumulate(grid, rows, terms):
         return (
             grid.index_put((rows,), terms, accumulate=True),
@@ -28,11 +27,38 @@ def test_an_index_that_repeats_loses_no_term(optimize):
         )
 
     free = {0: torch.export.Dim.DYNAMIC}
-    graph = export(Calling(accumulate), inputs(9), False, ((None, free, free),), optimize=optimize)
+    graph = torch.onnx.export(
+        Calling(accumulate).eval(),
+        inputs(9),
+        dynamic_shapes=((None, free, free),),
+        custom_translation_table=driveops.onnx.translation_table(),
+        verbose=False,
+    ).model_proto
     assert "ScatterND" not in {node.op_type for node in graph.graph.node}  # a race need not show
     session = Session(graph, num_threads=4)
     for tensors in map(inputs, (0, 1, 50_000)):
         torch.testing.assert_close(session(*tensors), accumulate(*tensors), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_each_kind_of_index_in_index_put(accumulate):
+    def kinds(pair, mask):
+        return [
+            (None, pair[:, None], pair.int()),
+            (None, pair, None, pair),
+            (None, None, None, pair[0]),
+            (None, mask),
+            (pair[1], mask[:, 0]),
+        ]
+
+    def put(grid, pair, mask, *terms):
+        cases = *zip(kinds(pair, mask), terms, strict=True), ((pair,), grid[1, 1]), ((grid > 0,), grid.sum())
+        filled = [grid.index_put((flag,), grid.sum()) for flag in mask[0, :2]]
+        return filled + [torch.ops.aten.index_put(grid, *case, accumulate) for case in cases]
+
+    grid, *indices = torch.randn(3, 3, 3, 4), torch.tensor([-1, 0]), torch.eye(3, dtype=torch.bool)
+    tensors = grid, *indices, *(3 * torch.ops.aten.index(grid, each) for each in kinds(*indices))
+    torch.testing.assert_close(Session(export(Calling(put), tensors, False))(*tensors), put(*tensors))
 
 
 def test_each_reduction_of_scatter_reduce():

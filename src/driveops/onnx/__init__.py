@@ -57,9 +57,7 @@ def export(
     assert program is not None
     from driveops.onnx._constants import fold_marked
     from driveops.onnx._fusion import fuse_epilogues
-    from driveops.onnx._scatters import replace_racing_scatters
 
-    replace_racing_scatters(program.model)
     if optimizes:
         program.optimize()
     fold_marked(program.model)
