@@ -5,6 +5,7 @@ DETR3D and PETR register the same names, so each needs a process of its own.
 
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -14,11 +15,12 @@ from repositories.matching_scenes import SCENES, scene
 from speedups import both_ways, own_code
 from torch.testing import assert_close
 
-from driveops.compat._speedup import Declined, Original
-from driveops.compat._speedups import hungarian
+from driveops.compat._speedup import Speedup
+from driveops.compat._speedups.record import ECOSYSTEM
 from driveops_testing.calls import counted_calls
 
 NAME, PROJECT = "HungarianAssigner3D.assign", os.environ["PROJECT"]
+OTHER_PROJECT = "DETR3D" if PROJECT == "PETR" else "PETR"
 
 
 @pytest.fixture(scope="module")
@@ -75,9 +77,7 @@ def test_one_wait(assigner):
     assert counts.waits.total() == 1
 
 
-def test_the_other_projects_adapter_declines_a_copy_of_this_assigner(assigner):
-    (boxes, _), (labels, _) = scene("real")
-    adapter = hungarian.detr3d_assign if PROJECT == "PETR" else hungarian.petr_assign
-    original = Original(type(assigner).assign.__wrapped__, set())
-    with pytest.raises(Declined, match=f"it is {PROJECT}'s assigner"):
-        adapter(original, assigner, *predictions(100), boxes, labels)
+def test_the_other_projects_speedup_leaves_a_copy_of_this_assigner(assigner):
+    (patch,) = (each for each in ECOSYSTEM.patches if each.trigger.startswith(f"projects.{OTHER_PROJECT}."))
+    copy = type("HungarianAssigner3D", (), {"assign": type(assigner).assign.__wrapped__})
+    assert "not a version that the tests compared" in Speedup(patch, Mock(HungarianAssigner3D=copy)).obstacle

@@ -1,4 +1,4 @@
-"""The Hungarian assigners of mmdet, DETR3D and PETR. Their own costs are matched where they lie."""
+"""The Hungarian assigners of mmdet and DETR3D. Their own costs are matched where they lie."""
 
 from typing import Any
 
@@ -39,12 +39,12 @@ def mmdet_assign(
 ) -> Any:
     if not len(pred_instances) or not len(gt_instances):
         return original(assigner, pred_instances, gt_instances, img_meta, **kwargs)
-    _require_usual(original, len(pred_instances), len(gt_instances), gt_instances.labels)
+    require_usual(original, len(pred_instances), len(gt_instances), gt_instances.labels)
     costs = [
         cost(pred_instances=pred_instances, gt_instances=gt_instances, img_meta=img_meta)
         for cost in assigner.match_costs
     ]
-    return _assign_result(original, torch.stack(costs).sum(dim=0), gt_instances.labels)
+    return assign_result(original, torch.stack(costs).sum(dim=0), gt_instances.labels)
 
 
 def detr3d_assign(
@@ -59,54 +59,26 @@ def detr3d_assign(
 ) -> Any:
     if gt_bboxes_ignore is not None or not len(bbox_pred) or not len(gt_bboxes):
         return original(assigner, bbox_pred, cls_pred, gt_bboxes, gt_labels, gt_bboxes_ignore, eps)
-    if _is_petrs(original):
-        raise Declined("it is PETR's assigner in the place of DETR3D's")
-    _require_usual(original, len(bbox_pred), len(gt_bboxes), gt_labels)
+    require_usual(original, len(bbox_pred), len(gt_bboxes), gt_labels)
     instances = original.names["InstanceData"]
     class_cost = assigner.cls_cost(instances(scores=cls_pred), instances(labels=gt_labels))
-    return _assign_result(
-        original, class_cost + _box_cost(original, assigner, bbox_pred, gt_bboxes), gt_labels
-    )
+    return assign_result(original, class_cost + box_cost(original, assigner, bbox_pred, gt_bboxes), gt_labels)
 
 
-def petr_assign(
-    original: Original,
-    assigner: Any,
-    bbox_pred: Tensor,
-    cls_pred: Tensor,
-    gt_bboxes: Tensor,
-    gt_labels: Tensor,
-    gt_bboxes_ignore: Any = None,
-    eps: float = 1e-7,
-) -> Any:
-    if gt_bboxes_ignore is not None or not len(bbox_pred) or not len(gt_bboxes):
-        return original(assigner, bbox_pred, cls_pred, gt_bboxes, gt_labels, gt_bboxes_ignore, eps)
-    if not _is_petrs(original):
-        raise Declined("it is DETR3D's assigner in the place of PETR's")
-    _require_usual(original, len(bbox_pred), len(gt_bboxes), gt_labels)
-    cost = assigner.cls_cost(cls_pred, gt_labels) + _box_cost(original, assigner, bbox_pred, gt_bboxes)
-    return _assign_result(original, cost.detach().nan_to_num(100, 100, -100), gt_labels)
-
-
-def _is_petrs(original: Original) -> bool:
-    """Both projects' versions count as compared, under one name."""
-    return "nan_to_num" in original.function.__code__.co_names
-
-
-def _require_usual(original: Original, num_queries: int, num_boxes: int, labels: Any) -> None:
+def require_usual(original: Original, num_queries: int, num_boxes: int, labels: Any) -> None:
     if not isinstance(labels, Tensor) or labels.shape != (num_boxes,) or labels.dtype != torch.int64:
         raise Declined("its labels are not one int64 for each box")
     original.require_kernels(labels)
     require_matchable(num_queries, num_boxes)
 
 
-def _box_cost(original: Original, assigner: Any, predicted: Tensor, boxes: Tensor) -> Any:
+def box_cost(original: Original, assigner: Any, predicted: Tensor, boxes: Tensor) -> Any:
     """Velocities, from column 8 on, do not count."""
     encoded = original.names["normalize_bbox"](boxes, assigner.pc_range)
     return assigner.reg_cost(predicted[:, :8], encoded[:, :8])
 
 
-def _assign_result(original: Original, cost: Tensor, labels: Tensor) -> Any:
+def assign_result(original: Original, cost: Tensor, labels: Tensor) -> Any:
     dtype = cost.dtype if cost.is_floating_point() else torch.float64
     boxes = matched_boxes(cost.detach().to(labels.device, dtype)[None])[0]
     return original.names["AssignResult"](len(labels), boxes, None, pad(labels, (1, 0), value=-1)[boxes])

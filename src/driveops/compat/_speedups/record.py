@@ -88,7 +88,7 @@ _PATCHES: list[Patch] = [
     *_speedup(
         "projects.PETR.petr.hungarian_assigner_3d",
         "HungarianAssigner3D.assign",
-        "hungarian:petr_assign",
+        "petr:assign",
         "Its costs are matched on their own device.",
     ),
     *_speedup(
