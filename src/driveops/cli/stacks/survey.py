@@ -2,11 +2,11 @@
 
 import importlib.metadata
 import importlib.util
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from driveops.cli.stacks.table import OPENCV, STACKS, Library, Stack
+from driveops.compat._common.source_version import source_version
 
 UNKNOWN = "of unknown version"
 
@@ -25,11 +25,7 @@ def found_version(module: str) -> str | None:
     """From the source, since a checkout on the path has no metadata, and hides an installed release."""
     if (folder := found_folder(module)) is None:
         return None
-    for file in folder / "version.py", folder.parent / "setup.py":
-        text = file.read_text("utf-8", "replace") if file.is_file() else ""
-        if version := re.search(r"""\b(?:__version__|version)\s*=\s*["'](\d+\.\d[\w.]*)""", text):
-            return version[1]
-    return UNKNOWN
+    return source_version(folder) or UNKNOWN
 
 
 def is_served(library: Library) -> bool:

@@ -1,7 +1,6 @@
 """Patches that let a checkout start without its build, and with today's packages."""
 
 import importlib.util
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import numpy
 
 from driveops.compat._common.aging import BUILT_IN_TYPES, restore_numpy_names
 from driveops.compat._common.replacing import Overlay
+from driveops.compat._common.source_version import source_version
 
 
 @contextmanager
@@ -20,17 +20,9 @@ def supply_version(package: ModuleType) -> Iterator[None]:
     name = f"{package.__name__}.version"
     if name not in sys.modules and importlib.util.find_spec(name) is None:
         module = ModuleType(name, "What OpenPCDet's setup.py would have written.")
-        vars(module)["__version__"] = _declared_version(package)
+        vars(module)["__version__"] = source_version(Path(package.__path__[0])) or "0+unknown"
         sys.modules[name] = vars(package)["version"] = module
     yield
-
-
-def _declared_version(package: ModuleType) -> str:
-    """That in the checkout's setup.py, which is read and not run."""
-    scripts = (Path(folder).parent / "setup.py" for folder in package.__path__)
-    text = "".join(script.read_text("utf-8", "replace") for script in scripts if script.is_file())
-    found = re.search(r"""\bversion\s*=\s*["'](\d+(?:\.\d+)+)""", text)
-    return found[1] if found else "0+unknown"
 
 
 def restore_numpy_aliases(package: ModuleType) -> None:
