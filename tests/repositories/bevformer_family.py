@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
+from repositories import trainings
 from repositories.nuscenes_set import write_nuscenes_set
 from repositories.programs import CUDA_IS_CPU, driveops_run
 
@@ -73,21 +73,12 @@ class Experiment:
         return self.work_dir / f"epoch_{epoch}.pth"
 
     def records(self, mode):
-        """What the runs have logged, in order. The mode is "train" or "val"."""
-        logs = sorted(self.work_dir.glob("*.log.json"))
-        records = [json.loads(line) for log in logs for line in log.read_text().splitlines()]
-        return [record for record in records if record.get("mode") == mode]
+        return trainings.logged_records(self.work_dir, mode)
 
     def program(self, name, *arguments):
         """The result of that function of `bevformer_programs`."""
         log = self.run(_PROGRAMS, name, self.config, json.dumps(self.options), *arguments)
         return json.loads(re.search(r"(?m)^result: (.*)", log)[1])
-
-
-def printed_scores(log):
-    """The dictionary that `tools/test.py` prints last."""
-    pairs = re.findall(r"'([\w/.]+)': (?:np\.float\d+\()?([-+.\de]+|nan)", re.findall(r"(?m)^\{'.*", log)[-1])
-    return {name: float(value) for name, value in pairs}
 
 
 def assert_resumed(experiment, steps, losses, learners):
@@ -99,16 +90,7 @@ def assert_resumed(experiment, steps, losses, learners):
     for name in ("loss", "grad_norm", *losses):
         assert all(0 < record[name] < math.inf for record in records), name
     assert sum(each["loss"] for each in records[steps:]) < sum(each["loss"] for each in records[:steps])
-
-    first, second = (torch.load(experiment.checkpoint(epoch), weights_only=True) for epoch in (1, 2))
-    for epoch, checkpoint in enumerate([first, second], start=1):
-        assert {int(state["step"]) for state in checkpoint["optimizer"]["state"].values()} == {epoch * steps}
-    for part in learners:
-        assert 1e-5 < largest_change(first["state_dict"], second["state_dict"], part) < 1e-2, part
-
-
-def largest_change(before, after, part):
-    return max((after[name] - before[name]).abs().max() for name in before if part in name)
+    trainings.assert_resumed(*map(experiment.checkpoint, (1, 2)), (steps, 2 * steps), learners)
 
 
 def assert_same_as_plain_torch(comparison, kernels):

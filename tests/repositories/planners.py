@@ -2,13 +2,10 @@
 
 import json
 import math
-import os
 import re
-import socket
 from pathlib import Path
-from unittest import mock
 
-import torch
+from repositories import trainings
 from repositories.programs import CUDA_IS_CPU, driveops_run
 
 _PROGRAMS = Path(__file__).with_name("planners_programs")
@@ -33,12 +30,8 @@ def write_config(file, original, changes, statements=""):
 
 
 def run(checkout, *arguments):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        port = str(unused.getsockname()[1])
-    with mock.patch.dict(os.environ, PORT=port, MASTER_PORT=port):
-        path = [CUDA_IS_CPU, _PROGRAMS, checkout]
-        return driveops_run(*arguments, cwd=checkout, path=path, stack="mmdet3d-1.0")
+    path = [CUDA_IS_CPU, _PROGRAMS, checkout]
+    return driveops_run(*arguments, cwd=checkout, path=path, stack="mmdet3d-1.0")
 
 
 def train_and_resume(checkout, config, steps):
@@ -52,33 +45,17 @@ def train_and_resume(checkout, config, steps):
 
 def assert_trained_and_resumed(checkpoints, steps, losses, learners):
     """After `train_and_resume`. That runner saves before it counts a step, and so repeats its number."""
-    logs = sorted(checkpoints[0].parent.glob("*.log.json"))
-    records = [json.loads(line) for log in logs for line in log.read_text().splitlines()]
-    records = [record for record in records if record.get("mode") == "train"]
+    records = trainings.logged_records(checkpoints[0].parent, "train")
     assert [each["iter"] for each in records] == [*range(1, steps + 1), *range(steps, 2 * steps + 1)]
     for name in ("grad_norm", *losses):
         assert all(0 < record[name] < math.inf for record in records), name
-    assert_resumed(*checkpoints, (steps, 2 * steps + 1), learners)
+    trainings.assert_resumed(*checkpoints, (steps, 2 * steps + 1), learners)
 
 
 def printed_scores(log):
-    """The dictionary that `tools/test.py` prints last."""
-    printed = re.findall(r"(?m)^\{'.*NuScenes.*", log)
-    assert printed, log[-6000:]
-    pairs = re.findall(r"'([^']+)': (?:np\.\w+\()?([-+.\de]+|nan)", printed[-1])
-    return {name.rpartition("/")[2]: float(value) for name, value in pairs}
-
-
-def assert_resumed(first, second, steps, learners):
-    """Of two checkpoints, and the `steps` before each. A learner is part of some weights' names."""
-    before, after = (torch.load(file, weights_only=True) for file in (first, second))
-    for checkpoint, count in zip((before, after), steps, strict=True):
-        assert {int(state["step"]) for state in checkpoint["optimizer"]["state"].values()} == {count}
-    before, after = before["state_dict"], after["state_dict"]
-    assert all(weight.isfinite().all() for weight in after.values())
-    for part in learners:
-        change = max((after[name] - before[name]).abs().max() for name in before if part in name)
-        assert 1e-5 < change < 1e-2, part  # more than decay gives, and less than new weights would
+    """Those of nuScenes, by the last part of their names."""
+    scores = trainings.printed_scores(log, having="NuScenes")
+    return {name.rpartition("/")[2]: score for name, score in scores.items()}
 
 
 def assert_detections(file, samples, score="detection_score"):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from repositories.bevformer_family import Experiment, assert_resumed, printed_scores
+from repositories.bevformer_family import Experiment, assert_resumed
 from repositories.nuscenes_classes import relabel_for_all_classes
 from repositories.nuscenes_set import write_nuscenes_set
+from repositories.trainings import printed_scores
 
 pytestmark = pytest.mark.repositories
 

@@ -6,11 +6,10 @@ import subprocess
 
 import numpy as np
 import pytest
-import torch
-from repositories.bevformer_family import largest_change, printed_scores
 from repositories.nuscenes_classes import relabel_for_all_classes
 from repositories.nuscenes_set import write_nuscenes_set
 from repositories.programs import CUDA_IS_CPU, driveops_run
+from repositories.trainings import assert_resumed, logged_records, printed_scores
 
 pytestmark = pytest.mark.repositories
 
@@ -90,27 +89,19 @@ def trained(clone, frames):
     return checkout
 
 
-def records(checkout, mode):
-    lines = [line for log in sorted(checkout.glob("run/*.log.json")) for line in log.read_text().splitlines()]
-    return [record for record in map(json.loads, lines) if record.get("mode") == mode]
-
-
 def detections(checkout, folder):
     return list(json.loads((checkout / folder / "results_nusc.json").read_text())["results"].values())
 
 
 def test_the_fusion_model_trains_both_branches_and_resumes(trained):
-    steps = records(trained, "train")
+    steps = logged_records(trained / "run", "train")
     assert [(each["epoch"], each["iter"]) for each in steps] == [
         (epoch, step + 1) for epoch in (1, 2) for step in range(STEPS)
     ]
     for name in ("loss/object/loss_heatmap", "loss/object/layer_-1_loss_bbox", "grad_norm"):
         assert all(0 < step[name] < math.inf for step in steps), name
-
-    first, second = (torch.load(trained / f"run/epoch_{epoch}.pth", weights_only=True) for epoch in (1, 2))
-    assert {int(state["step"]) for state in second["optimizer"]["state"].values()} == {2 * STEPS}
-    for part in ("camera.backbone.patch_embed.projection.weight", "lidar.backbone.conv_input.0.weight"):
-        assert 1e-5 < largest_change(first["state_dict"], second["state_dict"], part) < 1e-2, part
+    learners = "camera.backbone.patch_embed.projection.weight", "lidar.backbone.conv_input.0.weight"
+    assert_resumed(trained / "run/epoch_1.pth", trained / "run/epoch_2.pth", (STEPS, 2 * STEPS), learners)
 
 
 def test_its_script_scores_a_checkpoint_as_the_validation_did(trained):
@@ -120,7 +111,7 @@ def test_its_script_scores_a_checkpoint_as_the_validation_did(trained):
     assert 0 < len(boxes) <= PROPOSALS
     assert np.isfinite([box["translation"] + box["size"] + box["rotation"] for box in boxes]).all()
     assert [boxes] == detections(trained, "validated")
-    (validation,) = records(trained, "val")
+    (validation,) = logged_records(trained / "run", "val")
     assert scores["object/nds"] == pytest.approx(validation["object/nds"], abs=1e-4)
 
 

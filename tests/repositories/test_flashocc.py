@@ -1,6 +1,5 @@
 """Panoptic-FlashOCC, unedited: its scripts train, resume, infer and score on a small nuScenes set."""
 
-import json
 import math
 import pickle
 import re
@@ -10,6 +9,7 @@ import pytest
 import torch
 from repositories.nuscenes_set import write_nuscenes_set
 from repositories.programs import CUDA_IS_CPU, driveops_run
+from repositories.trainings import logged_records
 
 pytestmark = pytest.mark.repositories
 
@@ -90,8 +90,7 @@ def trained(clone, frames):
 
 
 def test_training_resumes_where_it_stopped(trained):
-    lines = [line for log in sorted(trained.glob("work/*.log.json")) for line in log.read_text().splitlines()]
-    records = [record for record in map(json.loads, lines) if record.get("mode") == "train"]
+    records = logged_records(trained / "work", "train")
     assert [record["epoch"] for record in records] == [1] * SAMPLES + [2] * SAMPLES
     for name in "loss", "loss_depth", "loss_occ", "task0.loss_heatmap", "grad_norm":
         assert all(0 < record[name] < math.inf for record in records), name

@@ -4,14 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from repositories.bevformer_family import (
-    HEAD,
-    Experiment,
-    assert_resumed,
-    assert_same_as_plain_torch,
-    printed_scores,
-    shrunk,
-)
+from repositories.bevformer_family import HEAD, Experiment, assert_resumed, assert_same_as_plain_torch, shrunk
+from repositories.trainings import printed_scores
 
 pytestmark = pytest.mark.repositories
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import torch
 from repositories.nuscenes_set import write_nuscenes_set
-from repositories.planners import assert_resumed
 from repositories.programs import CUDA_IS_CPU, driveops_run
+from repositories.trainings import assert_resumed
 
 pytestmark = pytest.mark.repositories
 

@@ -7,6 +7,7 @@ import pytest
 from repositories import planners
 from repositories.nuscenes_set import write_nuscenes_set
 from repositories.planners import run
+from repositories.trainings import assert_resumed
 
 pytestmark = pytest.mark.repositories
 
@@ -70,7 +71,7 @@ def test_training_resumes_where_it_stopped(checkpoints):
     ]
     assert all(0 < float(loss) < math.inf for *_, loss in records)
     learners = "img_backbone.layer2", "sampling.sampling_offset.weight", "sampling.scale_weights"
-    planners.assert_resumed(*checkpoints, (SAMPLES, 2 * SAMPLES), learners)
+    assert_resumed(*checkpoints, (SAMPLES, 2 * SAMPLES), learners)
 
 
 def test_its_script_scores_a_checkpoint_as_training_did(checkout, checkpoints):

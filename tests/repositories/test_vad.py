@@ -6,14 +6,8 @@ import re
 import numpy as np
 import pytest
 import torch
-from repositories.bevformer_family import (
-    HEAD,
-    Experiment,
-    assert_resumed,
-    assert_same_as_plain_torch,
-    printed_scores,
-    shrunk,
-)
+from repositories.bevformer_family import HEAD, Experiment, assert_resumed, assert_same_as_plain_torch, shrunk
+from repositories.trainings import printed_scores
 
 pytestmark = pytest.mark.repositories
 
