@@ -41,9 +41,9 @@ def fuse(model: _Model) -> _Model:
     their parents get subclasses with the same names. After `train()` and `requires_grad_()` it trains like
     the original.
 
-    If TorchScript writes into a layer's inputs before its result has been read, the call raises. Such a write
-    goes unnoticed if it is through a pointer that a C++ extension or `to_dlpack` takes meanwhile. Before you
-    pass a result to these or to another thread, `clone` it.
+    If TorchScript writes into a layer's inputs before its result has been read, the call raises. A write
+    through a raw pointer, as by a C++ extension, goes unnoticed and changes the result. `clone` an input for
+    such a write, and a result before you pass it to an extension, `to_dlpack` or another thread.
 
     Example:
         >>> from driveops.sparse import SparseConvTensor, SparseSequential, SubMConv2d
