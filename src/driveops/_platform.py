@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import shlex
 import shutil
 import signal
 import subprocess
@@ -10,13 +9,7 @@ import sys
 from collections.abc import Sequence
 
 IS_WINDOWS = sys.platform == "win32"
-CAN_FORK = not IS_WINDOWS
 LIBRARY_SUFFIX = ".dll" if IS_WINDOWS else ".so"
-
-
-def quote(word: str) -> str:
-    """For a command that the user is to paste into a shell."""
-    return f'"{word}"' if IS_WINDOWS else shlex.quote(word)
 
 
 def hand_over(command: Sequence[str]) -> int:

@@ -6,8 +6,8 @@ from functools import cache
 import torch
 
 from driveops import interop
-from driveops._platform import CAN_FORK
 
+CAN_FORK = hasattr(os, "fork")
 _AFTER_A_FORK = "initialization error"  # CUDA's answer where the parent process had started it
 _TEGRA = (72, 87, 101)  # which run no code for a lower number, except as PTX
 

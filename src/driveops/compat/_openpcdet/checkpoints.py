@@ -3,6 +3,8 @@
 import copy
 import os
 import pickle
+import shlex
+import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,7 +12,6 @@ from typing import Any
 import numpy
 import torch
 
-from driveops._platform import quote
 from driveops.compat._common.numpy_pickles import numpy_globals
 from driveops.compat._common.replacing import Function, Overlay, wrap, wrap_method
 from driveops.compat._notices import say_once
@@ -105,5 +106,10 @@ def _refusal(path: Path, is_zip: bool) -> Exception:
         f"{path} is not in torch's zip format, so torch.load cannot read it safely. OpenPCDet saves in the "
         "older format when it runs without driveops. Converting the file can run code in it. Only if you "
         "trust it, run this, which keeps the original with the ending .old:\n"
-        f'python -c "{_CONVERT}" {quote(str(path))}'
+        f'python -c "{_CONVERT}" {_quoted(str(path))}'
     )
+
+
+def _quoted(word: str) -> str:
+    """For a command that the user is to paste into a shell."""
+    return f'"{word}"' if sys.platform == "win32" else shlex.quote(word)
