@@ -4,33 +4,9 @@
 #include <cstdint>
 
 #include "driveops/camera/attention/sample_queue.h"
+#include "driveops/core/cpu/span.h"
 
 namespace driveops::DRIVEOPS_ISA {
-
-// Channels that fill kVectors registers. If kRagged they are fewer: the last vector then overlaps the one before it,
-// which spares masks, or a lone one has fewer lanes.
-template <class Real, int kVectors, bool kRagged>
-struct Span {
-  [[nodiscard]] DRIVEOPS_INLINE int64_t at(int vector) const {
-    return kRagged && vector > 0 && vector == kVectors - 1 ? size - kLanes<Real> : vector * kLanes<Real>;
-  }
-
-  [[nodiscard]] DRIVEOPS_INLINE auto count() const {
-    if constexpr (kRagged && kVectors == 1) {
-      return static_cast<int>(size);
-    } else {
-      return AllLanes{};
-    }
-  }
-
-  template <class T>
-  DRIVEOPS_INLINE void prefetch(const T* data, int64_t first) const {
-    prefetch_elements(data, first, kVectors * kLanes<Real>);
-    if (kRagged && kVectors > 1) prefetch_elements(data, first + size - 1, 1);  // such rows start anywhere in a line
-  }
-
-  int64_t size;
-};
 
 // Calls `body(first, span)` for spans that cover a row.
 template <class Real, class Body>
@@ -117,15 +93,6 @@ template <class T, class Real, int kVectors, bool kRagged>
       store(rows + span.at(vector), sums[0][vector] + sums[1][vector], span.count());
   }
 }
-
-// The even (0) or odd (1) lanes of two vectors, within each 16 bytes, where shuffles are cheapest.
-template <int kParity, int kGroup>
-struct EveryOtherInGroup {
-  static constexpr int source(int lane, int lanes) {
-    const int within = lane % kGroup;
-    return lane - within + (2 * within % kGroup) + kParity + (2 * within / kGroup * lanes);
-  }
-};
 
 // So many corners' dot products share a vector.
 template <class Real>

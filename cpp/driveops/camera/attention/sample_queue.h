@@ -10,23 +10,10 @@
 #include "driveops/camera/attention/kernels.h"
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/pairs.h"
+#include "driveops/core/cpu/prefetch.h"
 #include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
-
-// `data + count`, which may lie outside the array.
-template <class T>
-DRIVEOPS_INLINE T* displaced(T* data, int64_t count) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + (count * sizeof(T));
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
-// Into the first-level cache, which `prefetch` leaves out.
-template <class T>
-DRIVEOPS_INLINE void prefetch_elements(const T* data, int64_t first, int64_t count) {
-  constexpr int64_t kPerLine = kCacheLineBytes / sizeof(T);
-  for (int64_t offset = 0; offset < count; offset += kPerLine) __builtin_prefetch(displaced(data, first + offset));
-}
 
 // The same rows of every map, as fractions of its height.
 template <class Real>
@@ -185,7 +172,7 @@ class SampleQueues {
     for (int64_t index = 0; index <= lookahead_; ++index) {
       auto* first = reinterpret_cast<int64_t*>(memory_[worker] + (index * capacity_ * kBytesPerSample));
       auto* factors = reinterpret_cast<Real*>(first + capacity_);
-      ring[index] = {first, reinterpret_cast<QueuedRun<Real>::Bits*>(factors + (4 * capacity_)), factors, nullptr, 0, 0,
+      ring[index] = {first, reinterpret_cast<LaneOf<Mask<Real>>*>(factors + (4 * capacity_)), factors, nullptr, 0, 0,
                      false};
     }
     const SamplingShape& shape = locator_.shape;

@@ -47,7 +47,7 @@ class AnchorTerms {
     const AggregationSizes sizes = inputs_.sizes();
     Pair* end = pairs;
     inputs_.for_each_in_view(anchor, [&](int64_t pair) DRIVEOPS_INLINE_LAMBDA {
-      prefetch_to_l1(inputs_.weights(pair), sizes.num_levels * sizes.num_groups);
+      prefetch_row_to_l1(inputs_.weights(pair), sizes.num_levels * sizes.num_groups);
       *end++ = {pair, inputs_.levels(pair % sizes.num_cameras)};
       return true;
     });

@@ -37,7 +37,7 @@ void backward(Context& context, const AggregationProblem& problem, const TensorV
       const int64_t anchor = order[position];
       const Real* gradient = upstream.view().as<Real>() + (anchor * sizes.num_channels);
       if (position + 1 < positions.end) samples.prefetch_locations(order[position + 1]);
-      prefetch_to_l1(gradient, sizes.num_channels);
+      prefetch_row_to_l1(gradient, sizes.num_channels);
       terms.list(anchor);
       if (of_sampling) of_sampling->write(terms, anchor, gradient, worker);
       if (of_features) of_features->add(terms, gradient, chunk, worker, kept);

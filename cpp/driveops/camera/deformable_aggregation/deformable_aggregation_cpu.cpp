@@ -2,6 +2,7 @@
 // in L1.
 #include <cstring>
 
+#include "driveops/camera/deformable_aggregation/anchor_order.h"
 #include "driveops/camera/deformable_aggregation/grouped_rows.h"
 
 namespace driveops::DRIVEOPS_ISA {

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <utility>
 
+#include "driveops/camera/deformable_aggregation/anchor_order.h"
 #include "driveops/camera/deformable_aggregation/grouped_rows.h"
 #include "driveops/core/cpu/binned_terms.h"
 #include "driveops/core/cpu/stream.h"
@@ -150,8 +151,7 @@ class FeatureGradient {
         for (int64_t first = 0; first < num_channels; first += kLanes<T>)
           store(reinterpret_cast<T*>(sum) + first, load(sum + first));
       }
-      if (streams) stream_bytes(target + (row * num_channels), sum, row_bytes);
-      if (!streams) std::memcpy(static_cast<void*>(target + (row * num_channels)), sum, row_bytes);
+      write_bytes(target + (row * num_channels), sum, row_bytes, streams);
       ++row;
     }
     if (streams) finish_streaming();

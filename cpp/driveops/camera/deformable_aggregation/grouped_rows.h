@@ -133,7 +133,7 @@ class TermRows {
 
   // The hardware prefetcher follows the rest of the row.
   DRIVEOPS_INLINE void prefetch_term(int64_t term) const {
-    prefetch_to_l1(row_of(term), 3 * kCacheLineBytes / sizeof(T));
+    prefetch_row_to_l1(row_of(term), 3 * kCacheLineBytes / sizeof(T));
   }
 
   const T* first_;

@@ -7,6 +7,7 @@
 #include "driveops/camera/deformable_aggregation/grouped_rows.h"
 #include "driveops/core/cpu/stream.h"
 #include "driveops/core/cpu/transpose.h"
+#include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
 

@@ -193,12 +193,7 @@ class Cropper {
         if (!streams) prefetch_row(target, num_bins_ * channels.size());
         sum_roi(roi, sums);
         take_sums(staged_[worker], sums, pitch(), num_bins_, channels.size());
-        const int64_t bytes = num_bins_ * channels.size() * sizeof(T);
-        if (streams) {
-          stream_bytes(target, staged_[worker], bytes);
-        } else {
-          std::memcpy(static_cast<void*>(target), staged_[worker], bytes);
-        }
+        write_bytes(target, staged_[worker], num_bins_ * channels.size() * sizeof(T), streams);
       }
       finish_streaming();
     });

@@ -11,6 +11,7 @@
 #include "driveops/camera/interpolation.h"
 #include "driveops/camera/roi_align/kernels.h"
 #include "driveops/core/cpu/copy.h"
+#include "driveops/core/cpu/pairs.h"
 #include "driveops/core/cpu/simd.h"
 #include "driveops/core/cpu/transpose.h"
 #include "driveops/core/function_ref.h"
@@ -152,13 +153,6 @@ class SampleWalk {
     std::memcpy(target, &values, sizeof(values));
   }
 
-  template <class V>
-  DRIVEOPS_INLINE static V get(const int32_t* source) {
-    V values;
-    std::memcpy(&values, source, sizeof(values));
-    return values;
-  }
-
   // From steps to bins along one axis. Samples lie half a step from any border, so rounding cannot move them.
   struct Bins {
     Bins(const LatticeAxis& axis, int32_t count)
@@ -229,7 +223,7 @@ class SampleWalk {
         const Vec<double> row_y = lattice.centre_y + (steps * lattice.along_column.step_y);
         put(batch.x + start + first, __builtin_convertvector(row_x + load(x + first), Reals));
         put(batch.y + start + first, __builtin_convertvector(row_y + load(y + first), Reals));
-        put(batch.bins + start + first, first_bin + get<Ints<double>>(bins + first));
+        put(batch.bins + start + first, first_bin + load_word<Ints<double>>(bins + first));
       }
       batch.size += size;
     }
@@ -267,7 +261,7 @@ class SampleWalk {
       const Mask<Real> is_inside = x.inside & y.inside;
       is_any_outside |= ~is_inside;
       put(batch.bins + first,
-          to_ints(is_inside) != 0 ? get<Ints<Real>>(batch.bins + first) : walk.bins_y_ * walk.bins_x_);
+          to_ints(is_inside) != 0 ? load_word<Ints<Real>>(batch.bins + first) : walk.bins_y_ * walk.bins_x_);
       const Vec<Real> upper_row = (1 - y.fraction) * weight;
       const Vec<Real> lower_row = y.fraction * weight;
       store(batch.weights[0] + first, upper_row * (1 - x.fraction));

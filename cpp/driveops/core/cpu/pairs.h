@@ -15,11 +15,13 @@ struct EveryOther {
   static constexpr int source(int lane, int /*lanes*/) { return (2 * lane) + kParity; }
 };
 
-// Within each four lanes: the even (0) or odd (1) ones of one vector, then those of the other. One cheap shuffle.
-template <int kParity>
-struct EveryOtherOfFour {
+// Within each kGroup lanes: the even (0) or odd (1) ones of one vector, then those of the other. One cheap shuffle if
+// a group is 16 bytes.
+template <int kParity, int kGroup>
+struct EveryOtherInGroup {
   static constexpr int source(int lane, int lanes) {
-    return (lane & ~3) + (2 * (lane & 1)) + kParity + ((lane & 2) != 0 ? lanes : 0);
+    const int within = lane % kGroup;
+    return lane - within + (2 * within % kGroup) + kParity + (2 * within / kGroup * lanes);
   }
 };
 
@@ -44,8 +46,8 @@ DRIVEOPS_INLINE void load_pairs(const T* base, const int64_t* offsets, Vec<T>& f
     };
     const Vec<T> low = half(0);
     const Vec<T> high = half(2);
-    first = shuffle<EveryOtherOfFour<0>>(low, high);
-    second = shuffle<EveryOtherOfFour<1>>(low, high);
+    first = shuffle<EveryOtherInGroup<0, 4>>(low, high);
+    second = shuffle<EveryOtherInGroup<1, 4>>(low, high);
   } else {
     const auto words = from_lanes<VectorOf<uint32_t, kLanes<T>>>(
         [&](int lane) DRIVEOPS_INLINE_LAMBDA { return load_word<uint32_t>(base + offsets[lane]); });

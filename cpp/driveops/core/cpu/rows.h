@@ -5,6 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "driveops/core/cpu/prefetch.h"
 #include "driveops/core/cpu/simd.h"
 #include "driveops/core/memory.h"
 
@@ -47,18 +48,6 @@ DRIVEOPS_INLINE void for_each_span(int64_t size, const Body& body) {
                                        DRIVEOPS_INLINE_LAMBDA { body.template operator()<1>(first + offset, count); });
 }
 
-// The weighted sum of kCount rows, at one vector of channels.
-template <class T, int kCount, class Stride, class Count>
-DRIVEOPS_INLINE Vec<T> weighted_sum_rows(const T* const (&rows)[kCount], const Vec<T> (&weights)[kCount], Stride stride,
-                                         int64_t first, Count count) {
-  Vec<T> sum = weights[0] * load_channels(rows[0], stride, first, count);
-#pragma GCC unroll 8
-  for (int index = 1; index < kCount; ++index) {
-    sum = multiply_add(weights[index], load_channels(rows[index], stride, first, count), sum);
-  }
-  return sum;
-}
-
 // sum += weight * values, at one whole vector.
 template <class Real>
 DRIVEOPS_INLINE void accumulate(Real* sum, Vec<Real> weight, Vec<Real> values) {
@@ -87,14 +76,6 @@ template <class T, class Count>
 DRIVEOPS_INLINE void store_ints(int32_t* target, Mask<T> values, Count count) {
   const Ints<T> narrow = to_ints(values);
   std::memcpy(target, &narrow, bytes_of_ints<T>(count));
-}
-
-// Prefetches the first cache lines of a row. The hardware prefetcher follows a longer one.
-template <class T>
-DRIVEOPS_INLINE void prefetch_row(const T* row, int64_t size) {
-  constexpr int64_t kPerLine = kCacheLineBytes / sizeof(T);
-  const int64_t end = size < 64 * kPerLine ? size : 64 * kPerLine;
-  for (int64_t first = 0; first < end; first += kPerLine) prefetch(row + first);
 }
 
 }  // namespace driveops::DRIVEOPS_ISA

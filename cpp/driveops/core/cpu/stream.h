@@ -54,6 +54,15 @@ DRIVEOPS_INLINE void stream_bytes(void* target, const void* source, int64_t byte
   if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
 }
 
+// `stream_bytes` if `streams`, and otherwise memcpy.
+DRIVEOPS_INLINE void write_bytes(void* target, const void* source, int64_t bytes, bool streams) {
+  if (streams) {
+    stream_bytes(target, source, bytes);
+  } else {
+    std::memcpy(target, source, bytes);
+  }
+}
+
 DRIVEOPS_INLINE void stream_zeros(void* target, int64_t bytes) {
   auto* to = static_cast<char*>(target);
   int64_t done = minimum(bytes, static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kCacheLineBytes));

@@ -186,7 +186,7 @@ void scatter_planes(const Tile& tile, int64_t plane_stride, const Bits* rows, in
     }
     for (int64_t step = 0; step < count; ++step) {
       Bits* target = reinterpret_cast<Bits*>(tile.first) + ((channel + step) * plane_stride);
-      streams ? stream_bytes(target, planes[step], bytes) : static_cast<void>(std::memcpy(target, planes[step], bytes));
+      write_bytes(target, planes[step], bytes, streams);
     }
   }
   finish_streaming();
