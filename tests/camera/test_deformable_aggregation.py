@@ -67,6 +67,17 @@ def test_weights_of_locations_out_of_view_are_not_read():
     assert_identical(evaluate(OP, spoiled, OP.variables), evaluate(OP, arguments, OP.variables))
 
 
+@pytest.mark.cpu
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize("group_size", [3, 16, 32])
+@pytest.mark.parametrize("location", [(0.05, 0.4), (0.4, 0.95), (0.95, 0.05)])
+def test_an_infinite_weight_on_the_border_gives_infinity(location, group_size):
+    packed = pack_feature_maps([torch.ones(1, 1, 2 * group_size, 2, 3)])
+    weights = torch.tensor([torch.inf, -torch.inf]).view(1, 1, 1, 1, 1, 2)
+    output = deformable_aggregation(*packed, torch.tensor(location).view(1, 1, 1, 1, 2), weights)
+    assert output.flatten().tolist() == [torch.inf] * group_size + [-torch.inf] * group_size
+
+
 @pytest.mark.usefixtures("variant")
 def test_maps_may_share_rows():
     arguments = OP.arguments(torch.float64, **OP.large_sizes)

@@ -2,6 +2,7 @@
 // An anchor's points lie close together, so on coarse maps most of their corners coincide.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -84,6 +85,15 @@ class AnchorTerms {
     });
   }
 
+  // For a sum that reads a row of zeros outside the maps, which would turn an infinite weight into NaN.
+  void clear_outside_weights(Real* term_weights, int64_t pitch) const {
+    if (!may_reach_outside_) return;
+    const int64_t* const end = rows + num_terms;
+    for (const int64_t* row = rows; (row = std::find(row, end, kOutside)) != end; ++row) {
+      std::fill_n(term_weights + ((row - rows) * pitch), pitch, Real{0});
+    }
+  }
+
   Pair* pairs;
   Sample* samples;   // [num_pairs, L]
   int64_t* corners;  // [num_pairs, L, 4]: the term of each
@@ -139,12 +149,15 @@ class AnchorTerms {
       distinct[count] = row;
       count += known >= count ? 1 : 0;
     }
+    may_reach_outside_ = table_[kOutside & (kEntries - 1)] != kEmpty;
+#pragma GCC unroll 4
     for (uint64_t term = 0; term < count; ++term) table_[distinct[term] & (kEntries - 1)] = kEmpty;
     for (int spare = 0; spare < kSpareRows; ++spare) distinct[count + spare] = kOutside;
     num_terms = static_cast<int64_t>(count);
   }
 
   uint64_t table_[kEntries];
+  bool may_reach_outside_ = false;
   const AnchorSamples<Real>& inputs_;
 };
 

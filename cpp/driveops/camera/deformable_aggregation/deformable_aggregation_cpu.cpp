@@ -33,6 +33,7 @@ void aggregate(Context& context, const AggregationProblem& problem, const Tensor
       const TermRows<T> term_rows(features.view(), anchor / problem.sizes.num_anchors, terms.rows,
                                   grouped.template zeros<T>());
       terms.sum_weights(weights, pitch);
+      terms.clear_outside_weights(weights, pitch);
       std::memset(weights + (terms.num_terms * pitch), 0, kRowsAtOnce * pitch * sizeof(Real));
       const Real* start = grouped.zeros();
       for (int64_t term = 0; term < terms.num_terms; term += kRowsAtOnce, start = sum) {
