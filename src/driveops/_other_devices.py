@@ -57,8 +57,8 @@ def needs_float64(function: _Function) -> _Function:
     """Runs a function of torch's operators on the CPU, if its tensors' device may lack float64.
 
     Apple's GPUs lack it, as do many of Intel's. Results return to the device, float64 ones as float32, and
-    gradients flow through the copies. The function must not write into an argument. On a torch for the CPU,
-    CUDA or ROCm, it is returned as it is.
+    gradients flow through the copies. On a torch for the CPU, CUDA or ROCm, the function is returned as it
+    is. A write into an argument would be lost: such a function calls `to_float64_device` instead.
 
     Example:
         >>> exact_sum = needs_float64(lambda values: values.double().sum().float())
@@ -72,13 +72,11 @@ def needs_float64(function: _Function) -> _Function:
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         tensors = _tensors((arguments, keywords))
-        if not tensors or has_float64(device := tensors[0].device):
+        # A tensor of float64 shows that the device has it.
+        if any(each.dtype == torch.float64 and not each.is_cpu for each in tensors):
             return function(*arguments, **keywords)
-        # A mix of devices is the function's to refuse, and a tensor of float64 shows that the device has it.
-        if any(each.device != device or each.dtype == torch.float64 for each in tensors):
+        if (device := _device_to_leave(tensors)) is None:
             return function(*arguments, **keywords)
-        if not torch.compiler.is_compiling():
-            _warn_once()
 
         def back(result: Tensor) -> Tensor:
             return (result.float() if result.dtype == torch.float64 else result).to(device)
@@ -87,6 +85,33 @@ def needs_float64(function: _Function) -> _Function:
         return map_leaves(Tensor, back, function(*arguments, **keywords))
 
     return cast(_Function, call)
+
+
+def to_float64_device(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """The tensors themselves, or copies on the CPU if their device may lack float64.
+
+    It is for the inputs of a function that writes its results into buffers, since `copy_` crosses devices.
+
+    Example:
+        >>> (values,) = to_float64_device(torch.tensor([1e8, 1, -1e8]))
+        >>> torch.empty(()).copy_(values.double().sum())
+        tensor(1.)
+    """
+    if tensors[0].is_cuda or tensors[0].is_cpu or _device_to_leave(list(tensors)) is None:
+        return tensors
+    return tuple(tensor.cpu() for tensor in tensors)
+
+
+def _device_to_leave(tensors: list[Tensor]) -> torch.device | None:
+    """Their device, with the warning, if it may lack float64."""
+    tensors = [each for each in tensors if each.ndim or not each.is_cpu]  # as in torch, those are numbers
+    if not tensors or has_float64(device := tensors[0].device):
+        return None
+    if any(each.device != device for each in tensors):  # which is the caller's to refuse
+        return None
+    if not torch.compiler.is_compiling():
+        _warn_once()
+    return device
 
 
 def require_one_device(name: str, arguments: tuple[Any, ...]) -> None:

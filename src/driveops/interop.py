@@ -3,7 +3,7 @@
 - `cuda_architectures` and `cuda_problem` tell whether this build can replace a CUDA extension.
 - `TensorCache` and `cached_int` avoid repeated work and synchronization where an interface passes only
   tensors.
-- `needs_float64` keeps exact geometry working on devices without that dtype.
+- `needs_float64` and `to_float64_device` keep exact geometry working on devices without that dtype.
 - `require_in_graph` checks a tensor's values in a compiled or exported graph.
 - `torch_private` is for the hooks that torch has no public name for.
 
@@ -12,7 +12,7 @@ Backward passes are in `driveops.grad`, and the parts of sparse layers in `drive
 """
 
 from driveops._native import cuda_architectures, cuda_problem
-from driveops._other_devices import needs_float64
+from driveops._other_devices import needs_float64, to_float64_device
 from driveops._tensor_cache import TensorCache, cached_int
 from driveops._torch_internals import torch_private
 from driveops.sparse._graph_checks import require_in_graph
@@ -24,5 +24,6 @@ __all__ = [
     "cuda_problem",
     "needs_float64",
     "require_in_graph",
+    "to_float64_device",
     "torch_private",
 ]

@@ -18,9 +18,20 @@ from driveops._trees import leaves, map_leaves
 from driveops.cli.devices import choose_device
 from driveops.cli.main import main
 from driveops.compat._common import box_points, overlap, paconv
+from driveops.compat._dvr import module as dvr
+from driveops.compat._gaussianformer import local_aggregate_prob
+from driveops.compat._mmcv import box_patches, nms_patches, polygons
 from driveops.compat._mmcv import box_points as mmcv_points
 from driveops.compat._mmcv import boxes as mmcv_boxes
-from driveops.compat._mmcv import nms_patches, polygons
+from driveops.compat._mmdet3d import iou3d as mmdet3d_boxes
+from driveops.compat._mmdet3d import roiaware_pool3d as mmdet3d_points
+from driveops.compat._mx_driving import box_points as mx_points
+from driveops.compat._mx_driving import nms, pixels, voxel_keys, voxels
+from driveops.compat._openpcdet import roiaware_pool3d as pcdet_points
+from driveops.compat._openpcdet import roipoint_pool3d as pcdet_pool
+from driveops.compat._spconv.tensor import SparseConvTensor
+from driveops.compat._speedup import Declined, Original
+from driveops.compat._vendored import dcnv3, dfa3d, nearest_assign
 from driveops.sparse._indices_cache import poison_unless_equal
 from driveops_testing.arguments import map_tensors, tensor_names
 
@@ -216,6 +227,102 @@ def test_mmcvs_functions():
     inputs = [torch.rand(9, 7) + 0.5, torch.rand(30, 3) * 2, torch.rand(9), torch.rand(1, 5, 24, 2)]
     inputs.append(torch.rand(1, 3, 3, 3) * 3)
     assert_identical(back(mmcv_functions(*there(inputs))), mmcv_functions(*inputs))
+
+
+def pooled_both_ways(module, rois, points):
+    table, pooled, gradient = rois.new_zeros(9, 2, 2, 2, 8), rois.new_zeros(9, 2, 2, 2, 3), points * 0
+    module.forward(rois, points, points, table, table, pooled, 1)
+    module.backward(table, table, pooled, gradient, 1)
+    return pooled, gradient
+
+
+def aggregated_both_ways(points, values):
+    cells, sizes = points.int(), (2, 2, 2)
+    inverses, opacities = torch.cat([values + 1, values / 9], dim=1), values[:, 0]
+    arguments = points, cells, points, cells, opacities, values, cells[:, 0] + 1, inverses
+    _, *results, windows, _, _ = local_aggregate_prob.local_aggregate(*arguments, *sizes)
+    saved = points, points, cells, inverses, opacities, values, *results
+    buffers = windows, windows, windows, *sizes, 0
+    return results, local_aggregate_prob.local_aggregate_backward(*buffers, *saved, *results[:3])
+
+
+def scattered_both_ways(features, cells):
+    features = features.detach().requires_grad_()
+    results = voxels.dynamic_scatter(features, cells.view(torch.float32))
+    return results, torch.autograd.grad(results[0].square().sum(), features)
+
+
+def stand_ins():
+    """By name: a function of compat that computes in float64, and its arguments. Buffers hold 7."""
+
+    def buffer(*shape, dtype=torch.int32):
+        return torch.full(shape, 7, dtype=dtype)
+
+    boxes, points, scores = torch.rand(9, 7) + 0.5, torch.rand(30, 3) * 2, torch.rand(9)
+    corners = torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 3:5], boxes[:, 6:]], dim=1)
+    scene, ious = (boxes[None], points[None]), buffer(9, 9, dtype=torch.float32)
+    keep, count = buffer(9, dtype=torch.int64), buffer(dtype=torch.int64)
+    rays = torch.rand(1, 1, 2, 2, 2), torch.rand(1, 1, 3), points[None], torch.zeros(1, 30)
+    maps = torch.rand(1, 3, 7, 2), torch.rand(1, 3, 7, 18), torch.rand(1, 3, 7, 9)
+    window, labels = (3, 3, 1, 1, 1, 1, 1, 1, 1, 2, 1.0), torch.randint(3, (3, 7))
+    depths = torch.rand(1, 6, 1, 4), torch.tensor([[2, 3, 4]]), torch.tensor([0])
+    classes, odd = torch.arange(3), 2**24 + 1  # which float32 would round
+    instances = classes[1:], classes, classes.repeat(3), boxes[:, :3], torch.arange(9)
+    rows = buffer(1, 9, 4, 6, dtype=torch.float32)
+    return {
+        "mmcv 1.4 iou": (mmcv_boxes.iou3d_boxes_iou_bev_forward, corners, corners, ious),
+        "mmcv 1.4 nms": (mmcv_boxes.iou3d_nms_forward, corners, keep, count, 0.1),
+        "mmcv 1.4 upright nms": (mmcv_boxes.iou3d_nms_normal_forward, corners, keep, count, 0.1),
+        "mmcv mask": (box_patches.points_in_boxes_cpu, points[None].int(), boxes[None]),
+        "mmdet3d iou": (mmdet3d_boxes.boxes_iou_bev_gpu, corners, corners, ious),
+        "mmdet3d nms": (mmdet3d_boxes.nms_gpu, corners, keep, 0.1, 0),
+        "mmdet3d first": (mmdet3d_points.points_in_boxes_gpu, *scene, buffer(1, 30)),
+        "mmdet3d masks": (mmdet3d_points.points_in_boxes_batch, *scene, buffer(1, 30, 9)),
+        "mmdet3d mask": (mmdet3d_points.points_in_boxes_cpu, boxes, points, buffer(9, 30)),
+        "mmdet3d cells": (pooled_both_ways, mmdet3d_points, boxes, points),
+        "pcdet first": (pcdet_points.points_in_boxes_gpu, *scene, buffer(1, 30)),
+        "pcdet mask": (pcdet_points.points_in_boxes_cpu, boxes, points, buffer(9, 30)),
+        "pcdet cells": (pooled_both_ways, pcdet_points, boxes, points),
+        "pcdet points": (pcdet_pool.forward, points[None], *scene, rows, buffer(1, 9)),
+        "dvr hits": (dvr.render_forward, *rays, (1, 2, 2, 2), "train"),
+        "dvr depths": (dvr.render, *rays, "l1"),
+        "dvr grid": (dvr.init, *rays[2:], (1, 2, 2, 2)),
+        "dcnv3": (dcnv3.dcnv3_forward, *maps, *window, 1),
+        "dcnv3 backward": (dcnv3.dcnv3_backward, *maps, *window, maps[0], 1),
+        "dfa3d": (dfa3d.ms_depth_score_sample_forward, *depths, torch.rand(1, 5, 1, 1, 2, 3), 1),
+        "gaussians": (aggregated_both_ways, points, torch.rand(30, 3)),
+        "flashocc": (nearest_assign.nearest_assign_forward, labels[None], *instances, buffer(1, 3, 7)),
+        "mx first": (mx_points.points_in_box, *scene),
+        "mx sight": (nms.nms3d_on_sight, -boxes, scores, 0.1),
+        "mx pixels": (pixels.pixel_group, maps[0][0, ..., 0], labels < 2, maps[0][0], labels, labels, 3, 0.4),
+        "mx keys": (voxel_keys.point_to_voxel, points * 9, [], [], "XYZ"),
+        "mx scatter": (scattered_both_ways, points, points.int() + odd),
+        "spconv labels": (
+            lambda *tensors: SparseConvTensor(*tensors, [2, 3], 1).dense(),
+            torch.tensor([[odd], [1]]),
+            torch.tensor([[0, 1, 2], [0, 0, 1]], dtype=torch.int32),
+        ),
+    }
+
+
+@pytest.mark.parametrize("name", stand_ins())
+def test_stand_ins_return_and_write_what_they_do_on_the_cpu(name):
+    function, *arguments = stand_ins()[name]
+    actual, expected = (
+        [leaf for leaf in leaves((function(*given), given)) if isinstance(leaf, Tensor | int | float)]
+        for given in (there(arguments), map_leaves(Tensor, Tensor.clone, arguments))
+    )
+    torch.testing.assert_close(back(actual), expected, rtol=0, atol=0)
+
+
+def test_a_number_may_be_a_tensor_on_the_cpu():
+    boxes, scores = torch.tensor([[0.0, 0, 2, 2], [0, 0, 2, 3], [5, 5, 6, 6]]), torch.tensor([1.0, 3, 2])
+    assert back(mmcv_boxes.nms(*there([boxes, scores]), torch.tensor(0.5), 0)).tolist() == [1, 2]
+
+
+def test_speedups_leave_the_device_to_the_library():
+    with pytest.raises(Declined, match="do not run on standin"):
+        Original(print, set()).require_kernels(torch.ones(1, device=DEVICE))
 
 
 def test_the_commands_say_what_happens(capsys):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import require_columns
-from driveops.interop import needs_float64
+from driveops.interop import needs_float64, to_float64_device
 
 # For each format, the columns of x, y, the two sizes or the second corner, and the angle.
 FORMATS = {
@@ -19,8 +19,12 @@ FORMATS = {
 def as_native(
     operator: str, boxes: Tensor, layout: str, degrees: bool = False, clockwise: bool = True
 ) -> Tensor:
-    """In float64, so that corners become a centre and sizes without rounding."""
+    """In float64, so that corners become a centre and sizes without rounding.
+
+    They are on the CPU if their device may lack float64.
+    """
     require_columns(operator, "boxes", boxes, FORMATS[layout][-1] + 1)
+    (boxes,) = to_float64_device(boxes)
     x, y, width, height, angle = (boxes[..., column].double() for column in FORMATS[layout])
     if "w" not in layout:
         x, y, width, height = (x + width) / 2, (y + height) / 2, width - x, height - y
@@ -64,7 +68,8 @@ def overlap(
     clockwise: bool = True,
 ) -> Tensor:
     boxes1, boxes2 = (as_native(operator, boxes, layout, degrees, clockwise) for boxes in (first, second))
-    return driveops.box_iou_rotated(boxes1, boxes2, mode=mode, paired=bool(aligned)).to(first.dtype)
+    overlaps = driveops.box_iou_rotated(boxes1, boxes2, mode=mode, paired=bool(aligned))
+    return overlaps.to(first.device, first.dtype)
 
 
 @torch.no_grad()

@@ -16,11 +16,9 @@ _SCENES = WeakTensorKeyDictionary()
 def keep_scene(table: Tensor, features: Tensor, points: Tensor, boxes: Tensor) -> None:
     """Keeps copies, since a caller may overwrite the inputs before the backward pass.
 
-    They are on the device of `boxes`, which is the CPU if the features' device has no float64.
+    They are on the CPU if the table's device may lack float64.
     """
-    _SCENES[table] = [
-        tensor.detach()[None].to(boxes.device, copy=True) for tensor in (features, points, boxes)
-    ]
+    _SCENES[table] = [tensor.detach()[None].clone() for tensor in (features, points, boxes)]
 
 
 def scene_gradient(

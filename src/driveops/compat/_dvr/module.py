@@ -13,11 +13,13 @@ import driveops
 from driveops import grad
 from driveops.compat._common.arguments import integers, require_axes, require_choice
 from driveops.compat._common.content import refuse_content
+from driveops.interop import needs_float64
 
 __all__ = ["init", "render", "render_forward"]
 
 
 @torch.no_grad()
+@needs_float64
 def render_forward(
     sigma: Tensor, origin: Tensor, points: Tensor, tindex: Tensor, grid: Sequence[int], phase_name: str
 ) -> list[Tensor]:
@@ -37,6 +39,7 @@ def render_forward(
 
 
 @torch.no_grad()
+@needs_float64
 def render(sigma: Tensor, origin: Tensor, points: Tensor, tindex: Tensor, loss_name: str) -> list[Tensor]:
     """Each ray's expected depth, its length up to the grid's end, and the summed loss's gradient for `sigma`.
 
@@ -56,6 +59,7 @@ def render(sigma: Tensor, origin: Tensor, points: Tensor, tindex: Tensor, loss_n
 
 
 @torch.no_grad()
+@needs_float64
 def init(points: Tensor, tindex: Tensor, grid: Sequence[int]) -> Tensor:
     """Grids of the sizes `(T, Z, Y, X)`, with 1 in each voxel that holds a point."""
     require_axes("init", points=(points[..., :3], "N, M, 3"), tindex=(tindex, "N, M"))

@@ -18,6 +18,7 @@ from driveops.compat._gaussianformer.splatting import (
     matrices,
     windows_of,
 )
+from driveops.interop import needs_float64
 
 __all__ = ["local_aggregate", "local_aggregate_backward"]
 
@@ -40,6 +41,7 @@ def _features(semantics: Tensor, weights: Tensor) -> Tensor:
 
 
 @torch.no_grad()
+@needs_float64
 def local_aggregate(
     pts: Tensor,
     points_int: Tensor,
@@ -74,6 +76,7 @@ def local_aggregate(
 
 
 @torch.no_grad()
+@needs_float64
 def local_aggregate_backward(
     windows: Tensor,
     binning_buffer: Tensor,

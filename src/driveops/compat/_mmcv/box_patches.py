@@ -14,6 +14,7 @@ from driveops.compat._common.replacing import Function, replace, wrap
 from driveops.compat._mmcv.boxes import leading_columns
 from driveops.compat._mmcv.nms_patches import without_ties
 from driveops.compat._mmcv.point_patches import leave_the_current_gpu_alone
+from driveops.interop import needs_float64
 
 
 def _of_five_columns(
@@ -58,6 +59,7 @@ def overlap_exactly(module: ModuleType) -> None:
     replace(module, diff_iou_rotated_2d=diff_iou_rotated_2d, diff_iou_rotated_3d=diff_iou_rotated_3d)
 
 
+@needs_float64
 def points_in_boxes_cpu(points: Tensor, boxes: Tensor) -> Tensor:
     """Like mmcv's, it also takes integers."""
     points = points if points.is_floating_point() else points.double()

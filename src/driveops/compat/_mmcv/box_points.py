@@ -17,6 +17,7 @@ from driveops.compat._common.box_points import (
 )
 from driveops.compat._common.buffers import fill
 from driveops.compat._common.pooled_scenes import keep_scene, scene_gradient
+from driveops.interop import to_float64_device
 
 __all__ = [
     "points_in_boxes_all_forward",
@@ -74,11 +75,11 @@ def roiaware_pool3d_forward(
 
     Natively `roi_aware_pool_3d`.
     """
+    rois, pts, pts_feature = to_float64_device(rois, pts, pts_feature)
     *cells, slots = pts_idx_of_voxels.shape[1:]
     pooled = roiaware_pool3d(rois, pts, pts_feature, cells, slots, pool_method)
     fill("roiaware_pool3d_forward", pooled_features=(pooled_features, pooled))
-    boxes = rois if rois.is_cuda or rois.is_meta else rois.cpu()  # other devices may lack float64
-    keep_scene(pts_idx_of_voxels, pts_feature, pts, finite_boxes("roiaware_pool3d_forward", boxes))
+    keep_scene(pts_idx_of_voxels, pts_feature, pts, finite_boxes("roiaware_pool3d_forward", rois))
 
 
 def roiaware_pool3d_backward(

@@ -106,7 +106,8 @@ def iou3d_nms3d_normal_forward(
     boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number
 ) -> None:
     """`iou3d_nms3d_forward`, with the angles ignored. Natively `nms_cxcywh`."""
-    _report(_suppress_upright(boxes, nms_overlap_thresh), keep, num_out)
+    upright = as_native("iou3d_nms3d_normal_forward", boxes, "xyzwhdr")[..., :4]
+    _report(_suppress_in_order(driveops.nms_cxcywh, upright, nms_overlap_thresh, padded=True), keep, num_out)
 
 
 def iou3d_nms_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number) -> None:
@@ -157,12 +158,6 @@ def _suppress_in_order(
 ) -> Tensor:
     """Equal scores make a native NMS visit the boxes as they come."""
     return select(boxes, boxes.new_zeros(boxes.shape[:1]), real(threshold), padded=padded)
-
-
-@needs_float64
-def _suppress_upright(boxes: Tensor, threshold: Number) -> Tensor:
-    upright = as_native("iou3d_nms3d_normal_forward", boxes, "xyzwhdr")[..., :4]
-    return _suppress_in_order(driveops.nms_cxcywh, upright, threshold, padded=True)
 
 
 def _report(kept: Tensor, keep: Tensor, num_out: Tensor) -> None:

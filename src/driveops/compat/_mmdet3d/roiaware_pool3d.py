@@ -14,6 +14,7 @@ from driveops.compat._common.box_points import box_mask, first_boxes
 from driveops.compat._common.buffers import fill
 from driveops.compat._mmcv.box_points import roiaware_pool3d_backward, roiaware_pool3d_forward
 from driveops.compat._mmdet3d.conventions import require_early_boxes
+from driveops.interop import to_float64_device
 
 __all__ = ["backward", "forward", "points_in_boxes_batch", "points_in_boxes_cpu", "points_in_boxes_gpu"]
 
@@ -21,12 +22,14 @@ __all__ = ["backward", "forward", "points_in_boxes_batch", "points_in_boxes_cpu"
 def points_in_boxes_gpu(boxes: Tensor, pts: Tensor, out: Tensor) -> None:
     """`out` is `[B, N]`: the first box that holds each point, or -1. Natively `points_in_boxes`."""
     name = "points_in_boxes_gpu"
+    boxes, pts = to_float64_device(boxes, pts)
     fill(name, out=(out, first_boxes(name, _turned_towards_y(name, boxes), pts)))
 
 
 def points_in_boxes_batch(boxes: Tensor, pts: Tensor, out: Tensor) -> None:
     """`out` is `[B, N, T]`, 0 or 1. Natively `points_in_boxes_mask`."""
     name = "points_in_boxes_batch"
+    boxes, pts = to_float64_device(boxes, pts)
     fill(name, out=(out, box_mask(name, _turned_towards_y(name, boxes), pts)))
 
 
@@ -34,6 +37,7 @@ def points_in_boxes_cpu(boxes: Tensor, pts: Tensor, out: Tensor) -> None:
     """For one sample. `out` is `[T, N]`, 0 or 1. Natively `points_in_boxes_mask`, transposed."""
     name = "points_in_boxes_cpu"
     require_axes(name, boxes=(boxes, "T, 7"), pts=(pts, "N, 3"))
+    boxes, pts = to_float64_device(boxes, pts)
     fill(name, out=(out, box_mask(name, _turned_towards_y(name, boxes)[None], pts[None])[0].T))
 
 
@@ -53,6 +57,7 @@ def forward(
     """
     name = "roiaware_pool3d_ext.forward"
     require_axes(name, rois=(rois, "R, 7"), pts_idx_of_voxels=(pts_idx_of_voxels, "R, X, Y, Z, P"))
+    rois, pts, pts_feature = to_float64_device(rois, pts, pts_feature)
     x, y, z, width, length, height, angle = _turned_towards_y(name, rois).unbind(-1)
     lengthwise = torch.stack([x, y, z, length, width, height, angle - math.pi / 2], dim=-1)
     roiaware_pool3d_forward(lengthwise, pts, pts_feature, argmax, pts_idx_of_voxels, out, pool_method)

@@ -12,10 +12,12 @@ from driveops.compat._common.box_points import (
     roiaware_pool3d,
     roipoint_pool3d,
 )
+from driveops.interop import needs_float64
 
 _THIN = 1e-100  # stands for a size of 0, with which a native box holds nothing. Its cube is above 0
 
 
+@needs_float64
 def points_in_box(boxes: Tensor, pts: Tensor) -> Tensor:
     """`driveops.points_in_boxes` in int32: z is the centre, and all faces are inside, also at a size of 0.
 

@@ -11,6 +11,7 @@ from torch import Tensor
 import driveops
 from driveops.compat._common.arguments import Number, real, require_columns, require_shape
 from driveops.compat._mx_driving.on_sight import kept_on_sight
+from driveops.interop import needs_float64
 
 
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor:
@@ -31,6 +32,7 @@ def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: Number) -> Tensor
 
 
 @torch.no_grad()
+@needs_float64
 def nms3d_on_sight(boxes: Tensor, scores: Tensor, threshold: Number) -> Tensor:
     """Suppresses boxes of like heading that lie within `threshold` of one ray from the origin.
 

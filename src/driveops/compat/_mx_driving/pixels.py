@@ -5,6 +5,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import Number, integer, require_axes, widened
+from driveops.interop import needs_float64
 
 
 def _means(values: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -15,6 +16,7 @@ def _means(values: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
+@needs_float64
 def pixel_group(
     score: Tensor,
     mask: Tensor,

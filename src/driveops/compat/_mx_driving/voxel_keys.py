@@ -7,6 +7,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat._common.arguments import reals, require_axes
+from driveops.interop import needs_float64
 
 _NUM_CELLS = (2048, 2048, 256)  # along x, y and z
 
@@ -30,6 +31,7 @@ def cell_numbers(cells: Tensor) -> Tensor:
     return bits.double().where((bits > 0) & (bits < 2**29), cells.detach())
 
 
+@needs_float64
 def point_to_voxel(
     points: Tensor, voxel_sizes: Sequence[float], coor_ranges: Sequence[float], layout: str, /
 ) -> Tensor:

@@ -9,6 +9,7 @@ import driveops
 from driveops.compat._common.arguments import Number, integers, require_axes, sizes
 from driveops.compat._common.dynamic_scatter import scatter_into_voxels
 from driveops.compat._mx_driving.voxel_keys import cell_numbers
+from driveops.interop import needs_float64
 
 Voxels = Tensor | tuple[int, Tensor, Tensor, Tensor]
 
@@ -68,6 +69,7 @@ class Voxelization(torch.nn.Module):
         return voxelization(points, self.voxel_size, self.point_cloud_range, *limits, layout=self.layout)
 
 
+@needs_float64
 def dynamic_scatter(feats: Tensor, coors: Tensor, reduce_type: str = "max") -> tuple[Tensor, Tensor]:
     """Features `[V, C]` and int32 `coors` of the distinct rows, sorted. A row with a negative is dropped.
 

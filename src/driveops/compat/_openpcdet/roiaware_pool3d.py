@@ -8,6 +8,7 @@ from driveops.compat._common.box_points import box_mask, first_boxes
 from driveops.compat._common.buffers import fill
 from driveops.compat._common.pooled_scenes import keep_scene, scene_gradient
 from driveops.compat._openpcdet.box_points import MARGIN, standing_boxes
+from driveops.interop import to_float64_device
 
 __all__ = ["backward", "forward", "points_in_boxes_cpu", "points_in_boxes_gpu"]
 
@@ -20,6 +21,7 @@ def points_in_boxes_gpu(boxes: Tensor, pts: Tensor, out: Tensor) -> None:
     Natively `points_in_boxes`, which has no margin.
     """
     name = "points_in_boxes_gpu"
+    boxes, pts = to_float64_device(boxes, pts)
     fill(name, out=(out, first_boxes(name, standing_boxes(name, boxes, MARGIN), pts)))
 
 
@@ -30,6 +32,7 @@ def points_in_boxes_cpu(boxes: Tensor, pts: Tensor, out: Tensor) -> None:
     """
     name = "points_in_boxes_cpu"
     require_axes(name, boxes=(boxes, "T, 7"), pts=(pts, "N, 3"))
+    boxes, pts = to_float64_device(boxes, pts)
     fill(name, out=(out, box_mask(name, standing_boxes(name, boxes, _CPU_MARGIN)[None], pts[None])[0].T))
 
 
@@ -59,6 +62,7 @@ def forward(
     *cells, slots = pts_idx_of_voxels.shape[1:]
     if slots < 1:
         raise ValueError(f"{name}: pts_idx_of_voxels must have a slot in each cell, got {slots}")
+    rois, pts, pts_feature = to_float64_device(rois, pts, pts_feature)
     boxes, mode = standing_boxes(name, rois, 0), reduction_name(name, "pool_method", pool_method)
     pooled = driveops.roi_aware_pool_3d(
         pts_feature[None], pts[None], boxes[None], cells, mode=mode, max_points=slots - 1, from_bottom=True

@@ -11,6 +11,7 @@ from torch import Tensor
 from driveops import sparse, voxel_reduce
 from driveops.compat._common.arguments import Number, integer, integers
 from driveops.compat._tracing import is_exporting
+from driveops.interop import to_float64_device
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -43,7 +44,8 @@ class SparseConvTensor(sparse.SparseConvTensor):
         enable_timer: bool = False,
         force_algo: object = None,
     ) -> None:
-        super().__init__(_as_floating(features), indices, integers(*spatial_shape), integer(batch_size))
+        floating = features if features.is_floating_point() else features.float()  # only for the checks
+        super().__init__(floating, indices, integers(*spatial_shape), integer(batch_size))
         self.features, self.grid, self.voxel_num, self.benchmark = features, grid, voxel_num, benchmark
         if indice_dict is not None:
             self.indice_dict = indice_dict
@@ -82,14 +84,13 @@ class SparseConvTensor(sparse.SparseConvTensor):
         return selected
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        if not self.features.is_floating_point():
-            return self.replace_feature(_as_floating(self.features)).dense(channels_first).to(self.features)
-        return sparse.SparseConvTensor.dense(first_rows(self), channels_first)
-
-
-def _as_floating(features: Tensor) -> Tensor:
-    """Labels and masks stay exact up to 2^53."""
-    return features if features.is_floating_point() else features.double()
+        if self.features.is_floating_point():
+            return sparse.SparseConvTensor.dense(first_rows(self), channels_first)
+        source, (labels,) = self, to_float64_device(self.features)  # in which they stay exact up to 2^53
+        if labels is not self.features:
+            source = SparseConvTensor(labels, self.indices.cpu(), self.spatial_shape, self.batch_size)
+            source.padded = self.padded
+        return source.replace_feature(labels.double()).dense(channels_first).to(self.features)
 
 
 def first_rows(input: sparse.SparseConvTensor) -> sparse.SparseConvTensor:
