@@ -32,7 +32,7 @@ PYTEST := OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive .venv/bin/python -m pytest -
 FRAME_OPTION = $(if $(FRAME),--frame "$$FRAME")
 export FRAME
 
-.PHONY: help demo build test test-all test-cuda-emulated test-repositories lint format docs bench dist gpu-check gpu-tune gpu-rehearsal clean
+.PHONY: help demo build test test-all test-cuda-emulated test-portable test-repositories lint format docs bench dist gpu-check gpu-tune gpu-rehearsal clean
 
 help: ## List these targets
 	@sed -nE 's/^([a-z-]+):.* ## /\1\t/p' Makefile | expand -t 21
@@ -49,6 +49,8 @@ test-all: build ## The same with every case, instruction set and transform
 	$(PYTEST) $(TESTS)
 
 test-cuda-emulated: build/emulated-rising build/emulated-falling ## Test the CUDA kernels on the CPU emulator
+
+test-portable: build/portable/tested ## Build for macOS and Windows, and test the latter (needs micromamba and Wine)
 
 test-repositories: build/repositories-tested ## Run the model repositories, unedited (needs real frames)
 
@@ -154,4 +156,4 @@ build/mmdet3d-%/installed: .venv/created src/driveops/cli/stacks/table.py | .ven
 	PIP_QUIET=1 $(@D)/bin/python -m driveops install $(notdir $(@D))
 	touch $@
 
-include tests/emulator/suite.mk tests/repositories/suite.mk
+include tests/emulator/suite.mk tests/portable/suite.mk tests/repositories/suite.mk

@@ -3,6 +3,12 @@ include("${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake")
 
 # Sets `cuda_obstacle` to the reason if it cannot be.
 function(driveops_find_cuda)
+  # On Windows nvcc needs cl.exe, which does not compile the headers that the CUDA kernels share with the CPU's.
+  if(WIN32 OR APPLE)
+    set(cuda_obstacle "the CUDA kernels build only on Linux, which includes WSL 2" PARENT_SCOPE)
+    return()
+  endif()
+
   set(wanted "$ENV{TORCH_CUDA_ARCH_LIST}")
   if(NOT wanted)
     execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader

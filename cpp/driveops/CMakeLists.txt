@@ -10,7 +10,7 @@ set(arithmetic -ffp-contract=off -fno-trapping-math -fno-math-errno)
 # All but the CPU kernels. The CUDA library takes the few files of it that it calls.
 add_library(driveops_base STATIC ${sources})
 target_include_directories(driveops_base PUBLIC "${PROJECT_SOURCE_DIR}/cpp")
-target_compile_options(driveops_base PRIVATE ${arithmetic})
+driveops_gcc_options(driveops_base ${arithmetic})
 target_link_libraries(driveops_base PUBLIC ${CMAKE_DL_LIBS})
 
 add_library(driveops_core STATIC $<TARGET_OBJECTS:driveops_base>)
@@ -20,6 +20,7 @@ target_include_directories(driveops_core PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOU
                                                 "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>")
 target_compile_features(driveops_core PUBLIC cxx_std_20)
 target_link_libraries(driveops_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+driveops_link_in_order(driveops_base)
 
 function(add_instruction_set isa)
   if(local_isa AND NOT isa MATCHES "^(baseline|${local_isa})$")
@@ -28,8 +29,9 @@ function(add_instruction_set isa)
   add_library(driveops_${isa} OBJECT ${kernel_sources})
   target_include_directories(driveops_${isa} PRIVATE "${PROJECT_SOURCE_DIR}/cpp")
   target_compile_definitions(driveops_${isa} PRIVATE DRIVEOPS_ISA=${isa})
-  target_compile_options(driveops_${isa} PRIVATE ${arithmetic} ${ARGN})
+  driveops_gcc_options(driveops_${isa} ${arithmetic} ${ARGN})
   target_sources(driveops_core PRIVATE $<TARGET_OBJECTS:driveops_${isa}>)
+  driveops_link_in_order(driveops_${isa})
 endfunction()
 
 # core/isa.cpp tests the processor for the same features.

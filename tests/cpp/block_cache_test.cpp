@@ -1,8 +1,8 @@
 #include "driveops/core/block_cache.h"
 
 #include <algorithm>
+#include <future>
 #include <random>
-#include <thread>
 #include <vector>
 
 #include "support/harness.h"
@@ -61,12 +61,9 @@ TEST(block_cache_keeps_to_its_limit_and_to_twice_the_peak) {
 TEST(block_cache_gives_threads_blocks_of_their_own) {
   BlockCache cache;
   cache.set_limit(30 * kMiB);
-  int damaged = 0;
-  {
-    const std::jthread other([&] { damaged = churn(cache, 1, [&](int64_t) { cache.trim_idle(); }); });
-    EXPECT(churn(cache, 2, [](int64_t) {}) == 0);
-  }
-  EXPECT(damaged == 0);
+  auto other = std::async(std::launch::async, [&] { return churn(cache, 1, [&](int64_t) { cache.trim_idle(); }); });
+  EXPECT(churn(cache, 2, [](int64_t) {}) == 0);
+  EXPECT(other.get() == 0);
 }
 
 TEST(block_cache_splits_and_coalesces) {

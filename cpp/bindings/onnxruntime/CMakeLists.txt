@@ -21,7 +21,5 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(driveops_onnxruntime MODULE ${sources})
 target_include_directories(driveops_onnxruntime SYSTEM PRIVATE "${ONNXRUNTIME_INCLUDE_DIR}")
 target_link_libraries(driveops_onnxruntime PRIVATE driveops_core)
-# Never unloaded: all sessions share one table of its nodes.
-target_link_options(driveops_onnxruntime PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
-                    LINKER:--no-undefined LINKER:-z,nodelete)
+driveops_make_loadable(driveops_onnxruntime RegisterCustomOps)
 install(TARGETS driveops_onnxruntime LIBRARY DESTINATION "${module_folder}")

@@ -7,6 +7,7 @@
 
 #include "bindings/onnxruntime/node.h"
 #include "driveops/core/error.h"
+#include "driveops/core/platform.h"
 
 namespace driveops::ort_binding {
 namespace {
@@ -101,14 +102,14 @@ struct Domain {
 }  // namespace driveops::ort_binding
 
 // NOLINTNEXTLINE(readability-identifier-naming): the name that ONNX Runtime looks for
-extern "C" [[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
-                                                                       const OrtApiBase* base) {
+extern "C" DRIVEOPS_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
   namespace binding = driveops::ort_binding;
   const OrtApi* api = base->GetApi(binding::kApiVersion);
   if (api == nullptr) {
     const auto message = std::string("driveops needs ONNX Runtime 1.17 or later, got ") + base->GetVersionString();
     return base->GetApi(1)->CreateStatus(ORT_FAIL, message.c_str());
   }
+  driveops::platform::pin_own_library();  // all sessions share one table of its nodes
   static const auto* const shared = new binding::Domain(*api);
   if (shared->failure != nullptr) return api->CreateStatus(ORT_FAIL, api->GetErrorMessage(shared->failure));
   return api->AddCustomOpDomain(options, shared->domain);

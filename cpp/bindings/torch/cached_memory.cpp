@@ -1,7 +1,5 @@
 #include "bindings/torch/cached_memory.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
 #include <exception>
@@ -10,6 +8,7 @@
 
 #include "driveops/core/block_cache.h"
 #include "driveops/core/memory.h"
+#include "driveops/core/platform.h"
 
 namespace driveops::torch_binding {
 namespace {
@@ -54,7 +53,7 @@ BlockCache& cache() {
     is_trimming = false;
     cache().after_fork();
   };
-  pthread_atfork([] { cache().before_fork(); }, [] { cache().after_fork(); }, in_child);
+  platform::on_fork([] { cache().before_fork(); }, [] { cache().after_fork(); }, in_child);
 }
 
 bool starts_trimming() { return cache().free_bytes() > 0 && !is_trimming.exchange(true); }
@@ -106,18 +105,18 @@ bool give_cached_block(const torch::stable::Tensor& empty, int64_t bytes) {
 extern "C" {
 
 // Takes the addresses of a tensor's TensorImpl, StorageImpl and data, and its storage's size.
-[[gnu::visibility("default")]] bool driveops_check_storage_layout(const TensorHead* tensor, const StorageHead* storage,
-                                                                  const void* data, int64_t bytes) {
+DRIVEOPS_EXPORT bool driveops_check_storage_layout(const TensorHead* tensor, const StorageHead* storage,
+                                                   const void* data, int64_t bytes) {
   return knows_storage_layout =
              tensor->storage == storage && storage->data == data && storage->context == data && storage->bytes == bytes;
 }
 
-[[gnu::visibility("default")]] int64_t driveops_cached_bytes() { return cache().free_bytes(); }
-[[gnu::visibility("default")]] int64_t driveops_set_cache_limit(int64_t bytes) {
+DRIVEOPS_EXPORT int64_t driveops_cached_bytes() { return cache().free_bytes(); }
+DRIVEOPS_EXPORT int64_t driveops_set_cache_limit(int64_t bytes) {
   is_on = bytes > 0;
   return cache().set_limit(bytes);
 }
-[[gnu::visibility("default")]] void driveops_empty_cache() { cache().empty(); }
+DRIVEOPS_EXPORT void driveops_empty_cache() { cache().empty(); }
 }
 
 }  // namespace driveops::torch_binding

@@ -1,10 +1,10 @@
 #include "bindings/torch/cuda.h"
 
-#include <dlfcn.h>
-
 #include <optional>
 #include <stdexcept>
 #include <string>
+
+#include "driveops/core/platform.h"
 
 namespace driveops::torch_binding {
 namespace {
@@ -14,8 +14,8 @@ using StreamFunction = int32_t (*)(int32_t device_index, void** stream);
 // From a library that torch has loaded, or from one that that depends on. Null if there is none.
 template <class Function>
 Function find_function(const char* library_name, const char* name) {
-  void* library = dlopen(library_name, RTLD_LAZY | RTLD_NOLOAD);
-  return reinterpret_cast<Function>(library == nullptr ? nullptr : dlsym(library, name));
+  void* library = platform::find_loaded_library(library_name);
+  return reinterpret_cast<Function>(library == nullptr ? nullptr : platform::find_symbol(library, name));
 }
 
 StreamFunction find_stream_function() {
@@ -42,20 +42,13 @@ int major_version(int32_t device_index) {
   return get_attribute != nullptr && get_attribute(&major, kComputeCapabilityMajor, device_index) == 0 ? major : 0;
 }
 
-std::string own_folder() {
-  Dl_info own{};
-  dladdr(reinterpret_cast<void*>(&own_folder), &own);
-  const std::string path = own.dli_fname;
-  return path.substr(0, path.rfind('/') + 1);
-}
-
 std::optional<CudaLibrary> emulated;
 
 }  // namespace
 
 const CudaLibrary& cuda_library() {
   if (emulated) return *emulated;
-  static const CudaLibrary library(own_folder() + "libdriveops_cuda.so");
+  static const CudaLibrary library(platform::own_folder() + "libdriveops_cuda.so");
   return library;
 }
 
@@ -80,7 +73,7 @@ bool supports_half_gemm(DType dtype, int32_t device_index) {
 extern "C" {
 
 // "" if there are no CUDA kernels.
-[[gnu::visibility("default")]] const char* driveops_cuda_architectures() {
+DRIVEOPS_EXPORT const char* driveops_cuda_architectures() {
   try {
     return cuda_library().architectures();
   } catch (const std::runtime_error&) {
@@ -89,7 +82,7 @@ extern "C" {
 }
 
 // "" if torch, the CUDA library and the driver are all fit for use. Valid until the thread's next call.
-[[gnu::visibility("default")]] const char* driveops_cuda_problem() {
+DRIVEOPS_EXPORT const char* driveops_cuda_problem() {
   thread_local std::string problem;
   try {
     find_stream_function();
@@ -102,7 +95,7 @@ extern "C" {
 }
 
 // For tests, while no operator runs. Returns whether the library loaded.
-[[gnu::visibility("default")]] bool driveops_emulate_cuda(const char* path) {
+DRIVEOPS_EXPORT bool driveops_emulate_cuda(const char* path) {
   try {
     emulated.emplace(path);
   } catch (const std::runtime_error&) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "driveops/core/error.h"
+#include "driveops/core/platform.h"
 
 namespace driveops::torch_binding {
 namespace {
@@ -20,7 +21,7 @@ void set_last_error(const std::exception& error) {
 
 // For ctypes. Returns the ErrorKind of this thread's last error and forgets it, or returns 0.
 // `message` is valid until the thread's next error.
-extern "C" [[gnu::visibility("default")]] int driveops_take_last_error(const char** message) {
+extern "C" DRIVEOPS_EXPORT int driveops_take_last_error(const char** message) {
   *message = last_message.c_str();
   return std::exchange(last_kind, 0);
 }

@@ -5,6 +5,7 @@
 
 #include "driveops/core/memory.h"
 #include "driveops/core/planner.h"
+#include "driveops/core/platform.h"
 
 namespace driveops::torch_binding {
 namespace {
@@ -22,14 +23,14 @@ void* unreadable_like(const void* data) {
 extern "C" {
 
 // With null for `scratch`, operators plan.
-[[gnu::visibility("default")]] void driveops_start_plan_trial(void* scratch, int64_t bytes) {
+DRIVEOPS_EXPORT void driveops_start_plan_trial(void* scratch, int64_t bytes) {
   const bool is_planning = scratch == nullptr;
   trial =
       std::make_unique<PlanTrial>(PlanTrial{is_planning, {is_planning ? unreadable_like(nullptr) : scratch, bytes}});
 }
 
 // Returns the most scratch that was taken, in bytes.
-[[gnu::visibility("default")]] int64_t driveops_end_plan_trial() {
+DRIVEOPS_EXPORT int64_t driveops_end_plan_trial() {
   const int64_t bytes = trial->scratch.peak_bytes();
   trial.reset();
   return bytes;

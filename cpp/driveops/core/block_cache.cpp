@@ -1,14 +1,12 @@
 #include "driveops/core/block_cache.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <iterator>
 #include <utility>
 
 #include "driveops/core/arithmetic.h"
 #include "driveops/core/memory.h"
+#include "driveops/core/platform.h"
 
 namespace driveops {
 namespace {
@@ -16,14 +14,13 @@ namespace {
 // More than any machine maps, and far from overflow.
 constexpr int64_t kMaxBytes = int64_t{1} << 56;
 
-int64_t whole_pages(int64_t bytes) { return round_up(bytes, sysconf(_SC_PAGESIZE)); }
+int64_t whole_pages(int64_t bytes) { return round_up(bytes, platform::page_bytes()); }
 
-// Lets a system that runs short of memory take the pages of a free block, until they are written again. The call's cost
-// would show on small blocks, and a part of a huge page would split it.
-void offer_pages(char* block, int64_t bytes) {
+// The call's cost would show on small blocks, and a part of a huge page would split it.
+void offer_if_large(char* block, int64_t bytes) {
   if (bytes < 32 * kHugePageBytes) return;
   const auto head = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(block) % kHugePageBytes);
-  madvise(block + head, (bytes - head) / kHugePageBytes * kHugePageBytes, MADV_FREE);
+  platform::offer_pages(block + head, (bytes - head) / kHugePageBytes * kHugePageBytes);
 }
 
 }  // namespace
@@ -54,7 +51,7 @@ void* BlockCache::allocate(int64_t bytes) {
 void BlockCache::release(void* block) noexcept {
   const std::scoped_lock lock(mutex_);
   const auto range = free_.insert(live_.extract(static_cast<char*>(block))).position;
-  offer_pages(range->first, range->second);
+  offer_if_large(range->first, range->second);
   live_bytes_ -= range->second;
   free_bytes_ += range->second;
   coalesce(range);
@@ -101,15 +98,13 @@ BlockCache::Ranges::iterator BlockCache::map_range(int64_t bytes) {
   const int64_t live_bytes = live_bytes_ + bytes;
   // A new peak needs no more than without a cache. Below it, there is room for ranges that later calls will fit.
   shrink_to(live_bytes > peak_live_bytes_ ? 0 : (2 * peak_live_bytes_) - live_bytes);
-  void* first = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (first == MAP_FAILED) {
+  char* first = platform::map_pages(bytes);
+  if (first == nullptr) {
     shrink_to(0);  // for the allocator that the caller tries next
     return free_.end();
   }
-#ifdef MADV_HUGEPAGE
-  madvise(first, bytes, MADV_HUGEPAGE);
-#endif
-  const auto range = free_.emplace(static_cast<char*>(first), bytes).first;
+  platform::advise_huge_pages(first, bytes);
+  const auto range = free_.emplace(first, bytes).first;
   free_bytes_ += bytes;
   return range;
 }
@@ -132,7 +127,7 @@ void BlockCache::shrink_to(int64_t bytes) noexcept {
     const int64_t excess = std::min(whole_pages(free_bytes_ - bytes), range->second);
     range->second -= excess;
     free_bytes_ -= excess;
-    munmap(range->first + range->second, excess);
+    platform::unmap_pages(range->first + range->second, excess);
     if (range->second == 0) free_.erase(range);
   }
   idle_bytes_ = std::min(idle_bytes_, free_bytes_);

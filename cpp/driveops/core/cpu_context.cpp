@@ -1,13 +1,11 @@
 #include "driveops/core/cpu_context.h"
 
-#include <sched.h>
-
-#include <algorithm>
 #include <new>
 #include <vector>
 
 #include "driveops/core/checker.h"
 #include "driveops/core/memory.h"
+#include "driveops/core/platform.h"
 #include "driveops/core/thread_pool.h"
 
 namespace driveops {
@@ -23,11 +21,7 @@ using Memory = std::unique_ptr<void, AlignedDelete>;
 
 }  // namespace
 
-int available_processors() {
-  cpu_set_t allowed{};
-  sched_getaffinity(0, sizeof(allowed), &allowed);
-  return std::max(CPU_COUNT(&allowed), 1);
-}
+int available_processors() { return platform::count_processors(); }
 
 struct CpuContext::State {
   explicit State(int num_threads) : pool(num_threads) {}

@@ -1,9 +1,8 @@
 #include "driveops/core/cuda_library.h"
 
-#include <dlfcn.h>
-#include <unistd.h>
-
 #include <stdexcept>
+
+#include "driveops/core/platform.h"
 
 namespace driveops {
 namespace {
@@ -15,19 +14,19 @@ namespace {
                            "DRIVEOPS_CUDA=ON pip install --no-cache-dir --force-reinstall --no-deps SOURCE");
 }
 
-const char* loader_error() { return dlerror(); }  // NOLINT(concurrency-mt-unsafe): its state is per thread
-
 }  // namespace
 
-CudaLibrary::CudaLibrary(const std::string& path) : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+CudaLibrary::CudaLibrary(const std::string& path) {
+  std::string problem;
+  handle_ = platform::load_library(path, problem);
   if (handle_ != nullptr) return;
-  if (access(path.c_str(), F_OK) != 0) fail("this installation was built without CUDA kernels");
-  fail(std::string("the CUDA kernels do not load (") + loader_error() + ")");
+  if (problem.empty()) fail("this installation was built without CUDA kernels");
+  fail("the CUDA kernels do not load (" + problem + ")");
 }
 
 void* CudaLibrary::function(const char* name) const {
-  void* address = dlsym(handle_, name);
-  if (address == nullptr) fail(std::string("the CUDA kernels are of another version (") + loader_error() + ")");
+  void* address = platform::find_symbol(handle_, name);
+  if (address == nullptr) fail(std::string("the CUDA kernels are of another version (they lack ") + name + ")");
   return address;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "driveops/core/checker.h"
+#include "driveops/core/x86_features.h"
 
 namespace driveops {
 namespace {
@@ -65,13 +66,8 @@ const char* isa_name(Isa isa) {
 std::vector<Isa> supported_isas() {
   std::vector<Isa> isas{Isa::kBaseline};
 #if defined(__x86_64__) && !defined(DRIVEOPS_ONE_ISA)
-  // These mirror the compiler flags in CMakeLists.txt. Every processor with AVX2 and FMA has F16C.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
-  if (is_built(Isa::kAvx2)) isas.push_back(Isa::kAvx2);
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
-    if (is_built(Isa::kAvx512)) isas.push_back(Isa::kAvx512);
-  }
+  if (x86_features().avx2 && is_built(Isa::kAvx2)) isas.push_back(Isa::kAvx2);
+  if (x86_features().avx512 && is_built(Isa::kAvx512)) isas.push_back(Isa::kAvx512);
 #endif
   return isas;
 }
@@ -82,12 +78,6 @@ void set_active_isa(std::string_view name) { chosen_isa() = supported_isa_named(
 
 // AMD's Zen 4 and 5 run the instruction as often as an FMA, for twice the products. A GEMM that uses it on Intel's
 // Emerald Rapids takes twice as long as in float32.
-bool has_fast_bfloat16_products() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
+bool has_fast_bfloat16_products() { return x86_features().is_amd && x86_features().avx512_bf16; }
 
 }  // namespace driveops

@@ -1,26 +1,17 @@
 #include "driveops/core/memory.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <memory>
 #include <new>
 #include <stdexcept>
+
+#include "driveops/core/platform.h"
 
 namespace driveops {
 namespace {
 
 // The first write to each fresh page is a fault, and those faults outweigh most kernels. With huge pages
 // there are 512 times fewer. It is only advice: a system that has none ignores it.
-void advise_huge_pages([[maybe_unused]] const Context& context, [[maybe_unused]] void* data,
-                       [[maybe_unused]] int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  if (bytes < 2 * kHugePageBytes || !context.host_can_read()) return;
-  const auto page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  auto space = static_cast<size_t>(bytes);
-  void* first_page = std::align(page_bytes, page_bytes, data, space);
-  madvise(first_page, space - (space % page_bytes), MADV_HUGEPAGE);
-#endif
+void advise_huge_pages(const Context& context, void* data, int64_t bytes) {
+  if (bytes >= 2 * kHugePageBytes && context.host_can_read()) platform::advise_huge_pages(data, bytes);
 }
 
 }  // namespace

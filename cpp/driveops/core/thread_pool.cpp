@@ -2,13 +2,18 @@
 
 namespace driveops {
 
-ThreadPool::ThreadPool(int num_threads) {
-  for (int thread = 1; thread < num_threads; ++thread) {
-    threads_.emplace_back([this](const std::stop_token& stop) {
-      std::unique_lock lock(mutex_);
-      while (offered_.wait(lock, stop, [&] { return num_untaken_ > 0; })) take_calls(lock);
-    });
+// It delegates, so that the destructor joins the first threads if a later one does not start.
+ThreadPool::ThreadPool(int num_threads) : ThreadPool() {
+  for (int thread = 1; thread < num_threads; ++thread) threads_.emplace_back([this] { serve(); });
+}
+
+ThreadPool::~ThreadPool() {
+  {
+    const std::scoped_lock lock(mutex_);
+    is_ending_ = true;
   }
+  offered_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
 }
 
 void ThreadPool::run(int count, FunctionRef<void(int)> work) {
@@ -19,6 +24,14 @@ void ThreadPool::run(int count, FunctionRef<void(int)> work) {
   take_calls(lock);
   finished_.wait(lock, [&] { return num_unfinished_ == 0; });
   work_ = nullptr;
+}
+
+void ThreadPool::serve() {
+  std::unique_lock lock(mutex_);
+  while (!is_ending_) {
+    offered_.wait(lock, [&] { return num_untaken_ > 0 || is_ending_; });
+    take_calls(lock);
+  }
 }
 
 void ThreadPool::take_calls(std::unique_lock<std::mutex>& lock) {

@@ -14,6 +14,7 @@ class ThreadPool {
  public:
   // With the caller of `run` as one of them.
   explicit ThreadPool(int num_threads);
+  ~ThreadPool();
 
   [[nodiscard]] int num_threads() const { return static_cast<int>(threads_.size()) + 1; }
 
@@ -21,15 +22,19 @@ class ThreadPool {
   void run(int count, FunctionRef<void(int)> work);
 
  private:
+  ThreadPool() = default;
+
+  void serve();
   void take_calls(std::unique_lock<std::mutex>& lock);
 
   std::mutex mutex_;
-  std::condition_variable_any offered_;
+  std::condition_variable offered_;
   std::condition_variable finished_;
   const FunctionRef<void(int)>* work_ = nullptr;
   int num_untaken_ = 0;
   int num_unfinished_ = 0;
-  std::vector<std::jthread> threads_;  // last, so that they end first
+  bool is_ending_ = false;
+  std::vector<std::thread> threads_;  // Apple's library has no jthread before Xcode 26
 };
 
 }  // namespace driveops

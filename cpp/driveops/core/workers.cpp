@@ -4,10 +4,10 @@
 #include <array>
 #include <atomic>
 #include <cmath>
-#include <ctime>
 #include <exception>
 #include <mutex>
 
+#include "driveops/core/platform.h"
 #include "driveops/core/task_log.h"
 
 namespace driveops {
@@ -33,19 +33,13 @@ constexpr int kMaxQueues = 64;
 
 std::atomic<TaskLog*> task_log;
 
-int64_t thread_nanoseconds() {
-  timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return (now.tv_sec * int64_t{1'000'000'000}) + now.tv_nsec;
-}
-
 // Each task gets the worker that would start with it, and so that worker's scratch memory.
 void run_logged(TaskLog& log, int workers, int64_t num_tasks, FunctionRef<void(int64_t, int)> body) {
   task_log = nullptr;  // a loop within a task is part of that task
-  int64_t start = thread_nanoseconds();
+  int64_t start = platform::thread_nanoseconds();
   for (int64_t task = 0; task < num_tasks; ++task, ++log.size) {
     body(task, static_cast<int>(task * workers / num_tasks));
-    const int64_t end = thread_nanoseconds();
+    const int64_t end = platform::thread_nanoseconds();
     if (log.size < log.capacity) log.records[log.size] = {task, workers, start, end};
     start = end;
   }

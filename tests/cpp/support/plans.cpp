@@ -24,6 +24,19 @@ void* counted(void* memory) {
   return memory;
 }
 
+#ifdef _WIN32
+void* allocate_aligned(size_t bytes, std::align_val_t alignment) {
+  return _aligned_malloc(bytes, static_cast<size_t>(alignment));
+}
+void free_aligned(void* memory) { _aligned_free(memory); }
+#else
+void* allocate_aligned(size_t bytes, std::align_val_t alignment) {
+  void* memory = nullptr;
+  return posix_memalign(&memory, static_cast<size_t>(alignment), bytes) == 0 ? memory : nullptr;
+}
+void free_aligned(void* memory) { std::free(memory); }
+#endif
+
 // Divides even the smallest job, with threads that start only once.
 class EagerThreads final : public Context {
  public:
@@ -104,13 +117,13 @@ Tensor uniform(Random& random, DType dtype, const Dims& sizes, double low, doubl
 // NOLINTBEGIN(cppcoreguidelines-no-malloc): the sanitizers still see these
 void* operator new(size_t bytes) { return driveops::testing::counted(std::malloc(std::max<size_t>(bytes, 1))); }
 void* operator new(size_t bytes, std::align_val_t alignment) {
-  void* memory = nullptr;
-  const bool failed = posix_memalign(&memory, static_cast<size_t>(alignment), std::max<size_t>(bytes, 1)) != 0;
-  return driveops::testing::counted(failed ? nullptr : memory);
+  return driveops::testing::counted(driveops::testing::allocate_aligned(std::max<size_t>(bytes, 1), alignment));
 }
 void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept { return operator new(bytes); }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
-void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { driveops::testing::free_aligned(memory); }
+void operator delete(void* memory, size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept {
+  driveops::testing::free_aligned(memory);
+}
 // NOLINTEND(cppcoreguidelines-no-malloc)

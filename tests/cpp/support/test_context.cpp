@@ -1,7 +1,7 @@
 #include "support/test_context.h"
 
 #include <algorithm>
-#include <thread>
+#include <future>
 
 #include "support/harness.h"
 
@@ -14,9 +14,12 @@ void TestContext::run_concurrently(int count, FunctionRef<void(int)> work) {
   const auto run_share = [&](int thread) {
     for (int worker = count - 1 - thread; worker >= 0; worker -= kMaxThreads) work(worker);
   };
-  std::vector<std::jthread> others;
-  for (int thread = 1; thread < std::min(count, kMaxThreads); ++thread) others.emplace_back(run_share, thread);
+  std::vector<std::future<void>> others;
+  for (int thread = 1; thread < std::min(count, kMaxThreads); ++thread) {
+    others.push_back(std::async(std::launch::async, run_share, thread));
+  }
   run_share(0);
+  for (auto& other : others) other.get();
 }
 
 Allocation TestContext::allocate_scratch(int64_t bytes) {

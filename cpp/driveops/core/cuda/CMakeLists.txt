@@ -20,8 +20,7 @@ target_compile_options(driveops_cuda PRIVATE --fmad=false --expt-relaxed-constex
 # Not --compress-mode: it packs tighter, but in a form that drivers before 550 cannot read.
 target_compile_options(driveops_cuda PRIVATE -Xfatbin=-compress-all)
 target_link_libraries(driveops_cuda PRIVATE driveops_base INTERFACE driveops_core)
-target_link_options(driveops_cuda PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
-                    LINKER:--no-undefined)
+driveops_make_loadable(driveops_cuda "*_cuda")
 if(SKBUILD)
   install(TARGETS driveops_cuda LIBRARY DESTINATION "${module_folder}")
 endif()
