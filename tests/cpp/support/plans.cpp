@@ -77,7 +77,7 @@ void expect_on(Context& device, FunctionRef<void(Context&, StateResults)> call) 
     EXPECT(count_allocations() == before);
     auto wanted = expected.begin();
     for (const auto& [name, result] : results) {
-      const auto* buffer = std::ranges::find(buffers, name, &ResultBuffer::name);
+      const auto buffer = std::ranges::find(buffers, name, &ResultBuffer::name);
       if (buffer == buffers.end() || buffer->memory.data() != result.data)
         fail(std::string(name) + " is not in its buffer");
       expect_equal(std::string(name).c_str(), Array(result), *wanted++);
