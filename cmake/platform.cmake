@@ -39,10 +39,11 @@ endfunction()
 # Makes a library libNAME.so, or libNAME.dll, with no undefined symbol, which exports only what matches `pattern`.
 function(driveops_make_loadable target pattern)
   set_target_properties(${target} PROPERTIES PREFIX lib)
+  set(script "${CMAKE_CURRENT_BINARY_DIR}/exports.txt")
   if(APPLE)
-    target_link_options(${target} PRIVATE "LINKER:-exported_symbol,_${pattern}")
+    file(CONFIGURE OUTPUT "${script}" CONTENT "_${pattern}\n")
+    target_link_options(${target} PRIVATE "LINKER:-exported_symbols_list,${script}")
   elseif(NOT WIN32) # which exports only what has DRIVEOPS_EXPORT
-    set(script "${CMAKE_CURRENT_BINARY_DIR}/exports.map")
     file(CONFIGURE OUTPUT "${script}" CONTENT "{ global: ${pattern}; local: *; };\n")
     target_link_options(${target} PRIVATE "LINKER:--version-script=${script}" LINKER:--no-undefined)
   endif()

@@ -29,7 +29,7 @@ build/portable/built-windows build/portable/built-macos: build/portable/built-%:
 	cmake -S . -B "$(PORTABLE_FOLDER)" -G Ninja --toolchain "$(CURDIR)/tests/portable/zig.cmake" -DPLATFORM=$* \
 		-DZIG="$(PORTABLE)/ziglang/zig" -DDRIVEOPS_TORCH_DIR="$(PORTABLE)/torch-$*" -DDRIVEOPS_ONNXRUNTIME=ON \
 		-DDRIVEOPS_TESTS=ON $(if $(QUICK),-DCMAKE_CXX_FLAGS_RELEASE="-O0 -fno-sanitize=all")
-	ninja -C "$(PORTABLE_FOLDER)" $(if $(QUICK),$(foreach file,$(QUICK_SOURCES),"$(CURDIR)"/$(file)^))
+	cmake --build "$(PORTABLE_FOLDER)" $(if $(QUICK),-- $(foreach file,$(QUICK_SOURCES),"$(CURDIR)"/$(file)^))
 
 build/portable/tested: build/portable/built-windows build/portable/built-macos
 ifndef QUICK

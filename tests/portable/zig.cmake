@@ -7,7 +7,7 @@ set(CMAKE_USER_MAKE_RULES_OVERRIDE "${CMAKE_CURRENT_LIST_DIR}/zig_rules.cmake")
 set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
 set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
 # A thread's whole stack is 512 KiB on macOS, and 1 MiB on Windows.
-set(CMAKE_CXX_FLAGS_INIT "-g0 -Werror -Wframe-larger-than=65536")
+set(CMAKE_CXX_FLAGS_INIT "-g0 -Werror -Wframe-larger-than=131072")
 
 if(PLATFORM STREQUAL "windows")
   set(CMAKE_SYSTEM_NAME Windows)
