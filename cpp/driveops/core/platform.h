@@ -11,6 +11,13 @@
 #define DRIVEOPS_EXPORT [[gnu::visibility("default")]]
 #endif
 
+// Stands before a member that takes no room if it is empty.
+#ifdef _MSC_VER
+#define DRIVEOPS_NO_UNIQUE_ADDRESS [[msvc::no_unique_address]]
+#else
+#define DRIVEOPS_NO_UNIQUE_ADDRESS [[no_unique_address]]
+#endif
+
 namespace driveops::platform {
 
 // On Linux, only those that the process may run on. At least 1.

@@ -15,6 +15,7 @@
 #include "driveops/core/cpu/copy.h"
 #include "driveops/core/cpu/simd.h"
 #include "driveops/core/cpu/stream.h"
+#include "driveops/core/platform.h"
 #include "driveops/core/workers.h"
 
 namespace driveops::DRIVEOPS_ISA {
@@ -25,7 +26,7 @@ template <class Weight>
 struct RowTerm {
   uint64_t source : 48;  // the caller's own index for what is added
   uint64_t row : 16;     // within the tile
-  [[no_unique_address]] Weight weight;
+  DRIVEOPS_NO_UNIQUE_ADDRESS Weight weight;
 };
 
 template <class T, class Weight>
