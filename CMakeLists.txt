@@ -2,6 +2,9 @@
 cmake_minimum_required(VERSION 3.22...3.26)
 file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
+if(CMAKE_HOST_WIN32) # where project() would choose Debug
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release or Debug")
+endif()
 project(driveops VERSION ${version} LANGUAGES CXX)
 
 set(DRIVEOPS_CUDA OFF CACHE STRING "Build the CUDA library: ON, OFF, or AUTO for where there is a GPU to build for")
