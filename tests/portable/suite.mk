@@ -12,6 +12,7 @@ WHEEL_TAG_macos := macosx_14_0_arm64
 TWELFTH ?= $(shell echo $$(( 0x0$$(git rev-parse --short=7 HEAD) % 12 )))
 QUICK_SOURCES = cpp/driveops/core/{platform,x86_features}.cpp cpp/bindings/torch/cached_memory.cpp \
 	$(shell find cpp tests/cpp -name '*.cpp' | sort | awk 'NR % 12 == $(TWELFTH)')
+UNOPTIMISED := -O0 -fno-sanitize=all -Wno-frame-larger-than -Wno-unused-command-line-argument
 PORTABLE_FOLDER = $(PORTABLE)/$*$(if $(QUICK),-quick)
 
 build/portable/ziglang: | .venv/created
@@ -28,7 +29,7 @@ build/portable/built-windows build/portable/built-macos: build/portable/built-%:
 		build/portable/torch-% build/onnxruntime
 	cmake -S . -B "$(PORTABLE_FOLDER)" -G Ninja --toolchain "$(CURDIR)/tests/portable/zig.cmake" -DPLATFORM=$* \
 		-DZIG="$(PORTABLE)/ziglang/zig" -DDRIVEOPS_TORCH_DIR="$(PORTABLE)/torch-$*" -DDRIVEOPS_ONNXRUNTIME=ON \
-		-DDRIVEOPS_TESTS=ON $(if $(QUICK),-DCMAKE_CXX_FLAGS_RELEASE="-O0 -fno-sanitize=all")
+		-DDRIVEOPS_TESTS=ON $(if $(QUICK),-DCMAKE_CXX_FLAGS_RELEASE="$(UNOPTIMISED)")
 	cmake --build "$(PORTABLE_FOLDER)" $(if $(QUICK),-- $(foreach file,$(QUICK_SOURCES),"$(CURDIR)"/$(file)^))
 
 build/portable/tested: build/portable/built-windows build/portable/built-macos
