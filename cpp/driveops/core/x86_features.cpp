@@ -19,7 +19,7 @@ Registers cpuid(uint32_t leaf, uint32_t subleaf = 0) {
 
 // XCR0: the kinds of register that the system saves when it switches threads. It faults without OSXSAVE.
 uint32_t saved_state() {
-  Registers out{};
+  Registers out{};  // NOLINT(misc-const-correctness): the asm writes it
   asm volatile("xgetbv" : "=a"(out.eax), "=d"(out.edx) : "c"(0));
   return out.eax;
 }
