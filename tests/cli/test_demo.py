@@ -15,6 +15,7 @@ from PIL import Image
 
 import driveops
 from driveops._native import select_isa
+from driveops._platform import IS_WINDOWS
 from driveops.cli import devices
 from driveops.cli.demo import check as check_module
 from driveops.cli.demo import command, picture
@@ -249,7 +250,7 @@ def test_the_cpu_can_be_asked_for(demo_without_work, capsys):
 
 
 def test_wrong_operator_gives_status_1_and_names_stay_text(tmp_path, monkeypatch, capsys):
-    tmp_path /= "\x1b[2J--><"
+    tmp_path /= "--" if IS_WINDOWS else "\x1b[2J--><"  # which is no name there
     tmp_path.mkdir()
     write_frame(tmp_path, boxes=[{"label": "$a^^b$\x08\uffff", "box": [9, 0, -1, 4, 2, 2, 0.5]}])
     roi_align_rotated = driveops.roi_align_rotated
