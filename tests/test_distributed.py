@@ -11,6 +11,7 @@ import pytest
 import sparse_ranks
 import torch
 import torch.distributed as dist
+from systems import needs_gloo
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler
 
@@ -181,6 +182,7 @@ def train_rank(rank, folder):
 
 
 @pytest.mark.slow
+@needs_gloo
 def test_two_ranks_give_the_gradients_of_one_process(tmp_path):
     torch.multiprocessing.spawn(train_rank, (tmp_path,), nprocs=2)
     model, steps = model_and_steps()
@@ -193,6 +195,7 @@ def test_two_ranks_give_the_gradients_of_one_process(tmp_path):
 
 
 @pytest.mark.slow
+@needs_gloo
 def test_a_sparse_result_keeps_ranks_in_step_under_every_wrapper(tmp_path):
     sparse_ranks.assert_ranks_stay_in_step(["native", "mx_driving"], tmp_path)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from systems import needs_gloo
 
 import driveops.compat
 from driveops.compat._ecosystems import choose
@@ -23,6 +24,7 @@ def torch_state():
 
 
 @pytest.mark.slow
+@needs_gloo
 def test_a_script_for_ascend_runs(tmp_path):
     script = Path(__file__).with_name("ascend_script.py")
     result = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)

@@ -10,6 +10,7 @@ import pretend_gpu
 import pytest
 import torch
 import torch.distributed as dist
+from systems import needs_gloo
 from torch import nn
 from torch.nn.utils import prune
 
@@ -330,6 +331,7 @@ def train_rank(rank, folder):
 
 
 @pytest.mark.slow
+@needs_gloo
 def test_ranks_without_points_and_a_synchronized_norm(tmp_path):
     torch.multiprocessing.start_processes(train_rank, (tmp_path,), nprocs=2, start_method="spawn")
     ranks = [torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1)]
