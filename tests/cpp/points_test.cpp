@@ -134,7 +134,7 @@ TEST(searches_equal_brute_force) {
           const double height = points.row(row)[0] - queries.row(query)[0];
           if (std::abs(height) < 1 && distance - (height * height) < 4) cylinder_hits.push_back(row);
         }
-        num_pairs += std::min(std::ssize(hits), k);
+        num_pairs += std::min<int64_t>(std::ssize(hits), k);
         std::ranges::sort(ranked);
         ranked.resize(k, {kInfinity, -1});
         hits.resize(k, hits.empty() ? -1 : hits[0]);
