@@ -67,7 +67,6 @@ def test_weights_of_locations_out_of_view_are_not_read():
     assert_identical(evaluate(OP, spoiled, OP.variables), evaluate(OP, arguments, OP.variables))
 
 
-@pytest.mark.cpu
 @pytest.mark.usefixtures("variant")
 @pytest.mark.parametrize("group_size", [3, 16, 32])
 @pytest.mark.parametrize("location", [(0.05, 0.4), (0.4, 0.95), (0.95, 0.05)])

@@ -22,8 +22,7 @@ def deformable_aggregation(
     A location counts only if `0 < x < 1` and `0 < y < 1`, so projections need no masking. Any other, NaN
     included, adds nothing and gets zero gradients. A location in view reads all its neighbours in the map.
     An infinity in one gives NaN even where its bilinear weight is exactly 0; the reference skips that one.
-    An infinite weight gives NaN there too, and unless the neighbours are all positive or all negative.
-    On CUDA it also does so at a map's border.
+    On the CPU an infinite weight gives NaN there too, and where the neighbours do not share one sign.
 
     On CUDA the gradient of `features` uses atomics, unless `torch.use_deterministic_algorithms(True)` is set.
 

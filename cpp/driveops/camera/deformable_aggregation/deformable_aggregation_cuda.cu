@@ -55,8 +55,10 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
       const Real weight = sampling.weights[listed.group_weights + group];
       Pack<T, kWidth> packs[4];
       listed.corners.load(features, channel, packs);
+      Pack<Real, kWidth> sampled{};  // weighted as a whole, or an infinite weight would meet the padding's zeros
 #pragma unroll
-      for (int corner = 0; corner < 4; ++corner) accumulate(sum, weight * listed.corner_weights[corner], packs[corner]);
+      for (int corner = 0; corner < 4; ++corner) accumulate(sampled, listed.corner_weights[corner], packs[corner]);
+      accumulate(sum, weight, sampled);
     }
   }
   block.sums[thread_index()] = sum;

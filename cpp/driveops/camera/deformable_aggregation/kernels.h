@@ -43,9 +43,6 @@ struct LevelSample {
   [[nodiscard]] DRIVEOPS_INLINE bool inside(int corner) const {
     return column.inside[corner % 2] && row.inside[corner / 2];
   }
-  [[nodiscard]] DRIVEOPS_INLINE int64_t feature_row(int corner) const {
-    return first + (corner / 2 * width) + (corner % 2);
-  }
   [[nodiscard]] DRIVEOPS_INLINE Real weight(int corner) const {
     return column.weight(corner % 2) * row.weight(corner / 2);
   }
