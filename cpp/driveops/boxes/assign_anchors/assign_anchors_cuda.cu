@@ -55,7 +55,7 @@ struct LaneAnchor {
 };
 
 // The rules are indexed by class, which would copy them to the stack if they were not __grid_constant__.
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<float>)
     assign_anchors_forward_peaks_kernel(const __grid_constant__ AnchorJob job, unsigned* peaks) {
   const LaneAnchor anchor(job);
   if (anchor.sample >= job.batch_size) return;

@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kBlockSize)
 }
 
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
     segment_reduce_backward_kernel(SegmentProblem problem, const T* gradient, const int32_t* argmax,
                                    const int32_t* are_bad, T* grad_features) {
   using Real = RealOf<T>;
