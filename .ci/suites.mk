@@ -61,9 +61,9 @@ build/torch-oldest:
 wheel: dist build/torch-oldest
 	tools/test_wheel.sh build/torch-oldest "torch==$(OLDEST_TORCH)" --fastest-isa $(if $(QUICK),--ignore tests/cli --ignore tests/suite/test_values.py --ignore tests/test_examples.py)
 
-install: dist
+install: dist build/torch-oldest
 	tools/test_wheel.sh build/torch-newest torch
-	tools/test_install.sh build/torch-newest dist/*.whl dist/*.tar.gz "git+file://$(CURDIR)"
+	for source in dist/*.whl dist/*.tar.gz "git+file://$(CURDIR)"; do tools/test_install.sh "$$source" build/torch-{oldest,newest}; done
 
 build/mmcv:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge \
