@@ -12,6 +12,7 @@ def test_an_index_that_repeats_loses_no_term():
     def accumulate(grid, rows, terms):
         return (
             grid.index_put((rows,), terms, accumulate=True),
+            torch.ops.aten._unsafe_index_put(grid, (rows,), terms, True),  # as decompositions write it
             grid.index_put((rows[:, None], rows[:, None] - torch.tensor([4, 8])), terms[:, :2], True),
             torch.ops.aten.index_put(grid, (None, rows), terms.T[:4], accumulate=True),
             grid.long().index_put((grid > 1,), torch.tensor(3), accumulate=True),
