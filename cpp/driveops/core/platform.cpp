@@ -134,9 +134,10 @@ std::string own_folder() {
 }
 
 void* load_library(const std::string& path, std::string& problem) {
-  if (access(path.c_str(), F_OK) != 0) return nullptr;
+  // One that is loaded already is found by its name, even if that is relative to an earlier working directory.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) problem = dlerror();  // NOLINT(concurrency-mt-unsafe): its state is per thread
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the state of dlerror is per thread
+  if (library == nullptr && access(path.c_str(), F_OK) == 0) problem = dlerror();
   return library;
 }
 
