@@ -99,7 +99,8 @@ mmcv1: build build/emulator build/mmdet3d-0.17/installed
 # The second make sees the headers. One test links the real CUDA library, which `dist` builds.
 deploy: build/onnxruntime .venv/deployment build/emulator $(if $(QUICK),dist)
 	$(MAKE) build
-	.venv/bin/python -m pytest $(if $(QUICK),--thin) tests/deploy
+	DRIVEOPS_BUILD="$(CURDIR)/$(or $(wildcard $(DIST_FOLDER)),build/python)" \
+		.venv/bin/python -m pytest $(if $(QUICK),--thin) tests/deploy
 
 .venv/release-tools: .venv/created
 	$(PIP) "cibuildwheel==4.4.*"
