@@ -39,8 +39,9 @@ class SparseMaxPool3d(SparseMaxPool):
     """Sparse max pooling: the maximum over the active sites of each window.
 
     The output sites, `indice_key` and `capacity` are those of `SparseConv3d`. The default stride is the
-    kernel's size, as in spconv; mmcv's is 1. The maximum may be negative, where both of those give 0, so put
-    a ReLU next to the pool for their checkpoints. Its gradient goes to the first site that has it.
+    kernel's size, as in spconv; mmcv's is 1. The maximum may be negative, as by default in spconv 2 on a GPU.
+    mmcv, and spconv on the CPU or with its native algorithm, give 0 instead: put a ReLU next to the pool to
+    match those. The gradient goes to the first site that has the maximum.
     """
 
     ndim = 3
