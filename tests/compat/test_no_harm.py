@@ -109,15 +109,12 @@ def test_a_compiled_module_stays_where_our_kernels_cannot_run(write, machine, na
         ({"gpu": (11, 0), "built": ["compute_75"]}, ""),
     ],
 )
-@pytest.mark.parametrize("can_fork", [pytest.param(True, marks=linux_only("it forks")), False])
+@linux_only("the others have no CUDA kernels")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_the_gpu_is_asked_in_a_fork_if_there_can_be_one(
-    write, machine, monkeypatch, setting, obstacle, can_fork
-):
-    monkeypatch.setattr(_gpus, "CAN_FORK", can_fork)
+def test_the_gpu_is_asked_in_a_fork(write, machine, setting, obstacle):
     asked = machine(**setting)
     assert _gpus.gpu_obstacle() == obstacle
-    assert not (can_fork and asked)
+    assert not asked
 
 
 def test_a_module_that_does_not_load_is_replaced_all_the_same(write, machine):

@@ -7,7 +7,6 @@ import torch
 
 from driveops import interop
 
-CAN_FORK = hasattr(os, "fork")
 _AFTER_A_FORK = "initialization error"  # CUDA's answer where the parent process had started it
 _TEGRA = (72, 87, 101)  # which run no code for a lower number, except as PTX
 
@@ -15,9 +14,7 @@ _TEGRA = (72, 87, 101)  # which run no code for a lower number, except as PTX
 @cache
 def gpu_obstacle() -> str:
     """Why the kernels cannot serve a GPU that torch sees. "" if they can, or if it sees none."""
-    accelerator = (
-        torch.accelerator.current_accelerator()
-    )  # that of this build, or of a package like torch_npu
+    accelerator = torch.accelerator.current_accelerator()  # of this build, or of a package like torch_npu
     if accelerator is not None and accelerator.type != "cuda" and torch.accelerator.is_available():
         return f"torch has a device of type {accelerator.type}"
     if not torch.cuda.device_count():  # which asks NVML
@@ -25,7 +22,7 @@ def gpu_obstacle() -> str:
     if torch.version.cuda is None or not interop.cuda_architectures():  # known before the driver is asked
         return interop.cuda_problem().removeprefix("driveops: ")
     # A process that has started CUDA cannot fork one that uses it. If this one has, asking does no harm.
-    answer = _ask_in_a_fork() if CAN_FORK and not torch.cuda.is_initialized() else None
+    answer = None if torch.cuda.is_initialized() else _ask_in_a_fork()
     return (_ask() if answer is None else answer) or ""
 
 
