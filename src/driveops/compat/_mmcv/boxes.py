@@ -99,7 +99,7 @@ def iou3d_nms3d_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overla
 
     Natively `nms_bev`. There is no margin of 0.01 around a box.
     """
-    _report(_suppress_in_order(driveops.nms_bev, boxes, nms_overlap_thresh, padded=True), keep, num_out)
+    _report(_suppress_in_order(driveops.nms_bev, boxes, nms_overlap_thresh), keep, num_out)
 
 
 def iou3d_nms3d_normal_forward(
@@ -107,13 +107,13 @@ def iou3d_nms3d_normal_forward(
 ) -> None:
     """`iou3d_nms3d_forward`, with the angles ignored. Natively `nms_cxcywh`."""
     upright = as_native("iou3d_nms3d_normal_forward", boxes, "xyzwhdr")[..., :4]
-    _report(_suppress_in_order(driveops.nms_cxcywh, upright, nms_overlap_thresh, padded=True), keep, num_out)
+    _report(_suppress_in_order(driveops.nms_cxcywh, upright, nms_overlap_thresh), keep, num_out)
 
 
 def iou3d_nms_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: Number) -> None:
     """Of mmcv 1.4, where `keep` and `num_out` are on the CPU. Natively `nms_rotated`."""
     rotated = _from_corners("iou3d_nms_forward", boxes)
-    _report(_suppress_in_order(driveops.nms_rotated, rotated, nms_overlap_thresh, padded=True), keep, num_out)
+    _report(_suppress_in_order(driveops.nms_rotated, rotated, nms_overlap_thresh), keep, num_out)
 
 
 def iou3d_nms_normal_forward(
@@ -121,7 +121,7 @@ def iou3d_nms_normal_forward(
 ) -> None:
     """`iou3d_nms_forward`, with the angles ignored. Natively `nms_cxcywh`."""
     upright = _from_corners("iou3d_nms_normal_forward", boxes)[..., :4]
-    _report(_suppress_in_order(driveops.nms_cxcywh, upright, nms_overlap_thresh, padded=True), keep, num_out)
+    _report(_suppress_in_order(driveops.nms_cxcywh, upright, nms_overlap_thresh), keep, num_out)
 
 
 def leading_columns(boxes: Tensor, count: int) -> Tensor:
@@ -153,11 +153,9 @@ def _from_corners(operator: str, boxes: Tensor) -> Tensor:
     return as_native(operator, boxes, "xyxyr", clockwise=False)
 
 
-def _suppress_in_order(
-    select: Callable[..., Tensor], boxes: Tensor, threshold: Number, padded: bool = False
-) -> Tensor:
+def _suppress_in_order(select: Callable[..., Tensor], boxes: Tensor, threshold: Number) -> Tensor:
     """Equal scores make a native NMS visit the boxes as they come."""
-    return select(boxes, boxes.new_zeros(boxes.shape[:1]), real(threshold), padded=padded)
+    return select(boxes, boxes.new_zeros(boxes.shape[:1]), real(threshold), padded=True)
 
 
 def _report(kept: Tensor, keep: Tensor, num_out: Tensor) -> None:

@@ -93,5 +93,5 @@ class BEVPool:
     def apply(
         feat: Tensor, geom_feat: Tensor, ranks: Tensor, B: Number, D: Number, H: Number, W: Number
     ) -> Tensor:
-        """Returns `[B, D, H, W, C]`. `ranks` numbers each row's cell, which `geom_feat` already tells."""
+        """`ranks` numbers each row's cell, which `geom_feat` already tells."""
         return bev_pool(feat, geom_feat, B, D, H, W).movedim(1, -1).contiguous()

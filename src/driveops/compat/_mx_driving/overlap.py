@@ -103,7 +103,6 @@ class DiffIouRotated(torch.nn.Module):
     """`diff_iou_rotated_2d(box1, box2)`, for pairs `[B, N, 5]`. Two empty boxes give 0, and not NaN."""
 
     def forward(self, box1: Tensor, box2: Tensor) -> Tensor:
-        """The differentiable IoU `[B, N]` of pairs `[B, N, 5]`."""
         if box1.ndim != 3 or box1.shape != box2.shape:
             raise ValueError(
                 f"diff_iou_rotated_2d: the boxes must be [B, N, 5] twice, "

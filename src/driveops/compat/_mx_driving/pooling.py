@@ -79,7 +79,6 @@ class BEVPoolV2:
 
     @staticmethod
     def apply(*arguments: Any) -> Tensor:
-        """Returns `[B, Z, Y, X, C]`."""
         return bev_pool_v2(*arguments).movedim(1, -1).contiguous()
 
 
@@ -88,7 +87,6 @@ class BEVPoolV3:
 
     @staticmethod
     def apply(*arguments: Any) -> Tensor:
-        """Returns `[B, Z, Y, X, C]`."""
         return bev_pool_v3(*arguments).movedim(1, -1).contiguous()
 
 
