@@ -99,7 +99,7 @@ clean: ## Delete what was built, but keep .venv
 .venv/created:
 	$(PYTHON) -m venv .venv
 	$(PIP) --upgrade pip
-	$(PIP) "torch>=2.10" "scikit-build-core>=0.11" "cmake>=3.26" ninja
+	$(PIP) "torch>=2.10" "scikit-build-core>=0.12" "cmake>=3.26" ninja
 	touch $@
 
 # The stamp has the date of the start, so that the next build sees what was edited during this one.
