@@ -1,4 +1,4 @@
-"""The scripts of tools/package: the page for PyPI, its size limit, and the progress of a build."""
+"""The scripts of tools/package: the page for PyPI, its size limit, the sdist and the progress of a build."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,26 @@ def test_a_file_that_pypi_would_refuse(tmp_path, size, status):
     with (tmp_path / "driveops.whl").open("wb") as wheel:
         wheel.truncate(size)
     assert subprocess.run(["bash", TOOLS / "check_size.sh", tmp_path], check=False).returncode == status
+
+
+@linux_only("it makes a symbolic link")
+def test_the_sdist_leaves_out_what_else_lies_in_a_checkout(tmp_path, monkeypatch):
+    backend = pytest.importorskip("scikit_build_core.build")
+    monkeypatch.chdir(tmp_path)
+    shipped = {"pyproject.toml", "README.md", "LICENSE", "NOTICE"}
+    for name in shipped:
+        shutil.copy(ROOT / name, name)
+    shutil.copytree(ROOT / "licenses", "licenses")
+    Path("weights.pth").touch()
+    Path("build").mkdir()
+    Path("build/drive").symlink_to(ROOT / "docs")
+    searched, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: searched.append(str(folder)) or scandir(folder))
+
+    with tarfile.open(Path("dist", backend.build_sdist("dist"))) as sdist:
+        assert {Path(name).parts[1] for name in sdist.getnames()} == {*shipped, "licenses", "PKG-INFO"}
+    assert any("licenses" in folder for folder in searched)
+    assert not any("drive" in Path(folder).parts for folder in searched)
 
 
 PRINTED = "-- driveops: no CUDA kernels\n[1/2] Building a.o\nerror: in b.cpp\n"
