@@ -23,6 +23,25 @@ def test_a_range_follows_its_index_to_another_device(write):
     assert type(kept) is type(rows + 1) is type(rows[1:]) is torch.Tensor
 
 
+def test_the_overlaps_of_mmcv_1_4_need_no_functions_on_3d_boxes(write):
+    write("mmcv/__init__.py", "__version__ = '1.4.0'")
+    write(
+        "mmcv/ops/iou3d.py",
+        """
+        from mmcv import _ext
+
+        def boxes_iou_bev(first, second):
+            _ext.iou3d_boxes_iou_bev_forward(first, second, ious := first.new_empty(len(first), len(second)))
+            return ious
+
+        def nms_bev(boxes, scores, thresh): ...
+        """,
+    )
+    driveops.compat.install(only="mmcv")
+    boxes = torch.tensor([[0.0, 0, 2, 2, 0], [0, 0, 1, 2, 0]])
+    assert importlib.import_module("mmcv.ops.iou3d").boxes_iou_bev(boxes[:1], boxes).tolist() == [[1, 0.5]]
+
+
 def test_an_earlier_registry_is_left_alone(write):
     """Its arguments have other names."""
     write("mmcv/__init__.py", "__version__ = '1.4.0'")

@@ -38,9 +38,10 @@ def _of_wide_corners(overlap: Function, boxes_a: Tensor, boxes_b: Tensor) -> Any
 
 
 def use_native_iou3d_and_stable_nms(module: ModuleType) -> None:
-    replace(module, boxes_iou3d=boxes_iou3d)
-    wrap(module, boxes_iou_bev=_of_wide_corners)
-    wrap(module, nms3d=without_ties, nms3d_normal=without_ties, nms_bev=without_ties)
+    wrap(module, boxes_iou_bev=_of_wide_corners, nms_bev=without_ties)
+    if hasattr(module, "boxes_iou3d"):  # mmcv 1.4 has no functions on 3-D boxes
+        replace(module, boxes_iou3d=boxes_iou3d)
+        wrap(module, nms3d=without_ties, nms3d_normal=without_ties)
 
 
 def _aligned_in_batches(overlap: Callable[..., Tensor], first: Tensor, second: Tensor) -> Tensor:
