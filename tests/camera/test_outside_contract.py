@@ -154,6 +154,13 @@ def test_attention_refuses_a_key_without_a_value():
     assert_identical(layer(query, query, **tables), layer(query, **tables))
 
 
+def test_attention_checks_listed_starts_under_vmap():
+    layer, queries = driveops.nn.MultiScaleDeformableAttention(8, 2, 1).eval(), torch.randn(2, 6, 1, 8)
+    maps = {"reference_points": torch.rand(1, 6, 1, 2), "spatial_shapes": [(2, 3)]}
+    expected = torch.stack([layer(query, **maps) for query in queries])
+    torch.testing.assert_close(torch.vmap(layer)(queries, **maps, level_start_index=[0]), expected)
+
+
 def test_attention_refuses_an_identity_in_the_other_layout():
     with pytest.raises(ValueError, match=r"identity must be \[30, 1, 8\] like query, got \[1, 30, 8\]"):
         attend(identity=torch.ones(1, 30, 8))

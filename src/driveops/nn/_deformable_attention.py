@@ -4,6 +4,7 @@ from torch import Tensor
 from driveops._gradients import check_tensors
 from driveops._torch_internals import assert_async
 from driveops.camera._attention import deformable_attention
+from driveops.camera._conditions import is_readable
 from driveops.camera._level_tables import Table, level_tables
 from driveops.nn._attention_layers import AttentionLayers
 from driveops.nn._constants import Device
@@ -167,8 +168,7 @@ def _checked_starts(spatial_shapes: Tensor, starts: Tensor, num_pixels: int) -> 
     ends = starts + sizes
     shared = (torch.minimum(ends, ends[:, None]) - torch.maximum(starts, starts[:, None])).clamp(min=0)
     fills = (sizes.sum() == num_pixels) & (shared.sum() == num_pixels)  # each shares rows with itself only
-    # A failed assertion would end all use of a GPU, and in one of Inductor's parallel loops the process.
-    if starts.is_cpu and not torch.compiler.is_compiling():
+    if is_readable(fills):
         assert_async(
             fills,
             f"{_NAME}: spatial_shapes must be maps of as many pixels as value has, "
