@@ -51,6 +51,14 @@ def test_the_borders_of_the_grid(rounding, expected):
     assert cells.flatten().tolist() == expected
 
 
+def test_the_range_may_be_a_tensor():
+    camera = torch.tensor([0.5, 2.5]), torch.eye(3)[None, None], torch.eye(4)[None, None]
+    grid = {"image_size": (1, 1), "point_range": torch.tensor([-1.0, -1, 0, 1, 1, 3]), "grid_size": (3, 1, 1)}
+    assert driveops.frustum_cells(*camera, featmap_size=(1, 1), **grid).flatten().tolist() == [0, 2]
+    feats, depth = torch.full((1, 1, 1, 1, 1), 10.0), torch.tensor([0.25, 0.75]).view(1, 1, 2, 1, 1)
+    assert driveops.lift_splat(feats, depth, *camera, **grid).flatten().tolist() == [2.5, 0, 7.5]
+
+
 @each_variant
 @pytest.mark.parametrize("origin", [0, 4e6])
 def test_depths_within_a_float32_step_of_each_border(origin):

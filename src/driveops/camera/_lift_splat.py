@@ -4,7 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops._arguments import choice
+from driveops._arguments import as_floats, choice
 from driveops._gradients import (
     Gradients,
     checked_mask,
@@ -89,7 +89,8 @@ def lift_splat(
         [2.5, 0.0, 7.5]
     """
     calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
-    settings = image_size, point_range, grid_size, choice("lift_splat", "rounding", rounding, ROUNDINGS)
+    number = choice("lift_splat", "rounding", rounding, ROUNDINGS)
+    settings = image_size, as_floats(point_range), grid_size, number
     deterministic = torch.are_deterministic_algorithms_enabled()
     grid: Tensor = _splat_op(feats, depth, *calibration, *settings, deterministic)[0]
     return grid
@@ -131,7 +132,8 @@ def frustum_cells(
         [0, 2, -1]
     """
     calibration = depth_bins, intrinsics, camera_to_ego, image_augmentation, bev_augmentation
-    settings = image_size, point_range, grid_size, choice("frustum_cells", "rounding", rounding, ROUNDINGS)
+    number = choice("frustum_cells", "rounding", rounding, ROUNDINGS)
+    settings = image_size, as_floats(point_range), grid_size, number
     cells: Tensor = _cells_op(*calibration, *settings, featmap_size)
     tag_with_grid(cells, grid_size)
     return cells
