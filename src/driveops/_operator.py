@@ -43,7 +43,7 @@ def define_operator(
     """Registers an operator and returns the function that calls it, with positional arguments.
 
     `fake` gives empty results of the right shapes. `setup_context` and `backward` are autograd's two
-    callbacks; an operator whose results are all integers has neither.
+    callbacks; an operator without a gradient has neither.
     """
     declared = parse_schema(schema)
     name = declared.name
