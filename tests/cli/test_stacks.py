@@ -34,7 +34,7 @@ def place(tmp_path, monkeypatch):
         importlib.invalidate_caches()
 
     monkeypatch.setattr(sys, "path", [str(tmp_path), *(each for each in sys.path if "-packages" not in each)])
-    for module in LIBRARIES | {"cv2"}:
+    for module in LIBRARIES | {"cv2", "open3d"}:
         monkeypatch.delitem(sys.modules, module, raising=False)
     distribution(tmp_path.parent, "torch", "2.10.0+cu128")
     return place_libraries
@@ -125,6 +125,16 @@ def test_install_adds_only_what_is_missing_and_keeps_torch(place, tmp_path, pip_
     assert not {"numba", "opencv-python-headless"} & set(packages)
     assert {"--no-deps", "--ignore-installed", "mmdet==2.28.2", "nuscenes-devkit"} <= set(wheels)
     assert [each for each in sources if not each.startswith("--")] == ["mmdet3d==0.17.1"]
+
+
+def test_install_does_not_write_over_another_open3d(place, tmp_path, pip_calls):
+    assert main(["install", "pointcept"]) == 0
+    place(open3d="0.18.0")
+    distribution(tmp_path, "open3d", "0.18.0")
+    assert main(["install", "pointcept"]) == 0
+    without, beside = map(set, pip_calls)
+    assert without - beside == {"open3d-cpu==0.19.0"}
+    assert survey.unmet_pins(STACKS["pointcept"].packages) == []
 
 
 def test_a_source_release_is_installed_without_running_its_setup(tmp_path, monkeypatch):

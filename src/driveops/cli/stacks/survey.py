@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
-from driveops.cli.stacks.table import OPENCV, STACKS, Library, Stack
+from driveops.cli.stacks.table import SHARED_FOLDERS, STACKS, Library, Stack
 from driveops.compat._common.source_version import source_version
 
 UNKNOWN = "of unknown version"
@@ -55,13 +55,13 @@ def unmet_pins(requirements: str) -> list[str]:
     return [
         f"{name}=={pin}"
         for name, _, pin in pins
-        if _is_installed(name) and importlib.metadata.version(name) != pin
+        if any(importlib.metadata.distributions(name=name)) and importlib.metadata.version(name) != pin
     ]
 
 
 def _is_installed(distribution: str) -> bool:
-    if distribution == OPENCV:  # four distributions write the same folder
-        return importlib.util.find_spec("cv2") is not None
+    if distribution in SHARED_FOLDERS:
+        return importlib.util.find_spec(SHARED_FOLDERS[distribution]) is not None
     return any(importlib.metadata.distributions(name=distribution))
 
 

@@ -37,9 +37,11 @@ class Stack:
     kits: str = ""
 
 
-OPENCV = "opencv-python-headless"
+_OPENCV, _OPEN3D = "opencv-python-headless", "open3d-cpu"
+# Other distributions, such as opencv-python and open3d, write the same folder, and pip would overwrite it.
+SHARED_FOLDERS = {_OPENCV: "cv2", _OPEN3D: "open3d"}
 _OPENMMLAB = (
-    f"addict cachetools descartes einops fire matplotlib numba {OPENCV} packaging pandas plyfile "
+    f"addict cachetools descartes einops fire matplotlib numba {_OPENCV} packaging pandas plyfile "
     "prettytable pycocotools pyquaternion pyyaml scikit-image scikit-learn scipy shapely six tensorboard "
     "terminaltables torchvision tqdm trimesh yapf"
 )
@@ -81,13 +83,14 @@ STACKS = {
     "openpcdet": Stack(
         "what a checkout of OpenPCDet imports",
         [Library("pcdet", ("0.6.",))],
-        f"easydict numba {OPENCV} pyquaternion pyyaml scikit-image SharedArray tensorboardX torchvision tqdm",
+        f"easydict numba {_OPENCV} pyquaternion pyyaml scikit-image SharedArray tensorboardX "
+        "torchvision tqdm",
     ),
     "pointcept": Stack(
         "what a checkout of Pointcept imports",
         [],
         # Any model imports all models, hooks and data sets. A later Open3D needs the system's libusb.
-        "addict einops h5py open3d-cpu==0.19.0 peft scipy tensorboardX termcolor timm torch_geometric "
+        f"addict einops h5py {_OPEN3D}==0.19.0 peft scipy tensorboardX termcolor timm torch_geometric "
         "torchvision transformers wandb yapf",
     ),
 }
