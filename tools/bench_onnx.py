@@ -1,4 +1,7 @@
-"""Times each operator in ONNX Runtime, as a standard graph and as a node, on the benchmark's workloads."""
+"""Times each operator in ONNX Runtime, as a standard graph and as a node, on the benchmark's workloads.
+
+`ball_query` and `knn` get a sixteenth of the sweep, since their standard graphs hold tables of all pairs.
+"""
 
 import argparse
 import os
@@ -12,7 +15,8 @@ import torch
 import driveops
 from driveops.cli.frames import read_rig, street_rig, street_scene
 from driveops.onnx._table import STANDARD_FORMS
-from driveops_testing.bench.jobs import build_workload
+from driveops_testing.arguments import as_tuple
+from driveops_testing.bench.jobs import build_workload, variants_of
 from driveops_testing.bench.meters import CpuMeter
 from driveops_testing.bench.timing import median_seconds
 from driveops_testing.workloads.workload import Workload
@@ -39,7 +43,8 @@ def in_runtime(workload: Workload, custom_nodes: bool) -> Callable[[], Any]:
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
     feed = {each.name: tensor.numpy() for each, tensor in zip(session.get_inputs(), inputs, strict=True)}
 
-    actual, expected = torch.from_numpy(session.run(None, feed)[0]).double(), workload.ours(*inputs).double()
+    actual = torch.from_numpy(session.run(None, feed)[0]).double()
+    expected = as_tuple(workload.ours(*inputs))[0].double()
     if not (actual - expected).norm() <= 1e-4 * expected.norm():
         raise RuntimeError(f"the graph with custom_nodes={custom_nodes} differs from torch")
     return lambda: session.run(None, feed)
@@ -51,9 +56,11 @@ def main() -> None:
     parser.add_argument("--frame", type=Path, metavar="DIR", help="use this frame's cameras, not the demo's")
     options = parser.parse_args()
     rig = street_rig() if options.frame is None else read_rig(options.frame)
+    sweep = street_scene().points
     print("| Operator | Standard graph, ms | Node, ms | Ratio |\n|---|---|---|---|")
     for name in options.operators:
-        workload = build_workload(name, "model", rig, lambda: street_scene().points)
+        points = sweep[::16] if name in ("ball_query", "knn") else sweep
+        workload = build_workload(name, variants_of(name)[0], rig, points.contiguous)
         contenders = {"standard": in_runtime(workload, False), "node": in_runtime(workload, True)}
         standard, node = median_seconds(contenders, CpuMeter(), rounds=5).values()
         print(f"| `{name}` | {standard * 1e3:.4g} | {node * 1e3:.3g} | {standard / node:.1f}x |", flush=True)
