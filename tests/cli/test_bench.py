@@ -224,6 +224,7 @@ def test_a_turn_on_a_gpu_ends_early_if_the_host_is_slow(monkeypatch):
     [
         (["conv"], f"OPERATOR must be one of {min(OPERATORS)}"),
         (["knn", "--variant", "bfloat16"], "--variant must be one that knn has"),
+        (["assign_anchors", "--variant", "max"], "has (model, batch-8, small, one-thread), got max"),
         (["--rounds", "0"], "--rounds must be at least 1"),
         (["--json", "missing/results.json"], "--json must be a file in a folder that exists"),
         (["--frame", "missing"], "missing"),

@@ -55,5 +55,5 @@ OP = OpInfo(
         )
     ],
     tenfold=Copies(axes={1: 0, 2: 0}, result=0),
-    benchmark=RigBenchmark(("model", "batch-8", "one-thread", "small"), workload),
+    benchmark=RigBenchmark(("model", "batch-8", "small"), workload),
 )

@@ -90,5 +90,5 @@ OP = OpInfo(
     ],
     extremes_func=extremes,
     tenfold=Copies(axes={1: 0, 3: 0}, result=0),
-    benchmark=RigBenchmark(("model", "batch-8", "one-thread", "small"), workload),
+    benchmark=RigBenchmark(("model", "batch-8", "small"), workload),
 )
