@@ -3,7 +3,7 @@
 It is CenterPoint on pillars. There is only one street, which each sample turns, shifts and mirrors at random.
 So the scores say that the model finds these objects in new poses, and nothing about other streets.
 
-Run it as `python examples/lidar_detector.py`. The picture needs `pip install "driveops[demo]"`.
+Run it as `python examples/lidar_detector.py`. It needs `pip install "driveops[demo]"`.
 """
 
 import argparse
