@@ -79,6 +79,14 @@ def test_each_reduction_of_scatter_reduce():
     torch.testing.assert_close(Session(export(Calling(reduce), tensors, False))(*tensors), reduce(*tensors))
 
 
+def test_the_option_that_chooses_the_exporter():
+    model, batch = torch.nn.ReLU(), torch.randn(3)
+    program = driveops.onnx.export(model, (batch,), dynamo=True)
+    torch.testing.assert_close(Session(program.model_proto)(batch)[0], model(batch))
+    with pytest.raises(ValueError, match="dynamo must be True"):
+        driveops.onnx.export(model, (batch,), dynamo=False)
+
+
 def test_a_model_in_training_mode_and_a_file_that_takes_its_weights_as_inputs(tmp_path):
     model, batch = torch.nn.Sequential(torch.nn.BatchNorm1d(3), torch.nn.Dropout()), torch.randn(9, 3) + 2
     options = {"export_params": False, "keep_initializers_as_inputs": True, "output_names": ["normed"]}

@@ -35,6 +35,8 @@ def export(
         "include_initializers": options.pop("export_params", True),
         "keep_initializers_as_inputs": options.pop("keep_initializers_as_inputs", False),
     }
+    if not options.pop("dynamo", True):
+        raise ValueError("export: dynamo must be True, since the older exporter takes no translation table")
     optimizes = options.pop("optimize", True)
     options = {"verbose": False, "optimize": False, **options}
     # Not `eval()`, which the module of an exported program refuses.
