@@ -57,6 +57,7 @@ def main() -> None:
     parser.add_argument("--standard", action="store_true", help="use only standard ONNX operators")
     parser.add_argument("--out", type=Path, default=Path(), help="the folder for first.onnx and later.onnx")
     options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
 
     config = Config.fromfile(options.config)
     detector = build_detector(config.model)
