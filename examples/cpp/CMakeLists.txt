@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(driveops_examples LANGUAGES CXX)
 
-find_package(driveops 0.1 REQUIRED OPTIONAL_COMPONENTS cuda)
+find_package(driveops 0.2 REQUIRED OPTIONAL_COMPONENTS cuda)
 add_executable(find_cars find_cars.cpp)
 target_link_libraries(find_cars PRIVATE driveops::driveops)
 
