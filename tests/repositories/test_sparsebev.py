@@ -71,7 +71,8 @@ def test_training_resumes_where_it_stopped(checkpoints):
     ]
     assert all(0 < float(loss) < math.inf for *_, loss in records)
     learners = "img_backbone.layer2", "sampling.sampling_offset.weight", "sampling.scale_weights"
-    assert_resumed(*checkpoints, (SAMPLES, 2 * SAMPLES), learners)
+    # The first two have a tenth of the rate: Adam moves them by about 1e-5 at most, and decay by 1e-7.
+    assert_resumed(*checkpoints, (SAMPLES, 2 * SAMPLES), learners, least_change=3e-6)
 
 
 def test_its_script_scores_a_checkpoint_as_training_did(checkout, checkpoints):

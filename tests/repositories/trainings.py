@@ -22,7 +22,7 @@ def printed_scores(log, having=""):
     return {name: float(value) for name, value in pairs}
 
 
-def assert_resumed(first, second, steps, learners):
+def assert_resumed(first, second, steps, learners, least_change=1e-5):
     """Of two checkpoints, and the `steps` before each. A learner is part of some weights' names."""
     before, after = (torch.load(file, weights_only=True) for file in (first, second))
     for checkpoint, count in zip((before, after), steps, strict=True):
@@ -31,4 +31,4 @@ def assert_resumed(first, second, steps, learners):
     assert all(weight.isfinite().all() for weight in after.values())
     for part in learners:
         change = max((after[name] - before[name]).abs().max() for name in before if part in name)
-        assert 1e-5 < change < 1e-2, part  # more than decay gives, and less than new weights would
+        assert least_change < change < 1e-2, part  # more than decay gives, and less than new weights would
