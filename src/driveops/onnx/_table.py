@@ -9,6 +9,7 @@ import torch
 from onnxscript import ir
 
 from driveops._operator import SCHEMAS
+from driveops._torch_internals import torch_private
 from driveops._trees import map_leaves
 from driveops.onnx import (
     _frustums,
@@ -76,8 +77,9 @@ def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
     for overload in torch.ops.aten.any.default, torch.ops.aten.any.dim, torch.ops.aten.any.dims:
         table[overload] = _for_exporter("any", _reductions.any_of, range(3))
     table[torch.ops.aten.index_add.default] = _for_exporter("index_add", _reductions.index_add, range(4))
-    for overload in torch.ops.aten.index_put.default, torch.ops.aten._unsafe_index_put.default:
-        table[overload] = _for_exporter("index_put", index_put, range(4))
+    for packet in torch.ops.aten.index_put, torch_private("ops.aten._unsafe_index_put"):
+        if packet is not None:
+            table[packet.default] = _for_exporter("index_put", index_put, range(4))
     table[torch.ops.aten.scatter_reduce.two] = _for_exporter(
         "scatter_reduce", _reductions.scatter_reduce, range(5)
     )
