@@ -5,6 +5,8 @@ FRAME ?=
 TESTS ?=
 # QUICK=1 makes the cuts that CONTRIBUTING.md lists for CI.
 QUICK ?=
+# Which share of a suite those cuts keep, from 0 to 11. The commit chooses it, so that CI comes to all of them.
+TURN ?= $(shell echo $$(( 0x0$$(git rev-parse --short=7 HEAD) % 12 )))
 # Its code runs on every driver from 525, and it knows both V100 and Blackwell. CUDA 13 needs driver 580.
 RELEASE_CUDA := 12.9
 # Code for a GPU also runs on later ones of its major number, and PTX on all later ones, but only with a driver as new

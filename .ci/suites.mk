@@ -2,12 +2,13 @@
 include Makefile
 
 OLDEST_TORCH := 2.10.*
+THIN = $(if $(QUICK),--thin --turn $(TURN))
 
 .PHONY: slow cpp races neon sanitized large shared wheel install mmcv models mmcv1 deploy workflows
 
 # What `make test` leaves of `make test-all`.
 slow: build
-	$(PYTEST) --part slow $(if $(QUICK),--thin)
+	$(PYTEST) --part slow $(THIN)
 
 # $(1) names the build folder, and $(2) holds CMake's options.
 define cpp_tests
@@ -57,9 +58,12 @@ build/torch-oldest:
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet "torch==$(OLDEST_TORCH)"
 
+# Its turn is not that of `slow`, so that they try different transforms.
+QUICK_WHEEL = --share 3 --turn $$(( $(TURN) + 1 )) --ignore tests/cli --ignore tests/suite/test_values.py --ignore tests/test_examples.py
+
 # `make test-all` covers the instruction sets.
 wheel: dist build/torch-oldest
-	tools/test_wheel.sh build/torch-oldest "torch==$(OLDEST_TORCH)" --fastest-isa $(if $(QUICK),--ignore tests/cli --ignore tests/suite/test_values.py --ignore tests/test_examples.py)
+	tools/test_wheel.sh build/torch-oldest "torch==$(OLDEST_TORCH)" --fastest-isa $(if $(QUICK),$(QUICK_WHEEL))
 
 install: dist build/torch-oldest
 	tools/test_wheel.sh build/torch-newest torch
@@ -82,7 +86,7 @@ build/models: .venv/created | .venv/built
 QUICK_MODELS := not test_models or second or votenet
 
 models: build build/models .venv/deployment $(if $(QUICK),,dist build/mmcv)
-	build/models/bin/python -m pytest -m "models and not mmcv" $(if $(QUICK),--thin -k "$(QUICK_MODELS)") tests/mmcv_lite
+	build/models/bin/python -m pytest -m "models and not mmcv" $(if $(QUICK),$(THIN) -k "$(QUICK_MODELS)") tests/mmcv_lite
 ifndef QUICK
 	$(PIP) --no-deps --upgrade --target build/mmcv-lite-2.1 mmcv-lite==2.1.0
 	PYTHONPATH=build/mmcv-lite-2.1 build/models/bin/python -m pytest -m "models and not mmcv" -k "$(QUICK_MODELS)" tests/mmcv_lite
@@ -100,7 +104,7 @@ mmcv1: build build/emulator build/mmdet3d-0.17/installed
 deploy: build/onnxruntime .venv/deployment build/emulator $(if $(QUICK),dist)
 	$(MAKE) build
 	DRIVEOPS_BUILD="$(CURDIR)/$(or $(wildcard $(DIST_FOLDER)),build/python)" \
-		.venv/bin/python -m pytest $(if $(QUICK),--thin) tests/deploy
+		.venv/bin/python -m pytest $(THIN) tests/deploy
 
 .venv/release-tools: .venv/created
 	$(PIP) "cibuildwheel==4.4.*"

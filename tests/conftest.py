@@ -27,9 +27,8 @@ _MARKERS = {
 def pytest_addoption(parser):
     parser.addoption("--kernels", choices=_MARKERS, default="cpu", help="see tests/backends.py")
     parser.addoption("--thread-order", choices=("rising", "falling", "shuffled"), default="shuffled")
-    parser.addoption(
-        "--sixth", type=int, choices=range(6), help="run only this sixth of the tests, by a hash of names"
-    )
+    parser.addoption("--share", type=int, default=1, metavar="N", help="run one test in N")
+    parser.addoption("--turn", type=int, default=0, help="which tests --share and --thin keep")
     parser.addoption("--part", choices=("quick", "slow"), help="what `make test` runs, or all the rest")
     parser.addoption("--thin", action="store_true", help="sample the slower cases")
     parser.addoption("--fastest-isa", action="store_true", help="leave out the other instruction sets")
@@ -43,9 +42,10 @@ def _repeats_the_fast_variant(item):
     return not parameters["op"].atomics if "op" in parameters else item.path.parent.name == "boxes"
 
 
-def _sixth_of(item):
-    """A case's two variants stay together, and so share their reference."""
-    return hashlib.sha1(re.sub("fast|ordered", "", item.nodeid).encode()).digest()[0] % 6
+def _sits_out(item, num_turns):
+    """A test runs in one of so many turns. A case's variants stay together, and share their reference."""
+    digest = hashlib.sha1(re.sub("fast|ordered", "", item.nodeid).encode()).digest()
+    return (digest[0] - item.config.getoption("turn")) % num_turns != 0
 
 
 def _is_on_a_slower_isa(item):
@@ -57,21 +57,17 @@ def _part_of(item):
 
 
 def _is_thinned_out(item):
-    if item.path.name == "test_transforms.py":
-        return _sixth_of(item) >= 3
     if item.get_closest_marker("redundant"):
         return True
-    if item.get_closest_marker("exports"):
-        return _sixth_of(item) != 0
-    return _is_on_a_slower_isa(item) and _sixth_of(item) != 0
+    is_sampled = item.path.name == "test_transforms.py" or item.get_closest_marker("exports")
+    return (is_sampled or _is_on_a_slower_isa(item)) and _sits_out(item, 6)
 
 
 def pytest_collection_modifyitems(config, items):
     others = set.union(*_MARKERS.values()) - _MARKERS[config.getoption("kernels")]
     unfit = {item for item in items if any(marker.name in others for marker in item.iter_markers())}
     unfit |= set(filter(_repeats_the_fast_variant, items))
-    if config.getoption("sixth") is not None:
-        unfit |= {item for item in items if _sixth_of(item) != config.getoption("sixth")}
+    unfit |= {item for item in items if _sits_out(item, config.getoption("share"))}
     if config.getoption("part"):
         unfit |= {item for item in items if _part_of(item) != config.getoption("part")}
     if config.getoption("thin"):

@@ -1,10 +1,8 @@
 # The steps of `make test-cuda-emulated`: the suite with the threads of a block in rising order, and in falling order.
 .PHONY: build/emulator build/emulated-rising build/emulated-falling
 
-# QUICK=1 runs a sixth of the tests in each order. The commit chooses which, so that CI comes to all of them.
-SIXTH ?= $(shell echo $$(( 0x0$$(git rev-parse --short=7 HEAD) % 6 )))
-RISING_SHARE = $(if $(QUICK),--sixth $(SIXTH))
-FALLING_SHARE = $(if $(QUICK),--sixth $$(( ($(SIXTH) + 3) % 6 )))
+RISING_SHARE = $(if $(QUICK),--share 12 --turn $(TURN))
+FALLING_SHARE = $(if $(QUICK),--share 12 --turn $$(( $(TURN) + 6 )))
 
 # With pytest's usual capture, a sanitizer's report would be lost. Transforms do not depend on the kernels.
 EMULATED_PYTEST := env OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --capture=sys -p no:cacheprovider $(TESTS)

@@ -8,10 +8,9 @@ WHEEL_TAG_windows := win_amd64
 WHEEL_TAG_macos := macosx_14_0_arm64
 
 # QUICK=1 links nothing. It compiles the files that are closest to the system, and a twelfth of the others, unoptimised
-# and for one instruction set. The commit chooses which, so that CI comes to all of them.
-TWELFTH ?= $(shell echo $$(( 0x0$$(git rev-parse --short=7 HEAD) % 12 )))
+# and for one instruction set.
 QUICK_SOURCES = cpp/driveops/core/{platform,x86_features}.cpp cpp/bindings/torch/cached_memory.cpp \
-	$(shell find cpp tests/cpp -name '*.cpp' | sort | awk 'NR % 12 == $(TWELFTH)')
+	$(shell find cpp tests/cpp -name '*.cpp' | sort | awk 'NR % 12 == $(TURN)')
 UNOPTIMISED := -O0 -fno-sanitize=all -Wno-frame-larger-than -Wno-unused-command-line-argument
 PORTABLE_FOLDER = $(PORTABLE)/$*$(if $(QUICK),-quick)
 
