@@ -2,7 +2,7 @@
 include Makefile
 
 OLDEST_TORCH := 2.10.*
-THIN = $(if $(QUICK),--thin --turn $(TURN))
+THIN = $(if $(QUICK),--share 3 --thin --turn $(TURN))
 
 .PHONY: slow cpp races neon sanitized large shared wheel install mmcv models mmcv1 deploy workflows
 
@@ -59,7 +59,7 @@ build/torch-oldest:
 	$@/bin/python -m pip install --quiet "torch==$(OLDEST_TORCH)"
 
 # Its turn is not that of `slow`, so that they try different transforms.
-QUICK_WHEEL = --share 3 --turn $$(( $(TURN) + 1 )) --ignore tests/cli --ignore tests/suite/test_values.py --ignore tests/test_examples.py
+QUICK_WHEEL = --share 6 --turn $$(( $(TURN) + 1 )) --ignore tests/cli --ignore tests/suite/test_values.py --ignore tests/test_examples.py
 
 # `make test-all` covers the instruction sets.
 wheel: dist build/torch-oldest

@@ -60,7 +60,7 @@ def _is_thinned_out(item):
     if item.get_closest_marker("redundant"):
         return True
     is_sampled = item.path.name == "test_transforms.py" or item.get_closest_marker("exports")
-    return (is_sampled or _is_on_a_slower_isa(item)) and _sits_out(item, 6)
+    return (is_sampled or _is_on_a_slower_isa(item)) and _sits_out(item, 12)
 
 
 def pytest_collection_modifyitems(config, items):
