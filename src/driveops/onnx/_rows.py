@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from driveops.onnx._value import FLOAT32, INT64, Value, as_value, total
+from driveops.onnx._value import INT64, Value, as_value, total
 
 
 class Rows:
@@ -68,10 +68,3 @@ def corners(start: Value, positions: Sequence[Value], sizes: Sequence[Value], li
     weights = weights.apply("Expand", pixels.shape)
     pixels, weights = (each.apply("Flatten", axis=-rank).permute(1, 0) for each in (pixels, weights))
     return Corners(pixels, weights, len(sides) ** rank)
-
-
-def masked_select(values: Value, mask: Value) -> Value:
-    """NMS ends with it, and torch has no translation of its own. TensorRT has no Compress."""
-    values = values.apply("Expand", mask.shape)
-    mask = mask.to(FLOAT32).apply("Expand", values.shape)
-    return values.reshape(-1).take(mask.reshape(-1).apply("NonZero", dtype=INT64).reshape(-1))

@@ -18,12 +18,12 @@ from driveops.onnx import (
     _pooling,
     _reductions,
     _rois,
-    _rows,
     _sampling,
     _searches,
     _sparse,
 )
 from driveops.onnx._index_put import index_put
+from driveops.onnx._masked_select import masked_select
 from driveops.onnx._nodes import custom_node, forward_operators
 from driveops.onnx._value import Value, no_form
 
@@ -71,9 +71,7 @@ def build_table(custom_nodes: bool) -> dict[Callable[..., Any], Translation]:
     standard = STANDARD_FORMS | {"_require": lambda holds, message: holds}
     standard["_group_rules"] = _sparse.group_rules
     table: dict[Callable[..., Any], Translation] = {}
-    table[torch.ops.aten.masked_select.default] = _for_exporter(
-        "masked_select", _rows.masked_select, range(2)
-    )
+    table[torch.ops.aten.masked_select.default] = _for_exporter("masked_select", masked_select, range(2))
     for overload in torch.ops.aten.any.default, torch.ops.aten.any.dim, torch.ops.aten.any.dims:
         table[overload] = _for_exporter("any", _reductions.any_of, range(3))
     table[torch.ops.aten.index_add.default] = _for_exporter("index_add", _reductions.index_add, range(4))

@@ -26,7 +26,7 @@ _PATCHES = (
     *(
         Patch(
             package,
-            "driveops.compat._mmcv.patches:accept_mmcv_2_2",
+            "driveops.compat._mmcv.versions:accept_mmcv_2_2",
             "Sees mmcv 2.2, which it would refuse, as 2.1.0 while it is imported.",
             needs=(Need("mmcv", version="2.2"),),
             during_import=True,
@@ -35,7 +35,7 @@ _PATCHES = (
     ),
     Patch(
         "mmengine.logging.history_buffer",
-        "driveops.compat._mmcv.patches:load_message_hubs",
+        "driveops.compat._mmcv.checkpoints:load_message_hubs",
         "`torch.load` allows a message hub's histories, and NumPy's arrays of numbers. `weights_only` stays "
         "on.",
     ),
@@ -101,7 +101,7 @@ _PATCHES = (
     ),
     _wrapper(
         "mmcv.ops.focal_loss",
-        "_mmcv.patches:sum_losses_in_float32",
+        "_mmcv.loss_patches:sum_losses_in_float32",
         "The sigmoid loss of half logits is summed and scaled in float32, where it does not overflow.",
     ),
     _wrapper(
@@ -139,7 +139,7 @@ _PATCHES = (
     ),
     _wrapper(
         "mmcv.ops.sparse_functional",
-        "_mmcv.patches:convolve_without_wrappers",
+        "_mmcv.sparse_patches:convolve_without_wrappers",
         "Calls the sparse convolution directly, which leaves out the gradients that are not needed.",
     ),
     _wrapper(

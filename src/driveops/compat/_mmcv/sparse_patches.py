@@ -1,11 +1,15 @@
-"""What distributed training needs of mmcv's sparse tensor and its container."""
+"""Patches of mmcv's sparse tensor, its container and its convolutions."""
 
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from driveops.compat._common.arguments import integer, integers
+from driveops.compat._common.arguments import Number, integer, integers
+from driveops.compat._mmcv.sparse import fused_indice_conv_forward
 from driveops.compat._tracing import is_exporting
 from driveops.sparse import register_tensor_class
 
@@ -47,3 +51,27 @@ def run_children_without_sites(module: ModuleType) -> None:
         return input
 
     module.SparseSequential.forward = forward
+
+
+def _convolve(
+    wrapper: Callable[..., Tensor],
+    inverse: int,
+    subm: int,
+    features: Tensor,
+    filters: Tensor,
+    pairs: Tensor,
+    counts: Tensor,
+    num_outputs: Number,
+) -> Tensor:
+    # A trace would keep the example's number of outputs.
+    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        return wrapper(features, filters, pairs, counts, num_outputs)
+    return fused_indice_conv_forward(features, filters, None, pairs, counts, num_outputs, inverse, subm)
+
+
+def convolve_without_wrappers(module: ModuleType) -> None:
+    vars(module).update(
+        indice_conv=partial(_convolve, module.indice_conv, 0, 0),
+        indice_inverse_conv=partial(_convolve, module.indice_inverse_conv, 1, 0),
+        indice_subm_conv=partial(_convolve, module.indice_subm_conv, 0, 1),
+    )

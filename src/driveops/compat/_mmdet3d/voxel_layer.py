@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from driveops.compat._common.arguments import Number
+from driveops.compat._mmcv.voxel_buffers import fill_cells, fill_voxels
 from driveops.compat._mmcv.voxels import dynamic_point_to_voxel_backward, dynamic_point_to_voxel_forward
 from driveops.compat._mmdet3d.conventions import has_x_first
-from driveops.compat._vendored.voxel_layer import fill_cells, fill_voxels
 
 __all__ = [
     "dynamic_point_to_voxel_backward",
