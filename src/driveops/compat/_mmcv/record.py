@@ -26,7 +26,7 @@ _PATCHES = (
     *(
         Patch(
             package,
-            "driveops.compat._mmcv.versions:accept_mmcv_2_2",
+            "driveops.compat._mmcv.version_patches:accept_mmcv_2_2",
             "Sees mmcv 2.2, which it would refuse, as 2.1.0 while it is imported.",
             needs=(Need("mmcv", version="2.2"),),
             during_import=True,

@@ -1,13 +1,8 @@
-"""The versions that environment reports and other libraries' checks see."""
-
-import sys
-from contextlib import AbstractContextManager
-from types import ModuleType
+"""What `mmcv._ext` tells environment reports."""
 
 import torch
 
 import driveops
-from driveops.compat._common.replacing import meanwhile
 from driveops.interop import cuda_architectures
 
 __all__ = ["get_compiler_version", "get_compiling_cuda_version"]
@@ -21,7 +16,3 @@ def get_compiler_version() -> str:
 def get_compiling_cuda_version() -> str:
     """That of torch, if there are CUDA kernels for it to run."""
     return torch.version.cuda if torch.version.cuda and cuda_architectures() else "not available"
-
-
-def accept_mmcv_2_2(package: ModuleType) -> AbstractContextManager[None]:
-    return meanwhile(sys.modules["mmcv"], "__version__", "2.1.0")
